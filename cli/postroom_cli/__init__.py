@@ -1,0 +1,1 @@
+"""The postroom command and the local stack."""

@@ -1,0 +1,1 @@
+"""Postroom's tables and their migrations."""

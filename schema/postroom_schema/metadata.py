@@ -1,0 +1,25 @@
+"""What all table definitions share."""
+
+from typing import Any
+
+from sqlalchemy import CheckConstraint, Column, DateTime, MetaData, func
+
+metadata = MetaData(
+    naming_convention={
+        "pk": "%(table_name)s_pkey",
+        "fk": "%(table_name)s_%(column_0_name)s_fkey",
+        "uq": "%(table_name)s_%(column_0_N_name)s_key",
+        "ck": "%(table_name)s_%(constraint_name)s",
+    }
+)
+
+Moment = DateTime(timezone=True)
+
+
+def stamped(name: str = "created_at") -> Column[Any]:
+    return Column(name, Moment, nullable=False, server_default=func.now())
+
+
+def one_of(column: str, *values: str) -> CheckConstraint:
+    listed = ", ".join(f"'{value}'" for value in values)
+    return CheckConstraint(f"{column} IN ({listed})", name=f"{column}_known")

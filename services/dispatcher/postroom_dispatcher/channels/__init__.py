@@ -1,0 +1,1 @@
+"""The channels that the dispatcher runs on the delivery engine."""

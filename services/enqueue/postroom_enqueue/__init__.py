@@ -1,0 +1,1 @@
+"""The ways in for commands, and the relay that announces due work."""

@@ -1,0 +1,1 @@
+"""Turns stored webhook posts into events and suppressions."""

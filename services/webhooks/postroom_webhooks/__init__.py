@@ -1,0 +1,1 @@
+"""The public HTTP ingress: verifies and stores, nothing more."""

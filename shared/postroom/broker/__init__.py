@@ -1,0 +1,1 @@
+"""RabbitMQ: names, publishing and consuming."""

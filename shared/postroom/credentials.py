@@ -1,0 +1,44 @@
+"""Secrets that rows name and the environment holds."""
+
+from collections.abc import Mapping, Sequence
+from fnmatch import fnmatchcase
+from typing import Annotated
+
+from pydantic import Field
+
+from postroom.errors import PostroomError
+
+VariableName = Annotated[str, Field(pattern=r"^[A-Z_][A-Z0-9_]{0,99}$")]
+
+
+class CredentialError(PostroomError):
+    """A named variable is not set, or may not be read."""
+
+
+class Credentials:
+    """Whoever can edit a row could send a variable's value to their own host, so only some may be named."""
+
+    def __init__(self, environ: Mapping[str, str], allowed_patterns: Sequence[str]) -> None:
+        self._environ = environ
+        self._allowed_patterns = allowed_patterns
+
+    def check_allowed(self, name: str) -> None:
+        if name.startswith("POSTROOM_"):
+            raise CredentialError(f"{name} is one of Postroom's own settings and cannot be a credential")
+        if not any(fnmatchcase(name, pattern) for pattern in self._allowed_patterns):
+            patterns = ",".join(self._allowed_patterns)
+            raise CredentialError(f"{name} is outside POSTROOM_ALLOWED_SECRETS ({patterns})")
+
+    def read(self, name: str) -> str:
+        self.check_allowed(name)
+        # A secret made from a file often ends in a line break.
+        if value := self._environ.get(name, "").strip():
+            return value
+        raise CredentialError(f"{name} is not set")
+
+    def is_set(self, name: str) -> bool:
+        try:
+            self.read(name)
+        except CredentialError:
+            return False
+        return True

@@ -1,0 +1,69 @@
+"""Connections to PostgreSQL."""
+
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from typing import Any
+
+import asyncpg
+from sqlalchemy.exc import DBAPIError
+from sqlalchemy.exc import TimeoutError as PoolTimeoutError
+from sqlalchemy.ext.asyncio import AsyncConnection, create_async_engine
+
+CONNECT_SECONDS = 10
+# A server that vanished without closing its sockets would otherwise hang a statement for ever.
+STATEMENT_SECONDS = 60
+
+# Connection trouble, a deadlock, a full disk, a shutdown, an I/O error.
+_PASSING_CLASSES = ("08", "40", "53", "57", "58")
+# A standby after a failover; a lock timeout; a password being rotated.
+_PASSING_STATES = ("25006", "25P03", "55P03", "28P01", "28000")
+
+
+def sqlstate(error: BaseException) -> str | None:
+    cause = error.orig if isinstance(error, DBAPIError) else error
+    return getattr(cause, "sqlstate", None)
+
+
+def is_outage(error: BaseException) -> bool:
+    """Whether the same work may succeed later, so that waiting is better than giving up on it."""
+    if isinstance(error, OSError | PoolTimeoutError):
+        return True
+    if isinstance(error, DBAPIError) and error.connection_invalidated:
+        return True
+    if state := sqlstate(error):
+        return state.startswith(_PASSING_CLASSES) or state in _PASSING_STATES
+    return isinstance(error, asyncpg.InterfaceError | asyncpg.InternalClientError)
+
+
+class Database:
+    """A pool. Take one connection at a time: tasks that each wait for a second one starve each other."""
+
+    def __init__(self, url: str, connections: int = 10, statement_seconds: float | None = STATEMENT_SECONDS):
+        self._url = url
+        self._statement_seconds = statement_seconds
+        self._engine = create_async_engine(
+            "postgresql+asyncpg://",
+            async_creator=self.connect_directly,
+            pool_size=connections,
+            max_overflow=0,
+            pool_use_lifo=True,
+            hide_parameters=True,
+            isolation_level="READ COMMITTED",
+        )
+
+    async def connect_directly(self) -> Any:
+        """An asyncpg connection outside the pool. asyncpg reads libpq's URL options, `sslmode` among them."""
+        return await asyncpg.connect(self._url, timeout=CONNECT_SECONDS, command_timeout=self._statement_seconds)
+
+    def transaction(self) -> AbstractAsyncContextManager[AsyncConnection]:
+        """Commits when the block ends, and rolls back if it raises."""
+        return self._engine.begin()
+
+    @asynccontextmanager
+    async def autocommit(self) -> AsyncIterator[AsyncConnection]:
+        """For reads and single statements, which need no BEGIN and COMMIT round trips."""
+        async with self._engine.connect() as connection:
+            yield await connection.execution_options(isolation_level="AUTOCOMMIT")
+
+    async def close(self) -> None:
+        await self._engine.dispose()

@@ -1,0 +1,35 @@
+"""How an attempt ended."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+
+class Verdict(StrEnum):
+    ACCEPTED = "accepted"
+    TRANSIENT = "transient"
+    """An outage, or no connection was made. Spends an attempt."""
+    THROTTLED = "throttled"
+    """Too fast. Waits, and spends no attempt."""
+    ACCOUNT_FAULT = "account_fault"
+    """The key, sender or account is wrong, or its quota is spent. Holds the destination; spends no attempt."""
+    BAD_RECIPIENT = "bad_recipient"
+    PERMANENT = "permanent"
+    """It can never be sent as it is."""
+    UNKNOWN = "unknown"
+    """The request went out and no answer came, so a retry may repeat it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    verdict: Verdict
+    code: str = ""
+    """Safe to log: a status code or an error's name, such as `550 5.1.1`."""
+    detail: str = ""
+    """The other side's words. They may quote anything, so they are never logged, and scrubbed before storing."""
+    provider_message_id: str | None = None
+    retry_after: float | None = None
+    hard_bounce: bool = False
+    """With BAD_RECIPIENT: the mailbox does not exist, so the address is suppressed."""
+    recipients: Mapping[str, "Outcome"] = field(default_factory=dict)
+    """The addresses that got an answer of their own. All others share this outcome."""

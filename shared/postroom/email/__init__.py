@@ -1,0 +1,1 @@
+"""What two or more services need to know about mail."""

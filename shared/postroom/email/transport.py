@@ -1,0 +1,28 @@
+"""The interface between the email channel and a kind of provider."""
+
+from abc import ABC, abstractmethod
+
+from postroom.credentials import Credentials
+from postroom.delivery.outcome import Outcome
+from postroom.email.mail import Mail
+from postroom.email.provider import Provider
+
+ENTRY_POINT_GROUP = "postroom.transports"
+
+
+class Transport(ABC):
+    """Made once per provider and dispatcher, and again when the provider's settings change."""
+
+    def __init__(self, provider: Provider, credentials: Credentials) -> None:
+        self.provider = provider
+        self.credentials = credentials
+
+    @abstractmethod
+    async def send(self, mail: Mail) -> Outcome:
+        """Try once, within a bounded time. Up to `provider.max_connections` calls run together.
+
+        A `CredentialError` that escapes counts as an account fault, and any other exception as unknown.
+        """
+
+    async def close(self) -> None:  # noqa: B027
+        """Release connections. No send is running."""

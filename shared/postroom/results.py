@@ -1,0 +1,42 @@
+"""What Postroom answers to a command."""
+
+from collections.abc import Iterable
+from enum import StrEnum
+
+from pydantic import BaseModel, Field
+
+
+class ResultStatus(StrEnum):
+    QUEUED = "QUEUED"
+    DUPLICATE = "DUPLICATE"
+    SUPPRESSED = "SUPPRESSED"
+    REFUSED = "REFUSED"
+
+
+class Reason(BaseModel, frozen=True):
+    """Why a command, or one of its recipients, was turned down. It names a field and never quotes its value."""
+
+    code: str = Field(description="Stable, for programs.")
+    field: str | None = Field(description="A path such as `to[1]`; null when the whole command is at fault.")
+    message: str = Field(description="For people; the wording may change.")
+
+
+class Result(BaseModel, frozen=True):
+    """The answer to one command, sent after the commit."""
+
+    status: ResultStatus
+    message_id: str | None = None
+    rfc_message_id: str | None = None
+    reasons: list[Reason] = []
+
+
+class Refusal(Exception):
+    """Raised anywhere during intake to refuse the command in hand."""
+
+    def __init__(self, reasons: Iterable[Reason]) -> None:
+        self.reasons = list(reasons)
+        super().__init__("; ".join(reason.code for reason in self.reasons))
+
+    @classmethod
+    def because(cls, code: str, field: str | None, message: str) -> "Refusal":
+        return cls([Reason(code=code, field=field, message=message)])

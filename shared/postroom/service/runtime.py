@@ -1,0 +1,48 @@
+"""The settings and shared resources of one process."""
+
+import asyncio
+import os
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import Self, TypeVar
+
+from postroom.credentials import Credentials
+from postroom.database import Database
+from postroom.keyring import KeyRing
+from postroom.settings import CredentialSettings, DatabaseSettings, KeySettings, Settings
+
+S = TypeVar("S", bound=Settings)
+
+
+class Runtime:
+    """Each resource is made on first use, so a role needs only the settings that it touches."""
+
+    def __init__(self, environ: Mapping[str, str] = os.environ) -> None:
+        self.environ = environ
+        self.stopping = asyncio.Event()
+        """Set on SIGTERM: services take no new work, finish what they hold, and return."""
+        self.readiness: dict[str, Callable[[], bool]] = {}
+        """Named checks; /readyz passes while all do."""
+
+    def settings(self, group: type[S]) -> S:
+        return group.read(self.environ)
+
+    @cached_property
+    def database(self) -> Database:
+        settings = self.settings(DatabaseSettings)
+        return Database(settings.database_url, settings.database_connections)
+
+    @cached_property
+    def keyring(self) -> KeyRing:
+        return KeyRing(self.settings(KeySettings).secret_keys)
+
+    @cached_property
+    def credentials(self) -> Credentials:
+        return Credentials(self.environ, self.settings(CredentialSettings).allowed_secrets)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        if "database" in self.__dict__:
+            await self.database.close()
