@@ -1,0 +1,103 @@
+"""The delivery engine's tables. Only `postroom.delivery` writes them."""
+
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    CheckConstraint,
+    Column,
+    ForeignKey,
+    Identity,
+    Index,
+    Integer,
+    Table,
+    Text,
+    false,
+    text,
+)
+
+from postroom_schema.metadata import Moment, metadata, one_of, stamped
+
+delivery = Table(
+    "delivery",
+    metadata,
+    Column("id", BigInteger, Identity(), primary_key=True),
+    stamped(),
+    # WAITING: when it may be claimed. SENDING: when the lease runs out.
+    Column("due_at", Moment, nullable=False),
+    # When the relay may announce it next. In no index, so that announcing rewrites no index entry.
+    Column("wake_at", Moment, nullable=False),
+    Column("expires_at", Moment),
+    Column("finished_at", Moment),
+    # The number of the latest attempt, which fences out the results of earlier ones.
+    Column("attempt", Integer, nullable=False, server_default="0"),
+    # How many attempts count towards MAX_ATTEMPTS.
+    Column("spent", Integer, nullable=False, server_default="0"),
+    Column("channel", Text, nullable=False),
+    Column("destination", Text, nullable=False),
+    Column("lane", Text, nullable=False),
+    Column("state", Text, nullable=False),
+    one_of("lane", "urgent", "bulk"),
+    one_of("state", "WAITING", "SENDING", "SENT", "DEAD_LETTER", "SUPPRESSED", "CANCELLED", "EXPIRED"),
+    CheckConstraint("(finished_at IS NULL) = (state IN ('WAITING', 'SENDING'))", name="finished_when_final"),
+    Index(
+        "delivery_waiting", "channel", "destination", "lane", "due_at", "id", postgresql_where=text("state = 'WAITING'")
+    ),
+    Index("delivery_leased", "due_at", postgresql_where=text("state = 'SENDING'")),
+    Index("delivery_expiring", "expires_at", postgresql_where=text("state = 'WAITING' AND expires_at IS NOT NULL")),
+    Index(
+        "delivery_unsent",
+        "channel",
+        "state",
+        "id",
+        postgresql_where=text("state IN ('DEAD_LETTER', 'SUPPRESSED', 'CANCELLED', 'EXPIRED')"),
+    ),
+)
+
+delivery_attempt = Table(
+    "delivery_attempt",
+    metadata,
+    # The primary key is the claim: two dispatchers cannot both insert the same attempt.
+    Column("delivery_id", ForeignKey(delivery.c.id, ondelete="CASCADE"), primary_key=True),
+    stamped("started_at"),
+    Column("ended_at", Moment),
+    Column("number", Integer, primary_key=True),
+    Column("claimed_by", Text, nullable=False),
+    Column("provider", Text, nullable=False),
+    Column("outcome", Text),
+    Column("code", Text),
+    Column("error", Text),
+    Column("provider_message_id", Text),
+    one_of("outcome", "accepted", "transient", "throttled", "account_fault", "bad_recipient", "permanent", "unknown"),
+    CheckConstraint("(ended_at IS NULL) = (outcome IS NULL)", name="ends_with_outcome"),
+    Index(
+        "delivery_attempt_provider_message_id",
+        "provider_message_id",
+        postgresql_where=text("provider_message_id IS NOT NULL"),
+    ),
+)
+
+destination_health = Table(
+    "destination_health",
+    metadata,
+    Column("channel", Text, primary_key=True),
+    Column("name", Text, primary_key=True),
+    Column("paused", Boolean, nullable=False, server_default=false()),
+    Column("failures_in_a_row", Integer, nullable=False, server_default="0"),
+    Column("unhealthy_since", Moment),
+    # Unhealthy: when the next probe may go. Healthy: when a throttle ends.
+    Column("held_until", Moment),
+    Column("last_success_at", Moment),
+    Column("last_failure_at", Moment),
+    Column("last_failure_reason", Text),
+)
+
+destination_usage = Table(
+    "destination_usage",
+    metadata,
+    Column("channel", Text, primary_key=True),
+    Column("name", Text, primary_key=True),
+    Column("window_seconds", Integer, primary_key=True),
+    # When this slice of time has left every window that it was part of.
+    Column("counts_until", Moment, primary_key=True),
+    Column("used", Integer, nullable=False),
+)

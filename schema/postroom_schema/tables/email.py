@@ -1,0 +1,92 @@
+"""Mail and its providers."""
+
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    CheckConstraint,
+    Column,
+    ForeignKey,
+    Index,
+    Integer,
+    LargeBinary,
+    SmallInteger,
+    Table,
+    Text,
+    text,
+)
+from sqlalchemy.dialects.postgresql import JSONB
+
+from postroom_schema.metadata import metadata, one_of, stamped
+from postroom_schema.tables.delivery import delivery
+
+email_provider = Table(
+    "email_provider",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("kind", Text, nullable=False),
+    Column("enabled", Boolean, nullable=False),
+    Column("is_default", Boolean, nullable=False),
+    # The rest of its configuration entry. Credentials are only ever variable names.
+    Column("settings", JSONB, nullable=False),
+    stamped("updated_at"),
+    CheckConstraint("enabled OR NOT is_default", name="default_is_enabled"),
+    Index("email_provider_one_default", "is_default", unique=True, postgresql_where=text("is_default")),
+)
+
+email_message = Table(
+    "email_message",
+    metadata,
+    Column("id", ForeignKey(delivery.c.id, ondelete="CASCADE"), primary_key=True),
+    Column("resent_from", BigInteger),
+    Column("template_version", Integer),
+    # Approved PHI or PII mail.
+    Column("classified", Boolean, nullable=False),
+    Column("producer", Text, nullable=False),
+    Column("category", Text, nullable=False),
+    # Byte order, so that the index also serves searches by prefix.
+    Column("idempotency_key", Text(collation="C")),
+    Column("rfc_message_id", Text(collation="C"), nullable=False),
+    Column("sender", Text, nullable=False),
+    # NULL for SECURITY and classified mail, whose subject exists only in the encrypted content.
+    Column("subject", Text),
+    Column("template", Text),
+    Column("locale", Text),
+    Column("brand", Text),
+    Column("linked_table", Text),
+    Column("linked_id", Text),
+    Column("source", Text),
+    Column("body_sha256", LargeBinary, nullable=False),
+    # What the provider reported afterwards; it overrides SENT in the public status.
+    Column("feedback", Text),
+    one_of("category", "TRANSACTIONAL", "SECURITY", "NOTIFICATION", "MARKETING"),
+    one_of("feedback", "DELIVERED", "BOUNCED", "COMPLAINED"),
+    CheckConstraint("subject IS NULL OR NOT (classified OR category = 'SECURITY')", name="private_subject"),
+    Index("email_message_key", "idempotency_key", postgresql_where=text("idempotency_key IS NOT NULL")),
+    Index("email_message_rfc_message_id", "rfc_message_id"),
+    Index("email_message_linked", "linked_table", "linked_id", postgresql_where=text("linked_id IS NOT NULL")),
+    Index("email_message_template", "template", "id", postgresql_where=text("template IS NOT NULL")),
+    Index("email_message_feedback", "feedback", "id", postgresql_where=text("feedback IS NOT NULL")),
+)
+
+email_content = Table(
+    "email_content",
+    metadata,
+    Column("message_id", ForeignKey(email_message.c.id, ondelete="CASCADE"), primary_key=True),
+    Column("sealed", LargeBinary, nullable=False),
+)
+
+email_recipient = Table(
+    "email_recipient",
+    metadata,
+    Column("message_id", ForeignKey(email_message.c.id, ondelete="CASCADE"), primary_key=True),
+    Column("position", SmallInteger, primary_key=True),
+    Column("kind", Text, nullable=False),
+    Column("address", Text, nullable=False),
+    Column("address_key", Text(collation="C"), nullable=False),
+    # NULL while the recipient shares the delivery's state, so that an ordinary send writes nothing here.
+    Column("status", Text),
+    Column("reason", Text),
+    one_of("kind", "to", "cc", "bcc"),
+    one_of("status", "SENT", "FAILED", "SUPPRESSED", "DELIVERED", "BOUNCED", "COMPLAINED"),
+    Index("email_recipient_address", "address_key", "message_id"),
+)

@@ -1,0 +1,54 @@
+"""What intake remembers about commands."""
+
+from sqlalchemy import BigInteger, Column, Identity, Index, LargeBinary, Table, Text, text
+from sqlalchemy.dialects.postgresql import ARRAY, JSONB
+
+from postroom_schema.metadata import metadata, stamped
+
+# No foreign key: a key outlives its message.
+idempotency_key = Table(
+    "idempotency_key",
+    metadata,
+    Column("message_id", BigInteger, nullable=False),
+    stamped(),
+    # Of the command's kind, its producer and its key.
+    Column("key_hash", LargeBinary, primary_key=True),
+    # The content's hash, encrypted: a bare hash would give away a six-digit code to anyone who tried them all.
+    Column("sealed_fingerprint", LargeBinary, nullable=False),
+    Column("rfc_message_id", Text),
+)
+
+command_refusal = Table(
+    "command_refusal",
+    metadata,
+    Column("id", BigInteger, Identity(), primary_key=True),
+    stamped(),
+    Column("kind", Text, nullable=False),
+    Column("producer", Text, nullable=False),
+    Column("idempotency_key", Text(collation="C")),
+    Column("amqp_message_id", Text),
+    Column("template", Text),
+    Column("linked_table", Text),
+    Column("linked_id", Text),
+    Column("source", Text),
+    Column("address_keys", ARRAY(Text), nullable=False),
+    Column("reasons", JSONB, nullable=False),
+    Index("command_refusal_key", "idempotency_key", postgresql_where=text("idempotency_key IS NOT NULL")),
+    Index("command_refusal_linked", "linked_table", "linked_id", postgresql_where=text("linked_id IS NOT NULL")),
+    Index("command_refusal_addresses", "address_keys", postgresql_using="gin"),
+)
+
+parked_command = Table(
+    "parked_command",
+    metadata,
+    Column("id", BigInteger, Identity(), primary_key=True),
+    stamped(),
+    Column("kind", Text, nullable=False),
+    Column("producer", Text, nullable=False),
+    Column("lane", Text, nullable=False),
+    Column("idempotency_key", Text(collation="C")),
+    Column("amqp_message_id", Text),
+    Column("address_keys", ARRAY(Text), nullable=False),
+    Column("error", Text, nullable=False),
+    Column("sealed_command", LargeBinary, nullable=False),
+)
