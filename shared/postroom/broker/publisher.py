@@ -1,0 +1,86 @@
+"""Publishing that either is confirmed or raises."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+import aio_pika
+from aio_pika.abc import AbstractChannel, AbstractConnection
+from aio_pika.exceptions import AMQPError, ChannelInvalidStateError, PublishError
+
+from postroom.broker.topology import CONNECT_SECONDS
+from postroom.errors import PostroomError
+
+CONFIRM_SECONDS = 30
+
+
+class BrokerError(PostroomError):
+    """RabbitMQ did not confirm a message. It may have arrived all the same."""
+
+
+class UnroutableError(BrokerError):
+    """No queue is bound for a message, so it is certain not to have arrived."""
+
+
+class Publisher:
+    """Connects on first use, and again on the first use after a loss."""
+
+    def __init__(self, url: str, on_connect: Callable[[AbstractChannel], Awaitable[None]] | None = None) -> None:
+        self._url = url
+        self._on_connect = on_connect
+        self._connection: AbstractConnection | None = None
+        self._channel: AbstractChannel | None = None
+        self._connecting = asyncio.Lock()
+
+    async def publish(
+        self,
+        exchange: str,
+        routing_key: str,
+        body: bytes,
+        *,
+        mandatory: bool = True,
+        message_id: str | None = None,
+        correlation_id: str | None = None,
+        reply_to: str | None = None,
+        user_id: str | None = None,
+    ) -> None:
+        message = aio_pika.Message(
+            body,
+            content_type="application/json",
+            delivery_mode=aio_pika.DeliveryMode.PERSISTENT,
+            message_id=message_id,
+            correlation_id=correlation_id,
+            reply_to=reply_to,
+            user_id=user_id,
+        )
+        try:
+            async with asyncio.timeout(CONFIRM_SECONDS):
+                target = await (await self._open_channel()).get_exchange(exchange, ensure=False)
+                await target.publish(message, routing_key, mandatory=mandatory)
+        except PublishError:
+            raise UnroutableError(f"RabbitMQ has no queue for {routing_key}; run `postroom migrate`") from None
+        except (AMQPError, ChannelInvalidStateError, OSError) as error:
+            raise BrokerError(f"RabbitMQ did not confirm the message ({type(error).__name__})") from None
+        except asyncio.CancelledError:
+            # aiormq cancels the calls that were waiting on a connection it has lost.
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise
+            raise BrokerError("RabbitMQ did not confirm the message (the connection was lost)") from None
+
+    async def _open_channel(self) -> AbstractChannel:
+        async with self._connecting:
+            if self._channel is None or self._channel.is_closed:
+                await self.close()
+                self._connection = await aio_pika.connect(self._url, timeout=CONNECT_SECONDS)
+                channel = await self._connection.channel(publisher_confirms=True, on_return_raises=True)
+                if self._on_connect:
+                    await self._on_connect(channel)
+                self._channel = channel
+            return self._channel
+
+    async def close(self) -> None:
+        connection, self._connection, self._channel = self._connection, None, None
+        if connection is not None:
+            with suppress(AMQPError, OSError):
+                async with asyncio.timeout(CONNECT_SECONDS):
+                    await connection.close()

@@ -1,0 +1,88 @@
+"""What the engine asks of a channel: to prepare, send and record."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from postroom.delivery.outcome import Outcome
+from postroom.delivery.retries import RetryPolicy
+from postroom.delivery.states import State
+
+Parcel = TypeVar("Parcel")
+
+
+@dataclass(frozen=True, slots=True)
+class Destination:
+    """A provider, an endpoint or an account: the unit of connections, rate limits, health and failover."""
+
+    name: str
+    max_connections: int = 20
+    max_per_minute: int | None = None
+    max_per_day: int | None = None
+    fallback: str | None = None
+    enabled: bool = True
+    tracks_health: bool = True
+    """False where failures say nothing about the next delivery, as for work inside the database."""
+
+
+@dataclass(frozen=True, slots=True)
+class Finish:
+    """From `prepare`: nothing is left to send, so the delivery ends in `state` without an attempt."""
+
+    state: State
+
+
+@dataclass(frozen=True, slots=True)
+class Postpone:
+    """From `prepare`: not now. It costs no attempt."""
+
+    seconds: float
+
+
+@dataclass(frozen=True, slots=True)
+class Settled(Generic[Parcel]):
+    id: int
+    state: State | None
+    """The state just entered; None when a late result lost to a newer attempt and moved nothing."""
+    outcome: Outcome | None = None
+    """None when there was no attempt: `Finish`, or expiry."""
+    parcel: Parcel | None = None
+    """None unless this process called `send`."""
+
+
+class Channel(ABC, Generic[Parcel]):
+    """Outcomes end a delivery thus: accepted is SENT, permanent is DEAD_LETTER, bad recipient is SUPPRESSED."""
+
+    name: str
+    retry_policy: RetryPolicy | None = None
+    """None follows POSTROOM_RETRY_SECONDS and POSTROOM_MAX_ATTEMPTS."""
+
+    @abstractmethod
+    async def destinations(self, connection: AsyncConnection) -> Mapping[str, Destination]:
+        """Asked before every claim. Deliveries to a name that is missing or disabled wait."""
+
+    @abstractmethod
+    async def prepare(
+        self, connection: AsyncConnection, ids: Sequence[int], destination: str
+    ) -> Mapping[int, Parcel | Finish | Postpone]:
+        """Load what is needed to send these through `destination`, which may be their own one's fallback.
+
+        It runs just before the claim, outside a transaction, also for ids whose claim will be lost. An id that is
+        left out, or that makes this raise, spends an attempt.
+        """
+
+    @abstractmethod
+    async def send(self, parcel: Parcel) -> Outcome:
+        """Try once, within a bounded time. The outcome's `detail` is stored as it is, so scrub it first."""
+
+    async def record(self, connection: AsyncConnection, settled: Sequence[Settled[Parcel]]) -> None:
+        """Write what follows from these, in the transaction that moved them."""
+
+    async def health_changed(self, connection: AsyncConnection, destination: str, healthy: bool) -> None:
+        """Called in the transaction that found `destination` unhealthy, or recovered."""
+
+    async def close(self) -> None:
+        """Release connections. No send is running."""

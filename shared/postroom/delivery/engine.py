@@ -1,0 +1,67 @@
+"""Runs channels off the due queues."""
+
+import asyncio
+from collections.abc import Sequence
+from typing import Any
+
+from aio_pika.abc import AbstractIncomingMessage
+from pydantic import ValidationError
+
+from postroom.broker.consumer import Consumers, Subscription
+from postroom.broker.topology import due_queue
+from postroom.choices import Lane
+from postroom.delivery.channel import Channel
+from postroom.delivery.due_events import DueEvent
+from postroom.delivery.line import Line
+from postroom.delivery.sender import Sender
+from postroom.delivery.upkeep import Upkeep
+from postroom.logs import log
+from postroom.service.loops import repeat
+from postroom.service.runtime import Runtime
+
+UPKEEP_SECONDS = 1.0
+# Small, so that a frozen dispatcher sits on little of the relay's window.
+PREFETCH = 4
+
+
+class Engine:
+    def __init__(self, runtime: Runtime, channels: Sequence[Channel[Any]]) -> None:
+        self._runtime = runtime
+        self._senders = {channel.name: Sender(runtime, channel) for channel in channels}
+        self._lines: dict[tuple[str, str, Lane], tuple[Line[Any], asyncio.Task[None]]] = {}
+        queues = dict.fromkeys(due_queue(channel.name, lane) for channel in channels for lane in Lane)
+        self._consumers = Consumers(runtime, [Subscription(queue, self._receive, PREFETCH) for queue in queues])
+
+    async def run(self) -> None:
+        """After `runtime.stopping` it claims no more, and returns when every running send has been recorded."""
+        drained = asyncio.Event()
+        async with asyncio.TaskGroup() as tasks:
+            for sender in self._senders.values():
+                upkeep = Upkeep(self._runtime, sender)
+                tasks.create_task(repeat("upkeep", upkeep.run_once, UPKEEP_SECONDS, self._runtime.stopping))
+                tasks.create_task(repeat("leases", sender.renew_leases, sender.settings.lease_seconds / 4, drained))
+            await self._consumers.run()
+            await asyncio.gather(*(task for _, task in self._lines.values()))
+            for sender in self._senders.values():
+                await sender.drain()
+                await sender.channel.close()
+            drained.set()
+
+    async def _receive(self, message: AbstractIncomingMessage) -> None:
+        try:
+            event = DueEvent.model_validate_json(message.body)
+        except ValidationError:
+            log.warning("due_event_malformed")
+            return
+        if event.channel not in self._senders:
+            log.warning("due_event_for_unknown_channel", channel=event.channel)
+            return
+        key = (event.channel, event.destination, event.lane)
+        if key not in self._lines or self._lines[key][1].done():
+            line = Line(self._runtime, self._senders[event.channel], event.destination, event.lane)
+            self._lines[key] = (line, asyncio.create_task(line.work_off()))
+        self._lines[key][0].offer(event.deliveries)
+
+
+async def serve_channels(runtime: Runtime, channels: Sequence[Channel[Any]]) -> None:
+    await Engine(runtime, channels).run()

@@ -1,0 +1,67 @@
+"""What follows an attempt."""
+
+import random
+from dataclasses import dataclass
+from typing import Annotated
+
+from pydantic import Field
+
+from postroom.delivery.outcome import Outcome, Verdict
+from postroom.delivery.states import State
+from postroom.settings import CommaSeparated, Seconds, Settings
+
+MAX_RETRY_AFTER_SECONDS = 3600
+JITTER = 0.2
+
+_FINAL_STATES = {
+    Verdict.ACCEPTED: State.SENT,
+    Verdict.PERMANENT: State.DEAD_LETTER,
+    Verdict.BAD_RECIPIENT: State.SUPPRESSED,
+}
+
+
+def asked_wait(outcome: Outcome) -> float:
+    """The other side's Retry-After, honoured up to an hour."""
+    asked = outcome.retry_after or 0
+    return min(asked, MAX_RETRY_AFTER_SECONDS) if asked > 0 else 0
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    state: State
+    spends: bool
+    wait_seconds: float = 0
+
+
+class RetryPolicy(Settings, frozen=True):
+    retry_seconds: Annotated[
+        list[Annotated[float, Field(ge=0, le=30 * 86400)]], CommaSeparated, Field(min_length=1)
+    ] = [
+        60,
+        300,
+        900,
+        3600,
+        14400,
+        43200,
+    ]
+    max_attempts: Annotated[int, Field(ge=1, le=1000)] = 6
+
+    def after(self, outcome: Outcome, spent_before: int, *, destination_down: bool) -> Step:
+        verdict = outcome.verdict
+        if verdict in _FINAL_STATES:
+            return Step(_FINAL_STATES[verdict], spends=True)
+        # The destination is held instead of the delivery. An unknown outcome always counts: each may add a copy.
+        if verdict in (Verdict.THROTTLED, Verdict.ACCOUNT_FAULT) or (
+            destination_down and verdict is Verdict.TRANSIENT and not outcome.recipients
+        ):
+            return Step(State.WAITING, spends=False)
+        if spent_before + 1 >= self.max_attempts:
+            return Step(State.DEAD_LETTER, spends=True)
+        scheduled = self.retry_seconds[min(spent_before, len(self.retry_seconds) - 1)]
+        wait = max(scheduled * random.uniform(1, 1 + JITTER), asked_wait(outcome))
+        return Step(State.WAITING, spends=True, wait_seconds=wait)
+
+
+class EngineSettings(Settings, frozen=True):
+    lease_seconds: Annotated[Seconds, Field(ge=1)] = 120
+    probe_seconds: Seconds = 300

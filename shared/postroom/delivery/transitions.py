@@ -1,0 +1,320 @@
+"""Every change to a delivery. Each is one guarded statement on the database's clock, and says which rows it won."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import NamedTuple
+
+from sqlalchemy import text
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from postroom.choices import Lane
+from postroom.delivery.outcome import Outcome
+from postroom.delivery.retries import Step
+from postroom.delivery.states import State
+
+DUE_TOPIC = "postroom_due"
+
+# For statements that know their ids. A plain `state = ...` would match a partial index, and while the statistics
+# still say that the index is empty the planner prefers it to the primary key, and reads the whole backlog.
+_STATE = "(delivery.state || '')"
+_WAKE_RELAY = text(f"SELECT pg_notify('{DUE_TOPIC}', '')")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class NewDelivery:
+    id: int
+    channel: str
+    destination: str
+    lane: Lane
+    due_at: datetime | None = None
+    expires_at: datetime | None = None
+    state: State = State.WAITING
+
+
+class Claim(NamedTuple):
+    id: int
+    number: int
+    spent_before: int
+
+
+class Due(NamedTuple):
+    channel: str
+    destination: str
+    lane: str
+    id: int
+    attempt: int
+
+
+_RESERVE_IDS = text("SELECT now(), ARRAY(SELECT nextval('delivery_id_seq') FROM generate_series(1, :count))")
+
+
+async def reserve_ids(connection: AsyncConnection, count: int) -> tuple[list[int], datetime]:
+    """Ids come first because content is encrypted for its row. Also gives the database's time."""
+    now, ids = (await connection.execute(_RESERVE_IDS, {"count": count})).one()
+    return ids, now
+
+
+_ADD = text(f"""
+    WITH added AS (
+        INSERT INTO delivery (id, channel, destination, lane, state, due_at, wake_at, expires_at, finished_at)
+        SELECT id, channel, destination, lane, state, greatest(due_at, now()), now(), expires_at,
+               CASE WHEN state <> 'WAITING' THEN now() END
+        FROM unnest(CAST(:ids AS bigint[]), CAST(:channels AS text[]), CAST(:destinations AS text[]),
+                    CAST(:lanes AS text[]), CAST(:states AS text[]), CAST(:due AS timestamptz[]),
+                    CAST(:expires AS timestamptz[])) AS new (id, channel, destination, lane, state, due_at, expires_at)
+    )
+    {_WAKE_RELAY}
+""")
+
+
+async def add_deliveries(connection: AsyncConnection, deliveries: Sequence[NewDelivery]) -> None:
+    """Call it in the transaction that stores the channel's own rows; the commit wakes the relay."""
+    await connection.execute(
+        _ADD,
+        {
+            "ids": [new.id for new in deliveries],
+            "channels": [new.channel for new in deliveries],
+            "destinations": [new.destination for new in deliveries],
+            "lanes": [new.lane for new in deliveries],
+            "states": [new.state for new in deliveries],
+            "due": [new.due_at for new in deliveries],
+            "expires": [new.expires_at for new in deliveries],
+        },
+    )
+
+
+# The recursion hops along the index from one line (channel, destination, lane) to the next without reading the
+# rows between. Only a line's first rows are looked at, so one that is stuck costs little and hides no other.
+_ANNOUNCE = text(f"""
+    WITH RECURSIVE line AS (
+        (SELECT channel, destination, lane FROM delivery WHERE state = 'WAITING' ORDER BY 1, 2, 3 LIMIT 1)
+        UNION ALL
+        SELECT following.* FROM line, LATERAL (
+            SELECT channel, destination, lane FROM delivery
+            WHERE state = 'WAITING' AND (channel, destination, lane) > (line.channel, line.destination, line.lane)
+            ORDER BY 1, 2, 3 LIMIT 1
+        ) AS following
+    ), silent AS (
+        SELECT head.id FROM line, LATERAL (
+            SELECT id, wake_at FROM delivery
+            WHERE state = 'WAITING' AND channel = line.channel AND destination = line.destination
+              AND lane = line.lane AND due_at <= now()
+            ORDER BY due_at, id LIMIT :window
+        ) AS head
+        WHERE head.wake_at <= now()
+    ), announced AS (
+        UPDATE delivery SET wake_at = now() + make_interval(secs => :repeat_seconds)
+        WHERE id = ANY (ARRAY(
+            SELECT id FROM delivery
+            WHERE id = ANY (ARRAY(SELECT id FROM silent)) AND {_STATE} = 'WAITING' AND wake_at <= now()
+            FOR NO KEY UPDATE SKIP LOCKED
+        ))
+        RETURNING channel, destination, lane, id, attempt, due_at
+    )
+    -- If a crash undoes this, the rows are only announced again, so the commit need not wait for the disk.
+    SELECT channel, destination, lane, id, attempt
+    FROM announced, set_config('synchronous_commit', 'off', true)
+    ORDER BY lane DESC, channel, destination, due_at, id
+""")
+
+
+async def announce_due(connection: AsyncConnection, window: int, repeat_seconds: float) -> list[Due]:
+    """Of each line's first `window` due rows, those not announced lately; the urgent lane first."""
+    rows = await connection.execute(_ANNOUNCE, {"window": window, "repeat_seconds": repeat_seconds})
+    return [Due(*row) for row in rows.all()]
+
+
+_STILL_DUE = f"""
+    SELECT delivery.id FROM delivery
+    JOIN unnest(CAST(:ids AS bigint[]), CAST(:attempts AS int[])) AS announced (id, attempt)
+      ON announced.id = delivery.id AND announced.attempt = delivery.attempt
+    WHERE delivery.id = ANY (:ids) AND {_STATE} = 'WAITING' AND due_at <= now()
+      AND (expires_at IS NULL OR expires_at > now())
+    FOR NO KEY UPDATE OF delivery SKIP LOCKED
+"""
+
+_CLAIM = text(f"""
+    WITH claimed AS (
+        UPDATE delivery SET state = 'SENDING', attempt = attempt + 1, due_at = now() + make_interval(secs => :lease)
+        WHERE id = ANY (ARRAY({_STILL_DUE}))
+        RETURNING id, attempt, spent
+    ), inserted AS (
+        INSERT INTO delivery_attempt (delivery_id, number, claimed_by, provider)
+        SELECT id, attempt, :worker, :provider FROM claimed
+    )
+    SELECT id, attempt, spent FROM claimed ORDER BY id
+""")
+
+
+def _announced(attempts: Mapping[int, int]) -> dict[str, object]:
+    return {"ids": list(attempts), "attempts": list(attempts.values())}
+
+
+async def claim_if_due(
+    connection: AsyncConnection, attempts: Mapping[int, int], *, worker: str, provider: str, lease_seconds: float
+) -> list[Claim]:
+    """`attempts` maps each id to the attempt number that it had when it was announced."""
+    values = _announced(attempts) | {"worker": worker, "provider": provider, "lease": lease_seconds}
+    return [Claim(*row) for row in (await connection.execute(_CLAIM, values)).all()]
+
+
+_FINISH = text(f"""
+    UPDATE delivery SET state = :state, finished_at = now() WHERE id = ANY (ARRAY({_STILL_DUE})) RETURNING id
+""")
+
+
+async def finish_if_due(connection: AsyncConnection, attempts: Mapping[int, int], state: State) -> Sequence[int]:
+    return (await connection.scalars(_FINISH, _announced(attempts) | {"state": state})).all()
+
+
+_POSTPONE = text(f"""
+    UPDATE delivery SET due_at = now() + make_interval(secs => :seconds), wake_at = now()
+    WHERE id = ANY (ARRAY({_STILL_DUE})) RETURNING id
+""")
+
+
+async def postpone_if_due(connection: AsyncConnection, attempts: Mapping[int, int], seconds: float) -> Sequence[int]:
+    return (await connection.scalars(_POSTPONE, _announced(attempts) | {"seconds": seconds})).all()
+
+
+_RENEW = text(f"""
+    UPDATE delivery SET due_at = now() + make_interval(secs => :lease)
+    WHERE id = ANY (ARRAY(
+        SELECT delivery.id FROM delivery
+        JOIN unnest(CAST(:ids AS bigint[]), CAST(:attempts AS int[])) AS held (id, attempt)
+          ON held.id = delivery.id AND held.attempt = delivery.attempt
+        WHERE delivery.id = ANY (:ids) AND {_STATE} = 'SENDING'
+        FOR NO KEY UPDATE OF delivery SKIP LOCKED
+    ))
+    RETURNING id
+""")
+
+
+async def renew_if_held(connection: AsyncConnection, claims: Collection[Claim], lease_seconds: float) -> Sequence[int]:
+    held = {claim.id: claim.number for claim in sorted(claims)}
+    return (await connection.scalars(_RENEW, _announced(held) | {"lease": lease_seconds})).all()
+
+
+# An attempt that was closed as unknown stays so, since that is what explains a repeat; a late success only adds
+# the provider's id to it. One group can hold two attempts of a delivery: a success, else the newer, decides.
+_RECORD = text(f"""
+    WITH result AS (
+        SELECT * FROM unnest(
+            CAST(:ids AS bigint[]), CAST(:numbers AS int[]), CAST(:verdicts AS text[]), CAST(:codes AS text[]),
+            CAST(:errors AS text[]), CAST(:provider_ids AS text[]), CAST(:states AS text[]), CAST(:spends AS int[]),
+            CAST(:waits AS float8[])
+        ) AS result (id, number, verdict, code, error, provider_message_id, state, spends, wait)
+    ), closed AS (
+        UPDATE delivery_attempt AS attempt
+        SET ended_at = coalesce(attempt.ended_at, now()), outcome = coalesce(attempt.outcome, result.verdict),
+            code = coalesce(attempt.code, result.code), error = coalesce(attempt.error, result.error),
+            provider_message_id = result.provider_message_id
+        FROM result
+        WHERE attempt.delivery_id = ANY (:ids) AND attempt.delivery_id = result.id AND attempt.number = result.number
+          AND (attempt.ended_at IS NULL OR result.provider_message_id IS NOT NULL)
+    )
+    UPDATE delivery
+    SET state = result.state, spent = spent + result.spends, due_at = now() + make_interval(secs => result.wait),
+        wake_at = now(), finished_at = CASE WHEN result.state <> 'WAITING' THEN now() END
+    FROM (SELECT DISTINCT ON (id) * FROM result ORDER BY id, state = 'SENT' DESC, number DESC) AS result
+    WHERE delivery.id = ANY (:ids) AND delivery.id = result.id
+      AND ({_STATE} = 'SENDING' AND delivery.attempt = result.number OR result.state = 'SENT' AND {_STATE} <> 'SENT')
+    RETURNING delivery.id, result.number
+""")
+
+
+async def record_if_current(
+    connection: AsyncConnection, results: Sequence[tuple[Claim, Outcome, Step]]
+) -> set[tuple[int, int]]:
+    """Close attempts. A failure moves its delivery only while it is the current attempt; a success always does."""
+    rows = await connection.execute(
+        _RECORD,
+        {
+            "ids": [claim.id for claim, _, _ in results],
+            "numbers": [claim.number for claim, _, _ in results],
+            "verdicts": [outcome.verdict for _, outcome, _ in results],
+            "codes": [outcome.code or None for _, outcome, _ in results],
+            "errors": [outcome.detail or None for _, outcome, _ in results],
+            "provider_ids": [outcome.provider_message_id for _, outcome, _ in results],
+            "states": [step.state for _, _, step in results],
+            "spends": [int(step.spends) for _, _, step in results],
+            "waits": [step.wait_seconds for _, _, step in results],
+        },
+    )
+    return {(delivery_id, number) for delivery_id, number in rows.all()}
+
+
+_LOCK_LAPSED = text("""
+    SELECT destination, id, attempt, spent FROM delivery
+    WHERE state = 'SENDING' AND due_at <= now() AND channel || '' = :channel
+    ORDER BY due_at LIMIT :limit FOR NO KEY UPDATE SKIP LOCKED
+""")
+
+
+async def lock_lapsed(connection: AsyncConnection, channel: str, limit: int) -> list[tuple[str, Claim]]:
+    """Claims whose lease has run out, with their destinations, held until the caller has recorded them."""
+    rows = await connection.execute(_LOCK_LAPSED, {"channel": channel, "limit": limit})
+    return [(destination, Claim(*claim)) for destination, *claim in rows.all()]
+
+
+_EXPIRE = text("""
+    UPDATE delivery SET state = 'EXPIRED', finished_at = now()
+    WHERE id = ANY (ARRAY(
+        SELECT id FROM delivery WHERE state = 'WAITING' AND expires_at <= now() AND channel || '' = :channel
+        ORDER BY expires_at LIMIT :limit FOR NO KEY UPDATE SKIP LOCKED
+    ))
+    RETURNING id
+""")
+
+
+async def expire_overdue(connection: AsyncConnection, channel: str, limit: int) -> Sequence[int]:
+    return (await connection.scalars(_EXPIRE, {"channel": channel, "limit": limit})).all()
+
+
+_CANCEL = text(f"""
+    UPDATE delivery SET state = 'CANCELLED', finished_at = now()
+    WHERE id = ANY (:ids) AND {_STATE} = 'WAITING' RETURNING id
+""")
+
+
+async def cancel_if_waiting(connection: AsyncConnection, ids: Sequence[int]) -> Sequence[int]:
+    return (await connection.scalars(_CANCEL, {"ids": ids})).all()
+
+
+_HURRY = text(f"""
+    UPDATE delivery SET due_at = least(due_at, now()), wake_at = now()
+    WHERE id = ANY (:ids) AND {_STATE} = 'WAITING' RETURNING id
+""")
+
+
+async def hurry_if_waiting(connection: AsyncConnection, ids: Sequence[int]) -> Sequence[int]:
+    won = (await connection.scalars(_HURRY, {"ids": ids})).all()
+    await connection.execute(_WAKE_RELAY)
+    return won
+
+
+_REOPEN = text(f"""
+    UPDATE delivery SET state = 'WAITING', spent = 0, due_at = now(), wake_at = now(), finished_at = NULL
+    WHERE id = ANY (:ids) AND {_STATE} = ANY (:states) RETURNING id
+""")
+
+
+async def reopen_if_final(
+    connection: AsyncConnection, ids: Sequence[int], states: Sequence[State] = (State.DEAD_LETTER,)
+) -> Sequence[int]:
+    """Give deliveries that ended in one of `states` a full set of new attempts."""
+    won = (await connection.scalars(_REOPEN, {"ids": ids, "states": list(states)})).all()
+    await connection.execute(_WAKE_RELAY)
+    return won
+
+
+_CONFIRM = text(f"""
+    UPDATE delivery SET state = 'SENT', finished_at = now()
+    WHERE id = ANY (:ids) AND {_STATE} <> 'SENT' AND attempt > 0 RETURNING id
+""")
+
+
+async def confirm_if_attempted(connection: AsyncConnection, ids: Sequence[int]) -> Sequence[int]:
+    """The provider has reported on these, which proves that it accepted them, whatever the attempts say."""
+    return (await connection.scalars(_CONFIRM, {"ids": ids})).all()

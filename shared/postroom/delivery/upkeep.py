@@ -1,0 +1,71 @@
+"""Moves the deliveries that nobody is working on: lapsed leases and expired rows."""
+
+from dataclasses import replace
+from typing import Generic
+
+from prometheus_client import Gauge
+
+from postroom.delivery import transitions
+from postroom.delivery.channel import Parcel, Settled
+from postroom.delivery.health import Health, read_health
+from postroom.delivery.outcome import Outcome, Verdict
+from postroom.delivery.recorder import ATTEMPTS, DEAD_LETTERS, Attempt
+from postroom.delivery.sender import Sender
+from postroom.delivery.states import State
+from postroom.service.runtime import Runtime
+
+BATCH = 500
+LAPSED = Outcome(Verdict.UNKNOWN, "lease_expired", "The dispatcher went silent; it may have sent this before it did.")
+
+HEALTHY = Gauge("postroom_provider_healthy", "0 while its deliveries wait for a probe", ["channel", "provider"])
+
+
+class Upkeep(Generic[Parcel]):
+    def __init__(self, runtime: Runtime, sender: Sender[Parcel]) -> None:
+        self._database = runtime.database
+        self._channel = sender.channel
+        self._recorder = sender.recorder
+        self._published: set[str] = set()
+
+    async def run_once(self) -> bool:
+        """True when there may be more to do."""
+        await self._publish_health()
+        return BATCH in (await self._rescue(), await self._expire())
+
+    async def _rescue(self) -> int:
+        async with self._database.transaction() as connection:
+            lapsed = await transitions.lock_lapsed(connection, self._channel.name, BATCH)
+            if not lapsed:
+                return 0
+            attempts: list[Attempt[Parcel]] = [Attempt(claim, destination, LAPSED) for destination, claim in lapsed]
+            # It spends an attempt, or a delivery that kills its dispatcher would go round for ever. The lease
+            # was its wait.
+            steps = [
+                replace(self._recorder.policy.after(LAPSED, claim.spent_before, destination_down=False), wait_seconds=0)
+                for _, claim in lapsed
+            ]
+            settled = await self._recorder.write(connection, attempts, steps)
+        self._recorder.report(attempts, settled)
+        return len(lapsed)
+
+    async def _expire(self) -> int:
+        async with self._database.transaction() as connection:
+            if expired := await transitions.expire_overdue(connection, self._channel.name, BATCH):
+                await self._channel.record(connection, [Settled(id, State.EXPIRED) for id in expired])
+        return len(expired)
+
+    async def _publish_health(self) -> None:
+        channel = self._channel.name
+        async with self._database.autocommit() as connection:
+            destinations = await self._channel.destinations(connection)
+            states = await read_health(connection, channel)
+        enabled = {name for name, destination in destinations.items() if destination.enabled}
+        for name in self._published - enabled:
+            HEALTHY.remove(channel, name)
+        for name in enabled - self._published:
+            # A counter that first appears at 1 shows no increase, so its alert would miss the first one.
+            DEAD_LETTERS.labels(channel, name)
+            ATTEMPTS.labels(channel, name, Verdict.ACCEPTED)
+        for name in enabled:
+            HEALTHY.labels(channel, name).set(states.get(name, Health()).healthy)
+        self._published = enabled

@@ -1,0 +1,44 @@
+"""Loops that outlive a server's absence and end when the process is told to stop."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import TypeVar
+
+from postroom.database import is_outage
+from postroom.logs import describe, log
+
+T = TypeVar("T")
+
+AFTER_FAILURE_SECONDS = 1.0
+
+
+async def wait_for_event(event: asyncio.Event, seconds: float) -> None:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()
+
+
+async def repeat(name: str, run_once: Callable[[], Awaitable[object]], seconds: float, stopping: asyncio.Event) -> None:
+    """Call `run_once` every `seconds`, and again at once while it returns something true: there is more to do."""
+    while not stopping.is_set():
+        try:
+            if await run_once():
+                continue
+        except Exception as error:
+            log.warning("loop_failed", loop=name, **describe(error))
+        await wait_for_event(stopping, seconds)
+
+
+async def outlast_outage(work: Callable[[], Awaitable[T]], give_up: Callable[[float], bool]) -> T:
+    """Repeat `work` while the database is away, until `give_up` says so for the seconds waited."""
+    started, pause = time.monotonic(), 0.05
+    while True:
+        try:
+            return await work()
+        except Exception as error:
+            if not is_outage(error) or give_up(time.monotonic() - started):
+                raise
+        await asyncio.sleep(pause)
+        pause = min(pause * 2, AFTER_FAILURE_SECONDS)
