@@ -1,0 +1,55 @@
+"""Runs an operator's command against the servers that the settings name."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+from aio_pika.exceptions import AMQPError, AuthenticationError, ProbableAuthenticationError
+
+from postroom.database import is_outage, sqlstate
+from postroom.errors import PostroomError
+from postroom.logs import Level, configure_logs
+from postroom.service.runtime import Runtime
+
+T = TypeVar("T")
+
+_NOT_MIGRATED = "the database's schema is missing or out of date; run `postroom migrate`"
+_BAD_LOGIN = "PostgreSQL refused the user or password in POSTROOM_DATABASE_URL"
+_BY_SQLSTATE = {
+    "42P01": _NOT_MIGRATED,
+    "42703": _NOT_MIGRATED,
+    "28000": _BAD_LOGIN,
+    "28P01": _BAD_LOGIN,
+    "3D000": "the database named in POSTROOM_DATABASE_URL does not exist",
+    "42501": "the user in POSTROOM_DATABASE_URL lacks a privilege for this",
+    "55P03": "another session holds a lock that this needs; try again",
+}
+
+
+def server_problem(error: Exception) -> str | None:
+    """One line for a server that is away or turns us down; None for any other error."""
+    if isinstance(error, AuthenticationError | ProbableAuthenticationError):
+        return "RabbitMQ refused the user or password in POSTROOM_BROKER_URL"
+    if isinstance(error, AMQPError):
+        return f"cannot use RabbitMQ at POSTROOM_BROKER_URL ({type(error).__name__})"
+    if known := _BY_SQLSTATE.get(sqlstate(error) or ""):
+        return known
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}"
+    if is_outage(error) and not isinstance(error, BrokenPipeError):
+        return f"cannot reach PostgreSQL at POSTROOM_DATABASE_URL ({type(error).__name__})"
+    return None
+
+
+def operate(work: Callable[[Runtime], Awaitable[T]]) -> T:
+    async def run() -> T:
+        async with Runtime() as runtime:
+            return await work(runtime)
+
+    configure_logs(Level.ERROR)
+    try:
+        return asyncio.run(run())
+    except Exception as error:
+        if problem := server_problem(error):
+            raise PostroomError(problem) from None
+        raise

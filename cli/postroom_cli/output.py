@@ -1,0 +1,55 @@
+"""What commands print. Text from users is never read as markup or as a terminal's escape sequence."""
+
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import UTC, datetime
+from typing import Annotated
+
+import typer
+from pydantic_core import to_json
+
+from postroom.email.headers import one_line
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def say(line: str) -> None:
+    print(one_line(line), flush=True)
+
+
+def complain(line: str) -> None:
+    """To standard error, as are warnings and progress."""
+    print(one_line(line), file=sys.stderr, flush=True)
+
+
+def print_json(data: object) -> None:
+    """Takes models, dataclasses and times as well as plain values."""
+    print(to_json(data, indent=2, ensure_ascii=True).decode())
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, datetime):
+        return value.astimezone(UTC).strftime("%Y-%m-%d %H:%M:%SZ")
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return "-" if value is None or value == "" else one_line(str(value))
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], empty: str = "Nothing found.") -> None:
+    """Nothing is wrapped or cut, so that ids can be copied and lines filtered."""
+    lines = [[_cell(value) for value in row] for row in rows]
+    if not lines:
+        say(empty)
+        return
+    lines.insert(0, [heading.upper() for heading in headings])
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        print("  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip())
+
+
+def print_fields(fields: Mapping[str, object]) -> None:
+    """A line for each field that has a value."""
+    width = max(map(len, fields))
+    for name, value in fields.items():
+        if value is not None:
+            print(f"{name.ljust(width)}  {_cell(value)}")
