@@ -1,0 +1,27 @@
+import os
+
+from hypothesis import HealthCheck, settings
+
+pytest_plugins = ["tests.support.servers", "tests.support.fixtures", "tests.support.browser"]
+
+# Set on import, so that child processes have them too: no test may find a real account or ask a metadata service.
+os.environ.update(
+    AWS_EC2_METADATA_DISABLED="true",
+    AWS_ACCESS_KEY_ID="testing",
+    AWS_SECRET_ACCESS_KEY="testing",
+    AWS_DEFAULT_REGION="us-east-1",
+    AWS_CONFIG_FILE=os.devnull,
+    AWS_SHARED_CREDENTIALS_FILE=os.devnull,
+)
+for name in ("AWS_PROFILE", "AWS_SESSION_TOKEN"):
+    os.environ.pop(name, None)
+
+# A shell that has loaded .postroom/env must not point the tests at that data.
+for name in list(os.environ):
+    if name.startswith("POSTROOM_") and not name.startswith(("POSTROOM_TEST_", "POSTROOM_CACHE_DIR")):
+        del os.environ[name]
+
+settings.register_profile(
+    "quick", derandomize=True, max_examples=50, deadline=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("quick")
