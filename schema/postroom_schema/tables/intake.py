@@ -1,6 +1,6 @@
 """What intake remembers about commands."""
 
-from sqlalchemy import BigInteger, Column, Identity, Index, LargeBinary, Table, Text, text
+from sqlalchemy import BigInteger, Column, Identity, Index, Integer, LargeBinary, Table, Text, text
 from sqlalchemy.dialects.postgresql import ARRAY, JSONB
 
 from postroom_schema.metadata import metadata, stamped
@@ -48,6 +48,8 @@ parked_command = Table(
     Column("lane", Text, nullable=False),
     Column("idempotency_key", Text(collation="C")),
     Column("amqp_message_id", Text),
+    Column("position", Integer, nullable=False),
+    Column("receipt", LargeBinary, nullable=False),
     Column("address_keys", ARRAY(Text), nullable=False),
     Column("error", Text, nullable=False),
     Column("sealed_command", LargeBinary, nullable=False),

@@ -13,6 +13,8 @@ from postroom.settings import CommaSeparated, Seconds, Settings
 MAX_RETRY_AFTER_SECONDS = 3600
 JITTER = 0.2
 
+_Wait = Annotated[float, Field(ge=0, le=30 * 86400)]
+_Schedule = Annotated[tuple[_Wait, ...], CommaSeparated, Field(min_length=1)]
 _FINAL_STATES = {
     Verdict.ACCEPTED: State.SENT,
     Verdict.PERMANENT: State.DEAD_LETTER,
@@ -34,16 +36,7 @@ class Step:
 
 
 class RetryPolicy(Settings, frozen=True):
-    retry_seconds: Annotated[
-        list[Annotated[float, Field(ge=0, le=30 * 86400)]], CommaSeparated, Field(min_length=1)
-    ] = [
-        60,
-        300,
-        900,
-        3600,
-        14400,
-        43200,
-    ]
+    retry_seconds: _Schedule = (60, 300, 900, 3600, 14400, 43200)
     max_attempts: Annotated[int, Field(ge=1, le=1000)] = 6
 
     def after(self, outcome: Outcome, spent_before: int, *, destination_down: bool) -> Step:

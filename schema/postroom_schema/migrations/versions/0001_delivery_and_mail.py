@@ -38,7 +38,7 @@ CREATE INDEX delivery_expiring ON delivery (expires_at) WHERE state = 'WAITING' 
 CREATE INDEX delivery_leased ON delivery (due_at) WHERE state = 'SENDING';
 
 CREATE INDEX delivery_unsent ON delivery (channel, state, id)
-    WHERE state IN ('DEAD_LETTER', 'SUPPRESSED', 'CANCELLED', 'EXPIRED');
+        WHERE state IN ('DEAD_LETTER', 'SUPPRESSED', 'CANCELLED', 'EXPIRED');
 
 CREATE INDEX delivery_waiting ON delivery (channel, destination, lane, due_at, id) WHERE state = 'WAITING';
 
@@ -55,14 +55,14 @@ CREATE TABLE delivery_attempt (
     provider_message_id TEXT,
     CONSTRAINT delivery_attempt_pkey PRIMARY KEY (delivery_id, number),
     CONSTRAINT delivery_attempt_outcome_known
-        CHECK (outcome IN ('accepted', 'transient', 'throttled', 'account_fault', 'bad_recipient', 'permanent', 'unknown')),
+        CHECK (outcome IN ('accepted', 'transient', 'throttled', 'account_fault', 'bad_recipient', 'permanent',
+        'unknown')),
     CONSTRAINT delivery_attempt_ends_with_outcome CHECK ((ended_at IS NULL) = (outcome IS NULL)),
-    CONSTRAINT delivery_attempt_delivery_id_fkey
-        FOREIGN KEY(delivery_id) REFERENCES delivery (id) ON DELETE CASCADE
+    CONSTRAINT delivery_attempt_delivery_id_fkey FOREIGN KEY(delivery_id) REFERENCES delivery (id) ON DELETE CASCADE
 );
 
 CREATE INDEX delivery_attempt_provider_message_id ON delivery_attempt (provider_message_id)
-    WHERE provider_message_id IS NOT NULL;
+        WHERE provider_message_id IS NOT NULL;
 
 CREATE TABLE destination_health (
     channel TEXT NOT NULL,
@@ -122,8 +122,7 @@ CREATE TABLE email_message (
     CONSTRAINT email_message_category_known
         CHECK (category IN ('TRANSACTIONAL', 'SECURITY', 'NOTIFICATION', 'MARKETING')),
     CONSTRAINT email_message_feedback_known CHECK (feedback IN ('DELIVERED', 'BOUNCED', 'COMPLAINED')),
-    CONSTRAINT email_message_private_subject
-        CHECK (subject IS NULL OR NOT (classified OR category = 'SECURITY')),
+    CONSTRAINT email_message_private_subject CHECK (subject IS NULL OR NOT (classified OR category = 'SECURITY')),
     CONSTRAINT email_message_id_fkey FOREIGN KEY(id) REFERENCES delivery (id) ON DELETE CASCADE
 );
 
@@ -141,8 +140,7 @@ CREATE TABLE email_content (
     message_id BIGINT NOT NULL,
     sealed BYTEA NOT NULL,
     CONSTRAINT email_content_pkey PRIMARY KEY (message_id),
-    CONSTRAINT email_content_message_id_fkey
-        FOREIGN KEY(message_id) REFERENCES email_message (id) ON DELETE CASCADE
+    CONSTRAINT email_content_message_id_fkey FOREIGN KEY(message_id) REFERENCES email_message (id) ON DELETE CASCADE
 );
 
 CREATE TABLE email_recipient (
@@ -157,8 +155,7 @@ CREATE TABLE email_recipient (
     CONSTRAINT email_recipient_kind_known CHECK (kind IN ('to', 'cc', 'bcc')),
     CONSTRAINT email_recipient_status_known
         CHECK (status IN ('SENT', 'FAILED', 'SUPPRESSED', 'DELIVERED', 'BOUNCED', 'COMPLAINED')),
-    CONSTRAINT email_recipient_message_id_fkey
-        FOREIGN KEY(message_id) REFERENCES email_message (id) ON DELETE CASCADE
+    CONSTRAINT email_recipient_message_id_fkey FOREIGN KEY(message_id) REFERENCES email_message (id) ON DELETE CASCADE
 );
 
 CREATE INDEX email_recipient_address ON email_recipient (address_key, message_id);
@@ -202,6 +199,8 @@ CREATE TABLE parked_command (
     lane TEXT NOT NULL,
     idempotency_key TEXT COLLATE "C",
     amqp_message_id TEXT,
+    position INTEGER NOT NULL,
+    receipt BYTEA NOT NULL,
     address_keys TEXT[] NOT NULL,
     error TEXT NOT NULL,
     sealed_command BYTEA NOT NULL,

@@ -1,0 +1,61 @@
+"""What is rendered once and stored encrypted: everything in a mail that its recipients read."""
+
+import hashlib
+import zlib
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from postroom.email.mail import Mailbox
+from postroom.keyring import KeyRing
+
+
+@dataclass(frozen=True, slots=True)
+class FileLabel:
+    """An attachment without its bytes, which the attachment store keeps."""
+
+    filename: str
+    content_type: str
+    content_id: str | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Content:
+    """Stored as JSON under these names, so a new field needs a default and none may be renamed."""
+
+    date: datetime
+    sender: Mailbox
+    to: tuple[Mailbox, ...] = ()
+    cc: tuple[Mailbox, ...] = ()
+    bcc: tuple[Mailbox, ...] = ()
+    reply_to: tuple[Mailbox, ...] = ()
+    subject: str
+    text: str
+    html: str | None = None
+    calendar: str | None = None
+    headers: tuple[tuple[str, str], ...] = ()
+    files: tuple[FileLabel, ...] = ()
+    variables: Any = None
+    """The snapshot, in which classified values are hashes or markers."""
+
+
+_JSON = TypeAdapter(Content)
+
+
+class ContentSealer:
+    def __init__(self, keyring: KeyRing) -> None:
+        self._keys = keyring.subkeys("email_content")
+
+    def seal(self, content: Content, message_id: int) -> bytes:
+        # PostgreSQL cannot compress ciphertext, and HTML shrinks to a quarter at the quickest level.
+        return self._keys.seal(zlib.compress(_JSON.dump_json(content), 1), message_id)
+
+    def open(self, sealed: bytes, message_id: int) -> Content:
+        return _JSON.validate_json(zlib.decompress(self._keys.open(sealed, message_id)))
+
+    def body_sha256(self, content: Content, *, private: bool) -> bytes:
+        """Of the HTML, else the text. Keyed for private mail: a bare hash gives away a code to whoever tries all."""
+        body = (content.html or content.text).encode()
+        return self._keys.digest(body) if private else hashlib.sha256(body).digest()

@@ -1,0 +1,166 @@
+"""The `email.send` command: checked, rendered once and stored."""
+
+import asyncio
+from collections.abc import Sequence
+from datetime import datetime
+
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from postroom.attachments.store import AttachmentStore
+from postroom.choices import Category, Lane
+from postroom.configuration import Snapshot
+from postroom.delivery.states import State
+from postroom.delivery.transitions import NewDelivery, reserve_ids
+from postroom.email.addresses import parse_mailbox
+from postroom.email.addressing import readable_address_keys
+from postroom.email.checking import Checked, Rules
+from postroom.email.content import Content, ContentSealer
+from postroom.email.outbox import MessageRow, NewMessage, RecipientRow, add_messages, rfc_message_id
+from postroom.email.provider_store import EMAIL_CHANNEL, load_providers
+from postroom.events.status import StatusEvents
+from postroom.intake.command import Command
+from postroom.intake.kind import Kind
+from postroom.results import Reason, Refusal, Result, ResultStatus
+from postroom.service.runtime import Runtime
+from postroom.settings import NetworkSettings
+from postroom.suppressions.blocklist import Blocklist, Found
+from postroom.suppressions.unsubscribe import UnsubscribeLinks
+from postroom.templates.library import Libraries
+
+# Rendering a large array must not keep the event loop from an urgent command.
+COMMANDS_BETWEEN_PAUSES = 25
+
+
+class EmailKind(Kind[NewMessage]):
+    name = "email"
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._has_public_url = runtime.settings(NetworkSettings).public_url is not None
+        self._providers = Snapshot(load_providers)
+        self._libraries = Libraries(runtime.keyring)
+        self._blocklist = Blocklist(runtime)
+        self._links = UnsubscribeLinks(runtime)
+        self._sealer = ContentSealer(runtime.keyring)
+        self._attachments = AttachmentStore(runtime)
+        self._status_events = StatusEvents()
+
+    async def draft(self, connection: AsyncConnection, commands: Sequence[Command]) -> list[NewMessage | Refusal]:
+        library, providers = await self._libraries.current(connection), await self._providers.current(connection)
+        rules = Rules(library, providers, self._has_public_url)
+        checked: dict[Command, Checked] = {}
+        drafts: dict[Command, NewMessage | Refusal] = {}
+        for count, command in enumerate(commands, 1):
+            try:
+                checked[command] = await rules.check(connection, command)
+            except Refusal as refusal:
+                drafts[command] = refusal
+            if count % COMMANDS_BETWEEN_PAUSES == 0:
+                await asyncio.sleep(0)
+        if checked:
+            addresses = [recipient.address for one in checked.values() for recipient in one.addressing.recipients]
+            blocked = await self._blocklist.look_up(connection, addresses)
+            ids, now = await reserve_ids(connection, len(checked))
+            for count, (message_id, (command, one)) in enumerate(zip(ids, checked.items(), strict=True), 1):
+                try:
+                    drafts[command] = self._new_message(message_id, now, command, one, blocked)
+                except Refusal as refusal:
+                    drafts[command] = refusal
+                if count % COMMANDS_BETWEEN_PAUSES == 0:
+                    await asyncio.sleep(0)
+        return [drafts[command] for command in commands]
+
+    async def stage(self, drafts: Sequence[NewMessage]) -> None:
+        for draft in drafts:
+            if draft.attachments:
+                draft.staged = [await self._attachments.stage(draft.id, draft.attachments)]
+
+    async def store(self, connection: AsyncConnection, drafts: Sequence[NewMessage]) -> None:
+        await add_messages(connection, drafts, await self._status_events.subscribers(connection))
+        if staged := [one for draft in drafts for one in draft.staged]:
+            await self._attachments.save(connection, staged)
+
+    async def discard(self, drafts: Sequence[NewMessage]) -> None:
+        if staged := [one for draft in drafts for one in draft.staged]:
+            await self._attachments.discard(staged)
+
+    def address_keys(self, command: Command) -> list[str]:
+        return readable_address_keys(command.fields)
+
+    async def close(self) -> None:
+        await self._attachments.close()
+
+    def _render(self, message_id: int, now: datetime, checked: Checked) -> Content:
+        email, addressing, design, provider = checked.email, checked.addressing, checked.design, checked.provider
+        headers = list(email.headers.items())
+        unsubscribe_url = None
+        if design.category.optional:
+            brand = design.brand.name if design.brand else None
+            unsubscribe_url = self._links.url(addressing.recipients[0].address, design.category, brand, message_id)
+        if unsubscribe_url:
+            headers.append(("List-Unsubscribe", f"<{unsubscribe_url}>"))
+            headers.append(("List-Unsubscribe-Post", "List-Unsubscribe=One-Click"))
+        rendered = design.render(unsubscribe_url)
+        return Content(
+            date=max(now, email.send_after or now),
+            sender=addressing.sender or provider.default_sender,
+            to=tuple(addressing.shown["to"]),
+            cc=tuple(addressing.shown["cc"]),
+            bcc=tuple(addressing.shown["bcc"]),
+            reply_to=addressing.reply_to or ((parse_mailbox(provider.reply_to),) if provider.reply_to else ()),
+            subject=rendered.subject,
+            text=rendered.text,
+            html=rendered.html,
+            calendar=email.calendar,
+            headers=tuple(headers),
+            files=checked.files,
+            variables=rendered.snapshot,
+        )
+
+    def _new_message(
+        self, message_id: int, now: datetime, command: Command, checked: Checked, blocked: Found
+    ) -> NewMessage:
+        email, design = checked.email, checked.design
+        content = self._render(message_id, now, checked)
+        private = design.classified or design.category is Category.SECURITY
+        recipients, reasons = [], []
+        for position, recipient in enumerate(checked.addressing.recipients):
+            why = blocked.reason(recipient.address, design.category)
+            recipients.append(RecipientRow(message_id, position, recipient.kind, recipient.address, recipient.key, why))
+            if why:
+                reasons.append(Reason(code="suppressed", field=recipient.field, message=f"is suppressed: {why}"))
+        nobody_left = len(reasons) == len(recipients)
+        row = MessageRow(
+            id=message_id,
+            producer=command.producer,
+            category=design.category,
+            classified=design.classified,
+            idempotency_key=email.idempotency_key,
+            rfc_message_id=rfc_message_id(command.producer, email.idempotency_key, content.sender.domain),
+            sender=content.sender.address,
+            subject=None if private else content.subject,
+            template=design.template,
+            template_version=design.template_version,
+            locale=design.locale,
+            brand=design.brand.name if design.brand else None,
+            linked_table=email.linked_record.table if email.linked_record else None,
+            linked_id=str(email.linked_record.id) if email.linked_record else None,
+            source=email.source,
+            body_sha256=self._sealer.body_sha256(content, private=private),
+        )
+        delivery = NewDelivery(
+            id=message_id,
+            channel=EMAIL_CHANNEL,
+            destination=checked.provider.name,
+            lane=Lane.BULK if design.category is Category.MARKETING else command.lane,
+            due_at=email.send_after,
+            expires_at=email.expires_at,
+            state=State.SUPPRESSED if nobody_left else State.WAITING,
+        )
+        result = Result(
+            status=ResultStatus.SUPPRESSED if nobody_left else ResultStatus.QUEUED,
+            message_id=str(message_id),
+            rfc_message_id=row.rfc_message_id,
+            reasons=reasons,
+        )
+        attachments = [attachment.content for attachment in email.attachments]
+        return NewMessage(delivery, row, recipients, self._sealer.seal(content, message_id), result, attachments)

@@ -1,0 +1,33 @@
+"""A command together with how it came."""
+
+import os
+from dataclasses import dataclass, field
+from typing import Any
+
+from postroom.choices import Lane
+from postroom.commands import MAX_KEY_LENGTH
+from postroom.intake.decoding import Decoded
+
+DEFAULT_PRODUCER = "default"
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Command:
+    decoded: Decoded
+    producer: str = DEFAULT_PRODUCER
+    lane: Lane = Lane.URGENT
+    message_id: str | None = None
+    """The carrier's own id, such as AMQP's. Together with the content it serves as a key when there is none."""
+    position: int = 0
+    """In its array, so that two equal commands in one message are two mails."""
+    receipt: bytes = field(default_factory=lambda: os.urandom(16))
+    """The key of last resort: it makes a second try safe when the answer to a commit was lost."""
+
+    @property
+    def fields(self) -> dict[str, Any]:
+        return self.decoded.fields
+
+    @property
+    def key(self) -> str | None:
+        key = self.fields.get("idempotency_key")
+        return key if isinstance(key, str) and 0 < len(key) <= MAX_KEY_LENGTH else None

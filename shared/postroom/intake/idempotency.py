@@ -1,0 +1,88 @@
+"""Keys: a producer that repeats a command gets the first result, and nothing is stored twice."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from sqlalchemy import text
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from postroom.intake.command import Command
+from postroom.intake.kind import Drafted
+from postroom.keyring import KeyRing, UnsealError
+from postroom.results import Reason, Result, ResultStatus
+
+# A retry may come from another process, so `source` is no part of the content.
+_NOT_CONTENT = ("idempotency_key", "source")
+_CANONICAL = json.JSONEncoder(
+    sort_keys=True, separators=(",", ":"), ensure_ascii=False, default=lambda number: {"\0": str(number.normalize())}
+)
+_CONFLICT = Reason(
+    code="idempotency_conflict", field="idempotency_key", message="was already used for a command with other content"
+)
+
+_LOOK_UP = text("""
+    SELECT key_hash, message_id, rfc_message_id, sealed_fingerprint FROM idempotency_key WHERE key_hash = ANY (:hashes)
+""")
+# In one order, so that two groups that share keys wait for each other instead of deadlocking.
+_TAKE = text("""
+    INSERT INTO idempotency_key (key_hash, message_id, rfc_message_id, sealed_fingerprint)
+    SELECT * FROM unnest(CAST(:hashes AS bytea[]), CAST(:ids AS bigint[]), CAST(:rfc_ids AS text[]),
+                         CAST(:fingerprints AS bytea[])) AS new (key_hash, id, rfc_id, fingerprint)
+    ORDER BY key_hash, id
+    ON CONFLICT (key_hash) DO NOTHING RETURNING message_id
+""")
+
+
+@dataclass(frozen=True, slots=True)
+class Key:
+    """How both hashes are made is part of the stored format."""
+
+    hash: bytes
+    fingerprint: bytes
+
+
+def key_hash(kind: str, producer: str, key: str) -> bytes:
+    return hashlib.sha256(f"{kind}\0{producer}\0key\0{key}".encode()).digest()
+
+
+class Keys:
+    def __init__(self, keyring: KeyRing, kind: str) -> None:
+        self._fingerprints = keyring.subkeys("fingerprint")
+        self._kind = kind
+
+    def of(self, command: Command) -> Key:
+        content = {name: value for name, value in command.fields.items() if name not in _NOT_CONTENT}
+        fingerprint = hashlib.sha256(_CANONICAL.encode(content).encode()).digest()
+        if command.key is not None:
+            return Key(key_hash(self._kind, command.producer, command.key), fingerprint)
+        if command.message_id:
+            carried = f"{self._kind}\0{command.producer}\0message\0{command.message_id}\0{command.position}\0"
+            return Key(hashlib.sha256(carried.encode() + fingerprint).digest(), fingerprint)
+        return Key(hashlib.sha256(command.receipt).digest(), fingerprint)
+
+    async def earlier_results(self, connection: AsyncConnection, keys: Sequence[Key]) -> dict[Key, Result]:
+        """DUPLICATE or a conflict, for each key that has been taken."""
+        rows = await connection.execute(_LOOK_UP, {"hashes": [key.hash for key in keys]})
+        taken = {found: rest for found, *rest in rows.all()}
+        return {key: self._repeat(key, *taken[key.hash]) for key in keys if key.hash in taken}
+
+    def _repeat(self, key: Key, message_id: int, rfc_message_id: str | None, sealed: bytes) -> Result:
+        try:
+            if self._fingerprints.open(sealed, key.hash.hex()) != key.fingerprint:
+                return Result(status=ResultStatus.REFUSED, reasons=[_CONFLICT])
+        except UnsealError:
+            # Its secret key has been dropped. The idempotency key is still taken, and a repeat is the likely cause.
+            pass
+        return Result(status=ResultStatus.DUPLICATE, message_id=str(message_id), rfc_message_id=rfc_message_id)
+
+    async def take(self, connection: AsyncConnection, drafts: Sequence[tuple[Key, Drafted]]) -> set[int]:
+        """The ids of the drafts that got their key. It waits for any transaction that is taking the same one."""
+        values = {
+            "hashes": [key.hash for key, _ in drafts],
+            "ids": [draft.id for _, draft in drafts],
+            "rfc_ids": [draft.result.rfc_message_id for _, draft in drafts],
+            "fingerprints": [self._fingerprints.seal(key.fingerprint, key.hash.hex()) for key, _ in drafts],
+        }
+        return set((await connection.scalars(_TAKE, values)).all())

@@ -1,0 +1,33 @@
+"""Takes a parked command in again."""
+
+from collections.abc import Callable
+from typing import Any
+
+from postroom.database import is_outage
+from postroom.email.intake import EmailKind
+from postroom.errors import ConflictError
+from postroom.intake.intake import Intake
+from postroom.intake.kind import Kind
+from postroom.intake.parking import forget_parked, load_parked
+from postroom.logs import describe
+from postroom.results import Result
+from postroom.service.runtime import Runtime
+
+_KINDS: dict[str, Callable[[Runtime], Kind[Any]]] = {EmailKind.name: EmailKind}
+
+
+async def replay_parked(runtime: Runtime, parked_id: int) -> Result:
+    async with runtime.database.autocommit() as connection:
+        kind, command = await load_parked(connection, runtime.keyring, parked_id)
+    intake = Intake(runtime, _KINDS[kind](runtime))
+    try:
+        (result,) = await intake.take_in([command])
+    except Exception as error:
+        if is_outage(error):
+            raise
+        raise ConflictError(f"it still fails, and stays parked: {' '.join(describe(error).values())}") from None
+    finally:
+        await intake.kind.close()
+    async with runtime.database.transaction() as connection:
+        await forget_parked(connection, parked_id)
+    return result
