@@ -1,0 +1,119 @@
+"""Prepares, sends and records mail."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+from postroom.events.status import EventType, StatusEvent, StatusEvents
+from postroom.suppressions.blocklist import Blocklist
+from sqlalchemy import text
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from postroom.choices import Category
+from postroom.configuration import Snapshot
+from postroom.delivery.channel import Channel, Destination, Finish, Postpone, Settled
+from postroom.delivery.outcome import Outcome, Verdict
+from postroom.delivery.states import State
+from postroom.delivery.transitions import confirm_if_attempted
+from postroom.email.provider import Provider
+from postroom.email.provider_store import EMAIL_CHANNEL, load_providers
+from postroom.service.runtime import Runtime
+from postroom_dispatcher.channels.email.loading import Loader
+from postroom_dispatcher.channels.email.parcel import EmailParcel, RecipientUpdate
+from postroom_dispatcher.channels.email.transport_pool import TransportPool
+
+_EVENTS = {
+    State.SENT: EventType.EMAIL_SENT,
+    State.DEAD_LETTER: EventType.EMAIL_DEAD_LETTER,
+    State.SUPPRESSED: EventType.EMAIL_SUPPRESSED,
+    State.EXPIRED: EventType.EMAIL_EXPIRED,
+}
+
+# Only where nothing is known yet: a webhook may have told of a delivery or a bounce already.
+_UPDATE_RECIPIENTS = text("""
+    UPDATE email_recipient AS recipient SET status = new.status, reason = new.reason
+    FROM unnest(CAST(:message_id AS bigint[]), CAST(:position AS int[]), CAST(:status AS text[]),
+                CAST(:reason AS text[])) AS new (message_id, position, status, reason)
+    WHERE recipient.message_id = ANY (:message_id) AND recipient.message_id = new.message_id
+      AND recipient.position = new.position AND recipient.status IS NULL
+""")
+_STILL_OWED = text("""
+    SELECT message_id, position, address, category FROM email_recipient JOIN email_message ON id = message_id
+    WHERE message_id = ANY (:ids) AND status IS NULL
+""")
+
+
+class EmailChannel(Channel[EmailParcel]):
+    name = EMAIL_CHANNEL
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._snapshot = Snapshot(self._load_destinations)
+        self._providers: Mapping[str, Provider] = {}
+        self._loader = Loader(runtime)
+        self._transports = TransportPool(runtime.credentials)
+        self._blocklist = Blocklist(runtime)
+        self._status_events = StatusEvents()
+
+    async def _load_destinations(self, connection: AsyncConnection) -> dict[str, Destination]:
+        self._providers = (await load_providers(connection)).by_name
+        return {
+            name: Destination(name, own.max_connections, own.max_per_minute, own.max_per_day, own.fallback, own.enabled)
+            for name, own in self._providers.items()
+        }
+
+    async def destinations(self, connection: AsyncConnection) -> Mapping[str, Destination]:
+        return await self._snapshot.current(connection)
+
+    async def prepare(
+        self, connection: AsyncConnection, ids: Sequence[int], destination: str
+    ) -> Mapping[int, EmailParcel | Finish | Postpone]:
+        return await self._loader.load(connection, ids, self._providers[destination])
+
+    async def send(self, parcel: EmailParcel) -> Outcome:
+        return parcel.interpret(await self._transports.send(parcel.provider, parcel.mail))
+
+    async def record(self, connection: AsyncConnection, settled: Sequence[Settled[EmailParcel]]) -> None:
+        updates: list[RecipientUpdate] = []
+        entered: dict[State, list[int]] = defaultdict(list)
+        bounced: dict[int, list[str]] = {}
+        for one in settled:
+            state = one.state
+            if one.parcel and one.outcome:
+                updates += one.parcel.updates(one.outcome, current=state is not None, finished=state is State.SENT)
+                if addresses := [address for address, own in one.outcome.recipients.items() if own.hard_bounce]:
+                    bounced[one.id] = addresses
+                if state and one.outcome.verdict is Verdict.BAD_RECIPIENT:
+                    # The last recipients that were owed have been refused, and others got it earlier.
+                    await confirm_if_attempted(connection, [one.id])
+                    state = State.SENT
+            if state in _EVENTS:
+                entered[state].append(one.id)
+        if unattempted := [one.id for one in settled if one.outcome is None and one.state is not State.EXPIRED]:
+            updates += await self._dropped_recipients(connection, unattempted)
+        if updates:
+            await connection.execute(
+                _UPDATE_RECIPIENTS, dict(zip(RecipientUpdate._fields, zip(*updates, strict=True), strict=True))
+            )
+        for message_id, addresses in bounced.items():
+            await self._blocklist.add_hard_bounces(connection, addresses, f"message {message_id}")
+        subscribers = await self._status_events.subscribers(connection)
+        for state, ids in entered.items():
+            await subscribers.emit_for_messages(connection, _EVENTS[state], ids)
+        if bounced:
+            await subscribers.emit_for_messages(connection, EventType.EMAIL_BOUNCED, list(bounced))
+
+    async def _dropped_recipients(self, connection: AsyncConnection, ids: Sequence[int]) -> list[RecipientUpdate]:
+        rows = (await connection.execute(_STILL_OWED, {"ids": ids})).all()
+        blocked = await self._blocklist.look_up(connection, [row.address for row in rows])
+        return [
+            RecipientUpdate(id, position, "SUPPRESSED", self._loader.why_dropped(address, Category(category), blocked))
+            for id, position, address, category in rows
+        ]
+
+    async def health_changed(self, connection: AsyncConnection, destination: str, healthy: bool) -> None:
+        event_type = EventType.PROVIDER_RECOVERED if healthy else EventType.PROVIDER_UNHEALTHY
+        subscribers = await self._status_events.subscribers(connection)
+        await subscribers.emit(connection, [StatusEvent(event_type, {"provider": destination})])
+
+    async def close(self) -> None:
+        await self._transports.close()
+        await self._loader.close()

@@ -1,0 +1,140 @@
+"""Reads stored mail back for an attempt, checking again whom it may go to and through which provider."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from postroom.attachments.store import AttachmentStore, StorageAwayError
+from postroom.suppressions.blocklist import Blocklist, Found
+from sqlalchemy import Row, text
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from postroom.choices import Category
+from postroom.delivery.channel import Finish, Postpone
+from postroom.delivery.retries import EngineSettings
+from postroom.delivery.states import State
+from postroom.email.content import Content, ContentSealer
+from postroom.email.mail import File, Mail, Mailbox
+from postroom.email.provider import Provider
+from postroom.logs import describe, log
+from postroom.service.runtime import Runtime
+from postroom_dispatcher.channels.email.parcel import EmailParcel
+from postroom_dispatcher.channels.email.staging import NOT_ALLOWED, Staging
+
+LONGEST_POSTPONEMENT_SECONDS = 15
+_REACHED = ("SENT", "DELIVERED", "BOUNCED", "COMPLAINED")
+
+# A row for each recipient. The content comes with the first only.
+_LOAD = text("""
+    SELECT message.id, delivery.destination, message.category, message.classified, message.rfc_message_id,
+           message.sender, recipient.position, recipient.address, recipient.status,
+           (SELECT sealed FROM email_content WHERE message_id = message.id AND recipient.position = 0) AS sealed
+    FROM delivery
+    JOIN email_message AS message ON message.id = delivery.id
+    JOIN email_recipient AS recipient ON recipient.message_id = delivery.id
+    WHERE delivery.id = ANY (:ids) AND message.id = ANY (:ids) AND recipient.message_id = ANY (:ids)
+      AND delivery.state || '' = 'WAITING'
+    ORDER BY message.id, recipient.position
+""")
+
+
+class Loader:
+    def __init__(self, runtime: Runtime) -> None:
+        self._staging = runtime.settings(Staging)
+        self._later = Postpone(min(runtime.settings(EngineSettings).probe_seconds, LONGEST_POSTPONEMENT_SECONDS))
+        self._sealer = ContentSealer(runtime.keyring)
+        self._blocklist = Blocklist(runtime)
+        self._attachments = AttachmentStore(runtime)
+
+    async def load(
+        self, connection: AsyncConnection, ids: Sequence[int], provider: Provider
+    ) -> dict[int, EmailParcel | Finish | Postpone]:
+        messages: dict[int, list[Row[Any]]] = defaultdict(list)
+        for row in (await connection.execute(_LOAD, {"ids": ids})).all():
+            messages[row.id].append(row)
+        loaded: dict[int, EmailParcel | Finish | Postpone] = {}
+        contents = {}
+        for message_id, (first, *_) in messages.items():
+            if not _may_carry(provider, first):
+                loaded[message_id] = self._later
+            elif first.sealed is not None:
+                contents[message_id] = self._sealer.open(first.sealed, message_id)
+        if not contents:
+            return loaded
+        files = await self._load_files(connection, [id for id, content in contents.items() if content.files])
+        addresses = [row.address for id in contents for row in messages[id] if row.status is None]
+        blocked = await self._blocklist.look_up(connection, addresses)
+        for message_id, content in contents.items():
+            if content.files and files is None:
+                loaded[message_id] = self._later
+            else:
+                own_files = files.get(message_id, []) if files else []
+                loaded[message_id] = self._parcel(messages[message_id], content, own_files, provider, blocked)
+        return loaded
+
+    async def _load_files(self, connection: AsyncConnection, ids: Sequence[int]) -> Mapping[int, list[bytes]] | None:
+        try:
+            return await self._attachments.load(connection, ids) if ids else {}
+        except StorageAwayError as error:
+            log.warning("attachment_storage_away", **describe(error))
+            return None
+
+    def why_dropped(self, address: str, category: Category, blocked: Found) -> str | None:
+        return blocked.reason(address, category) or (None if self._staging.envelope_address(address) else NOT_ALLOWED)
+
+    def _parcel(
+        self, rows: Sequence[Row[Any]], content: Content, files: Sequence[bytes], provider: Provider, blocked: Found
+    ) -> EmailParcel | Finish:
+        message, category = rows[0], Category(rows[0].category)
+        owed, dropped, redirected = {}, {}, False
+        for row in rows:
+            if row.status is not None:
+                continue
+            if reason := self.why_dropped(row.address, category, blocked):
+                dropped[row.position] = reason
+            else:
+                owed[row.position] = self._staging.envelope_address(row.address) or row.address
+                redirected |= owed[row.position] != row.address
+        partly_sent = any(row.status in _REACHED for row in rows)
+        if not owed:
+            return Finish(State.SENT if partly_sent else State.SUPPRESSED)
+        recipients = tuple(dict.fromkeys(owed.values()))
+        headers = (("X-Postroom-Id", str(message.id)), ("Auto-Submitted", "auto-generated"), *content.headers)
+        to, cc, bcc = content.to, content.cc, content.bcc
+        if redirected:
+            headers += (("X-Postroom-Original-To", ", ".join(row.address for row in rows)),)
+            to, cc, bcc = tuple(map(Mailbox, recipients)), (), ()
+        private = message.classified or category is Category.SECURITY
+        mail = Mail(
+            id=str(message.id),
+            rfc_message_id=message.rfc_message_id,
+            date=content.date,
+            sender=content.sender,
+            recipients=recipients,
+            to=to,
+            cc=cc,
+            bcc=bcc,
+            reply_to=content.reply_to,
+            subject=content.subject,
+            text=content.text,
+            html=content.html,
+            calendar=content.calendar,
+            headers=headers,
+            files=tuple(
+                File(label.filename, label.content_type, data, label.content_id)
+                for label, data in zip(content.files, files, strict=True)
+            ),
+            # Click tracking would hand a sign-in link to the provider's redirector.
+            track_opens=provider.track_opens and not private,
+            track_clicks=provider.track_clicks and not private,
+        )
+        return EmailParcel(message.id, mail, provider, owed, dropped, partly_sent, private)
+
+    async def close(self) -> None:
+        await self._attachments.close()
+
+
+def _may_carry(provider: Provider, message: Row[Any]) -> bool:
+    if message.classified and not provider.phi_allowed:
+        return False
+    return bool(provider.name == message.destination or provider.owns_domain(message.sender.rpartition("@")[2]))

@@ -1,0 +1,67 @@
+"""A mail that is ready for an attempt, and what a provider's answer means for each of its recipients."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from postroom.delivery.outcome import Outcome, Verdict
+from postroom.email.mail import Mail
+from postroom.email.provider import Provider
+from postroom.email.scrubbing import scrub
+
+_ACCEPTED = Outcome(Verdict.ACCEPTED)
+_REFUSALS = (Verdict.BAD_RECIPIENT, Verdict.PERMANENT)
+
+
+class RecipientUpdate(NamedTuple):
+    message_id: int
+    position: int
+    status: str
+    reason: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class EmailParcel:
+    id: int
+    mail: Mail
+    provider: Provider
+    owed: Mapping[int, str]
+    """The envelope address of each recipient, by position, that this attempt is for."""
+    dropped: Mapping[int, str]
+    """Why each recipient, by position, is left out since the mail was stored."""
+    partly_sent: bool
+    private: bool
+
+    def interpret(self, answer: Outcome) -> Outcome:
+        """The answer as the engine must see it. With `recipients`, it lists every address whose fate it tells."""
+        own = dict(answer.recipients)
+        if answer.verdict in (Verdict.ACCEPTED, Verdict.BAD_RECIPIENT):
+            rest = _ACCEPTED if answer.verdict is Verdict.ACCEPTED else replace(answer, recipients={})
+            if own or answer.verdict is Verdict.BAD_RECIPIENT:
+                own = dict.fromkeys(self.mail.recipients, rest) | own
+            deferred = [one for one in own.values() if one.verdict not in (Verdict.ACCEPTED, *_REFUSALS)]
+            if deferred:
+                answer = replace(deferred[0], verdict=Verdict.TRANSIENT, provider_message_id=answer.provider_message_id)
+            elif answer.verdict is Verdict.BAD_RECIPIENT and not self.partly_sent:
+                answer = replace(answer, verdict=Verdict.PERMANENT)
+        if not own and not answer.detail:
+            return answer
+        return replace(
+            self._scrubbed(answer), recipients={address: self._scrubbed(one) for address, one in own.items()}
+        )
+
+    def _scrubbed(self, outcome: Outcome) -> Outcome:
+        # A provider may quote the subject or the body, and nothing could tell which of its words those are.
+        return replace(outcome, detail="" if self.private else scrub(outcome.detail))
+
+    def updates(self, outcome: Outcome, *, current: bool, finished: bool) -> Iterator[RecipientUpdate]:
+        """Recipients that differ from the message as a whole. A late result may add only who did get the mail."""
+        for position, reason in self.dropped.items():
+            if current:
+                yield RecipientUpdate(self.id, position, "SUPPRESSED", reason)
+        for position, address in self.owed.items():
+            own = outcome.recipients.get(address)
+            if own and own.verdict is Verdict.ACCEPTED and not finished:
+                yield RecipientUpdate(self.id, position, "SENT", None)
+            elif own and own.verdict in _REFUSALS and current:
+                yield RecipientUpdate(self.id, position, "FAILED", f"{own.code} {own.detail}".strip())

@@ -1,0 +1,36 @@
+"""Keeps a staging system's mail away from real people."""
+
+from fnmatch import fnmatchcase
+from typing import Annotated
+
+from pydantic import AfterValidator
+
+from postroom.email.addresses import AddressError, parse_mailbox
+from postroom.settings import CommaSeparated, Settings
+
+NOT_ALLOWED = "NOT_ALLOWED_IN_STAGING"
+
+
+def _address(text: str) -> str:
+    try:
+        return parse_mailbox(text).address
+    except AddressError as error:
+        raise ValueError(f"it {error}") from None
+
+
+def _pattern(text: str) -> str:
+    """`example.com` and `@example.com` mean `*@example.com`."""
+    local_part, _, domain = text.lower().rpartition("@")
+    return f"{local_part or '*'}@{domain}"
+
+
+class Staging(Settings, frozen=True):
+    redirect_to: Annotated[str, AfterValidator(_address)] | None = None
+    allowed_recipients: Annotated[list[Annotated[str, AfterValidator(_pattern)]], CommaSeparated] | None = None
+
+    def envelope_address(self, address: str) -> str | None:
+        """Where mail for `address` goes: to itself, to the redirect, or nowhere."""
+        if self.allowed_recipients is None:
+            return self.redirect_to or address
+        allowed = any(fnmatchcase(address.lower(), pattern) for pattern in self.allowed_recipients)
+        return address if allowed else self.redirect_to

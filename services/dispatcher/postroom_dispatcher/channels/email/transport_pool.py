@@ -1,0 +1,54 @@
+"""One transport for each provider, replaced when the provider's settings change."""
+
+from collections import Counter
+from importlib.metadata import entry_points
+
+from postroom.credentials import Credentials
+from postroom.delivery.outcome import Outcome, Verdict
+from postroom.email.mail import Mail
+from postroom.email.provider import Provider
+from postroom.email.transport import ENTRY_POINT_GROUP, Transport
+from postroom.logs import describe, log
+
+
+class TransportPool:
+    def __init__(self, credentials: Credentials) -> None:
+        self._credentials = credentials
+        self._current: dict[str, Transport] = {}
+        self._sending: Counter[Transport] = Counter()
+
+    async def send(self, provider: Provider, mail: Mail) -> Outcome:
+        """A replaced transport is closed when its last send has ended."""
+        transport = before = self._current.get(provider.name)
+        if transport is None or (transport.provider is not provider and transport.provider != provider):
+            try:
+                transport = self._current[provider.name] = self._make(provider)
+            except Exception as error:
+                # Such as a plug-in that is not installed here. Nothing was sent, and no other mail would fare better.
+                failure = describe(error)
+                log.error("transport_not_made", provider=provider.name, **failure)
+                detail = failure.get("reason", f"the {provider.kind} transport could not be made ({failure['error']})")
+                return Outcome(Verdict.ACCOUNT_FAULT, "no_transport", detail)
+        # Equal settings from a newer snapshot: from now on the cheaper comparison suffices.
+        transport.provider = provider
+        self._sending[transport] += 1
+        try:
+            if before is not None and before is not transport:
+                await self._close_if_replaced(before)
+            return await transport.send(mail)
+        finally:
+            self._sending[transport] -= 1
+            await self._close_if_replaced(transport)
+
+    def _make(self, provider: Provider) -> Transport:
+        transport_class: type[Transport] = entry_points(group=ENTRY_POINT_GROUP)[provider.kind].load()
+        return transport_class(provider, self._credentials)
+
+    async def _close_if_replaced(self, transport: Transport) -> None:
+        if self._current[transport.provider.name] is not transport and not self._sending[transport]:
+            del self._sending[transport]
+            await transport.close()
+
+    async def close(self) -> None:
+        for transport in self._current.values():
+            await transport.close()
