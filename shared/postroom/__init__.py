@@ -1,1 +1,24 @@
-"""Postroom's client."""
+"""Postroom's client. These names and those in `postroom.plugins` are public; every other module is not."""
+
+from postroom.choices import Category
+from postroom.client.asynchronous import AsyncClient, Receipt, UnconfirmedError
+from postroom.client.blocking import Client
+from postroom.commands import Attachment, Email, LinkedRecord, NamedAddress
+from postroom.errors import PostroomError
+from postroom.results import Reason, Result, ResultStatus
+
+__all__ = [
+    "AsyncClient",
+    "Attachment",
+    "Category",
+    "Client",
+    "Email",
+    "LinkedRecord",
+    "NamedAddress",
+    "PostroomError",
+    "Reason",
+    "Receipt",
+    "Result",
+    "ResultStatus",
+    "UnconfirmedError",
+]

@@ -6,7 +6,17 @@ from contextlib import suppress
 
 import aio_pika
 from aio_pika.abc import AbstractChannel, AbstractConnection
-from aio_pika.exceptions import AMQPError, ChannelInvalidStateError, PublishError
+from aiormq.exceptions import (
+    AMQPError,
+    AuthenticationError,
+    ChannelAccessRefused,
+    ChannelInvalidStateError,
+    ChannelNotFoundEntity,
+    ConnectionNotAllowed,
+    InvalidFrameError,
+    ProbableAuthenticationError,
+    PublishError,
+)
 
 from postroom.broker.topology import CONNECT_SECONDS
 from postroom.errors import PostroomError
@@ -18,8 +28,20 @@ class BrokerError(PostroomError):
     """RabbitMQ did not confirm a message. It may have arrived all the same."""
 
 
-class UnroutableError(BrokerError):
-    """No queue is bound for a message, so it is certain not to have arrived."""
+class RejectedError(BrokerError):
+    """RabbitMQ turned a message down, and would again: it is certain not to have arrived."""
+
+
+class UnroutableError(RejectedError):
+    """No queue is bound for a message."""
+
+
+def login_problem(error: BaseException) -> str | None:
+    if isinstance(error, AuthenticationError | ProbableAuthenticationError):
+        return "RabbitMQ refused the user or password in POSTROOM_BROKER_URL"
+    if isinstance(error, ConnectionNotAllowed | InvalidFrameError):
+        return "RabbitMQ has no such virtual host for the user in POSTROOM_BROKER_URL"
+    return None
 
 
 class Publisher:
@@ -57,9 +79,13 @@ class Publisher:
             async with asyncio.timeout(CONFIRM_SECONDS):
                 target = await (await self._open_channel()).get_exchange(exchange, ensure=False)
                 await target.publish(message, routing_key, mandatory=mandatory)
-        except PublishError:
+        except (PublishError, ChannelNotFoundEntity):
             raise UnroutableError(f"RabbitMQ has no queue for {routing_key}; run `postroom migrate`") from None
+        except ChannelAccessRefused:
+            raise RejectedError("RabbitMQ does not let the user in POSTROOM_BROKER_URL publish this") from None
         except (AMQPError, ChannelInvalidStateError, OSError) as error:
+            if problem := login_problem(error):
+                raise RejectedError(problem) from None
             raise BrokerError(f"RabbitMQ did not confirm the message ({type(error).__name__})") from None
         except asyncio.CancelledError:
             # aiormq cancels the calls that were waiting on a connection it has lost.

@@ -1,0 +1,1 @@
+"""The producers' client. Import its names from `postroom`."""
