@@ -4,8 +4,10 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
-from aio_pika.exceptions import AMQPError, AuthenticationError, ProbableAuthenticationError
+from aio_pika.exceptions import AMQPError
+from sqlalchemy.ext.asyncio import AsyncConnection
 
+from postroom.broker.publisher import login_problem
 from postroom.database import is_outage, sqlstate
 from postroom.errors import PostroomError
 from postroom.logs import Level, configure_logs
@@ -13,27 +15,31 @@ from postroom.service.runtime import Runtime
 
 T = TypeVar("T")
 
-_NOT_MIGRATED = "the database's schema is missing or out of date; run `postroom migrate`"
+NOT_MIGRATED = "the database's schema is missing or out of date; run `postroom migrate`"
 _BAD_LOGIN = "PostgreSQL refused the user or password in POSTROOM_DATABASE_URL"
 _BY_SQLSTATE = {
-    "42P01": _NOT_MIGRATED,
-    "42703": _NOT_MIGRATED,
+    "42P01": NOT_MIGRATED,
+    "42703": NOT_MIGRATED,
     "28000": _BAD_LOGIN,
     "28P01": _BAD_LOGIN,
     "3D000": "the database named in POSTROOM_DATABASE_URL does not exist",
     "42501": "the user in POSTROOM_DATABASE_URL lacks a privilege for this",
-    "55P03": "another session holds a lock that this needs; try again",
 }
+
+
+def wrong_setting(error: BaseException) -> str | None:
+    """One line for a server that answers and turns us down."""
+    return login_problem(error) or _BY_SQLSTATE.get(sqlstate(error) or "")
 
 
 def server_problem(error: Exception) -> str | None:
     """One line for a server that is away or turns us down; None for any other error."""
-    if isinstance(error, AuthenticationError | ProbableAuthenticationError):
-        return "RabbitMQ refused the user or password in POSTROOM_BROKER_URL"
+    if problem := wrong_setting(error):
+        return problem
     if isinstance(error, AMQPError):
         return f"cannot use RabbitMQ at POSTROOM_BROKER_URL ({type(error).__name__})"
-    if known := _BY_SQLSTATE.get(sqlstate(error) or ""):
-        return known
+    if sqlstate(error) == "55P03":
+        return "another session holds a lock that this needs; try again"
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}"
     if is_outage(error) and not isinstance(error, BrokenPipeError):
@@ -53,3 +59,13 @@ def operate(work: Callable[[Runtime], Awaitable[T]]) -> T:
         if problem := server_problem(error):
             raise PostroomError(problem) from None
         raise
+
+
+def transact(work: Callable[[AsyncConnection], Awaitable[T]]) -> T:
+    """As `operate`, for work that needs only one transaction."""
+
+    async def run(runtime: Runtime) -> T:
+        async with runtime.database.transaction() as connection:
+            return await work(connection)
+
+    return operate(run)

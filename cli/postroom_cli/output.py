@@ -9,6 +9,7 @@ import typer
 from pydantic_core import to_json
 
 from postroom.email.headers import one_line
+from postroom.results import Reason, Result
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
@@ -53,3 +54,16 @@ def print_fields(fields: Mapping[str, object]) -> None:
     for name, value in fields.items():
         if value is not None:
             print(f"{name.ljust(width)}  {_cell(value)}")
+
+
+def print_result(result: Result, as_json: bool) -> None:
+    if as_json:
+        print_json(result)
+        return
+    say(" ".join(filter(None, (result.status, result.message_id, result.rfc_message_id))))
+    for reason in result.reasons:
+        say(f"  {reason_text(reason)}")
+
+
+def reason_text(reason: Reason) -> str:
+    return f"{f'{reason.field}: ' if reason.field else ''}{reason.message} ({reason.code})"

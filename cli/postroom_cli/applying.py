@@ -1,0 +1,42 @@
+"""Makes the database match a configuration file, in one transaction."""
+
+from collections.abc import Awaitable, Iterator
+from pathlib import Path
+
+from postroom.events.endpoints import apply_endpoints
+from postroom.templates.apply import apply_templates
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from postroom.configuration import Change, ConfigurationError, changing_configuration
+from postroom.email.provider_store import apply_providers
+from postroom.service.runtime import Runtime
+from postroom_cli.configuration_file import ConfigurationFile
+
+
+def _sections(
+    runtime: Runtime, connection: AsyncConnection, file: ConfigurationFile, base_dir: Path
+) -> Iterator[Awaitable[list[Change]]]:
+    if file.providers is not None:
+        yield apply_providers(connection, file.providers, runtime.credentials)
+    yield apply_templates(connection, file, base_dir)
+    if file.endpoints is not None:
+        yield apply_endpoints(connection, file.endpoints, runtime.credentials)
+
+
+async def apply_configuration(
+    runtime: Runtime, file: ConfigurationFile, base_dir: Path, *, check_only: bool = False
+) -> list[Change]:
+    """`base_dir` is where the file's relative paths start. Raises with the problems of every section."""
+    changes: list[Change] = []
+    problems: list[str] = []
+    async with changing_configuration(runtime.database) as connection:
+        for section in _sections(runtime, connection, file, base_dir):
+            try:
+                changes += await section
+            except ConfigurationError as error:
+                problems += error.problems
+        if problems:
+            raise ConfigurationError(problems)
+        if check_only:
+            await connection.rollback()
+    return changes

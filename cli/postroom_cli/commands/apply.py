@@ -1,0 +1,37 @@
+"""`postroom apply`"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from postroom_cli.applying import apply_configuration
+from postroom_cli.configuration_file import read_configuration
+from postroom_cli.operator import operate
+from postroom_cli.output import AsJson, print_json, say
+
+app = typer.Typer()
+
+_SIGNS = {"add": "+", "change": "~", "remove": "-", "warn": "warning:"}
+
+
+@app.command()
+def apply(
+    file: Annotated[Path, typer.Argument(help="The YAML file.")],
+    check: Annotated[bool, typer.Option("--check", help="Validate and show the difference; change nothing.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Make the database match a configuration file, in one transaction, and print the difference."""
+    configuration = read_configuration(file)
+    changes = operate(lambda runtime: apply_configuration(runtime, configuration, file.parent, check_only=check))
+    if as_json:
+        print_json(changes)
+        return
+    for change in changes:
+        say(f"{_SIGNS[change.action]} {change.kind} {change.name}" + (f": {change.detail}" if change.detail else ""))
+    count = sum(change.action != "warn" for change in changes)
+    if not count:
+        say("No changes.")
+    else:
+        noun = "change" if count == 1 else "changes"
+        say(f"Valid: {count} {noun} would be made." if check else f"Made {count} {noun}.")

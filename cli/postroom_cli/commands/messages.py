@@ -1,0 +1,191 @@
+"""`postroom messages`"""
+
+from datetime import UTC, datetime
+from typing import Annotated
+
+import typer
+
+from postroom.email import actions
+from postroom.email.lookup import MessageFilter, find_messages, get_message, parse_id
+from postroom.email.message import Message, MessageStatus, MessageSummary
+from postroom.errors import PostroomError
+from postroom.intake.refusals import find_refusals
+from postroom.results import Result, ResultStatus
+from postroom.service.runtime import Runtime
+from postroom_cli.operator import operate, transact
+from postroom_cli.output import AsJson, print_fields, print_json, print_result, print_table, reason_text, say
+
+app = typer.Typer(help="Find mail, see what happened to it, and act on it.", no_args_is_help=True)
+
+REPLAY_BATCH = 1000
+
+Id = Annotated[str, typer.Argument(metavar="ID")]
+Text = Annotated[str | None, typer.Option()]
+Address = Annotated[str | None, typer.Option("--address", "--to", help="A recipient.")]
+Time = Annotated[str | None, typer.Option(help="An ISO 8601 date or time; UTC unless it has an offset.")]
+Before = Annotated[int | None, typer.Option(min=1, max=2**63 - 1, help="The last id of the previous page.")]
+Limit = Annotated[int, typer.Option(min=1, max=10_000)]
+
+
+def _moment(option: str, typed: str | None) -> datetime | None:
+    if typed is None:
+        return None
+    try:
+        moment = datetime.fromisoformat(typed.strip().upper())
+    except ValueError:
+        raise PostroomError(f"{option} must be like 2027-03-14 or 2027-03-14T09:00:00+05:30") from None
+    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
+def _recipients(message: MessageSummary) -> str:
+    addresses = [recipient.address for recipient in message.recipients]
+    return " ".join(addresses[:1]) + (f" +{len(addresses) - 1}" if len(addresses) > 1 else "")
+
+
+@app.command("list")
+def list_messages(
+    address: Address = None,
+    key: Text = None,
+    key_prefix: Text = None,
+    message_id: Annotated[str | None, typer.Option(help="The Message-ID header.")] = None,
+    linked_table: Text = None,
+    linked_id: Text = None,
+    status: Annotated[MessageStatus | None, typer.Option(case_sensitive=False)] = None,
+    template: Text = None,
+    producer: Text = None,
+    since: Time = None,
+    until: Time = None,
+    before: Before = None,
+    limit: Limit = 50,
+    as_json: AsJson = False,
+) -> None:
+    """List messages, newest first."""
+    wanted = MessageFilter(
+        address=address,
+        key=key,
+        key_prefix=key_prefix,
+        rfc_message_id=message_id,
+        linked_table=linked_table,
+        linked_id=linked_id,
+        status=status,
+        template=template,
+        producer=producer,
+        since=_moment("--since", since),
+        until=_moment("--until", until),
+    )
+    found = transact(lambda connection: find_messages(connection, wanted, before=before, limit=limit))
+    if as_json:
+        print_json(found)
+        return
+    print_table(
+        ["id", "created", "status", "to", "template", "key"],
+        [(one.id, one.created_at, one.status, _recipients(one), one.template, one.idempotency_key) for one in found],
+        "No messages. Refused commands are under `postroom messages refusals`.",
+    )
+
+
+def _print_message(message: Message) -> None:
+    fields = {name: value for name, value in message if not isinstance(value, list)}
+    print_fields(fields | {"linked_record": message.linked_record and " ".join(message.linked_record.values())})
+    print()
+    people = [(one.kind, one.address, one.status, one.reason) for one in message.recipients]
+    print_table(["", "recipient", "status", "reason"], people)
+    print()
+    attempts = [(a.number, a.started_at, a.provider, a.outcome, a.code, a.error) for a in message.attempts]
+    print_table(["attempt", "started", "provider", "outcome", "code", "error"], attempts, "No attempts.")
+    if message.events:
+        print()
+        events = [(event.occurred_at, event.type, event.recipient, event.detail) for event in message.events]
+        print_table(["time", "event", "recipient", "detail"], events)
+
+
+@app.command()
+def show(id: Id, as_json: AsJson = False) -> None:
+    """Show a message with its recipients, attempts and events."""
+    (print_json if as_json else _print_message)(transact(lambda connection: get_message(connection, parse_id(id))))
+
+
+@app.command()
+def refusals(
+    address: Address = None,
+    key: Text = None,
+    producer: Text = None,
+    before: Before = None,
+    limit: Limit = 50,
+    as_json: AsJson = False,
+) -> None:
+    """List refused commands and why, newest first."""
+    found = transact(
+        lambda connection: find_refusals(
+            connection, address=address, key=key, producer=producer, before=before, limit=limit
+        )
+    )
+    if as_json:
+        print_json(found)
+        return
+    rows = [(r.id, r.created_at, r.producer, r.idempotency_key, "; ".join(map(reason_text, r.reasons))) for r in found]
+    print_table(["id", "refused", "producer", "key", "reasons"], rows, "No refusals.")
+
+
+@app.command()
+def resend(id: Id, as_json: AsJson = False) -> None:
+    """Send a finished message again, as a new one with a new Message-ID. Suppressions are checked again."""
+
+    async def copy(runtime: Runtime) -> Result:
+        async with actions.resending(runtime, parse_id(id)) as (_, result):
+            return result
+
+    result = operate(copy)
+    print_result(result, as_json)
+    raise typer.Exit(result.status is ResultStatus.SUPPRESSED)
+
+
+@app.command()
+def cancel(id: Id) -> None:
+    """Cancel a message that is waiting."""
+    transact(lambda connection: actions.cancel(connection, parse_id(id)))
+    say(f"Cancelled message {id}.")
+
+
+@app.command()
+def send_now(id: Id) -> None:
+    """End a message's wait for its send_after or its next retry."""
+    transact(lambda connection: actions.send_now(connection, parse_id(id)))
+    say(f"Message {id} is due now.")
+
+
+@app.command()
+def replay(
+    ids: Annotated[list[str] | None, typer.Argument(metavar="[ID]...")] = None,
+    every: Annotated[bool, typer.Option("--all", help="Every dead letter that the other options match.")] = False,
+    template: Text = None,
+    since: Time = None,
+    until: Time = None,
+) -> None:
+    """Give dead letters new attempts, under the same Message-ID and only for recipients that are still owed."""
+    if bool(ids) == every:
+        raise PostroomError("name the dead letters by id, or give --all")
+    dead = MessageFilter(
+        status=MessageStatus.DEAD_LETTER,
+        template=template,
+        since=_moment("--since", since),
+        until=_moment("--until", until),
+    )
+
+    async def replay_all(runtime: Runtime) -> int:
+        count, before = 0, None
+        while True:
+            async with runtime.database.transaction() as connection:
+                page = [int(one.id) for one in await find_messages(connection, dead, before=before, limit=REPLAY_BATCH)]
+                if not page:
+                    return count
+                count, before = count + len(await actions.replay_dead_letters(connection, page)), page[-1]
+
+    if not ids:
+        say(f"Replayed {operate(replay_all)} dead letters.")
+        return
+    named = sorted({parse_id(id) for id in ids})
+    replayed = transact(lambda connection: actions.replay_dead_letters(connection, named))
+    say(f"Replayed {len(replayed)} of {len(named)}.")
+    if rest := [str(id) for id in named if id not in replayed]:
+        raise PostroomError(f"not a dead letter, or its content has been deleted: {', '.join(rest)}")

@@ -1,0 +1,39 @@
+"""`postroom parked`"""
+
+from typing import Annotated
+
+import typer
+
+from postroom.email.lookup import parse_id
+from postroom.intake.parking import find_parked, forget_parked
+from postroom.intake.replaying import replay_parked
+from postroom_cli.operator import operate, transact
+from postroom_cli.output import AsJson, print_json, print_result, print_table, say
+
+app = typer.Typer(help="Commands that crashed intake, kept until they are replayed.", no_args_is_help=True)
+
+Id = Annotated[str, typer.Argument(metavar="ID")]
+
+
+@app.command("list")
+def list_parked(limit: Annotated[int, typer.Option(min=1, max=10_000)] = 50, as_json: AsJson = False) -> None:
+    """List parked commands, newest first."""
+    found = transact(lambda connection: find_parked(connection, limit=limit))
+    if as_json:
+        print_json(found)
+        return
+    rows = [(one.id, one.created_at, one.kind, one.producer, one.idempotency_key, one.error) for one in found]
+    print_table(["id", "parked", "kind", "producer", "key", "error"], rows, "Nothing is parked.")
+
+
+@app.command()
+def replay(id: Id, as_json: AsJson = False) -> None:
+    """Take a parked command in again. If it still crashes, it stays parked."""
+    print_result(operate(lambda runtime: replay_parked(runtime, parse_id(id))), as_json)
+
+
+@app.command()
+def discard(id: Id) -> None:
+    """Delete a parked command for good."""
+    transact(lambda connection: forget_parked(connection, parse_id(id)))
+    say(f"Discarded parked command {id}.")

@@ -1,0 +1,120 @@
+"""`postroom providers`"""
+
+import secrets
+from datetime import UTC, datetime
+from typing import Annotated
+
+import typer
+
+from postroom.credentials import CredentialError
+from postroom.delivery.outcome import Outcome, Verdict
+from postroom.email.addresses import AddressError, parse_mailbox
+from postroom.email.mail import Mail
+from postroom.email.provider_state import ProviderState, pause_provider, provider_states
+from postroom.email.provider_store import load_providers
+from postroom.email.scrubbing import scrub
+from postroom.errors import PostroomError
+from postroom.service.runtime import Runtime
+from postroom_cli.operator import operate, transact
+from postroom_cli.output import AsJson, print_json, print_table, say
+from postroom_dispatcher.channels.email.staging import Staging
+from postroom_dispatcher.channels.email.transport_pool import TransportPool
+
+app = typer.Typer(help="See and steer the mail providers. `postroom apply` configures them.", no_args_is_help=True)
+
+Name = Annotated[str, typer.Argument(metavar="NAME")]
+
+
+@app.command("list")
+def list_providers(as_json: AsJson = False) -> None:
+    """List the providers with their health and what is left of their quotas."""
+
+    async def read(runtime: Runtime) -> list[ProviderState]:
+        async with runtime.database.autocommit() as connection:
+            return await provider_states(connection, runtime.credentials)
+
+    states = operate(read)
+    if as_json:
+        print_json(states)
+        return
+    columns = {
+        "name": "name",
+        "kind": "kind",
+        "default": "default",
+        "condition": "condition",
+        "fallback": "fallback",
+        "left/minute": "left_this_minute",
+        "left/day": "left_today",
+        "last success": "last_success_at",
+        "last failure": "last_failure_at",
+        "reason": "last_failure_reason",
+    }
+    rows = [[getattr(state, field) for field in columns.values()] for state in states]
+    print_table(list(columns), rows, "No providers. Add one with `postroom apply FILE`.")
+
+
+@app.command()
+def test(
+    name: Name,
+    to: Annotated[str | None, typer.Option(help="By default the provider's own From address.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Send a test mail from this machine, with its variables, and print the provider's answer. Nothing is stored."""
+
+    async def send(runtime: Runtime) -> Outcome:
+        async with runtime.database.autocommit() as connection:
+            provider = (await load_providers(connection)).named(name)
+        sender = provider.default_sender
+        try:
+            address = runtime.settings(Staging).envelope_address(parse_mailbox(to or sender.address).address)
+        except AddressError as error:
+            raise PostroomError(f"--to {error}") from None
+        if address is None:
+            raise PostroomError("that recipient is outside POSTROOM_ALLOWED_RECIPIENTS")
+        token = secrets.token_hex(16)
+        mail = Mail(
+            id=f"test-{token}",
+            rfc_message_id=f"<{token}@{sender.domain}>",
+            date=datetime.now(UTC),
+            sender=sender,
+            recipients=(address,),
+            to=(parse_mailbox(address),),
+            subject=f"Postroom test through {name}",
+            text=f"The provider {name} works: it has sent you this mail.\n",
+            headers=(("X-Postroom-Id", f"test-{token}"), ("Auto-Submitted", "auto-generated")),
+        )
+        transports = TransportPool(runtime.credentials)
+        try:
+            outcome = await transports.send(provider, mail)
+        except CredentialError as error:
+            return Outcome(Verdict.ACCOUNT_FAULT, "credential", str(error))
+        finally:
+            await transports.close()
+        return outcome.recipients.get(address, outcome)
+
+    outcome = operate(send)
+    answer = {
+        "outcome": outcome.verdict,
+        "code": outcome.code,
+        "detail": scrub(outcome.detail),
+        "provider_message_id": outcome.provider_message_id,
+    }
+    if as_json:
+        print_json(answer)
+    else:
+        say(" ".join(filter(None, answer.values())))
+    raise typer.Exit(outcome.verdict is not Verdict.ACCEPTED)
+
+
+@app.command()
+def pause(name: Name) -> None:
+    """Hold a provider's mail. It spends no attempts, and does not go to the fallback."""
+    transact(lambda connection: pause_provider(connection, name, True))
+    say(f"Paused {name}. Its mail waits until `postroom providers resume {name}`.")
+
+
+@app.command()
+def resume(name: Name) -> None:
+    """End a pause. An unhealthy provider is probed at once."""
+    transact(lambda connection: pause_provider(connection, name, False))
+    say(f"Resumed {name}.")

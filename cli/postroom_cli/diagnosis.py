@@ -1,0 +1,106 @@
+"""The checks behind `postroom doctor`. They change nothing, and print no secret."""
+
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from typing import Literal
+
+import aio_pika
+from aiormq.exceptions import ChannelNotFoundEntity
+from sqlalchemy import select, text
+
+from postroom.broker.topology import CONNECT_SECONDS, QUEUES
+from postroom.delivery.retries import EngineSettings, RetryPolicy
+from postroom.email.content import ContentSealer
+from postroom.email.provider_state import Condition, provider_states
+from postroom.errors import PostroomError
+from postroom.logs import LogSettings
+from postroom.service.runtime import Runtime
+from postroom.settings import BrokerSettings, KeySettings, NetworkSettings
+from postroom_cli.operator import NOT_MIGRATED, server_problem
+from postroom_dispatcher.channels.email.staging import Staging
+from postroom_schema.tables.email import email_content
+from postroom_schema.upgrade import pending
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    result: Literal["ok", "warn", "fail"]
+    check: str
+    detail: str
+
+
+async def diagnose(runtime: Runtime) -> list[Finding]:
+    findings: list[Finding] = []
+    checks = {"settings": _settings, "keys": _keys, "database": _database, "broker": _broker, "providers": _providers}
+    for name, check in checks.items():
+        try:
+            async for finding in check(runtime):
+                findings.append(finding)
+        except Exception as error:
+            problem = str(error) if isinstance(error, PostroomError) else server_problem(error)
+            if problem is None:
+                raise
+            if all(finding.detail != problem for finding in findings):
+                findings.append(Finding("fail", name, problem))
+    return findings
+
+
+async def _settings(runtime: Runtime) -> AsyncIterator[Finding]:
+    for group in (RetryPolicy, EngineSettings, LogSettings):
+        runtime.settings(group)
+    if runtime.settings(NetworkSettings).public_url is None:
+        yield Finding("warn", "settings", "POSTROOM_PUBLIC_URL is not set: no unsubscribe links, no MARKETING mail")
+    if runtime.settings(Staging) != Staging():
+        yield Finding("warn", "settings", "this is staging: recipients are redirected or allow-listed")
+
+
+async def _keys(runtime: Runtime) -> AsyncIterator[Finding]:
+    yield Finding("ok", "keys", f"{len(runtime.settings(KeySettings).secret_keys)} in POSTROOM_SECRET_KEYS")
+
+
+async def _database(runtime: Runtime) -> AsyncIterator[Finding]:
+    async with runtime.database.autocommit() as connection:
+        if await connection.run_sync(pending):
+            raise PostroomError(NOT_MIGRATED)
+        version = await connection.scalar(text("SHOW server_version"))
+        yield Finding("ok", "database", f"PostgreSQL {version}; the schema is up to date")
+        for setting in ("fsync", "synchronous_commit"):
+            if await connection.scalar(text(f"SHOW {setting}")) == "off":
+                yield Finding("warn", "database", f"{setting} is off: a crash of the server can lose accepted mail")
+        for end in (email_content.c.message_id.asc(), email_content.c.message_id.desc()):
+            for row in await connection.execute(select(email_content).order_by(end).limit(1)):
+                ContentSealer(runtime.keyring).open(row.sealed, row.message_id)
+
+
+async def _broker(runtime: Runtime) -> AsyncIterator[Finding]:
+    url = runtime.settings(BrokerSettings).broker_url
+    async with await aio_pika.connect(url, timeout=CONNECT_SECONDS) as connection:
+        for queue in QUEUES:
+            try:
+                found = (await (await connection.channel()).declare_queue(queue.name, passive=True)).declaration_result
+            except ChannelNotFoundEntity:
+                yield Finding("fail", "broker", f"{queue.name} is missing; run `postroom migrate`")
+                continue
+            state = f"{queue.name}: {found.message_count} waiting"
+            if found.consumer_count:
+                yield Finding("ok", "broker", f"{state}, {found.consumer_count} consuming")
+            else:
+                yield Finding("warn", "broker", f"{state}, and no consumer; run `postroom run {queue.role}`")
+
+
+async def _providers(runtime: Runtime) -> AsyncIterator[Finding]:
+    async with runtime.database.autocommit() as connection:
+        states = await provider_states(connection, runtime.credentials)
+    if not any(state.default for state in states):
+        yield Finding("fail", "providers", "there is no default provider; run `postroom apply FILE`")
+    for state in states:
+        check = f"provider {state.name}"
+        if state.condition is Condition.UNHEALTHY:
+            yield Finding("fail", check, f"unhealthy: {state.last_failure_reason}")
+        else:
+            yield Finding("warn" if state.condition is Condition.PAUSED else "ok", check, state.condition)
+        for variable, is_set in state.variables.items():
+            if is_set:
+                yield Finding("ok", check, f"{variable} is set")
+            elif state.condition is not Condition.DISABLED:
+                yield Finding("fail", check, f"{variable} is not set here")
