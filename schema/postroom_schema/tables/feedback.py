@@ -1,0 +1,77 @@
+"""What providers and recipients report about mail."""
+
+from sqlalchemy import (
+    BigInteger,
+    CheckConstraint,
+    Column,
+    ForeignKey,
+    Identity,
+    Index,
+    Integer,
+    LargeBinary,
+    SmallInteger,
+    Table,
+    Text,
+    text,
+)
+
+from postroom_schema.metadata import Moment, metadata, one_of, stamped
+from postroom_schema.tables.delivery import delivery
+from postroom_schema.tables.email import email_message
+
+email_webhook_inbox = Table(
+    "email_webhook_inbox",
+    metadata,
+    # Deferred, since only this insert tells a new post from a repeat, which gets no delivery.
+    Column(
+        "id", ForeignKey(delivery.c.id, ondelete="CASCADE", deferrable=True, initially="DEFERRED"), primary_key=True
+    ),
+    # How many of its events were about our mail. NULL until it has been read.
+    Column("applied", Integer),
+    Column("kind", Text, nullable=False),
+    # NULL for a recipient's own choice.
+    Column("provider", Text),
+    # A hash of the provider's name and its id for the post.
+    Column("post_hash", LargeBinary, nullable=False, unique=True),
+    # Where the signature does not cover the content, a hash of that: a repeat must have the same.
+    Column("content_hash", LargeBinary),
+    Column("note", Text),
+    # NULL once retention has removed it.
+    Column("sealed_payload", LargeBinary),
+    Index("email_webhook_inbox_ignored", "id", postgresql_where=text("applied = 0")),
+)
+
+email_event = Table(
+    "email_event",
+    metadata,
+    Column("id", BigInteger, Identity(), primary_key=True),
+    # NULL when only the address is known, as for an opt-out from a mail that has been deleted.
+    Column("message_id", ForeignKey(email_message.c.id, ondelete="CASCADE")),
+    # No foreign key: an event outlives its inbox row.
+    Column("inbox_id", BigInteger, nullable=False),
+    Column("occurred_at", Moment, nullable=False),
+    stamped(),
+    # The recipient's, in email_recipient; NULL when the provider did not say which. No address is stored here.
+    Column("position", SmallInteger),
+    Column("type", Text, nullable=False),
+    Column("bounce", Text),
+    Column("provider", Text),
+    Column("detail", Text),
+    Column("event_hash", LargeBinary, nullable=False, unique=True),
+    one_of("type", "DELIVERED", "DEFERRED", "BOUNCED", "REJECTED", "COMPLAINED", "OPENED", "CLICKED", "UNSUBSCRIBED"),
+    one_of("bounce", "hard", "soft", "undetermined"),
+    CheckConstraint("(bounce IS NOT NULL) = (type = 'BOUNCED')", name="bounce_has_kind"),
+    CheckConstraint("length(detail) <= 500", name="detail_is_short"),
+    Index("email_event_message", "message_id"),
+)
+
+# Kept in step with email_event, so that a dashboard reads a few hundred rows however much mail there is.
+email_event_count = Table(
+    "email_event_count",
+    metadata,
+    Column("hour", Moment, primary_key=True),
+    Column("events", BigInteger, nullable=False),
+    Column("type", Text, primary_key=True),
+    # Empty for a recipient's own choice.
+    Column("provider", Text, primary_key=True),
+)

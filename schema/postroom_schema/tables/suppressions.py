@@ -1,0 +1,47 @@
+"""Who must not be written to."""
+
+from sqlalchemy import (
+    BigInteger,
+    CheckConstraint,
+    Column,
+    Identity,
+    Index,
+    LargeBinary,
+    Table,
+    Text,
+    UniqueConstraint,
+    text,
+)
+
+from postroom_schema.metadata import Moment, metadata, one_of, stamped
+
+# A row for each reason, so that lifting one, or its expiry, never takes another with it.
+suppression = Table(
+    "suppression",
+    metadata,
+    Column("id", BigInteger, Identity(), primary_key=True),
+    # When it was decided. Of two choices by a recipient the later one holds, whichever is written last.
+    stamped(),
+    # Subscribing again expires the row instead of deleting it, so that an older opt-out cannot come back.
+    Column("expires_at", Moment),
+    # For a person who was erased, a keyed hash of it, which has no @.
+    Column("address_key", Text(collation="C"), nullable=False),
+    Column("scope", Text, nullable=False),
+    Column("reason", Text, nullable=False),
+    Column("source", Text, nullable=False),
+    Column("note", Text),
+    one_of("scope", "ALL", "TRANSACTIONAL", "SECURITY", "NOTIFICATION", "MARKETING"),
+    one_of("reason", "COMPLAINT", "HARD_BOUNCE", "MANUAL", "UNSUBSCRIBE"),
+    CheckConstraint("note IS NULL OR strpos(address_key, '@') > 0", name="erased_without_note"),
+    UniqueConstraint("address_key", "scope", "reason"),
+    Index("suppression_created", "created_at"),
+    Index("suppression_complaints", "id", postgresql_where=text("reason = 'COMPLAINT'")),
+)
+
+# Keys that must outlive the key ring's own: what they protect is in people's mailboxes, or cannot be hashed again.
+lasting_key = Table(
+    "lasting_key",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("sealed", LargeBinary, nullable=False),
+)

@@ -1,0 +1,87 @@
+"""Posts to an endpoint's URL as Standard Webhooks describes."""
+
+import asyncio
+import time
+
+import httpcore
+import httpx
+
+from postroom.configuration import changing_configuration
+from postroom.delivery.outcome import Outcome, Verdict
+from postroom.events.endpoints import Endpoint, disable_endpoint
+from postroom.events.signing import read_keys, sign
+from postroom.logs import log
+from postroom.service.runtime import Runtime
+from postroom_dispatcher.channels.address_guard import GuardedBackend, GuardSettings, InternalAddressError
+
+CONNECT_SECONDS = 10
+POST_SECONDS = 30
+# A reply is read only so that its connection can be used again.
+MAX_REPLY_BYTES = 65_536
+IDLE_SECONDS = 4
+
+
+class EndpointPoster:
+    """It follows no redirect and uses no proxy: either would lead round the address guard."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._pool = httpcore.AsyncConnectionPool(
+            ssl_context=httpx.create_ssl_context(),
+            network_backend=GuardedBackend(runtime.settings(GuardSettings)),
+            max_connections=None,
+            keepalive_expiry=IDLE_SECONDS,
+        )
+
+    async def post(self, endpoint: Endpoint, webhook_id: str, body: bytes) -> Outcome:
+        """An endpoint that answers 410 is disabled."""
+        assert endpoint.url and endpoint.secret_env
+        timestamp = str(int(time.time()))
+        keys = read_keys(self._runtime.credentials, endpoint.secret_env)
+        headers = {
+            "content-type": "application/json",
+            "user-agent": "Postroom",
+            "webhook-id": webhook_id,
+            "webhook-timestamp": timestamp,
+            "webhook-signature": " ".join(sign(key, webhook_id, timestamp, body) for key in keys),
+        }
+        try:
+            async with asyncio.timeout(POST_SECONDS):
+                status, reply_headers = await self._exchange(httpx.URL(endpoint.url), headers, body)
+        except InternalAddressError as error:
+            return Outcome(Verdict.ACCOUNT_FAULT, "internal_address", str(error))
+        except (httpcore.ConnectError, httpcore.ConnectTimeout) as error:
+            return Outcome(Verdict.TRANSIENT, type(error).__name__)
+        except (httpcore.NetworkError, httpcore.ProtocolError, OSError) as error:
+            return Outcome(Verdict.UNKNOWN, type(error).__name__)
+        if status == 410:
+            async with changing_configuration(self._runtime.database) as connection:
+                await disable_endpoint(connection, endpoint)
+            log.warning("endpoint_disabled", endpoint=endpoint.name)
+        return _outcome(status, reply_headers)
+
+    async def _exchange(self, url: httpx.URL, headers: dict[str, str], body: bytes) -> tuple[int, httpx.Headers]:
+        async with self._pool.stream(
+            "POST",
+            httpcore.URL(scheme=url.raw_scheme, host=url.raw_host, port=url.port, target=url.raw_path),
+            headers=[("host", url.netloc), *headers.items()],
+            content=body,
+            extensions={"timeout": {"connect": CONNECT_SECONDS}},
+        ) as reply:
+            size = 0
+            async for chunk in reply.aiter_stream():
+                if (size := size + len(chunk)) > MAX_REPLY_BYTES:
+                    break
+            return reply.status, httpx.Headers(reply.headers)
+
+    async def close(self) -> None:
+        await self._pool.aclose()
+
+
+def _outcome(status: int, headers: httpx.Headers) -> Outcome:
+    """The reply's body is never kept: it is whatever the URL's owner likes."""
+    if 200 <= status < 300:
+        return Outcome(Verdict.ACCEPTED, str(status))
+    wait = headers.get("retry-after", "")
+    verdict = Verdict.THROTTLED if status == 429 else Verdict.TRANSIENT
+    return Outcome(verdict, str(status), retry_after=float(wait) if wait.isdecimal() else None)

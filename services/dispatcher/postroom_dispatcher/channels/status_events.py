@@ -1,0 +1,72 @@
+"""The channel that carries status events to their endpoints."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from sqlalchemy import text
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from postroom.broker.publisher import BrokerError, Publisher
+from postroom.broker.topology import EVENTS_EXCHANGE
+from postroom.configuration import Snapshot
+from postroom.delivery.channel import Channel, Destination, Finish, Postpone
+from postroom.delivery.outcome import Outcome, Verdict
+from postroom.delivery.retries import RetryPolicy
+from postroom.events.endpoints import Endpoint, load_endpoints
+from postroom.events.status import STATUS_EVENT_CHANNEL
+from postroom.service.runtime import Runtime
+from postroom.settings import BrokerSettings
+from postroom_dispatcher.channels.endpoint_poster import EndpointPoster
+
+HOUR = 3600
+_LOAD = text("SELECT id, type, body FROM status_event WHERE id = ANY (:ids)")
+
+
+@dataclass(frozen=True, slots=True)
+class OutgoingEvent:
+    endpoint: Endpoint
+    id: str
+    type: str
+    body: bytes
+
+
+class StatusEventChannel(Channel[OutgoingEvent]):
+    name = STATUS_EVENT_CHANNEL
+    # The schedule that Standard Webhooks suggests: about three days in all.
+    retry_policy = RetryPolicy(
+        retry_seconds=[5, 300, 1800, 2 * HOUR, 5 * HOUR, 10 * HOUR, 14 * HOUR, 20 * HOUR, 24 * HOUR], max_attempts=10
+    )
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._endpoints = Snapshot(load_endpoints)
+        self._poster = EndpointPoster(runtime)
+        self._publisher = Publisher(runtime.settings(BrokerSettings).broker_url)
+
+    async def destinations(self, connection: AsyncConnection) -> Mapping[str, Destination]:
+        return {
+            name: Destination(name, endpoint.max_connections, endpoint.max_per_minute, enabled=endpoint.enabled)
+            for name, endpoint in (await self._endpoints.current(connection)).items()
+        }
+
+    async def prepare(
+        self, connection: AsyncConnection, ids: Sequence[int], destination: str
+    ) -> Mapping[int, OutgoingEvent | Finish | Postpone]:
+        endpoint = (await self._endpoints.current(connection))[destination]
+        rows = await connection.execute(_LOAD, {"ids": ids})
+        return {id: OutgoingEvent(endpoint, f"evt_{id}", type, body.encode()) for id, type, body in rows}
+
+    async def send(self, parcel: OutgoingEvent) -> Outcome:
+        if parcel.endpoint.url:
+            return await self._poster.post(parcel.endpoint, parcel.id, parcel.body)
+        try:
+            # Not mandatory: consumers choose by their bindings, and a type that nobody has bound is no fault.
+            await self._publisher.publish(
+                EVENTS_EXCHANGE, parcel.type, parcel.body, mandatory=False, message_id=parcel.id
+            )
+        except BrokerError as error:
+            return Outcome(Verdict.TRANSIENT, "broker", str(error))
+        return Outcome(Verdict.ACCEPTED)
+
+    async def close(self) -> None:
+        await self._poster.close()
+        await self._publisher.close()

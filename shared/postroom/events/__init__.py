@@ -1,0 +1,1 @@
+"""Status events: what Postroom tells other systems."""

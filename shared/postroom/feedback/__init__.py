@@ -1,0 +1,1 @@
+"""The webhook inbox, and the events that come out of it."""

@@ -1,0 +1,117 @@
+"""Serves an ASGI application as part of a role."""
+
+import asyncio
+import os
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Literal
+
+import uvicorn
+from starlette.datastructures import Headers
+from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from postroom.logs import log
+from postroom.service.runtime import Runtime
+from postroom.settings import NetworkSettings, SettingError
+
+BACKLOG = 2048
+BODY_SECONDS = 60
+DRAIN_SECONDS = 20
+# Longer than a load balancer's usual 60, so that it never reuses a connection that is being closed.
+KEEP_ALIVE_SECONDS = 75
+
+
+class BodyLimit:
+    """Reading a body that is too large or too slow raises HTTPException, which the application words its own way."""
+
+    def __init__(self, app: ASGIApp, max_bytes: int) -> None:
+        self._app = app
+        self._max_bytes = max_bytes
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        announced = int(Headers(scope=scope).get("content-length", 0))
+        received = 0
+        deadline: float | None = asyncio.get_running_loop().time() + BODY_SECONDS
+
+        async def receive_within_limits() -> Message:
+            nonlocal received, deadline
+            self._check(announced)
+            try:
+                async with asyncio.timeout_at(deadline):
+                    message = await receive()
+            except TimeoutError:
+                raise HTTPException(408, f"the body took more than {BODY_SECONDS} seconds to arrive") from None
+            received += len(message.get("body", b""))
+            self._check(received)
+            if not message.get("more_body"):
+                # From here on the application only listens for a disconnect, for as long as it likes.
+                deadline = None
+            return message
+
+        await self._app(scope, receive_within_limits, send)
+
+    def _check(self, size: int) -> None:
+        if size > self._max_bytes:
+            raise HTTPException(413, f"the body is larger than {self._max_bytes:,} bytes")
+
+
+class _Server(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """Signals belong to the process, which may run other roles too."""
+        yield
+
+
+def _listen(host: str, port: int, variable: str) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server((host, port), family=family, backlog=BACKLOG)
+    except OSError as error:
+        cause = os.strerror(error.errno).lower() if error.errno and error.errno > 0 else "unknown host"
+        raise SettingError(f"cannot listen on {host}:{port} ({cause}); change {variable} or POSTROOM_HOST") from None
+
+
+async def serve_http(
+    runtime: Runtime,
+    role: Literal["api", "webhooks"],
+    app: ASGIApp,
+    *,
+    max_body_bytes: int,
+    max_connections: int | None = None,
+) -> None:
+    """Listen on the role's port until `runtime.stopping`, then finish the requests in hand.
+
+    There is no access log: paths hold tokens, and queries hold addresses. Past `max_connections` the answer is 503.
+    """
+    network = runtime.settings(NetworkSettings)
+    port = network.api_port if role == "api" else network.webhooks_port
+    server = _Server(
+        uvicorn.Config(
+            BodyLimit(app, max_body_bytes),
+            http="httptools",
+            ws="none",
+            lifespan="off",
+            log_config=None,
+            access_log=False,
+            server_header=False,
+            backlog=BACKLOG,
+            limit_concurrency=max_connections,
+            timeout_keep_alive=KEEP_ALIVE_SECONDS,
+            timeout_graceful_shutdown=DRAIN_SECONDS,
+        )
+    )
+
+    async def stop_when_told() -> None:
+        await runtime.stopping.wait()
+        server.should_exit = True
+
+    with _listen(network.host, port, f"POSTROOM_{role.upper()}_PORT") as listener:
+        runtime.readiness[role] = lambda: server.started and not server.should_exit
+        log.info("listening", role=role, host=network.host, port=listener.getsockname()[1])
+        stopper = asyncio.create_task(stop_when_told())
+        try:
+            await server.serve([listener])
+        finally:
+            stopper.cancel()

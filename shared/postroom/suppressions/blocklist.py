@@ -1,0 +1,132 @@
+"""Checking addresses against the suppressions, and adding to them."""
+
+import hmac
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from sqlalchemy import text
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from postroom.choices import Category
+from postroom.email.addresses import address_key
+from postroom.service.runtime import Runtime
+from postroom.settings import Settings
+from postroom.suppressions.lasting_keys import ERASURE_KEY, ensure_erasure_key, read_key
+from postroom.suppressions.suppression import NewSuppression, Scope, SuppressionReason
+
+IN_FORCE = "(suppression.expires_at IS NULL OR suppression.expires_at > now())"
+
+
+class SuppressionSettings(Settings, frozen=True):
+    security_ignores_complaints: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Found:
+    by_key: Mapping[str, Sequence[tuple[str, SuppressionReason]]]
+    """The scope and reason of each suppression in force."""
+    security_ignores_complaints: bool
+
+    def reason(self, address: str, category: Category) -> SuppressionReason | None:
+        """The weightiest reason why mail of this category must not go to the address."""
+        if not self.by_key:
+            return None
+        rows = self.by_key.get(address_key(address), ())
+        reasons = {reason for scope, reason in rows if scope in (Scope.ALL, category)}
+        if not category.optional:
+            reasons.discard(SuppressionReason.UNSUBSCRIBE)
+        if category is Category.SECURITY and self.security_ignores_complaints:
+            reasons.discard(SuppressionReason.COMPLAINT)
+        return min(reasons, default=None)
+
+
+# The row of NULLs says that somebody has been erased. Until then no address needs hashing.
+_LOOK_UP = text(f"""
+    SELECT address_key, scope, reason FROM suppression WHERE address_key = ANY (:keys) AND {IN_FORCE}
+    UNION ALL
+    SELECT NULL, NULL, NULL FROM lasting_key WHERE name = '{ERASURE_KEY}'
+""")
+
+# A row that is there changes only to last longer. The order keeps two writers from deadlocking.
+_KEEP_LONGER = """
+    ON CONFLICT (address_key, scope, reason) DO UPDATE
+    SET expires_at = excluded.expires_at, created_at = excluded.created_at, source = excluded.source,
+        note = excluded.note
+    WHERE suppression.expires_at < coalesce(excluded.expires_at, 'infinity')
+"""
+_ADD = text(f"""
+    INSERT INTO suppression (address_key, scope, reason, source, note, expires_at)
+    SELECT DISTINCT ON (address_key, scope, reason) * FROM unnest(
+        CAST(:keys AS text[]) COLLATE "C", CAST(:scopes AS text[]), CAST(:reasons AS text[]), CAST(:sources AS text[]),
+        CAST(:notes AS text[]), CAST(:expiries AS timestamptz[])
+    ) AS new (address_key, scope, reason, source, note, expires_at)
+    ORDER BY address_key, scope, reason, expires_at DESC NULLS FIRST
+    {_KEEP_LONGER}
+""")
+_ERASE = text(f"""
+    WITH named AS (DELETE FROM suppression WHERE address_key = :key RETURNING *), hashed AS (
+        INSERT INTO suppression (address_key, scope, reason, source, created_at, expires_at)
+        SELECT :erased, scope, reason, source, created_at, expires_at FROM named AS suppression WHERE {IN_FORCE}
+        {_KEEP_LONGER}
+    )
+    SELECT count(*) FROM named AS suppression WHERE {IN_FORCE}
+""")
+
+
+def _erased(erasure_key: bytes, key: str) -> str:
+    return hmac.digest(erasure_key, key.encode(), "sha256")[:16].hex()
+
+
+async def add_suppressions(connection: AsyncConnection, suppressions: Sequence[NewSuppression]) -> int:
+    """Returns how many were new, or now last longer. Nothing that is there is ever weakened."""
+    if not suppressions:
+        return 0
+    values = {
+        "keys": [new.address_key for new in suppressions],
+        "scopes": [new.scope for new in suppressions],
+        "reasons": [new.reason for new in suppressions],
+        "sources": [new.source for new in suppressions],
+        "notes": [new.note for new in suppressions],
+        "expiries": [new.expires_at for new in suppressions],
+    }
+    return (await connection.execute(_ADD, values)).rowcount
+
+
+class Blocklist:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._settings = runtime.settings(SuppressionSettings)
+        self._erasure_key: bytes | None = None
+
+    async def look_up(self, connection: AsyncConnection, addresses: Iterable[str]) -> Found:
+        plain = {key: key for key in map(address_key, addresses)}
+        secret = self._erasure_key
+        keys = plain | {_erased(secret, key): key for key in plain} if secret else plain
+        by_key = defaultdict(list)
+        for stored, scope, reason in (await connection.execute(_LOOK_UP, {"keys": list(keys)})).all():
+            if stored is not None:
+                by_key[keys[stored]].append((scope, SuppressionReason(reason)))
+            elif secret is None:
+                self._erasure_key = await read_key(connection, self._runtime.keyring, ERASURE_KEY)
+                return await self.look_up(connection, plain)
+        return Found(by_key, self._settings.security_ignores_complaints)
+
+    async def add_hard_bounces(self, connection: AsyncConnection, addresses: Iterable[str], source: str) -> None:
+        reason = SuppressionReason.HARD_BOUNCE
+        bounced = [NewSuppression(address_key(address), Scope.ALL, reason, source) for address in addresses]
+        await add_suppressions(connection, bounced)
+
+    async def stored_keys(self, connection: AsyncConnection, address: str) -> list[str]:
+        """What the address's rows may be stored under: its key, then its hash if anybody has been erased."""
+        key = address_key(address)
+        # Not remembered: this may be the transaction that made the key, and it may yet roll back.
+        secret = self._erasure_key or await read_key(connection, self._runtime.keyring, ERASURE_KEY)
+        return [key, _erased(secret, key)] if secret else [key]
+
+    async def erase(self, connection: AsyncConnection, address: str) -> int:
+        """Replace the address by a keyed hash and drop its notes. Returns how many suppressions live on that way."""
+        await ensure_erasure_key(connection, self._runtime.keyring)
+        key, erased = await self.stored_keys(connection, address)
+        kept: int = (await connection.execute(_ERASE, {"key": key, "erased": erased})).scalar_one()
+        return kept
