@@ -1,4 +1,4 @@
-"""A migrated database and a runtime on it."""
+"""A migrated database, a runtime on it, and running roles."""
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
@@ -10,7 +10,9 @@ from postroom.broker.topology import QUEUES, declare_topology
 from postroom.keyring import generate_key
 from postroom.service.migrate import upgrade_schema
 from postroom.service.runtime import Runtime
+from tests.support.processes import Service
 from tests.support.servers import temporary_database
+from tests.support.waiting import until
 
 
 @pytest.fixture(scope="session")
@@ -53,3 +55,42 @@ async def broker(environ, broker_url):
         for queue in QUEUES:
             await (await channel.get_queue(queue.name, ensure=False)).purge()
         yield channel
+
+
+@pytest.fixture
+async def start_service(environ, runtime):
+    """`await start_service("dispatcher")` gives a ready process. Keywords are further variables."""
+    services = []
+
+    async def start(*roles, **variables):
+        services.append(service := Service(environ | variables, *roles))
+        return await service.start()
+
+    yield start
+    for service in services:
+        await service.end()
+        print(*service.output[-30:], sep="\n")
+
+
+@pytest.fixture
+async def serve(environ, runtime):
+    """`await serve(role.serve)` runs a role in this process, far sooner than a real one starts, on its own runtime."""
+    started = []
+
+    async def start(serve_role, **variables):
+        own = Runtime(environ | variables)
+        task = asyncio.create_task(serve_role(own))
+        started.append((own, task))
+
+        def ready():
+            return task.result() if task.done() else own.readiness and all(check() for check in own.readiness.values())
+
+        await until(ready)
+        return own
+
+    yield start
+    for own, _ in started:
+        own.stopping.set()
+    for own, task in started:
+        async with own, asyncio.timeout(20):
+            await task

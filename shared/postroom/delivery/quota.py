@@ -51,7 +51,7 @@ class Quota:
     async def left(self, connection: AsyncConnection) -> dict[int, int]:
         """By the window's length in seconds."""
         rows = await connection.execute(_USED, {"channel": self.channel, "name": self.name})
-        used: dict[int, int] = dict(rows.tuples().all())
+        used: dict[int, int] = dict(rows.all())
         return {window: max(limit - used.get(window, 0), 0) for window, limit in self.limits.items()}
 
     async def permits(self, connection: AsyncConnection, lane: Lane, wanted: int) -> int:

@@ -1,0 +1,47 @@
+import pytest
+
+from postroom.delivery.outcome import Outcome, Verdict
+from postroom.delivery.retries import RetryPolicy
+from postroom.delivery.states import State
+
+POLICY = RetryPolicy()
+
+
+def after(outcome, spent=0, down=False):
+    return POLICY.after(outcome, spent, destination_down=down)
+
+
+@pytest.mark.parametrize(("spent", "seconds"), list(enumerate([60, 300, 900, 3600, 14400])))
+def test_the_schedule_is_followed_with_jitter(spent, seconds):
+    waits = {after(Outcome(Verdict.TRANSIENT), spent).wait_seconds for _ in range(20)}
+    assert len(waits) > 1
+    assert seconds <= min(waits) <= max(waits) <= seconds * 1.2
+
+
+@pytest.mark.parametrize(("asked", "waited"), [(500, 500), (86400, 3600), (float("inf"), 3600)])
+def test_retry_after_is_honoured_up_to_an_hour(asked, waited):
+    assert after(Outcome(Verdict.TRANSIENT, retry_after=asked)).wait_seconds == waited
+
+
+@pytest.mark.parametrize("asked", [-5, float("nan")])
+def test_a_senseless_retry_after_is_ignored(asked):
+    assert 60 <= after(Outcome(Verdict.TRANSIENT, retry_after=asked)).wait_seconds <= 72
+
+
+@pytest.mark.parametrize("verdict", [Verdict.TRANSIENT, Verdict.UNKNOWN])
+def test_the_last_attempt_ends_as_a_dead_letter(verdict):
+    assert after(Outcome(verdict), spent=5).state is State.DEAD_LETTER
+
+
+@pytest.mark.parametrize(
+    ("verdict", "down", "spends"),
+    [
+        (Verdict.THROTTLED, False, False),
+        (Verdict.ACCOUNT_FAULT, False, False),
+        (Verdict.TRANSIENT, True, False),
+        (Verdict.TRANSIENT, False, True),
+        (Verdict.UNKNOWN, True, True),
+    ],
+)
+def test_what_spends_an_attempt(verdict, down, spends):
+    assert after(Outcome(verdict), down=down).spends is spends

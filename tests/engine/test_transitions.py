@@ -1,0 +1,116 @@
+import asyncio
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from sqlalchemy import text
+
+from postroom.choices import Lane
+from postroom.delivery import transitions
+from postroom.delivery.outcome import Outcome, Verdict
+from postroom.delivery.retries import Step
+from postroom.delivery.states import State
+
+SENT = (Outcome(Verdict.ACCEPTED, provider_message_id="p-1"), Step(State.SENT, spends=True))
+FAILED = (Outcome(Verdict.PERMANENT, "554"), Step(State.DEAD_LETTER, spends=True))
+LAPSED = (Outcome(Verdict.UNKNOWN), Step(State.WAITING, spends=True))
+
+
+def in_hours(hours):
+    return datetime.now(UTC) + timedelta(hours=hours)
+
+
+def claim(connection, attempts):
+    return transitions.claim_if_due(connection, attempts, worker="test", provider="main", lease_seconds=60)
+
+
+@pytest.fixture
+async def connection(runtime):
+    async with runtime.database.autocommit() as connection:
+        yield connection
+
+
+async def test_racing_claims_win_each_delivery_once(runtime, deliveries):
+    ids = await deliveries.add(200)
+
+    async def race():
+        async with runtime.database.autocommit() as connection:
+            return await claim(connection, dict.fromkeys(ids, 0))
+
+    won = await asyncio.gather(*(race() for _ in range(4)))
+    assert sorted(one.id for claims in won for one in claims) == ids
+    assert len(await deliveries.attempts()) == 200
+
+
+async def test_a_cancel_that_is_not_yet_committed_keeps_a_claim_out(runtime, deliveries, connection):
+    (id,) = await deliveries.add()
+    async with runtime.database.transaction() as other:
+        assert await transitions.cancel_if_waiting(other, [id]) == [id]
+        assert await claim(connection, {id: 0}) == []
+    assert await claim(connection, {id: 0}) == []
+    assert await deliveries.states() == ["CANCELLED"]
+
+
+async def test_a_claimed_delivery_cannot_be_cancelled(deliveries, connection):
+    (id,) = await deliveries.add()
+    await claim(connection, {id: 0})
+    assert await transitions.cancel_if_waiting(connection, [id]) == []
+
+
+@pytest.mark.parametrize("times", [{"due_at": in_hours(1)}, {"expires_at": in_hours(-1)}])
+async def test_what_is_early_or_expired_is_not_claimed(deliveries, connection, times):
+    (id,) = await deliveries.add(**times)
+    assert await claim(connection, {id: 0}) == []
+
+
+async def test_a_stale_event_claims_nothing_and_skips_no_backoff(deliveries, connection):
+    (id,) = await deliveries.add()
+    (first,) = await claim(connection, {id: 0})
+    await transitions.record_if_current(
+        connection, [(first, Outcome(Verdict.TRANSIENT), Step(State.WAITING, True, 60))]
+    )
+    assert await claim(connection, {id: 1}) == []
+    await transitions.hurry_if_waiting(connection, [id])
+    assert await claim(connection, {id: 0}) == []
+    assert await claim(connection, {id: 1}) == [(id, 2, 1)]
+
+
+@pytest.mark.parametrize(
+    ("newer", "late", "state"), [(SENT, FAILED, "SENT"), (FAILED, SENT, "SENT"), (None, FAILED, "SENDING")]
+)
+async def test_a_late_failure_changes_nothing_and_a_late_success_counts(deliveries, connection, newer, late, state):
+    (id,) = await deliveries.add()
+    (first,) = await claim(connection, {id: 0})
+    await transitions.record_if_current(connection, [(first, *LAPSED)])
+    (second,) = await claim(connection, {id: 1})
+    if newer:
+        await transitions.record_if_current(connection, [(second, *newer)])
+    await transitions.record_if_current(connection, [(first, *late)])
+    assert await deliveries.states() == [state]
+    assert (await deliveries.attempts())[0].outcome == "unknown"
+
+
+async def test_only_the_holder_renews_a_lease(deliveries, connection):
+    (id,) = await deliveries.add()
+    (first,) = await claim(connection, {id: 0})
+    assert await transitions.renew_if_held(connection, [first], 60) == [id]
+    await transitions.record_if_current(connection, [(first, *LAPSED)])
+    await claim(connection, {id: 1})
+    assert await transitions.renew_if_held(connection, [first], 60) == []
+
+
+async def test_each_line_is_announced_up_to_its_window_and_again_later(deliveries, connection):
+    bulk = await deliveries.add(5, lane=Lane.BULK)
+    urgent = await deliveries.add(1)
+    other = await deliveries.add(1, destination="other", lane=Lane.BULK)
+    await deliveries.add(1, due_at=in_hours(1))
+    expected = urgent + bulk[:3] + other
+    assert [due.id for due in await transitions.announce_due(connection, 3, 60)] == expected
+    assert await transitions.announce_due(connection, 3, 60) == []
+    await connection.execute(text("UPDATE delivery SET wake_at = now()"))
+    assert [due.id for due in await transitions.announce_due(connection, 3, 60)] == expected
+
+
+async def test_a_report_confirms_only_what_was_attempted(deliveries, connection):
+    tried, untried = await deliveries.add(2)
+    await claim(connection, {tried: 0})
+    assert await transitions.confirm_if_attempted(connection, [tried, untried]) == [tried]
