@@ -1,5 +1,6 @@
 """Free ports on loopback."""
 
+import atexit
 import random
 import socket
 
@@ -7,7 +8,6 @@ LOOPBACK = "127.0.0.1"
 
 # Below the ports that kernels lend to outgoing connections, one of which could take a server's port while it restarts.
 _SPARE_PORTS = range(15000, 32000)
-_handed_out: set[int] = set()
 
 
 def is_listening(port: int) -> bool:
@@ -16,21 +16,25 @@ def is_listening(port: int) -> bool:
         return probe.connect_ex((LOOPBACK, port)) == 0
 
 
-def _is_free(port: int) -> bool:
+def _reserve(port: int) -> bool:
+    """A server may bind seconds after its port was chosen. Holding the port's UDP twin keeps other stacks off it."""
+    twin = socket.socket(type=socket.SOCK_DGRAM)
     with socket.socket() as probe:
         # As the servers do, so that the closed connections of an earlier run are no obstacle.
         probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         try:
+            twin.bind((LOOPBACK, port))
             probe.bind((LOOPBACK, port))
         except OSError:
+            twin.close()
             return False
+    atexit.register(twin.close)
     return True
 
 
 def free_port(preferred: int | None = None) -> int:
-    """`preferred` if it is free, or else another. No port is given twice, as its server may not have bound it yet."""
+    """`preferred` if it is free, or else another. Nobody is given it again while this process lives."""
     port = preferred
-    while not port or port in _handed_out or not _is_free(port):
+    while not port or not _reserve(port):
         port = random.SystemRandom().choice(_SPARE_PORTS)
-    _handed_out.add(port)
     return port

@@ -85,7 +85,7 @@ class Postgres(Server):
         if not self._data.exists():
             self._create_cluster()
         options = {"listen_addresses": LOOPBACK, "port": self.port, "unix_socket_directories": "", **self._options}
-        command = [self.programs / "bin/postgres", "-D", self._path_from_inside(self._data)]
+        command: list[str | Path] = [self.programs / "bin/postgres", "-D", self._path_from_inside(self._data)]
         flags = [f"--{name}={value}" for name, value in options.items()]
         self.process.end_leftover()
         # After a reboot this file may name a stranger's process, and PostgreSQL would refuse to start.

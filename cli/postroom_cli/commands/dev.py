@@ -1,0 +1,144 @@
+"""`postroom dev`"""
+
+import asyncio
+import os
+import shlex
+import shutil
+import signal
+import sys
+import time
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from postroom.errors import PostroomError
+from postroom.logs import Level, configure_logs
+from postroom.service.migrate import migrate
+from postroom.service.runtime import Runtime
+from postroom_cli.configuration_file import ConfigurationFile, read_configuration
+from postroom_cli.output import complain, say
+from postroom_cli.stack.local import LocalStack
+from postroom_cli.stack.programs import install
+from postroom_cli.stack.sample import send_sample
+from postroom_cli.stack.seeding import seed
+from postroom_cli.stack.workspace import Workspace, occupy
+
+app = typer.Typer()
+
+WATCH_SECONDS = 0.5
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+_CHANGED = {"add": "Added", "change": "Changed", "remove": "Removed", "warn": "Warning about"}
+
+
+@app.command()
+def dev(
+    directory: Annotated[Path, typer.Option("--dir", help="Holds the data, keys and logs.")] = Path(".postroom"),
+    once: Annotated[bool, typer.Option("--once", help="Stop when the sample has arrived; exit 0 only then.")] = False,
+    config: Annotated[Path | None, typer.Option(help="A configuration file to apply at the start.")] = None,
+) -> None:
+    """Run PostgreSQL, RabbitMQ, Mailpit and the services on this machine, and send a first mail."""
+    configure_logs(Level.ERROR)
+    file = read_configuration(config) if config else ConfigurationFile()
+    # Nothing needs stopping yet, and Python would finish the download before it heeded Ctrl-C.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    with occupy(directory.expanduser()) as workspace:
+        stack = LocalStack(install(announce=say), workspace)
+        try:
+            for number in _STOP_SIGNALS:
+                signal.signal(number, _interrupt)
+            _start(stack, workspace, file, config.parent if config else Path())
+            _try_sample(stack, must_arrive=once)
+            if not once:
+                _print_summary(stack, workspace)
+                _keep_running(stack)
+        except KeyboardInterrupt:
+            raise typer.Exit(130 if once else 0) from None
+        finally:
+            _ignore_signals()
+            say("Stopping")
+            stack.stop()
+            say(f"Stopped. The data stays in {workspace.directory}")
+
+
+def _ignore_signals() -> None:
+    for number in _STOP_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)
+
+
+def _interrupt(*_: object) -> None:
+    # Only once: a terminal and make may both pass a signal on, and the second would cut the stopping short.
+    _ignore_signals()
+    raise KeyboardInterrupt
+
+
+def _start(stack: LocalStack, workspace: Workspace, file: ConfigurationFile, base_dir: Path) -> None:
+    started = time.monotonic()
+
+    def done(step: str) -> None:
+        print(f"{time.monotonic() - started:6.1f} s  {step}", flush=True)
+
+    async def prepare() -> None:
+        async with Runtime(stack.environ) as runtime:
+            done("The schema is migrated" if await migrate(runtime) else "The schema is up to date")
+            for change in await seed(runtime, stack.mailpit.smtp_port, file, base_dir):
+                done(f"{_CHANGED[change.action]} {change.kind} {change.name}: {change.detail}".removesuffix(": "))
+
+    say(f"Starting PostgreSQL, RabbitMQ and Mailpit in {workspace.directory}")
+    # RabbitMQ first, as it takes longest.
+    for server in reversed(stack.servers):
+        server.launch()
+    for server in stack.servers:
+        server.wait_until_ready()
+        done(f"{server.process.name} is ready")
+    asyncio.run(prepare())
+    stack.services.start()
+    done("The services are ready")
+
+
+def _try_sample(stack: LocalStack, *, must_arrive: bool) -> None:
+    say("Publishing a sample mail to RabbitMQ")
+    try:
+        arrival = asyncio.run(send_sample(stack.rabbitmq.url, stack.mailpit.url))
+    except PostroomError as error:
+        if must_arrive:
+            raise
+        # What stopped it, such as a paused provider, can be put right only while the system runs.
+        complain(f"warning: {error}")
+    else:
+        where = "" if must_arrive else f": {arrival.url}"
+        say(f"The sample arrived in Mailpit after {arrival.seconds * 1000:.0f} ms{where}")
+
+
+def _print_summary(stack: LocalStack, workspace: Workspace) -> None:
+    places = {
+        "Mailpit": stack.mailpit.url,
+        "Console and API": stack.api_url,
+        "Webhooks": stack.webhooks_url,
+        "Metrics": stack.metrics_url,
+        "RabbitMQ": stack.rabbitmq.url,
+        "Log": stack.services.process.log,
+    }
+    print("\nPostroom is running. Ctrl-C stops it.\n")
+    for name, place in places.items():
+        print(f"  {name:<17}{place}")
+    print("\nSend your own from another terminal:\n")
+    print(f"  . {shlex.quote(str(workspace.env_file))}")
+    print(f"  {_own_command()} send --to pat@example.com --subject Hello --markdown 'It **works**.'\n", flush=True)
+
+
+def _own_command() -> str:
+    script = Path(sys.executable).with_name("postroom")
+    if shutil.which("postroom") or not script.exists():
+        return "postroom"
+    return shlex.quote(os.path.relpath(script) if script.is_relative_to(Path.cwd()) else str(script))
+
+
+def _keep_running(stack: LocalStack) -> None:
+    while True:
+        time.sleep(WATCH_SECONDS)
+        for part in (*stack.servers, stack.services):
+            if not part.process.running:
+                say(f"{part.process.name} has stopped; starting it again")
+                part.start()
+                say(f"{part.process.name} is back")

@@ -1,0 +1,57 @@
+"""The first mail: published to the broker as a producer would, then looked for in Mailpit."""
+
+import asyncio
+import time
+from dataclasses import dataclass
+
+import httpx
+
+from postroom import AsyncClient, Email
+from postroom.results import ResultStatus
+from postroom_cli.stack.programs import StackError
+from postroom_cli.stack.seeding import MAILPIT
+
+ARRIVAL_SECONDS = 30
+_POLL_SECONDS = 0.01
+
+_SAMPLE = Email(
+    to="You <you@example.com>",
+    # Named, because the default provider may be a real one.
+    provider=MAILPIT,
+    source="postroom dev",
+    subject="Postroom is running",
+    markdown="""\
+# Postroom is running
+
+This mail took the path that yours will take:
+
+1. It was published to **RabbitMQ** as one JSON command.
+2. The enqueue service checked it, rendered it and stored it, encrypted, in **PostgreSQL**.
+3. A dispatcher claimed it and handed it to **Mailpit** over SMTP.
+
+Mailpit keeps whatever it is given, so nothing sent through it reaches a real person.
+""",
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Arrival:
+    seconds: float
+    url: str
+
+
+async def send_sample(broker_url: str, mailpit_url: str) -> Arrival:
+    async with AsyncClient(broker_url) as client, httpx.AsyncClient(base_url=mailpit_url, trust_env=False) as mailpit:
+        started = time.monotonic()
+        result = (await client.send(_SAMPLE, wait=True)).result
+        assert result is not None
+        if result.status is not ResultStatus.QUEUED:
+            reasons = "; ".join(f"{reason.field or 'it'} {reason.message}" for reason in result.reasons)
+            raise StackError(f"the sample was {result.status.lower()}: {reasons}")
+        query = {"query": f"message-id:{(result.rfc_message_id or '').strip('<>')}"}
+        while (waited := time.monotonic() - started) < ARRIVAL_SECONDS:
+            if found := (await mailpit.get("/api/v1/search", params=query)).json()["messages"]:
+                return Arrival(waited, f"{mailpit_url}/view/{found[0]['ID']}")
+            await asyncio.sleep(_POLL_SECONDS)
+    late = f"the sample has not reached Mailpit after {ARRIVAL_SECONDS} s"
+    raise StackError(f"{late}; `postroom messages show {result.message_id}` and `postroom providers list` say why")

@@ -1,0 +1,35 @@
+"""What `postroom dev` puts into its database."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from postroom.configuration import Change
+from postroom.email.provider import Provider, Security
+from postroom.email.provider_store import load_providers
+from postroom.service.runtime import Runtime
+from postroom_cli.applying import apply_configuration
+from postroom_cli.configuration_file import ConfigurationFile
+from postroom_cli.stack.ports import LOOPBACK
+
+MAILPIT = "mailpit"
+
+_FIRST_BRAND = {"name": "postroom", "label": "Postroom", "default": True, "postal_address": "1 Example Street, Anytown"}
+
+
+def with_mailpit(providers: Sequence[Provider], port: int) -> list[Provider]:
+    """The provider of that name always leads to our Mailpit. The rest of it, and all others, are the user's."""
+    others = [provider for provider in providers if provider.name != MAILPIT]
+    given = next((dict(provider) for provider in providers if provider.name == MAILPIT), {})
+    usual = {"name": MAILPIT, "from_address": "hello@example.com", "from_name": "Postroom"}
+    fixed = {"kind": "smtp", "host": LOOPBACK, "port": port, "security": Security.NONE, "enabled": True}
+    default = {"default": not any(provider.default for provider in others)}
+    return [*others, Provider.model_validate(usual | given | fixed | default)]
+
+
+async def seed(runtime: Runtime, mailpit_port: int, file: ConfigurationFile, base_dir: Path) -> list[Change]:
+    async with runtime.database.autocommit() as connection:
+        stored = list((await load_providers(connection)).by_name.values())
+    additions: dict[str, object] = {"providers": with_mailpit(file.providers or stored, mailpit_port)}
+    if not stored and file.brands is None:
+        additions["brands"] = ConfigurationFile.model_validate({"brands": [_FIRST_BRAND]}).brands
+    return await apply_configuration(runtime, file.model_copy(update=additions), base_dir)

@@ -1,0 +1,87 @@
+"""The folder of `postroom dev`: its lock, what it remembers between runs, and the settings for shells."""
+
+import os
+import secrets
+import shlex
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import BaseModel, ValidationError
+
+from postroom.keyring import generate_key
+from postroom.settings import Port
+from postroom_cli.stack.process import try_lock
+from postroom_cli.stack.programs import StackError
+
+_MEMORY = "dev.json"
+_WRITTEN = ("env", "postgres", "rabbitmq", "mailpit", "services")
+
+
+class Memory(BaseModel):
+    password: str
+    secret_key: str
+    ports: dict[str, Port] = {}
+
+
+def _write_privately(path: Path, text: str) -> None:
+    """All or nothing, and on disk: without the key, the stored mail is unreadable."""
+    draft = path.with_name(f"{path.name}.draft")
+    with open(draft, "w", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        file.write(text)
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(path)
+
+
+@dataclass(frozen=True, slots=True)
+class Workspace:
+    directory: Path
+    memory: Memory
+
+    @property
+    def env_file(self) -> Path:
+        return self.directory / "env"
+
+    def remember(self) -> None:
+        _write_privately(self.directory / _MEMORY, self.memory.model_dump_json(indent=2))
+
+    def write_env(self, variables: Mapping[str, str]) -> None:
+        lines = [f"export {name}={shlex.quote(value)}\n" for name, value in variables.items()]
+        _write_privately(self.env_file, "".join(lines))
+
+
+def _recall(directory: Path) -> Memory:
+    file = directory / _MEMORY
+    if file.exists():
+        try:
+            return Memory.model_validate_json(file.read_bytes())
+        except ValidationError:
+            raise StackError(f"{file} is damaged, or not Postroom's; restore it, or choose another --dir") from None
+    for name in _WRITTEN:
+        if (directory / name).exists():
+            raise StackError(f"{directory} holds `{name}` but no {_MEMORY}, so it is left alone; choose another --dir")
+    return Memory(password=secrets.token_hex(16), secret_key=generate_key())
+
+
+@contextmanager
+def occupy(directory: Path) -> Iterator[Workspace]:
+    """The folder, for this process alone until it ends in any way."""
+    with ExitStack() as held:
+        try:
+            if not directory.exists():
+                directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+                (directory / ".gitignore").write_text("*\n")
+            lock = held.enter_context((directory / "dev.lock").open("a+"))
+            if not try_lock(lock):
+                lock.seek(0)
+                owner = f"`postroom dev` is already running in {directory} (process {lock.read()})"
+                raise StackError(f"{owner}; stop it, or choose another --dir")
+            lock.truncate(0)
+            print(os.getpid(), end="", file=lock, flush=True)
+            workspace = Workspace(directory, _recall(directory))
+            workspace.remember()
+        except OSError as error:
+            raise StackError(f"cannot use {directory}: {error.strerror}; choose another --dir") from None
+        yield workspace
