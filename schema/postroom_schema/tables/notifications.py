@@ -1,0 +1,142 @@
+"""Notifications, what was decided for each recipient, and the deliveries that followed."""
+
+from sqlalchemy import (
+    BigInteger,
+    CheckConstraint,
+    Column,
+    ForeignKey,
+    Index,
+    Integer,
+    LargeBinary,
+    Table,
+    Text,
+    UniqueConstraint,
+    text,
+)
+from sqlalchemy.dialects.postgresql import ARRAY, JSONB
+
+from postroom_schema.metadata import Moment, metadata, stamped
+from postroom_schema.tables.delivery import delivery
+from postroom_schema.tables.notifications_people import notification_user
+
+# Its delivery is the fan-out.
+notification = Table(
+    "notification",
+    metadata,
+    Column("id", ForeignKey(delivery.c.id, ondelete="CASCADE"), primary_key=True),
+    Column("fanned_out_at", Moment),
+    Column("reached", Integer, nullable=False, server_default="0"),
+    Column("topic", Text, nullable=False),
+    Column("severity", Text, nullable=False),
+    Column("producer", Text, nullable=False),
+    Column("idempotency_key", Text(collation="C")),
+    Column("linked_table", Text),
+    Column("linked_id", Text),
+    Column("source", Text),
+    # The recipients that are not single users, such as role:admin.
+    Column("groups", ARRAY(Text), nullable=False),
+    # Where the fan-out resumes: the recipients still to do, and the last user done of the first of them.
+    Column("remaining", ARRAY(Text), nullable=False),
+    Column("resume_after", Text),
+    Column("sealed_command", LargeBinary),
+    CheckConstraint("(fanned_out_at IS NULL) = (sealed_command IS NOT NULL)", name="command_kept_until_done"),
+    Index("notification_by_topic", "topic", "id"),
+    Index("notification_aging", "topic", "fanned_out_at"),
+    Index("notification_key", "idempotency_key", postgresql_where=text("idempotency_key IS NOT NULL")),
+    Index("notification_linked", "linked_table", "linked_id", postgresql_where=text("linked_id IS NOT NULL")),
+)
+
+notification_recipient = Table(
+    "notification_recipient",
+    metadata,
+    # The primary key is what gives a user one delivery per channel, however often they are named or a chunk is run.
+    Column("notification_id", ForeignKey(notification.c.id, ondelete="CASCADE"), primary_key=True),
+    Column("user_id", ForeignKey(notification_user.c.user_id, ondelete="CASCADE"), primary_key=True),
+    # When the notification fell due, which is what dedup windows are measured from.
+    Column("due_at", Moment, nullable=False),
+    # A keyed hash of topic and dedup key. NULL if nothing went out, as then there is nothing to repeat.
+    Column("dedup_hash", LargeBinary),
+    Column("decisions", JSONB, nullable=False),
+    Index("notification_recipient_user", "user_id", "notification_id"),
+    Index(
+        "notification_recipient_dedup",
+        "dedup_hash",
+        "user_id",
+        "due_at",
+        postgresql_where=text("dedup_hash IS NOT NULL"),
+    ),
+)
+
+# A message to one user on any channel but email, which has its own outbox.
+notification_message = Table(
+    "notification_message",
+    metadata,
+    Column("id", ForeignKey(delivery.c.id, ondelete="CASCADE"), primary_key=True),
+    stamped(),
+    # NULL for a digest.
+    Column("notification_id", BigInteger),
+    # No foreign key: the device may be gone by the time that this is due.
+    Column("device_id", BigInteger),
+    Column("user_id", ForeignKey(notification_user.c.user_id), nullable=False),
+    Column("topic", Text, nullable=False),
+    Column("sealed_content", LargeBinary, nullable=False),
+    Index("notification_message_user", "user_id"),
+    Index("notification_message_aging", "topic", "created_at"),
+)
+
+# Its delivery falls due when the hour or the day ends, and closes it.
+digest = Table(
+    "digest",
+    metadata,
+    Column("id", ForeignKey(delivery.c.id, ondelete="CASCADE"), primary_key=True),
+    Column("closes_at", Moment, nullable=False),
+    Column("user_id", ForeignKey(notification_user.c.user_id), nullable=False),
+    Column("topic", Text, nullable=False),
+    Column("channel", Text, nullable=False),
+    # NULL while it is open.
+    Column("decision", JSONB),
+    Index(
+        "digest_open",
+        "user_id",
+        "topic",
+        "channel",
+        "closes_at",
+        unique=True,
+        postgresql_where=text("decision IS NULL"),
+    ),
+    Index("digest_user", "user_id"),
+    Index("digest_aging", "topic", "closes_at"),
+)
+
+digest_item = Table(
+    "digest_item",
+    metadata,
+    Column("digest_id", ForeignKey(digest.c.id, ondelete="CASCADE"), primary_key=True),
+    Column("notification_id", BigInteger, primary_key=True),
+    Column("expires_at", Moment),
+    Column("sealed_content", LargeBinary, nullable=False),
+)
+
+in_app_inbox = Table(
+    "in_app_inbox",
+    metadata,
+    Column("user_id", ForeignKey(notification_user.c.user_id, ondelete="CASCADE"), primary_key=True),
+    # Writers take turns on this row, so positions are committed in order and a stream that resumes misses none.
+    Column("last_position", BigInteger, nullable=False),
+)
+
+in_app_item = Table(
+    "in_app_item",
+    metadata,
+    Column("id", ForeignKey(notification_message.c.id, ondelete="CASCADE"), primary_key=True),
+    Column("position", BigInteger, nullable=False),
+    stamped(),
+    Column("read_at", Moment),
+    Column("clicked_at", Moment),
+    Column("dismissed_at", Moment),
+    Column("user_id", Text(collation="C"), nullable=False),
+    UniqueConstraint("user_id", "position"),
+    Index(
+        "in_app_item_unread", "user_id", "position", postgresql_where=text("read_at IS NULL AND dismissed_at IS NULL")
+    ),
+)

@@ -1,0 +1,76 @@
+"""The directory: who can be notified, where, and what they have asked for."""
+
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    CheckConstraint,
+    Column,
+    ForeignKey,
+    Identity,
+    Index,
+    LargeBinary,
+    Table,
+    Text,
+    Time,
+    UniqueConstraint,
+    false,
+    text,
+)
+from sqlalchemy.dialects.postgresql import JSONB
+
+from postroom_schema.metadata import Moment, metadata, one_of, stamped
+
+# Whatever decides what a user gets locks their row first, so dedup and digests have no races.
+notification_user = Table(
+    "notification_user",
+    metadata,
+    Column("user_id", Text(collation="C"), primary_key=True),
+    Column("email", Text),
+    Column("address_key", Text(collation="C")),
+    Column("locale", Text),
+    Column("time_zone", Text),
+    Column("quiet_start", Time),
+    Column("quiet_end", Time),
+    # By the name of a plug-in channel.
+    Column("addresses", JSONB, nullable=False, server_default=text("'{}'")),
+    stamped(),
+    CheckConstraint("(email IS NULL) = (address_key IS NULL)", name="email_has_key"),
+    CheckConstraint("(quiet_start IS NULL) = (quiet_end IS NULL) AND quiet_start <> quiet_end", name="quiet_span"),
+    Index("notification_user_address", "address_key", postgresql_where=text("address_key IS NOT NULL")),
+)
+
+user_role = Table(
+    "user_role",
+    metadata,
+    Column("user_id", ForeignKey(notification_user.c.user_id, ondelete="CASCADE"), primary_key=True),
+    Column("role", Text(collation="C"), primary_key=True),
+    Index("user_role_members", "role", "user_id"),
+)
+
+topic_preference = Table(
+    "topic_preference",
+    metadata,
+    Column("user_id", ForeignKey(notification_user.c.user_id, ondelete="CASCADE"), primary_key=True),
+    Column("topic", Text, primary_key=True),
+    Column("subscribed", Boolean, nullable=False, server_default=false()),
+    # True or false for each channel about which the user has said something.
+    Column("channels", JSONB, nullable=False, server_default=text("'{}'")),
+    # NULL follows the topic.
+    Column("digest", Text),
+    one_of("digest", "off", "hourly", "daily"),
+    Index("topic_preference_subscribers", "topic", "user_id", postgresql_where=text("subscribed")),
+)
+
+push_device = Table(
+    "push_device",
+    metadata,
+    Column("id", BigInteger, Identity(), primary_key=True),
+    stamped("registered_at"),
+    Column("disabled_at", Moment),
+    Column("user_id", ForeignKey(notification_user.c.user_id, ondelete="CASCADE"), nullable=False),
+    Column("app", Text, nullable=False),
+    Column("token_sha256", LargeBinary, nullable=False),
+    Column("sealed_token", LargeBinary, nullable=False),
+    UniqueConstraint("app", "token_sha256"),
+    Index("push_device_user", "user_id"),
+)
