@@ -86,7 +86,7 @@ class Provider(ConfigModel):
     message_stream: Slug | None = None
     mailgun_domain: Domain | None = None
 
-    options: Annotated[dict[str, JsonValue], Field(max_length=100)] = {}
+    options: dict[str, JsonValue] = Field(default_factory=dict, max_length=100)
     """A plug-in's own settings. A key that ends in `_env` names a variable."""
 
     @property
@@ -150,9 +150,10 @@ class Provider(ConfigModel):
     def _kind_problems(self) -> Iterator[str]:
         if self.kind not in _TAKES:
             return
+        changed = self.model_dump(exclude_defaults=True)
         for setting in _PARTICULAR:
             # Ignoring it could do harm: whoever gives an API provider a `host` expects no mail to reach the vendor.
-            if setting not in _TAKES[self.kind] and getattr(self, setting) != Provider.model_fields[setting].default:
+            if setting not in _TAKES[self.kind] and setting in changed:
                 yield f"{setting} does not apply to kind {self.kind}"
         if self.kind in _NEEDS and not getattr(self, _NEEDS[self.kind][0]):
             yield f"kind {self.kind} needs {', '.join(_NEEDS[self.kind])}"

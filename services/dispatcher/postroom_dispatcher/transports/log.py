@@ -1,0 +1,20 @@
+"""Sends nothing."""
+
+from postroom.delivery.outcome import Outcome, Verdict
+from postroom.email.mail import Mail
+from postroom.email.transport import Transport
+from postroom.logs import log
+
+
+class LogTransport(Transport):
+    """Accepts every mail and logs that it did. As in any log, there is no address, subject or body."""
+
+    async def send(self, mail: Mail) -> Outcome:
+        log.info(
+            "mail_logged",
+            provider=self.provider.name,
+            message_id=mail.id,
+            recipients=len(mail.recipients),
+            attachments=len(mail.files),
+        )
+        return Outcome(Verdict.ACCEPTED)

@@ -1,0 +1,60 @@
+"""For providers that can take only some of a mail's recipients."""
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import replace
+
+from postroom.delivery.outcome import Outcome, Verdict
+from postroom.email.addresses import address_key
+from postroom.email.mail import Mail, Mailbox
+
+_NEEDS_SMTPUTF8 = Outcome(
+    Verdict.PERMANENT,
+    "smtputf8_unsupported",
+    "an address that is not ASCII before the @ needs SMTPUTF8, which this provider does not offer",
+)
+_FINAL = (Verdict.BAD_RECIPIENT, Verdict.PERMANENT)
+
+
+def nobody_accepted(refusals: Mapping[str, Outcome]) -> Outcome:
+    """The outcome when each recipient got a refusal of its own."""
+    if deferred := [one for one in refusals.values() if one.verdict not in _FINAL]:
+        return Outcome(Verdict.TRANSIENT, deferred[0].code, deferred[0].detail, recipients=refusals)
+    first = next(iter(refusals.values()))
+    return Outcome(Verdict.BAD_RECIPIENT, first.code, first.detail, recipients=refusals)
+
+
+def with_refusals(outcome: Outcome, refusals: Mapping[str, Outcome]) -> Outcome:
+    """Add refusals to the outcome for everyone else, unless that was a failure of the whole attempt."""
+    if refusals and (outcome.verdict is Verdict.ACCEPTED or outcome.recipients):
+        return replace(outcome, recipients={**refusals, **outcome.recipients})
+    return outcome
+
+
+def is_international(mail: Mail) -> bool:
+    shown = (mail.sender, *mail.to, *mail.cc, *mail.reply_to)
+    return not all(map(str.isascii, [*mail.recipients, *(mailbox.address for mailbox in shown)]))
+
+
+async def send_to_ascii_addresses(mail: Mail, send: Callable[[Mail], Awaitable[Outcome]]) -> Outcome:
+    """Such an address has no ASCII form. It fails alone, and is left out of the headers that the others get."""
+    if not is_international(mail):
+        return await send(mail)
+    if not all(mailbox.address.isascii() for mailbox in (mail.sender, *mail.reply_to)):
+        return _NEEDS_SMTPUTF8
+    refusals = {address: _NEEDS_SMTPUTF8 for address in mail.recipients if not address.isascii()}
+    others = tuple(filter(str.isascii, mail.recipients))
+    if not others:
+        return nobody_accepted(refusals)
+    to, cc = (tuple(mailbox for mailbox in shown if mailbox.address.isascii()) for shown in (mail.to, mail.cc))
+    return with_refusals(await send(replace(mail, recipients=others, to=to, cc=cc)), refusals)
+
+
+def owed_only(mail: Mail) -> Mail:
+    """For an API without an envelope, which mails whoever is in To, Cc and Bcc. Each stands there once."""
+    owed = {address_key(address): address for address in mail.recipients}
+
+    def take(mailboxes: Sequence[Mailbox]) -> tuple[Mailbox, ...]:
+        return tuple(mailbox for mailbox in mailboxes if owed.pop(address_key(mailbox.address), None))
+
+    to, cc = take(mail.to), take(mail.cc)
+    return replace(mail, to=to, cc=cc, bcc=tuple(map(Mailbox, owed.values())))

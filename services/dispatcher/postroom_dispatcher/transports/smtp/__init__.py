@@ -1,0 +1,5 @@
+"""Any SMTP server."""
+
+from postroom_dispatcher.transports.smtp.transport import SmtpTransport
+
+__all__ = ["SmtpTransport"]

@@ -1,0 +1,127 @@
+"""Opens SMTP sessions: greeting, TLS and login."""
+
+import asyncio
+import socket
+import ssl
+from base64 import b64encode
+from functools import cache
+
+from aiosmtplib import SMTP, SMTPAuthenticationError, SMTPException, SMTPHeloError, SMTPResponse, SMTPResponseException
+
+from postroom.credentials import Credentials
+from postroom.delivery.outcome import Outcome, Verdict
+from postroom.email.provider import Provider, Security
+from postroom_dispatcher.transports.failure import NotSentError
+from postroom_dispatcher.transports.smtp.connection import Connection
+from postroom_dispatcher.transports.smtp.replies import Stage, refusal
+from postroom_dispatcher.transports.smtp.transaction import Timeouts
+
+_PORTS = {Security.NONE: 25, Security.STARTTLS: 587, Security.TLS: 465}
+_IMPLICIT_TLS_HINT = "; port 465 usually needs `security: tls`"
+
+_own_name = cache(socket.getfqdn)
+
+
+class Sessions:
+    def __init__(self, provider: Provider, credentials: Credentials, host: str, timeouts: Timeouts) -> None:
+        self._provider = provider
+        self._credentials = credentials
+        self._host = host
+        self._port = provider.port or _PORTS[provider.security]
+        self._timeouts = timeouts
+        self._tls_context: ssl.SSLContext | None = None
+        self._tokens = None
+        if provider.oauth:
+            # Here, so that plain SMTP does not load an HTTP client.
+            from postroom_dispatcher.transports.oauth import AccessTokens
+
+            self._tokens = AccessTokens(provider.oauth, credentials)
+        self.secrets: set[str] = set()
+        """The last login's secret, in each form in which a server could quote it."""
+
+    async def open(self) -> Connection:
+        try:
+            try:
+                return await self._open()
+            except SMTPAuthenticationError:
+                if self._tokens is None:
+                    raise
+                self._tokens.forget()
+                return await self._open()
+        except (SMTPException, OSError) as error:
+            raise NotSentError(self._explain(error)) from None
+
+    async def _open(self) -> Connection:
+        security = self._provider.security
+        login = await self._login()
+        session = SMTP(
+            hostname=self._host,
+            port=self._port,
+            local_hostname=self._provider.ehlo_name or await asyncio.to_thread(_own_name),
+            timeout=self._timeouts.command,
+            use_tls=security is Security.TLS,
+            start_tls=False,
+            tls_context=None if security is Security.NONE else self._verifying_context(),
+        )
+        try:
+            await session.connect(timeout=self._timeouts.connect)
+            if security is Security.STARTTLS:
+                await session.starttls()
+            await _introduce(session)
+            if login:
+                await (session.auth_xoauth2 if self._tokens else session.login)(*login)
+            if not session.is_connected:
+                raise ConnectionResetError("the server closed the connection")
+            return Connection(session)
+        except BaseException:
+            session.close()
+            raise
+
+    async def _login(self) -> tuple[str, str] | None:
+        provider = self._provider
+        if self._tokens:
+            secret = await self._tokens.current()
+        elif provider.secret_env:
+            secret = self._credentials.read(provider.secret_env)
+        else:
+            return None
+        user = self._credentials.read(provider.username_env) if provider.username_env else None
+        user = user or provider.default_sender.address
+        on_the_wire = (secret, f"\0{user}\0{secret}", f"user={user}\1auth=Bearer {secret}\1\1")
+        self.secrets = {secret, user, *(b64encode(form.encode()).decode() for form in (user, *on_the_wire))}
+        return user, secret
+
+    def _verifying_context(self) -> ssl.SSLContext:
+        if self._tls_context is None:
+            try:
+                self._tls_context = ssl.create_default_context(cafile=self._provider.ca_file)
+            except OSError:
+                detail = f"ca_file {self._provider.ca_file} is not a PEM file that the dispatcher can read"
+                raise NotSentError(Outcome(Verdict.ACCOUNT_FAULT, "ca_file", detail)) from None
+        return self._tls_context
+
+    def _explain(self, error: Exception) -> Outcome:
+        if isinstance(error, SMTPResponseException):
+            return refusal(Stage.SESSION, SMTPResponse(error.code, error.message))
+        if isinstance(cause := error.__cause__ or error, ssl.SSLCertVerificationError):
+            return Outcome(Verdict.ACCOUNT_FAULT, "certificate", f"{self._host}: {cause.verify_message}")
+        if isinstance(error, TimeoutError):
+            wrong_mode = self._port == _PORTS[Security.TLS] and self._provider.security is not Security.TLS
+            return Outcome(Verdict.TRANSIENT, "timeout", str(error) + (_IMPLICIT_TLS_HINT if wrong_mode else ""))
+        if isinstance(error, OSError):
+            return Outcome(Verdict.TRANSIENT, "no_connection", str(error))
+        # The server lacks STARTTLS or a way to log in. Carrying on without would expose the mail.
+        return Outcome(Verdict.ACCOUNT_FAULT, "not_offered", str(error))
+
+    async def close(self) -> None:
+        if self._tokens:
+            await self._tokens.close()
+
+
+async def _introduce(session: SMTP) -> None:
+    try:
+        await session.ehlo()
+    except SMTPHeloError as error:
+        if error.code < 500 or not session.is_connected:
+            raise
+        await session.helo()

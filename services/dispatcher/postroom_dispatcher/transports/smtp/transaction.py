@@ -1,0 +1,126 @@
+"""One mail's exchange, from MAIL to the reply to the final dot."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from aiosmtplib import SMTPResponse
+
+from postroom.delivery.outcome import Outcome, Verdict
+from postroom_dispatcher.transports.recipients import nobody_accepted, with_refusals
+from postroom_dispatcher.transports.smtp.connection import Connection
+from postroom_dispatcher.transports.smtp.replies import CLOSING, Stage, refusal, too_many_recipients
+
+_START_DATA = 354
+_BLOCK_BYTES = 65536
+_QUEUE_ID = re.compile(r"queued as ([\w.-]{1,100})", re.ASCII)
+_ABOUT_THE_PROVIDER = (Verdict.ACCOUNT_FAULT, Verdict.THROTTLED)
+
+
+@dataclass(frozen=True, slots=True)
+class Timeouts:
+    connect: float = 10
+    command: float = 15
+    final_reply: float = 600
+    """RFC 5321, 4.5.3.2.6. The server may own the mail by now, so giving up early would send it twice."""
+
+
+class Transaction:
+    def __init__(self, connection: Connection, timeouts: Timeouts) -> None:
+        self._connection = connection
+        self._timeouts = timeouts
+        self._pipelining = "pipelining" in connection.extensions
+        self._dot_sent = False
+        self._reusable = False
+        self.begun = False
+        """Whether the server accepted MAIL, and so was still there."""
+        self.left_over: list[str] = []
+        """Recipients beyond the number that the server takes at a time."""
+
+    async def run(self, sender: str, recipients: Sequence[str], data: bytes, *, utf8: bool) -> Outcome:
+        """Leaves the connection either ready for the next mail or closed."""
+        self._connection.transactions += 1
+        try:
+            return await self._exchange(sender, recipients, data, utf8)
+        except OSError as error:
+            code = "timeout" if isinstance(error, TimeoutError) else "disconnected"
+            return Outcome(Verdict.UNKNOWN if self._dot_sent else Verdict.TRANSIENT, code, str(error))
+        finally:
+            if not self._reusable:
+                self._connection.abort()
+
+    async def _exchange(self, sender: str, recipients: Sequence[str], data: bytes, utf8: bool) -> Outcome:
+        options = f" SIZE={len(data)}" if "size" in self._connection.extensions else ""
+        if utf8:
+            options += " SMTPUTF8 BODY=8BITMIME" if "8bitmime" in self._connection.extensions else " SMTPUTF8"
+        mail_from = f"MAIL FROM:<{sender}>{options}\r\n"
+        rcpt_to = [f"RCPT TO:<{address}>\r\n" for address in recipients]
+        if self._pipelining:
+            # RFC 2920. The mail itself still waits until every reply has been read.
+            self._connection.write("".join([mail_from, *rcpt_to, "DATA\r\n"]).encode())
+        if not _positive(reply := await self._answer_to(mail_from)):
+            return refusal(Stage.MAIL, reply)
+        self.begun = True
+
+        refused: dict[str, SMTPResponse] = {}
+        for address, command in zip(recipients, rcpt_to, strict=True):
+            if (reply := await self._answer_to(command)).code == CLOSING:
+                return refusal(Stage.SESSION, reply)
+            if not _positive(reply):
+                refused[address] = reply
+        refusals = {address: _for_one_recipient(reply) for address, reply in refused.items()}
+        if len(refused) == len(recipients):
+            await self._reset()
+            general = (refusal(Stage.RCPT, reply) for reply in refused.values())
+            return next((one for one in general if one.verdict in _ABOUT_THE_PROVIDER), nobody_accepted(refusals))
+
+        if (reply := await self._answer_to("DATA\r\n")).code != _START_DATA:
+            return refusal(Stage.DATA, reply)
+        reply = await self._send_data(data)
+        self._reusable = self._dot_sent and reply.code != CLOSING
+        if not (self._dot_sent and _positive(reply)):
+            return refusal(Stage.DATA, reply)
+        self.left_over = [address for address, one in refused.items() if too_many_recipients(one)]
+        queue_id = _QUEUE_ID.search(reply.message)
+        accepted = Outcome(Verdict.ACCEPTED, str(reply.code), provider_message_id=queue_id[1] if queue_id else None)
+        return with_refusals(accepted, refusals)
+
+    async def _answer_to(self, command: str) -> SMTPResponse:
+        if not self._pipelining:
+            self._connection.write(command.encode())
+        return await self._connection.reply(self._timeouts.command)
+
+    async def _send_data(self, data: bytes) -> SMTPResponse:
+        data = data.replace(b"\n.", b"\n..") + b".\r\n"
+        start = 0
+        while len(data) - start > 2 * _BLOCK_BYTES:
+            self._connection.write(data[start : start + _BLOCK_BYTES])
+            start += _BLOCK_BYTES
+            await self._connection.drain(self._timeouts.command)
+            if not self._connection.ready:
+                # A server may refuse a large mail without hearing it out.
+                return await self._connection.reply(self._timeouts.command)
+        self._connection.write(data[start:])
+        self._dot_sent = True
+        return await self._connection.reply(self._timeouts.final_reply)
+
+    async def _reset(self) -> None:
+        """The refusals stand whether or not this works."""
+        try:
+            if self._pipelining and (await self._answer_to("DATA\r\n")).code == _START_DATA:
+                return
+            self._connection.write(b"RSET\r\n")
+            self._reusable = _positive(await self._connection.reply(self._timeouts.command))
+        except OSError:
+            return
+
+
+def _positive(reply: SMTPResponse) -> bool:
+    return 200 <= reply.code < 300
+
+
+def _for_one_recipient(reply: SMTPResponse) -> Outcome:
+    outcome = refusal(Stage.RCPT, reply)
+    if outcome.verdict in _ABOUT_THE_PROVIDER or too_many_recipients(reply):
+        return Outcome(Verdict.TRANSIENT, outcome.code, outcome.detail)
+    return outcome

@@ -1,0 +1,91 @@
+"""Sends over a pool of SMTP connections."""
+
+import time
+from dataclasses import replace
+from functools import partial
+
+from postroom.credentials import Credentials
+from postroom.delivery.outcome import Outcome, Verdict
+from postroom.email.mail import Mail
+from postroom.email.mime import build_mime
+from postroom.email.provider import Provider
+from postroom.email.transport import Transport
+from postroom_dispatcher.transports.failure import NotSentError, hiding
+from postroom_dispatcher.transports.recipients import is_international, send_to_ascii_addresses
+from postroom_dispatcher.transports.smtp.connection import Connection
+from postroom_dispatcher.transports.smtp.session import Sessions
+from postroom_dispatcher.transports.smtp.transaction import Timeouts, Transaction
+
+# Firewalls forget quiet connections without a word, and finding that out costs a whole command timeout.
+MAX_IDLE_SECONDS = 60
+
+
+class _StaleError(Exception):
+    """A pooled connection would not begin another mail."""
+
+
+class SmtpTransport(Transport):
+    default_host = ""
+    timeouts = Timeouts()
+
+    def __init__(self, provider: Provider, credentials: Credentials) -> None:
+        super().__init__(provider, credentials)
+        self._sessions = Sessions(provider, credentials, provider.host or self.default_host, self.timeouts)
+        self._idle: list[Connection] = []
+
+    async def send(self, mail: Mail) -> Outcome:
+        try:
+            try:
+                outcome = await self._send_over(self._take_idle() or await self._sessions.open(), mail)
+            except _StaleError:
+                outcome = await self._send_over(await self._sessions.open(), mail)
+        except NotSentError as error:
+            outcome = error.outcome
+        return hiding(self._sessions.secrets, outcome)
+
+    def _take_idle(self) -> Connection | None:
+        while self._idle:
+            connection = self._idle.pop()
+            if connection.ready and time.monotonic() - connection.last_used < MAX_IDLE_SECONDS:
+                return connection
+            connection.quit()
+        return None
+
+    async def _send_over(self, connection: Connection, mail: Mail) -> Outcome:
+        try:
+            if "smtputf8" in connection.extensions:
+                return await self._transact(connection, mail)
+            return await send_to_ascii_addresses(mail, partial(self._transact, connection))
+        finally:
+            if connection.ready and connection.transactions < self.provider.max_mails_per_connection:
+                connection.last_used = time.monotonic()
+                self._idle.append(connection)
+            else:
+                connection.quit()
+
+    async def _transact(self, connection: Connection, mail: Mail) -> Outcome:
+        data = await self._message(mail)
+        limit = connection.extensions.get("size", "")
+        if limit.isdecimal() and 0 < int(limit) < len(data):
+            return Outcome(Verdict.PERMANENT, "too_large", f"the mail has {len(data)} bytes; the server takes {limit}")
+        sender, utf8, pooled = mail.sender.address, is_international(mail), connection.transactions > 0
+        transaction = Transaction(connection, self.timeouts)
+        outcome = await transaction.run(sender, mail.recipients, data, utf8=utf8)
+        if pooled and not transaction.begun:
+            raise _StaleError
+        while rest := transaction.left_over:
+            transaction = Transaction(connection, self.timeouts)
+            further = await transaction.run(sender, rest, data, utf8=utf8)
+            refusals = {address: own for address, own in outcome.recipients.items() if address not in rest}
+            if further.verdict is not Verdict.ACCEPTED:
+                refusals |= dict.fromkeys(rest, further)
+            outcome = replace(outcome, recipients=refusals | dict(further.recipients))
+        return outcome
+
+    async def _message(self, mail: Mail) -> bytes:
+        return build_mime(mail)
+
+    async def close(self) -> None:
+        while self._idle:
+            self._idle.pop().quit()
+        await self._sessions.close()
