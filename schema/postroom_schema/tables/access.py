@@ -1,0 +1,46 @@
+"""Who may do what, and who did."""
+
+from sqlalchemy import BigInteger, CheckConstraint, Column, Identity, Index, LargeBinary, Table, Text
+from sqlalchemy.dialects.postgresql import ARRAY, JSONB
+
+from postroom_schema.metadata import Moment, metadata, stamped
+
+api_key = Table(
+    "api_key",
+    metadata,
+    Column("id", BigInteger, Identity(), primary_key=True),
+    stamped(),
+    Column("last_used_at", Moment),
+    Column("revoked_at", Moment),
+    # The producer. Not unique, so that a new key can be rolled out before the old one is revoked.
+    Column("name", Text, nullable=False),
+    Column("hint", Text, nullable=False),
+    Column("sha256", LargeBinary, nullable=False, unique=True),
+    Column("permissions", ARRAY(Text), nullable=False),
+    CheckConstraint(
+        "cardinality(permissions) > 0 AND permissions <@ ARRAY['view', 'send', 'manage', 'admin']",
+        name="permissions_known",
+    ),
+)
+
+producer = Table(
+    "producer",
+    metadata,
+    Column("name", Text, primary_key=True),
+    # The rest of its configuration entry.
+    Column("settings", JSONB, nullable=False),
+)
+
+audit_entry = Table(
+    "audit_entry",
+    metadata,
+    Column("id", BigInteger, Identity(), primary_key=True),
+    stamped(),
+    Column("actor", Text, nullable=False),
+    Column("action", Text, nullable=False),
+    Column("target", Text, nullable=False),
+    Column("detail", JSONB, nullable=False),
+    Index("audit_entry_actor", "actor", "id"),
+    Index("audit_entry_action", "action", "id"),
+    Index("audit_entry_target", "target", "id"),
+)

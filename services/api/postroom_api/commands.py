@@ -1,0 +1,36 @@
+"""Commands over HTTP: the broker's body and the broker's result, with a status to match."""
+
+from typing import Annotated
+
+from fastapi import Query, Request, Response
+from pydantic_core import to_json
+
+from postroom.access.callers import Caller
+from postroom.choices import Lane
+from postroom.intake.intake import receive
+from postroom.results import Result, ResultStatus
+from postroom_api.backend import Backend, KindFactory
+
+DryRun = Annotated[bool, Query(description="Answer as if it were sent, and store nothing.")]
+
+_REFUSAL_STATUSES = {"idempotency_conflict": 409, "quota_exceeded": 429, "too_large": 413, "parked": 500}
+
+
+def http_status(result: Result) -> int:
+    if result.status is ResultStatus.REFUSED:
+        return _REFUSAL_STATUSES.get(result.reasons[0].code, 422)
+    return 202 if result.status is ResultStatus.QUEUED else 200
+
+
+async def answer_commands(
+    request: Request, backend: Backend, caller: Caller, kind: KindFactory, *, lane: Lane = Lane.URGENT, dry_run: bool
+) -> Response:
+    received = receive(await request.body(), caller.name, lane)
+    intake = backend.intake(kind)
+    results = await (intake.check if dry_run else intake.submit)(received.commands)
+    if received.is_array:
+        status = 202 if any(result.status is ResultStatus.QUEUED for result in results) else 200
+    else:
+        status = http_status(results[0])
+    body = to_json(results if received.is_array else results[0])
+    return Response(body, 200 if dry_run and status == 202 else status, media_type="application/json")

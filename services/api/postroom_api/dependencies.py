@@ -1,0 +1,44 @@
+"""What a route can ask for. Every route takes one of the callers, so none is open by accident."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+from fastapi import Depends, HTTPException, Request
+from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+
+from postroom.access.callers import Caller, Permission
+from postroom_api.backend import Backend
+
+_BEARER = HTTPBearer(auto_error=False, scheme_name="key", description="From `postroom keys create`.")
+
+
+async def _backend(request: Request) -> Backend:
+    backend: Backend = request.app.state.backend
+    return backend
+
+
+Shared = Annotated[Backend, Depends(_backend)]
+
+
+@dataclass(frozen=True, slots=True)
+class Needs:
+    any_of: tuple[Permission, ...]
+
+    async def __call__(
+        self, request: Request, bearer: Annotated[HTTPAuthorizationCredentials | None, Depends(_BEARER)]
+    ) -> Caller:
+        if bearer is None:
+            raise HTTPException(
+                401, "send a key in the header `Authorization: Bearer KEY`", {"WWW-Authenticate": "Bearer"}
+            )
+        caller = await (await _backend(request)).gate.admit(request, bearer.credentials)
+        caller.require(*self.any_of)
+        return caller
+
+
+Viewer = Annotated[Caller, Depends(Needs((Permission.VIEW,)))]
+Sender = Annotated[Caller, Depends(Needs((Permission.SEND,)))]
+Manager = Annotated[Caller, Depends(Needs((Permission.MANAGE,)))]
+Admin = Annotated[Caller, Depends(Needs((Permission.ADMIN,)))]
+# The route must keep to `caller.only_producer`.
+ViewerOrSender = Annotated[Caller, Depends(Needs((Permission.VIEW, Permission.SEND)))]

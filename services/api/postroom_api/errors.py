@@ -1,0 +1,123 @@
+"""The one shape of every error. Its words never quote what the caller sent."""
+
+from collections.abc import Mapping, Sequence
+from http import HTTPStatus
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from pydantic import BaseModel, Field
+from pydantic_core import ErrorDetails
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from postroom.access.callers import ForbiddenError
+from postroom.configuration import ConfigurationError
+from postroom.database import is_outage
+from postroom.errors import ConflictError, NotFoundError, PostroomError
+from postroom.intake.validation import MAX_REASONS, field_path, plain_words
+from postroom.keyring import UnsealError
+from postroom.logs import describe, log
+from postroom.results import Reason, Refusal
+from postroom.settings import SettingError
+
+# Spelt out, since Python's own names for some statuses differ between its versions.
+CODES = {
+    400: "bad_request",
+    401: "unauthorized",
+    403: "forbidden",
+    404: "not_found",
+    405: "method_not_allowed",
+    408: "timeout",
+    409: "conflict",
+    413: "too_large",
+    422: "invalid",
+    429: "too_many_requests",
+    500: "internal_error",
+    503: "unavailable",
+}
+_STATUSES = {ForbiddenError: 403, NotFoundError: 404, ConflictError: 409, UnsealError: 500, SettingError: 500}
+
+
+class Problem(BaseModel, frozen=True):
+    code: str = Field(description=f"Stable, for programs: {', '.join(CODES.values())}.")
+    message: str = Field(description="For people; the wording may change.")
+    reasons: list[Reason] = Field(description="One for each field that is at fault.")
+
+
+class Error(BaseModel, frozen=True):
+    error: Problem
+
+
+def _answer(
+    status: int, message: str, reasons: Sequence[Reason] = (), headers: Mapping[str, str] | None = None
+) -> Response:
+    problem = Problem(code=CODES.get(status, "error"), message=message, reasons=list(reasons[:MAX_REASONS]))
+    return Response(Error(error=problem).model_dump_json(), status, headers, "application/json")
+
+
+def _invalid(reasons: Sequence[Reason]) -> Response:
+    first = reasons[0]
+    return _answer(422, f"{first.field}: {first.message}" if first.field else first.message, reasons)
+
+
+def _reason(error: ErrorDetails) -> Reason:
+    if error["type"] == "json_invalid":
+        return Reason(code="invalid_json", field=None, message="the body is not JSON")
+    part, *path = error["loc"]
+    field = field_path(tuple(path)) or str(part)
+    if error["type"] == "extra_forbidden":
+        return Reason(code="unknown_field", field=field, message="is not a known field")
+    code = "missing_field" if error["type"] == "missing" else "invalid_field"
+    return Reason(code=code, field=field, message=plain_words(error))
+
+
+async def _explain(request: Request, error: Exception) -> Response:
+    match error:
+        case HTTPException():
+            plain = error.detail == HTTPStatus(error.status_code).phrase
+            return _answer(error.status_code, error.detail.lower() if plain else error.detail, headers=error.headers)
+        case RequestValidationError():
+            return _invalid([_reason(detail) for detail in error.errors()[:MAX_REASONS]])
+        case Refusal():
+            return _invalid(error.reasons)
+        case ConfigurationError():
+            return _invalid([Reason(code="invalid", field=None, message=problem) for problem in error.problems])
+        case ClientDisconnect():
+            return _answer(400, "the request ended before its body did")
+        case PostroomError():
+            return _answer(next((code for kind, code in _STATUSES.items() if isinstance(error, kind)), 422), str(error))
+    route = getattr(request.scope.get("route"), "path", None)
+    if is_outage(error):
+        log.warning("request_postponed", route=route, **describe(error))
+        return _answer(503, "the database is unavailable; try again", headers={"Retry-After": "1"})
+    log.error("request_failed", route=route, **describe(error))
+    return _answer(500, "Postroom failed; its log says where")
+
+
+class _Explaining:
+    """Starlette's handler of last resort raises the error again, and the server then drops the connection."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        started = False
+
+        async def send_noting_the_start(message: Message) -> None:
+            nonlocal started
+            started = True
+            await send(message)
+
+        try:
+            await self._app(scope, receive, send_noting_the_start)
+        except Exception as error:
+            if started:
+                raise
+            await (await _explain(Request(scope), error))(scope, receive, send)
+
+
+def explain_errors(api: FastAPI) -> None:
+    api.add_exception_handler(HTTPException, _explain)
+    api.add_exception_handler(RequestValidationError, _explain)
+    api.add_middleware(_Explaining)
