@@ -1,0 +1,12 @@
+# The base, scaled on backlog. Needs KEDA, and a Prometheus that scrapes the pods.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+
+resources:
+  - ../base
+  - scalers.yaml
+
+patches:
+  # Or each apply would scale them back to two.
+  - target: {kind: Deployment, name: postroom-(enqueue|dispatcher|inbox-processor)}
+    patch: '[{"op": "remove", "path": "/spec/replicas"}]'

@@ -1,0 +1,24 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: postroom-inbox-processor
+spec:
+  replicas: 2
+  selector:
+    matchLabels: {app.kubernetes.io/component: inbox-processor}
+  template:
+    metadata:
+      labels: {app.kubernetes.io/component: inbox-processor}
+    spec:
+      containers:
+        - name: postroom
+          args: [run, inbox-processor]
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: postroom-inbox-processor
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels: {app.kubernetes.io/component: inbox-processor}

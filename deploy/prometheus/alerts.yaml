@@ -1,0 +1,103 @@
+# docs/production.md says what to do for each alert. No rule depends on how you name your jobs.
+# Every replica reports the same backlog and provider health, hence max and min.
+groups:
+  - name: postroom
+    rules:
+      - alert: PostroomUrgentMailLate
+        expr: max(postroom_oldest_due_seconds{channel="email", lane="urgent"}) > 60
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: Urgent mail has been due for {{ $value | humanizeDuration }}
+
+      - alert: PostroomBulkMailLate
+        expr: max(postroom_oldest_due_seconds{channel="email", lane="bulk"}) > 3600
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Bulk mail has been due for {{ $value | humanizeDuration }}
+
+      - alert: PostroomChannelLate
+        expr: max by (channel) (postroom_oldest_due_seconds{channel!="email", channel!="webhook_inbox"}) > 900
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A delivery on {{ $labels.channel }} has been due for {{ $value | humanizeDuration }}
+
+      - alert: PostroomInboxLag
+        expr: max(postroom_oldest_due_seconds{channel="webhook_inbox"}) > 300
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A provider's report has waited {{ $value | humanizeDuration }} to be processed
+
+      - alert: PostroomNoConsumer
+        # A role without any replica reports nothing, so each queue is asked for by name.
+        expr: >
+          max by (queue) (postroom_consumer_up) == 0
+          or absent(postroom_consumer_up{queue="postroom.commands.email.urgent"})
+          or absent(postroom_consumer_up{queue="postroom.commands.email.bulk"})
+          or absent(postroom_consumer_up{queue="postroom.commands.notification"})
+          or absent(postroom_consumer_up{queue="postroom.due.urgent"})
+          or absent(postroom_consumer_up{queue="postroom.due.bulk"})
+          or absent(postroom_consumer_up{queue="postroom.due.inbox"})
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: Nothing consumes {{ $labels.queue }}
+
+      - alert: PostroomDatabaseUnreachable
+        expr: max(postroom_database_up) == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: No service can reach PostgreSQL
+
+      - alert: PostroomProviderUnhealthy
+        expr: min by (provider) (postroom_provider_healthy{channel="email"}) == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: The provider {{ $labels.provider }} is not taking mail
+
+      - alert: PostroomDeadLetters
+        expr: sum by (channel, provider) (increase(postroom_dead_letters_total[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Deliveries on {{ $labels.channel }} through {{ $labels.provider }} were given up on
+
+      - alert: PostroomCommandsParked
+        expr: sum(increase(postroom_commands_parked_total[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A command crashed intake and waits to be replayed
+
+      - alert: PostroomCommandsRefused
+        expr: >
+          sum by (kind) (increase(postroom_commands_total{status="REFUSED"}[15m]))
+          / (sum by (kind) (increase(postroom_commands_total[15m])) >= 20) > 0.1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of {{ $labels.kind }} commands are refused"
+
+      # Amazon SES reviews an account at 5% bounces or 0.1% complaints. Below the least volume a rate is noise.
+      - alert: PostroomBounceRate
+        expr: >
+          sum by (provider) (increase(postroom_email_events_total{type="BOUNCED"}[6h]))
+          / (sum by (provider) (increase(postroom_attempts_total{channel="email", outcome="accepted"}[6h])) >= 200)
+          > 0.04
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of mail through {{ $labels.provider }} bounces"
+
+      - alert: PostroomComplaintRate
+        expr: >
+          sum by (provider) (increase(postroom_email_events_total{type="COMPLAINED"}[24h]))
+          / (sum by (provider) (increase(postroom_attempts_total{channel="email", outcome="accepted"}[24h])) >= 2000)
+          > 0.0008
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of mail through {{ $labels.provider }} is reported as spam"

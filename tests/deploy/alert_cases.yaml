@@ -1,0 +1,127 @@
+# For `promtool test rules`. One sample a minute.
+rule_files: [../../deploy/prometheus/alerts.yaml]
+evaluation_interval: 1m
+
+tests:
+  - name: each kind of waiting has its own limit, and two replicas raise one alert
+    interval: 1m
+    input_series:
+      - {series: 'postroom_oldest_due_seconds{instance="a", channel="email", lane="urgent"}', values: 0+60x80}
+      - {series: 'postroom_oldest_due_seconds{instance="b", channel="email", lane="urgent"}', values: 0+60x80}
+      - {series: 'postroom_oldest_due_seconds{instance="a", channel="email", lane="bulk"}', values: 0+60x80}
+      - {series: 'postroom_oldest_due_seconds{instance="a", channel="webhook_inbox", lane="bulk"}', values: 0+60x80}
+      - {series: 'postroom_oldest_due_seconds{instance="a", channel="status_event", lane="bulk"}', values: 0+60x80}
+    alert_rule_test:
+      - {alertname: PostroomUrgentMailLate, eval_time: 3m}
+      - alertname: PostroomUrgentMailLate
+        eval_time: 4m
+        exp_alerts:
+          - {exp_labels: {severity: critical}, exp_annotations: {summary: Urgent mail has been due for 4m 0s}}
+      - {alertname: PostroomBulkMailLate, eval_time: 70m}
+      - alertname: PostroomBulkMailLate
+        eval_time: 71m
+        exp_alerts:
+          - {exp_labels: {severity: warning}, exp_annotations: {summary: Bulk mail has been due for 1h 11m 0s}}
+      - {alertname: PostroomInboxLag, eval_time: 10m}
+      - alertname: PostroomInboxLag
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations: {summary: A provider's report has waited 11m 0s to be processed}
+      - {alertname: PostroomChannelLate, eval_time: 20m}
+      - alertname: PostroomChannelLate
+        eval_time: 21m
+        exp_alerts:
+          - exp_labels: {severity: warning, channel: status_event}
+            exp_annotations: {summary: A delivery on status_event has been due for 21m 0s}
+
+  - name: one consumer is enough; none is noticed, whether it says so or has vanished
+    interval: 1m
+    input_series:
+      - {series: 'postroom_consumer_up{instance="a", queue="postroom.commands.email.urgent"}', values: 1x20}
+      - {series: 'postroom_consumer_up{instance="b", queue="postroom.commands.email.urgent"}', values: 0x20}
+      - {series: 'postroom_consumer_up{instance="a", queue="postroom.commands.email.bulk"}', values: 1x20}
+      - {series: 'postroom_consumer_up{instance="a", queue="postroom.commands.notification"}', values: 1x20}
+      - {series: 'postroom_consumer_up{instance="c", queue="postroom.due.urgent"}', values: 1x20}
+      - {series: 'postroom_consumer_up{instance="c", queue="postroom.due.bulk"}', values: 1x9 0x10}
+      - {series: 'postroom_consumer_up{instance="d", queue="postroom.due.inbox"}', values: 1x9 stale}
+    alert_rule_test:
+      - {alertname: PostroomNoConsumer, eval_time: 11m}
+      - alertname: PostroomNoConsumer
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {severity: critical, queue: postroom.due.bulk}
+            exp_annotations: {summary: Nothing consumes postroom.due.bulk}
+          - exp_labels: {severity: critical, queue: postroom.due.inbox}
+            exp_annotations: {summary: Nothing consumes postroom.due.inbox}
+
+  - name: outages count once they last
+    interval: 1m
+    input_series:
+      - {series: 'postroom_database_up{instance="a"}', values: 0x20}
+      - {series: 'postroom_database_up{instance="b"}', values: 1x9 0x10}
+      - {series: 'postroom_provider_healthy{channel="email", provider="ses"}', values: 1x4 0x15}
+      - {series: 'postroom_provider_healthy{channel="email", provider="relay"}', values: 1x7 0 0 0 1x9}
+    alert_rule_test:
+      - {alertname: PostroomDatabaseUnreachable, eval_time: 10m}
+      - alertname: PostroomDatabaseUnreachable
+        eval_time: 11m
+        exp_alerts:
+          - {exp_labels: {severity: critical}, exp_annotations: {summary: No service can reach PostgreSQL}}
+      - {alertname: PostroomProviderUnhealthy, eval_time: 9m}
+      - alertname: PostroomProviderUnhealthy
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: critical, provider: ses}
+            exp_annotations: {summary: The provider ses is not taking mail}
+
+  - name: a single dead letter or parked command is enough, and a restart is not one
+    interval: 1m
+    input_series:
+      - {series: 'postroom_dead_letters_total{channel="email", provider="ses"}', values: 0x4 1x20 0x9}
+      - {series: postroom_commands_parked_total, values: 0x4 1x20 0x9}
+    alert_rule_test:
+      - alertname: PostroomDeadLetters
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: warning, channel: email, provider: ses}
+            exp_annotations: {summary: Deliveries on email through ses were given up on}
+      - {alertname: PostroomDeadLetters, eval_time: 30m}
+      - alertname: PostroomCommandsParked
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations: {summary: A command crashed intake and waits to be replayed}
+      - {alertname: PostroomCommandsParked, eval_time: 30m}
+
+  - name: rates need volume
+    interval: 1m
+    input_series:
+      - {series: 'postroom_commands_total{kind="email", status="QUEUED"}', values: 0+30x60}
+      - {series: 'postroom_commands_total{kind="email", status="REFUSED"}', values: 0+10x60}
+      - {series: 'postroom_commands_total{kind="notification", status="REFUSED"}', values: 0+1x60}
+      - {series: 'postroom_attempts_total{channel="email", provider="bad", outcome="accepted"}', values: 0+1000x60}
+      - {series: 'postroom_email_events_total{provider="bad", type="BOUNCED"}', values: 0+50x60}
+      - {series: 'postroom_email_events_total{provider="bad", type="COMPLAINED"}', values: 0+1x60}
+      - {series: 'postroom_attempts_total{channel="email", provider="good", outcome="accepted"}', values: 0+2000x60}
+      - {series: 'postroom_email_events_total{provider="good", type="BOUNCED"}', values: 0+50x60}
+      - {series: 'postroom_email_events_total{provider="good", type="COMPLAINED"}', values: 0+1x60}
+      - {series: 'postroom_attempts_total{channel="email", provider="quiet", outcome="accepted"}', values: 0+2x60}
+      - {series: 'postroom_email_events_total{provider="quiet", type="BOUNCED"}', values: 0+1x60}
+      - {series: 'postroom_email_events_total{provider="quiet", type="COMPLAINED"}', values: 0+1x60}
+    alert_rule_test:
+      - alertname: PostroomCommandsRefused
+        eval_time: 60m
+        exp_alerts:
+          - exp_labels: {severity: warning, kind: email}
+            exp_annotations: {summary: 25% of email commands are refused}
+      - alertname: PostroomBounceRate
+        eval_time: 60m
+        exp_alerts:
+          - exp_labels: {severity: warning, provider: bad}
+            exp_annotations: {summary: 5% of mail through bad bounces}
+      - alertname: PostroomComplaintRate
+        eval_time: 60m
+        exp_alerts:
+          - exp_labels: {severity: warning, provider: bad}
+            exp_annotations: {summary: 0.1% of mail through bad is reported as spam}

@@ -1,0 +1,69 @@
+import json
+import re
+import shutil
+import stat
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from postroom.broker.topology import QUEUES
+from postroom.settings import BrokerSettings, DatabaseSettings, KeySettings, NetworkSettings
+from postroom_cli.applying import apply_configuration
+from postroom_cli.configuration_file import read_configuration
+from postroom_cli.roles import ROLES
+from tests.deploy.files import DEPLOY, documents, run_tool
+
+SERVICES = documents("compose/compose.yaml")[0]["services"]
+ROLE_SERVICES = {name: service for name, service in SERVICES.items() if service.get("command", [""])[0] == "run"}
+STARTED = {name for name, service in ROLE_SERVICES.items() if "profiles" not in service}
+
+
+@pytest.fixture
+def folder(tmp_path):
+    """A copy of deploy/compose after `write-env`."""
+    copy = shutil.copytree(DEPLOY, tmp_path / "deploy", ignore=shutil.ignore_patterns("*.env")) / "compose"
+    subprocess.run([copy / "write-env"], check=True)
+    return copy
+
+
+def test_every_queue_has_a_consumer_that_starts_by_default():
+    assert {queue.role for queue in QUEUES} <= STARTED
+
+
+def test_every_role_has_a_service_that_can_be_scaled():
+    assert {name: service["command"] for name, service in ROLE_SERVICES.items()} == {r: ["run", r] for r in ROLES}
+    for service in ROLE_SERVICES.values():
+        assert not {"ports", "container_name", "volumes"} & service.keys()
+
+
+def test_the_gateway_and_prometheus_look_where_the_roles_listen():
+    ports = NetworkSettings()
+    routes = dict(re.findall(r"^ +(\d+) ([\w-]+);", (DEPLOY / "compose/nginx.conf").read_text(), re.MULTILINE))
+    assert routes == {str(ports.api_port): "api", str(ports.webhooks_port): "webhooks", str(ports.smtp_port): "smtp"}
+    (discovery,) = documents("prometheus/prometheus.yaml")[0]["scrape_configs"][0]["dns_sd_configs"]
+    assert (set(discovery["names"]), discovery["port"]) == (STARTED, ports.metrics_port)
+
+
+def test_compose_accepts_the_file_and_the_services_accept_its_settings(folder):
+    output = run_tool("docker-compose", "--profile", "*", "config", "--format", "json", cwd=folder)
+    services = json.loads(output)["services"]
+    for role in ROLES:
+        for group in (DatabaseSettings, BrokerSettings, KeySettings, NetworkSettings):
+            group.read(services[role]["environment"])
+    for service in services.values():
+        assert all(port["host_ip"] == "127.0.0.1" for port in service.get("ports", []))
+        assert all(Path(mount["source"]).exists() for mount in service.get("volumes", []) if mount["type"] == "bind")
+
+
+def test_secrets_are_private_and_never_overwritten(folder):
+    written = (folder / ".env").read_text()
+    assert stat.S_IMODE((folder / ".env").stat().st_mode) == 0o600
+    assert subprocess.run([folder / "write-env"]).returncode == 1
+    assert (folder / ".env").read_text() == written
+
+
+async def test_the_first_configuration_applies(runtime):
+    path = DEPLOY / "compose/configuration/postroom.yaml"
+    changes = await apply_configuration(runtime, read_configuration(path), path.parent)
+    assert ("add", "provider", "mailpit") in [(change.action, change.kind, change.name) for change in changes]
