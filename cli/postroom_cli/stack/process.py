@@ -77,7 +77,7 @@ class Process:
             )
 
     def end_leftover(self) -> None:
-        """Ends the program of an owner that was killed. The lock shows that the recorded id is still that program's."""
+        """Ends what a killed owner left. The lock shows that the recorded id is still that program's group."""
         if not self._pid_file.exists():
             return
         with self._pid_file.open() as lock:
@@ -85,7 +85,7 @@ class Process:
                 if try_lock(lock):
                     return
                 with contextlib.suppress(ProcessLookupError, ValueError):
-                    os.kill(self.pid, next_signal)
+                    os.killpg(self.pid, next_signal)
                 deadline = time.monotonic() + self._stop_seconds
                 while not try_lock(lock) and time.monotonic() < deadline:
                     time.sleep(POLL_SECONDS)

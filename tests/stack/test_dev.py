@@ -1,0 +1,83 @@
+import signal
+import socket
+import subprocess
+import sys
+from contextlib import contextmanager
+from urllib.parse import urlsplit
+
+import httpx
+import psutil
+import pytest
+
+from postroom_cli.stack.ports import LOOPBACK
+
+POSTROOM = [sys.executable, "-m", "postroom_cli"]
+
+
+@contextmanager
+def dev(directory, *options):
+    command = [*POSTROOM, "dev", "--dir", directory, *options]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process:
+        try:
+            yield process
+        finally:
+            process.terminate()
+
+
+def read_until(process, words):
+    seen = ""
+    while words not in seen:
+        line = process.stdout.readline()
+        assert line, f"it ended without saying {words!r}:\n{seen}"
+        seen += line
+    return seen
+
+
+def settings(directory):
+    return dict(line.removeprefix("export ").split("=", 1) for line in (directory / "env").read_text().splitlines())
+
+
+@pytest.mark.timeout(300)
+@pytest.mark.usefixtures("programs")
+def test_two_runs_in_one_folder(tmp_path):
+    directory = tmp_path / "my stack"
+    with dev(directory) as first:
+        output = read_until(first, "send --to")
+        before = settings(directory)
+        assert "The sample arrived" in output
+        assert before["MAILPIT_URL"] in output
+        (sample,) = httpx.get(f"{before['MAILPIT_URL']}/api/v1/messages", trust_env=False).json()["messages"]
+        assert sample["Subject"] == "Postroom is running"
+
+        family = psutil.Process(first.pid).children(recursive=True)
+        listeners = [one for member in family for one in member.net_connections() if one.status == "LISTEN"]
+        assert {listener.laddr.ip for listener in listeners} <= {LOOPBACK, "::1"}
+
+        with dev(directory) as rival:
+            assert f"already running in {directory} (process {first.pid})" in rival.stdout.read()
+            assert rival.wait() == 1
+
+        first.send_signal(signal.SIGINT)
+        assert first.wait() == 0
+        assert not [member for member in family if member.is_running() and member.status() != psutil.STATUS_ZOMBIE]
+
+    with (
+        socket.create_server((LOOPBACK, int(before["MAILPIT_SMTP_PORT"]))),
+        socket.create_server((LOOPBACK, urlsplit(before["POSTROOM_BROKER_URL"]).port)),
+        dev(directory, "--once") as second,
+    ):
+        output = second.stdout.read()
+        assert second.wait() == 0, output
+    assert "The schema is up to date" in output
+    assert "The sample arrived" in output
+    after = settings(directory)
+    assert after["MAILPIT_SMTP_PORT"] != before["MAILPIT_SMTP_PORT"]
+    assert after["POSTROOM_SECRET_KEYS"] == before["POSTROOM_SECRET_KEYS"]
+
+
+def test_a_wrong_configuration_file_starts_nothing(tmp_path):
+    (tmp_path / "postroom.yaml").write_text("provider: []\n")
+    with dev(tmp_path / "stack", "--config", tmp_path / "postroom.yaml") as process:
+        assert "did you mean `providers`" in process.stdout.read()
+        assert process.wait() == 1
+    assert not (tmp_path / "stack").exists()
