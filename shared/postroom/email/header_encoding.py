@@ -42,9 +42,11 @@ def encode_mailbox(mailbox: Mailbox) -> str:
         return mailbox.address
     if not name.isascii() or "=?" in name:
         return "\r\n ".join([*_encoded_words(name, _BYTES_IN_NAME_WORD), f"<{mailbox.address}>"])
-    if not _PLAIN_NAME.fullmatch(name):
-        name = '"' + name.replace("\\", "\\\\").replace('"', '\\"') + '"'
-    return f"{name} <{mailbox.address}>"
+    return f"{quote_name(name)} <{mailbox.address}>"
+
+
+def quote_name(name: str) -> str:
+    return name if _PLAIN_NAME.fullmatch(name) else '"' + name.replace("\\", "\\\\").replace('"', '\\"') + '"'
 
 
 def encode_mailboxes(mailboxes: Sequence[Mailbox]) -> str:

@@ -8,6 +8,8 @@ from postroom.email.mail import Mail
 from postroom.email.provider import Provider
 
 ENTRY_POINT_GROUP = "postroom.transports"
+METADATA_KEY = "postroom_id"
+"""Under this name a provider is given `Mail.id`, and its webhooks give it back."""
 
 
 class Transport(ABC):

@@ -1,4 +1,4 @@
-"""Ends an attempt from deep inside a transport."""
+"""What all transports do with a failure."""
 
 from collections.abc import Collection
 from dataclasses import replace
@@ -7,8 +7,8 @@ from postroom.delivery.outcome import Outcome
 from postroom.email.scrubbing import without_secrets
 
 
-class NotSentError(Exception):
-    """A step before the mail itself failed, such as connecting or getting a token."""
+class AttemptError(Exception):
+    """The attempt is over, and `outcome` says how it ended."""
 
     def __init__(self, outcome: Outcome) -> None:
         super().__init__(outcome.code)

@@ -11,7 +11,7 @@ from aiosmtplib import SMTP, SMTPAuthenticationError, SMTPException, SMTPHeloErr
 from postroom.credentials import Credentials
 from postroom.delivery.outcome import Outcome, Verdict
 from postroom.email.provider import Provider, Security
-from postroom_dispatcher.transports.failure import NotSentError
+from postroom_dispatcher.transports.failure import AttemptError
 from postroom_dispatcher.transports.smtp.connection import Connection
 from postroom_dispatcher.transports.smtp.replies import Stage, refusal
 from postroom_dispatcher.transports.smtp.transaction import Timeouts
@@ -41,19 +41,19 @@ class Sessions:
 
     async def open(self) -> Connection:
         try:
+            login = await self._login()
             try:
-                return await self._open()
-            except SMTPAuthenticationError:
-                if self._tokens is None:
+                return await self._open(login)
+            except SMTPAuthenticationError as error:
+                if not (self._tokens and login) or error.code < 500:
                     raise
-                self._tokens.forget()
-                return await self._open()
+                self._tokens.forget(login[1])
+                return await self._open(await self._login())
         except (SMTPException, OSError) as error:
-            raise NotSentError(self._explain(error)) from None
+            raise AttemptError(self._explain(error)) from None
 
-    async def _open(self) -> Connection:
+    async def _open(self, login: tuple[str, str] | None) -> Connection:
         security = self._provider.security
-        login = await self._login()
         session = SMTP(
             hostname=self._host,
             port=self._port,
@@ -88,7 +88,9 @@ class Sessions:
         user = self._credentials.read(provider.username_env) if provider.username_env else None
         user = user or provider.default_sender.address
         on_the_wire = (secret, f"\0{user}\0{secret}", f"user={user}\1auth=Bearer {secret}\1\1")
-        self.secrets = {secret, user, *(b64encode(form.encode()).decode() for form in (user, *on_the_wire))}
+        self.secrets = {secret, *(b64encode(form.encode()).decode() for form in on_the_wire)}
+        if provider.username_env:
+            self.secrets.add(user)
         return user, secret
 
     def _verifying_context(self) -> ssl.SSLContext:
@@ -97,7 +99,7 @@ class Sessions:
                 self._tls_context = ssl.create_default_context(cafile=self._provider.ca_file)
             except OSError:
                 detail = f"ca_file {self._provider.ca_file} is not a PEM file that the dispatcher can read"
-                raise NotSentError(Outcome(Verdict.ACCOUNT_FAULT, "ca_file", detail)) from None
+                raise AttemptError(Outcome(Verdict.ACCOUNT_FAULT, "ca_file", detail)) from None
         return self._tls_context
 
     def _explain(self, error: Exception) -> Outcome:

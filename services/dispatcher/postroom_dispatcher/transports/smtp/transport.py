@@ -10,10 +10,11 @@ from postroom.email.mail import Mail
 from postroom.email.mime import build_mime
 from postroom.email.provider import Provider
 from postroom.email.transport import Transport
-from postroom_dispatcher.transports.failure import NotSentError, hiding
+from postroom_dispatcher.transports.failure import AttemptError, hiding
 from postroom_dispatcher.transports.recipients import is_international, send_to_ascii_addresses
 from postroom_dispatcher.transports.smtp.connection import Connection
 from postroom_dispatcher.transports.smtp.session import Sessions
+from postroom_dispatcher.transports.smtp.signing import Signer
 from postroom_dispatcher.transports.smtp.transaction import Timeouts, Transaction
 
 # Firewalls forget quiet connections without a word, and finding that out costs a whole command timeout.
@@ -32,6 +33,7 @@ class SmtpTransport(Transport):
         super().__init__(provider, credentials)
         self._sessions = Sessions(provider, credentials, provider.host or self.default_host, self.timeouts)
         self._idle: list[Connection] = []
+        self._signer: Signer | None = None
 
     async def send(self, mail: Mail) -> Outcome:
         try:
@@ -39,7 +41,7 @@ class SmtpTransport(Transport):
                 outcome = await self._send_over(self._take_idle() or await self._sessions.open(), mail)
             except _StaleError:
                 outcome = await self._send_over(await self._sessions.open(), mail)
-        except NotSentError as error:
+        except AttemptError as error:
             outcome = error.outcome
         return hiding(self._sessions.secrets, outcome)
 
@@ -64,7 +66,7 @@ class SmtpTransport(Transport):
                 connection.quit()
 
     async def _transact(self, connection: Connection, mail: Mail) -> Outcome:
-        data = await self._message(mail)
+        data = self._message(mail)
         limit = connection.extensions.get("size", "")
         if limit.isdecimal() and 0 < int(limit) < len(data):
             return Outcome(Verdict.PERMANENT, "too_large", f"the mail has {len(data)} bytes; the server takes {limit}")
@@ -82,8 +84,11 @@ class SmtpTransport(Transport):
             outcome = replace(outcome, recipients=refusals | dict(further.recipients))
         return outcome
 
-    async def _message(self, mail: Mail) -> bytes:
-        return build_mime(mail)
+    def _message(self, mail: Mail) -> bytes:
+        if not self.provider.dkim:
+            return build_mime(mail)
+        self._signer = self._signer or Signer(self.provider.dkim, self.credentials, self.provider.sending_domain)
+        return self._signer.sign(build_mime(mail), mail.sender.domain)
 
     async def close(self) -> None:
         while self._idle:

@@ -1,0 +1,75 @@
+"""Gmail and Google Workspace through the Gmail API."""
+
+from base64 import urlsafe_b64encode
+from dataclasses import replace
+from typing import cast
+
+from postroom.credentials import Credentials
+from postroom.delivery.outcome import Outcome, Verdict
+from postroom.email.mail import Mail
+from postroom.email.mime import build_mime
+from postroom.email.provider import Provider
+from postroom.email.provider_fields import OAuth
+from postroom_dispatcher.transports.http_api import HttpTransport, accepted, blaming
+from postroom_dispatcher.transports.http_client import Reply
+from postroom_dispatcher.transports.oauth import AccessTokens
+from postroom_dispatcher.transports.recipients import owed_only
+
+_SEND = "/gmail/v1/users/me/messages/send"
+# Google states a size limit only for the upload path, so anything sizeable goes there.
+_LARGEST_IN_JSON = 512 * 1024
+_BAD_ADDRESS = ("Invalid To header", "Invalid Cc header", "Invalid Bcc header")
+_VERDICTS = {
+    "rateLimitExceeded": Verdict.THROTTLED,
+    "userRateLimitExceeded": Verdict.THROTTLED,
+    "dailyLimitExceeded": Verdict.ACCOUNT_FAULT,
+    "failedPrecondition": Verdict.ACCOUNT_FAULT,
+}
+
+
+class GmailApiTransport(HttpTransport):
+    base_urls = ("https://gmail.googleapis.com",)
+
+    def __init__(self, provider: Provider, credentials: Credentials) -> None:
+        super().__init__(provider, credentials)
+        self._tokens = AccessTokens(cast(OAuth, provider.oauth), credentials)
+
+    async def submit(self, mail: Mail) -> Outcome:
+        mail = owed_only(mail)
+        # There is no envelope: Gmail reads the Bcc header, and removes it.
+        bcc = (("Bcc", ", ".join(mailbox.address for mailbox in mail.bcc)),) if mail.bcc else ()
+        data = build_mime(replace(mail, headers=mail.headers + bcc))
+        reply = await self._post(data)
+        if reply.status == 401:
+            reply = await self._post(data)
+        return accepted(reply, reply.string("id")) if reply.succeeded and reply.string("id") else _refusal(reply, mail)
+
+    async def _post(self, data: bytes) -> Reply:
+        token = await self._tokens.current()
+        self.secrets = {token}
+        headers = {"Authorization": f"Bearer {token}"}
+        if len(data) <= _LARGEST_IN_JSON:
+            body = {"raw": urlsafe_b64encode(data).decode()}
+            reply = await self.http.post(self.base_url + _SEND, headers=headers, json=body)
+        else:
+            url = f"{self.base_url}/upload{_SEND}?uploadType=media"
+            reply = await self.http.post(url, headers=headers | {"Content-Type": "message/rfc822"}, content=data)
+        if reply.status == 401:
+            self._tokens.forget(token)
+        return reply
+
+    async def close(self) -> None:
+        await self._tokens.close()
+        await super().close()
+
+
+def _refusal(reply: Reply, mail: Mail) -> Outcome:
+    match reply.fields:
+        case {"error": {"message": str(message), "errors": [{"reason": str(reason)}, *_]}}:
+            pass
+        case {"error": {"message": str(message)}}:
+            reason = ""
+        case _:
+            message = reason = ""
+    refusal = reply.outcome(_VERDICTS.get(reason, reply.usual_verdict), reason, message)
+    return blaming((), mail, refusal) if message.startswith(_BAD_ADDRESS) else refusal

@@ -1,0 +1,108 @@
+"""Pooled HTTP calls to a vendor, each made once and bounded in time and size."""
+
+import asyncio
+import json
+from contextlib import suppress
+from dataclasses import dataclass
+from email.utils import parsedate_to_datetime
+from time import time
+from typing import Any
+
+import httpx
+
+from postroom.delivery.outcome import Outcome, Verdict
+from postroom_dispatcher.transports.failure import AttemptError
+
+CONNECT_SECONDS = 10
+CALL_SECONDS = 120
+MAX_REPLY_BYTES = 65536
+
+_ACCOUNT_STATUSES = {401, 402, 403, 404, 405, 407, 410}
+_NOT_CONNECTED = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout, httpx.ProxyError)
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    status: int
+    headers: httpx.Headers
+    text: str
+    fields: dict[str, Any]
+    """Empty unless the body is a JSON object."""
+
+    @property
+    def succeeded(self) -> bool:
+        return 200 <= self.status < 300
+
+    def string(self, name: str) -> str:
+        return value if isinstance(value := self.fields.get(name), str) else ""
+
+    def outcome(self, verdict: Verdict, name: object = "", detail: str = "") -> Outcome:
+        """`name` is the vendor's own for the error. It is logged, so it is kept only if it looks like one."""
+        label = str(name) if str(name).replace("_", "").isalnum() and len(str(name)) <= 50 else ""
+        wait = seconds_to_wait(self.headers.get("retry-after", ""))
+        return Outcome(verdict, f"{self.status} {label}".strip(), detail or self.text, retry_after=wait)
+
+    @property
+    def usual_verdict(self) -> Verdict:
+        return verdict_for_status(self.status, from_vendor=bool(self.fields))
+
+
+def verdict_for_status(status: int, *, from_vendor: bool) -> Verdict:
+    """For a reply that is no known success, and that the vendor's own rules say nothing about."""
+    if status < 300:
+        return Verdict.UNKNOWN
+    if status < 400 or status in _ACCOUNT_STATUSES:
+        return Verdict.ACCOUNT_FAULT
+    if status == 429:
+        return Verdict.THROTTLED
+    # A proxy's error page says nothing about the mail, so it must not end it.
+    if status in (413, 415) or (status in (400, 422) and from_vendor):
+        return Verdict.PERMANENT
+    return Verdict.TRANSIENT
+
+
+def seconds_to_wait(retry_after: str) -> float | None:
+    """The header holds seconds or a date."""
+    with suppress(ValueError):
+        return max(0, float(retry_after))
+    with suppress(ValueError, OverflowError):
+        return max(0, parsedate_to_datetime(retry_after).timestamp() - time())
+    return None
+
+
+class HttpClient:
+    def __init__(self, max_connections: int) -> None:
+        self._client = httpx.AsyncClient(
+            headers={"User-Agent": "Postroom", "Accept": "application/json", "Accept-Encoding": "identity"},
+            limits=httpx.Limits(max_connections=max_connections, max_keepalive_connections=max_connections),
+            timeout=httpx.Timeout(None, connect=CONNECT_SECONDS),
+        )
+
+    async def post(self, url: str, **request: Any) -> Reply:
+        """Raises `AttemptError` when no reply came. Redirects are not followed, as they would carry the key."""
+        body = b""
+        try:
+            async with asyncio.timeout(CALL_SECONDS), self._client.stream("POST", url, **request) as response:
+                async for chunk in response.aiter_raw():
+                    if len(body := body + chunk) > MAX_REPLY_BYTES:
+                        break
+        except _NOT_CONNECTED as error:
+            detail = f"{httpx.URL(url).host}: {str(error) or type(error).__name__}"
+            raise AttemptError(Outcome(Verdict.TRANSIENT, "no_connection", detail)) from None
+        except TimeoutError:
+            raise AttemptError(Outcome(Verdict.UNKNOWN, "timeout", f"no reply within {CALL_SECONDS} s")) from None
+        except httpx.TransportError as error:
+            raise AttemptError(Outcome(Verdict.UNKNOWN, "disconnected", type(error).__name__)) from None
+        text = body[:MAX_REPLY_BYTES].decode(errors="replace")
+        return Reply(response.status_code, response.headers, text, _json_object(text))
+
+    async def close(self) -> None:
+        await self._client.aclose()
+
+
+def _json_object(text: str) -> dict[str, Any]:
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError):
+        return {}
+    return value if isinstance(value, dict) else {}

@@ -1,0 +1,34 @@
+"""A mail's parts in the form that JSON APIs take them."""
+
+from base64 import b64encode
+
+from postroom.email.header_encoding import encode_value, quote_name, unfolded
+from postroom.email.mail import File, Mail, Mailbox
+from postroom.email.mime import calendar_type
+
+NOT_EMPTY = " "
+"""Stands for an empty subject or text, which vendors refuse."""
+
+
+def mailbox_text(mailbox: Mailbox) -> str:
+    return f"{quote_name(mailbox.name)} <{mailbox.address}>" if mailbox.name else mailbox.address
+
+
+def header_fields(mail: Mail) -> dict[str, str]:
+    return {"Message-ID": mail.rfc_message_id} | {name: unfolded(encode_value(value)) for name, value in mail.headers}
+
+
+def files_of(mail: Mail) -> list[File]:
+    """No vendor has a field for an invitation, so it travels as a file."""
+    if not mail.calendar:
+        return list(mail.files)
+    return [*mail.files, File("invite.ics", calendar_type(mail.calendar), mail.calendar.encode())]
+
+
+def base64_content(file: File) -> str:
+    return b64encode(file.content).decode()
+
+
+def without_empty(fields: dict[str, object]) -> dict[str, object]:
+    """False stays: it switches tracking off."""
+    return {name: value for name, value in fields.items() if value or value is False}

@@ -1,0 +1,55 @@
+"""Mailgun."""
+
+import re
+from base64 import b64encode
+from dataclasses import replace
+
+from postroom.delivery.outcome import Outcome, Verdict
+from postroom.email.mail import Mail
+from postroom.email.mime import build_mime
+from postroom.email.transport import METADATA_KEY
+from postroom_dispatcher.transports.http_api import HttpTransport, accepted, blaming, named_in
+from postroom_dispatcher.transports.http_client import Reply
+
+_WAIT = re.compile(r"try again after (\d{1,9}) seconds")
+_BAD_ADDRESS = re.compile(r"\bto'? parameter is not a valid address")
+
+
+class MailgunTransport(HttpTransport):
+    base_urls = ("https://api.mailgun.net", "https://api.eu.mailgun.net")
+
+    async def submit(self, mail: Mail) -> Outcome:
+        provider = self.provider
+        domain = provider.mailgun_domain or provider.sending_domain or provider.default_sender.domain
+        login = b64encode(f"api:{self.api_key()}".encode()).decode()
+        self.secrets.add(login)
+        switches = {
+            "o:tracking": mail.track_opens or mail.track_clicks,
+            "o:tracking-opens": mail.track_opens,
+            "o:tracking-clicks": mail.track_clicks,
+        }
+        reply = await self.http.post(
+            f"{self.base_url.removesuffix('/v3')}/v3/{domain}/messages.mime",
+            headers={"Authorization": f"Basic {login}"},
+            data={
+                "to": list(mail.recipients),
+                f"v:{METADATA_KEY}": mail.id,
+                **{name: "yes" if on else "no" for name, on in switches.items()},
+            },
+            files={"message": ("message.eml", build_mime(mail), "message/rfc822")},
+        )
+        if reply.succeeded and reply.string("id"):
+            # Events give the id without its angle brackets.
+            return accepted(reply, reply.string("id").strip("<>"))
+        return _refusal(reply, mail)
+
+
+def _refusal(reply: Reply, mail: Mail) -> Outcome:
+    if "Mailgun Magnificent API" in reply.text:
+        return reply.outcome(Verdict.ACCOUNT_FAULT, "wrong_url", "base_url does not lead to Mailgun's sending API")
+    refusal = reply.outcome(reply.usual_verdict, detail=reply.string("message"))
+    if wait := _WAIT.search(refusal.detail):
+        return replace(refusal, retry_after=float(wait[1]))
+    if reply.status == 400 and _BAD_ADDRESS.search(refusal.detail):
+        return blaming(named_in(refusal.detail, mail), mail, refusal)
+    return refusal

@@ -1,0 +1,77 @@
+"""Access tokens from Google and Microsoft."""
+
+import asyncio
+import time
+from dataclasses import replace
+
+from postroom.credentials import Credentials
+from postroom.delivery.outcome import Outcome, Verdict
+from postroom.email.provider_fields import OAuth
+from postroom_dispatcher.transports.failure import AttemptError, hiding
+from postroom_dispatcher.transports.http_client import HttpClient
+
+WAIT_SECONDS = 30
+_RENEW_EARLY_SECONDS = 60
+_USUAL_LIFETIME_SECONDS = 3600
+_GOOGLE = "https://oauth2.googleapis.com/token"
+_MICROSOFT = "https://login.microsoftonline.com/{tenant}/oauth2/v2.0/token"
+
+
+class AccessTokens:
+    """One token serves all of a provider's connections until shortly before it expires."""
+
+    def __init__(self, oauth: OAuth, credentials: Credentials) -> None:
+        self._oauth = oauth
+        self._credentials = credentials
+        self._http = HttpClient(max_connections=1)
+        self._renewing = asyncio.Lock()
+        self._token = ""
+        self._good_until = 0.0
+        self._newer_refresh_token = ""
+
+    async def current(self) -> str:
+        try:
+            async with asyncio.timeout(WAIT_SECONDS), self._renewing:
+                if time.monotonic() >= self._good_until:
+                    await self._renew()
+                return self._token
+        except TimeoutError:
+            raise AttemptError(Outcome(Verdict.TRANSIENT, "oauth timeout", "no access token came in time")) from None
+        except AttemptError as error:
+            # Whatever became of this request, the mail itself has not been offered yet.
+            verdict = {Verdict.UNKNOWN: Verdict.TRANSIENT, Verdict.PERMANENT: Verdict.ACCOUNT_FAULT}.get(
+                error.outcome.verdict, error.outcome.verdict
+            )
+            raise AttemptError(replace(error.outcome, verdict=verdict, code=f"oauth {error.outcome.code}")) from None
+
+    def forget(self, refused_token: str) -> None:
+        """Of many sends that were refused together, only the first causes a renewal."""
+        if refused_token == self._token:
+            self._good_until = 0
+
+    async def _renew(self) -> None:
+        oauth = self._oauth
+        secrets = {"client_secret": self._credentials.read(oauth.client_secret_env)}
+        if oauth.refresh_token_env:
+            secrets["refresh_token"] = self._newer_refresh_token or self._credentials.read(oauth.refresh_token_env)
+            form = {"grant_type": "refresh_token"}
+            if oauth.tenant:
+                form["scope"] = "https://outlook.office.com/SMTP.Send offline_access"
+        else:
+            form = {"grant_type": "client_credentials", "scope": "https://outlook.office365.com/.default"}
+        url = oauth.token_url or (_MICROSOFT.format(tenant=oauth.tenant) if oauth.tenant else _GOOGLE)
+        reply = await self._http.post(url, data={"client_id": oauth.client_id, **form, **secrets})
+        if not (reply.succeeded and reply.string("access_token")):
+            # Never the whole body, which may hold tokens.
+            detail = reply.string("error_description") or "no access token was given"
+            refusal = reply.outcome(reply.usual_verdict, reply.string("error"), detail)
+            raise AttemptError(hiding(secrets.values(), refusal))
+        lifetime = str(reply.fields.get("expires_in"))
+        seconds = float(lifetime) if lifetime.isdecimal() else _USUAL_LIFETIME_SECONDS
+        self._token = reply.string("access_token")
+        self._good_until = time.monotonic() + seconds - _RENEW_EARLY_SECONDS
+        # Microsoft's refresh tokens age, and each renewal brings a fresh one.
+        self._newer_refresh_token = reply.string("refresh_token") or self._newer_refresh_token
+
+    async def close(self) -> None:
+        await self._http.close()

@@ -1,0 +1,72 @@
+"""Postmark."""
+
+from dataclasses import replace
+
+from postroom.delivery.outcome import Outcome, Verdict
+from postroom.email.mail import Mail
+from postroom.email.transport import METADATA_KEY
+from postroom_dispatcher.transports.http_api import AssemblingTransport, accepted, blaming, named_in
+from postroom_dispatcher.transports.http_client import Reply
+from postroom_dispatcher.transports.mail_fields import (
+    NOT_EMPTY,
+    base64_content,
+    files_of,
+    header_fields,
+    mailbox_text,
+    without_empty,
+)
+
+# Postmark's own error codes, which only look like HTTP statuses.
+_ACCOUNT_CODES = (10, 400, 401, 405, 412, 413, 422, 1235, 1236, 1480)
+_INVALID_REQUEST = 300
+_ALL_INACTIVE = 406
+_BAD_ADDRESS = tuple(f"{start} '{field}'" for start in ("Invalid", "Error parsing") for field in ("To", "Cc", "Bcc"))
+
+
+class PostmarkTransport(AssemblingTransport):
+    base_urls = ("https://api.postmarkapp.com",)
+
+    async def submit(self, mail: Mail) -> Outcome:
+        headers = {"X-Postmark-Server-Token": self.api_key()}
+        return _outcome(await self.http.post(f"{self.base_url}/email", headers=headers, json=self._body(mail)), mail)
+
+    def _body(self, mail: Mail) -> dict[str, object]:
+        mailboxes = {"From": (mail.sender,), "To": mail.to, "Cc": mail.cc, "Bcc": mail.bcc, "ReplyTo": mail.reply_to}
+        # Without it, Postmark replaces the Message-ID.
+        headers = header_fields(mail) | {"X-PM-KeepID": "true"}
+        attachments = [
+            {"Name": file.filename, "Content": base64_content(file), "ContentType": file.content_type}
+            | ({"ContentID": f"cid:{file.content_id}"} if file.content_id else {})
+            for file in files_of(mail)
+        ]
+        return without_empty(
+            {
+                **{field: ", ".join(map(mailbox_text, listed)) for field, listed in mailboxes.items()},
+                "Subject": mail.subject,
+                "TextBody": mail.text or NOT_EMPTY,
+                "HtmlBody": mail.html,
+                "Headers": [{"Name": name, "Value": value} for name, value in headers.items()],
+                "Attachments": attachments,
+                "Metadata": {METADATA_KEY: mail.id},
+                "TrackOpens": mail.track_opens,
+                "TrackLinks": "HtmlAndText" if mail.track_clicks else "None",
+                "MessageStream": self.provider.message_stream or "outbound",
+            }
+        )
+
+
+def _outcome(reply: Reply, mail: Mail) -> Outcome:
+    code, message = reply.fields.get("ErrorCode"), reply.string("Message")
+    # The success that warns of a delay has no ErrorCode.
+    if reply.succeeded and not code and (reply.string("MessageID") or code == 0 or "may be delayed" in message):
+        inactive = reply.outcome(Verdict.BAD_RECIPIENT, "inactive", "Postmark lists this address as inactive")
+        skipped = named_in(message.partition("inactive addresses:")[2], mail)
+        return replace(accepted(reply, reply.string("MessageID")), recipients=dict.fromkeys(skipped, inactive))
+    refusal = reply.outcome(reply.usual_verdict, code or "", message)
+    if code in _ACCOUNT_CODES:
+        return replace(refusal, verdict=Verdict.ACCOUNT_FAULT)
+    if code == _ALL_INACTIVE:
+        return blaming(mail.recipients, mail, refusal)
+    if code == _INVALID_REQUEST and message.startswith(_BAD_ADDRESS):
+        return blaming(named_in(message, mail), mail, refusal)
+    return refusal

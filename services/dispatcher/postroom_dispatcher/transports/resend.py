@@ -1,0 +1,81 @@
+"""Resend."""
+
+import mimetypes
+from dataclasses import replace
+from hashlib import sha256
+
+from postroom.delivery.outcome import Outcome, Verdict
+from postroom.email.mail import File, Mail
+from postroom.email.transport import METADATA_KEY
+from postroom_dispatcher.transports.http_api import AssemblingTransport, accepted
+from postroom_dispatcher.transports.http_client import Reply, seconds_to_wait
+from postroom_dispatcher.transports.mail_fields import (
+    NOT_EMPTY,
+    base64_content,
+    files_of,
+    header_fields,
+    mailbox_text,
+    without_empty,
+)
+
+_VERDICTS = {
+    "daily_quota_exceeded": Verdict.ACCOUNT_FAULT,
+    "monthly_quota_exceeded": Verdict.ACCOUNT_FAULT,
+    # An earlier attempt with other content may have been sent, and a new key would send it again.
+    "invalid_idempotent_request": Verdict.PERMANENT,
+}
+# Without the machine's own mime.types: every replica must send the same payload under one key.
+_KNOWN_TYPES = mimetypes.MimeTypes(filenames=())
+
+
+class ResendTransport(AssemblingTransport):
+    base_urls = ("https://api.resend.com",)
+
+    async def submit(self, mail: Mail) -> Outcome:
+        headers = {"Authorization": f"Bearer {self.api_key()}", "Idempotency-Key": _idempotency_key(mail)}
+        reply = await self.http.post(f"{self.base_url}/emails", headers=headers, json=_body(mail))
+        return accepted(reply, reply.string("id")) if reply.succeeded and reply.string("id") else _refusal(reply)
+
+
+def _idempotency_key(mail: Mail) -> str:
+    """Two installations on one account share ids but not Message-IDs. Blind copies go in a request each."""
+    return f"postroom-{mail.id}-{sha256(' '.join([mail.rfc_message_id, *mail.recipients]).encode()).hexdigest()}"
+
+
+def _body(mail: Mail) -> dict[str, object]:
+    mailboxes = {"to": mail.to, "cc": mail.cc, "bcc": mail.bcc, "reply_to": mail.reply_to}
+    return without_empty(
+        {
+            "from": mailbox_text(mail.sender),
+            **{field: list(map(mailbox_text, listed)) for field, listed in mailboxes.items()},
+            "subject": mail.subject or NOT_EMPTY,
+            "text": mail.text or NOT_EMPTY,
+            "html": mail.html,
+            "attachments": [_attachment(file) for file in files_of(mail)],
+            "headers": header_fields(mail),
+            "tags": [{"name": METADATA_KEY, "value": mail.id}],
+        }
+    )
+
+
+def _attachment(file: File) -> dict[str, object]:
+    implied, _ = _KNOWN_TYPES.guess_type(f"./{file.filename}")
+    # Resend accepts a mail whose file has a type at odds with its extension, and then drops it without a word.
+    agrees = implied in (None, file.content_type.partition(";")[0].lower())
+    return without_empty(
+        {
+            "filename": file.filename,
+            "content": base64_content(file),
+            "content_type": file.content_type if agrees else implied,
+            "content_id": file.content_id,
+        }
+    )
+
+
+def _refusal(reply: Reply) -> Outcome:
+    name, message = reply.string("name"), reply.string("message")
+    verdict = Verdict.ACCOUNT_FAULT if "API key is invalid" in message else _VERDICTS.get(name, reply.usual_verdict)
+    refusal = reply.outcome(verdict, name, message)
+    if verdict is Verdict.THROTTLED and refusal.retry_after is None:
+        return replace(refusal, retry_after=seconds_to_wait(reply.headers.get("ratelimit-reset", "")))
+    return refusal
