@@ -1,0 +1,68 @@
+"""Templates, their versions, brands, and which fields of a record are sensitive."""
+
+from sqlalchemy import Boolean, CheckConstraint, Column, ForeignKey, Index, Integer, Table, Text, text
+from sqlalchemy.dialects.postgresql import JSONB
+
+from postroom_schema.metadata import Moment, metadata, one_of, stamped
+
+brand = Table(
+    "brand",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("is_default", Boolean, nullable=False),
+    # The rest of its configuration entry.
+    Column("settings", JSONB, nullable=False),
+    stamped("updated_at"),
+    Index("brand_one_default", "is_default", unique=True, postgresql_where=text("is_default")),
+)
+
+record_table = Table(
+    "record_table",
+    metadata,
+    Column("name", Text, primary_key=True),
+    # A field's name to `pii` or `phi`.
+    Column("fields", JSONB, nullable=False),
+)
+
+template = Table(
+    "template",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("label", Text),
+    Column("category", Text, nullable=False),
+    Column("brand", ForeignKey(brand.c.name)),
+    Column("owner", Text),
+    Column("edit_permission", Text),
+    Column("default_locale", Text, nullable=False),
+    stamped(),
+    one_of("category", "TRANSACTIONAL", "SECURITY", "NOTIFICATION", "MARKETING"),
+    one_of("edit_permission", "manage", "admin"),
+)
+
+# Only the status and the approval are ever updated, so an approval always covers the words that were read.
+template_version = Table(
+    "template_version",
+    metadata,
+    Column("template", ForeignKey(template.c.name), primary_key=True),
+    Column("number", Integer, primary_key=True, autoincrement=False),
+    Column("status", Text, nullable=False),
+    # Empty when the version is for no language in particular.
+    Column("locale", Text, nullable=False),
+    Column("kind", Text, nullable=False),
+    Column("subject", Text, nullable=False),
+    Column("preheader", Text),
+    Column("body", Text, nullable=False),
+    Column("text", Text),
+    Column("variables", JSONB, nullable=False),
+    Column("sample", JSONB(none_as_null=True)),
+    stamped(),
+    Column("created_by", Text, nullable=False),
+    Column("activated_at", Moment),
+    Column("phi_approved_at", Moment),
+    Column("phi_approved_by", Text),
+    one_of("status", "DRAFT", "ACTIVE", "RETIRED"),
+    one_of("kind", "markdown", "mjml", "html"),
+    CheckConstraint("status <> 'ACTIVE' OR activated_at IS NOT NULL", name="activation_dated"),
+    CheckConstraint("(phi_approved_by IS NULL) = (phi_approved_at IS NULL)", name="approval_whole"),
+    Index("template_version_one_active", "template", "locale", unique=True, postgresql_where=text("status = 'ACTIVE'")),
+)

@@ -1,0 +1,77 @@
+"""S3-compatible storage. Imported only when a bucket is set, as aioboto3 takes a while to load."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from typing import Any
+
+import aioboto3
+from aiobotocore.config import AioConfig
+from aiohttp import ClientError as HttpError
+from botocore.exceptions import BotoCoreError, ClientError
+
+from postroom.attachments.settings import StorageAwayError, StorageSettings
+
+_CONNECTIONS = 10
+_CONNECT_SECONDS = 3
+_REQUEST_SECONDS = 30
+
+
+class Bucket:
+    """Credentials come from AWS's usual places."""
+
+    def __init__(self, settings: StorageSettings) -> None:
+        self._settings = settings
+        self._resources = AsyncExitStack()
+        self._opening = asyncio.Lock()
+        self._turns = asyncio.Semaphore(_CONNECTIONS)
+        self._client: Any = None
+
+    async def _open(self) -> Any:
+        async with self._opening:
+            if self._client is None:
+                config = AioConfig(
+                    connect_timeout=_CONNECT_SECONDS,
+                    max_pool_connections=_CONNECTIONS,
+                    retries={"total_max_attempts": 1},
+                    # Other vendors' stores refuse AWS's newer checksums, and the encryption already notices damage.
+                    request_checksum_calculation="when_required",
+                    response_checksum_validation="when_required",
+                )
+                client = aioboto3.Session().client(
+                    "s3",
+                    endpoint_url=self._settings.s3_endpoint_url,
+                    region_name=self._settings.s3_region,
+                    config=config,
+                )
+                self._client = await self._resources.enter_async_context(client)
+            return self._client
+
+    @asynccontextmanager
+    async def _request(self) -> AsyncIterator[Any]:
+        try:
+            async with self._turns, asyncio.timeout(_REQUEST_SECONDS):
+                yield await self._open()
+        except ClientError as error:
+            raise StorageAwayError(f"attachment storage answered {error.response['Error'].get('Code')}") from None
+        except (BotoCoreError, HttpError, OSError) as error:
+            raise StorageAwayError(f"attachment storage cannot be used ({type(error).__name__})") from None
+
+    async def put(self, key: str, sealed: bytes) -> None:
+        async with self._request() as client:
+            await client.put_object(Bucket=self._settings.s3_bucket, Key=key, Body=sealed)
+
+    async def get(self, key: str) -> bytes:
+        async with self._request() as client:
+            body = (await client.get_object(Bucket=self._settings.s3_bucket, Key=key))["Body"]
+            async with body:
+                return bytes(await body.read())
+
+    async def delete(self, key: str) -> None:
+        """Succeeds when there is no such object."""
+        async with self._request() as client:
+            await client.delete_object(Bucket=self._settings.s3_bucket, Key=key)
+
+    async def close(self) -> None:
+        await self._resources.aclose()
+        self._client = None

@@ -1,0 +1,1 @@
+"""Templates and brands: how they are defined, compiled, stored and rendered."""

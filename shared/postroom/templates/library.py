@@ -1,0 +1,172 @@
+"""The active templates and the brands, as intake uses them."""
+
+from collections.abc import Iterable, Mapping
+
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from postroom.choices import Category
+from postroom.commands import Email
+from postroom.configuration import Snapshot
+from postroom.keyring import KeyRing
+from postroom.results import Refusal
+from postroom.templates.brand import PLAIN_BRAND, Brand
+from postroom.templates.built_in import SECURE_MESSAGE, SECURE_MESSAGE_CONTENT
+from postroom.templates.definition import NO_LOCALE, Status, Version
+from postroom.templates.design import Design, check_untemplated, expand_untemplated
+from postroom.templates.edition import Edition
+from postroom.templates.layout import Layout
+from postroom.templates.locales import LOCALE_RULE, fallbacks, read_locale
+from postroom.templates.rows import Setting, StoredTemplate, load_setting, load_templates, load_versions
+from postroom.templates.snapshot import HASH_PURPOSE, Snapshots
+from postroom.templates.values import Faults
+from postroom_schema.tables.templates import template_version
+
+
+class Library:
+    """As of one configuration revision. A version is compiled when a brand first needs it."""
+
+    def __init__(
+        self, keyring: KeyRing, setting: Setting, templates: Mapping[str, StoredTemplate], active: Iterable[Version]
+    ) -> None:
+        self.brands = setting.brands
+        self.default_brand = setting.default_brand
+        self._tables = setting.tables
+        self._templates = templates
+        self._snapshots = Snapshots(keyring.subkeys(HASH_PURPOSE), setting.tables)
+        self._layouts: dict[str | None, Layout] = {}
+        self._numbered: dict[tuple[str, int], Edition] = {}
+        self._active: dict[str, dict[str, Edition]] = {}
+        for version in active:
+            # A template that was made between the two reads belongs to the next revision.
+            if version.template in templates:
+                self._active.setdefault(version.template, {})[version.content.locale] = self._keep(version)
+        if SECURE_MESSAGE.name not in templates:
+            built_in = Edition(SECURE_MESSAGE, None, SECURE_MESSAGE_CONTENT, False, {})
+            self._active[SECURE_MESSAGE.name] = {NO_LOCALE: built_in}
+
+    def _keep(self, version: Version) -> Edition:
+        approved = version.phi_approved_by is not None
+        edition = Edition(self._templates[version.template], version.number, version.content, approved, self._tables)
+        self._numbered[version.template, version.number] = edition
+        return edition
+
+    def active_editions(self, name: str) -> list[Edition]:
+        """One for each locale; none when no such template can be sent."""
+        return list(self._active.get(name, {}).values())
+
+    async def choose(self, connection: AsyncConnection, command: Email) -> Design:
+        """Raises `Refusal` with every reason. Only the first use of a pinned, earlier version makes a query."""
+        name, number = command.template, command.template_version
+        if name in self._active and number is not None and (name, number) not in self._numbered:
+            columns = template_version.c
+            once_active = (columns.template == name, columns.number == number, columns.activated_at.is_not(None))
+            for version in await load_versions(connection, *once_active):
+                self._keep(version)
+        return self.design(command)
+
+    def design(self, command: Email) -> Design:
+        """`choose`, among the versions that are in memory."""
+        faults = Faults()
+        locale = NO_LOCALE
+        if command.locale is not None:
+            try:
+                locale = read_locale(command.locale)
+            except ValueError:
+                faults.add("invalid_locale", "locale", LOCALE_RULE)
+        if command.template is None:
+            design = self._untemplated(command, locale, faults)
+        else:
+            design = self._templated(command, command.template, locale, faults)
+        if design is None or faults.reasons:
+            raise Refusal(faults.reasons)
+        return design
+
+    def _untemplated(self, command: Email, locale: str, faults: Faults) -> Design | None:
+        brand = self._brand(command.brand, faults)
+        check_untemplated(command, faults)
+        if faults.reasons:
+            return None
+        expansion, ending = expand_untemplated(command, self._layout(brand), locale, faults)
+        return Design(command.category or Category.TRANSACTIONAL, brand, expansion, ending, {}, locale=locale or None)
+
+    def _templated(self, command: Email, name: str, locale: str, faults: Faults) -> Design | None:
+        if not (command.subject is command.markdown is command.html is command.text is None):
+            for field in ("subject", "markdown", "html", "text"):
+                if getattr(command, field) is not None:
+                    faults.add("conflicting_fields", field, "cannot be given with a template, which has its own")
+        edition = self._edition(name, command.template_version, locale, faults)
+        brand = self._brand(command.brand or (edition.template.brand if edition else None), faults)
+        if edition is None:
+            return None
+        category = _category(command, edition, faults)
+        if edition.classified and not edition.approved:
+            faults.add("phi_not_approved", "template", "has classified variables, and this version is not approved")
+        layout = self._layout(brand)
+        expansion = edition.expand(command.variables, locale, layout, faults)
+        if faults.reasons:
+            return None
+        return Design(
+            category,
+            brand,
+            expansion,
+            edition.ending(layout, category),
+            self._snapshots.take(edition.content.variables, command.variables),
+            edition.classified,
+            name,
+            edition.number,
+            edition.locale_for(locale) or None,
+        )
+
+    def _edition(self, name: str, number: int | None, locale: str, faults: Faults) -> Edition | None:
+        by_locale = self._active.get(name)
+        if by_locale is None:
+            problem = "has no active version" if name in self._templates else "there is no template of that name"
+            faults.add("unknown_template", "template", problem)
+            return None
+        if number is not None:
+            if (name, number) not in self._numbered:
+                faults.add("unknown_template_version", "template_version", "is no version that has ever been active")
+            return self._numbered.get((name, number))
+        for candidate in (*fallbacks(locale), NO_LOCALE):
+            if candidate in by_locale:
+                return by_locale[candidate]
+        if (default := self._templates[name].default_locale) not in by_locale:
+            faults.add(
+                "unknown_template_version", "locale", "the template has no active version for it, and no default"
+            )
+        return by_locale.get(default)
+
+    def _brand(self, name: str | None, faults: Faults) -> Brand | None:
+        if name is None:
+            return self.default_brand
+        if name not in self.brands:
+            faults.add("unknown_brand", "brand", "there is no brand of that name")
+        return self.brands.get(name)
+
+    def _layout(self, brand: Brand | None) -> Layout:
+        name = brand.name if brand else None
+        if name not in self._layouts:
+            self._layouts[name] = Layout(brand or PLAIN_BRAND)
+        return self._layouts[name]
+
+
+def _category(command: Email, edition: Edition, faults: Faults) -> Category:
+    """A command may relabel a TRANSACTIONAL template. Relabelling any other would shed an opt-out or a secret subject."""
+    own = edition.template.category
+    category = command.category or own
+    if edition.classified and category is Category.MARKETING:
+        faults.add("category_conflict", "category", "mail with classified variables is never MARKETING")
+    elif own is not category and own is not Category.TRANSACTIONAL:
+        faults.add("category_conflict", "category", f"the template is {own}; leave the category out")
+    return category
+
+
+class Libraries(Snapshot[Library]):
+    def __init__(self, keyring: KeyRing) -> None:
+        async def load(connection: AsyncConnection) -> Library:
+            setting = await load_setting(connection)
+            templates = await load_templates(connection)
+            active = await load_versions(connection, template_version.c.status == Status.ACTIVE)
+            return Library(keyring, setting, templates, active)
+
+        super().__init__(load)

@@ -1,0 +1,26 @@
+"""Language tags."""
+
+import re
+from functools import lru_cache
+
+_TAG = re.compile(r"([a-z]{2,3})(?:-([a-z]{4}))?(?:-([a-z]{2}|[0-9]{3}))?(?:-[a-z0-9]{1,8})*")
+LOCALE_RULE = "must be a language tag such as fr or fr-CA"
+
+
+@lru_cache(maxsize=1024)
+def read_locale(tag: str) -> str:
+    """`FR_ca` is `fr-CA`. Variants and extensions are dropped."""
+    if not (match := _TAG.fullmatch(tag.strip().lower().replace("_", "-"))):
+        raise ValueError(LOCALE_RULE)
+    language, script, region = match.groups("")
+    return "-".join(filter(None, (language, script.title(), region.upper())))
+
+
+def fallbacks(locale: str) -> list[str]:
+    """`fr-CA`, then `fr`."""
+    parts = locale.split("-")
+    return ["-".join(parts[:length]) for length in range(len(parts), 0, -1)]
+
+
+def language_of(locale: str) -> str:
+    return locale.partition("-")[0]

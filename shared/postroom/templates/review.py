@@ -1,0 +1,74 @@
+"""Tries a version out: everything that stands in the way of activating it, and what it would look like."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from postroom.choices import Category
+from postroom.templates.brand import PLAIN_BRAND, Brand
+from postroom.templates.definition import Content, Template
+from postroom.templates.design import Design, Rendered
+from postroom.templates.edition import Edition
+from postroom.templates.layout import Layout
+from postroom.templates.rows import Setting
+from postroom.templates.sample import sample_variables
+from postroom.templates.syntax import Problem
+from postroom.templates.values import Faults
+from postroom.templates.variables import classified_names, walk
+
+SAMPLE_UNSUBSCRIBE_URL = "https://example.com/unsubscribe"
+
+
+@dataclass(frozen=True, slots=True)
+class Review:
+    problems: list[Problem]
+    """The want of an approval is not among them; see `classified`."""
+    classified: list[str]
+    """The variables and fields for whose sake the version needs an approval."""
+    variables: dict[str, Any]
+    """What `rendered` was made with."""
+    rendered: Rendered | None
+    """None when the source or the variables are at fault."""
+
+
+def review(template: Template, content: Content, setting: Setting, variables: dict[str, Any] | None = None) -> Review:
+    """With `variables`, those are used in place of the sample."""
+    brand = setting.brands.get(template.brand) if template.brand else setting.default_brand
+    layout = Layout(brand or PLAIN_BRAND)
+    edition = Edition(template, None, content, False, setting.tables)
+    compiled = edition.compiled(layout)
+    problems = list(compiled.problems)
+    rendered = None
+    if not problems:
+        faults = Faults()
+        variables = sample_variables(compiled) if variables is None else variables
+        expansion = edition.expand(variables, content.locale, layout, faults)
+        problems += [Problem("sample", None, f"{reason.field} {reason.message}") for reason in faults.reasons]
+        if not problems:
+            design = Design(template.category, brand, expansion, edition.ending(layout, template.category), {})
+            rendered = design.render(SAMPLE_UNSUBSCRIBE_URL if template.category.optional else None)
+    classified = classified_names(content.variables, setting.tables)
+    if classified and template.category is Category.MARKETING:
+        problems.append(
+            Problem("variables", None, f"MARKETING mail cannot hold the classified {', '.join(classified)}")
+        )
+    for name, variable in walk(content.variables):
+        if variable.table and variable.table not in setting.tables:
+            problems.append(Problem("variables", None, f"{name} names the table {variable.table}, which is not listed"))
+    problems += [Problem("brand", None, message) for message in _brand_problems(template, brand)]
+    return Review(problems, classified, variables or {}, rendered)
+
+
+def _brand_problems(template: Template, brand: Brand | None) -> list[str]:
+    if template.brand and brand is None:
+        return [f"there is no brand {template.brand}"]
+    problems = brand.problems() if brand else []
+    if template.category is Category.MARKETING and not (brand and brand.postal_address):
+        problems.append("MARKETING mail needs a brand with a postal_address")
+    return problems
+
+
+def unapproved(classified: list[str], how: str) -> Problem:
+    verb = "is" if len(classified) == 1 else "are"
+    return Problem(
+        "approval", None, f"{', '.join(classified)} {verb} classified, so this version needs approval; {how}"
+    )

@@ -1,0 +1,186 @@
+"""What can be done to templates. Changes take a connection from `changing_configuration`, and so take turns."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from pydantic import BaseModel
+from sqlalchemy import ColumnElement, and_, func, select, update
+from sqlalchemy.dialects.postgresql import insert
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from postroom.configuration import ConfigurationError
+from postroom.errors import ConflictError, NotFoundError
+from postroom.templates.brand_store import get_brand
+from postroom.templates.definition import Content, Kind, Status, Template, Version
+from postroom.templates.review import Review, review, unapproved
+from postroom.templates.rows import StoredTemplate, load_setting, load_templates, load_versions
+from postroom.templates.syntax import Problem
+from postroom.templates.variables import classified_names
+from postroom_schema.tables.templates import template as template_table
+from postroom_schema.tables.templates import template_version
+
+_versions = template_version.c
+
+
+class TemplateError(ConfigurationError):
+    """A version cannot be activated. `found` has each problem's part and line."""
+
+    def __init__(self, found: Iterable[Problem]) -> None:
+        self.found = list(found)
+        super().__init__(map(str, self.found))
+
+
+class VersionSummary(BaseModel, frozen=True):
+    number: int
+    status: Status
+    locale: str
+    kind: Kind
+    classified: bool
+    phi_approved_by: str | None
+
+
+class TemplateSummary(StoredTemplate):
+    versions: list[VersionSummary]
+    """The active ones and the drafts, newest first."""
+
+
+class TemplateDetail(StoredTemplate):
+    versions: list[Version]
+    """All of them, newest first."""
+
+
+async def list_templates(connection: AsyncConnection) -> list[TemplateSummary]:
+    tables = (await load_setting(connection)).tables
+    summaries: dict[str, list[VersionSummary]] = {}
+    for version in await load_versions(connection, _versions.status != Status.RETIRED):
+        content = version.content
+        classified = bool(classified_names(content.variables, tables))
+        summary = dict(version) | {"locale": content.locale, "kind": content.kind, "classified": classified}
+        summaries.setdefault(version.template, []).append(VersionSummary.model_validate(summary))
+    templates = await load_templates(connection)
+    return [TemplateSummary(**dict(template), versions=summaries.get(name, [])) for name, template in templates.items()]
+
+
+async def get_template(connection: AsyncConnection, name: str) -> TemplateDetail:
+    template = await _template(connection, name)
+    return TemplateDetail(**dict(template), versions=await load_versions(connection, _versions.template == name))
+
+
+async def get_version(connection: AsyncConnection, name: str, number: int) -> Version:
+    await _template(connection, name)
+    if 0 < number < 2**31 and (found := await load_versions(connection, _is(name, number))):
+        return found[0]
+    raise NotFoundError(f"template {name} has no version {number}")
+
+
+async def put_template(connection: AsyncConnection, template: Template, default_locale: str) -> None:
+    """Adds or replaces what the versions share, with no check of them."""
+    row = template.model_dump(include=set(Template.model_fields)) | {"default_locale": default_locale}
+    await connection.execute(
+        insert(template_table).values(row).on_conflict_do_update(index_elements=["name"], set_=row)
+    )
+
+
+async def update_template(connection: AsyncConnection, template: Template) -> None:
+    """Changes the label, category, brand, owner and edit permission, if the active versions allow it."""
+    stored = await get_template(connection, template.name)
+    if template.brand:
+        await get_brand(connection, template.brand)
+    setting = await load_setting(connection)
+    for version in stored.versions:
+        if version.status is Status.ACTIVE and (problems := review(template, version.content, setting).problems):
+            raise TemplateError(problems)
+    await put_template(connection, template, stored.default_locale)
+
+
+async def create_template(connection: AsyncConnection, template: Template, content: Content, by: str) -> Version | None:
+    """Create-once: None, and no change, when the name is taken.
+
+    Its first version is active at once, unless it has classified variables: then it is a draft that awaits approval.
+    """
+    if await load_templates(connection, template_table.c.name == template.name):
+        return None
+    found = review(template, content, await load_setting(connection))
+    if found.problems:
+        raise TemplateError(found.problems)
+    await put_template(connection, template, content.locale)
+    draft = await save_draft(connection, template.name, content, by)
+    return draft if found.classified else await activate_version(connection, template.name, draft.number)
+
+
+async def save_draft(connection: AsyncConnection, name: str, content: Content, by: str) -> Version:
+    """A draft may have problems. Each change is a new version, which replaces the locale's earlier draft."""
+    await _template(connection, name)
+    earlier = and_(_versions.template == name, _versions.locale == content.locale, _versions.status == Status.DRAFT)
+    for draft in await load_versions(connection, earlier):
+        if draft.content.model_dump() == content.model_dump():
+            return draft
+    await connection.execute(update(template_version).where(earlier).values(status=Status.RETIRED))
+    following = select(func.coalesce(func.max(_versions.number), 0) + 1).where(_versions.template == name)
+    number = (await connection.execute(following)).scalar_one()
+    row = content.model_dump(mode="json")
+    row["variables"] = [variable.model_dump(mode="json", exclude_defaults=True) for variable in content.variables]
+    await connection.execute(
+        insert(template_version).values(template=name, number=number, status=Status.DRAFT, created_by=by, **row)
+    )
+    return await get_version(connection, name, number)
+
+
+async def review_content(
+    connection: AsyncConnection, template: Template, content: Content, variables: dict[str, Any] | None = None
+) -> Review:
+    """Validates and previews source that need not be saved."""
+    return review(template, content, await load_setting(connection), variables)
+
+
+async def review_version(connection: AsyncConnection, name: str, number: int) -> Review:
+    version = await get_version(connection, name, number)
+    return await review_content(connection, await _template(connection, name), version.content)
+
+
+async def activate_version(connection: AsyncConnection, name: str, number: int) -> Version:
+    """Retires the locale's active version. Activating a retired version again is how to roll back."""
+    version = await get_version(connection, name, number)
+    found = await review_version(connection, name, number)
+    problems = found.problems
+    if found.classified and version.phi_approved_by is None:
+        problems = [*problems, unapproved(found.classified, "an admin can give it")]
+    if problems:
+        raise TemplateError(problems)
+    if version.status is Status.ACTIVE:
+        return version
+    same_locale = (_versions.template == name, _versions.locale == version.content.locale)
+    retire = update(template_version).where(*same_locale, _versions.status == Status.ACTIVE)
+    await connection.execute(retire.values(status=Status.RETIRED))
+    return await _set(connection, name, number, status=Status.ACTIVE, activated_at=func.now())
+
+
+async def retire_version(connection: AsyncConnection, name: str, number: int) -> Version:
+    """A template with no active version left refuses every send, pinned ones too."""
+    await get_version(connection, name, number)
+    return await _set(connection, name, number, status=Status.RETIRED)
+
+
+async def approve_version(connection: AsyncConnection, name: str, number: int, by: str) -> Version:
+    """Lets this version, and no later one, be sent with its classified variables. The first approval stands."""
+    version = await get_version(connection, name, number)
+    if not classified_names(version.content.variables, (await load_setting(connection)).tables):
+        raise ConflictError(f"version {number} of {name} has no classified variable, so there is nothing to approve")
+    if version.phi_approved_by is not None:
+        return version
+    return await _set(connection, name, number, phi_approved_by=by, phi_approved_at=func.now())
+
+
+def _is(name: str, number: int) -> ColumnElement[bool]:
+    return and_(_versions.template == name, _versions.number == number)
+
+
+async def _set(connection: AsyncConnection, name: str, number: int, **values: object) -> Version:
+    await connection.execute(update(template_version).where(_is(name, number)).values(values))
+    return await get_version(connection, name, number)
+
+
+async def _template(connection: AsyncConnection, name: str) -> StoredTemplate:
+    if name.isprintable() and (found := await load_templates(connection, template_table.c.name == name)):
+        return found[name]
+    raise NotFoundError("there is no template of that name")
