@@ -34,6 +34,7 @@ class Backlog(BaseModel, frozen=True):
 
     due: int = Field(description="Messages whose time has come and which no dispatcher has claimed.")
     oldest_due_at: datetime | None
+    oldest_due_id: str | None
     dead_letters: int = Field(description="Of any age.")
     parked: int
 
@@ -60,13 +61,14 @@ _SUPPRESSIONS = text("""
 """)
 _BACKLOG = text(f"""
     SELECT count(*) AS due, min(due_at) AS oldest_due_at,
+           CAST((array_agg(id ORDER BY due_at, id))[1] AS text) AS oldest_due_id,
            (SELECT count(*) FROM (
                 SELECT FROM delivery WHERE channel = 'email' AND state = 'DEAD_LETTER' LIMIT {COUNTED_UP_TO}
            ) AS dead) AS dead_letters,
            (SELECT count(*) FROM (SELECT FROM parked_command LIMIT {COUNTED_UP_TO}) AS kept) AS parked
     FROM (
-        SELECT head.due_at FROM email_provider, unnest(ARRAY['urgent', 'bulk']) AS lanes (lane), LATERAL (
-            SELECT due_at FROM delivery
+        SELECT head.* FROM email_provider, unnest(ARRAY['urgent', 'bulk']) AS lanes (lane), LATERAL (
+            SELECT due_at, id FROM delivery
             WHERE state = 'WAITING' AND channel = 'email' AND destination = email_provider.name
               AND lane = lanes.lane AND due_at <= now()
             ORDER BY due_at LIMIT {COUNTED_UP_TO}

@@ -57,4 +57,4 @@ async def keep_counting(runtime: Runtime) -> None:
 
 async def sent_by_hour(connection: AsyncConnection) -> dict[datetime, int]:
     """For at least the last seven days."""
-    return dict((await connection.execute(_BY_HOUR)).tuples().all())
+    return dict((await connection.execute(_BY_HOUR)).all())

@@ -1,0 +1,97 @@
+"""The home page: what needs attention, then the figures."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from starlette.responses import Response
+
+from postroom.access.callers import Permission
+from postroom.email.lookup import MessageFilter, find_messages
+from postroom.email.provider_state import Condition, ProviderState, provider_states
+from postroom.statistics.figures import COUNTED_UP_TO, Statistics, read_statistics
+from postroom_api.console.charts import daily_chart, hourly_chart
+from postroom_api.console.routing import Pages
+from postroom_api.console.standing import OVERDUE_SECONDS
+from postroom_api.console.subjects import subjects_of
+from postroom_api.console.visit import Visit
+from postroom_api.console.wording import Tone, counted, duration, sentence
+
+LATEST = 8
+
+pages = Pages()
+
+
+@dataclass(frozen=True, slots=True)
+class Concern:
+    tone: Tone
+    headline: str
+    detail: str
+    link: str = ""
+    url: str = ""
+
+
+def _at_least(count: int, thing: str) -> str:
+    return ("At least " if count >= COUNTED_UP_TO else "") + counted(count, thing)
+
+
+def _concerns(figures: Statistics, providers: Sequence[ProviderState]) -> Iterator[Concern]:
+    if not providers:
+        yield Concern("bad", "There is no provider.", "No mail can go out until postroom apply has added one.")
+    for provider in providers:
+        name, link = provider.name, ("See the provider", f"/providers#{provider.name}")
+        if provider.condition is Condition.UNHEALTHY:
+            yield Concern("bad", f"{name} is unhealthy.", sentence(provider.last_failure_reason or "no answer"), *link)
+        elif provider.condition is Condition.PAUSED:
+            yield Concern("warn", f"{name} is paused.", "Its mail waits until it is resumed.", *link)
+        elif provider.left_today == 0:
+            yield Concern("warn", f"{name} has spent its quota for the day.", "Its mail waits.", *link)
+    backlog = figures.backlog
+    if backlog.oldest_due_at and (late := (figures.at - backlog.oldest_due_at).total_seconds()) >= OVERDUE_SECONDS:
+        detail = f"The oldest has been due for {duration(late)}."
+        yield Concern(
+            "warn",
+            f"{_at_least(backlog.due, 'message')} waiting.",
+            detail,
+            "See why",
+            f"/messages/{backlog.oldest_due_id}",
+        )
+    if backlog.dead_letters:
+        headline = f"{_at_least(backlog.dead_letters, 'dead letter')}."
+        yield Concern(
+            "bad",
+            headline,
+            "Postroom gave up on this mail; it can be replayed.",
+            "Review",
+            "/messages?status=DEAD_LETTER",
+        )
+    if backlog.parked:
+        yield Concern(
+            "bad",
+            f"{_at_least(backlog.parked, 'parked command')}.",
+            "Intake crashed, and no mail was made.",
+            "Review",
+            "/parked",
+        )
+
+
+@pages.get("/", Permission.VIEW)
+async def home(visit: Visit) -> Response:
+    week = visit.query("period") == "week"
+    async with visit.database.autocommit() as connection:
+        figures = await read_statistics(connection)
+        states = await provider_states(connection, visit.runtime.credentials)
+        latest = await find_messages(connection, MessageFilter(), limit=LATEST)
+        subjects = await subjects_of(connection, latest)
+    providers = [state for state in states if state.condition is not Condition.DISABLED]
+    return visit.render(
+        "home.html",
+        week=week,
+        concerns=list(_concerns(figures, providers)),
+        totals=figures.last_7_days if week else figures.last_24_hours,
+        other_totals=figures.last_24_hours if week else figures.last_7_days,
+        sent_chart=hourly_chart(figures.sent_per_hour if week else figures.sent_per_hour[-24:]),
+        suppression_chart=daily_chart(figures.suppressions_per_day),
+        providers=providers,
+        latest=latest,
+        subjects=subjects,
+    )

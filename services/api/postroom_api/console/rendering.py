@@ -1,0 +1,61 @@
+"""The page templates, the files beside them, and the headers that confine what a page may do."""
+
+import hashlib
+from functools import cache
+from pathlib import Path
+
+from babel.numbers import format_compact_decimal
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+from postroom.email.addresses import mask_address
+from postroom_api.console import wording
+
+STATIC_DIRECTORY = Path(__file__).with_name("static")
+
+PAGE_POLICY = (
+    "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; connect-src 'self'; frame-src 'self'; "
+    "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+)
+# Mail is somebody else's HTML. It gets its styles, but no origin, script, form or link that leaves the frame.
+_MAIL_POLICY = "sandbox; default-src 'none'; style-src 'unsafe-inline'; base-uri 'none'; frame-ancestors 'self'"
+# Loading a sent mail's images would count as the recipient opening it.
+SENT_MAIL_POLICY = f"{_MAIL_POLICY}; img-src data:"
+PREVIEW_POLICY = f"{_MAIL_POLICY}; img-src data: https:"
+
+HEADERS = {
+    "Cache-Control": "no-store",
+    "Content-Security-Policy": PAGE_POLICY,
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Referrer-Policy": "no-referrer",
+    "X-Content-Type-Options": "nosniff",
+    "X-DNS-Prefetch-Control": "off",
+}
+
+
+@cache
+def _static(name: str) -> str:
+    version = hashlib.sha256((STATIC_DIRECTORY / name).read_bytes()).hexdigest()[:10]
+    return f"/static/{name}?v={version}"
+
+
+TEMPLATES = Environment(
+    loader=FileSystemLoader(Path(__file__).with_name("templates")),
+    autoescape=True,
+    undefined=StrictUndefined,
+    auto_reload=False,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+TEMPLATES.globals["static"] = _static
+TEMPLATES.filters |= {
+    "channel": lambda name: "In-app" if name == "in_app" else wording.label(name),
+    "compact": lambda count: format_compact_decimal(count, locale="en", fraction_digits=1),
+    "counted": wording.counted,
+    "exact_time": wording.exact_time,
+    "label": wording.label,
+    "mask": mask_address,
+    "number": wording.number,
+    "relative_time": wording.relative_time,
+    "sentence": wording.sentence,
+    "tone": wording.tone,
+}

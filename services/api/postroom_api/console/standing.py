@@ -1,0 +1,203 @@
+"""Says in plain words where a message stands, and why."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime
+
+from sqlalchemy import text
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from postroom.choices import Lane
+from postroom.email.message import Message, MessageAttempt, MessageStatus
+from postroom.email.provider_state import Condition, ProviderState
+from postroom_api.console.wording import Tone, counted, duration, exact_time, relative_time
+
+# The relay announces a due message at once, and again every few seconds.
+OVERDUE_SECONDS = 30
+_COUNTED_AHEAD = 10_000
+
+_SUPPRESSED_BECAUSE = {
+    "HARD_BOUNCE": "mail to the address has bounced for good",
+    "COMPLAINT": "the recipient reported earlier mail as spam",
+    "UNSUBSCRIBE": "the recipient has unsubscribed",
+    "MANUAL": "an operator suppressed the address",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Standing:
+    tone: Tone
+    headline: str
+    detail: str
+    provider: str | None = None
+    """The provider whose state holds the message."""
+
+
+@dataclass(frozen=True, slots=True)
+class Circumstances:
+    now: datetime
+    destination: str
+    has_content: bool
+    ahead: int
+    dispatching: bool
+    """Whether any mail is being sent, or was in the last minute."""
+
+
+_CIRCUMSTANCES = text(f"""
+    SELECT now(), destination, EXISTS (SELECT FROM email_content WHERE message_id = own.id),
+           (SELECT count(*) FROM (
+                SELECT FROM delivery
+                WHERE own.state = 'WAITING' AND state = 'WAITING' AND channel = own.channel
+                  AND destination = own.destination AND lane = own.lane AND (due_at, id) < (own.due_at, own.id)
+                LIMIT {_COUNTED_AHEAD}
+           ) AS ahead),
+           EXISTS (SELECT FROM delivery WHERE state = 'SENDING' AND due_at > now() AND channel || '' = 'email')
+           OR coalesce((SELECT max(finished_at) FROM delivery WHERE channel = 'email' AND state = 'SENT')
+                       > now() - interval '1 minute', false)
+    FROM delivery AS own WHERE id = :id
+""")
+
+
+async def read_circumstances(connection: AsyncConnection, message_id: int) -> Circumstances:
+    return Circumstances(*(await connection.execute(_CIRCUMSTANCES, {"id": message_id})).one())
+
+
+def standing_of(message: Message, around: Circumstances, providers: Mapping[str, ProviderState]) -> Standing:
+    if message.next_attempt_at:
+        return _waiting(message, message.next_attempt_at, around, providers)
+    if message.finished_at is None:
+        return _sending(message, around)
+    standing = _finished(message, relative_time(message.finished_at, around.now))
+    missed = sum(one.status in ("FAILED", "SUPPRESSED", "BOUNCED") for one in message.recipients)
+    if standing.tone == "good" and missed:
+        headline = f"{standing.headline}, but not to {missed} of {len(message.recipients)} recipients"
+        return Standing("warn", headline, "The list of recipients says why.")
+    return standing
+
+
+def _answer(attempt: MessageAttempt) -> str:
+    words = " ".join(filter(None, (attempt.code, attempt.error))) or attempt.outcome
+    return f"{attempt.provider}: “{words}”"
+
+
+def _last_answer(message: Message) -> str:
+    return f" The last attempt ended at {_answer(message.attempts[-1])}." if message.attempts else ""
+
+
+def _waiting(
+    message: Message, due: datetime, around: Circumstances, providers: Mapping[str, ProviderState]
+) -> Standing:
+    held = _held(message, around.destination, providers)
+    late = (around.now - due).total_seconds()
+    if late < 0:
+        when = f"{relative_time(due, around.now)}, on {exact_time(due)}"
+        also = f" {held.headline}." if held else ""
+        provider = held.provider if held else None
+        if message.attempts:
+            headline = f"Not sent yet: {counted(len(message.attempts), 'attempt')} failed"
+            return Standing("warn", headline, f"The next is due {when}.{_last_answer(message)}{also}", provider)
+        return Standing("busy", "Scheduled for later", f"The producer asked for it to go {when}.{also}", provider)
+    if held:
+        return held
+    if late < OVERDUE_SECONDS:
+        return Standing("busy", "About to be sent", "It has just become due, and nothing holds it.")
+    if around.dispatching and around.ahead:
+        ahead = ("at least " if around.ahead == _COUNTED_AHEAD else "") + counted(around.ahead, "message")
+        detail = f"It has been due for {duration(late)}. Mail is going out; more dispatchers may clear the line sooner."
+        return Standing("warn", f"Waiting behind {ahead} in the {message.lane} lane", detail)
+    return Standing(
+        "bad",
+        "No dispatcher has claimed it",
+        f"It has been due for {duration(late)}, and no provider holds it. Check that the dispatcher and enqueue "
+        "services are running and can reach the broker; postroom doctor tests that.",
+    )
+
+
+def _held(message: Message, name: str, providers: Mapping[str, ProviderState]) -> Standing | None:
+    """Follows fallbacks as the dispatcher does: only an unhealthy or disabled provider hands its mail on."""
+    provider = providers[name]
+    fault = _fault(provider, message.lane)
+    if provider.condition in (Condition.UNHEALTHY, Condition.DISABLED) and provider.fallback:
+        fallback = providers[provider.fallback]
+        if fallback.phi_allowed or not message.classified:
+            return _held(message, fallback.name, providers)
+        if fault:
+            return Standing(*fault[:2], f"{fault[2]} Its fallback, {fallback.name}, may not carry PHI.", name)
+    return Standing(*fault, name) if fault else None
+
+
+def _fault(provider: ProviderState, lane: Lane) -> tuple[Tone, str, str] | None:
+    name = provider.name
+    match provider.condition:
+        case Condition.PAUSED:
+            return "warn", f"Held: {name} is paused", "It goes out once the provider is resumed."
+        case Condition.DISABLED:
+            return "bad", f"Held: {name} is disabled", "Enable it or give it a fallback with postroom apply."
+        case Condition.UNHEALTHY:
+            reason = f"Its last failure: “{provider.last_failure_reason}”. The mail goes out when it recovers."
+            return "bad", f"Held: {name} is unhealthy", reason
+        case Condition.THROTTLED:
+            return "warn", f"Held: {name} asked us to slow down", "Sending goes on by itself when the wait is over."
+    for window, left, limit in (
+        ("day", provider.left_today, provider.max_per_day),
+        ("minute", provider.left_this_minute, provider.max_per_minute),
+    ):
+        if limit and left is not None and left <= kept_for_urgent(limit, lane):
+            rest = " What is left is kept for urgent mail." if left else ""
+            detail = f"It goes out as earlier mail leaves the window, or when max_per_{window} is raised.{rest}"
+            return "warn", f"Held: the quota of {limit:,} a {window} at {name} is spent", detail
+    return None
+
+
+def _sending(message: Message, around: Circumstances) -> Standing:
+    attempt = message.attempts[-1]
+    began = (
+        f"Attempt {attempt.number} through {attempt.provider} began {relative_time(attempt.started_at, around.now)}."
+    )
+    if around.dispatching:
+        return Standing("busy", "Being sent", began)
+    detail = f"{began} It is tried again as soon as a dispatcher runs, and may then arrive twice."
+    return Standing("bad", "Its dispatcher stopped while sending it", detail)
+
+
+def _reported(message: Message, *types: str) -> str:
+    details = [event.detail for event in message.events if event.type in types and event.detail]
+    return f" The report says: “{details[-1]}”." if details else ""
+
+
+def _finished(message: Message, when: str) -> Standing:
+    accepted = f"{message.provider} accepted it {when}"
+    match message.status:
+        case MessageStatus.DELIVERED:
+            detail = f"{accepted} and the recipient's mail server took it. If it is missing, try the spam folder."
+            return Standing("good", "Delivered", detail)
+        case MessageStatus.BOUNCED:
+            detail = f"{accepted}, but could not deliver it.{_reported(message, 'BOUNCED', 'REJECTED')}"
+            return Standing("bad", "Bounced", detail)
+        case MessageStatus.COMPLAINED:
+            return Standing(
+                "bad", "Delivered, then reported as spam", f"{accepted}. A complaint suppresses the address."
+            )
+        case MessageStatus.DEAD_LETTER:
+            headline = f"Not sent: given up after {counted(len(message.attempts), 'attempt')}"
+            return Standing("bad", headline, f"It became a dead letter {when}.{_last_answer(message)}")
+        case MessageStatus.SUPPRESSED:
+            return _suppressed(message)
+        case MessageStatus.CANCELLED:
+            return Standing("neutral", "Not sent: cancelled", f"It was cancelled {when}, while it was waiting.")
+        case MessageStatus.EXPIRED:
+            detail = f"The time that its producer allowed ran out {when}.{_last_answer(message)}"
+            return Standing("warn", "Not sent: it expired first", detail)
+    if any(event.type in ("DEFERRED", "BOUNCED") for event in message.events):
+        detail = f"{accepted}, and has reported trouble since.{_reported(message, 'DEFERRED', 'BOUNCED')}"
+        return Standing("warn", "Sent, but not delivered yet", detail)
+    return Standing("good", "Sent", f"{accepted}. It has reported neither a delivery nor a bounce.")
+
+
+def _suppressed(message: Message) -> Standing:
+    if message.attempts and message.attempts[-1].outcome == "bad_recipient":
+        return Standing("bad", "Not sent: the provider refused the address", _last_answer(message).strip())
+    causes = dict.fromkeys(_SUPPRESSED_BECAUSE.get(one.reason or "", one.reason) for one in message.recipients)
+    because = "; ".join(filter(None, causes))
+    detail = f"Postroom held it back because {because}. To send it, lift the suppression and then resend."
+    return Standing("warn", "Not sent: the recipient is suppressed", detail)

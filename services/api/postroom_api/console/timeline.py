@@ -1,0 +1,66 @@
+"""What happened to a message, in order."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
+
+from postroom.email.message import Message, MessageAttempt, MessageEvent, MessageStatus
+from postroom_api.console.wording import Tone, label, tone
+
+_OUTCOMES = {
+    None: "{provider} is being asked",
+    "accepted": "{provider} accepted it",
+    "transient": "{provider} failed for the moment",
+    "throttled": "{provider} asked us to slow down",
+    "account_fault": "{provider} turned down the account or its settings",
+    "bad_recipient": "{provider} refused the address",
+    "permanent": "{provider} refused the mail for good",
+    "unknown": "{provider} did not answer, so it may have gone out",
+}
+_ENDINGS = {
+    MessageStatus.DEAD_LETTER: "Became a dead letter",
+    MessageStatus.SUPPRESSED: "Suppressed",
+    MessageStatus.CANCELLED: "Cancelled",
+    MessageStatus.EXPIRED: "Expired",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    at: datetime
+    tone: Tone
+    title: str
+    note: str = ""
+    quote: str = ""
+
+
+def _attempt(attempt: MessageAttempt) -> Step:
+    took = f"{(attempt.ended_at - attempt.started_at).total_seconds():.2f} s, " if attempt.ended_at else ""
+    return Step(
+        attempt.started_at,
+        tone(attempt.outcome or "SENDING"),
+        f"Attempt {attempt.number}: {_OUTCOMES[attempt.outcome].format(provider=attempt.provider)}",
+        f"{took}claimed by {attempt.claimed_by}",
+        " ".join(filter(None, (attempt.code, attempt.error))),
+    )
+
+
+def _event(event: MessageEvent) -> Step:
+    title = label(event.type) + (f" ({event.bounce})" if event.bounce else "")
+    return Step(event.occurred_at, tone(event.type), title, event.recipient or "", event.detail or "")
+
+
+def _steps(message: Message) -> Iterator[Step]:
+    yield from map(_attempt, message.attempts)
+    yield from map(_event, message.events)
+    if message.finished_at and message.status in _ENDINGS:
+        yield Step(message.finished_at, tone(message.status), _ENDINGS[message.status])
+    if message.next_attempt_at:
+        yield Step(message.next_attempt_at, "neutral", f"Attempt {len(message.attempts) + 1} is due")
+
+
+def timeline_of(message: Message) -> list[Step]:
+    how = f"as a resend of message {message.resent_from}" if message.resent_from else f"from {message.producer}"
+    # It comes first whatever the time says: providers' clocks differ from ours, and some give whole seconds.
+    stored = Step(message.created_at, "neutral", "Stored", f"{how}, in the {message.lane} lane")
+    return [stored, *sorted(_steps(message), key=lambda step: step.at)]
