@@ -48,6 +48,8 @@ class Endpoint(ConfigModel):
     secret_env: VariableName | None = None
     events: Annotated[tuple[_Pattern, ...], Field(max_length=100), CommaSeparated, _EmptyIfNull] = ("*",)
     enabled: bool = True
+    phi_allowed: bool = False
+    """For notifications, which carry content. Status events carry none."""
     max_connections: Annotated[int, Field(ge=1, le=1000)] = 20
     max_per_minute: Annotated[int, Field(ge=1, lt=2**31)] | None = None
 

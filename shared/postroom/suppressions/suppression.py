@@ -1,11 +1,15 @@
 """What a suppression is."""
 
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 
 from postroom.choices import Category, Choice
+from postroom.email.addresses import AddressError, address_key, parse_mailbox
+from postroom.email.headers import one_line
+from postroom.errors import PostroomError
 
 OPTIONAL_CATEGORIES = tuple(category for category in Category if category.optional)
+MAX_NOTE_LENGTH = 500
 
 
 class Scope(Choice):
@@ -33,3 +37,33 @@ class NewSuppression:
     source: str
     note: str | None = None
     expires_at: datetime | None = None
+
+
+class SuppressionError(PostroomError):
+    """Something about a suppression that an operator gave cannot be right. The text never quotes it."""
+
+
+def key_of(address: str) -> str:
+    try:
+        return address_key(parse_mailbox(address).address)
+    except AddressError as error:
+        raise SuppressionError(f"the address {error}") from None
+
+
+def read_expiry(typed: str) -> datetime:
+    """UTC unless it has an offset. Other spellings are refused, since 01/02/2030 is two different days."""
+    try:
+        moment = datetime.fromisoformat(typed.strip().upper().removesuffix("UTC").rstrip())
+        return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).astimezone(UTC)
+    except (ValueError, OverflowError):
+        raise SuppressionError("the expiry must be like 2030-03-14 or 2030-03-14T09:00:00+05:30") from None
+
+
+def checked(
+    address: str, scope: Scope, reason: SuppressionReason, source: str, note: str | None, expires_at: datetime | None
+) -> NewSuppression:
+    """From what an operator typed or imported. A long note is cut."""
+    if reason is SuppressionReason.UNSUBSCRIBE and scope in (Scope.TRANSACTIONAL, Scope.SECURITY):
+        raise SuppressionError(f"{scope} mail ignores unsubscribes; use the reason MANUAL to stop it")
+    note = note and one_line(note.encode(errors="replace").decode()).strip()[:MAX_NOTE_LENGTH]
+    return NewSuppression(key_of(address), scope, reason, source, note or None, expires_at)

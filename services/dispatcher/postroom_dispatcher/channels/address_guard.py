@@ -21,7 +21,7 @@ SECONDS_PER_ADDRESS = 5
 
 
 class GuardSettings(Settings, frozen=True):
-    allowed_networks: Annotated[list[IPvAnyNetwork], CommaSeparated] = []
+    allowed_networks: Annotated[tuple[IPvAnyNetwork, ...], CommaSeparated] = ()
 
 
 class InternalAddressError(PostroomError):

@@ -1,0 +1,73 @@
+"""`postroom inbox`"""
+
+from typing import Annotated
+
+import typer
+
+from postroom.email.lookup import parse_id
+from postroom.errors import PostroomError
+from postroom.feedback import inbox
+from postroom.feedback.inbox import InboxStatus
+from postroom.service.runtime import Runtime
+from postroom_cli.operator import operate, transact
+from postroom_cli.output import AsJson, print_fields, print_json, print_table, say
+
+app = typer.Typer(help="The webhook inbox: what providers and unsubscribe links have posted.", no_args_is_help=True)
+
+Id = Annotated[str, typer.Argument(metavar="ID")]
+
+
+@app.command("list")
+def list_entries(
+    status: Annotated[InboxStatus | None, typer.Option(case_sensitive=False)] = None,
+    provider: str | None = None,
+    before: Annotated[int | None, typer.Option(min=1, max=2**63 - 1, help="The last id of the previous page.")] = None,
+    limit: Annotated[int, typer.Option(min=1, max=10_000)] = 50,
+    as_json: AsJson = False,
+) -> None:
+    """List entries, newest first."""
+    found = transact(
+        lambda connection: inbox.find_entries(connection, status=status, provider=provider, before=before, limit=limit)
+    )
+    if as_json:
+        print_json(found)
+        return
+    rows = [(e.id, e.received_at, e.status, e.kind, e.provider, e.applied, e.error or e.note) for e in found]
+    print_table(["id", "received", "status", "kind", "provider", "applied", "note"], rows, "No inbox entries.")
+
+
+@app.command()
+def show(id: Id, as_json: AsJson = False) -> None:
+    """Show what became of an entry."""
+    entry = transact(lambda connection: inbox.get_entry(connection, parse_id(id)))
+    if as_json:
+        print_json(entry)
+    else:
+        print_fields(dict(entry))
+
+
+@app.command()
+def payload(id: Id) -> None:
+    """Print what was posted. It holds addresses, and often the subject."""
+
+    async def read(runtime: Runtime) -> bytes:
+        async with runtime.database.transaction() as connection:
+            return await inbox.read_payload(connection, runtime.keyring, parse_id(id))
+
+    for line in operate(read).decode(errors="replace").split("\n"):
+        say(line)
+
+
+@app.command()
+def reprocess(
+    id: Annotated[str | None, typer.Argument(metavar="[ID]")] = None,
+    failed: Annotated[bool, typer.Option("--failed", help="Every entry that has failed.")] = False,
+) -> None:
+    """Read an entry again. Events that were applied before are not applied twice."""
+    if failed == (id is not None):
+        raise PostroomError("name an entry by id, or give --failed")
+    if id is None:
+        say(f"Entries pending again: {len(transact(inbox.reprocess_failed))}.")
+    else:
+        transact(lambda connection: inbox.reprocess(connection, parse_id(id)))
+        say(f"Entry {id} is pending again.")

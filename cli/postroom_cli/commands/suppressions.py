@@ -1,0 +1,157 @@
+"""`postroom suppressions`"""
+
+import sys
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from postroom.errors import ConflictError, PostroomError
+from postroom.service.runtime import Runtime
+from postroom.suppressions import managing
+from postroom.suppressions.blocklist import Blocklist
+from postroom.suppressions.exporting import export_csv
+from postroom.suppressions.importing import ImportReport, import_csv
+from postroom.suppressions.managing import Removal, Suppression, SuppressionFilter
+from postroom.suppressions.suppression import Scope, SuppressionError, SuppressionReason, read_expiry
+from postroom_cli.operator import operate, transact
+from postroom_cli.output import AsJson, complain, print_json, print_table, say
+
+app = typer.Typer(help="Addresses that must not be written to.", no_args_is_help=True)
+
+PROGRESS_EVERY_ROWS = 50_000
+
+AnyScope = Annotated[Scope | None, typer.Option(case_sensitive=False)]
+AnyReason = Annotated[SuppressionReason | None, typer.Option(case_sensitive=False)]
+
+
+@app.command("list")
+def list_suppressions(
+    address: Annotated[str | None, typer.Option(help="Exactly this one, also if the person was erased.")] = None,
+    search: Annotated[str | None, typer.Option(help="Part of an address, such as @example.com.")] = None,
+    scope: AnyScope = None,
+    reason: AnyReason = None,
+    before: Annotated[int | None, typer.Option(min=1, max=2**63 - 1, help="The last id of the previous page.")] = None,
+    limit: Annotated[int, typer.Option(min=1, max=100_000)] = 1000,
+    as_json: AsJson = False,
+) -> None:
+    """List the suppressions in force, newest first."""
+    wanted = SuppressionFilter(address=address, search=search, scope=scope, reason=reason)
+
+    async def find(runtime: Runtime) -> list[Suppression]:
+        async with runtime.database.autocommit() as connection:
+            return await managing.find_suppressions(
+                connection, Blocklist(runtime), wanted, before=before, limit=limit + 1
+            )
+
+    found = operate(find)
+    page = found[:limit]
+    if as_json:
+        print_json(page)
+    else:
+        headings = ["id", "address", "scope", "reason", "since", "until", "source", "note"]
+        print_table(headings, map(_cells, page), "No suppressions.")
+    if len(found) > limit:
+        complain(f"There are more: add --before {page[-1].id}, or use `postroom suppressions export`.")
+
+
+def _cells(one: Suppression) -> list[object]:
+    reasons = "+".join([one.reason, *one.other_reasons])
+    return [one.id, one.address or "(erased)", one.scope, reasons, one.created_at, one.expires_at, one.source, one.note]
+
+
+@app.command()
+def add(
+    address: str,
+    scope: Annotated[Scope, typer.Option(case_sensitive=False)] = Scope.ALL,
+    reason: Annotated[SuppressionReason, typer.Option(case_sensitive=False)] = SuppressionReason.MANUAL,
+    note: str | None = None,
+    expires: Annotated[str | None, typer.Option(help="An ISO 8601 date or time; UTC unless it has an offset.")] = None,
+) -> None:
+    """Stop mail to an address."""
+    expires_at = None if expires is None else read_expiry(expires)
+    added = transact(
+        lambda connection: managing.add_suppression(
+            connection, address, source="cli", scope=scope, reason=reason, note=note, expires_at=expires_at
+        )
+    )
+    say(f"Suppressed: {reason} for {scope}." if added else f"Already suppressed: {reason} for {scope}.")
+
+
+@app.command()
+def remove(
+    address: str,
+    scope: AnyScope = None,
+    reason: AnyReason = None,
+    lift_complaint: Annotated[bool, typer.Option("--lift-complaint", help="Also if they reported spam.")] = False,
+) -> None:
+    """Let mail go to an address again. Its own opt-outs go only if they are all that matches."""
+
+    async def lift(runtime: Runtime) -> Removal:
+        async with runtime.database.transaction() as connection:
+            return await managing.remove_suppressions(
+                connection, Blocklist(runtime), address, scope=scope, reason=reason, lift_complaint=lift_complaint
+            )
+
+    try:
+        removal = operate(lift)
+    except ConflictError as error:
+        raise PostroomError(f"{error} (--lift-complaint)") from None
+    for label, suppressions in (("Lifted", removal.lifted), ("Still in force", removal.kept)):
+        for one in suppressions:
+            say(f"{label}: {one.reason} for {one.scope}.")
+
+
+def _show_progress(report: ImportReport) -> None:
+    if report.rows % PROGRESS_EVERY_ROWS == 0:
+        complain(f"{report.rows:,} rows read")
+
+
+@app.command("import")
+def import_file(
+    file: Annotated[Path, typer.Argument(help="A CSV file, or - for standard input.")],
+    scope: Annotated[Scope, typer.Option(case_sensitive=False, help="For lines that name none.")] = Scope.ALL,
+    reason: Annotated[
+        SuppressionReason | None, typer.Option(case_sensitive=False, help="For lines that name none; else MANUAL.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Add the suppressions in a CSV file. Bad lines are listed by number, and the rest is imported."""
+
+    async def load(runtime: Runtime) -> ImportReport:
+        with nullcontext(sys.stdin.buffer) if file == Path("-") else file.open("rb") as source:
+            async with runtime.database.transaction() as connection:
+                return await import_csv(
+                    connection, source, source="import", scope=scope, reason=reason, progress=_show_progress
+                )
+
+    try:
+        report = operate(load)
+    except SuppressionError as error:
+        raise PostroomError(f"{error}; nothing was imported") from None
+    if as_json:
+        print_json(report)
+    else:
+        for bad in report.bad_lines:
+            complain(f"line {bad.line}: {bad.problem}")
+        if unlisted := report.bad - len(report.bad_lines):
+            complain(f"and {unlisted:,} more bad lines")
+        say(f"Added {report.added:,}; unchanged {report.unchanged:,}; bad lines {report.bad:,}.")
+    raise typer.Exit(bool(report.bad))
+
+
+@app.command()
+def export(file: Annotated[Path, typer.Argument(help="Where to write; - is standard output.")] = Path("-")) -> None:
+    """Write the suppressions in force as CSV."""
+
+    async def write(runtime: Runtime) -> None:
+        pages = export_csv(runtime.database)
+        # Read before the file is opened, so that a database that is away does not cost the previous export.
+        first = await anext(pages)
+        with nullcontext(sys.stdout.buffer) if file == Path("-") else file.open("wb") as target:
+            target.write(first.encode())
+            async for page in pages:
+                target.write(page.encode())
+
+    operate(write)

@@ -1,0 +1,1 @@
+"""A module for each provider: it reads their events into reports."""

@@ -1,0 +1,198 @@
+"""Applies a group of inbox rows in one transaction. Applying a row again changes nothing."""
+
+from collections.abc import Mapping, Sequence
+
+from prometheus_client import Counter
+from sqlalchemy import text
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from postroom.choices import Category
+from postroom.configuration import Snapshot
+from postroom.delivery.transitions import confirm_if_attempted
+from postroom.email.provider import Provider
+from postroom.email.provider_store import load_providers
+from postroom.events.status import EventType, StatusEvent, StatusEvents, Subscribers, describe_messages
+from postroom.feedback.email_events import Bounce, FeedbackType
+from postroom.feedback.inbox import CHOICE_KIND, PAYLOAD_PURPOSE, RecipientChoice
+from postroom.service.runtime import Runtime
+from postroom.suppressions.blocklist import Blocklist, add_suppressions
+from postroom.suppressions.preferences import record_choice
+from postroom.suppressions.suppression import OPTIONAL_CATEGORIES, NewSuppression, Scope, SuppressionReason
+from postroom_inbox_processor.event_rows import Event, advance_statuses, count_events, event_from, store_events
+from postroom_inbox_processor.matching import Match, load_messages, match_reports
+from postroom_inbox_processor.reading import NOT_KEPT, Entry, read_reports
+
+NOT_TRACKED = "opened or clicked, which is not tracked for this mail"
+LINK_SOURCE = "unsubscribe link"
+
+EMAIL_EVENTS = Counter("postroom_email_events", "New events about mail that was sent", ["provider", "type"])
+
+# The lock makes a second processor, after a lapsed lease, wait and then see what the first one did.
+_LOAD = text("""
+    SELECT id, kind, provider, created_at, applied IS NOT NULL, sealed_payload
+    FROM email_webhook_inbox AS inbox JOIN delivery USING (id)
+    WHERE inbox.id = ANY (:ids) AND delivery.id = ANY (:ids) ORDER BY id FOR NO KEY UPDATE OF inbox
+""")
+_MARK = text("""
+    UPDATE email_webhook_inbox AS inbox SET applied = result.applied, note = result.note
+    FROM unnest(CAST(:ids AS bigint[]), CAST(:applied AS int[]), CAST(:notes AS text[])) AS result (id, applied, note)
+    WHERE inbox.id = ANY (:ids) AND inbox.id = result.id
+""")
+
+
+class Processor:
+    def __init__(self, runtime: Runtime) -> None:
+        self._database = runtime.database
+        self._subkeys = runtime.keyring.subkeys(PAYLOAD_PURPOSE)
+        self._blocklist = Blocklist(runtime)
+        self._providers = Snapshot(load_providers)
+        self._status_events = StatusEvents()
+
+    async def process(self, ids: Sequence[int]) -> list[Entry]:
+        async with self._database.transaction() as connection:
+            entries = {
+                id: Entry(id, kind, provider, received_at, read_before, self._subkeys.open(sealed, id))
+                for id, kind, provider, received_at, read_before, sealed in await connection.execute(
+                    _LOAD, {"ids": ids}
+                )
+            }
+            subscribers = await self._status_events.subscribers(connection)
+            posts = [entry for entry in entries.values() if entry.kind != CHOICE_KIND]
+            events = await self._apply_posts(connection, posts, subscribers)
+            for entry in entries.values():
+                if entry.kind == CHOICE_KIND:
+                    events += await self._apply_choice(connection, entry, subscribers)
+            results = {
+                "ids": list(entries),
+                "applied": [entry.applied for entry in entries.values()],
+                "notes": [entry.note for entry in entries.values()],
+            }
+            await connection.execute(_MARK, results)
+            await count_events(connection, events)
+        for event in events:
+            EMAIL_EVENTS.labels(event.entry.provider or "", event.type).inc()
+        return [entries[id] for id in ids]
+
+    async def _apply_posts(
+        self, connection: AsyncConnection, entries: Sequence[Entry], subscribers: Subscribers
+    ) -> list[Event]:
+        matches = await match_reports(connection, [(entry, one) for entry in entries for one in read_reports(entry)])
+        if not matches:
+            return []
+        confirmed = set(
+            await confirm_if_attempted(connection, [match.message.id for match in matches if match.message])
+        )
+        await subscribers.emit_for_messages(connection, EventType.EMAIL_SENT, sorted(confirmed))
+        providers = (await self._providers.current(connection)).by_name
+        reported = []
+        for match in matches:
+            type = match.report.type
+            if type is None and not (match.message and match.message.id in confirmed):
+                match.entry.left_out[NOT_KEPT] += 1
+            elif not _may_keep(match, providers):
+                match.entry.left_out[NOT_TRACKED] += 1
+            else:
+                match.entry.applied += 1
+                reported += [event_from(match, type)] if type else []
+        events = await store_events(connection, reported)
+        await advance_statuses(connection, events)
+        await self._suppress(connection, events)
+        await _announce(connection, events, subscribers)
+        return events
+
+    async def _suppress(self, connection: AsyncConnection, events: Sequence[Event]) -> None:
+        blocked = []
+        for event in events:
+            if event.recipient is None:
+                continue
+            key, source = event.recipient.key, f"provider {event.entry.provider}"
+            if event.type is FeedbackType.COMPLAINED:
+                blocked.append(NewSuppression(key, Scope.ALL, SuppressionReason.COMPLAINT, source, event.detail))
+            elif event.bounce is Bounce.HARD:
+                blocked.append(NewSuppression(key, Scope.ALL, SuppressionReason.HARD_BOUNCE, source, event.detail))
+            elif event.type is FeedbackType.UNSUBSCRIBED:
+                for category in _opted_out_of(event):
+                    await record_choice(
+                        connection,
+                        self._blocklist,
+                        key,
+                        category,
+                        subscribed=False,
+                        chosen_at=event.occurred_at,
+                        source=source,
+                    )
+        await add_suppressions(connection, blocked)
+
+    async def _apply_choice(self, connection: AsyncConnection, entry: Entry, subscribers: Subscribers) -> list[Event]:
+        entry.applied = 1
+        choice = RecipientChoice.model_validate_json(entry.payload)
+        # Once only: an operator may have lifted it since.
+        if entry.read_before or not await record_choice(
+            connection,
+            self._blocklist,
+            choice.address,
+            choice.category,
+            subscribed=choice.subscribed,
+            chosen_at=entry.received_at,
+            source=LINK_SOURCE,
+        ):
+            return []
+        message = (await load_messages(connection, [choice.message_id])).get(choice.message_id)
+        recipient = next((one for one in message.recipients if one.key == choice.address), None) if message else None
+        event = Event(
+            identity=(entry.id,),
+            entry=entry,
+            type=FeedbackType.UNSUBSCRIBED,
+            message=message if recipient else None,
+            recipient=recipient,
+            occurred_at=entry.received_at,
+            detail=choice.category,
+        )
+        type = EventType.EMAIL_RESUBSCRIBED if choice.subscribed else EventType.EMAIL_UNSUBSCRIBED
+        if subscribers.want(type):
+            described = await describe_messages(connection, [choice.message_id])
+            about = described.get(choice.message_id, {"message_id": str(choice.message_id)})
+            data = {**about, **_particulars(event), "categories": [choice.category]}
+            await subscribers.emit(connection, [StatusEvent(type, data)])
+        return [] if choice.subscribed else await store_events(connection, [event])
+
+
+def _may_keep(match: Match, providers: Mapping[str, Provider]) -> bool:
+    if match.report.type not in (FeedbackType.OPENED, FeedbackType.CLICKED):
+        return True
+    provider = providers[match.entry.provider or ""]
+    allowed = provider.track_opens if match.report.type is FeedbackType.OPENED else provider.track_clicks
+    return allowed and match.message is not None and not match.message.classified
+
+
+def _opted_out_of(event: Event) -> Sequence[Category]:
+    """A provider's own link in a mail that cannot be unsubscribed from stands for all that can."""
+    return [event.message.category] if event.message and event.message.category.optional else OPTIONAL_CATEGORIES
+
+
+def _particulars(event: Event) -> dict[str, object]:
+    recipient = event.recipient
+    data: dict[str, object] = {
+        "provider": event.entry.provider,
+        "occurred_at": event.occurred_at,
+        "recipient": recipient and {"kind": recipient.kind, "position": recipient.position},
+    }
+    if event.bounce:
+        data["bounce"] = event.bounce
+    if event.type is FeedbackType.UNSUBSCRIBED:
+        data["categories"] = _opted_out_of(event) if recipient else []
+    return data
+
+
+async def _announce(connection: AsyncConnection, events: Sequence[Event], subscribers: Subscribers) -> None:
+    """An event that names no message has nothing to tell a subscriber."""
+    wanted = [
+        (type, event.message.id, event)
+        for event in events
+        if event.message and subscribers.want(type := EventType[f"EMAIL_{event.type}"])
+    ]
+    if wanted:
+        described = await describe_messages(connection, {id for _, id, _ in wanted})
+        await subscribers.emit(
+            connection, [StatusEvent(type, described[id] | _particulars(event)) for type, id, event in wanted]
+        )

@@ -1,0 +1,75 @@
+"""The public routes, and how their faults are answered."""
+
+from collections.abc import Awaitable, Callable
+
+import httpx
+from prometheus_client import Counter
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import PlainTextResponse, Response
+from starlette.routing import Route, Router
+
+from postroom.feedback.inbox import CHOICE_KIND
+from postroom.logs import describe, log
+from postroom.service.runtime import Runtime
+from postroom.suppressions.unsubscribe import UNSUBSCRIBE_PATH
+from postroom_webhooks.inbox_writer import InboxWriter
+from postroom_webhooks.preference_page import PreferencePage
+from postroom_webhooks.provider_hooks import ProviderHooks
+from postroom_webhooks.verifiers.verifier import UnverifiedError
+
+RETRY_AFTER_SECONDS = 10
+
+WEBHOOKS = Counter("postroom_webhooks", "Posts by their answer's HTTP status", ["kind", "status"])
+
+
+async def _answer(
+    request: Request,
+    kind: str,
+    handle: Callable[[Request], Awaitable[Response]],
+    refuse: Callable[[int, str], Response],
+) -> Response:
+    try:
+        response = await handle(request)
+    except HTTPException as refusal:
+        response = refuse(refusal.status_code, refusal.detail)
+    except ClientDisconnect:
+        response = refuse(408, "the body did not arrive")
+    except UnverifiedError as error:
+        log.warning("webhook_refused", kind=kind, provider=request.state.provider, reason=str(error))
+        response = refuse(401, str(error))
+        response.headers["www-authenticate"] = 'Basic realm="postroom"'
+    except Exception as error:
+        # SNS and Postmark drop an event for good at a 4xx, so every fault of ours asks for a repeat.
+        log.error("webhook_failed", kind=kind, provider=getattr(request.state, "provider", None), **describe(error))
+        response = refuse(503, "not stored; try again later")
+    if response.status_code in (429, 503):
+        response.headers["retry-after"] = str(RETRY_AFTER_SECONDS)
+    if request.method == "POST":
+        WEBHOOKS.labels(kind, response.status_code).inc()
+    return response
+
+
+def _refuse_in_text(status: int, reason: str) -> Response:
+    return PlainTextResponse(f"{reason}\n", status)
+
+
+def build_app(runtime: Runtime, sns_client: httpx.AsyncClient) -> Router:
+    inbox = InboxWriter(runtime)
+    hooks, page = ProviderHooks(runtime, inbox, sns_client), PreferencePage(runtime, inbox)
+    for kind in (*hooks.verifiers, CHOICE_KIND):
+        # A counter that first appears at 1 shows no increase, so its alert would miss the first one.
+        for status in (200, 401, 503):
+            WEBHOOKS.labels(kind, status)
+
+    async def provider_post(request: Request) -> Response:
+        kind = request.path_params["kind"]
+        return await _answer(request, kind if kind in hooks.verifiers else "unknown", hooks.receive, _refuse_in_text)
+
+    async def preferences(request: Request) -> Response:
+        return await _answer(request, CHOICE_KIND, page.respond, page.refuse)
+
+    # Neither providers nor mail programs follow a redirect, so a trailing slash is served as it is.
+    routes = [Route(f"{UNSUBSCRIBE_PATH}/{{token}}{end}", preferences, methods=["GET", "POST"]) for end in ("", "/")]
+    routes += [Route(f"/hooks/email/{{kind}}/{{provider}}{end}", provider_post, methods=["POST"]) for end in ("", "/")]
+    return Router(routes, redirect_slashes=False)

@@ -1,0 +1,54 @@
+"""Takes providers' posts: verify, store, and only then answer 200."""
+
+from collections.abc import Sequence
+
+import httpx
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import PlainTextResponse, Response
+
+from postroom.configuration import Snapshot
+from postroom.email.provider import Provider
+from postroom.email.provider_store import load_providers
+from postroom.grouping import Grouper
+from postroom.service.runtime import Runtime
+from postroom_webhooks.inbox_writer import Arrival, InboxWriter
+from postroom_webhooks.verifiers import mailgun, postmark, resend, sendgrid
+from postroom_webhooks.verifiers.ses import SesVerifier
+from postroom_webhooks.verifiers.verifier import Post, UnverifiedError, Verifier
+
+LOOKUPS_PER_QUERY = 10_000
+
+
+class ProviderHooks:
+    def __init__(self, runtime: Runtime, inbox: InboxWriter, sns_client: httpx.AsyncClient) -> None:
+        self._database = runtime.database
+        self._credentials = runtime.credentials
+        self._inbox = inbox
+        self._providers = Snapshot(load_providers)
+        # Posts that arrive together share one look at the configuration, and none sees a stale one.
+        self._lookups = Grouper(self._look_up, limit=LOOKUPS_PER_QUERY)
+        self.verifiers: dict[str, Verifier] = {
+            "ses": SesVerifier(sns_client).verify,
+            "postmark": postmark.verify,
+            "sendgrid": sendgrid.verify,
+            "mailgun": mailgun.verify,
+            "resend": resend.verify,
+        }
+
+    async def _look_up(self, names: Sequence[str]) -> list[Provider | None]:
+        async with self._database.autocommit() as connection:
+            providers = await self._providers.current(connection)
+        return [providers.by_name.get(name) for name in names]
+
+    async def receive(self, request: Request) -> Response:
+        kind = request.path_params["kind"]
+        provider = await self._lookups.submit(request.path_params["provider"]) if kind in self.verifiers else None
+        if provider is None or provider.kind != kind:
+            raise HTTPException(404, "there is no provider of that kind and name")
+        request.state.provider = provider.name
+        body = await request.body()
+        verified = await self.verifiers[kind](Post(provider, self._credentials, request.headers, body))
+        if not await self._inbox.store(Arrival(kind, provider.name, verified.post_id, body, verified.content_hash)):
+            raise UnverifiedError("the signature has been used for another event")
+        return PlainTextResponse("stored\n")

@@ -1,0 +1,1 @@
+"""A module for each provider that posts events: it proves that a post is theirs."""

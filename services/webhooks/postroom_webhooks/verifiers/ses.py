@@ -1,0 +1,140 @@
+"""SES posts through SNS, which signs with a certificate that the post itself points to."""
+
+import asyncio
+import base64
+import re
+from typing import Literal
+
+import httpx
+from cryptography import x509
+from cryptography.exceptions import InvalidSignature
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.asymmetric import padding, rsa
+from pydantic import AwareDatetime, BaseModel, TypeAdapter, ValidationError
+
+from postroom.email.provider import Provider
+from postroom.errors import PostroomError
+from postroom.logs import log
+from postroom_webhooks.verifiers.verifier import Post, UnverifiedError, Verified, check_fresh
+
+# SNS itself waits 15 seconds for our answer.
+FETCH_SECONDS = 5
+MAX_FETCH_BYTES = 65_536
+# SNS retries after 20 seconds, and by default only three times.
+REMEMBER_FAILURE_SECONDS = 5
+# Certificates are fetched before anything is verified, so strangers can ask for them. Amazon has a few a year.
+MAX_UNFETCHED = 16
+MAX_CERTIFICATES = 64
+
+_TOPIC = re.compile(r"arn:(aws[a-z-]*):sns:([a-z0-9-]+):[0-9]{12}:[\w.-]+")
+_CERTIFICATE_PATH = r"[\w-]{1,200}\.pem"
+_CONFIRMATION_PATH = r"\?[!-~]{1,4000}"
+_MOMENT = TypeAdapter(AwareDatetime)
+
+
+class SnsError(PostroomError):
+    """SNS could not be asked. It will post again."""
+
+
+class _Envelope(BaseModel):
+    """The fields up to `Type` are the signed ones, in the order in which they are signed."""
+
+    Message: str
+    MessageId: str
+    Subject: str | None = None
+    SubscribeURL: str | None = None
+    Timestamp: str
+    Token: str | None = None
+    TopicArn: str
+    Type: Literal["Notification", "SubscriptionConfirmation", "UnsubscribeConfirmation"]
+    SignatureVersion: Literal["1", "2"]
+    Signature: str
+    SigningCertURL: str
+
+    def signed_text(self) -> bytes:
+        unsigned = {"SignatureVersion", "Signature", "SigningCertURL"}
+        unsigned |= {"SubscribeURL", "Token"} if self.Type == "Notification" else {"Subject"}
+        return "".join(
+            f"{name}\n{value}\n" for name, value in self if value is not None and name not in unsigned
+        ).encode()
+
+
+def _sns_origin(provider: Provider) -> str:
+    """The one host that is trusted. A pattern for any region would also match buckets that strangers own."""
+    topic = _TOPIC.fullmatch(provider.sns_topic_arn or "")
+    if topic is None:
+        raise PostroomError(f"provider {provider.name} needs sns_topic_arn, as arn:aws:sns:REGION:ACCOUNT:NAME")
+    return f"https://sns.{topic[2]}.amazonaws.com{'.cn' if topic[1] == 'aws-cn' else ''}/"
+
+
+def _on_host(url: str | None, origin: str, path: str) -> str:
+    if url is None or not re.fullmatch(re.escape(origin) + path, url, re.ASCII):
+        raise UnverifiedError("a URL in the post is not on the topic's SNS host")
+    return url
+
+
+class SesVerifier:
+    def __init__(self, client: httpx.AsyncClient) -> None:
+        self._client = client
+        self._keys: dict[str, rsa.RSAPublicKey] = {}
+        self._unfetched: dict[str, asyncio.Task[rsa.RSAPublicKey]] = {}
+
+    async def verify(self, post: Post) -> Verified:
+        origin = _sns_origin(post.provider)
+        if post.headers.get("x-amz-sns-rawdelivery") == "true":
+            raise UnverifiedError("raw message delivery removes the signature; turn it off for this subscription")
+        try:
+            envelope = _Envelope.model_validate_json(post.body)
+            signed_at = _MOMENT.validate_python(envelope.Timestamp)
+        except ValidationError:
+            raise UnverifiedError("the body is not a signed SNS message") from None
+        # Amazon signs for anybody's topic.
+        if envelope.TopicArn != post.provider.sns_topic_arn:
+            raise UnverifiedError("the topic is not the provider's sns_topic_arn")
+        check_fresh(signed_at.timestamp())
+        key = await self._key(_on_host(envelope.SigningCertURL, origin, _CERTIFICATE_PATH))
+        digest = hashes.SHA1() if envelope.SignatureVersion == "1" else hashes.SHA256()
+        try:
+            key.verify(base64.b64decode(envelope.Signature), envelope.signed_text(), padding.PKCS1v15(), digest)
+        except (InvalidSignature, ValueError):
+            raise UnverifiedError("the signature is wrong") from None
+        if envelope.Type == "SubscriptionConfirmation":
+            await self._fetch(_on_host(envelope.SubscribeURL, origin, _CONFIRMATION_PATH))
+            log.info("sns_subscription_confirmed", provider=post.provider.name)
+        return Verified(envelope.MessageId.encode())
+
+    async def _key(self, url: str) -> rsa.RSAPublicKey:
+        if url in self._keys:
+            return self._keys[url]
+        if url not in self._unfetched:
+            if len(self._unfetched) >= MAX_UNFETCHED:
+                raise SnsError("too many SNS certificates are being fetched")
+            self._unfetched[url] = asyncio.create_task(self._fetch_key(url))
+        return await asyncio.shield(self._unfetched[url])
+
+    async def _fetch_key(self, url: str) -> rsa.RSAPublicKey:
+        try:
+            key = x509.load_pem_x509_certificate(await self._fetch(url)).public_key()
+        except ValueError:
+            key = None
+        finally:
+            asyncio.get_running_loop().call_later(REMEMBER_FAILURE_SECONDS, self._unfetched.pop, url)
+        if not isinstance(key, rsa.RSAPublicKey):
+            raise SnsError("SNS did not answer with an RSA certificate")
+        if len(self._keys) >= MAX_CERTIFICATES:
+            del self._keys[next(iter(self._keys))]
+        self._keys[url] = key
+        return key
+
+    async def _fetch(self, url: str) -> bytes:
+        content = b""
+        try:
+            async with asyncio.timeout(FETCH_SECONDS), self._client.stream("GET", url, follow_redirects=False) as reply:
+                if reply.status_code != 200:
+                    raise SnsError(f"SNS answered {reply.status_code}")
+                async for chunk in reply.aiter_bytes():
+                    if len(content := content + chunk) > MAX_FETCH_BYTES:
+                        raise SnsError("SNS answered with too much")
+        except (httpx.HTTPError, TimeoutError) as error:
+            raise SnsError(f"cannot reach SNS ({type(error).__name__})") from None
+        return content
