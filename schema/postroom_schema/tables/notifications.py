@@ -113,7 +113,6 @@ digest_item = Table(
     metadata,
     Column("digest_id", ForeignKey(digest.c.id, ondelete="CASCADE"), primary_key=True),
     Column("notification_id", BigInteger, primary_key=True),
-    Column("expires_at", Moment),
     Column("sealed_content", LargeBinary, nullable=False),
 )
 

@@ -44,8 +44,9 @@ class MessageEvent(BaseModel, frozen=True):
     type: str
     occurred_at: datetime
     recipient: str | None = Field(default=None, description="Masked.")
-    bounce_type: str | None = None
+    bounce: str | None = Field(default=None, description="hard, soft or undetermined")
     detail: str | None = None
+    provider: str | None = None
 
 
 class MessageSummary(BaseModel, frozen=True):

@@ -46,7 +46,7 @@ _CHANGED = text(f"""
     SELECT given.user_id FROM given JOIN notification_user AS known ON known.user_id = given.user_id
     WHERE known.user_id = ANY (:ids) AND (
         ({_KNOWN}) IS DISTINCT FROM ({_MERGED})
-        OR given.roles <> ARRAY(SELECT role COLLATE "default" FROM user_role WHERE user_id = known.user_id ORDER BY role)
+        OR given.roles <> ARRAY(SELECT role FROM user_role WHERE user_id = known.user_id ORDER BY role)
     )
 """)
 _MERGE = text(f"""

@@ -52,14 +52,14 @@ class Preferences(BaseModel, frozen=True):
 class TopicChoice(CommandPart):
     subscribed: StrictBool | None = Field(default=None, description="Whether `subscribers` includes this user.")
     digest: DigestPeriod | None = None
-    channels: Annotated[dict[ChannelName, StrictBool | None], Field(max_length=50)] = {}
+    channels: dict[ChannelName, StrictBool | None] = Field(default_factory=dict, max_length=50)
 
 
 class PreferenceChanges(CommandPart):
     """What is left out stays as it is, and null goes back to the default."""
 
     quiet_hours: QuietHours | None = None
-    topics: Annotated[dict[Name, TopicChoice], Field(max_length=1000)] = {}
+    topics: dict[Name, TopicChoice] = Field(default_factory=dict, max_length=1000)
 
 
 async def get_preferences(connection: AsyncConnection, user_id: str) -> Preferences:

@@ -163,7 +163,6 @@ CREATE INDEX digest_user ON digest (user_id);
 CREATE TABLE digest_item (
     digest_id BIGINT NOT NULL,
     notification_id BIGINT NOT NULL,
-    expires_at TIMESTAMPTZ,
     sealed_content BYTEA NOT NULL,
     CONSTRAINT digest_item_pkey PRIMARY KEY (digest_id, notification_id),
     CONSTRAINT digest_item_digest_id_fkey FOREIGN KEY(digest_id) REFERENCES digest (id) ON DELETE CASCADE

@@ -38,7 +38,8 @@ class HttpTransport(Transport):
         """One request. BAD_RECIPIENT means that nobody was mailed, because of the addresses in `recipients`."""
 
     async def send(self, mail: Mail) -> Outcome:
-        return hiding(self.secrets, await send_to_ascii_addresses(mail, self.deliver))
+        outcome = await send_to_ascii_addresses(mail, self.deliver)
+        return hiding(self.secrets, outcome)
 
     async def deliver(self, mail: Mail) -> Outcome:
         """One bad address fails a whole request, so the request is made again without it."""

@@ -36,6 +36,7 @@ _UPDATE_RECIPIENTS = text("""
     WHERE recipient.message_id = ANY (:message_id) AND recipient.message_id = new.message_id
       AND recipient.position = new.position AND recipient.status IS NULL
 """)
+_KIND = text("SELECT kind FROM email_recipient WHERE message_id = :id AND position = :position")
 _STILL_OWED = text("""
     SELECT message_id, position, address, category FROM email_recipient JOIN email_message ON id = message_id
     WHERE message_id = ANY (:ids) AND status IS NULL
@@ -74,13 +75,12 @@ class EmailChannel(Channel[EmailParcel]):
     async def record(self, connection: AsyncConnection, settled: Sequence[Settled[EmailParcel]]) -> None:
         updates: list[RecipientUpdate] = []
         entered: dict[State, list[int]] = defaultdict(list)
-        bounced: dict[int, list[str]] = {}
+        bounces: list[tuple[int, int, str]] = []
         for one in settled:
             state = one.state
             if one.parcel and one.outcome:
                 updates += one.parcel.updates(one.outcome, current=state is not None, finished=state is State.SENT)
-                if addresses := [address for address, own in one.outcome.recipients.items() if own.hard_bounce]:
-                    bounced[one.id] = addresses
+                bounces += one.parcel.hard_bounces(one.outcome)
                 if state and one.outcome.verdict is Verdict.BAD_RECIPIENT:
                     # The last recipients that were owed have been refused, and others got it earlier.
                     await confirm_if_attempted(connection, [one.id])
@@ -93,13 +93,15 @@ class EmailChannel(Channel[EmailParcel]):
             await connection.execute(
                 _UPDATE_RECIPIENTS, dict(zip(RecipientUpdate._fields, zip(*updates, strict=True), strict=True))
             )
-        for message_id, addresses in bounced.items():
-            await self._blocklist.add_hard_bounces(connection, addresses, f"message {message_id}")
         subscribers = await self._status_events.subscribers(connection)
         for state, ids in entered.items():
             await subscribers.emit_for_messages(connection, _EVENTS[state], ids)
-        if bounced:
-            await subscribers.emit_for_messages(connection, EventType.EMAIL_BOUNCED, list(bounced))
+        for message_id, position, address in sorted(bounces, key=lambda bounce: bounce[2].lower()):
+            await self._blocklist.add_hard_bounces(connection, [address], f"message {message_id}")
+            if subscribers.want(EventType.EMAIL_BOUNCED):
+                kind = await connection.scalar(_KIND, {"id": message_id, "position": position})
+                extra = {"bounce": "hard", "recipient": {"kind": kind, "position": position}}
+                await subscribers.emit_for_messages(connection, EventType.EMAIL_BOUNCED, [message_id], extra)
 
     async def _dropped_recipients(self, connection: AsyncConnection, ids: Sequence[int]) -> list[RecipientUpdate]:
         rows = (await connection.execute(_STILL_OWED, {"ids": ids})).all()

@@ -65,3 +65,8 @@ class EmailParcel:
                 yield RecipientUpdate(self.id, position, "SENT", None)
             elif own and own.verdict in _REFUSALS and current:
                 yield RecipientUpdate(self.id, position, "FAILED", f"{own.code} {own.detail}".strip())
+
+    def hard_bounces(self, outcome: Outcome) -> list[tuple[int, int, str]]:
+        """The message's id, the position and the address of each recipient whose mailbox does not exist."""
+        gone = {address for address, own in outcome.recipients.items() if own.hard_bounce}
+        return [(self.id, position, address) for position, address in self.owed.items() if address in gone]

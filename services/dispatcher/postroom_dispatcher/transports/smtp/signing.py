@@ -1,11 +1,10 @@
-"""DKIM signatures (RFC 6376 and 8463) for mail as `build_mime` writes it."""
+"""DKIM signatures (RFC 6376) for mail as `build_mime` writes it."""
 
 import re
 from base64 import b64encode
 from hashlib import sha256
 
 from cryptography.exceptions import UnsupportedAlgorithm
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.asymmetric.padding import PKCS1v15
 from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey
 from cryptography.hazmat.primitives.hashes import SHA256
@@ -38,18 +37,14 @@ class Signer:
         fields = {_relaxed(field).partition(b":")[0]: _relaxed(field) for field in _FIELD_END.split(head)}
         present = [name for name in _SIGNED if name in fields]
         body = _UNEVEN_SPACE.sub(b" ", body).replace(b" \r\n", b"\r\n")
-        algorithm = "rsa" if isinstance(self._key, RSAPrivateKey) else "ed25519"
         header = (
-            f"DKIM-Signature: v=1; a={algorithm}-sha256; c=relaxed/relaxed;\r\n"
+            "DKIM-Signature: v=1; a=rsa-sha256; c=relaxed/relaxed;\r\n"
             f" d={self._domain or from_domain}; s={self._selector};\r\n"
             f" h={b':'.join(present + _NO_FURTHER).decode()};\r\n"
             f" bh={b64encode(sha256(body).digest()).decode()};\r\n b="
         ).encode()
         signed = b"\r\n".join([*(fields[name] for name in present), _relaxed(header)])
-        if isinstance(self._key, RSAPrivateKey):
-            signature = b64encode(self._key.sign(signed, PKCS1v15(), SHA256()))
-        else:
-            signature = b64encode(self._key.sign(sha256(signed).digest()))
+        signature = b64encode(self._key.sign(signed, PKCS1v15(), SHA256()))
         lines = [signature[start : start + _SIGNATURE_LINE] for start in range(0, len(signature), _SIGNATURE_LINE)]
         return header + b"\r\n ".join(lines) + b"\r\n" + message
 
@@ -59,15 +54,15 @@ def _relaxed(field: bytes) -> bytes:
     return name.lower() + b":" + b" ".join(value.split())
 
 
-def _load_key(variable: str, credentials: Credentials) -> RSAPrivateKey | Ed25519PrivateKey:
+def _load_key(variable: str, credentials: Credentials) -> RSAPrivateKey:
     # Env files often hold a key on one line, with its line breaks written out.
     pem = credentials.read(variable).replace("\\n", "\n")
     try:
         key = load_pem_private_key(pem.encode(), password=None)
     except (ValueError, TypeError, UnsupportedAlgorithm):
         key = None
-    if isinstance(key, Ed25519PrivateKey) or (isinstance(key, RSAPrivateKey) and key.key_size >= MIN_RSA_BITS):
+    if isinstance(key, RSAPrivateKey) and key.key_size >= MIN_RSA_BITS:
         return key
     raise CredentialError(
-        f"{variable} must hold a private key in PEM without a password: Ed25519, or RSA of {MIN_RSA_BITS} bits or more"
+        f"{variable} must hold an RSA key of {MIN_RSA_BITS} bits or more, in PEM without a password"
     )

@@ -1,0 +1,1 @@
+"""The fan-out, digests, and the channels that carry notifications to people."""

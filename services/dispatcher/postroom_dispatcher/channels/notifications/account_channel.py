@@ -1,0 +1,81 @@
+"""What the channels that send through an account share."""
+
+from abc import abstractmethod
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Generic, TypeVar
+
+from sqlalchemy import text
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from postroom.configuration import Snapshot
+from postroom.delivery.channel import Channel, Destination, Finish
+from postroom.delivery.outcome import Outcome, Verdict
+from postroom.events.endpoints import Endpoint
+from postroom.notifications.channels import Account, ChannelMessage
+from postroom.notifications.content import Sealer
+from postroom.service.runtime import Runtime
+
+A = TypeVar("A", bound=Account | Endpoint)
+
+_LOAD = text("""
+    SELECT message.*, expires_at, addresses ->> :channel AS address
+    FROM notification_message AS message JOIN delivery USING (id) JOIN notification_user USING (user_id)
+    WHERE message.id = ANY (:ids) AND delivery.id = ANY (:ids)
+""")
+
+
+@dataclass(frozen=True, slots=True)
+class Parcel(Generic[A]):
+    account: A
+    message: ChannelMessage
+    classified: bool
+    created_at: datetime
+    expires_at: datetime | None
+    device_id: int | None
+
+
+class AccountChannel(Channel[Parcel[A]]):
+    def __init__(self, runtime: Runtime, load: Callable[[AsyncConnection], Awaitable[Mapping[str, A]]]) -> None:
+        self._accounts = Snapshot(load)
+        self._sealer = Sealer(runtime.keyring)
+
+    async def destinations(self, connection: AsyncConnection) -> Mapping[str, Destination]:
+        return {
+            name: Destination(name, account.max_connections, account.max_per_minute, enabled=account.enabled)
+            for name, account in (await self._accounts.current(connection)).items()
+        }
+
+    async def prepare(
+        self, connection: AsyncConnection, ids: Sequence[int], destination: str
+    ) -> Mapping[int, Parcel[A] | Finish]:
+        return await self.load(connection, ids, destination)
+
+    async def load(self, connection: AsyncConnection, ids: Sequence[int], destination: str) -> dict[int, Parcel[A]]:
+        account = (await self._accounts.current(connection))[destination]
+        parcels = {}
+        for row in (await connection.execute(_LOAD, {"ids": ids, "channel": self.name})).all():
+            content = self._sealer.open(row.sealed_content, row.id)
+            message = ChannelMessage(
+                id=str(row.id),
+                notification_id=row.notification_id and str(row.notification_id),
+                topic=row.topic,
+                severity=content.severity.value,
+                user_id=row.user_id,
+                address=row.address,
+                title=content.title,
+                body=content.body,
+                url=content.url,
+                payload=content.payload,
+            )
+            parcels[row.id] = Parcel(account, message, content.classified, row.created_at, row.expires_at, row.device_id)
+        return parcels
+
+    async def send(self, parcel: Parcel[A]) -> Outcome:
+        if parcel.classified and not parcel.account.phi_allowed:
+            return Outcome(Verdict.PERMANENT, "phi_not_allowed", f"{parcel.account.name} is no longer phi_allowed")
+        return await self.deliver(parcel)
+
+    @abstractmethod
+    async def deliver(self, parcel: Parcel[A]) -> Outcome: ...

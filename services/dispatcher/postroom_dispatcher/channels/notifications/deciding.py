@@ -1,0 +1,151 @@
+"""Decides, in one transaction, what some users get of some notifications on each channel."""
+
+import asyncio
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from sqlalchemy import text
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from postroom.choices import Lane
+from postroom.notifications.channels import interrupts
+from postroom.notifications.command import Notification
+from postroom.notifications.decisions import Decision, Ruling
+from postroom.notifications.topics import DigestPeriod
+from postroom.notifications.wording import Wording
+from postroom_dispatcher.channels.notifications.dedup import DedupKey, Repeats
+from postroom_dispatcher.channels.notifications.digest_items import DigestItems
+from postroom_dispatcher.channels.notifications.outgoing import Outboxes, Outgoing, Source, Undeliverable
+from postroom_dispatcher.channels.notifications.people import Person, lock_people
+
+# Mail shares this event loop.
+USERS_BETWEEN_PAUSES = 50
+_GOES_OUT = (Ruling.SEND, Ruling.QUIET_HOURS, Ruling.DIGEST)
+
+_DECIDED = text("""
+    SELECT wanted.* FROM unnest(CAST(:ids AS bigint[]), CAST(:users AS text[])) AS wanted (id, user_id), LATERAL (
+        SELECT FROM notification_recipient WHERE notification_id = wanted.id AND user_id = wanted.user_id LIMIT 1
+    ) AS decided
+""")
+_STORE = text("""
+    INSERT INTO notification_recipient (notification_id, user_id, due_at, dedup_hash, decisions)
+    SELECT id, user_id, due_at, hash, CAST(decisions AS jsonb) FROM unnest(
+        CAST(:ids AS bigint[]), CAST(:users AS text[]), CAST(:due AS timestamptz[]), CAST(:hashes AS bytea[]),
+        CAST(:decisions AS text[])
+    ) AS new (id, user_id, due_at, hash, decisions)
+""")
+
+
+@dataclass(frozen=True, slots=True)
+class Stored:
+    """A notification whose fan-out has been claimed."""
+
+    id: int
+    command: Notification
+    producer: str
+    due_at: datetime
+    dedup_hashes: list[bytes]
+
+
+@dataclass(frozen=True, slots=True)
+class Chunk:
+    notification: Stored
+    user_ids: Sequence[str]
+    lane: Lane
+
+
+@dataclass(slots=True)
+class _Recipient:
+    notification: Stored
+    source: Source
+    person: Person
+    key: DedupKey | None
+    decisions: dict[str, Decision]
+
+    @property
+    def counted_key(self) -> DedupKey | None:
+        """What reached the user nowhere is nothing that a later notification could repeat."""
+        return self.key if any(decision.ruling in _GOES_OUT for decision in self.decisions.values()) else None
+
+
+async def decide(connection: AsyncConnection, outboxes: Outboxes, chunks: Sequence[Chunk]) -> dict[int, int]:
+    """Users who were decided on before are skipped. Returns how many were new, by notification."""
+    outgoing = await outboxes.begin(connection)
+    user_ids = {user_id for chunk in chunks for user_id in chunk.user_ids}
+    people, now = await lock_people(connection, user_ids, {chunk.notification.command.topic for chunk in chunks})
+    recipients = await _undecided(connection, outgoing, chunks, people)
+    repeats, items = Repeats(), DigestItems(outboxes.sealer)
+    await repeats.load(connection, [(one.person.user_id, one.key) for one in recipients if one.key])
+    reached = dict.fromkeys((chunk.notification.id for chunk in chunks), 0)
+    for count, one in enumerate(recipients, 1):
+        original = one.key and repeats.original(one.person.user_id, one.key)
+        for channel in one.source.wording.topic.channels:
+            one.decisions[channel] = _decide_channel(outgoing, items, one.source, one.person, channel, original, now)
+        if key := one.counted_key:
+            repeats.remember(one.person.user_id, key, one.notification.id)
+        reached[one.notification.id] += 1
+        if count % USERS_BETWEEN_PAUSES == 0:
+            await asyncio.sleep(0)
+    await outgoing.write(connection)
+    await items.write(connection)
+    await _store(connection, recipients)
+    return reached
+
+
+def _decide_channel(
+    outgoing: Outgoing, items: DigestItems, source: Source, person: Person, channel: str, original: int | None, now: datetime
+) -> Decision:
+    topic = source.wording.topic
+    if why := person.why_unwanted(topic, channel):
+        return Decision(Ruling.PREFERENCE, why)
+    if original:
+        return Decision(Ruling.DEDUP, f"The user got notification {original}, which has the same dedup_key.")
+    try:
+        targets = outgoing.targets(source, person, channel)
+        if topic.mandatory or not interrupts(channel):
+            return outgoing.add(source, person, channel, targets, None)
+        if person.digest_period(topic) is not DigestPeriod.OFF:
+            content = outgoing.render(source, person, channel)
+            # A digest is no approved template, so classified words must not travel in one.
+            if not content.classified:
+                return items.add(source, person, channel, content, now)
+        return outgoing.add(source, person, channel, targets, person.quiet_until(now))
+    except Undeliverable as undeliverable:
+        return undeliverable.decision
+
+
+async def _undecided(
+    connection: AsyncConnection, outgoing: Outgoing, chunks: Sequence[Chunk], people: dict[str, Person]
+) -> list[_Recipient]:
+    recipients: dict[tuple[int, str], _Recipient] = {}
+    for chunk in sorted(chunks, key=lambda chunk: chunk.notification.id):
+        stored, command = chunk.notification, chunk.notification.command
+        topic = outgoing.catalog.topics[command.topic]
+        linked = command.linked_record
+        about = {"table": linked.table, "id": str(linked.id)} if linked else {"table": "notification", "id": str(stored.id)}
+        source = Source(Wording(command, topic, topic.templates), stored.id, stored.producer, chunk.lane, about)
+        window = timedelta(seconds=topic.dedup_seconds)
+        key = DedupKey(stored.dedup_hashes, stored.due_at, window) if stored.dedup_hashes else None
+        for user_id in chunk.user_ids:
+            if user_id in people:
+                recipients[stored.id, user_id] = _Recipient(stored, source, people[user_id], key, {})
+    values = {"ids": [id for id, _ in recipients], "users": [user_id for _, user_id in recipients]}
+    for id, user_id in (await connection.execute(_DECIDED, values)).all():
+        del recipients[id, user_id]
+    return list(recipients.values())
+
+
+async def _store(connection: AsyncConnection, recipients: Sequence[_Recipient]) -> None:
+    values = {
+        "ids": [one.notification.id for one in recipients],
+        "users": [one.person.user_id for one in recipients],
+        "due": [one.notification.due_at for one in recipients],
+        "hashes": [key.hashes[0] if (key := one.counted_key) else None for one in recipients],
+        "decisions": [
+            json.dumps({channel: decision.stored() for channel, decision in one.decisions.items()})
+            for one in recipients
+        ],
+    }
+    await connection.execute(_STORE, values)

@@ -1,0 +1,53 @@
+"""Keeps a user from getting the same `dedup_key` twice within the topic's window."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from sqlalchemy import text
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+_EARLIER = text("""
+    SELECT wanted.user_id, wanted.hash, earlier.notification_id, earlier.due_at
+    FROM unnest(CAST(:users AS text[]), CAST(:hashes AS bytea[]), CAST(:since AS timestamptz[]),
+                CAST(:until AS timestamptz[])) AS wanted (user_id, hash, since, until),
+    LATERAL (
+        SELECT notification_id, due_at FROM notification_recipient
+        WHERE dedup_hash = wanted.hash AND user_id = wanted.user_id AND due_at > since AND due_at < until LIMIT 1
+    ) AS earlier
+""")
+
+
+@dataclass(frozen=True, slots=True)
+class DedupKey:
+    hashes: list[bytes]
+    """Under each secret key, the newest first."""
+    due_at: datetime
+    window: timedelta
+
+
+class Repeats:
+    """The window reaches both ways, since a large fan-out may get to a user after a later, small one."""
+
+    def __init__(self) -> None:
+        self._got: dict[tuple[str, bytes], list[tuple[int, datetime]]] = defaultdict(list)
+
+    async def load(self, connection: AsyncConnection, wanted: Iterable[tuple[str, DedupKey]]) -> None:
+        rows = [
+            (user_id, hash, key.due_at - key.window, key.due_at + key.window)
+            for user_id, key in wanted
+            for hash in key.hashes
+        ]
+        if rows:
+            values = dict(zip(("users", "hashes", "since", "until"), zip(*rows, strict=True), strict=True))
+            for user_id, hash, notification_id, due_at in (await connection.execute(_EARLIER, values)).all():
+                self._got[user_id, hash].append((notification_id, due_at))
+
+    def original(self, user_id: str, key: DedupKey) -> int | None:
+        """The notification that this one would repeat."""
+        got = (one for hash in key.hashes for one in self._got.get((user_id, hash), ()))
+        return next((id for id, due_at in got if abs(due_at - key.due_at) < key.window), None)
+
+    def remember(self, user_id: str, key: DedupKey, notification_id: int) -> None:
+        self._got[user_id, key.hashes[0]].append((notification_id, key.due_at))

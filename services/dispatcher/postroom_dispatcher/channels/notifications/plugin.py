@@ -1,0 +1,57 @@
+"""Runs a channel that a package has added on the delivery engine."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from postroom.credentials import CredentialError
+from postroom.delivery.channel import Finish
+from postroom.delivery.outcome import Outcome, Verdict
+from postroom.delivery.states import State
+from postroom.email.scrubbing import scrub
+from postroom.logs import describe
+from postroom.notifications.accounts import load_channel_accounts
+from postroom.notifications.channels import ChannelAccount, NotificationChannel
+from postroom.service.runtime import Runtime
+from postroom_dispatcher.channels.notifications.account_channel import AccountChannel, Parcel
+
+
+class PluginChannel(AccountChannel[ChannelAccount]):
+    def __init__(self, runtime: Runtime, name: str, plugin: type[NotificationChannel]) -> None:
+        super().__init__(runtime, self._own_accounts)
+        self.name = name
+        self._plugin = plugin
+        self._credentials = runtime.credentials
+        # By their settings. One that has been replaced may still be sending, so all stay until the end.
+        self._made: dict[str, NotificationChannel] = {}
+
+    async def _own_accounts(self, connection: AsyncConnection) -> dict[str, ChannelAccount]:
+        return {one.name: one for one in (await load_channel_accounts(connection)).values() if one.channel == self.name}
+
+    async def prepare(
+        self, connection: AsyncConnection, ids: Sequence[int], destination: str
+    ) -> Mapping[int, Parcel[ChannelAccount] | Finish]:
+        return {
+            id: Finish(State.SUPPRESSED) if self._plugin.needs_address and not parcel.message.address else parcel
+            for id, parcel in (await self.load(connection, ids, destination)).items()
+        }
+
+    async def deliver(self, parcel: Parcel[ChannelAccount]) -> Outcome:
+        account, message = parcel.account, parcel.message
+        if (settings := account.model_dump_json()) not in self._made:
+            try:
+                self._made[settings] = self._plugin(account, self._credentials)
+            except Exception as error:
+                failure = describe(error)
+                return Outcome(Verdict.ACCOUNT_FAULT, "no_channel", failure.get("reason", failure["error"]))
+        outcome = await self._made[settings].send(message)
+        private = [message.title, message.body, message.url or "", message.address or ""]
+        with suppress(CredentialError):
+            private += [self._credentials.read(account.secret_env)] if account.secret_env else []
+        detail = "" if parcel.classified else scrub(outcome.detail, private)
+        return Outcome(outcome.verdict, outcome.code, detail, outcome.provider_message_id, outcome.retry_after)
+
+    async def close(self) -> None:
+        for channel in self._made.values():
+            await channel.close()

@@ -1,0 +1,1 @@
+"""Push messages, through APNs and FCM."""

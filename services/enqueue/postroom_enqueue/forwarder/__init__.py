@@ -1,0 +1,1 @@
+"""Carries commands from a producer's outbox table to Postroom."""

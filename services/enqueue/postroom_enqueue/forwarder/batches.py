@@ -1,0 +1,76 @@
+"""Turns rows into arrays of commands. Each command gets a key of its own, so it does not matter which array it is in."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import RootModel
+
+from postroom.client.encoding import encode
+from postroom.commands import MAX_BODY_BYTES, MAX_COMMANDS
+from postroom.intake.decoding import Body, Decoded, decode_body
+from postroom.results import Reason, Refusal
+from postroom_enqueue.forwarder.table import BYTES_PER_CLAIM, Refused, Row
+
+_Fields = RootModel[dict[str, Any]]
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    row: Row
+    decoded: Decoded
+    position: int | None
+    """In the row's array, if it is one."""
+
+    @property
+    def fallback_key(self) -> str:
+        return self.row.fallback_key if self.position is None else f"{self.row.fallback_key}:{self.position}"
+
+    def json(self) -> bytes:
+        if "idempotency_key" in self.decoded.fields:
+            return self.decoded.text.encode()
+        return encode(_Fields(self.decoded.fields | {"idempotency_key": self.fallback_key})).json
+
+    def refused(self, reasons: Sequence[Reason]) -> Refused:
+        return Refused(self.row, reasons, None if self.position is None else (self.fallback_key, self.decoded.text))
+
+
+Batch = list[tuple[Entry, bytes]]
+
+
+def prepare(rows: Sequence[Row]) -> tuple[list[Batch], list[Refused]]:
+    """What cannot be read is refused here, by intake's own decoder: in an array it could spoil its neighbours."""
+    entries, refusals = [], []
+    for row in rows:
+        try:
+            body = _decode(row)
+        except Refusal as refusal:
+            refusals.append(Refused(row, refusal.reasons))
+            continue
+        for position, decoded in enumerate(body.commands):
+            entry = Entry(row, decoded, position if body.is_array else None)
+            if decoded.flaws:
+                refusals.append(entry.refused(decoded.flaws))
+            else:
+                entries.append(entry)
+    return list(_batches(entries)), refusals
+
+
+def _decode(row: Row) -> Body:
+    if row.command is None:
+        raise Refusal.because("too_large", None, f"a row may hold at most {MAX_BODY_BYTES:,} bytes")
+    return decode_body(row.command.encode())
+
+
+def _batches(entries: Sequence[Entry]) -> Iterator[Batch]:
+    batch: Batch = []
+    size = 0
+    for entry in entries:
+        json = entry.json()
+        if batch and (len(batch) == MAX_COMMANDS or size + len(json) > BYTES_PER_CLAIM):
+            yield batch
+            batch, size = [], 0
+        batch.append((entry, json))
+        size += len(json)
+    if batch:
+        yield batch

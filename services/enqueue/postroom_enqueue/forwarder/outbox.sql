@@ -1,0 +1,25 @@
+-- Postroom's outbox, for the producer's own database (PostgreSQL 14 or later). Running it again changes nothing.
+--   INSERT INTO postroom_outbox (command) VALUES ('{"to": "pat@example.com", "subject": "Hi", "text": "Hello"}');
+
+CREATE TABLE IF NOT EXISTS postroom_outbox (
+    id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    -- One JSON command or an array. As text, every driver can write it and a bad command cannot abort your transaction.
+    command text NOT NULL,
+    routing_key text NOT NULL DEFAULT 'email.send'
+        CHECK (routing_key IN ('email.send', 'email.send.bulk', 'notification.send')),
+    -- For a command without an idempotency_key. Random, since ids repeat in another database or a recreated table.
+    fallback_key text NOT NULL DEFAULT 'outbox:' || gen_random_uuid(),
+    created_at timestamptz NOT NULL DEFAULT now(),
+    claimed_until timestamptz,
+    -- A refused row stays. Set refused_at to NULL to send it again.
+    refused_at timestamptz,
+    reasons jsonb
+);
+
+CREATE INDEX IF NOT EXISTS postroom_outbox_waiting ON postroom_outbox (routing_key, id) WHERE refused_at IS NULL;
+
+CREATE OR REPLACE FUNCTION postroom_outbox_wake() RETURNS trigger LANGUAGE plpgsql
+AS 'BEGIN NOTIFY postroom_outbox; RETURN NULL; END';
+
+CREATE OR REPLACE TRIGGER postroom_outbox_wake AFTER INSERT ON postroom_outbox
+FOR EACH STATEMENT EXECUTE FUNCTION postroom_outbox_wake();

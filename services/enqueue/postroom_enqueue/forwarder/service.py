@@ -1,0 +1,85 @@
+"""The `forwarder` role. It needs the producer's database and the broker, and nothing of Postroom's own."""
+
+import asyncio
+
+from prometheus_client import Gauge
+
+from postroom.broker.topology import EMAIL_SEND, EMAIL_SEND_BULK, NOTIFICATION_SEND
+from postroom.database import Database
+from postroom.logs import describe, log
+from postroom.service.listening import listen
+from postroom.service.loops import AFTER_FAILURE_SECONDS, repeat, wait_for_event
+from postroom.service.runtime import Runtime
+from postroom.settings import BrokerSettings, SettingError
+from postroom_enqueue.forwarder.asking import Asker
+from postroom_enqueue.forwarder.forwarding import Forwarder
+from postroom_enqueue.forwarder.table import WAKE_TOPIC, OutboxSettings, measure, setup_problem
+
+ROUTING_KEYS = (EMAIL_SEND, EMAIL_SEND_BULK, NOTIFICATION_SEND)
+MEASURE_SECONDS = 5.0
+# Rows that are still unanswered by then stay in the table for the next forwarder.
+DRAIN_SECONDS = 5.0
+
+WAITING = Gauge("postroom_outbox_waiting", "Rows that Postroom has not answered yet")
+OLDEST = Gauge("postroom_outbox_oldest_waiting_seconds", "The age of the oldest of them")
+REFUSED = Gauge("postroom_outbox_refused", "Refused rows that wait for someone to retry or discard them")
+
+
+async def serve(runtime: Runtime) -> None:
+    database = Database(runtime.settings(OutboxSettings).outbox_database_url, connections=len(ROUTING_KEYS))
+    asker = Asker(runtime.settings(BrokerSettings).broker_url)
+    forwarders = [Forwarder(database, asker, routing_key) for routing_key in ROUTING_KEYS]
+    runtime.readiness["outbox_broker"] = lambda: asker.connected
+    runtime.readiness["outbox_database"] = lambda: False
+
+    def wake(_: str = "") -> None:
+        for forwarder in forwarders:
+            forwarder.woken.set()
+
+    async def stay_connected() -> None:
+        if not asker.connected:
+            await asker.connect()
+
+    try:
+        await _measure_until_reachable(runtime, database, starting=True)
+        async with asyncio.TaskGroup() as tasks:
+            forwarding = [tasks.create_task(forwarder.run(runtime.stopping)) for forwarder in forwarders]
+            watching = [
+                tasks.create_task(listen(database, WAKE_TOPIC, wake)),
+                tasks.create_task(_watch_backlog(runtime, database)),
+                tasks.create_task(repeat("outbox_broker", stay_connected, AFTER_FAILURE_SECONDS, runtime.stopping)),
+            ]
+            await runtime.stopping.wait()
+            wake()
+            await asyncio.wait(forwarding, timeout=DRAIN_SECONDS)
+            for task in forwarding + watching:
+                task.cancel()
+    finally:
+        await asker.close()
+        await database.close()
+
+
+async def _watch_backlog(runtime: Runtime, database: Database) -> None:
+    while not runtime.stopping.is_set():
+        await wait_for_event(runtime.stopping, MEASURE_SECONDS)
+        await _measure_until_reachable(runtime, database, starting=False)
+
+
+async def _measure_until_reachable(runtime: Runtime, database: Database, *, starting: bool) -> None:
+    """A database that is away is waited for. One that turns us down from the start ends the process."""
+    while not runtime.stopping.is_set():
+        try:
+            async with database.autocommit() as connection:
+                backlog = await measure(connection)
+        except Exception as error:
+            if starting and (problem := setup_problem(error)):
+                raise SettingError(problem) from None
+            runtime.readiness["outbox_database"] = lambda: False
+            log.warning("database_unavailable", setting="POSTROOM_OUTBOX_DATABASE_URL", **describe(error))
+            await wait_for_event(runtime.stopping, AFTER_FAILURE_SECONDS)
+        else:
+            runtime.readiness["outbox_database"] = lambda: True
+            WAITING.set(backlog.waiting)
+            OLDEST.set(backlog.oldest_waiting_seconds)
+            REFUSED.set(backlog.refused)
+            return

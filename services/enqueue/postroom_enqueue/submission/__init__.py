@@ -1,0 +1,1 @@
+"""SMTP submission: each mail is taken apart into an `email.send` command."""

@@ -1,0 +1,147 @@
+"""Finds the text, HTML, invitation and files in a tree of MIME parts."""
+
+import html
+import mimetypes
+import re
+from binascii import b2a_base64
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import unquote
+
+from postroom.results import Refusal
+from postroom_enqueue.submission.charsets import decode_text
+from postroom_enqueue.submission.parts import Part
+
+_SEALED = "is signed or encrypted, which would not survive: Postroom builds every mail anew"
+_STRUCTURED = "has a MIME structure that would not survive: Postroom builds every mail anew"
+_CANNOT_SURVIVE = {
+    "multipart/signed": _SEALED,
+    "multipart/encrypted": _SEALED,
+    "multipart/report": _STRUCTURED,
+    "message/partial": _STRUCTURED,
+    "message/external-body": _STRUCTURED,
+}
+# As the whole mail these are S/MIME. As one attachment among others they are only files.
+_S_MIME = ("application/pkcs7-mime", "application/x-pkcs7-mime")
+# Further renderings of the same content, which as attachments would only puzzle the reader.
+_SPARE_ALTERNATIVES = ("text/x-amp-html", "text/watch-html", "text/enriched")
+_KEPT_PARAMETERS = ("charset", "method")
+_WORD = re.compile(r"[\w.+-]+", re.ASCII)
+_CID_LINK = re.compile(r"""cid:([^\s"'<>()]++)""", re.IGNORECASE)
+_KNOWN_TYPES = mimetypes.MimeTypes(filenames=())
+
+
+@dataclass(frozen=True, slots=True)
+class _Passage:
+    """What a reader sees at one place in the mail, in one rendering or in both."""
+
+    text: str | None = None
+    html: str | None = None
+
+
+def read_content(mail: Part, charset: str | None) -> dict[str, Any]:
+    """The command's `text`, `html`, `calendar` and `attachments`. `charset` is for file names that declare none."""
+    if mail.media_type in _S_MIME:
+        raise Refusal.because("cannot_reassemble", mail.where, _SEALED)
+    reader = _Reader(charset)
+    body = _in_sequence(reader.read(mail, None))
+    linked = {unquote(html.unescape(link)).lower() for link in _CID_LINK.findall(body.html or "")}
+    files = [_attachment(number, *file, body.html, linked) for number, file in enumerate(reader.files, 1)]
+    return {"text": body.text, "html": body.html, "calendar": reader.calendar, "attachments": files}
+
+
+class _Reader:
+    def __init__(self, charset: str | None) -> None:
+        self._charset = charset
+        self.calendar: str | None = None
+        self.files: list[tuple[Part, str]] = []
+
+    def read(self, part: Part, parent_type: str | None) -> list[_Passage]:
+        media_type = part.media_type
+        if media_type in _CANNOT_SURVIVE:
+            raise Refusal.because("cannot_reassemble", part.where, _CANNOT_SURVIVE[media_type])
+        if media_type == "multipart/alternative":
+            choices = [_in_sequence(self.read(child, media_type)) for child in part.children]
+            texts, pages = [one.text for one in choices if one.text], [one.html for one in choices if one.html]
+            # The last of a kind is the one that its writer prefers.
+            return [_Passage(texts[-1] if texts else None, pages[-1] if pages else None)]
+        if part.children:
+            return [passage for child in part.children for passage in self.read(child, media_type)]
+        filename = part.filename(self._charset).strip()
+        attached = part.keyword("content-disposition") == "attachment"
+        is_alternative = parent_type == "multipart/alternative"
+        is_shown = not attached and (is_alternative or parent_type is None or not filename)
+        if is_shown and media_type == "text/plain":
+            return [_Passage(text=_plain_text(part))]
+        if is_shown and media_type == "text/html":
+            return [_Passage(html=_text(part))]
+        if media_type == "text/calendar" and not attached and self.calendar is None:
+            self.calendar = _text(part)
+        elif not (is_alternative and media_type in _SPARE_ALTERNATIVES):
+            self.files.append((part, filename))
+        return []
+
+
+def _in_sequence(passages: list[_Passage]) -> _Passage:
+    """Mail programs show the parts of a multipart/mixed one below the other, and a command has one body."""
+    shown = [one for one in passages if (one.text or "").strip() or (one.html or "").strip()] or passages[:1]
+    if len(shown) <= 1:
+        return shown[0] if shown else _Passage()
+    # If one passage has only HTML, intake makes the text from the whole HTML.
+    text = "\n".join(one.text or "" for one in shown) if all(one.text for one in shown) else None
+    if not any(one.html for one in shown):
+        return _Passage(text)
+    return _Passage(text, "\n".join(one.html or _as_html(one.text or "") for one in shown))
+
+
+def _as_html(text: str) -> str:
+    lines = html.escape(text, quote=False).replace("\n", "<br>")
+    return f'<div style="white-space: pre-wrap">{lines}</div>'
+
+
+def _text(part: Part) -> str:
+    text = decode_text(part.content(), part.type_parameter("charset") or None, part.where)
+    return text.removeprefix("\ufeff").replace("\r\n", "\n")
+
+
+def _plain_text(part: Part) -> str:
+    if part.type_parameter("format") != "flowed":
+        return _text(part)
+    return _unflowed(_text(part), delete_space=part.type_parameter("delsp") == "yes")
+
+
+def _unflowed(text: str, *, delete_space: bool) -> str:
+    """RFC 3676: a line that ends in a space goes on in the next, if that is quoted as deeply."""
+    pieces: list[str] = []
+    open_depth = None
+    for line in text.split("\n"):
+        depth = len(line) - len(line.lstrip(">"))
+        words = line[depth:].removeprefix(" ")
+        if depth != open_depth or words == "-- ":
+            pieces.append("\n" + (f"{'>' * depth} " if depth else ""))
+        flows = words.endswith(" ") and words != "-- "
+        pieces.append(words[:-1] if flows and delete_space else words)
+        open_depth = depth if flows else None
+    return "".join(pieces)[1:]
+
+
+def _attachment(number: int, part: Part, filename: str, page: str | None, linked: set[str]) -> dict[str, str]:
+    media_type = part.media_type
+    parameters = {name: part.type_parameter(name) for name in _KEPT_PARAMETERS}
+    content = part.content()
+    if media_type == "message/rfc822" and part.keyword("content-transfer-encoding") != "base64":
+        # Its line ends are the transport's, not its own.
+        content = content.replace(b"\r\n", b"\n").replace(b"\n", b"\r\n").removesuffix(b"\r\n") + b"\r\n"
+    extension = ".ics" if media_type == "text/calendar" else _KNOWN_TYPES.guess_extension(media_type) or ""
+    attachment = {
+        "filename": filename or f"attachment-{number}{extension}",
+        "content_type": media_type + "".join(f"; {n}={v}" for n, v in parameters.items() if _WORD.fullmatch(v)),
+        "content": b2a_base64(content, newline=False).decode(),
+    }
+    # Some programs give every file a Content-ID, and one that we made inline could vanish from the reader's list.
+    is_inline = part.keyword("content-disposition") != "attachment" and media_type.startswith("image/")
+    if page and part.content_id and (is_inline or part.content_id.lower() in linked):
+        attachment["content_id"] = part.content_id
+    elif page and (location := part.header("content-location").decode(errors="replace")) and location in page:
+        raise Refusal.because("cannot_reassemble", part.where, "is linked by Content-Location; use a Content-ID")
+    return attachment

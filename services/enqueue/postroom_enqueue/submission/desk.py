@@ -1,0 +1,65 @@
+"""Hands a submitted mail to intake, and words the result as an SMTP reply."""
+
+import asyncio
+from collections.abc import Sequence
+
+from postroom.commands import MAX_COMMANDS
+from postroom.email.headers import one_line
+from postroom.email.intake import EmailKind
+from postroom.grouping import Grouper
+from postroom.intake.intake import BYTES_PER_WEIGHT, COMMANDS, Intake
+from postroom.results import Reason, Refusal, ResultStatus
+from postroom.service.loops import outlast_outage
+from postroom.service.runtime import Runtime
+from postroom_enqueue.submission.logins import OUTAGE_PATIENCE_SECONDS
+from postroom_enqueue.submission.translation import translate
+
+MAX_REASON_LINES = 10
+# Taking a mail apart needs several times its size in memory.
+TRANSLATED_AT_ONCE = 2
+
+_CODES = {
+    # Ours to fix, so the client should keep the mail.
+    "no_provider": "451 4.3.5",
+    "too_large": "552 5.3.4",
+    "sender_not_allowed": "550 5.7.1",
+    "cannot_reassemble": "554 5.6.1",
+}
+_HEADER_OF_FIELD = {"category": "X-Postroom-Category", "idempotency_key": "X-Postroom-Idempotency-Key"}
+
+
+class Desk:
+    def __init__(self, runtime: Runtime) -> None:
+        self._intake = Intake(runtime, EmailKind(runtime))
+        # Not `submit`, which parks a command that crashes intake. After a 4xx the client still has it, and tries again.
+        self._grouper = Grouper(self._intake.take_in, limit=MAX_COMMANDS)
+        self._translating = asyncio.Semaphore(TRANSLATED_AT_ONCE)
+
+    async def take(self, data: bytes, sender: str, recipients: Sequence[str], producer: str) -> str:
+        """The reply, after the commit."""
+        try:
+            async with self._translating:
+                command = await asyncio.to_thread(translate, data, sender, recipients, producer)
+        except Refusal as refusal:
+            return _refusal_reply(refusal.reasons)
+        weight = 1 + len(command.decoded.text) // BYTES_PER_WEIGHT
+        result = await outlast_outage(
+            lambda: self._grouper.submit(command, weight), give_up=lambda waited: waited > OUTAGE_PATIENCE_SECONDS
+        )
+        COMMANDS.labels(self._intake.kind.name, result.status).inc()
+        if result.status is ResultStatus.REFUSED:
+            return _refusal_reply(result.reasons)
+        return f"250 2.0.0 {result.status} {result.message_id}"
+
+    async def close(self) -> None:
+        await self._intake.kind.close()
+
+
+def _refusal_reply(reasons: Sequence[Reason]) -> str:
+    """A line for each reason. Reasons name a field and never quote it, so a client may log them."""
+    code, detail = _CODES.get(reasons[0].code, "550 5.6.0").split()
+    lines = []
+    for reason in reasons[:MAX_REASON_LINES]:
+        subject = f"{_HEADER_OF_FIELD.get(reason.field, reason.field)}: " if reason.field else ""
+        lines.append(one_line(f"{detail} {subject}{reason.message} ({reason.code})").encode("ascii", "replace").decode())
+    return "".join(f"{code}-{line}\r\n" for line in lines[:-1]) + f"{code} {lines[-1]}"

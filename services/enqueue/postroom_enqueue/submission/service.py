@@ -1,0 +1,70 @@
+"""The `smtp` role."""
+
+import asyncio
+import os
+from contextlib import suppress
+
+from prometheus_client import Gauge
+
+from postroom.logs import log
+from postroom.service.runtime import Runtime
+from postroom.settings import NetworkSettings, SettingError
+from postroom_enqueue.submission.desk import Desk
+from postroom_enqueue.submission.logins import Logins
+from postroom_enqueue.submission.session import MAILS, Connection, Listener
+from postroom_enqueue.submission.settings import Security, SmtpSettings, is_loopback
+
+DRAIN_SECONDS = 20.0
+HANDSHAKE_SECONDS = 10.0
+
+CONNECTIONS = Gauge("postroom_smtp_connections", "Open SMTP connections")
+
+
+async def serve(runtime: Runtime) -> None:
+    network, settings = runtime.settings(NetworkSettings), runtime.settings(SmtpSettings)
+    context = settings.tls_context(network.host)
+    implicit = settings.smtp_security is Security.TLS
+    listener = Listener(
+        settings,
+        Desk(runtime),
+        Logins(runtime.database),
+        starttls=None if implicit else context,
+        requires_starttls=not implicit and not is_loopback(network.host),
+        stopping=runtime.stopping,
+    )
+    CONNECTIONS.set_function(lambda: len(listener.connections))
+    for reply in ("2xx", "4xx", "5xx"):
+        MAILS.labels(reply)
+    runtime.readiness["smtp"] = lambda: False
+    try:
+        server = await asyncio.get_running_loop().create_server(
+            lambda: Connection(listener),
+            network.host,
+            network.smtp_port,
+            ssl=context if implicit else None,
+            ssl_handshake_timeout=HANDSHAKE_SECONDS if implicit else None,
+        )
+    except OSError as error:
+        cause = os.strerror(error.errno).lower() if error.errno and error.errno > 0 else "unknown host"
+        problem = f"cannot listen on {network.host}:{network.smtp_port} ({cause})"
+        raise SettingError(f"{problem}; change POSTROOM_SMTP_PORT or POSTROOM_HOST") from None
+    runtime.readiness["smtp"] = server.is_serving
+    log.info("listening", role="smtp", host=network.host, port=server.sockets[0].getsockname()[1])
+    try:
+        await runtime.stopping.wait()
+    finally:
+        server.close()
+    await _drain(listener)
+    await listener.desk.close()
+
+
+async def _drain(listener: Listener) -> None:
+    """A mail that has begun may finish. Everyone else is told to come back."""
+    for connection in list(listener.connections):
+        connection.hang_up_unless_sending()
+    with suppress(TimeoutError):
+        async with asyncio.timeout(DRAIN_SECONDS):
+            for connection in list(listener.connections):
+                await connection.gone.wait()
+    for connection in list(listener.connections):
+        connection.hang_up()

@@ -1,0 +1,248 @@
+"""One client's connection. aiosmtpd speaks the protocol; this adds the API key, the limits and the drain."""
+
+import asyncio
+import re
+import ssl
+from dataclasses import dataclass, field
+from typing import Any, AnyStr
+
+from aiosmtpd.smtp import SMTP, AuthResult, Envelope, TLSSetupException
+from prometheus_client import Counter
+
+from postroom.access.callers import Caller, Permission
+from postroom.commands import MAX_RECIPIENTS
+from postroom.email.addresses import AddressError, parse_mailbox
+from postroom.logs import describe, log
+from postroom_enqueue.submission.desk import Desk
+from postroom_enqueue.submission.logins import Logins, TooManyFailuresError
+from postroom_enqueue.submission.mail_data import MAX_MAIL_BYTES, OverLimitError, read_mail
+from postroom_enqueue.submission.settings import SmtpSettings
+
+LOGIN_SECONDS = 30.0
+DATA_SECONDS = 600.0
+# Some clients try a wrong key with each mechanism in turn.
+MAX_FAILED_LOGINS = 4
+GOODBYE_SECONDS = 2.0
+
+MAILS = Counter("postroom_smtp_mails", "Mails submitted over SMTP, by the reply's class", ["reply"])
+FAILED_LOGINS = Counter("postroom_smtp_failed_logins", "AUTH commands that were turned down")
+
+_PATH = re.compile(r'(?:<((?:"(?:[^"\\]|\\.)*+")?[^<>]*+)>|([^\s<>]++))\s*+(.*)')
+# RFC 4954 has servers accept it. It names the original submitter, which here is always the key.
+_AUTH_PARAMETER = re.compile(r"(?<!\S)AUTH=\S*", re.IGNORECASE)
+_NULL_SENDER = "<>"
+_OUR_FAULT = "451 4.3.0 Postroom cannot take this now; try again later"
+_BAD_KEY = "535 5.7.8 The password must be a Postroom API key that has not been revoked"
+_TOO_MANY_RECIPIENTS = f"550 5.5.3 A mail may have at most {MAX_RECIPIENTS} recipients; it is sent to none of them"
+_SHUTTING_DOWN = "421 4.3.2 Shutting down; connect again"
+
+
+@dataclass(slots=True)
+class Listener:
+    """What the connections to one port share."""
+
+    settings: SmtpSettings
+    desk: Desk
+    logins: Logins
+    starttls: ssl.SSLContext | None
+    requires_starttls: bool
+    stopping: asyncio.Event
+    connections: set["Connection"] = field(default_factory=set)
+
+
+class Connection(SMTP):
+    # The size of the reader's buffer. Commands have a shorter limit of their own.
+    line_length_limit = 64 * 1024
+    AuthLoginUsernameChallenge = "Username:"
+    AuthLoginPasswordChallenge = "Password:"
+
+    def __init__(self, listener: Listener) -> None:
+        super().__init__(
+            _Hooks(),
+            hostname="postroom",
+            ident="ESMTP",
+            data_size_limit=MAX_MAIL_BYTES,
+            enable_SMTPUTF8=True,
+            tls_context=listener.starttls,
+            require_starttls=listener.requires_starttls,
+            auth_require_tls=listener.requires_starttls,
+            # It cannot wait for the database, so it only hands the password on to `_verify`.
+            authenticator=lambda *given: AuthResult(success=True, auth_data=given[-1].password),
+            timeout=listener.settings.smtp_idle_seconds,
+            loop=asyncio.get_running_loop(),
+        )
+        self._listener = listener
+        self._key = ""
+        self._failed_logins = 0
+        self._storing = False
+        self._login_deadline: asyncio.TimerHandle | None = None
+        self.gone = asyncio.Event()
+
+    @property
+    def _peer(self) -> str:
+        return str(self.session.peer[0]) if self.session and self.session.peer else ""
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        """Called a second time after STARTTLS."""
+        super().connection_made(transport)
+        if self._login_deadline is None:
+            self._login_deadline = self.loop.call_later(LOGIN_SECONDS, self.hang_up, "421 4.7.0 No AUTH in time")
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self._listener.connections.discard(self)
+        self.gone.set()
+        if self._login_deadline:
+            self._login_deadline.cancel()
+        super().connection_lost(error)
+
+    def data_received(self, data: bytes) -> None:
+        # aiosmtpd counts only commands, so it would cut off a large mail on a slow line.
+        self._reset_timeout()
+        super().data_received(data)
+
+    async def _handle_client(self) -> None:
+        if self._listener.stopping.is_set():
+            self.hang_up(_SHUTTING_DOWN)
+        elif len(self._listener.connections) >= self._listener.settings.smtp_max_connections:
+            self.hang_up("421 4.3.2 Too many connections; try again later")
+        else:
+            self._listener.connections.add(self)
+            await super()._handle_client()
+
+    def _timeout_cb(self) -> None:
+        if self._storing:
+            self._reset_timeout()
+        else:
+            self.hang_up("421 4.4.2 Idle for too long")
+
+    def hang_up(self, reply: str = _SHUTTING_DOWN) -> None:
+        transport: Any = self.transport
+        if transport is None or transport.is_closing():
+            return
+        transport.write(f"{reply}\r\n".encode())
+        transport.close()
+        # Closing waits for a client that may never read, and commands that it sent ahead must not run meanwhile.
+        self.loop.call_later(GOODBYE_SECONDS, transport.abort)
+        if self._handler_coroutine:
+            self._handler_coroutine.cancel()
+
+    def hang_up_unless_sending(self) -> None:
+        if not (self.envelope and self.envelope.mail_from):
+            self.hang_up()
+
+    async def push(self, status: AnyStr) -> None:
+        if self.transport is None or self.transport.is_closing():
+            raise asyncio.CancelledError
+        # aiosmtpd repeats the unknown word, which from a client that has lost its place is a word of the mail.
+        unknown = isinstance(status, str) and status.startswith("500 Error: command")
+        await (super().push("500 5.5.1 Unknown command") if unknown else super().push(status))
+
+    async def handle_exception(self, error: Exception) -> str:
+        if not isinstance(error, TLSSetupException | ConnectionError | asyncio.IncompleteReadError):
+            log.warning("smtp_command_failed", **describe(error))
+        return _OUR_FAULT
+
+    def _getaddr(self, arg: str) -> tuple[str | None, str | None]:
+        """The address as it was written: the `email` package's parser would decode encoded words in it."""
+        if not (path := _PATH.fullmatch(arg)):
+            return None, None
+        return path[1] or path[2] or _NULL_SENDER, _AUTH_PARAMETER.sub("", path[3]).strip()
+
+    async def smtp_VRFY(self, arg: str) -> None:
+        await self.push("252 2.5.2 Addresses are not verified")
+
+    async def smtp_AUTH(self, arg: str) -> None:
+        mechanism, _, response = (arg or "").partition(" ")
+        await super().smtp_AUTH(f"{mechanism.upper()} {response}".strip())
+        if self._failed_logins >= MAX_FAILED_LOGINS:
+            self.hang_up("421 4.7.0 Too many failed logins")
+
+    async def auth_PLAIN(self, _: Any, args: list[str]) -> AuthResult:
+        return await self._verify(await super().auth_PLAIN(_, args))
+
+    async def auth_LOGIN(self, _: Any, args: list[str]) -> AuthResult:
+        return await self._verify(await super().auth_LOGIN(_, args))
+
+    async def _verify(self, presented: AuthResult) -> AuthResult:
+        verdict: Caller | str | None = None
+        if presented.success:
+            self._key = bytes(presented.auth_data or b"").decode(errors="replace")
+            verdict = await self._caller_or_reply()
+        if isinstance(verdict, Caller):
+            if self._login_deadline:
+                self._login_deadline.cancel()
+            return AuthResult(success=True)
+        self._failed_logins += 1
+        FAILED_LOGINS.inc()
+        return AuthResult(success=False, handled=verdict is None, message=verdict)
+
+    async def _caller_or_reply(self) -> Caller | str:
+        try:
+            caller = await self._listener.logins.check(self._key, self._peer)
+        except TooManyFailuresError:
+            return "454 4.7.0 Too many failed logins from this address; try again in a minute"
+        except Exception as error:
+            log.warning("smtp_login_failed", **describe(error))
+            return "454 4.7.0 Postroom cannot check the key now; try again later"
+        if caller is None:
+            return _BAD_KEY
+        return caller if caller.may(Permission.SEND) else "535 5.7.8 This API key lacks the send permission"
+
+    async def check_auth_needed(self, caller_method: str) -> bool:
+        if self.session and self.session.authenticated:
+            return False
+        await self.push("530 5.7.0 Authentication required; the password is a Postroom API key")
+        return True
+
+    async def smtp_DATA(self, arg: str) -> None:
+        if await self.check_helo_needed() or await self.check_auth_needed("DATA"):
+            return
+        envelope = self.envelope
+        if envelope is None or not envelope.rcpt_tos:
+            return await self.push("503 5.5.1 RCPT comes before DATA")
+        if len(envelope.rcpt_tos) > MAX_RECIPIENTS:
+            reply = _TOO_MANY_RECIPIENTS
+        else:
+            await self.push("354 End the mail with <CR><LF>.<CR><LF>")
+            reply = await self._receive(envelope)
+        MAILS.labels(f"{reply[0]}xx").inc()
+        self._set_post_data_state()
+        await self.push(reply)
+        if self._listener.stopping.is_set():
+            self.hang_up()
+        return None
+
+    async def _receive(self, envelope: Envelope) -> str:
+        deadline = self.loop.call_later(DATA_SECONDS, self.hang_up, "421 4.4.2 The mail took too long to arrive")
+        try:
+            data = await read_mail(self._reader)
+        except OverLimitError as over:
+            return str(over)
+        finally:
+            deadline.cancel()
+        self._storing = True
+        try:
+            # For each mail, since a connection may outlive its key.
+            caller = await self._caller_or_reply()
+            if isinstance(caller, str):
+                return _OUR_FAULT if caller.startswith("4") else "550 5.7.1 The API key has been revoked"
+            sender = "" if envelope.mail_from == _NULL_SENDER else envelope.mail_from or ""
+            return await self._listener.desk.take(data, sender, envelope.rcpt_tos, caller.name)
+        except Exception as error:
+            log.error("smtp_mail_failed", **describe(error))
+            return _OUR_FAULT
+        finally:
+            self._storing = False
+
+
+class _Hooks:
+    async def handle_RCPT(self, _server: SMTP, _session: object, envelope: Envelope, address: str, _: object) -> str:
+        try:
+            parse_mailbox(address)
+        except AddressError as error:
+            return f"553 5.1.3 The recipient {error} (invalid_address)"
+        # One too many is kept, so that DATA is refused too. After the usual 452, smtplib would send to the first
+        # fifty, and Django would report success.
+        if len(envelope.rcpt_tos) <= MAX_RECIPIENTS:
+            envelope.rcpt_tos.append(address)
+        return _TOO_MANY_RECIPIENTS if len(envelope.rcpt_tos) > MAX_RECIPIENTS else "250 2.1.5 OK"

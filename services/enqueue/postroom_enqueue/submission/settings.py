@@ -1,0 +1,55 @@
+"""How the SMTP role listens."""
+
+import ipaddress
+import ssl
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field
+
+from postroom.choices import Choice
+from postroom.settings import Seconds, SettingError, Settings
+
+
+class Security(Choice):
+    STARTTLS = "starttls"
+    TLS = "tls"
+
+
+class SmtpSettings(Settings, frozen=True):
+    smtp_security: Security = Security.STARTTLS
+    smtp_certificate_file: Path | None = None
+    smtp_key_file: Path | None = None
+    """Needed unless the certificate's file holds the key too."""
+    smtp_max_connections: Annotated[int, Field(ge=1, le=10_000)] = 100
+    # RFC 5321, 4.5.3.2.7.
+    smtp_idle_seconds: Seconds = 300
+
+    def tls_context(self, host: str) -> ssl.SSLContext | None:
+        if self.smtp_certificate_file is None:
+            if not is_loopback(host):
+                raise SettingError(
+                    "POSTROOM_SMTP_CERTIFICATE_FILE is not set, and POSTROOM_HOST is not loopback: "
+                    "API keys would cross the network in the clear"
+                )
+            if self.smtp_security is Security.TLS or self.smtp_key_file:
+                raise SettingError("POSTROOM_SMTP_CERTIFICATE_FILE is not set, and TLS needs it")
+            return None
+        context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+        try:
+            # Without a password, OpenSSL would ask the terminal for that of an encrypted key.
+            context.load_cert_chain(self.smtp_certificate_file, self.smtp_key_file, password="")
+        except OSError as error:
+            expected = "they must be a PEM certificate and its unencrypted key"
+            cause = expected if isinstance(error, ssl.SSLError) else error.strerror
+            raise SettingError(
+                f"cannot use POSTROOM_SMTP_CERTIFICATE_FILE and POSTROOM_SMTP_KEY_FILE: {cause}"
+            ) from None
+        return context
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"

@@ -1,0 +1,115 @@
+"""A submitted mail as an `email.send` command."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from pydantic_core import to_json
+
+from postroom.commands import MAX_COMMAND_BYTES
+from postroom.email.headers import header_problems, one_line
+from postroom.intake.command import Command
+from postroom.intake.intake import receive
+from postroom.results import Refusal
+from postroom_enqueue.submission.address_lists import read_mailboxes
+from postroom_enqueue.submission.bodies import read_content
+from postroom_enqueue.submission.charsets import decode_raw_header, decode_words
+from postroom_enqueue.submission.parts import Part, split_mail
+
+_INSTRUCTIONS = {"x-postroom-category": "category", "x-postroom-idempotency-key": "idempotency_key"}
+# On a mail that has been through Postroom before.
+_OWN_STAMP = "x-postroom-id"
+_MESSAGE_ID = re.compile(r"<[!-;=?-~]{1,250}>")
+
+
+def translate(data: bytes, sender: str, recipients: Sequence[str], producer: str) -> Command:
+    """Raises `Refusal` for a mail that cannot be read, or could not be built again. `sender` may be empty."""
+    mail = split_mail(data)
+    charsets = (part.type_parameter("charset") for part in mail.walk())
+    head = _Head(mail, next((charset for charset in charsets if charset not in ("", "us-ascii")), None))
+    message_id = head.message_id()
+    fields = {
+        "envelope": list(recipients),
+        "from": head.author() or sender or None,
+        "to": head.mailboxes("To"),
+        "cc": head.mailboxes("Cc"),
+        "reply_to": head.mailboxes("Reply-To"),
+        "subject": head.text("Subject"),
+        "rfc_message_id": message_id if _MESSAGE_ID.fullmatch(message_id) else None,
+        "headers": head.passed_on(),
+        "source": "smtp",
+        **head.instructions(),
+        **read_content(mail, head.charset),
+    }
+    if not (fields["text"] or fields["html"]):
+        fields["text"] = ""
+    (command,) = receive(_encode(fields), producer, message_id=one_line(message_id) or None).commands
+    return command
+
+
+def _encode(fields: dict[str, Any]) -> bytes:
+    try:
+        body = to_json(fields)
+    except ValueError:
+        # UTF-7 can spell one, and UTF-8 cannot.
+        raise Refusal.because("invalid_character", None, "the mail holds half of a surrogate pair") from None
+    if len(body) > MAX_COMMAND_BYTES:
+        raise Refusal.because("too_large", None, f"as UTF-8 and base64 the mail is over {MAX_COMMAND_BYTES:,} bytes")
+    return body
+
+
+class _Head:
+    def __init__(self, mail: Part, charset: str | None) -> None:
+        self.charset = charset
+        self._names: dict[str, str] = {}
+        self._values: dict[str, list[bytes]] = {}
+        for name, value in mail.headers:
+            self._names.setdefault(name.lower(), name)
+            if value:
+                self._values.setdefault(name.lower(), []).append(value)
+
+    def _all(self, name: str) -> list[str]:
+        values = dict.fromkeys(self._values.get(name.lower(), ()))
+        return [decode_raw_header(value, self.charset, name) for value in values]
+
+    def text(self, name: str) -> str:
+        values = self._all(name)
+        if len(values) > 1:
+            raise Refusal.because("invalid_header", name, "is given twice, with different values")
+        return decode_words(values[0], name) if values else ""
+
+    def message_id(self) -> str:
+        written = self.text("Message-ID").strip()
+        if bracketed := _MESSAGE_ID.search(written):
+            return bracketed[0]
+        return f"<{written}>" if "@" in written else written
+
+    def mailboxes(self, name: str) -> list[dict[str, str]]:
+        return [mailbox for value in self._all(name) for mailbox in read_mailboxes(value, name)]
+
+    def author(self) -> dict[str, str] | None:
+        authors = self.mailboxes("From")
+        if len(authors) != 1 and self._all("From"):
+            raise Refusal.because("invalid_address", "From", "must hold exactly one address")
+        return authors[0] if authors else None
+
+    def instructions(self) -> dict[str, str]:
+        for key, name in self._names.items():
+            if key.startswith("x-postroom-") and key not in (*_INSTRUCTIONS, _OWN_STAMP):
+                problem = "is not known; there are X-Postroom-Category and X-Postroom-Idempotency-Key"
+                raise Refusal.because("unknown_header", name[:76], problem)
+        return {field: self.text(self._names[key]) for key, field in _INSTRUCTIONS.items() if key in self._values}
+
+    def passed_on(self) -> dict[str, str]:
+        """All but the reserved headers. A command holds a name once, so repeats are joined."""
+        headers = {}
+        for key in self._values:
+            name = self._names[key]
+            if not any(reason.code == "reserved_header" for reason in header_problems({name: "-"})):
+                values = [one_line(decode_words(value, name)).strip() for value in self._all(name)]
+                headers[name] = (" " if key in ("references", "in-reply-to") else ", ").join(filter(None, values))
+        for key in ("references", "in-reply-to"):
+            if (name := self._names.get(key, "")) in headers:
+                # Ids may be written without a space between them, and a line can be folded only at one.
+                headers[name] = " ".join(headers[name].replace("><", "> <").split())
+        return {name: value for name, value in headers.items() if value}

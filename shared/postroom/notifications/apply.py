@@ -1,0 +1,161 @@
+"""The configuration file's sections for notifications."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from sqlalchemy import delete, func, update
+from sqlalchemy.dialects.postgresql import insert
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from postroom.choices import Category
+from postroom.configuration import Change, ConfigModel, ConfigurationError
+from postroom.credentials import CredentialError, Credentials
+from postroom.email.provider_store import load_providers
+from postroom.events.endpoints import load_endpoints
+from postroom.notifications.accounts import PushApp, load_channel_accounts, load_push_apps
+from postroom.notifications.channels import BUILT_IN, EMAIL, IN_APP, PUSH, WEBHOOK, ChannelAccount, plugin_channels
+from postroom.notifications.topics import Topic, load_topics
+from postroom.templates.built_in import SECURE_MESSAGE
+from postroom.templates.rows import load_setting, load_templates
+from postroom_schema.tables.notifications_configuration import channel_account, notification_topic
+
+
+class NotificationSections(ConfigModel):
+    topics: list[Topic] | None = None
+    push_apps: list[PushApp] | None = None
+    channel_accounts: list[ChannelAccount] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class _Known:
+    """What topics may name."""
+
+    accounts: Mapping[str, Sequence[str]]
+    templates: Mapping[str, Category]
+    brands: Sequence[str]
+
+
+async def apply_notifications(
+    connection: AsyncConnection, sections: NotificationSections, credentials: Credentials
+) -> list[Change]:
+    """Call it after providers, templates and endpoints: it checks what topics name, also topics that stay as they are."""
+    if problems := list(_section_problems(sections, credentials)):
+        raise ConfigurationError(problems)
+    changes = []
+    if sections.push_apps is not None:
+        apps = {(PUSH, name): app for name, app in (await load_push_apps(connection)).items()}
+        changes += await _apply_accounts(connection, apps, {(PUSH, app.name): app for app in sections.push_apps})
+    if sections.channel_accounts is not None:
+        wanted = {(account.channel, account.name): account for account in sections.channel_accounts}
+        changes += await _apply_accounts(connection, await load_channel_accounts(connection), wanted)
+    if sections.topics is not None:
+        changes += await _apply_topics(connection, sections.topics)
+    if topics := await load_topics(connection):
+        known = await _known(connection)
+        if problems := [f"topic {name}: {one}" for name, topic in topics.items() for one in _unknown(topic, known)]:
+            raise ConfigurationError(problems)
+    return changes
+
+
+def _section_problems(sections: NotificationSections, credentials: Credentials) -> Iterator[str]:
+    accounts: list[tuple[str, PushApp | ChannelAccount]] = [
+        *((f"push app {app.name}", app) for app in sections.push_apps or ()),
+        *((f"{one.channel} account {one.name}", one) for one in sections.channel_accounts or ()),
+    ]
+    names = [*(f"topic {topic.name}" for topic in sections.topics or ()), *(name for name, _ in accounts)]
+    yield from (f"{name} is listed {count} times" for name, count in Counter(names).items() if count > 1)
+    for name, account in accounts:
+        if isinstance(account, ChannelAccount) and account.channel not in plugin_channels():
+            yield f"{name}: no installed package adds that channel; found {', '.join(plugin_channels()) or 'none'}"
+        try:
+            if account.secret_env:
+                credentials.check_allowed(account.secret_env)
+        except CredentialError as error:
+            yield f"{name}: {error}"
+
+
+async def _known(connection: AsyncConnection) -> _Known:
+    accounts = {
+        EMAIL: list((await load_providers(connection)).by_name),
+        WEBHOOK: [name for name, endpoint in (await load_endpoints(connection)).items() if endpoint.url],
+    }
+    for channel, name in await load_channel_accounts(connection):
+        accounts.setdefault(channel, []).append(name)
+    templates = [SECURE_MESSAGE, *(await load_templates(connection)).values()]
+    categories = {template.name: template.category for template in templates}
+    return _Known(accounts, categories, list((await load_setting(connection)).brands))
+
+
+def _unknown(topic: Topic, known: _Known) -> Iterator[str]:
+    installed = [*BUILT_IN, *plugin_channels()]
+    for channel in dict.fromkeys((*topic.channels, *topic.templates, *topic.digest_templates)):
+        account, choices = topic.accounts.get(channel), known.accounts.get(channel, ())
+        if channel not in installed:
+            yield f"{channel} is not a channel; there are {', '.join(installed)}"
+        elif channel in (IN_APP, PUSH) and account:
+            yield f"{channel} takes no entry in `accounts`"
+        elif account not in choices and (account or channel not in (IN_APP, PUSH, EMAIL)):
+            section = {EMAIL: "providers", WEBHOOK: "endpoints with a url"}.get(channel, "channel_accounts")
+            listed = ", ".join(choices) or "there are none"
+            yield f"`accounts: {{{channel}: NAME}}` must name one of the {section} ({listed})"
+    for channel, name in (*topic.templates.items(), *topic.digest_templates.items()):
+        if name not in known.templates:
+            yield f"there is no template {name}"
+        elif channel == EMAIL and known.templates[name] not in (Category.TRANSACTIONAL, topic.mail_category):
+            yield f"its mail is {topic.mail_category}, but template {name} is {known.templates[name]}"
+    if topic.brand and topic.brand not in known.brands:
+        yield f"there is no brand {topic.brand}"
+
+
+def _difference(kind: str, name: str, before: ConfigModel | None, after: ConfigModel) -> Change | None:
+    if before is None:
+        return Change("add", kind, name)
+    fields = [field for field, value in after if value != getattr(before, field)]
+    return Change("change", kind, name, ", ".join(fields)) if fields else None
+
+
+def _account_kind(channel: str) -> str:
+    return "push app" if channel == PUSH else f"{channel} account"
+
+
+async def _apply_accounts(
+    connection: AsyncConnection,
+    stored: Mapping[tuple[str, str], ConfigModel],
+    wanted: Mapping[tuple[str, str], ConfigModel],
+) -> list[Change]:
+    changes = []
+    for channel, name in sorted(stored.keys() - wanted.keys()):
+        await connection.execute(delete(channel_account).filter_by(channel=channel, name=name))
+        changes.append(Change("remove", _account_kind(channel), name))
+    for (channel, name), account in wanted.items():
+        if change := _difference(_account_kind(channel), name, stored.get((channel, name)), account):
+            settings = account.model_dump(mode="json", exclude_defaults=True)
+            await connection.execute(
+                insert(channel_account)
+                .values(channel=channel, name=name, settings=settings)
+                .on_conflict_do_update(
+                    index_elements=["channel", "name"], set_={"settings": settings, "updated_at": func.now()}
+                )
+            )
+            changes.append(change)
+    return changes
+
+
+async def _apply_topics(connection: AsyncConnection, topics: Sequence[Topic]) -> list[Change]:
+    stored = await load_topics(connection)
+    dropped = sorted(stored.keys() - {topic.name for topic in topics})
+    retire = update(notification_topic).values(retired=True, updated_at=func.now())
+    await connection.execute(retire.where(notification_topic.c.name.in_(dropped)))
+    changes = [Change("remove", "topic", name, "retired; its history and preferences are kept") for name in dropped]
+    for topic in topics:
+        if change := _difference("topic", topic.name, stored.get(topic.name), topic):
+            settings = topic.model_dump(mode="json", exclude={"name", "retention_days"}, exclude_defaults=True)
+            row = {"retired": False, "retention_days": topic.retention_days, "settings": settings}
+            await connection.execute(
+                insert(notification_topic)
+                .values(name=topic.name, **row)
+                .on_conflict_do_update(index_elements=["name"], set_=row | {"updated_at": func.now()})
+            )
+            changes.append(change)
+    return changes

@@ -1,0 +1,187 @@
+"""The `notification.send` command: checked and stored. Who gets what is decided later, by its fan-out."""
+
+import asyncio
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_core import to_json
+from sqlalchemy import text
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from postroom.choices import Lane
+from postroom.configuration import Snapshot
+from postroom.delivery.transitions import NewDelivery, add_deliveries, reserve_ids
+from postroom.email.addresses import AddressError, address_key, parse_mailbox
+from postroom.intake.command import Command
+from postroom.intake.kind import Kind
+from postroom.intake.validation import validate
+from postroom.notifications.channels import DATABASE, FAN_OUT
+from postroom.notifications.command import MAX_NAMED_RECIPIENTS, MAX_PAYLOAD_BYTES, Notification, User
+from postroom.notifications.content import Sealer
+from postroom.notifications.directory import address_problems, merge_users
+from postroom.notifications.resolvers import ROLE, SUBSCRIBERS, URGENT_USERS, USER, plugin_resolvers, split_recipient
+from postroom.notifications.topics import Topic, load_topics
+from postroom.notifications.wording import Wording
+from postroom.results import Reason, Refusal, Result, ResultStatus
+from postroom.service.runtime import Runtime
+from postroom.templates.library import Libraries, Library
+
+_STORE = text("""
+    INSERT INTO notification (
+        id, topic, severity, producer, idempotency_key, linked_table, linked_id, source, groups, remaining,
+        sealed_command
+    )
+    SELECT * FROM ROWS FROM (
+        jsonb_to_recordset(CAST(:rows AS jsonb)) AS (
+            id bigint, topic text, severity text, producer text, idempotency_key text, linked_table text,
+            linked_id text, source text, groups text[], remaining text[]
+        ),
+        unnest(CAST(:sealed AS bytea[]))
+    )
+""")
+
+
+@dataclass(frozen=True, slots=True)
+class _Checked:
+    notification: Notification
+    topic: Topic
+    users: list[User]
+    groups: list[str]
+
+
+@dataclass(frozen=True, slots=True)
+class NewNotification:
+    id: int
+    result: Result
+    delivery: NewDelivery
+    row: Mapping[str, Any]
+    sealed_command: bytes
+    users: list[User]
+
+
+class NotificationKind(Kind[NewNotification]):
+    name = "notification"
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._topics = Snapshot(load_topics)
+        self._libraries = Libraries(runtime.keyring)
+        self._sealer = Sealer(runtime.keyring)
+
+    async def draft(self, connection: AsyncConnection, commands: Sequence[Command]) -> list[NewNotification | Refusal]:
+        topics, library = await self._topics.current(connection), await self._libraries.current(connection)
+        ids, _ = await reserve_ids(connection, len(commands))
+        drafts: list[NewNotification | Refusal] = []
+        for notification_id, command in zip(ids, commands, strict=True):
+            try:
+                drafts.append(self._new(notification_id, command, _check(command, topics, library)))
+            except Refusal as refusal:
+                drafts.append(refusal)
+            # One command may name a thousand users, and mail shares this event loop.
+            await asyncio.sleep(0)
+        return drafts
+
+    def _new(self, id: int, command: Command, checked: _Checked) -> NewNotification:
+        notification, linked = checked.notification, checked.notification.linked_record
+        named = list(dict.fromkeys(f"{USER}:{user.user_id}" for user in checked.users))
+        delivery = NewDelivery(
+            id=id,
+            channel=FAN_OUT,
+            destination=DATABASE,
+            lane=Lane.BULK if checked.groups or len(named) > URGENT_USERS else command.lane,
+            due_at=notification.send_after,
+            expires_at=notification.expires_at,
+        )
+        row = {
+            "id": id,
+            "topic": checked.topic.name,
+            "severity": notification.severity or checked.topic.severity,
+            "producer": command.producer,
+            "idempotency_key": notification.idempotency_key,
+            "linked_table": linked and linked.table,
+            "linked_id": linked and str(linked.id),
+            "source": notification.source,
+            "groups": checked.groups,
+            "remaining": named + checked.groups,
+        }
+        result = Result(status=ResultStatus.QUEUED, message_id=str(id))
+        return NewNotification(id, result, delivery, row, self._sealer.seal_command(notification, id), checked.users)
+
+    async def store(self, connection: AsyncConnection, drafts: Sequence[NewNotification]) -> None:
+        if users := [user for draft in drafts for user in draft.users]:
+            await merge_users(connection, users)
+        await add_deliveries(connection, [draft.delivery for draft in drafts])
+        rows = json.dumps([draft.row for draft in drafts])
+        await connection.execute(_STORE, {"rows": rows, "sealed": [draft.sealed_command for draft in drafts]})
+
+    def address_keys(self, command: Command) -> list[str]:
+        keys = set()
+        given = command.fields.get("recipients")
+        for one in given[:MAX_NAMED_RECIPIENTS] if isinstance(given, list) else [given]:
+            if isinstance(address := one.get("email") if isinstance(one, dict) else one, str):
+                with suppress(AddressError):
+                    keys.add(address_key(parse_mailbox(address).address))
+        return sorted(keys)
+
+
+def _check(command: Command, topics: Mapping[str, Topic], library: Library) -> _Checked:
+    notification, reasons = validate(Notification, command.fields)
+    if notification is None:
+        raise Refusal(reasons)
+    # A field that was left out for being wrong must not be reported as missing too.
+    well_formed = not reasons
+    users, groups = _read_recipients(notification, reasons)
+    if not command.fields.get("recipients"):
+        reasons.append(Reason(code="no_recipient", field="recipients", message="needs at least one recipient"))
+    if notification.send_after and notification.expires_at and notification.expires_at <= notification.send_after:
+        reasons.append(Reason(code="invalid_field", field="expires_at", message="must be later than send_after"))
+    topic = topics.get(notification.topic)
+    if topic is None:
+        reasons.append(Reason(code="unknown_topic", field="topic", message="names no configured topic"))
+    elif well_formed:
+        reasons += dict.fromkeys(_wording_problems(Wording(notification, topic, topic.templates), library))
+    if reasons or topic is None:
+        raise Refusal(reasons)
+    return _Checked(notification, topic, users, groups)
+
+
+def _read_recipients(notification: Notification, reasons: list[Reason]) -> tuple[list[User], list[str]]:
+    users, groups = [], []
+    for position, recipient in enumerate(notification.recipients):
+        path = f"recipients[{position}]"
+        if isinstance(recipient, User):
+            reasons += address_problems(recipient, path)
+            users.append(recipient)
+            continue
+        kind, argument = split_recipient(recipient)
+        if kind == USER:
+            try:
+                users.append(User(user_id=argument))
+            except ValidationError:
+                reasons.append(Reason(code="invalid_field", field=path, message="needs a user id after the colon"))
+        elif (kind == SUBSCRIBERS and not argument) or (kind == ROLE and argument) or kind in plugin_resolvers():
+            groups.append(f"{kind}:{argument}" if argument else kind)
+        else:
+            forms = ["user:ID", "role:NAME", SUBSCRIBERS, *(f"{name}:…" for name in sorted(plugin_resolvers()))]
+            message = f"must be an object with a user_id, or one of {', '.join(forms)}"
+            reasons.append(Reason(code="unknown_resolver", field=path, message=message))
+    return users, list(dict.fromkeys(groups))
+
+
+def _wording_problems(wording: Wording, library: Library) -> Iterator[Reason]:
+    """What would fail for everybody. What fails only in one locale, or on an optional channel, is a render error."""
+    command, topic = wording.command, wording.topic
+    if len(to_json(command.payload)) > MAX_PAYLOAD_BYTES:
+        yield Reason(code="too_large", field="payload", message=f"may hold at most {MAX_PAYLOAD_BYTES:,} bytes")
+        return
+    if not (topic.templates or (command.title or "").strip() or (command.body or "").strip()):
+        yield Reason(code="missing_field", field="title", message="is required, as the topic has no template")
+    for channel in topic.default_channels:
+        if channel in topic.templates:
+            try:
+                wording.render(library, channel, None)
+            except Refusal as refusal:
+                yield from refusal.reasons

@@ -1,0 +1,89 @@
+"""A notification's words on each channel: the topic's template for it, else the title and the Markdown body."""
+
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from postroom.commands import Email
+from postroom.email.headers import one_line
+from postroom.notifications.channels import EMAIL, IN_APP
+from postroom.notifications.command import Notification
+from postroom.notifications.content import Content
+from postroom.notifications.topics import Topic
+from postroom.results import Reason, Refusal
+from postroom.templates.library import Library
+
+_PUNCTUATION = re.compile(r"[!-/:-@\[-`{-~]")
+_FIELD_IN_COMMAND = {"variables": "payload", "markdown": "body", "subject": "title"}
+
+
+def as_markdown(text: str) -> str:
+    """Markdown that shows `text` as it is, on one line."""
+    return _PUNCTUATION.sub(r"\\\g<0>", one_line(text).strip())
+
+
+def markdown_link(label: str, url: str) -> str:
+    destination = re.sub(r"[<>\\&]", r"\\\g<0>", url)
+    return f"[{as_markdown(label)}](<{destination}>)"
+
+
+@dataclass(frozen=True, slots=True)
+class Wording:
+    command: Notification
+    topic: Topic
+    templates: Mapping[str, str]
+    """By channel."""
+
+    @property
+    def title(self) -> str:
+        return one_line(self.command.title or "").strip() or self.topic.title
+
+    def mail_fields(self, locale: str | None) -> dict[str, Any]:
+        """For an `email.send` command, which still needs its recipient."""
+        if EMAIL in self.templates:
+            fields = self._templated(EMAIL)
+        else:
+            url = self.command.url
+            parts = (f"## {as_markdown(self.title)}", self.command.body, url and markdown_link("Open", url) + "{.button}")
+            fields = {"subject": self.title, "markdown": "\n\n".join(filter(None, parts))}
+        return fields | {"category": self.topic.mail_category, "brand": self.topic.brand, "locale": locale}
+
+    def _templated(self, channel: str) -> dict[str, Any]:
+        own = {"title": self.title, "body": self.command.body, "url": self.command.url}
+        return {"template": self.templates[channel], "variables": own | self.command.payload}
+
+    def render(self, library: Library, channel: str, locale: str | None) -> Content:
+        """A title and plain text: a template's subject and its text without the mail's footer. Raises `Refusal`."""
+        command, templated = self.command, channel in self.templates
+        severity, payload = command.severity or self.topic.severity, _plain_json(command.payload)
+        if not templated and not (command.body or "").strip():
+            return Content(severity=severity, title=self.title, body="", url=command.url, payload=payload)
+        fields = self._templated(channel) if templated else {"subject": self.title, "markdown": command.body}
+        try:
+            design = library.design(Email(**fields, brand=self.topic.brand, locale=locale))
+        except Refusal as refusal:
+            raise Refusal(map(in_our_terms, refusal.reasons)) from None
+        return Content(
+            severity=severity,
+            title=design.expansion.subject,
+            body=design.expansion.text.strip(),
+            markdown=command.body if channel == IN_APP and not templated else None,
+            url=command.url,
+            payload=payload,
+            classified=design.classified,
+            template=design.template,
+            template_version=design.template_version,
+        )
+
+
+def _plain_json(payload: dict[str, Any]) -> dict[str, Any]:
+    plain: dict[str, Any] = json.loads(json.dumps(payload, default=float))
+    return plain
+
+
+def in_our_terms(reason: Reason) -> Reason:
+    """A reason about a mail's field, as one about the notification's."""
+    field = reason.field and re.sub(r"^\w+", lambda name: _FIELD_IN_COMMAND.get(name[0], name[0]), reason.field)
+    return reason.model_copy(update={"field": field})

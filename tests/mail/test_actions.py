@@ -1,0 +1,73 @@
+import pytest
+
+from postroom.email import actions
+from postroom.email.lookup import MessageFilter, find_messages
+from postroom.email.message import MessageStatus
+from postroom.errors import ConflictError, NotFoundError
+from postroom.suppressions.blocklist import Blocklist
+from tests.support.office import mail
+
+LATER = "2127-01-01T00:00:00Z"
+
+
+async def act(office, action, result):
+    async with office.runtime.database.transaction() as connection:
+        await action(connection, int(result.message_id))
+
+
+async def resend(office, result):
+    async with actions.resending(office.runtime, int(result.message_id)) as (_, copy):
+        return copy
+
+
+async def test_scheduled_mail_can_be_hurried_or_cancelled(start_sending, office, sink):
+    await start_sending()
+    hurried, cancelled = await office.submit([mail(send_after=LATER)] * 2)
+    await act(office, actions.cancel, cancelled)
+    await act(office, actions.send_now, hurried)
+    sent = await office.reach(hurried, "SENT")
+    assert sink.received[0].message["Date"].datetime <= sent.finished_at
+    for action, result in ((actions.cancel, hurried), (actions.send_now, cancelled)):
+        with pytest.raises(ConflictError, match="only QUEUED and RETRY_WAIT"):
+            await act(office, action, result)
+    with pytest.raises(NotFoundError):
+        await act(office, actions.cancel, hurried.model_copy(update={"message_id": "999"}))
+
+
+async def test_a_resend_is_a_new_linked_message_with_the_same_content(start_sending, office, sink):
+    first = await office.submit(mail(idempotency_key="k", attachments=[{"filename": "a.pdf", "content": "aGk="}]))
+    with pytest.raises(ConflictError, match="could arrive twice"):
+        await resend(office, first)
+    await start_sending()
+    await office.reach(first, "SENT")
+    copy = await office.reach(await resend(office, first), "SENT")
+    assert (copy.resent_from, copy.rfc_message_id != first.rfc_message_id) == (first.message_id, True)
+    (file,) = sink.received[1].message.iter_attachments()
+    assert (file.get_filename(), file.get_content_type(), file.get_content()) == ("a.pdf", "application/pdf", b"hi")
+
+    async with office.runtime.database.transaction() as connection:
+        await Blocklist(office.runtime).add_hard_bounces(connection, ["pat@example.com"], "test")
+    assert (await resend(office, first)).status == "SUPPRESSED"
+
+
+async def test_each_filter_finds_its_message(office):
+    about = {"idempotency_key": "a_%:1", "linked_record": {"table": "orders", "id": 17}}
+    wanted = await office.submit(mail(to="Lee@example.com", **about), "shop")
+    other = await office.submit(mail(idempotency_key="abc:1"))
+    await act(office, actions.cancel, other)
+    filters = [
+        {"address": " lee@EXAMPLE.com"},
+        {"key": "a_%:1"},
+        {"key_prefix": "a_%"},
+        {"rfc_message_id": wanted.rfc_message_id.strip("<>")},
+        {"linked_table": "orders", "linked_id": "17"},
+        {"status": MessageStatus.QUEUED},
+        {"producer": "shop"},
+        {"until": (await office.message(other)).created_at},
+    ]
+    async with office.runtime.database.autocommit() as connection:
+        for by in filters:
+            assert [one.id for one in await find_messages(connection, MessageFilter(**by))] == [wanted.message_id], by
+        (newest,) = await find_messages(connection, MessageFilter(), limit=1)
+        (older,) = await find_messages(connection, MessageFilter(), before=int(newest.id))
+    assert (newest.id, older.id) == (other.message_id, wanted.message_id)

@@ -1,0 +1,134 @@
+import pytest
+
+from postroom.email import actions
+from postroom.suppressions.blocklist import Blocklist
+from tests.support.office import mail
+from tests.support.smtp_sink import DROP, SmtpSink
+from tests.support.waiting import until
+
+THREE = ["good@example.com", "gone@example.com", "later@example.com"]
+GONE = "550 5.1.1 <gone@example.com> no such user"
+
+
+def statuses(message):
+    return [recipient.status for recipient in message.recipients]
+
+
+async def suppress(office, *addresses):
+    async with office.runtime.database.transaction() as connection:
+        await Blocklist(office.runtime).add_hard_bounces(connection, addresses, "test")
+
+
+async def test_only_the_recipient_that_was_deferred_is_retried(start_sending, office, sink):
+    sink.script("gone@example.com", GONE)
+    sink.script("later@example.com", "451 4.3.0 later")
+    await start_sending()
+    message = await office.reach(await office.submit(mail(to=THREE)), "SENT")
+    assert [one.recipients for one in sink.received] == [["good@example.com"], ["later@example.com"]]
+    assert sink.received[0].data == sink.received[1].data
+    assert statuses(message) == ["SENT", "FAILED", "SENT"]
+    assert "gone@" not in message.recipients[1].reason
+    assert [attempt.outcome for attempt in message.attempts] == ["transient", "accepted"]
+    assert (await office.submit(mail(to="GONE@example.com"))).status == "SUPPRESSED"
+
+
+async def test_mail_that_reached_someone_is_sent_though_the_last_recipient_is_refused(start_sending, office, sink):
+    sink.script("gone@example.com", "451 4.3.0 later", GONE)
+    await start_sending()
+    assert statuses(await office.reach(await office.submit(mail(to=THREE[:2])), "SENT")) == ["SENT", "FAILED"]
+
+
+@pytest.mark.parametrize(
+    ("step", "reply", "suppressions"),
+    [("gone@example.com", GONE, 1), ("gone@example.com", "550 5.2.2 mailbox full", 0), ("END", "554 5.6.0 bad", 0)],
+)
+async def test_a_permanent_failure_is_a_dead_letter_at_once(start_sending, office, sink, step, reply, suppressions):
+    sink.always[step] = reply
+    await start_sending()
+    message = await office.reach(await office.submit(mail(to="gone@example.com")), "DEAD_LETTER")
+    assert [attempt.code for attempt in message.attempts] == [reply[:9]]
+    assert await office.count("suppression") == suppressions
+
+
+async def test_a_lost_answer_is_recorded_as_unknown_and_repeated_byte_for_byte(start_sending, office, sink):
+    sink.script("END", DROP)
+    await start_sending()
+    message = await office.reach(await office.submit(mail()), "SENT")
+    assert [attempt.outcome for attempt in message.attempts] == ["unknown", "accepted"]
+    assert sink.received[0].data == sink.received[1].data
+
+
+async def test_a_replayed_dead_letter_goes_only_to_those_still_owed(start_sending, office, sink):
+    sink.script("later@example.com", "451 4.3.0 later", "451 4.3.0 later")
+    await start_sending(POSTROOM_MAX_ATTEMPTS="2")
+    result = await office.submit(mail(to=THREE[::2]))
+    assert statuses(await office.reach(result, "DEAD_LETTER")) == ["SENT", "DEAD_LETTER"]
+    async with office.runtime.database.transaction() as connection:
+        await actions.replay_dead_letters(connection, [int(result.message_id)])
+    await office.reach(result, "SENT")
+    assert [one.recipients for one in sink.received] == [["good@example.com"], ["later@example.com"]]
+
+
+async def test_suppression_is_checked_at_enqueue_and_again_at_the_claim(start_sending, office, sink):
+    await suppress(office, "gone@example.com")
+    some, nobody = await office.submit([mail(to=THREE), mail(to="later@example.com")])
+    assert [(reason.code, reason.field) for reason in some.reasons] == [("suppressed", "to[1]")]
+    await suppress(office, "later@example.com")
+    await start_sending()
+    assert statuses(await office.reach(some, "SENT")) == ["SENT", "SUPPRESSED", "SUPPRESSED"]
+    dropped = await office.reach(nobody, "SUPPRESSED")
+    assert (dropped.attempts, dropped.recipients[0].reason) == ([], "HARD_BOUNCE")
+    assert [one.recipients for one in sink.received] == [["good@example.com"]]
+
+
+async def test_security_mail_keeps_its_subject_out_of_every_clear_column(start_sending, office, sink):
+    sink.always["END"] = "554 5.6.0 will not take 'Code 482913'"
+    await start_sending()
+    await office.reach(await office.submit(mail(category="SECURITY", subject="Code 482913")), "DEAD_LETTER")
+    for table in ("email_message", "email_content", "email_recipient", "delivery_attempt", "destination_health"):
+        assert "Code 482913" not in str(await office.sql(f"SELECT * FROM {table}"))
+
+
+async def test_mail_whose_provider_dies_midway_all_arrives_through_the_fallback(start_sending, office, sink):
+    async with SmtpSink() as spare:
+        second = spare.provider(name="spare", default=False)
+        await office.configure(providers=[sink.provider(fallback="spare"), second])
+        await start_sending()
+        foreign = await office.submit(mail(**{"from": "a@example.org"}, send_after="2127-01-01T00:00:00Z"))
+        results = await office.submit([mail()] * 500)
+        await sink.wait_for(100)
+        await sink.stop()
+        await until(lambda: len({one.message["X-Postroom-Id"] for one in sink.received + spare.received}) == 500)
+        assert (await office.reach(results[-1], "SENT")).provider == "spare"
+
+        async with office.runtime.database.transaction() as connection:
+            await actions.send_now(connection, int(foreign.message_id))
+        await office.reach(await office.submit(mail()), "SENT")
+        assert "a@example.org" not in {one.sender for one in spare.received}
+
+
+@pytest.mark.parametrize(
+    ("variables", "envelope", "expected"),
+    [
+        ({"POSTROOM_REDIRECT_TO": "qa@example.net"}, ["qa@example.net"], ["SENT", "SENT"]),
+        ({"POSTROOM_ALLOWED_RECIPIENTS": "Example.org"}, ["dev@example.org"], ["SUPPRESSED", "SENT"]),
+        (
+            {"POSTROOM_ALLOWED_RECIPIENTS": "dev@*", "POSTROOM_REDIRECT_TO": "qa@example.net"},
+            ["qa@example.net", "dev@example.org"],
+            ["SENT", "SENT"],
+        ),
+    ],
+)
+async def test_staging_keeps_mail_from_real_people(start_sending, office, sink, variables, envelope, expected):
+    await start_sending(**variables)
+    message = await office.reach(await office.submit(mail(bcc="dev@example.org")), "SENT")
+    assert ([one.recipients for one in sink.received], statuses(message)) == ([envelope], expected)
+
+
+async def test_a_change_of_provider_takes_effect_without_a_restart(start_sending, office, sink):
+    await start_sending()
+    await office.reach(await office.submit(mail()), "SENT")
+    async with SmtpSink() as moved:
+        await office.configure(providers=[moved.provider()])
+        await office.reach(await office.submit(mail()), "SENT")
+        assert (len(sink.received), len(moved.received)) == (1, 1)

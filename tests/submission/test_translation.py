@@ -1,0 +1,272 @@
+"""Mail as applications write it, and the command that it becomes."""
+
+import base64
+import email.policy
+import quopri
+from email.message import EmailMessage
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from postroom.results import Refusal
+from postroom_enqueue.submission.mail_data import MAX_MAIL_BYTES
+from postroom_enqueue.submission.parts import MAX_DEPTH, MAX_HEADER_BYTES, MAX_PARTS
+from postroom_enqueue.submission.translation import translate
+
+LEGACY = [
+    ("iso-8859-1", "latin-1", "Grüße aus Köln, à bientôt"),
+    ("ISO-8859-1", "cp1252", "12 € – „fällig“"),
+    ("iso-8859-15", "iso8859-15", "12 € pour l'œuvre"),
+    ("iso-8859-2", "iso8859-2", "Zażółć gęślą jaźń"),
+    ("windows-1251", "cp1251", "Ваш счёт готов"),
+    ("KOI8-R", "koi8-r", "Ваш счёт готов"),
+    ("koi8-u", "koi8-u", "Ваш рахунок є"),
+    ("iso-8859-8-i", "iso8859-8", "שלום"),
+    ("windows-874", "cp874", "สวัสดี"),
+    ("Shift_JIS", "shift_jis", "請求書の表示〜"),
+    ("Shift_JIS", "cp932", "①髙橋"),
+    ("ISO-2022-JP", "iso2022_jp", "請求書をお送りします"),
+    ("euc-jp", "euc_jp", "請求書"),
+    ("gb2312", "gbk", "发票 朱镕基"),
+    ("big5", "big5", "發票"),
+    ("ks_c_5601-1987", "cp949", "청구서 똠"),
+]
+
+
+def fields(data, sender="app@example.com"):
+    command = translate(data.encode() if isinstance(data, str) else data, sender, ["pat@example.com"], "shop")
+    assert not command.decoded.flaws
+    return command.fields
+
+
+def refusal(data):
+    with pytest.raises(Refusal) as raised:
+        fields(data)
+    (reason,) = raised.value.reasons
+    return reason.code, reason.field
+
+
+def part(media_type, body, *headers):
+    return "\r\n".join([f"Content-Type: {media_type}", *headers, "", body])
+
+
+def multipart(subtype, *parts):
+    boundary = f"b{sum(map(len, parts))}"
+    body = "".join(f"--{boundary}\r\n{one}\r\n" for one in parts)
+    return part(f'multipart/{subtype}; boundary="{boundary}"', f"For MIME readers.\r\n{body}--{boundary}--\r\n")
+
+
+def files(found):
+    return [(one["filename"], one["content_type"], base64.b64decode(one["content"])) for one in found["attachments"]]
+
+
+@pytest.mark.parametrize(("label", "codec", "text"), LEGACY)
+def test_legacy_charsets_are_read_wherever_they_stand(label, codec, text):
+    raw = text.encode(codec)
+    for encoding, body in [("8bit", raw), ("base64", base64.b64encode(raw)), ("Quoted-Printable", quopri.encodestring(raw))]:
+        head = f'Content-Type: text/plain; charset="{label}"\r\nContent-Transfer-Encoding: {encoding}\r\n\r\n'
+        found = fields(b"Subject: %b\r\nTo: %b <pat@example.com>\r\n%b%b" % (raw, raw, head.encode(), body))
+        assert (found["text"], found["subject"], found["to"][0]["name"]) == (text, text, text)
+    for cut in range(len(raw)):
+        words = "\r\n ".join(f"=?{label}?B?{base64.b64encode(half).decode()}?=" for half in (raw[:cut], raw[cut:]))
+        assert fields(f"Subject: Re: {words} !\r\n\r\nx")["subject"] == f"Re: {text} !"
+
+
+@pytest.mark.parametrize(
+    ("data", "expected"),
+    [
+        (b"Subject: x\r\n\r\nGr\xfc\xdfe", ("invalid_charset", "body")),
+        (b"Subject: Gr\xfc\xdfe\r\n\r\nx", ("invalid_charset", "Subject")),
+        (b"Subject: =?utf-8?q?Gr=FC?=\r\n\r\nx", ("invalid_charset", "Subject")),
+        (b"Content-Type: text/plain; charset=utf-8\r\n\r\n\xfc", ("invalid_charset", "body")),
+        (b"Content-Type: text/plain; charset=klingon\r\n\r\n\xfc", ("unknown_charset", "body")),
+        (b"Content-Type: text/plain; charset=unicode_escape\r\n\r\n\xfc", ("unknown_charset", "body")),
+        (b"Content-Type: text/plain; charset=utf-7\r\n\r\n+2D0-", ("invalid_character", None)),
+        (b"Content-Transfer-Encoding: base64\r\n\r\nDear Pat, hello!", ("invalid_encoding", "body")),
+        (b"Content-Transfer-Encoding: x-uuencode\r\n\r\nbegin", ("invalid_encoding", "body")),
+        (b"Content-Type: multipart/mixed; boundary=a\r\n\r\n--b\r\n\r\nx", ("invalid_mime", "body")),
+        (b"Content-Type: multipart/mixed\r\n\r\nx", ("invalid_mime", "body")),
+        (b"Subject: a\r\nSubject: b\r\n\r\nx", ("invalid_header", "Subject")),
+        (b"From: a@example.com, b@example.com\r\n\r\nx", ("invalid_address", "From")),
+        (b"From: Shop\r\n\r\nx", ("invalid_address", "From")),
+        (b"X-Postroom-Catgory: SECURITY\r\n\r\nx", ("unknown_header", "X-Postroom-Catgory")),
+        (multipart("signed", part("text/plain", "x"), part("application/pgp-signature", "s")), ("cannot_reassemble", "body")),
+        (multipart("mixed", multipart("encrypted", part("text/plain", "x"))), ("cannot_reassemble", "part 1")),
+        (part("application/pkcs7-mime; name=smime.p7m", "x"), ("cannot_reassemble", "body")),
+        (multipart("report", part("text/plain", "x")), ("cannot_reassemble", "body")),
+        (
+            multipart("related", part("text/html", "<img src=a.png>"), part("image/png", "x", "Content-Location: a.png")),
+            ("cannot_reassemble", "part 2"),
+        ),
+    ],
+)
+def test_what_would_be_misread_or_damaged_is_refused(data, expected):
+    assert refusal(data) == expected
+
+
+@pytest.mark.parametrize(
+    ("header", "expected"),
+    [
+        ("pat@example.com", [("", "pat@example.com")]),
+        ('"Okafor, Ada (Billing)" <a@x.test>,\r\n b@x.test', [("Okafor, Ada (Billing)", "a@x.test"), ("", "b@x.test")]),
+        ("b@x.test, Okafor, Ada (Billing) <a@x.test>", [("", "b@x.test"), ("Okafor, Ada (Billing)", "a@x.test")]),
+        ("=?utf-8?q?Z=C3=B6e,_A?= <z@x.test>", [("Zöe, A", "z@x.test")]),
+        ('"=?utf-8?b?WsO2ZQ==?=" <z@x.test>', [("Zöe", "z@x.test")]),
+        ("=?utf-8?q?=3Cother=40x.test=3E?= <z@x.test>", [("<other@x.test>", "z@x.test")]),
+        ("root@x.test (Cron Daemon)", [("Cron Daemon", "root@x.test")]),
+        ('"a\\"b" <"odd, one"@x.test>', [('a"b', '"odd, one"@x.test')]),
+        ("Team: a@x.test, B <b@x.test>;, c@x.test", [("", "a@x.test"), ("B", "b@x.test"), ("", "c@x.test")]),
+        ("a@x.test; b@x.test;", [("", "a@x.test"), ("", "b@x.test")]),
+        ("<a@x.test> <b@x.test>", [("", "a@x.test"), ("", "b@x.test")]),
+        ("Shop: Billing <a@x.test>", [("Shop: Billing", "a@x.test")]),
+        ("undisclosed-recipients:;", []),
+        ("<Undisclosed Recipients>", []),
+    ],
+)
+def test_address_headers(header, expected):
+    assert [(one["name"], one["address"]) for one in fields(f"To: {header}\r\n\r\nx")["to"]] == expected
+
+
+def test_the_envelope_stands_in_for_a_missing_from():
+    assert fields("Subject: x\r\n\r\nx")["from"] == "app@example.com"
+    assert "from" not in fields("Subject: x\r\n\r\nx", sender="")
+
+
+def test_reserved_headers_are_dropped_and_the_rest_kept():
+    found = fields(
+        "From app Fri Dec 25 10:00:00 2026\nReceived: by x\nDate: Fri, 25 Dec 2026 10:00:00 +0000\nBcc: b@x.test\n"
+        "DKIM-Signature: v=1\nX-SES-Configuration-Set: a\nX-Postroom-Id: 7\nMessage-Id: <m@app.test> (ours)\n"
+        "In-Reply-To: =?utf-8?q?=3Cb=40app.test=3E?=\nReferences: <a@app.test><b@app.test>\n\t<c@app.test>\n"
+        "X-Tag: one\nx-tag: =?utf-8?q?zw=C3=B6?=\nX-Empty:\nx-postroom-category: security\n"
+        "X-Postroom-Idempotency-Key:\n reset:7\n\nBody\n"
+    )
+    assert found["headers"] == {
+        "In-Reply-To": "<b@app.test>",
+        "References": "<a@app.test> <b@app.test> <c@app.test>",
+        "X-Tag": "one, zwö",
+    }
+    assert (found["category"], found["idempotency_key"]) == ("security", "reset:7")
+    assert (found["rfc_message_id"], found["text"]) == ("<m@app.test>", "Body\n")
+    assert "bcc" not in found
+
+
+@pytest.mark.parametrize(
+    ("data", "text"),
+    [
+        ("No headers at all\r\n", "No headers at all\n"),
+        ("From the shop\r\nwith love\r\n", "From the shop\nwith love\n"),
+        ("Subject: x\r\nNo blank line\r\n", "No blank line\n"),
+        ("", ""),
+        (part("text/plain; charset=unknown-8bit", "plain"), "plain"),
+        (part("text/plain; charset=us-ascii (Plain text)", "Grüße"), "Grüße"),
+        (part("text/plain", "SGk=\r\nIHRoZXJl\r\nIQ", "Content-Transfer-Encoding: BASE64"), "Hi there!"),
+        (part("text/plain; format=flowed", "a \r\nb\r\n> c \r\n> d\r\n From\r\n-- \r\ne"), "a b\n> c d\nFrom\n-- \ne"),
+        (part("text/plain; format=Flowed; DelSp=Yes", "請求 \r\n書"), "請求書"),
+        (multipart("mixed", part("text/plain", "a"), part("image/png", "x"), part("text/plain", "b")), "a\nb"),
+        (part("multipart/mixed; boundary=b", "--b \r\n\r\nx --b\r\n--bb\r\nnever closed"), "x --b\n--bb\nnever closed"),
+    ],
+)
+def test_text(data, text):
+    assert fields(data)["text"] == text
+
+
+def test_a_nested_mail_gives_up_every_part():
+    attached = "Subject: Gr\xfc\xdfe\r\n" + multipart("signed", part("text/plain", "x"))
+    found = fields(
+        multipart(
+            "mixed",
+            multipart(
+                "alternative",
+                part("text/plain", "Text"),
+                part("text/x-amp-html", "<amp>"),
+                multipart(
+                    "related",
+                    part("text/html", '<img src="cid:logo%40x">', "Content-ID: <root@x>"),
+                    part("image/png", "PNG", "Content-ID: <logo@x>", "Content-Disposition: attachment"),
+                ),
+                part("text/calendar; method=REQUEST; name=meeting.ics", "METHOD:REQUEST\r\n"),
+            ),
+            part("text/csv; charset=ISO-8859-1", "/A==", "Content-Transfer-Encoding: base64", "Content-ID: <f_1>"),
+            part("text/plain; name=notes.txt", "Notes"),
+            part("text/calendar; method=PUBLISH", "ICS", "Content-Disposition: attachment"),
+            part("message/rfc822", attached),
+            part("application/pkcs7-mime; name=invoice.xml.p7m", "P7M"),
+        )
+    )
+    assert (found["text"], found["html"], found["calendar"]) == ("Text", '<img src="cid:logo%40x">', "METHOD:REQUEST\n")
+    assert files(found) == [
+        ("attachment-1.png", "image/png", b"PNG"),
+        ("attachment-2.csv", "text/csv; charset=iso-8859-1", b"\xfc"),
+        ("notes.txt", "text/plain", b"Notes"),
+        ("attachment-4.ics", "text/calendar; method=publish", b"ICS"),
+        ("attachment-5.eml", "message/rfc822", attached.encode()),
+        ("invoice.xml.p7m", "application/pkcs7-mime", b"P7M"),
+    ]
+    assert [one.get("content_id") for one in found["attachments"]] == ["logo@x", None, None, None, None, None]
+
+
+def test_text_followed_by_html_is_shown_one_below_the_other():
+    found = fields(multipart("mixed", part("text/plain", "a < b\r\nc"), part("text/html", "<table></table>")))
+    assert found["html"] == '<div style="white-space: pre-wrap">a &lt; b<br>c</div>\n<table></table>'
+
+
+@pytest.mark.parametrize(
+    "parameter",
+    [
+        'filename="März; à.pdf"',
+        "filename*=UTF-8''M%C3%A4rz%3B%20%C3%A0.pdf; filename=Marz.pdf",
+        "filename*1*=%A4rz%3B%20%C3%A0;\r\n filename*0*=utf-8'de'M%C3; filename*2=\".pdf\"",
+        "FILENAME*=iso-8859-1''M%E4rz%3B%20%E0.pdf",
+        'filename="=?iso-8859-1?Q?M=E4rz;?=\r\n =?utf-8?Q?_=C3=A0.pdf?="',
+    ],
+)
+def test_file_names(parameter):
+    found = fields(part("application/pdf", "%PDF", f"Content-Disposition: attachment; {parameter}"))
+    assert (files(found), found["text"], found["subject"]) == ([("März; à.pdf", "application/pdf", b"%PDF")], "", "")
+
+
+def test_limits():
+    nested = part("text/plain", "x")
+    for _ in range(MAX_DEPTH):
+        nested = multipart("mixed", nested)
+    assert fields(nested)["text"] == "x"
+    assert refusal(multipart("mixed", nested))[0] == "too_deep"
+    assert fields(multipart("mixed", *["\r\nx"] * (MAX_PARTS - 1)))["text"].count("x") == MAX_PARTS - 1
+    assert refusal(multipart("mixed", *["\r\nx"] * MAX_PARTS))[0] == "too_many_parts"
+    assert refusal("X-Long: a\r\n" + " a\r\n" * (MAX_HEADER_BYTES // 4))[0] == "headers_too_large"
+    assert refusal(b"Content-Type: text/plain; charset=koi8-r\r\n\r\n" + b"\xe1" * 6_000_000)[0] == "too_large"
+
+
+def test_the_largest_mail_fits_a_command_in_base64():
+    head = b"Content-Type: application/zip\r\nContent-Transfer-Encoding: binary\r\n\r\n"
+    content = b"\xff" * (MAX_MAIL_BYTES - len(head))
+    assert files(fields(head + content))[0][2] == content
+
+
+printable = st.text(st.characters(categories=["L", "N", "P", "S"]), min_size=1, max_size=60).filter(lambda s: "=?" not in s)
+
+
+@given(subject=printable, lines=st.lists(printable, min_size=1, max_size=5), name=printable, content=st.binary())
+def test_what_the_email_package_writes_is_read_back(subject, lines, name, content):
+    message = EmailMessage(email.policy.SMTP)
+    message["Subject"] = subject
+    message.set_content(text := "\n".join(lines) + "\n")
+    message.add_attachment(content, "application", "pdf", filename=f"a{name}.pdf")
+    found = fields(message.as_bytes())
+    assert (found["subject"], found["text"]) == (subject, text)
+    assert files(found) == [(f"a{name}.pdf", "application/pdf", content)]
+
+
+@given(st.data())
+def test_a_damaged_mail_is_read_or_refused_and_never_crashes(data):
+    whole = b'To: "A" <a@x.test> (b), =?utf-8?b?WsO2ZQ==?= <z@x.test>\r\n' + multipart(
+        "mixed", part("text/html; charset=utf-8", "cid:a"), part("image/png; name*=utf-8''a", "eA==", "Content-ID: <a>")
+    ).encode()
+    for _ in range(4):
+        at = data.draw(st.integers(0, len(whole)))
+        whole = whole[:at] + data.draw(st.sampled_from([b"", b"\0", b"\xff", b'"', b"\n", b";", b"("])) + whole[at + 1 :]
+    try:
+        assert translate(whole, "", ["pat@example.com"], "shop").fields["envelope"] == ["pat@example.com"]
+    except Refusal as refused:
+        assert refused.reasons
