@@ -35,6 +35,10 @@ _CHARGE = text("""
 """)
 
 
+def kept_for_urgent(limit: int, lane: Lane) -> int:
+    return min(math.ceil(limit * URGENT_SHARE), limit - 1) if lane is Lane.BULK else 0
+
+
 @dataclass(frozen=True, slots=True)
 class Quota:
     """To spend it, hold `health.lock_health` for the same name from `permits` to `charge`."""
@@ -58,9 +62,7 @@ class Quota:
         if not self.limits:
             return wanted
         for window, left in (await self.left(connection)).items():
-            limit = self.limits[window]
-            kept_for_urgent = min(math.ceil(limit * URGENT_SHARE), limit - 1) if lane is Lane.BULK else 0
-            wanted = min(wanted, max(left - kept_for_urgent, 0))
+            wanted = min(wanted, max(left - kept_for_urgent(self.limits[window], lane), 0))
         return wanted
 
     async def charge(self, connection: AsyncConnection, count: int) -> None:

@@ -34,6 +34,8 @@ _LAST_CHARACTER = "\U0010ffff"
 class MessageFilter:
     """All that is given must hold."""
 
+    id: int | None = None
+    provider_message_id: str | None = None
     address: str | None = None
     key: str | None = None
     key_prefix: str | None = None
@@ -79,6 +81,7 @@ async def get_message(connection: AsyncConnection, message_id: int) -> Message:
 def _conditions(wanted: MessageFilter) -> Iterator[ColumnElement[bool]]:
     message = email_message.c
     for column, value in (
+        (message.id, wanted.id),
         (message.idempotency_key, wanted.key),
         (message.rfc_message_id, wanted.rfc_message_id and f"<{wanted.rfc_message_id.strip().strip('<>')}>"),
         (message.linked_table, wanted.linked_table),
@@ -92,6 +95,9 @@ def _conditions(wanted: MessageFilter) -> Iterator[ColumnElement[bool]]:
         yield message.idempotency_key.between(wanted.key_prefix, wanted.key_prefix + _LAST_CHARACTER)
     if wanted.address is not None:
         yield message.id.in_(select(email_recipient.c.message_id).filter_by(address_key=address_key(wanted.address)))
+    if wanted.provider_message_id is not None:
+        attempts = select(delivery_attempt.c.delivery_id).filter_by(provider_message_id=wanted.provider_message_id)
+        yield message.id.in_(attempts)
     if wanted.since is not None:
         yield delivery.c.created_at >= wanted.since
     if wanted.until is not None:

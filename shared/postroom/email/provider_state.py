@@ -29,6 +29,8 @@ class ProviderState(BaseModel, frozen=True):
     fallback: str | None
     phi_allowed: bool
     variables: dict[str, bool] = Field(description="Whether each is set in the process that answers.")
+    max_per_minute: int | None
+    max_per_day: int | None
     left_this_minute: int | None
     left_today: int | None = Field(description="Of the last 24 hours' quota.")
     failures_in_a_row: int
@@ -63,6 +65,8 @@ async def provider_states(connection: AsyncConnection, credentials: Credentials)
                 fallback=provider.fallback,
                 phi_allowed=provider.phi_allowed,
                 variables={variable: credentials.is_set(variable) for variable in provider.variable_names},
+                max_per_minute=provider.max_per_minute,
+                max_per_day=provider.max_per_day,
                 left_this_minute=left.get(MINUTE),
                 left_today=left.get(DAY),
                 failures_in_a_row=health.failures_in_a_row,

@@ -8,6 +8,7 @@ from sqlalchemy import text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom.choices import Lane
+from postroom.delivery.quota import kept_for_urgent
 from postroom.email.message import Message, MessageAttempt, MessageStatus
 from postroom.email.provider_state import Condition, ProviderState
 from postroom_api.console.wording import Tone, counted, duration, exact_time, relative_time

@@ -69,7 +69,9 @@ async def notification(visit: Visit) -> Response:
             except NotFoundError as error:
                 found, absence = [], str(error)
     page = visit.page(found, lambda last: {"after": visit.seal(last.user_id, "user")})
-    return visit.render("notifications/notification.html", notification=detail, page=page, user=user_id, absence=absence)
+    return visit.render(
+        "notifications/notification.html", notification=detail, page=page, user=user_id, absence=absence
+    )
 
 
 @pages.post("/notifications/{id}/user", Permission.VIEW)
