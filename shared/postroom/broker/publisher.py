@@ -1,6 +1,7 @@
 """Publishing that either is confirmed or raises."""
 
 import asyncio
+import re
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
@@ -12,6 +13,7 @@ from aiormq.exceptions import (
     ChannelAccessRefused,
     ChannelInvalidStateError,
     ChannelNotFoundEntity,
+    ChannelPreconditionFailed,
     ConnectionNotAllowed,
     InvalidFrameError,
     ProbableAuthenticationError,
@@ -22,6 +24,8 @@ from postroom.broker.topology import CONNECT_SECONDS
 from postroom.errors import PostroomError
 
 CONFIRM_SECONDS = 30
+
+_SIZE_LIMIT = re.compile(r"is larger than (?:configured )?max size (\d+)")
 
 
 class BrokerError(PostroomError):
@@ -36,12 +40,26 @@ class UnroutableError(RejectedError):
     """No queue is bound for a message."""
 
 
+class TooLargeError(RejectedError):
+    """A message is over RabbitMQ's `max_message_size`."""
+
+
 def login_problem(error: BaseException) -> str | None:
     if isinstance(error, AuthenticationError | ProbableAuthenticationError):
         return "RabbitMQ refused the user or password in POSTROOM_BROKER_URL"
     if isinstance(error, ConnectionNotAllowed | InvalidFrameError):
         return "RabbitMQ has no such virtual host for the user in POSTROOM_BROKER_URL"
     return None
+
+
+def _failure(error: BaseException, size: int) -> BrokerError:
+    if problem := login_problem(error):
+        return RejectedError(problem)
+    limit = _SIZE_LIMIT.search(str(error)) if isinstance(error, ChannelPreconditionFailed) else None
+    # The channel closes, so every message that was on its way gets the large one's error.
+    if limit and size > int(limit[1]):
+        return TooLargeError(f"the message is over RabbitMQ's max_message_size of {int(limit[1]):,} bytes")
+    return BrokerError(f"RabbitMQ did not confirm the message ({type(error).__name__})")
 
 
 class Publisher:
@@ -84,9 +102,7 @@ class Publisher:
         except ChannelAccessRefused:
             raise RejectedError("RabbitMQ does not let the user in POSTROOM_BROKER_URL publish this") from None
         except (AMQPError, ChannelInvalidStateError, OSError) as error:
-            if problem := login_problem(error):
-                raise RejectedError(problem) from None
-            raise BrokerError(f"RabbitMQ did not confirm the message ({type(error).__name__})") from None
+            raise _failure(error, len(body)) from None
         except asyncio.CancelledError:
             # aiormq cancels the calls that were waiting on a connection it has lost.
             if (task := asyncio.current_task()) and task.cancelling():
