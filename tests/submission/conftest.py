@@ -34,7 +34,11 @@ class Line:
         return await self.say(b"AUTH PLAIN " + b64encode(f"\0anyone\0{key}".encode()))
 
     async def begin(self):
-        for command, code in [("MAIL FROM:<hello@example.com>", "250"), ("RCPT TO:<pat@example.com>", "250"), ("DATA", "354")]:
+        for command, code in [
+            ("MAIL FROM:<hello@example.com>", "250"),
+            ("RCPT TO:<pat@example.com>", "250"),
+            ("DATA", "354"),
+        ]:
             assert (await self.say(command))[:3] == code
 
     async def send(self, data):

@@ -40,7 +40,9 @@ async def test_smtplib(smtp, office, sink, start_sending):
     earlier.set_content("Before\n")
     message.add_attachment(earlier)
 
-    await smtp.sendmail(message.as_bytes(policy=message.policy.clone(linesep="\r\n")), ["ada@example.com", "b@example.com"])
+    await smtp.sendmail(
+        message.as_bytes(policy=message.policy.clone(linesep="\r\n")), ["ada@example.com", "b@example.com"]
+    )
 
     (got,) = await sink.wait_for(1)
     assert (got.recipients, got.text, got.html) == (["ada@example.com", "b@example.com"], text, html)
@@ -98,7 +100,10 @@ async def test_django(smtp, sink, start_sending):
     assert {got.message["Subject"] for got in received} == {"Grüße in utf-8", "Grüße in iso-8859-1"}
     for got in received:
         assert (got.text, got.html) == ("Schöne Grüße", "<p>Schöne Grüße</p>")
-        assert (got.message["To"], got.recipients) == ("Zoë <zoe@example.com>", ["zoe@example.com", "audit@example.com"])
+        assert (got.message["To"], got.recipients) == (
+            "Zoë <zoe@example.com>",
+            ["zoe@example.com", "audit@example.com"],
+        )
         assert [(one.get_filename(), one.get_content()) for one in got.message.iter_attachments()] == [
             ("Rechnung März.pdf", PDF)
         ]
@@ -111,7 +116,16 @@ async def test_swaks(smtp, sink, start_sending, tmp_path):
     (tmp_path / "body.txt").write_bytes("Ваш счёт готов".encode("koi8-r"))
     swaks = await asyncio.create_subprocess_exec(
         *(program, "--server", f"127.0.0.1:{smtp.port}", "--helo", "app", "--auth", "LOGIN"),
-        *("--auth-user", "swaks", "--auth-password", smtp.key, "--from", "hello@example.com", "--to", "pat@example.com"),
+        *(
+            "--auth-user",
+            "swaks",
+            "--auth-password",
+            smtp.key,
+            "--from",
+            "hello@example.com",
+            "--to",
+            "pat@example.com",
+        ),
         *("--header", "Subject: Счёт", "--attach-type", "text/plain; charset=koi8-r", "--attach-body", "@body.txt"),
         *("--attach-type", "application/pdf", "--attach", "@invoice.pdf"),
         cwd=tmp_path,

@@ -50,7 +50,11 @@ async def test_a_repeat_is_known_by_its_key_or_else_by_message_id_envelope_and_c
         return (await line.send(data)).split()[2]
 
     identified = b"Message-ID: <1@app.test>\r\n" + MAIL
-    assert [await status(one) for one in (identified, identified, identified + b"!")] == ["QUEUED", "DUPLICATE", "QUEUED"]
+    assert [await status(one) for one in (identified, identified, identified + b"!")] == [
+        "QUEUED",
+        "DUPLICATE",
+        "QUEUED",
+    ]
     assert [await status(MAIL), await status(MAIL)] == ["QUEUED", "QUEUED"]
     for command in ("MAIL FROM:<hello@example.com>", "RCPT TO:<lee@example.com>", "DATA"):
         await line.say(command)
@@ -69,7 +73,12 @@ async def test_refusals_give_every_reason_and_quote_nothing(smtp, office):
     replies = [reply, await line.send(b"Content-Type: multipart/signed; boundary=Secret\r\n\r\n--Secret\r\n\r\nx")]
     assert replies[-1].startswith("554 5.6.1 body: is signed or encrypted")
     assert (await line.say("mail from: <> AUTH=<> BODY=8BITMIME")).startswith("250")
-    for command in ("RCPT TO:<Secret>", "RCPT TO:<=?utf-8?q?Secret?=@example.com>", b"RCPT TO:<Secret\xff@x.test>", "Secret"):
+    for command in (
+        "RCPT TO:<Secret>",
+        "RCPT TO:<=?utf-8?q?Secret?=@example.com>",
+        b"RCPT TO:<Secret\xff@x.test>",
+        "Secret",
+    ):
         replies.append(await line.say(command))
         assert replies[-1].startswith("5")
     assert "secret" not in "".join(replies).lower()

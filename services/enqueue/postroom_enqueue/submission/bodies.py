@@ -39,11 +39,11 @@ class _Passage:
     html: str | None = None
 
 
-def read_content(mail: Part, charset: str | None) -> dict[str, Any]:
-    """The command's `text`, `html`, `calendar` and `attachments`. `charset` is for file names that declare none."""
+def read_content(mail: Part) -> dict[str, Any]:
+    """The command's `text`, `html`, `calendar` and `attachments`."""
     if mail.media_type in _S_MIME:
         raise Refusal.because("cannot_reassemble", mail.where, _SEALED)
-    reader = _Reader(charset)
+    reader = _Reader()
     body = _in_sequence(reader.read(mail, None))
     linked = {unquote(html.unescape(link)).lower() for link in _CID_LINK.findall(body.html or "")}
     files = [_attachment(number, *file, body.html, linked) for number, file in enumerate(reader.files, 1)]
@@ -51,8 +51,7 @@ def read_content(mail: Part, charset: str | None) -> dict[str, Any]:
 
 
 class _Reader:
-    def __init__(self, charset: str | None) -> None:
-        self._charset = charset
+    def __init__(self) -> None:
         self.calendar: str | None = None
         self.files: list[tuple[Part, str]] = []
 
@@ -67,7 +66,7 @@ class _Reader:
             return [_Passage(texts[-1] if texts else None, pages[-1] if pages else None)]
         if part.children:
             return [passage for child in part.children for passage in self.read(child, media_type)]
-        filename = part.filename(self._charset).strip()
+        filename = part.filename().strip()
         attached = part.keyword("content-disposition") == "attachment"
         is_alternative = parent_type == "multipart/alternative"
         is_shown = not attached and (is_alternative or parent_type is None or not filename)

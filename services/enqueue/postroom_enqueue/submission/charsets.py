@@ -1,68 +1,29 @@
 """Text in the charset that a mail declares. Nothing is guessed: what does not decode is refused."""
 
 import binascii
+import codecs
 import re
-from contextlib import suppress
-from encodings import normalize_encoding
-from encodings.aliases import aliases
 
 from postroom.results import Refusal
 
 ENCODED_WORD = r"=\?([\w.:+-]{1,40})(?:\*[\w-]{1,40})?\?([BbQq])\?([^?]*+)\?="
 
 _ENCODED_WORD = re.compile(ENCODED_WORD)
-# Labels that mail programs write and Python does not know.
-_LABELS = aliases | {
-    "cseuckr": "euc_kr",
-    "iso_8859_8_i": "iso8859_8",
-    "koi8_u": "koi8_u",
-    "unicode_1_1_utf_7": "utf_7",
-    "windows_31j": "cp932",
-    "windows_874": "cp874",
-    "x_euc_jp": "euc_jp",
-    "x_gbk": "gbk",
-    "x_mac_roman": "mac_roman",
-    "x_sjis": "shift_jis",
-}
-# Python also has codecs that are no charsets, such as unicode_escape and punycode.
-_CHARSETS = frozenset(_LABELS.values())
-# Programs write the standard's name and mean their vendor's superset of it, and mail readers go along with that.
-_MEANT = {
-    "ascii": ("utf_8",),
-    "big5": ("big5", "cp950", "big5hkscs"),
-    "euc_kr": ("cp949",),
-    "gb2312": ("gb2312", "gb18030"),
-    "gbk": ("gb18030",),
-    "iso2022_jp": ("iso2022_jp_ext",),
-    "iso8859_9": ("cp1254", "iso8859_9"),
-    "latin_1": ("cp1252", "latin_1"),
-    "shift_jis": ("shift_jis", "cp932"),
-    "tis_620": ("cp874",),
-}
+# Python's own codecs, which are no charsets. Punycode would also take quadratic time.
+_NOT_CHARSETS = ("charmap", "idna", "punycode", "raw-unicode-escape", "unicode-escape")
 
 
 def decode_text(data: bytes, charset: str | None, where: str) -> str:
-    """Without a charset it must be UTF-8, of which ASCII is a part."""
-    label = normalize_encoding((charset or "utf-8").lower())
-    name = _LABELS.get(label, label)
-    if name not in _CHARSETS:
-        if data.isascii() and b"\x1b" not in data:
-            return data.decode()
-        raise Refusal.because("unknown_charset", where, "declares a charset that is not known; send UTF-8")
-    for codec in _MEANT.get(name, (name,)):
-        with suppress(UnicodeError, LookupError):
-            return data.decode(codec)
-    problem = "is not valid in the charset that it declares" if charset else "is not UTF-8, and declares no charset"
-    raise Refusal.because("invalid_charset", where, problem)
-
-
-def decode_raw_header(value: bytes, charset: str | None, where: str) -> str:
-    """A header's own bytes are UTF-8 (RFC 6532), except from older programs, which use the charset of their text."""
-    # ISO-2022 is all ASCII, and shows only in its escapes.
-    if b"\x1b" not in value:
-        with suppress(UnicodeError):
-            return value.decode()
-    return decode_text(value, charset, where)
+    """Text that declares no charset, as a header's own bytes cannot (RFC 6532), is UTF-8."""
+    try:
+        if charset and codecs.lookup(charset).name in _NOT_CHARSETS:
+            raise LookupError
+        return data.decode(charset or "utf-8")
+    except UnicodeError:
+        problem = "is not valid in the charset that it declares" if charset else "is not UTF-8, and declares no charset"
+        raise Refusal.because("invalid_charset", where, problem) from None
+    except (LookupError, ValueError):
+        raise Refusal.because("unknown_charset", where, "declares a charset that is not known; send UTF-8") from None
 
 
 def decode_words(text: str, where: str) -> str:

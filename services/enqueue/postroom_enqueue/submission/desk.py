@@ -61,5 +61,7 @@ def _refusal_reply(reasons: Sequence[Reason]) -> str:
     lines = []
     for reason in reasons[:MAX_REASON_LINES]:
         subject = f"{_HEADER_OF_FIELD.get(reason.field, reason.field)}: " if reason.field else ""
-        lines.append(one_line(f"{detail} {subject}{reason.message} ({reason.code})").encode("ascii", "replace").decode())
+        lines.append(
+            one_line(f"{detail} {subject}{reason.message} ({reason.code})").encode("ascii", "replace").decode()
+        )
     return "".join(f"{code}-{line}\r\n" for line in lines[:-1]) + f"{code} {lines[-1]}"

@@ -11,7 +11,7 @@ from itertools import count
 from urllib.parse import unquote_to_bytes
 
 from postroom.results import Refusal
-from postroom_enqueue.submission.charsets import decode_base64, decode_raw_header, decode_text, decode_words
+from postroom_enqueue.submission.charsets import decode_base64, decode_text, decode_words
 
 MAX_DEPTH = 20
 MAX_PARTS = 200
@@ -64,7 +64,7 @@ class Part:
         words = self.parameters("content-type").get(name, b"").decode("latin-1").lower().split()
         return words[0].strip("'") if words else ""
 
-    def filename(self, charset: str | None) -> str:
+    def filename(self) -> str:
         where = f"the file name of {self.where}"
         for header, name in (("content-disposition", "filename"), ("content-type", "name")):
             parameters = self.parameters(header)
@@ -72,7 +72,7 @@ class Part:
             if value and declared:
                 return decode_text(value, declared, where)
             if value:
-                return decode_words(decode_raw_header(value, charset, where), where)
+                return decode_words(decode_text(value, None, where), where)
         return ""
 
     def content(self) -> bytes:
@@ -85,11 +85,6 @@ class Part:
                 return bytes(self.body)
         problem = "has a Content-Transfer-Encoding other than 7bit, 8bit, base64 and quoted-printable"
         raise Refusal.because("invalid_encoding", self.where, problem)
-
-    def walk(self) -> Iterator["Part"]:
-        yield self
-        for child in self.children:
-            yield from child.walk()
 
 
 def _extended(parameters: dict[str, bytes], name: str) -> tuple[str | None, bytes] | None:

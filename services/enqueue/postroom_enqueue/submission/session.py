@@ -196,7 +196,7 @@ class Connection(SMTP):
 
     async def smtp_DATA(self, arg: str) -> None:
         if await self.check_helo_needed() or await self.check_auth_needed("DATA"):
-            return
+            return None
         envelope = self.envelope
         if envelope is None or not envelope.rcpt_tos:
             return await self.push("503 5.5.1 RCPT comes before DATA")

@@ -13,7 +13,7 @@ from postroom.intake.intake import receive
 from postroom.results import Refusal
 from postroom_enqueue.submission.address_lists import read_mailboxes
 from postroom_enqueue.submission.bodies import read_content
-from postroom_enqueue.submission.charsets import decode_raw_header, decode_words
+from postroom_enqueue.submission.charsets import decode_text, decode_words
 from postroom_enqueue.submission.parts import Part, split_mail
 
 _INSTRUCTIONS = {"x-postroom-category": "category", "x-postroom-idempotency-key": "idempotency_key"}
@@ -25,8 +25,7 @@ _MESSAGE_ID = re.compile(r"<[!-;=?-~]{1,250}>")
 def translate(data: bytes, sender: str, recipients: Sequence[str], producer: str) -> Command:
     """Raises `Refusal` for a mail that cannot be read, or could not be built again. `sender` may be empty."""
     mail = split_mail(data)
-    charsets = (part.type_parameter("charset") for part in mail.walk())
-    head = _Head(mail, next((charset for charset in charsets if charset not in ("", "us-ascii")), None))
+    head = _Head(mail)
     message_id = head.message_id()
     fields = {
         "envelope": list(recipients),
@@ -39,7 +38,7 @@ def translate(data: bytes, sender: str, recipients: Sequence[str], producer: str
         "headers": head.passed_on(),
         "source": "smtp",
         **head.instructions(),
-        **read_content(mail, head.charset),
+        **read_content(mail),
     }
     if not (fields["text"] or fields["html"]):
         fields["text"] = ""
@@ -59,8 +58,7 @@ def _encode(fields: dict[str, Any]) -> bytes:
 
 
 class _Head:
-    def __init__(self, mail: Part, charset: str | None) -> None:
-        self.charset = charset
+    def __init__(self, mail: Part) -> None:
         self._names: dict[str, str] = {}
         self._values: dict[str, list[bytes]] = {}
         for name, value in mail.headers:
@@ -70,7 +68,7 @@ class _Head:
 
     def _all(self, name: str) -> list[str]:
         values = dict.fromkeys(self._values.get(name.lower(), ()))
-        return [decode_raw_header(value, self.charset, name) for value in values]
+        return [decode_text(value, None, name) for value in values]
 
     def text(self, name: str) -> str:
         values = self._all(name)
