@@ -2,7 +2,13 @@ import os
 
 from hypothesis import HealthCheck, settings
 
-pytest_plugins = ["tests.support.servers", "tests.support.fixtures", "tests.support.office", "tests.support.browser"]
+pytest_plugins = [
+    "tests.support.servers",
+    "tests.support.fixtures",
+    "tests.support.office",
+    "tests.support.browser",
+    "tests.support.canary",
+]
 
 # Set on import, so that child processes have them too: no test may find a real account or ask a metadata service.
 os.environ.update(
