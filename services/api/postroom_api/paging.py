@@ -32,7 +32,7 @@ class Window:
         # The one too many shows whether another page follows.
         self.fetch = size + 1
 
-    def page(self, found: Sequence[Item]) -> Page[Item]:
+    def page(self, found: Sequence[Item]) -> "Page[Item]":
         items = found[: self._size]
         return Page(items=items, next_cursor=str(items[-1].id) if len(found) > self._size else None)
 
