@@ -14,7 +14,7 @@ from postroom.suppressions.blocklist import Blocklist
 from postroom.suppressions.exporting import export_csv
 from postroom.suppressions.importing import ImportReport, import_csv
 from postroom.suppressions.managing import Removal, Suppression, SuppressionFilter
-from postroom.suppressions.suppression import Scope, SuppressionError, SuppressionReason, read_expiry
+from postroom.suppressions.suppression import Scope, SuppressionReason, read_expiry
 from postroom_cli.operator import operate, transact
 from postroom_cli.output import AsJson, complain, print_json, print_table, say
 
@@ -121,15 +121,11 @@ def import_file(
 
     async def load(runtime: Runtime) -> ImportReport:
         with nullcontext(sys.stdin.buffer) if file == Path("-") else file.open("rb") as source:
-            async with runtime.database.transaction() as connection:
-                return await import_csv(
-                    connection, source, source="import", scope=scope, reason=reason, progress=_show_progress
-                )
+            return await import_csv(
+                runtime.database, source, source="import", scope=scope, reason=reason, progress=_show_progress
+            )
 
-    try:
-        report = operate(load)
-    except SuppressionError as error:
-        raise PostroomError(f"{error}; nothing was imported") from None
+    report = operate(load)
     if as_json:
         print_json(report)
     else:

@@ -34,11 +34,13 @@ email_webhook_inbox = Table(
     # A hash of the provider's name and its id for the post.
     Column("post_hash", LargeBinary, nullable=False, unique=True),
     # Where the signature does not cover the content, a hash of that: a repeat must have the same.
+    # For a recipient's choice, a keyed hash of the switch that was moved, so that the latest can be found.
     Column("content_hash", LargeBinary),
     Column("note", Text),
     # NULL once retention has removed it.
     Column("sealed_payload", LargeBinary),
     Index("email_webhook_inbox_ignored", "id", postgresql_where=text("applied = 0")),
+    Index("email_webhook_inbox_choices", "content_hash", "id", postgresql_where=text("provider IS NULL")),
 )
 
 email_event = Table(

@@ -12,6 +12,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from postroom.choices import Category
 from postroom.email.scrubbing import scrub
 from postroom.feedback.email_events import Bounce, FeedbackType
+from postroom.suppressions.suppression import OPTIONAL_CATEGORIES
 from postroom_inbox_processor.matching import Match, Recipient, SentMessage
 from postroom_inbox_processor.reading import Entry
 
@@ -42,6 +43,11 @@ class Event:
     @property
     def hash(self) -> bytes:
         return hashlib.sha256(repr(self.identity).encode()).digest()
+
+    @property
+    def opted_out_of(self) -> Sequence[Category]:
+        """A provider's own link in a mail that cannot be unsubscribed from stands for all that can."""
+        return [self.message.category] if self.message and self.message.category.optional else OPTIONAL_CATEGORIES
 
 
 def _detail(match: Match) -> str:

@@ -18,6 +18,8 @@ UNKNOWN_MESSAGE = "about no message sent through this provider"
 NOT_A_RECIPIENT = "about an address that was not a recipient"
 NOT_YET_RECORDED = "waiting for a send to be recorded"
 
+_BETWEEN_WORDS = re.compile(r'[\s<>()\[\],;:"]+')
+
 
 @dataclass(frozen=True, slots=True)
 class Recipient:
@@ -80,7 +82,12 @@ def recipients_of(message: SentMessage, report: Report) -> list[Recipient]:
     """Those whom the report may be about."""
     keys = {_key(address) for address in report.addresses}
     echoed = report.may_echo_to and keys == {one.key for one in message.recipients if one.kind == "to"}
-    return [one for one in message.recipients if one.key in keys or not keys or echoed]
+    candidates = [one for one in message.recipients if one.key in keys or not keys or echoed]
+    if report.bounce and len(candidates) > 1:
+        # The receiving server usually says whom it refused.
+        words = {word.rstrip(".") for word in _BETWEEN_WORDS.split(report.detail.lower())}
+        return [one for one in candidates if one.key in words] or candidates
+    return candidates
 
 
 async def load_messages(connection: AsyncConnection, ids: Collection[int]) -> dict[int, SentMessage]:

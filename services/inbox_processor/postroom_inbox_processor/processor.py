@@ -6,24 +6,24 @@ from prometheus_client import Counter
 from sqlalchemy import text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from postroom.choices import Category
 from postroom.configuration import Snapshot
 from postroom.delivery.transitions import confirm_if_attempted
 from postroom.email.provider import Provider
 from postroom.email.provider_store import load_providers
-from postroom.events.status import EventType, StatusEvent, StatusEvents, Subscribers, describe_messages
+from postroom.events.status import EventType, StatusEvents, Subscribers
 from postroom.feedback.email_events import Bounce, FeedbackType
-from postroom.feedback.inbox import CHOICE_KIND, PAYLOAD_PURPOSE, RecipientChoice
+from postroom.feedback.inbox import CHOICE_KIND, PAYLOAD_PURPOSE
 from postroom.service.runtime import Runtime
 from postroom.suppressions.blocklist import Blocklist, add_suppressions
 from postroom.suppressions.preferences import record_choice
-from postroom.suppressions.suppression import OPTIONAL_CATEGORIES, NewSuppression, Scope, SuppressionReason
+from postroom.suppressions.suppression import NewSuppression, Scope, SuppressionReason
+from postroom_inbox_processor.announcing import announce
 from postroom_inbox_processor.event_rows import Event, advance_statuses, count_events, event_from, store_events
-from postroom_inbox_processor.matching import Match, load_messages, match_reports
+from postroom_inbox_processor.matching import Match, match_reports
 from postroom_inbox_processor.reading import NOT_KEPT, Entry, read_reports
+from postroom_inbox_processor.recipient_choices import apply_choice
 
 NOT_TRACKED = "opened or clicked, which is not tracked for this mail"
-LINK_SOURCE = "unsubscribe link"
 
 EMAIL_EVENTS = Counter("postroom_email_events", "New events about mail that was sent", ["provider", "type"])
 
@@ -61,7 +61,7 @@ class Processor:
             events = await self._apply_posts(connection, posts, subscribers)
             for entry in entries.values():
                 if entry.kind == CHOICE_KIND:
-                    events += await self._apply_choice(connection, entry, subscribers)
+                    events += await apply_choice(connection, entry, self._blocklist, subscribers)
             results = {
                 "ids": list(entries),
                 "applied": [entry.applied for entry in entries.values()],
@@ -97,7 +97,7 @@ class Processor:
         events = await store_events(connection, reported)
         await advance_statuses(connection, events)
         await self._suppress(connection, events)
-        await _announce(connection, events, subscribers)
+        await announce(connection, events, subscribers)
         return events
 
     async def _suppress(self, connection: AsyncConnection, events: Sequence[Event]) -> None:
@@ -111,7 +111,7 @@ class Processor:
             elif event.bounce is Bounce.HARD:
                 blocked.append(NewSuppression(key, Scope.ALL, SuppressionReason.HARD_BOUNCE, source, event.detail))
             elif event.type is FeedbackType.UNSUBSCRIBED:
-                for category in _opted_out_of(event):
+                for category in event.opted_out_of:
                     await record_choice(
                         connection,
                         self._blocklist,
@@ -123,39 +123,6 @@ class Processor:
                     )
         await add_suppressions(connection, blocked)
 
-    async def _apply_choice(self, connection: AsyncConnection, entry: Entry, subscribers: Subscribers) -> list[Event]:
-        entry.applied = 1
-        choice = RecipientChoice.model_validate_json(entry.payload)
-        # Once only: an operator may have lifted it since.
-        if entry.read_before or not await record_choice(
-            connection,
-            self._blocklist,
-            choice.address,
-            choice.category,
-            subscribed=choice.subscribed,
-            chosen_at=entry.received_at,
-            source=LINK_SOURCE,
-        ):
-            return []
-        message = (await load_messages(connection, [choice.message_id])).get(choice.message_id)
-        recipient = next((one for one in message.recipients if one.key == choice.address), None) if message else None
-        event = Event(
-            identity=(entry.id,),
-            entry=entry,
-            type=FeedbackType.UNSUBSCRIBED,
-            message=message if recipient else None,
-            recipient=recipient,
-            occurred_at=entry.received_at,
-            detail=choice.category,
-        )
-        type = EventType.EMAIL_RESUBSCRIBED if choice.subscribed else EventType.EMAIL_UNSUBSCRIBED
-        if subscribers.want(type):
-            described = await describe_messages(connection, [choice.message_id])
-            about = described.get(choice.message_id, {"message_id": str(choice.message_id)})
-            data = {**about, **_particulars(event), "categories": [choice.category]}
-            await subscribers.emit(connection, [StatusEvent(type, data)])
-        return [] if choice.subscribed else await store_events(connection, [event])
-
 
 def _may_keep(match: Match, providers: Mapping[str, Provider]) -> bool:
     if match.report.type not in (FeedbackType.OPENED, FeedbackType.CLICKED):
@@ -163,36 +130,3 @@ def _may_keep(match: Match, providers: Mapping[str, Provider]) -> bool:
     provider = providers[match.entry.provider or ""]
     allowed = provider.track_opens if match.report.type is FeedbackType.OPENED else provider.track_clicks
     return allowed and match.message is not None and not match.message.classified
-
-
-def _opted_out_of(event: Event) -> Sequence[Category]:
-    """A provider's own link in a mail that cannot be unsubscribed from stands for all that can."""
-    return [event.message.category] if event.message and event.message.category.optional else OPTIONAL_CATEGORIES
-
-
-def _particulars(event: Event) -> dict[str, object]:
-    recipient = event.recipient
-    data: dict[str, object] = {
-        "provider": event.entry.provider,
-        "occurred_at": event.occurred_at,
-        "recipient": recipient and {"kind": recipient.kind, "position": recipient.position},
-    }
-    if event.bounce:
-        data["bounce"] = event.bounce
-    if event.type is FeedbackType.UNSUBSCRIBED:
-        data["categories"] = _opted_out_of(event) if recipient else []
-    return data
-
-
-async def _announce(connection: AsyncConnection, events: Sequence[Event], subscribers: Subscribers) -> None:
-    """An event that names no message has nothing to tell a subscriber."""
-    wanted = [
-        (type, event.message.id, event)
-        for event in events
-        if event.message and subscribers.want(type := EventType[f"EMAIL_{event.type}"])
-    ]
-    if wanted:
-        described = await describe_messages(connection, {id for _, id, _ in wanted})
-        await subscribers.emit(
-            connection, [StatusEvent(type, described[id] | _particulars(event)) for type, id, event in wanted]
-        )

@@ -5,12 +5,14 @@ from collections.abc import Awaitable, Callable
 import httpx
 from prometheus_client import Counter
 from starlette.exceptions import HTTPException
+from starlette.middleware import Middleware
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route, Router
 
 from postroom.feedback.inbox import CHOICE_KIND
 from postroom.logs import describe, log
+from postroom.service.http import BodyLimit
 from postroom.service.runtime import Runtime
 from postroom.suppressions.unsubscribe import UNSUBSCRIBE_PATH
 from postroom_webhooks.inbox_writer import InboxWriter
@@ -19,6 +21,7 @@ from postroom_webhooks.provider_hooks import ProviderHooks
 from postroom_webhooks.verifiers.verifier import UnverifiedError
 
 RETRY_AFTER_SECONDS = 10
+MAX_FORM_BYTES = 16_384
 
 WEBHOOKS = Counter("postroom_webhooks", "Posts by their answer's HTTP status", ["kind", "status"])
 
@@ -70,6 +73,11 @@ def build_app(runtime: Runtime, sns_client: httpx.AsyncClient) -> Router:
         return await _answer(request, CHOICE_KIND, page.respond, page.refuse)
 
     # Neither providers nor mail programs follow a redirect, so a trailing slash is served as it is.
-    routes = [Route(f"{UNSUBSCRIBE_PATH}/{{token}}{end}", preferences, methods=["GET", "POST"]) for end in ("", "/")]
-    routes += [Route(f"/hooks/email/{{kind}}/{{provider}}{end}", provider_post, methods=["POST"]) for end in ("", "/")]
+    small = [Middleware(BodyLimit, MAX_FORM_BYTES)]
+    routes = []
+    for end in ("", "/"):
+        routes += [
+            Route(f"{UNSUBSCRIBE_PATH}/{{token}}{end}", preferences, methods=["GET", "POST"], middleware=small),
+            Route(f"/hooks/email/{{kind}}/{{provider}}{end}", provider_post, methods=["POST"]),
+        ]
     return Router(routes, redirect_slashes=False)

@@ -3,19 +3,22 @@
 import secrets
 import time
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from starlette.datastructures import FormData
 from starlette.exceptions import HTTPException
+from starlette.formparsers import MultiPartException
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
 from postroom.choices import Category
 from postroom.configuration import Snapshot
 from postroom.email.addresses import mask_address
-from postroom.feedback.inbox import CHOICE_KIND, RecipientChoice
+from postroom.feedback.choices import CategoryChoice, ChannelChoice, OfferedTopic, RecipientChoice, offered_topics
+from postroom.feedback.inbox import CHOICE_KIND, PAYLOAD_PURPOSE
 from postroom.service.runtime import Runtime
 from postroom.suppressions.blocklist import Blocklist
 from postroom.suppressions.suppression import OPTIONAL_CATEGORIES, SuppressionReason
@@ -24,7 +27,6 @@ from postroom.templates.brand import PLAIN_BRAND, Brand
 from postroom.templates.rows import load_setting
 from postroom_webhooks.inbox_writer import Arrival, InboxWriter
 
-MAX_FORM_BYTES = 16_384
 CHANGES_PER_MINUTE = 60
 
 
@@ -40,6 +42,7 @@ class PreferencePage:
     def __init__(self, runtime: Runtime, inbox: InboxWriter) -> None:
         self._database = runtime.database
         self._inbox = inbox
+        self._subkeys = runtime.keyring.subkeys(PAYLOAD_PURPOSE)
         self._links = UnsubscribeLinks(runtime)
         self._blocklist = Blocklist(runtime)
         self._setting = Snapshot(load_setting)
@@ -58,33 +61,42 @@ class PreferencePage:
         link = await self._links.read(request.path_params["token"])
         if link is None:
             raise HTTPException(404)
-        choice = None
-        if request.method == "POST":
-            choice = _choice(link, await _form(request))
+        form = await _form(request) if request.method == "POST" else None
+        if form is not None:
             self._count_change(link)
-            await self._inbox.store(
-                Arrival(CHOICE_KIND, None, secrets.token_bytes(), choice.model_dump_json().encode())
-            )
         async with self._database.autocommit() as connection:
             setting = await self._setting.current(connection)
             found = await self._blocklist.look_up(connection, [link.address])
-        switches = {}
-        for category in OPTIONAL_CATEGORIES:
-            reason = found.reason(link.address, category)
-            blocked = reason not in (None, SuppressionReason.UNSUBSCRIBE)
-            # The choice just made is still on its way through the inbox.
-            wanted = choice.subscribed if choice and choice.category is category else reason is None
-            switches[category] = Switch(category, wanted and not blocked, blocked)
+            topics = await offered_topics(connection, link.address)
+        choice = None if form is None else _choice(link, form, topics)
+        if choice:
+            await self._store(choice)
+        switches = {
+            category: _switch(category, found.reason(link.address, category)) for category in OPTIONAL_CATEGORIES
+        }
+        # The choice just made is still on its way through the inbox.
+        subject = link.category
+        if isinstance(choice, CategoryChoice):
+            subject, blocked = choice.category, switches[choice.category].blocked
+            switches[subject] = Switch(subject, choice.on and not blocked, blocked)
+        elif choice:
+            topics[choice.topic].channels[choice.channel] = choice.on
         return self._render(
             "preferences.html",
             200,
             setting.brands.get(link.brand or "") or setting.default_brand or PLAIN_BRAND,
             address=mask_address(link.address),
-            subject=switches[choice.category if choice else link.category],
-            switches=switches.values(),
+            subject=switches[subject],
+            switches=switches,
+            topics=topics,
             choice=choice,
             essential_blocked=found.reason(link.address, Category.TRANSACTIONAL) is not None,
         )
+
+    async def _store(self, choice: RecipientChoice) -> None:
+        switch = self._subkeys.digest(choice.model_dump_json(exclude={"on", "message_id"}).encode())
+        payload = choice.model_dump_json().encode()
+        await self._inbox.store(Arrival(CHOICE_KIND, None, secrets.token_bytes(), payload, switch))
 
     def refuse(self, status: int, _reason: str) -> Response:
         return self._render("refusal.html", status, PLAIN_BRAND)
@@ -112,21 +124,26 @@ class PreferencePage:
         return HTMLResponse(html, status, headers)
 
 
+def _switch(category: Category, reason: SuppressionReason | None) -> Switch:
+    return Switch(category, on=reason is None, blocked=reason not in (None, SuppressionReason.UNSUBSCRIBE))
+
+
 async def _form(request: Request) -> FormData:
-    if len(await request.body()) > MAX_FORM_BYTES:
-        raise HTTPException(413)
+    # Read apart from the parsing, so that a body that is too large or too slow is refused.
+    await request.body()
     try:
         return await request.form(max_files=0)
-    except (HTTPException, ValueError):
+    except (HTTPException, MultiPartException, ValueError):
         # Our own forms are well formed, so this is a mail program's one-click post, and it still counts.
         return FormData()
 
 
-def _choice(link: Link, form: FormData) -> RecipientChoice:
+def _choice(link: Link, form: FormData, topics: Mapping[str, OfferedTopic]) -> RecipientChoice:
     """Whatever is not one of the page's switches unsubscribes from the link's own category."""
-    category = form.get("turn_on", form.get("turn_off", link.category))
-    if category not in OPTIONAL_CATEGORIES:
+    name, on = str(form.get("turn_on", form.get("turn_off", link.category))), "turn_on" in form
+    if name in OPTIONAL_CATEGORIES:
+        return CategoryChoice(address=link.address, category=Category(name), on=on, message_id=link.message_id)
+    topic, _, channel = name.partition(":")
+    if topic not in topics or channel not in topics[topic].channels:
         raise HTTPException(400)
-    return RecipientChoice(
-        address=link.address, category=Category(str(category)), subscribed="turn_on" in form, message_id=link.message_id
-    )
+    return ChannelChoice(address=link.address, topic=topic, channel=channel, on=on)

@@ -1,6 +1,7 @@
 """Takes providers' posts: verify, store, and only then answer 200."""
 
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
 
 import httpx
 from starlette.exceptions import HTTPException
@@ -18,6 +19,9 @@ from postroom_webhooks.verifiers.ses import SesVerifier
 from postroom_webhooks.verifiers.verifier import Post, UnverifiedError, Verifier
 
 LOOKUPS_PER_QUERY = 10_000
+MAX_HELD_BYTES = 64 * 1024 * 1024
+# Single events always get through; the number of connections bounds them.
+SMALL_BODY_BYTES = 65_536
 
 
 class ProviderHooks:
@@ -25,6 +29,7 @@ class ProviderHooks:
         self._database = runtime.database
         self._credentials = runtime.credentials
         self._inbox = inbox
+        self._held_bytes = 0
         self._providers = Snapshot(load_providers)
         # Posts that arrive together share one look at the configuration, and none sees a stale one.
         self._lookups = Grouper(self._look_up, limit=LOOKUPS_PER_QUERY)
@@ -47,8 +52,25 @@ class ProviderHooks:
         if provider is None or provider.kind != kind:
             raise HTTPException(404, "there is no provider of that kind and name")
         request.state.provider = provider.name
-        body = await request.body()
-        verified = await self.verifiers[kind](Post(provider, self._credentials, request.headers, body))
-        if not await self._inbox.store(Arrival(kind, provider.name, verified.post_id, body, verified.content_hash)):
-            raise UnverifiedError("the signature has been used for another event")
+        async with self._holding_body(request) as body:
+            verified = await self.verifiers[kind](Post(provider, self._credentials, request.headers, body))
+            if not await self._inbox.store(Arrival(kind, provider.name, verified.post_id, body, verified.content_hash)):
+                raise UnverifiedError("the signature has been used for another event")
         return PlainTextResponse("stored\n")
+
+    @asynccontextmanager
+    async def _holding_body(self, request: Request) -> AsyncIterator[bytes]:
+        """A body is read before anything is known about its sender, so all of them together have a limit."""
+        chunks: list[bytes] = []
+        size = 0
+        try:
+            async for chunk in request.stream():
+                size += len(chunk)
+                self._held_bytes += len(chunk)
+                if self._held_bytes > MAX_HELD_BYTES and size > SMALL_BODY_BYTES:
+                    raise HTTPException(503, "too many large posts at once; try again later")
+                chunks.append(chunk)
+            chunks = [b"".join(chunks)]
+            yield chunks[0]
+        finally:
+            self._held_bytes -= size

@@ -9,7 +9,7 @@ from sqlalchemy import Select, Text, and_, case, cast, func, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom.broker.topology import INBOX_CHANNEL
-from postroom.choices import Category, Choice
+from postroom.choices import Choice
 from postroom.delivery.states import State
 from postroom.delivery.transitions import hurry_if_waiting, reopen_if_final
 from postroom.errors import ConflictError, NotFoundError
@@ -20,15 +20,6 @@ from postroom_schema.tables.feedback import email_webhook_inbox as inbox
 INBOX_DESTINATION = "inbox"
 PAYLOAD_PURPOSE = "inbox_payload"
 CHOICE_KIND = "unsubscribe"
-
-
-class RecipientChoice(BaseModel, frozen=True):
-    """The payload of a post from an unsubscribe link."""
-
-    address: str
-    category: Category
-    subscribed: bool
-    message_id: int
 
 
 class InboxStatus(Choice):

@@ -2,15 +2,15 @@
 
 import asyncio
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from itertools import islice
 from typing import BinaryIO
 
 from sqlalchemy import func, select
-from sqlalchemy.ext.asyncio import AsyncConnection
 
+from postroom.database import Database
 from postroom.suppressions.blocklist import add_suppressions
 from postroom.suppressions.csv_rows import BadLine, Row, letters, read_rows
 from postroom.suppressions.suppression import (
@@ -112,7 +112,7 @@ def _read_batch(rows: Iterator[Row | BadLine], defaults: _Defaults) -> list[NewS
 
 
 async def import_csv(
-    connection: AsyncConnection,
+    database: Database,
     file: BinaryIO,
     *,
     source: str,
@@ -120,16 +120,35 @@ async def import_csv(
     reason: SuppressionReason | None = None,
     progress: Callable[[ImportReport], None] = lambda _: None,
 ) -> ImportReport:
-    """Adds the good lines and lists the bad. `scope` and `reason` are for lines that have none of their own."""
+    """Adds the good lines and lists the bad. `scope` and `reason` are for lines that have none of their own.
+
+    Each batch is committed by itself. One long transaction would hold up a bounce for any address in the file, and
+    with it the recording of other mail.
+    """
     rows, defaults, report = read_rows(file), _Defaults(source, scope, reason), ImportReport()
-    now: datetime = (await connection.execute(select(func.now()))).scalar_one()
-    while batch := await asyncio.to_thread(_read_batch, rows, defaults):
-        bad = [one for one in batch if isinstance(one, BadLine)]
-        good = [one for one in batch if isinstance(one, NewSuppression)]
-        added = await add_suppressions(connection, [one for one in good if not one.expires_at or one.expires_at > now])
-        report.added += added
-        report.unchanged += len(good) - added
-        report.bad += len(bad)
-        report.bad_lines += bad[: MAX_LISTED_BAD_LINES - len(report.bad_lines)]
-        progress(report)
+    try:
+        batch = await asyncio.to_thread(_read_batch, rows, defaults)
+        while batch:
+            # The next one is read while the database writes this one.
+            stored = asyncio.create_task(_store(database, batch, report))
+            try:
+                batch = await asyncio.to_thread(_read_batch, rows, defaults)
+            finally:
+                await stored
+            progress(report)
+    except SuppressionError as error:
+        kept = f"only the first {report.rows:,} rows were imported, and importing them again does no harm"
+        raise SuppressionError(f"{error}; {kept if report.rows else 'nothing was imported'}") from None
     return report
+
+
+async def _store(database: Database, batch: Sequence[NewSuppression | BadLine], report: ImportReport) -> None:
+    bad = [one for one in batch if isinstance(one, BadLine)]
+    good = [one for one in batch if isinstance(one, NewSuppression)]
+    async with database.transaction() as connection:
+        now: datetime = (await connection.execute(select(func.now()))).scalar_one()
+        added = await add_suppressions(connection, [one for one in good if not one.expires_at or one.expires_at > now])
+    report.added += added
+    report.unchanged += len(good) - added
+    report.bad += len(bad)
+    report.bad_lines += bad[: MAX_LISTED_BAD_LINES - len(report.bad_lines)]

@@ -7,8 +7,8 @@ from postroom_inbox_processor.parsers.fields import OUR_HEADER, OUR_ID, Fields, 
 from postroom_inbox_processor.report import Report
 
 _BOUNCES = {"Permanent": Bounce.HARD, "Transient": Bounce.SOFT}
-# SES did not try these, so they say nothing new about the mailbox.
-_NOT_TRIED = ("Suppressed", "OnAccountSuppressionList")
+# The other permanent ones name a list of SES's own: it did not try, which says nothing new about the mailbox.
+_TRIED = ("General", "NoEmail", "")
 
 
 def parse(envelope: Fields) -> list[Report]:
@@ -23,7 +23,8 @@ def parse(envelope: Fields) -> list[Report]:
         type=None,
         our_id=joined(mail["tags"][OUR_ID]) or mail["headers"].value_named(OUR_HEADER),
         provider_id=mail["messageId"].text,
-        addresses=(),
+        # Another installation may use the same account and the same ids, but hardly for the same recipients.
+        addresses=mail["destination"].texts,
         occurred_at=body["timestamp"].moment,
     )
 
@@ -44,7 +45,7 @@ def parse(envelope: Fields) -> list[Report]:
         case "DeliveryDelay":
             return for_each(body["delayedRecipients"], replace(base, type=FeedbackType.DEFERRED), body["delayType"])
         case "Bounce":
-            if body["bounceSubType"].text in _NOT_TRIED:
+            if body["bounceType"].text == "Permanent" and body["bounceSubType"].text not in _TRIED:
                 failed = replace(base, type=FeedbackType.REJECTED)
             else:
                 bounce = _BOUNCES.get(body["bounceType"].text, Bounce.UNDETERMINED)
@@ -56,11 +57,12 @@ def parse(envelope: Fields) -> list[Report]:
             detail = body["complaintFeedbackType"].text
             return [replace(base, type=FeedbackType.COMPLAINED, addresses=suspects, detail=detail)]
         case "Reject":
-            return [replace(base, type=FeedbackType.REJECTED, detail=body["reason"].text)]
+            rejected = replace(base, type=FeedbackType.REJECTED, detail=body["reason"].text)
+            return [replace(rejected, addresses=(address,)) for address in base.addresses] or [rejected]
         case "Open":
             return [replace(base, type=FeedbackType.OPENED)]
         case "Click":
             return [replace(base, type=FeedbackType.CLICKED, detail=body["link"].text)]
         case "Subscription" if body["newTopicPreferences"]["unsubscribeAll"].is_true:
-            return [replace(base, type=FeedbackType.UNSUBSCRIBED, addresses=mail["destination"].texts)]
+            return [replace(base, type=FeedbackType.UNSUBSCRIBED)]
     return []

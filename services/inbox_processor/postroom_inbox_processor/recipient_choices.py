@@ -1,0 +1,78 @@
+"""Applies what recipients have chosen through their unsubscribe links."""
+
+from sqlalchemy import text
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from postroom.events.status import EventType, StatusEvent, Subscribers, describe_messages
+from postroom.feedback.choices import CategoryChoice, ChannelChoice, apply_channel_choice, read_choice
+from postroom.feedback.email_events import FeedbackType
+from postroom.notifications.directory import lock_users, users_with_address
+from postroom.suppressions.blocklist import Blocklist
+from postroom.suppressions.preferences import record_choice
+from postroom_inbox_processor.announcing import particulars
+from postroom_inbox_processor.event_rows import Event, store_events
+from postroom_inbox_processor.matching import load_messages
+from postroom_inbox_processor.reading import Entry
+
+LINK_SOURCE = "unsubscribe link"
+
+_SUPERSEDED = text("""
+    SELECT EXISTS (
+        SELECT FROM email_webhook_inbox AS own JOIN email_webhook_inbox AS later USING (content_hash)
+        WHERE own.id = :id AND later.id > own.id AND later.provider IS NULL
+    )
+""")
+
+
+async def apply_choice(
+    connection: AsyncConnection, entry: Entry, blocklist: Blocklist, subscribers: Subscribers
+) -> list[Event]:
+    """Returns the new events."""
+    entry.applied = 1
+    # Once only: an operator may have changed it since.
+    if entry.read_before:
+        return []
+    choice = read_choice(entry.payload)
+    if isinstance(choice, ChannelChoice):
+        await _apply_unless_superseded(connection, entry, choice)
+        return []
+    changed = await record_choice(
+        connection,
+        blocklist,
+        choice.address,
+        choice.category,
+        subscribed=choice.on,
+        chosen_at=entry.received_at,
+        source=LINK_SOURCE,
+    )
+    return await _report(connection, entry, choice, subscribers) if changed else []
+
+
+async def _apply_unless_superseded(connection: AsyncConnection, entry: Entry, choice: ChannelChoice) -> None:
+    # The lock comes first, so that a later choice is either seen here or applied after this one.
+    await lock_users(connection, await users_with_address(connection, choice.address))
+    if not await connection.scalar(_SUPERSEDED, {"id": entry.id}):
+        await apply_channel_choice(connection, choice)
+
+
+async def _report(
+    connection: AsyncConnection, entry: Entry, choice: CategoryChoice, subscribers: Subscribers
+) -> list[Event]:
+    message = (await load_messages(connection, [choice.message_id])).get(choice.message_id)
+    recipient = next((one for one in message.recipients if one.key == choice.address), None) if message else None
+    event = Event(
+        identity=(entry.id,),
+        entry=entry,
+        type=FeedbackType.UNSUBSCRIBED,
+        message=message if recipient else None,
+        recipient=recipient,
+        occurred_at=entry.received_at,
+        detail=choice.category,
+    )
+    type = EventType.EMAIL_RESUBSCRIBED if choice.on else EventType.EMAIL_UNSUBSCRIBED
+    if subscribers.want(type):
+        described = await describe_messages(connection, [choice.message_id])
+        about = described.get(choice.message_id, {"message_id": str(choice.message_id)})
+        data = {**about, **particulars(event), "categories": [choice.category]}
+        await subscribers.emit(connection, [StatusEvent(type, data)])
+    return [] if choice.on else await store_events(connection, [event])
