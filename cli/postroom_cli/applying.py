@@ -3,13 +3,14 @@
 from collections.abc import Awaitable, Iterator
 from pathlib import Path
 
-from postroom.events.endpoints import apply_endpoints
-from postroom.templates.apply import apply_templates
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom.configuration import Change, ConfigurationError, changing_configuration
 from postroom.email.provider_store import apply_providers
+from postroom.events.endpoints import apply_endpoints
+from postroom.notifications.apply import apply_notifications
 from postroom.service.runtime import Runtime
+from postroom.templates.apply import apply_templates
 from postroom_cli.configuration_file import ConfigurationFile
 
 
@@ -21,6 +22,7 @@ def _sections(
     yield apply_templates(connection, file, base_dir)
     if file.endpoints is not None:
         yield apply_endpoints(connection, file.endpoints, runtime.credentials)
+    yield apply_notifications(connection, file, runtime.credentials)
 
 
 async def apply_configuration(

@@ -7,14 +7,15 @@ from pathlib import Path
 from typing import Any, get_args
 
 import yaml
-from postroom.events.endpoints import Endpoint
-from postroom.templates.apply import TemplateSections
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from postroom.configuration import ConfigurationError
 from postroom.email.provider import Provider
+from postroom.events.endpoints import Endpoint
 from postroom.intake.validation import field_path, plain_words
+from postroom.notifications.apply import NotificationSections
+from postroom.templates.apply import TemplateSections
 
 MAX_BYTES = 10 * 1024 * 1024
 # Counted with aliases expanded, as a few lines of them can stand for billions of values.
@@ -25,7 +26,7 @@ _TAG = "tag:yaml.org,2002:"
 _PLAIN_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,99})(\.[0-9]+)?")
 
 
-class ConfigurationFile(TemplateSections):
+class ConfigurationFile(TemplateSections, NotificationSections):
     """A section that is absent leaves what is stored alone."""
 
     providers: list[Provider] | None = None

@@ -1,4 +1,4 @@
-"""What a package needs in order to add a kind of provider through an entry point."""
+"""What a package needs in order to add a kind of provider, a channel or a kind of recipient through an entry point."""
 
 from postroom.credentials import CredentialError, Credentials
 from postroom.delivery.outcome import Outcome, Verdict
@@ -6,15 +6,21 @@ from postroom.email.mail import File, Mail, Mailbox
 from postroom.email.mime import build_mime
 from postroom.email.provider import Provider
 from postroom.email.transport import Transport
+from postroom.notifications.channels import ChannelAccount, ChannelMessage, NotificationChannel
+from postroom.notifications.resolvers import Resolver
 
 __all__ = [
+    "ChannelAccount",
+    "ChannelMessage",
     "CredentialError",
     "Credentials",
     "File",
     "Mail",
     "Mailbox",
+    "NotificationChannel",
     "Outcome",
     "Provider",
+    "Resolver",
     "Transport",
     "Verdict",
     "build_mime",

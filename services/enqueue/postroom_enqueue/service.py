@@ -4,10 +4,11 @@ import asyncio
 
 from postroom.broker.consumer import Consumers, Subscription
 from postroom.broker.publisher import Publisher
-from postroom.broker.topology import BULK_EMAIL_COMMANDS, URGENT_EMAIL_COMMANDS
+from postroom.broker.topology import BULK_EMAIL_COMMANDS, NOTIFICATION_COMMANDS, URGENT_EMAIL_COMMANDS
 from postroom.choices import Lane
 from postroom.email.intake import EmailKind
 from postroom.intake.intake import Intake
+from postroom.notifications.intake import NotificationKind
 from postroom.service.loops import repeat
 from postroom.service.runtime import Runtime
 from postroom.settings import BrokerSettings
@@ -22,9 +23,11 @@ PREFETCH = 100
 async def serve(runtime: Runtime) -> None:
     replies = Publisher(runtime.settings(BrokerSettings).broker_url)
     emails = Intake(runtime, EmailKind(runtime))
+    notifications = Intake(runtime, NotificationKind(runtime))
     subscriptions = [
         Subscription(URGENT_EMAIL_COMMANDS, CommandHandler(runtime, emails, Lane.URGENT, replies), PREFETCH),
         Subscription(BULK_EMAIL_COMMANDS, CommandHandler(runtime, emails, Lane.BULK, replies), PREFETCH),
+        Subscription(NOTIFICATION_COMMANDS, CommandHandler(runtime, notifications, Lane.URGENT, replies), PREFETCH),
     ]
     async with asyncio.TaskGroup() as tasks:
         tasks.create_task(Relay(runtime).run())

@@ -10,10 +10,11 @@ from postroom.intake.intake import Intake
 from postroom.intake.kind import Kind
 from postroom.intake.parking import forget_parked, load_parked
 from postroom.logs import describe
+from postroom.notifications.intake import NotificationKind
 from postroom.results import Result
 from postroom.service.runtime import Runtime
 
-_KINDS: dict[str, Callable[[Runtime], Kind[Any]]] = {EmailKind.name: EmailKind}
+_KINDS: dict[str, Callable[[Runtime], Kind[Any]]] = {EmailKind.name: EmailKind, NotificationKind.name: NotificationKind}
 
 
 async def replay_parked(runtime: Runtime, parked_id: int) -> Result:

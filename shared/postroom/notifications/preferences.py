@@ -1,7 +1,7 @@
 """What each user wants: by topic and channel, and when not to be disturbed."""
 
 from collections.abc import Mapping
-from typing import Annotated, Self
+from typing import Self
 
 from pydantic import BaseModel, Field, StrictBool, model_validator
 from sqlalchemy import select, update

@@ -46,7 +46,11 @@ class Wording:
             fields = self._templated(EMAIL)
         else:
             url = self.command.url
-            parts = (f"## {as_markdown(self.title)}", self.command.body, url and markdown_link("Open", url) + "{.button}")
+            parts = (
+                f"## {as_markdown(self.title)}",
+                self.command.body,
+                url and markdown_link("Open", url) + "{.button}",
+            )
             fields = {"subject": self.title, "markdown": "\n\n".join(filter(None, parts))}
         return fields | {"category": self.topic.mail_category, "brand": self.topic.brand, "locale": locale}
 

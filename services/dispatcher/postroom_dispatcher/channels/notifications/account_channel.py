@@ -69,7 +69,9 @@ class AccountChannel(Channel[Parcel[A]]):
                 url=content.url,
                 payload=content.payload,
             )
-            parcels[row.id] = Parcel(account, message, content.classified, row.created_at, row.expires_at, row.device_id)
+            parcels[row.id] = Parcel(
+                account, message, content.classified, row.created_at, row.expires_at, row.device_id
+            )
         return parcels
 
     async def send(self, parcel: Parcel[A]) -> Outcome:

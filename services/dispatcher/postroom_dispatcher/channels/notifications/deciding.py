@@ -95,7 +95,13 @@ async def decide(connection: AsyncConnection, outboxes: Outboxes, chunks: Sequen
 
 
 def _decide_channel(
-    outgoing: Outgoing, items: DigestItems, source: Source, person: Person, channel: str, original: int | None, now: datetime
+    outgoing: Outgoing,
+    items: DigestItems,
+    source: Source,
+    person: Person,
+    channel: str,
+    original: int | None,
+    now: datetime,
 ) -> Decision:
     topic = source.wording.topic
     if why := person.why_unwanted(topic, channel):
@@ -124,7 +130,9 @@ async def _undecided(
         stored, command = chunk.notification, chunk.notification.command
         topic = outgoing.catalog.topics[command.topic]
         linked = command.linked_record
-        about = {"table": linked.table, "id": str(linked.id)} if linked else {"table": "notification", "id": str(stored.id)}
+        about = (
+            {"table": linked.table, "id": str(linked.id)} if linked else {"table": "notification", "id": str(stored.id)}
+        )
         source = Source(Wording(command, topic, topic.templates), stored.id, stored.producer, chunk.lane, about)
         window = timedelta(seconds=topic.dedup_seconds)
         key = DedupKey(stored.dedup_hashes, stored.due_at, window) if stored.dedup_hashes else None

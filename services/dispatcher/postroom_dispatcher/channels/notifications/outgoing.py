@@ -111,13 +111,17 @@ class Outgoing:
                 raise Undeliverable(Ruling.RENDER_ERROR, _in_words(refusal.reasons)) from None
         return source.rendered[key]
 
-    def add(self, source: Source, person: Person, channel: str, targets: list[Target], due_at: datetime | None) -> Decision:
+    def add(
+        self, source: Source, person: Person, channel: str, targets: list[Target], due_at: datetime | None
+    ) -> Decision:
         """`due_at` is the end of the user's quiet hours. Raises `Undeliverable`."""
         decision = Decision(Ruling.SEND)
         if due_at:
             until = f"{due_at.astimezone(person.zone):%Y-%m-%d %H:%M} ({person.zone.key})"
             if (expires_at := source.wording.command.expires_at) and expires_at <= due_at:
-                raise Undeliverable(Ruling.EXPIRED, f"It expires within the user's quiet hours, which last until {until}.")
+                raise Undeliverable(
+                    Ruling.EXPIRED, f"It expires within the user's quiet hours, which last until {until}."
+                )
             decision = Decision(Ruling.QUIET_HOURS, f"Held for quiet hours until {until}.")
         if channel == EMAIL:
             self._mail.append((decision, self._mail_command(source, person, due_at)))
@@ -131,7 +135,9 @@ class Outgoing:
             key = (channel, person.locale, target.phi_allowed)
             if key not in source.written:
                 source.written[key] = as_json(self._fit_for(target, source, content))
-            self._messages.append(_Message(decision, source, person.user_id, channel, target, due_at, source.written[key]))
+            self._messages.append(
+                _Message(decision, source, person.user_id, channel, target, due_at, source.written[key])
+            )
         return decision
 
     def _fit_for(self, target: Target, source: Source, content: Content) -> Content:

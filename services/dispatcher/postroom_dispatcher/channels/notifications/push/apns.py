@@ -87,7 +87,11 @@ def _outcome(reply: httpx.Response) -> Outcome:
     if status == 410 and reason in ("Unregistered", "ExpiredToken"):
         milliseconds = fields.get("timestamp")
         known = isinstance(milliseconds, int) and 0 < milliseconds < 2**43
-        return DeadToken(Verdict.BAD_RECIPIENT, code, since=datetime.fromtimestamp(fields["timestamp"] / 1000, UTC) if known else None)
+        return DeadToken(
+            Verdict.BAD_RECIPIENT,
+            code,
+            since=datetime.fromtimestamp(fields["timestamp"] / 1000, UTC) if known else None,
+        )
     # TooManyRequests is about one device, so it must not hold the whole app as a throttle would.
     if status >= 500 or reason in ("TooManyRequests", "IdleTimeout"):
         return Outcome(Verdict.TRANSIENT, code, retry_after=retry_after(reply))

@@ -83,7 +83,9 @@ class Fcm(Gateway):
             account, now = self._account, int(time.time())
             claims = {"iss": account.client_email, "aud": account.token_uri, "scope": SCOPE}
             times = {"iat": now, "exp": now + GRANT_SECONDS}
-            jwt = signed_token("RS256", account.private_key, account.private_key_id, claims | times, self._app.secret_env)
+            jwt = signed_token(
+                "RS256", account.private_key, account.private_key_id, claims | times, self._app.secret_env
+            )
             form = {"grant_type": "urn:ietf:params:oauth:grant-type:jwt-bearer", "assertion": jwt}
             reply = await self._client.post(account.token_uri, data=form)
             try:
@@ -91,7 +93,9 @@ class Fcm(Gateway):
             except ValidationError:
                 passing = reply.status_code >= 500 or reply.status_code == 429
                 code = reply_code(reply, reply_fields(reply).get("error"))
-                return Outcome(Verdict.TRANSIENT if passing else Verdict.ACCOUNT_FAULT, code, "no access token was granted")
+                return Outcome(
+                    Verdict.TRANSIENT if passing else Verdict.ACCOUNT_FAULT, code, "no access token was granted"
+                )
             self._token, self._renew_at = grant.access_token, now + grant.expires_in * 0.9
             return self._token
 

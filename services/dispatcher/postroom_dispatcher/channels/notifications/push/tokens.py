@@ -27,7 +27,9 @@ def signed_token(algorithm: str, pem: str, key_id: str | None, claims: Mapping[s
     header = {"alg": algorithm, "typ": "JWT"} | ({"kid": key_id} if key_id else {})
     signed = _base64(to_json(header)) + b"." + _base64(to_json(claims))
     if algorithm == "ES256" and isinstance(key, ec.EllipticCurvePrivateKey) and key.key_size == 256:
-        signature = b"".join(part.to_bytes(32) for part in decode_dss_signature(key.sign(signed, ec.ECDSA(hashes.SHA256()))))
+        signature = b"".join(
+            part.to_bytes(32) for part in decode_dss_signature(key.sign(signed, ec.ECDSA(hashes.SHA256())))
+        )
     elif algorithm == "RS256" and isinstance(key, rsa.RSAPrivateKey):
         signature = key.sign(signed, padding.PKCS1v15(), hashes.SHA256())
     else:

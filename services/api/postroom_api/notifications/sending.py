@@ -1,0 +1,132 @@
+"""Sending notifications, and finding out what became of them."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request, Response
+from pydantic import BaseModel, Field
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from postroom.access.callers import Caller
+from postroom.commands import MAX_COMMANDS, CommandPart
+from postroom.email.lookup import parse_id
+from postroom.errors import NotFoundError
+from postroom.notifications import explaining, lookup
+from postroom.notifications.command import UserId
+from postroom.notifications.dead_letters import DeadLetter, find_dead_letters
+from postroom.notifications.intake import NotificationKind
+from postroom.notifications.topics import Topic, load_topics
+from postroom.operations import notifications as operations
+from postroom.results import Result
+from postroom_api.commands import DryRun, answer_commands
+from postroom_api.dependencies import Manager, Sender, Shared, Viewer, ViewerOrSender
+from postroom_api.paging import Page, PageSize, Paging
+
+router = APIRouter(tags=["notifications"])
+
+Sought = Annotated[str | None, Query(max_length=500, pattern=r"^[^\x00]*$")]
+
+
+class Replay(CommandPart):
+    ids: list[str] = Field(min_length=1, max_length=MAX_COMMANDS)
+
+
+class Replayed(BaseModel, frozen=True):
+    ids: list[str] = Field(description="Those that were dead letters.")
+
+
+async def _visible(connection: AsyncConnection, caller: Caller, id: str) -> int:
+    summary = await lookup.get_summary(connection, parse_id(id))
+    if caller.only_producer not in (None, summary.producer):
+        raise NotFoundError(f"there is no notification {summary.id}")
+    return int(summary.id)
+
+
+@router.post("/notifications", status_code=202, response_model=Result | list[Result])
+async def send_notifications(request: Request, backend: Shared, caller: Sender, dry_run: DryRun = False) -> Response:
+    """One notification, or an array of them. The result's `message_id` is the notification's id."""
+    return await answer_commands(request, backend, caller, NotificationKind, dry_run=dry_run)
+
+
+@router.get("/notifications")
+async def list_notifications(
+    backend: Shared,
+    caller: ViewerOrSender,
+    window: Paging,
+    topic: Sought = None,
+    user_id: Sought = None,
+    producer: Sought = None,
+    idempotency_key: Sought = None,
+    linked_table: Sought = None,
+    linked_id: Sought = None,
+) -> Page[lookup.NotificationSummary]:
+    """Newest first."""
+    if caller.only_producer and producer not in (None, caller.only_producer):
+        return Page(items=[])
+    wanted = lookup.NotificationFilter(
+        topic=topic,
+        user_id=user_id,
+        producer=caller.only_producer or producer,
+        idempotency_key=idempotency_key,
+        linked_table=linked_table,
+        linked_id=linked_id,
+    )
+    async with backend.database.autocommit() as connection:
+        return window.page(
+            await lookup.find_notifications(connection, wanted, before=window.before, limit=window.fetch)
+        )
+
+
+@router.get("/notifications/{id}")
+async def get_notification(backend: Shared, caller: ViewerOrSender, id: str) -> lookup.NotificationDetail:
+    async with backend.database.autocommit() as connection:
+        return await lookup.get_notification(connection, await _visible(connection, caller, id))
+
+
+@router.get("/notifications/{id}/users")
+async def explain_notification(
+    backend: Shared, caller: ViewerOrSender, id: str, cursor: Sought = None, limit: PageSize = 50
+) -> Page[explaining.RecipientDecisions]:
+    """Each channel's decision for every recipient, by user id."""
+    async with backend.database.autocommit() as connection:
+        notification_id = await _visible(connection, caller, id)
+        found = await explaining.explain_recipients(connection, notification_id, after=cursor, limit=limit + 1)
+    return Page(items=found[:limit], next_cursor=found[limit - 1].user_id if len(found) > limit else None)
+
+
+@router.get("/notifications/{id}/users/{user_id}")
+async def explain_for_user(
+    backend: Shared, caller: ViewerOrSender, id: str, user_id: UserId
+) -> explaining.RecipientDecisions:
+    """Why the user did or did not get it, channel by channel. A 404 says why they were no recipient."""
+    async with backend.database.autocommit() as connection:
+        return await explaining.explain(connection, await _visible(connection, caller, id), user_id)
+
+
+@router.post("/notifications/{id}/cancel")
+async def cancel_notification(backend: Shared, caller: Manager, id: str) -> lookup.NotificationSummary:
+    """Only while its fan-out waits, as one with `send_after` does."""
+    await operations.cancel_notification(backend.runtime, caller, parse_id(id))
+    async with backend.database.autocommit() as connection:
+        return await lookup.get_summary(connection, parse_id(id))
+
+
+@router.get("/topics")
+async def list_topics(backend: Shared, _: ViewerOrSender) -> Page[Topic]:
+    async with backend.database.autocommit() as connection:
+        return Page(items=list((await load_topics(connection)).values()))
+
+
+@router.get("/deliveries/dead-letters")
+async def list_dead_deliveries(backend: Shared, _: Viewer, window: Paging, channel: Sought = None) -> Page[DeadLetter]:
+    """Newest first. Without `channel`, those of every channel but email."""
+    async with backend.database.autocommit() as connection:
+        return window.page(
+            await find_dead_letters(connection, channel=channel, before=window.before, limit=window.fetch)
+        )
+
+
+@router.post("/deliveries/replay")
+async def replay_deliveries(backend: Shared, caller: Manager, replay: Replay) -> Replayed:
+    """Give dead letters of any channel a full set of new attempts."""
+    replayed = await operations.replay_deliveries(backend.runtime, caller, [parse_id(id) for id in replay.ids])
+    return Replayed(ids=[str(id) for id in replayed])

@@ -1,0 +1,100 @@
+"""What callers do to notifications, users and inboxes: each checks the permission, and is audited."""
+
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from postroom.access.audit import audit
+from postroom.access.callers import Caller, Permission
+from postroom.delivery.transitions import cancel_if_waiting
+from postroom.email.addresses import mask_address
+from postroom.errors import ConflictError, NotFoundError
+from postroom.notifications import dead_letters, devices, directory, preferences
+from postroom.notifications.command import Profile, User
+from postroom.notifications.lookup import get_summary
+from postroom.notifications.retention import erase_users
+from postroom.service.runtime import Runtime
+
+
+def _audited_name(user_id: str) -> str:
+    """Many systems use the address as the user id."""
+    return mask_address(user_id) if "@" in user_id else user_id
+
+
+@asynccontextmanager
+async def _changing_user(runtime: Runtime, caller: Caller, action: str, user_id: str) -> AsyncIterator[AsyncConnection]:
+    # Whoever may send can already change a user inside a command.
+    caller.require(Permission.SEND, Permission.MANAGE, to="change a user")
+    async with runtime.database.transaction() as connection:
+        yield connection
+        await audit(connection, caller.actor, action, _audited_name(user_id))
+
+
+async def replace_user(runtime: Runtime, caller: Caller, user_id: str, profile: Profile) -> directory.StoredUser:
+    async with _changing_user(runtime, caller, "user.replace", user_id) as connection:
+        return await directory.replace_user(connection, user_id, profile)
+
+
+async def merge_users(runtime: Runtime, caller: Caller, users: Sequence[User]) -> None:
+    target = users[0].user_id if len(users) == 1 else f"{len(users)} users"
+    async with _changing_user(runtime, caller, "user.merge", target) as connection:
+        await directory.merge_users(connection, users)
+
+
+async def erase_user(runtime: Runtime, caller: Caller, user_id: str) -> None:
+    caller.require(Permission.MANAGE, to="erase a user")
+    async with _changing_user(runtime, caller, "user.erase", user_id) as connection:
+        if not await erase_users(connection, [user_id]):
+            raise NotFoundError("there is no user with that id")
+
+
+async def change_preferences(
+    runtime: Runtime, caller: Caller, user_id: str, changes: preferences.PreferenceChanges
+) -> preferences.Preferences:
+    async with _changing_user(runtime, caller, "user.change_preferences", user_id) as connection:
+        await preferences.change_preferences(connection, user_id, changes)
+        return await preferences.get_preferences(connection, user_id)
+
+
+async def register_device(runtime: Runtime, caller: Caller, user_id: str, new: devices.NewDevice) -> devices.Device:
+    async with _changing_user(runtime, caller, "user.register_device", user_id) as connection:
+        return await devices.register_device(connection, runtime.keyring, user_id, new)
+
+
+async def remove_device(runtime: Runtime, caller: Caller, user_id: str, device_id: int) -> None:
+    async with _changing_user(runtime, caller, "user.remove_device", user_id) as connection:
+        await devices.remove_device(connection, user_id, device_id)
+
+
+def require_inbox_access(caller: Caller) -> None:
+    """An inbox holds every producer's words. `send` alone sees only its own, and `view` alone sees no content."""
+    for permission in (Permission.SEND, Permission.VIEW):
+        caller.require(permission, to="reach an inbox, which takes both send and view")
+
+
+async def open_inbox(runtime: Runtime, caller: Caller, user_id: str, action: str) -> None:
+    """Call it before handing out an inbox's content, or a token for it."""
+    require_inbox_access(caller)
+    async with runtime.database.autocommit() as connection:
+        await audit(connection, caller.actor, action, _audited_name(user_id))
+
+
+async def cancel_notification(runtime: Runtime, caller: Caller, notification_id: int) -> None:
+    """Only while its fan-out waits, as one with `send_after` does."""
+    caller.require(Permission.MANAGE, to="cancel a notification")
+    async with runtime.database.transaction() as connection:
+        summary = await get_summary(connection, notification_id)
+        if summary.fanned_out_at or not await cancel_if_waiting(connection, [notification_id]):
+            raise ConflictError(f"notification {notification_id} no longer waits for its fan-out")
+        await audit(connection, caller.actor, "notification.cancel", notification_id)
+
+
+async def replay_deliveries(runtime: Runtime, caller: Caller, ids: Sequence[int]) -> list[int]:
+    """Returns those of `ids` that were dead letters."""
+    caller.require(Permission.MANAGE, to="replay dead letters")
+    async with runtime.database.transaction() as connection:
+        replayed = await dead_letters.replay_deliveries(connection, ids)
+        for delivery_id in replayed:
+            await audit(connection, caller.actor, "delivery.replay", delivery_id)
+    return replayed
