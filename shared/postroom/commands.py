@@ -28,6 +28,7 @@ MAX_NESTING = 32
 MAX_RECIPIENTS = 50
 MAX_ATTACHMENTS = 100
 MAX_KEY_LENGTH = 500
+RFC_MESSAGE_ID = r"<[!-;=?-~]{1,250}>"
 
 Name = Annotated[str, Field(min_length=1, max_length=200)]
 IdempotencyKey = Annotated[str, Field(min_length=1, max_length=MAX_KEY_LENGTH)]
@@ -141,6 +142,9 @@ class Email(CommandPart):
     category: Category | None = Field(default=None, description="The template's, else TRANSACTIONAL.")
     provider: Name | None = None
     headers: dict[str, str] = {}
+    rfc_message_id: Annotated[str, Field(pattern=f"^{RFC_MESSAGE_ID}$")] | None = Field(
+        default=None, description="A Message-ID of your own, in angle brackets."
+    )
     attachments: Annotated[list[Attachment], Field(max_length=MAX_ATTACHMENTS)] = []
 
     send_after: Moment | None = None

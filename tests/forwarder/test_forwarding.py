@@ -49,7 +49,10 @@ async def test_a_commit_wakes_it_and_a_rollback_sends_nothing(
     await asyncio.gather(start_sending(), start_forwarder())
     insert = "INSERT INTO postroom_outbox (command) VALUES "
     await outbox.connection.execute(f"BEGIN; {insert} ('{json.dumps(mail(subject='Undone'))}'); ROLLBACK")
-    for value in (f"'{json.dumps(mail())}'", "jsonb_build_object('to', 'lee@example.com', 'subject', 'Hello', 'text', 'x')"):
+    for value in (
+        f"'{json.dumps(mail())}'",
+        "jsonb_build_object('to', 'lee@example.com', 'subject', 'Hello', 'text', 'x')",
+    ):
         await outbox.connection.execute(f"{insert} ({value})")
         assert await outbox.answered() == []
     await outbox.add(mail(), routing_key="email.send.bulk")
@@ -111,7 +114,7 @@ async def test_bad_rows_stay_with_their_reasons_and_block_nothing(outbox, office
         await cli("discard")
     assert await cli("retry", fixed) == "Rows waiting again: 1.\n"
     await outbox.answered()
-    assert await office.count("email_message WHERE idempotency_key LIKE 'outbox:%:1'") == 1
+    assert await office.count("email_message WHERE idempotency_key ~ '^outbox.{37}[:]1$'") == 1
     assert json.loads(await cli("status", "--json")) == {"waiting": 0, "oldest_waiting_seconds": 0, "refused": 5}
     assert await cli("discard", "--all") == "Rows discarded: 5.\n"
 
@@ -182,7 +185,9 @@ async def test_it_outlives_the_producers_database_going_away(outbox, office, ser
     name, own = urlsplit(outbox.url).path[1:], outbox.connection.get_server_pid()
     admin = await asyncpg.connect(office.runtime.environ["POSTROOM_DATABASE_URL"])
     await admin.execute(f"ALTER DATABASE {name} ALLOW_CONNECTIONS false")
-    await admin.execute("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = $1 AND pid <> $2", name, own)
+    await admin.execute(
+        "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = $1 AND pid <> $2", name, own
+    )
     await until(lambda: not forwarder.readiness["outbox_database"]())
     await outbox.add(mail())
     await admin.execute(f"ALTER DATABASE {name} ALLOW_CONNECTIONS true")

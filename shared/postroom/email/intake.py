@@ -135,7 +135,8 @@ class EmailKind(Kind[NewMessage]):
             category=design.category,
             classified=design.classified,
             idempotency_key=email.idempotency_key,
-            rfc_message_id=rfc_message_id(command.producer, email.idempotency_key, content.sender.domain),
+            rfc_message_id=email.rfc_message_id
+            or rfc_message_id(command.producer, email.idempotency_key, content.sender.domain),
             sender=content.sender.address,
             subject=None if private else content.subject,
             template=design.template,

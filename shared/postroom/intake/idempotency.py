@@ -13,8 +13,8 @@ from postroom.intake.kind import Drafted
 from postroom.keyring import KeyRing, UnsealError
 from postroom.results import Reason, Result, ResultStatus
 
-# A retry may come from another process, so `source` is no part of the content.
-_NOT_CONTENT = ("idempotency_key", "source")
+# A retry may come from another process, and with a new Message-ID, so neither is part of the content.
+_NOT_CONTENT = ("idempotency_key", "source", "rfc_message_id")
 _CANONICAL = json.JSONEncoder(
     sort_keys=True, separators=(",", ":"), ensure_ascii=False, default=lambda number: {"\0": str(number.normalize())}
 )

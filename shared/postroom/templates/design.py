@@ -53,9 +53,10 @@ class Design:
 
 
 def check_untemplated(command: Email, faults: Faults) -> None:
-    if not (command.subject and one_line(command.subject).strip()):
+    # Mail with an envelope was finished by another program, and SMTP asks for neither a subject nor a body.
+    if not (command.envelope or (command.subject and one_line(command.subject).strip())):
         faults.add("missing_subject", "subject", "is required in mail without a template")
-    if not (command.markdown or command.html or command.text):
+    if not (command.envelope or command.markdown or command.html or command.text):
         faults.add("missing_body", "template", "give a template, or a subject with markdown, html or text")
     if command.template_version is not None:
         faults.add("conflicting_fields", "template_version", "needs a template")

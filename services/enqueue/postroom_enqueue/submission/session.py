@@ -6,7 +6,7 @@ import ssl
 from dataclasses import dataclass, field
 from typing import Any, AnyStr
 
-from aiosmtpd.smtp import SMTP, AuthResult, Envelope, TLSSetupException
+from aiosmtpd.smtp import SMTP, AuthResult, Envelope, Session, TLSSetupException
 from prometheus_client import Counter
 
 from postroom.access.callers import Caller, Permission
@@ -50,6 +50,11 @@ class Listener:
     connections: set["Connection"] = field(default_factory=set)
 
 
+class _Session(Session):
+    # aiosmtpd sets this at every login, and then warns that it is deprecated.
+    login_data = None
+
+
 class Connection(SMTP):
     # The size of the reader's buffer. Commands have a shorter limit of their own.
     line_length_limit = 64 * 1024
@@ -77,6 +82,9 @@ class Connection(SMTP):
         self._storing = False
         self._login_deadline: asyncio.TimerHandle | None = None
         self.gone = asyncio.Event()
+
+    def _create_session(self) -> Session:
+        return _Session(self.loop)
 
     @property
     def _peer(self) -> str:

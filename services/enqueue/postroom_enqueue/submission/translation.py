@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from postroom.commands import MAX_COMMAND_BYTES
+from postroom.commands import MAX_COMMAND_BYTES, RFC_MESSAGE_ID
 from postroom.email.headers import header_problems, one_line
 from postroom.intake.command import Command
 from postroom.intake.intake import receive
@@ -19,7 +19,7 @@ from postroom_enqueue.submission.parts import Part, split_mail
 _INSTRUCTIONS = {"x-postroom-category": "category", "x-postroom-idempotency-key": "idempotency_key"}
 # On a mail that has been through Postroom before.
 _OWN_STAMP = "x-postroom-id"
-_MESSAGE_ID = re.compile(r"<[!-;=?-~]{1,250}>")
+_MESSAGE_ID = re.compile(RFC_MESSAGE_ID)
 
 
 def translate(data: bytes, sender: str, recipients: Sequence[str], producer: str) -> Command:
