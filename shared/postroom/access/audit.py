@@ -1,6 +1,6 @@
 """The audit log: who changed something or read a body, and when."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 
 from pydantic import BaseModel, JsonValue
@@ -29,6 +29,13 @@ async def audit(
     await connection.execute(
         insert(audit_entry).values(actor=actor, action=action, target=str(target), detail=dict(detail or {}))
     )
+
+
+async def audit_each(connection: AsyncConnection, actor: str, action: str, targets: Sequence[object]) -> None:
+    """An entry for each, so that a bulk action shows in the history of everything that it touched."""
+    if targets:
+        entries = [{"actor": actor, "action": action, "target": str(target), "detail": {}} for target in targets]
+        await connection.execute(insert(audit_entry), entries)
 
 
 async def find_audit_entries(

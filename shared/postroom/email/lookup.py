@@ -64,6 +64,14 @@ async def find_messages(
     return await _summaries(connection, query if before is None else query.where(email_message.c.id < before))
 
 
+async def find_message_ids(
+    connection: AsyncConnection, wanted: MessageFilter, *, before: int | None = None, limit: int = 50
+) -> list[int]:
+    query = select(email_message.c.id).join(delivery).where(*_conditions(wanted))
+    query = query.order_by(email_message.c.id.desc()).limit(limit)
+    return list(await connection.scalars(query if before is None else query.where(email_message.c.id < before)))
+
+
 async def get_message(connection: AsyncConnection, message_id: int) -> Message:
     found = await _summaries(connection, _messages().where(email_message.c.id == message_id))
     if not found:

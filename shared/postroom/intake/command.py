@@ -9,6 +9,8 @@ from postroom.commands import MAX_KEY_LENGTH
 from postroom.intake.decoding import Decoded
 
 DEFAULT_PRODUCER = "default"
+# Of test mail. No key can have this name.
+OPERATOR_PRODUCER = "postroom:test"
 
 
 @dataclass(frozen=True, slots=True, eq=False)

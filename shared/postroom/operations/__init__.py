@@ -1,1 +1,4 @@
-"""What operators do, each with its permission and its audit entry. The API, console and command line call these."""
+"""What operators do, shared by the API, the console and the command line.
+
+Each operation takes the runtime and a caller, checks the caller's permission, and writes the audit entry.
+"""

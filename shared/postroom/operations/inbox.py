@@ -1,0 +1,33 @@
+"""Operations on the webhook inbox."""
+
+from collections.abc import Sequence
+
+from postroom.access.audit import audit, audit_each
+from postroom.access.callers import Caller, Permission
+from postroom.feedback import inbox
+from postroom.service.runtime import Runtime
+
+
+async def read_payload(runtime: Runtime, caller: Caller, entry_id: int) -> bytes:
+    """It holds addresses and often the subject, so it counts as a body."""
+    caller.require(Permission.ADMIN, to="read a payload")
+    async with runtime.database.transaction() as connection:
+        payload = await inbox.read_payload(connection, runtime.keyring, entry_id)
+        await audit(connection, caller.actor, "inbox.read_payload", entry_id)
+    return payload
+
+
+async def reprocess(runtime: Runtime, caller: Caller, entry_id: int) -> None:
+    caller.require(Permission.MANAGE, to="reprocess the inbox")
+    async with runtime.database.transaction() as connection:
+        await inbox.reprocess(connection, entry_id)
+        await audit(connection, caller.actor, "inbox.reprocess", entry_id)
+
+
+async def reprocess_failed(runtime: Runtime, caller: Caller) -> Sequence[int]:
+    """Returns the ids of the entries that are pending again."""
+    caller.require(Permission.MANAGE, to="reprocess the inbox")
+    async with runtime.database.transaction() as connection:
+        ids = await inbox.reprocess_failed(connection)
+        await audit_each(connection, caller.actor, "inbox.reprocess", ids)
+    return ids

@@ -1,0 +1,89 @@
+"""Operations on suppressions. The audit log outlives an erasure, so it gets addresses masked."""
+
+from collections.abc import AsyncIterator, Callable
+from datetime import datetime
+from typing import BinaryIO
+
+from postroom.access.audit import audit
+from postroom.access.callers import Caller, Permission
+from postroom.email.addresses import mask_address
+from postroom.service.runtime import Runtime
+from postroom.suppressions import exporting, importing, managing
+from postroom.suppressions.blocklist import Blocklist
+from postroom.suppressions.importing import ImportReport
+from postroom.suppressions.managing import Removal
+from postroom.suppressions.suppression import Scope, SuppressionReason, key_of
+
+
+async def add(
+    runtime: Runtime,
+    caller: Caller,
+    address: str,
+    *,
+    source: str,
+    scope: Scope = Scope.ALL,
+    reason: SuppressionReason = SuppressionReason.MANUAL,
+    note: str | None = None,
+    expires_at: datetime | None = None,
+) -> bool:
+    """False when it is there already, for at least as long."""
+    caller.require(Permission.MANAGE, to="add a suppression")
+    async with runtime.database.transaction() as connection:
+        added = await managing.add_suppression(
+            connection, address, source=source, scope=scope, reason=reason, note=note, expires_at=expires_at
+        )
+        if added:
+            detail = {"scope": scope, "reason": reason}
+            await audit(connection, caller.actor, "suppression.add", mask_address(key_of(address)), detail)
+    return added
+
+
+async def remove(
+    runtime: Runtime,
+    caller: Caller,
+    address: str,
+    *,
+    scope: Scope | None = None,
+    reason: SuppressionReason | None = None,
+    lift_complaint: bool = False,
+) -> Removal:
+    caller.require(Permission.MANAGE, to="lift a suppression")
+    if lift_complaint:
+        caller.require(Permission.ADMIN, to="lift a complaint")
+    async with runtime.database.transaction() as connection:
+        removal = await managing.remove_suppressions(
+            connection, Blocklist(runtime), address, scope=scope, reason=reason, lift_complaint=lift_complaint
+        )
+        for one in removal.lifted:
+            detail = {"id": one.id, "scope": one.scope, "reason": one.reason}
+            await audit(connection, caller.actor, "suppression.remove", mask_address(key_of(address)), detail)
+    return removal
+
+
+async def import_csv(
+    runtime: Runtime,
+    caller: Caller,
+    file: BinaryIO,
+    *,
+    scope: Scope = Scope.ALL,
+    reason: SuppressionReason | None = None,
+    progress: Callable[[ImportReport], None] = lambda _: None,
+) -> ImportReport:
+    caller.require(Permission.MANAGE, to="import suppressions")
+    # An import commits batch by batch. The entry goes first, so that one that is cut short is on record too.
+    await _record(runtime, caller, "suppression.import", {"scope": scope, "reason": reason})
+    return await importing.import_csv(
+        runtime.database, file, source="import", scope=scope, reason=reason, progress=progress
+    )
+
+
+async def export_csv(runtime: Runtime, caller: Caller) -> AsyncIterator[str]:
+    """Await it for the check and the audit entry, then read the pages."""
+    caller.require(Permission.MANAGE, to="export suppressions")
+    await _record(runtime, caller, "suppression.export", {})
+    return exporting.export_csv(runtime.database)
+
+
+async def _record(runtime: Runtime, caller: Caller, action: str, detail: dict[str, object]) -> None:
+    async with runtime.database.transaction() as connection:
+        await audit(connection, caller.actor, action, "csv", detail)
