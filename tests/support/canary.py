@@ -30,7 +30,7 @@ class Canary:
             "subject": "Your result: {{diagnosis}}",
             "body": "The result is **{{diagnosis}}**.",
             "variables": [{"name": "diagnosis", "classification": "phi"}],
-            "phi_approved_by": "Dr Okafor",
+            "phi_approved_by": "privacy@example.com",
         }
         self.log = io.StringIO()
         self._runtime = runtime

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import Any
 
 import aioboto3
@@ -10,7 +10,7 @@ from aiobotocore.config import AioConfig
 from aiohttp import ClientError as HttpError
 from botocore.exceptions import BotoCoreError, ClientError
 
-from postroom.attachments.settings import StorageAwayError, StorageSettings
+from postroom.attachments.settings import AttachmentMissingError, StorageAwayError, StorageSettings
 
 _CONNECTIONS = 10
 _CONNECT_SECONDS = 3
@@ -53,7 +53,11 @@ class Bucket:
             async with self._turns, asyncio.timeout(_REQUEST_SECONDS):
                 yield await self._open()
         except ClientError as error:
-            raise StorageAwayError(f"attachment storage answered {error.response['Error'].get('Code')}") from None
+            if (code := error.response["Error"].get("Code")) == "NoSuchKey":
+                raise AttachmentMissingError(
+                    "an attachment is not in the bucket that POSTROOM_S3_BUCKET names"
+                ) from None
+            raise StorageAwayError(f"attachment storage answered {code}") from None
         except (BotoCoreError, HttpError, OSError) as error:
             raise StorageAwayError(f"attachment storage cannot be used ({type(error).__name__})") from None
 
@@ -69,8 +73,10 @@ class Bucket:
 
     async def delete(self, key: str) -> None:
         """Succeeds when there is no such object."""
-        async with self._request() as client:
-            await client.delete_object(Bucket=self._settings.s3_bucket, Key=key)
+        # Amazon's answer is a success then; some other stores' is an error.
+        with suppress(AttachmentMissingError):
+            async with self._request() as client:
+                await client.delete_object(Bucket=self._settings.s3_bucket, Key=key)
 
     async def close(self) -> None:
         await self._resources.aclose()

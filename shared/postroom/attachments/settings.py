@@ -12,6 +12,10 @@ class StorageAwayError(PostroomError):
     """The bucket cannot be used now. Try again later."""
 
 
+class AttachmentMissingError(PostroomError):
+    """The bucket answers, and lacks an object. Waiting would hold up other mail, and would not bring it back."""
+
+
 class StorageSettings(Settings, frozen=True):
     s3_bucket: Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{3,255}$")] | None = None
     s3_prefix: Annotated[str, Field(max_length=500)] = "attachments/"

@@ -90,7 +90,10 @@ async def _put_version(connection: AsyncConnection, wanted: Wanted, before: Vers
     detail = f"version {version.number}" + (f": {', '.join(notes)}" if notes else "")
     changes = [Change("change" if before else "add", "template", title, detail)]
     if before:
-        changes += [Change("warn", "template", title, warning) for warning in _breaks(before.content, wanted.content)]
+        warnings = list(_breaks(before.content, wanted.content))
+        if version is not before and wanted.review.classified and approver == before.phi_approved_by:
+            warnings.append(f"`phi_approved_by` is as it was for version {before.number}, and now covers the change")
+        changes += [Change("warn", "template", title, warning) for warning in warnings]
     return changes
 
 

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from postroom.configuration import ConfigModel, Slug
 from postroom.templates.colors import Colors, Palette, dark_palette, light_palette
-from postroom.templates.fields import Label, Link, Storable
+from postroom.templates.fields import Label, Link, Storable, WebAddress
 
 
 class SocialLink(ConfigModel):
@@ -18,9 +18,9 @@ class Brand(ConfigModel):
     name: Slug
     label: Label | None = None
     default: bool = False
-    site_url: Link | None = None
-    logo_url: Link | None = None
-    dark_logo_url: Link | None = None
+    site_url: WebAddress | None = None
+    logo_url: WebAddress | None = None
+    dark_logo_url: WebAddress | None = None
     logo_alt: Label | None = Field(None, description="The label, when left out.")
     logo_width: Annotated[int, Field(ge=16, le=520)] = 140
     light: Colors = Colors()

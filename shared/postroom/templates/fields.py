@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
-from postroom.templates.urls import LINK_RULE, is_link
+from postroom.templates.urls import LINK_RULE, is_link, is_web_address
 
 # PostgreSQL stores no NUL or lone surrogate, and the compiler keeps two noncharacters for its own marks.
 _UNSTORABLE = re.compile(r"[\x00\ud800-\udfff\ufdd0\ufdd1]")
@@ -24,6 +24,13 @@ def _link(url: str) -> str:
     return url
 
 
+def _web_address(url: str) -> str:
+    if not is_web_address(url):
+        raise ValueError("must be a URL that starts with https:// or http://, without spaces")
+    return url
+
+
 Storable = AfterValidator(storable)
 Label = Annotated[str, Field(min_length=1, max_length=200), Storable]
 Link = Annotated[str, Storable, AfterValidator(_link)]
+WebAddress = Annotated[str, Storable, AfterValidator(_web_address)]

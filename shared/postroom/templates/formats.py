@@ -60,11 +60,11 @@ def date_time_text(moment: datetime, variable: Variable, locale: str) -> str:
 
 
 def _zone_text(moment: datetime, variable: Variable, conventions: Locale) -> str:
-    if not moment.utcoffset():
-        return "UTC"
     name = get_timezone_name(moment, "short", locale=conventions) if variable.time_zone else ""
     if name.isalpha():
         return name
+    if not moment.utcoffset():
+        return "UTC"
     # Babel rounds the hours of an offset such as -03:30 the wrong way, so only its wording is used.
     offset = moment.strftime("%z")
     return get_timezone_gmt(locale=conventions).replace("+00:00", f"{offset[:3]}:{offset[3:5]}")

@@ -94,7 +94,7 @@ class Layout:
             f'<body class="page" style="margin:0;padding:0;background:{colors.background};'
             f'-webkit-text-size-adjust:100%">{preheader_html}\n'
             f'{_TABLE} {language} class="page" style="background:{colors.background}"><tr>'
-            '<td align="center" class="edge" style="padding:40px 0">'
+            '<td align="center" class="edge" style="padding:40px 16px">'
             '<!--[if mso]><table role="presentation" width="600" cellpadding="0" cellspacing="0"><tr><td><![endif]-->'
             f'{_TABLE} style="max-width:600px;table-layout:fixed">{self._header}\n'
             f'<tr><td class="card" style="padding:40px 40px 24px;background:{colors.card};'

@@ -15,7 +15,7 @@ from postroom.templates.definition import NO_LOCALE, Status, Version
 from postroom.templates.design import Design, check_untemplated, expand_untemplated
 from postroom.templates.edition import Edition
 from postroom.templates.layout import Layout
-from postroom.templates.locales import LOCALE_RULE, fallbacks, read_locale
+from postroom.templates.locales import LOCALE_RULE, best_locale, read_locale
 from postroom.templates.rows import Setting, StoredTemplate, load_setting, load_templates, load_versions
 from postroom.templates.snapshot import HASH_PURPOSE, Snapshots
 from postroom.templates.values import Faults
@@ -127,14 +127,12 @@ class Library:
             if (name, number) not in self._numbered:
                 faults.add("unknown_template_version", "template_version", "is no version that has ever been active")
             return self._numbered.get((name, number))
-        for candidate in (*fallbacks(locale), NO_LOCALE):
-            if candidate in by_locale:
-                return by_locale[candidate]
-        if (default := self._templates[name].default_locale) not in by_locale:
+        default = self._templates[name].default_locale if name in self._templates else NO_LOCALE
+        if (best := best_locale(locale, by_locale, default)) not in by_locale:
             faults.add(
                 "unknown_template_version", "locale", "the template has no active version for it, and no default"
             )
-        return by_locale.get(default)
+        return by_locale.get(best)
 
     def _brand(self, name: str | None, faults: Faults) -> Brand | None:
         if name is None:

@@ -1,6 +1,7 @@
 """Language tags."""
 
 import re
+from collections.abc import Container
 from functools import lru_cache
 
 _TAG = re.compile(r"([a-z]{2,3})(?:-([a-z]{4}))?(?:-([a-z]{2}|[0-9]{3}))?(?:-[a-z0-9]{1,8})*")
@@ -20,6 +21,11 @@ def fallbacks(locale: str) -> list[str]:
     """`fr-CA`, then `fr`."""
     parts = locale.split("-")
     return ["-".join(parts[:length]) for length in range(len(parts), 0, -1)]
+
+
+def best_locale(wanted: str, offered: Container[str], default: str) -> str:
+    """The nearest that is offered, else the version for no language in particular, else `default`."""
+    return next((candidate for candidate in (*fallbacks(wanted), "") if candidate in offered), default)
 
 
 def language_of(locale: str) -> str:

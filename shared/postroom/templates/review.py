@@ -10,7 +10,7 @@ from postroom.templates.design import Design, Rendered
 from postroom.templates.edition import Edition
 from postroom.templates.layout import Layout
 from postroom.templates.rows import Setting
-from postroom.templates.sample import sample_variables
+from postroom.templates.sample import as_sent, sample_variables
 from postroom.templates.syntax import Problem
 from postroom.templates.values import Faults
 from postroom.templates.variables import classified_names, walk
@@ -30,8 +30,10 @@ class Review:
     """None when the source or the variables are at fault."""
 
 
-def review(template: Template, content: Content, setting: Setting, variables: dict[str, Any] | None = None) -> Review:
-    """With `variables`, those are used in place of the sample."""
+def review(
+    template: Template, content: Content, setting: Setting, variables: dict[str, Any] | None = None, locale: str = ""
+) -> Review:
+    """With `variables`, those are used in place of the sample. `locale` is the reader's."""
     brand = setting.brands.get(template.brand) if template.brand else setting.default_brand
     layout = Layout(brand or PLAIN_BRAND)
     edition = Edition(template, None, content, False, setting.tables)
@@ -40,8 +42,8 @@ def review(template: Template, content: Content, setting: Setting, variables: di
     rendered = None
     if not problems:
         faults = Faults()
-        variables = sample_variables(compiled) if variables is None else variables
-        expansion = edition.expand(variables, content.locale, layout, faults)
+        variables = sample_variables(compiled) if variables is None else as_sent(variables)
+        expansion = edition.expand(variables, locale or content.locale, layout, faults)
         problems += [Problem("sample", None, f"{reason.field} {reason.message}") for reason in faults.reasons]
         if not problems:
             design = Design(template.category, brand, expansion, edition.ending(layout, template.category), {})

@@ -1,6 +1,5 @@
 """The variables with which a version is tried before it is activated."""
 
-import json
 from collections.abc import Sequence
 from decimal import Decimal
 from typing import Any
@@ -21,7 +20,15 @@ _MADE_UP = {
 
 def as_sent(variables: dict[str, Any]) -> dict[str, Any]:
     """With exact decimals for floats, as intake reads a command."""
-    return dict(json.loads(json.dumps(variables), parse_float=Decimal))
+    return {name: _exact(value) for name, value in variables.items()}
+
+
+def _exact(value: Any) -> Any:
+    if isinstance(value, dict):
+        return as_sent(value)
+    if isinstance(value, list):
+        return [_exact(entry) for entry in value]
+    return Decimal(repr(value)) if isinstance(value, float) else value
 
 
 def sample_variables(compiled: Compiled) -> dict[str, Any]:

@@ -65,6 +65,20 @@ class Wanted:
         return self.entry.describe(unapproved(self.review.classified, "name who gave it in `phi_approved_by`"))
 
 
+def laid_over(sections: TemplateSections, stored: Setting) -> Setting:
+    """The brands and tables as they will be once the sections are applied."""
+    brands = sections.brands or []
+    new_default = any(brand.default for brand in brands)
+    kept = {
+        name: brand.model_copy(update={"default": brand.default and not new_default})
+        for name, brand in stored.brands.items()
+    }
+    return Setting(
+        kept | {brand.name: brand for brand in brands},
+        {**stored.tables, **{table.name: table.fields for table in sections.tables or []}},
+    )
+
+
 def read_sections(sections: TemplateSections, base_dir: Path, stored: Setting) -> list[Wanted]:
     """Checks the sections as laid over `stored`, apart from approvals. Raises `ConfigurationError` with all problems."""
     brands, entries = sections.brands or [], sections.templates or []
@@ -76,14 +90,7 @@ def read_sections(sections: TemplateSections, base_dir: Path, stored: Setting) -
     ]
     if len(defaults := [brand.name for brand in brands if brand.default]) > 1:
         problems.append(f"only one brand can have `default: true`; found {', '.join(defaults)}")
-    kept = {
-        name: brand.model_copy(update={"default": brand.default and not defaults})
-        for name, brand in stored.brands.items()
-    }
-    setting = Setting(
-        kept | {brand.name: brand for brand in brands},
-        {**stored.tables, **{table.name: table.fields for table in sections.tables or []}},
-    )
+    setting = laid_over(sections, stored)
     translations: dict[str, list[TemplateEntry]] = {}
     for entry in entries:
         translations.setdefault(entry.name, []).append(entry)

@@ -34,8 +34,11 @@ def body_styles(colors: Palette) -> Styles:
         **dict.fromkeys(("li ul", "li ol"), _styled("margin:0;padding:0 24px")),
         "li p": _styled(f"margin:0 0 6px;{_LINES}"),
         "blockquote": _styled(
-            f"margin:0 0 16px;padding:0 16px;border-left:3px solid {colors.line};color:{colors.muted}", "muted rule"
+            f"margin:24px 0 16px;padding:16px 20px 8px;border-radius:8px;background:{colors.tint};font-size:14px;"
+            "line-height:22px",
+            "tint",
         ),
+        "blockquote p": _styled(f"margin:0 0 8px;{_LINES}"),
         "hr": _styled(f"margin:28px 0;border:0;border-top:1px solid {colors.line}", "rule"),
         "img": _styled("max-width:100%;height:auto;border:0;vertical-align:middle"),
         "code": _styled(
@@ -47,7 +50,11 @@ def body_styles(colors: Palette) -> Styles:
             "tint",
         ),
         "table": ' width="100%" cellpadding="0" cellspacing="0"'
-        + _styled("margin:8px 0 24px;border-collapse:collapse;font-size:15px;line-height:22px"),
+        # Outlook, and any client that drops the doctype, lets no font or colour into a table.
+        + _styled(
+            f"margin:8px 0 24px;border-collapse:collapse;font-family:{FONT};font-size:15px;line-height:22px;"
+            f"color:{colors.text};font-variant-numeric:tabular-nums"
+        ),
     }
     rule = f"border-bottom:1px solid {colors.line}"
     for side, left, right in (("", 0, 12), ("left", 0, 12), ("center", 6, 6), ("right", 12, 0)):
@@ -91,4 +98,6 @@ def style_sheet(dark: Palette) -> str:
         f"<style>@media (max-width:520px){{{narrow}}}</style>"
         "<style>:root{color-scheme:light dark}.card>h2:first-child{margin-top:0!important}"
         f"@media (prefers-color-scheme:dark){{{in_the_dark}}}</style>"
+        # Outlook for Windows may use Times when it does not know a list's first font.
+        "<!--[if mso]><style>td,th,p,a,span,h1,h2,h3{font-family:Arial,sans-serif!important}</style><![endif]-->"
     )

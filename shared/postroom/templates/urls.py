@@ -15,5 +15,9 @@ def is_link(url: str) -> bool:
     return len(url) <= MAX_URL_LENGTH and _LINK.fullmatch(url) is not None
 
 
+def is_web_address(url: str) -> bool:
+    return is_link(url) and is_image(url)
+
+
 def is_image(url: str) -> bool:
     return len(url) <= MAX_URL_LENGTH and _IMAGE.fullmatch(url) is not None
