@@ -5,6 +5,7 @@ from postroom.client.asynchronous import AsyncClient, Receipt, UnconfirmedError
 from postroom.client.blocking import Client
 from postroom.commands import Attachment, Email, LinkedRecord, NamedAddress
 from postroom.errors import PostroomError
+from postroom.outbox import add_to_outbox, add_to_outbox_async
 from postroom.results import Reason, Result, ResultStatus
 
 __all__ = [
@@ -21,4 +22,6 @@ __all__ = [
     "Result",
     "ResultStatus",
     "UnconfirmedError",
+    "add_to_outbox",
+    "add_to_outbox_async",
 ]

@@ -8,9 +8,9 @@ import pytest
 from prometheus_client import REGISTRY
 from typer.testing import CliRunner
 
-from postroom.broker.publisher import TooLargeError
-from postroom.broker.topology import NOTIFICATION_COMMANDS, URGENT_EMAIL_COMMANDS
-from postroom.commands import MAX_BODY_BYTES
+from postroom.broker.publisher import Publisher, TooLargeError
+from postroom.broker.topology import COMMANDS_EXCHANGE, EMAIL_SEND, NOTIFICATION_COMMANDS, QUEUES, URGENT_EMAIL_COMMANDS
+from postroom.commands import MAX_BODY_BYTES, MAX_NESTING
 from postroom.errors import PostroomError
 from postroom.intake.replaying import replay_parked
 from postroom.service.runtime import Runtime
@@ -148,6 +148,30 @@ async def test_a_command_over_the_brokers_own_limit_is_singled_out(outbox, offic
     assert await office.count("email_message") == 3
 
 
+async def test_the_broker_names_its_limit_and_the_next_message_goes_through(broker, broker_url):
+    publisher = Publisher(broker_url)
+    with pytest.raises(TooLargeError, match=f"{MAX_BODY_BYTES:,} bytes"):
+        await publisher.publish(COMMANDS_EXCHANGE, EMAIL_SEND, b" " * (MAX_BODY_BYTES + 1))
+    await publisher.publish(COMMANDS_EXCHANGE, EMAIL_SEND, b"[]")
+    await publisher.close()
+    assert await until(lambda: depth(broker)) == 1
+
+
+async def test_odd_json_is_answered_row_by_row(outbox, office, serve, start_forwarder):
+    """None of it may fail a whole claim, which would hold up every row behind it."""
+    numbers = ["NaN", "-Infinity", "1e999999999999999999999", "9" * 5000, "-0.0", "1E+400"]
+    nested = ["[" * depth + "]" * depth for depth in (*range(MAX_NESTING - 3, MAX_NESTING + 2), 300, 100_000)]
+    values = [*numbers, *nested, '"\\ud83d"', '{"\\ud83d": 1}', '{"a": 1, "a": 2}']
+    odd = ['{"variables": {"x": %s}}' % value for value in values]  # noqa: UP031
+    odd += ["", "null", '"text"', "[[]]", "\ufeff{}", "{} {}", '{"idempotency_key": 7}', json.dumps([{}] * 1001)]
+    await outbox.add(*odd, mail())
+    await asyncio.gather(serve(enqueue.serve), start_forwarder())
+    rows = await outbox.answered(10)
+    assert len(rows) == len(odd)
+    assert all(codes(row) and "parked" not in codes(row) for row in rows)
+    assert await office.count("email_message") == 1
+
+
 async def test_while_postroom_is_down_one_copy_waits_and_a_lost_one_is_repeated(
     outbox, office, broker, serve, start_forwarder, monkeypatch
 ):
@@ -204,32 +228,38 @@ async def test_a_missing_table_ends_it_with_the_cause(empty_database_url, broker
 
 
 async def test_2000_rows_arrive_once_across_kills_and_a_lost_queue(
-    outbox, office, sink, broker, start_sending, start_service
+    outbox, office, sink, broker, start_sending, start_service, start_forwarder
 ):
     mails = [mail(to=f"r{number}@example.com") for number in range(2000)]
-    forwarders = await asyncio.gather(
-        *(start_service("forwarder", POSTROOM_OUTBOX_DATABASE_URL=outbox.url) for _ in range(3)), start_sending()
+    first, second = await asyncio.gather(
+        *(start_service("forwarder", POSTROOM_OUTBOX_DATABASE_URL=outbox.url) for _ in range(2))
     )
 
-    async def asked_and_unanswered():
+    async def waits_to_be_stored():
         return await office.count("pg_locks WHERE NOT granted AND relation = 'email_message'::regclass")
 
-    # One is killed with its commands inside Postroom, which then stores them and answers nobody.
-    for other in forwarders[1:3]:
-        other.freeze()
+    # The broker loses its queues, with commands in them that it had confirmed.
+    second.freeze()
+    await outbox.add(*mails[:600])
+    await until(lambda: depth(broker))
+    for queue in QUEUES:
+        await broker.queue_delete(queue.name)
+    await start_sending()
+    assert await outbox.answered() == []
+
+    # A forwarder is killed with its commands inside Postroom, which then stores them and answers nobody.
     async with office.runtime.database.transaction() as connection:
         await connection.exec_driver_sql("LOCK TABLE email_message")
-        await outbox.add(*mails[:700])
-        await until(asked_and_unanswered)
-        await forwarders[0].end()
-    # The next is killed at whatever it is doing, and the last meets a queue that goes with all that is in it.
-    forwarders[1].resume()
-    await outbox.add(*mails[700:1400])
-    await sink.wait_for(600)
-    await forwarders[1].end()
-    forwarders[2].resume()
-    await outbox.add(*mails[1400:])
-    await broker.queue_delete(URGENT_EMAIL_COMMANDS.name)
+        await outbox.add(*mails[600:1300])
+        await until(waits_to_be_stored)
+        await first.end()
+
+    # The next is killed at whatever it is doing, and two more share the rest.
+    second.resume()
+    await outbox.add(*mails[1300:])
+    await until(lambda: office.count("(SELECT FROM email_message OFFSET 1100) AS later"))
+    await second.end()
+    await asyncio.gather(start_forwarder(), start_forwarder())
 
     assert await outbox.answered(60) == []
     assert await office.count("email_message") == 2000

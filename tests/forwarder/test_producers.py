@@ -15,9 +15,8 @@ from sqlalchemy import create_engine
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 from sqlalchemy.orm import Session, scoped_session, sessionmaker
 
-from postroom import Email
+from postroom import Email, add_to_outbox, add_to_outbox_async
 from postroom.notifications.command import Notification
-from postroom.outbox import add_to_outbox, add_to_outbox_async
 from postroom_enqueue.forwarder.table import definition
 
 KEPT = Email(to="pat@example.com", subject="100% :sure $1", text="Grüße", idempotency_key="kept")
@@ -95,8 +94,7 @@ async def test_django_with_the_table_from_a_migration(outbox):
     program = f"""
 import contextlib, django.conf
 from django.db import connection, migrations, transaction
-from postroom import Email
-from postroom.outbox import add_to_outbox
+from postroom import Email, add_to_outbox
 django.conf.settings.configure(DATABASES={{"default": {database!r}}})
 with connection.schema_editor() as editor:
     migrations.RunSQL({definition()!r}).database_forwards("shop", editor, None, None)
@@ -119,5 +117,5 @@ async def test_lanes_notifications_keys_and_decimals(outbox):
 
 
 def test_importing_it_loads_no_driver():
-    program = "import sys, postroom.outbox; print(*{'sqlalchemy', 'asyncpg', 'psycopg', 'django'} & set(sys.modules))"
+    program = "import sys, postroom; print(*{'sqlalchemy', 'asyncpg', 'psycopg', 'django'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", program]).strip() == b""

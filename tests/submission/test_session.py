@@ -66,6 +66,7 @@ async def test_a_repeat_is_known_by_its_key_or_else_by_message_id_envelope_and_c
 
 
 async def test_refusals_give_every_reason_and_quote_nothing(smtp, office):
+    await office.configure(providers=[office.sink.provider(sending_domain="example.com")])
     line = await smtp.logged_in()
     reply = await line.send(b"From: Secret@elsewhere.test\r\nX-Postroom-Category: Secret\r\nCc: Secret@@x\r\n" + MAIL)
     assert [one[:4] for one in reply.splitlines()] == ["550-", "550-", "550 "]
