@@ -11,12 +11,36 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from postroom_api.backend import Backend
 from postroom_api.console.failures import error_page
-from postroom_api.console.pages import audit, home, sign_in
+from postroom_api.console.pages import (
+    audit,
+    brands,
+    commands,
+    home,
+    messages,
+    notifications,
+    providers,
+    sign_in,
+    suppressions,
+    templates,
+    webhooks,
+)
 from postroom_api.console.rendering import HEADERS, STATIC_DIRECTORY
 from postroom_api.console.sessions import ConsoleSettings
 from postroom_api.console.visit import Visit
 
-_SECTIONS = (sign_in, home, audit)
+_SECTIONS = (
+    sign_in,
+    home,
+    messages,
+    commands,
+    notifications,
+    suppressions,
+    templates,
+    brands,
+    providers,
+    webhooks,
+    audit,
+)
 ROUTES = [route for section in _SECTIONS for route in section.pages.routes]
 
 

@@ -17,10 +17,16 @@ PAGE_POLICY = (
     "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
 )
 # Mail is somebody else's HTML. It gets its styles, but no origin, script, form or link that leaves the frame.
-_MAIL_POLICY = "sandbox; default-src 'none'; style-src 'unsafe-inline'; base-uri 'none'; frame-ancestors 'self'"
-# Loading a sent mail's images would count as the recipient opening it.
-SENT_MAIL_POLICY = f"{_MAIL_POLICY}; img-src data:"
-PREVIEW_POLICY = f"{_MAIL_POLICY}; img-src data: https:"
+PREVIEW_POLICY = (
+    "sandbox; default-src 'none'; style-src 'unsafe-inline'; img-src data: https:; base-uri 'none'; "
+    "frame-ancestors 'self'"
+)
+# For the page that holds a sent mail in a sandboxed srcdoc, which inherits it. Loading the mail's images would count
+# as the recipient opening it.
+SENT_MAIL_POLICY = (
+    "default-src 'none'; style-src 'self' 'unsafe-inline'; script-src 'self'; img-src 'self' data:; "
+    "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+)
 
 HEADERS = {
     "Cache-Control": "no-store",

@@ -11,7 +11,6 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from postroom.access.callers import ForbiddenError, Permission
-from postroom.errors import NotFoundError
 from postroom.service.http import BodyLimit
 from postroom_api.console.failures import MISTAKES, error_page, lines_of
 from postroom_api.console.sessions import caller_of_session
@@ -38,7 +37,7 @@ class Pages:
         return lambda handler: self._add("POST", path, needs, handler)
 
     def action(self, path: str, needs: Permission, *, back: str) -> Callable[[A], A]:
-        """A button. What it returns, or why it failed, is shown on the page `back`, or on the one that its form names."""
+        """A button. What it returns, or why it failed, is shown on the page that its form names, else on `back`."""
 
         def register(act: A) -> A:
             async def handler(visit: Visit) -> Response:
@@ -46,7 +45,7 @@ class Pages:
                 url = local_path(visit.field("back"), back.format_map(parts))
                 try:
                     done = await act(visit)
-                except (ForbiddenError, NotFoundError):
+                except ForbiddenError:
                     raise
                 except MISTAKES as mistake:
                     return visit.redirect(url, " ".join(map(sentence, lines_of(mistake))), "bad")
@@ -64,6 +63,8 @@ class Pages:
                 return await _answer(visit, needs, handler)
             except Exception as error:
                 return error_page(visit, error)
+            finally:
+                await visit.form.close()
 
         limit = Middleware(BodyLimit, MAX_FORM_BYTES if needs else MAX_SIGN_IN_BYTES)
         self.routes.append(Route(path, endpoint, methods=[method], middleware=[limit]))

@@ -1,11 +1,11 @@
 """One box that takes whatever a person has in hand. Every reading of the text is tried, each through an index."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from typing import Annotated, Any
+from typing import Annotated, Any, Protocol, TypeVar
 from urllib.parse import unquote
 
 from pydantic import AfterValidator, BaseModel, Field
@@ -30,6 +30,14 @@ UtcTime = Annotated[
     AfterValidator(lambda moment: moment if moment.tzinfo else moment.replace(tzinfo=UTC)),
     Field(ge=datetime(1970, 1, 1, tzinfo=UTC), lt=datetime(9999, 1, 1, tzinfo=UTC)),
 ]
+
+
+class _Identified(Protocol):
+    @property
+    def id(self) -> str: ...
+
+
+Found = TypeVar("Found", bound=_Identified)
 
 
 class Search(BaseModel, frozen=True):
@@ -93,11 +101,16 @@ def read_text(typed: str) -> Readings:
     )
 
 
+def newest_first(found: Iterable[Found], limit: int) -> list[Found]:
+    """Each once, though several readings may have found it."""
+    by_id = {int(one.id): one for one in found}
+    return [by_id[id] for id in sorted(by_id, reverse=True)[:limit]]
+
+
 async def search_messages(
     connection: AsyncConnection, search: Search, *, before: int | None, limit: int
 ) -> list[MessageSummary]:
-    found: dict[int, MessageSummary] = {}
+    found: list[MessageSummary] = []
     for reading in read_text(search.text).of_messages() if search.text else [{}]:
-        wanted = replace(search.filter, **reading)
-        found |= {int(one.id): one for one in await find_messages(connection, wanted, before=before, limit=limit)}
-    return [found[id] for id in sorted(found, reverse=True)[:limit]]
+        found += await find_messages(connection, replace(search.filter, **reading), before=before, limit=limit)
+    return newest_first(found, limit)

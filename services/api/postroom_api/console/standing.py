@@ -32,6 +32,8 @@ class Standing:
     detail: str
     provider: str | None = None
     """The provider whose state holds the message."""
+    passing: bool = False
+    """It should be over in a moment, so the page keeps itself up to date."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,7 +65,11 @@ async def read_circumstances(connection: AsyncConnection, message_id: int) -> Ci
     return Circumstances(*(await connection.execute(_CIRCUMSTANCES, {"id": message_id})).one())
 
 
-def standing_of(message: Message, around: Circumstances, providers: Mapping[str, ProviderState]) -> Standing:
+def standing_of(
+    message: Message, around: Circumstances, providers: Mapping[str, ProviderState], *, still_suppressed: bool
+) -> Standing:
+    if message.status is MessageStatus.SUPPRESSED:
+        return _suppressed(message, still_suppressed)
     if message.next_attempt_at:
         return _waiting(message, message.next_attempt_at, around, providers)
     if message.finished_at is None:
@@ -101,7 +107,7 @@ def _waiting(
     if held:
         return held
     if late < OVERDUE_SECONDS:
-        return Standing("busy", "About to be sent", "It has just become due, and nothing holds it.")
+        return Standing("busy", "About to be sent", "It has just become due, and nothing holds it.", passing=True)
     if around.dispatching and around.ahead:
         ahead = ("at least " if around.ahead == _COUNTED_AHEAD else "") + counted(around.ahead, "message")
         detail = f"It has been due for {duration(late)}. Mail is going out; more dispatchers may clear the line sooner."
@@ -156,7 +162,7 @@ def _sending(message: Message, around: Circumstances) -> Standing:
         f"Attempt {attempt.number} through {attempt.provider} began {relative_time(attempt.started_at, around.now)}."
     )
     if around.dispatching:
-        return Standing("busy", "Being sent", began)
+        return Standing("busy", "Being sent", began, passing=True)
     detail = f"{began} It is tried again as soon as a dispatcher runs, and may then arrive twice."
     return Standing("bad", "Its dispatcher stopped while sending it", detail)
 
@@ -182,8 +188,6 @@ def _finished(message: Message, when: str) -> Standing:
         case MessageStatus.DEAD_LETTER:
             headline = f"Not sent: given up after {counted(len(message.attempts), 'attempt')}"
             return Standing("bad", headline, f"It became a dead letter {when}.{_last_answer(message)}")
-        case MessageStatus.SUPPRESSED:
-            return _suppressed(message)
         case MessageStatus.CANCELLED:
             return Standing("neutral", "Not sent: cancelled", f"It was cancelled {when}, while it was waiting.")
         case MessageStatus.EXPIRED:
@@ -195,10 +199,11 @@ def _finished(message: Message, when: str) -> Standing:
     return Standing("good", "Sent", f"{accepted}. It has reported neither a delivery nor a bounce.")
 
 
-def _suppressed(message: Message) -> Standing:
+def _suppressed(message: Message, still: bool) -> Standing:
     if message.attempts and message.attempts[-1].outcome == "bad_recipient":
         return Standing("bad", "Not sent: the provider refused the address", _last_answer(message).strip())
     causes = dict.fromkeys(_SUPPRESSED_BECAUSE.get(one.reason or "", one.reason) for one in message.recipients)
     because = "; ".join(filter(None, causes))
-    detail = f"Postroom held it back because {because}. To send it, lift the suppression and then resend."
-    return Standing("warn", "Not sent: the recipient is suppressed", detail)
+    advice = "To send it, lift the suppression and then resend." if still else "That is over, so it can be resent."
+    headline = f"Not sent: the recipient {'is' if still else 'was'} suppressed"
+    return Standing("warn", headline, f"Postroom held it back because {because}. {advice}")

@@ -18,6 +18,7 @@ from postroom.access.callers import Caller, Permission
 from postroom.email.lookup import parse_id
 from postroom.errors import NotFoundError
 from postroom.keyring import UnsealError
+from postroom.results import Result, ResultStatus
 from postroom_api.backend import Backend
 from postroom_api.console.rendering import TEMPLATES
 from postroom_api.console.sessions import new_token
@@ -80,13 +81,18 @@ class Visit:
 
     def field(self, name: str) -> str:
         """As it was typed; browsers send every line break as CRLF."""
-        return str(self.form.get(name, "")).replace("\r\n", "\n")
+        value = self.form.get(name)
+        return value.replace("\r\n", "\n") if isinstance(value, str) else ""
 
     def filled(self, *names: str) -> dict[str, str]:
         return {name: value for name in names if (value := self.field(name).strip())}
 
+    def ids(self, name: str) -> list[int]:
+        """Of the boxes that were ticked."""
+        return [parse_id(str(id)) for id in self.form.getlist(name)]
+
     async def read_form(self) -> None:
-        self.form = await self.request.form(max_files=0, max_fields=MAX_FIELDS, max_part_size=MAX_FORM_BYTES)
+        self.form = await self.request.form(max_files=1, max_fields=MAX_FIELDS, max_part_size=MAX_FORM_BYTES)
         sent = self.field("csrf").encode()
         known = any(hmac.compare_digest(sent, token.hex().encode()) for token in self._keys.digests(self._csrf_input))
         if not known or self.request.headers.get("sec-fetch-site", "none") not in ("same-origin", "none"):
@@ -150,6 +156,13 @@ class Visit:
             flash = self.seal(f"{tone} {words[:MAX_FLASH_LENGTH]}", self.token)
             response.set_cookie(_FLASH, flash, max_age=60, httponly=True, secure=self._secure)
         return response
+
+    def to_message(self, result: Result, what: str) -> Response:
+        """To the page of a mail that has just been made, which follows it until it is sent."""
+        url = f"/messages/{result.message_id}"
+        if result.status is ResultStatus.SUPPRESSED:
+            return self.redirect(url, f"This is {what}. It was held back, as the recipient is suppressed.", "warn")
+        return self.redirect(url, f"This is {what}.")
 
     def _flash(self) -> dict[str, str] | None:
         try:

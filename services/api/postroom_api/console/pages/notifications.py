@@ -79,6 +79,12 @@ async def look_up_user(visit: Visit) -> Response:
     return visit.redirect(f"/notifications/{visit.id}?{urlencode(await _user_query(visit))}")
 
 
+@pages.action("/notifications/{id}/cancel", Permission.MANAGE, back="/notifications/{id}")
+async def cancel(visit: Visit) -> str:
+    await operations.cancel_notification(visit.runtime, visit.caller, visit.id)
+    return "Cancelled. Nobody will get it."
+
+
 @pages.get("/topics", Permission.VIEW)
 async def topics(visit: Visit) -> Response:
     async with visit.database.autocommit() as connection:
@@ -94,7 +100,7 @@ async def dead_letters(visit: Visit) -> Response:
 
 @pages.action("/deliveries/replay", Permission.MANAGE, back="/deliveries/dead-letters")
 async def replay(visit: Visit) -> str:
-    ids = [parse_id(str(id)) for id in visit.field("page").split()[:PAGE_SIZE] or visit.form.getlist("id")]
+    ids = [parse_id(id) for id in visit.field("page").split()[:PAGE_SIZE]] or visit.ids("id")
     if not ids:
         raise PostroomError("choose the dead letters to replay")
     replayed = await operations.replay_deliveries(visit.runtime, visit.caller, ids)

@@ -1,0 +1,41 @@
+"""Commands that made no mail: refused ones and parked ones."""
+
+from starlette.responses import Response
+
+from postroom.access.callers import Permission
+from postroom.intake.parking import find_parked
+from postroom.intake.refusals import find_refusals
+from postroom.operations import messages as operations
+from postroom.results import Refusal, ResultStatus
+from postroom_api.console.routing import Pages
+from postroom_api.console.visit import PAGE_SIZE, Visit
+
+pages = Pages()
+
+
+@pages.get("/refusals", Permission.VIEW)
+async def refusals(visit: Visit) -> Response:
+    async with visit.database.autocommit() as connection:
+        found = await find_refusals(connection, before=visit.before, limit=PAGE_SIZE + 1)
+    return visit.render("messages/refusals.html", page=visit.page(found))
+
+
+@pages.get("/parked", Permission.VIEW)
+async def parked(visit: Visit) -> Response:
+    async with visit.database.autocommit() as connection:
+        found = await find_parked(connection, before=visit.before, limit=PAGE_SIZE + 1)
+    return visit.render("messages/parked.html", page=visit.page(found))
+
+
+@pages.action("/parked/{id}/replay", Permission.MANAGE, back="/parked")
+async def replay(visit: Visit) -> str:
+    result = await operations.replay_parked(visit.runtime, visit.caller, visit.id)
+    if result.status is ResultStatus.REFUSED:
+        raise Refusal(result.reasons)
+    return f"The command was taken in: {result.status.lower()}, with the id {result.message_id}."
+
+
+@pages.action("/parked/{id}/discard", Permission.MANAGE, back="/parked")
+async def discard(visit: Visit) -> str:
+    await operations.discard_parked(visit.runtime, visit.caller, visit.id)
+    return "Discarded."

@@ -1,0 +1,124 @@
+"""Finding mail, what happened to it, and what can be done about it."""
+
+from starlette.responses import Response
+
+from postroom.access.callers import Permission
+from postroom.email.lookup import get_message
+from postroom.email.message import MessageStatus
+from postroom.email.provider_state import provider_states
+from postroom.errors import PostroomError
+from postroom.operations import messages as operations
+from postroom.suppressions.blocklist import Blocklist
+from postroom.templates.rows import load_templates
+from postroom_api.console.related import Related, find_related, similar_addresses, suppressions_against
+from postroom_api.console.rendering import SENT_MAIL_POLICY
+from postroom_api.console.routing import Pages
+from postroom_api.console.search import Search, read_text, search_messages
+from postroom_api.console.standing import read_circumstances, standing_of
+from postroom_api.console.subjects import subjects_of
+from postroom_api.console.timeline import timeline_of
+from postroom_api.console.visit import PAGE_SIZE, Visit
+from postroom_api.console.wording import counted
+
+pages = Pages()
+
+
+def _sealed(visit: Visit, search: Search) -> str:
+    return visit.seal(search.model_dump_json(exclude_defaults=True), "search")
+
+
+def _unsealed(visit: Visit, sealed: str) -> Search:
+    return Search.model_validate_json(visit.unseal(sealed, "search"))
+
+
+@pages.post("/search", Permission.VIEW)
+async def submit_search(visit: Visit) -> Response:
+    """Posted and then sealed, since it is usually an address, and proxies log URLs."""
+    search = Search.model_validate(visit.filled(*Search.model_fields))
+    return visit.redirect(f"/messages?q={_sealed(visit, search)}")
+
+
+@pages.get("/messages", Permission.VIEW)
+async def listing(visit: Visit) -> Response:
+    sealed, plain = visit.query("q"), {name: value for name in Search.model_fields if (value := visit.query(name))}
+    search = _unsealed(visit, sealed) if sealed else Search.model_validate(plain)
+    related, similar = Related(), []
+    async with visit.database.autocommit() as connection:
+        found = await search_messages(connection, search, before=visit.before, limit=PAGE_SIZE + 1)
+        subjects = await subjects_of(connection, found)
+        template_names = list(await load_templates(connection))
+        if search.text and not visit.before:
+            readings = read_text(search.text)
+            related = await find_related(connection, Blocklist(visit.runtime), readings)
+            similar = await similar_addresses(connection, readings)
+    return visit.render(
+        "messages/list.html",
+        search=search,
+        sealed=_sealed(visit, search),
+        page=visit.page(found),
+        subjects=subjects,
+        related=related,
+        similar=similar,
+        statuses=list(MessageStatus),
+        template_names=template_names,
+    )
+
+
+@pages.get("/messages/{id}", Permission.VIEW)
+async def show(visit: Visit) -> Response:
+    async with visit.database.transaction() as connection:
+        # One moment for all of it, or a send in between would make the parts contradict each other.
+        await connection.exec_driver_sql("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+        message = await get_message(connection, visit.id)
+        around = await read_circumstances(connection, visit.id)
+        providers = {state.name: state for state in await provider_states(connection, visit.runtime.credentials)}
+        subjects = await subjects_of(connection, [message])
+        suppressed = await suppressions_against(connection, Blocklist(visit.runtime), message)
+    return visit.render(
+        "messages/message.html",
+        message=message,
+        subjects=subjects,
+        standing=standing_of(message, around, providers, still_suppressed=bool(suppressed)),
+        has_content=around.has_content,
+        suppressed=suppressed,
+        timeline=timeline_of(message),
+    )
+
+
+@pages.post("/messages/{id}/body", Permission.ADMIN)
+async def body(visit: Visit) -> Response:
+    content = await operations.read_body(visit.runtime, visit.caller, visit.id)
+    page = visit.render("messages/body.html", id=visit.id, mail=content)
+    page.headers["Content-Security-Policy"] = SENT_MAIL_POLICY
+    return page
+
+
+@pages.action("/messages/{id}/resend", Permission.MANAGE, back="/messages/{id}")
+async def resend(visit: Visit) -> Response:
+    result = await operations.resend(visit.runtime, visit.caller, visit.id)
+    return visit.to_message(result, f"the copy of message {visit.id}")
+
+
+@pages.action("/messages/{id}/cancel", Permission.MANAGE, back="/messages/{id}")
+async def cancel(visit: Visit) -> str:
+    await operations.cancel(visit.runtime, visit.caller, visit.id)
+    return "Cancelled."
+
+
+@pages.action("/messages/{id}/send-now", Permission.MANAGE, back="/messages/{id}")
+async def send_now(visit: Visit) -> str:
+    await operations.send_now(visit.runtime, visit.caller, visit.id)
+    return "It is due now."
+
+
+@pages.action("/dead-letters/replay", Permission.MANAGE, back="/messages?status=DEAD_LETTER")
+async def replay(visit: Visit) -> str:
+    if matching := visit.field("matching"):
+        count = await operations.replay_matching(visit.runtime, visit.caller, _unsealed(visit, matching).filter)
+        return f"Replayed {counted(count, 'dead letter')}."
+    if not (ids := visit.ids("id")):
+        raise PostroomError("choose the dead letters to replay")
+    count = len(await operations.replay_dead_letters(visit.runtime, visit.caller, ids))
+    if count < len(ids):
+        raise PostroomError(f"replayed {count} of {len(ids)}; the rest are no longer dead letters, or have no content")
+    return f"Replayed {counted(count, 'dead letter')}."

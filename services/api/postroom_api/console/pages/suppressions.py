@@ -1,0 +1,135 @@
+"""The suppression list."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from urllib.parse import urlencode
+
+from pydantic import BaseModel
+from starlette.datastructures import UploadFile
+from starlette.responses import Response, StreamingResponse
+
+from postroom.access.callers import Permission
+from postroom.errors import PostroomError
+from postroom.operations import suppressions as operations
+from postroom.suppressions.blocklist import Blocklist
+from postroom.suppressions.importing import ImportReport
+from postroom.suppressions.managing import SuppressionFilter, find_suppressions
+from postroom.suppressions.suppression import Scope, SuppressionError, SuppressionReason, key_of, read_expiry
+from postroom_api.console.failures import MISTAKES, lines_of
+from postroom_api.console.routing import Pages
+from postroom_api.console.search import MAX_TEXT_LENGTH
+from postroom_api.console.visit import MAX_FORM_BYTES, PAGE_SIZE, Visit
+
+_CHOICES = {"scopes": list(Scope), "reasons": list(SuppressionReason)}
+
+pages = Pages()
+
+
+class _Chosen(BaseModel, frozen=True):
+    scope: Scope | None = None
+    reason: SuppressionReason | None = None
+
+
+def _chosen(visit: Visit) -> _Chosen:
+    return _Chosen.model_validate(visit.filled("scope", "reason"))
+
+
+def _filter(typed: str, chosen: _Chosen) -> SuppressionFilter:
+    with suppress(SuppressionError):
+        return SuppressionFilter(address=key_of(typed), scope=chosen.scope, reason=chosen.reason)
+    return SuppressionFilter(search=typed, scope=chosen.scope, reason=chosen.reason)
+
+
+@pages.get("/suppressions", Permission.VIEW)
+async def listing(visit: Visit) -> Response:
+    typed = visit.unseal(sealed, "suppressions") if (sealed := visit.query("q")) else ""
+    wanted = _filter(typed, _Chosen.model_validate({name: visit.query(name) for name in _Chosen.model_fields}))
+    async with visit.database.autocommit() as connection:
+        blocklist = Blocklist(visit.runtime)
+        found = await find_suppressions(connection, blocklist, wanted, before=visit.before, limit=PAGE_SIZE + 1)
+    return visit.render("suppressions/list.html", page=visit.page(found), typed=typed, wanted=wanted, **_CHOICES)
+
+
+@pages.post("/suppressions/search", Permission.VIEW)
+async def search(visit: Visit) -> Response:
+    typed = visit.field("search").strip()[:MAX_TEXT_LENGTH]
+    query = visit.filled("scope", "reason") | ({"q": visit.seal(typed, "suppressions")} if typed else {})
+    return visit.redirect(f"/suppressions?{urlencode(query)}")
+
+
+def _form(visit: Visit, page: str, problems: Sequence[str] = (), report: ImportReport | None = None) -> Response:
+    return visit.render(
+        f"suppressions/{page}.html",
+        status_code=422 if problems else 200,
+        typed=visit.field,
+        problems=problems,
+        report=report,
+        megabytes=MAX_FORM_BYTES // 2**20,
+        **_CHOICES,
+    )
+
+
+@pages.get("/suppressions/new", Permission.MANAGE)
+async def new(visit: Visit) -> Response:
+    return _form(visit, "new")
+
+
+@pages.post("/suppressions/new", Permission.MANAGE)
+async def add(visit: Visit) -> Response:
+    try:
+        chosen, expiry = _chosen(visit), visit.field("expires_at").strip()
+        added = await operations.add(
+            visit.runtime,
+            visit.caller,
+            visit.field("address"),
+            source="console",
+            scope=chosen.scope or Scope.ALL,
+            reason=chosen.reason or SuppressionReason.MANUAL,
+            note=visit.field("note"),
+            expires_at=read_expiry(expiry) if expiry else None,
+        )
+    except MISTAKES as mistake:
+        return _form(visit, "new", lines_of(mistake))
+    return visit.redirect("/suppressions", "Suppressed." if added else "That suppression was there already.")
+
+
+@pages.action("/suppressions/lift", Permission.MANAGE, back="/suppressions")
+async def lift(visit: Visit) -> str:
+    chosen = _chosen(visit)
+    removal = await operations.remove(
+        visit.runtime,
+        visit.caller,
+        visit.field("address"),
+        scope=chosen.scope,
+        reason=chosen.reason,
+        lift_complaint=chosen.reason is SuppressionReason.COMPLAINT,
+    )
+    if removal.kept:
+        return "Lifted. The address has another suppression, which stays."
+    return "Lifted. Mail that was held back goes out only if you resend it."
+
+
+@pages.get("/suppressions/import", Permission.MANAGE)
+async def choose_file(visit: Visit) -> Response:
+    return _form(visit, "import")
+
+
+@pages.post("/suppressions/import", Permission.MANAGE)
+async def import_file(visit: Visit) -> Response:
+    try:
+        chosen, upload = _chosen(visit), visit.form.get("file")
+        if not isinstance(upload, UploadFile):
+            raise PostroomError("choose a file")
+        report = await operations.import_csv(
+            visit.runtime, visit.caller, upload.file, scope=chosen.scope or Scope.ALL, reason=chosen.reason
+        )
+    except MISTAKES as mistake:
+        return _form(visit, "import", lines_of(mistake))
+    return _form(visit, "import", report=report)
+
+
+@pages.post("/suppressions/export", Permission.MANAGE)
+async def export(visit: Visit) -> Response:
+    lines = await operations.export_csv(visit.runtime, visit.caller)
+    download = {"Content-Disposition": 'attachment; filename="suppressions.csv"'}
+    return StreamingResponse(lines, media_type="text/csv", headers=download)

@@ -1,0 +1,211 @@
+"""Templates: their versions, the editor, and what a version goes through before mail uses it."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+
+from starlette.responses import Response
+
+from postroom.access.callers import Permission
+from postroom.choices import Category
+from postroom.email.lookup import parse_id
+from postroom.errors import ConflictError, NotFoundError
+from postroom.operations import templates as operations
+from postroom.templates.definition import Content, Kind, Status, Template, Version
+from postroom.templates.review import review
+from postroom.templates.rows import Setting, load_setting
+from postroom.templates.store import TemplateDetail, get_template, list_templates
+from postroom.templates.variables import Variable, classified_names
+from postroom_api.console.failures import MISTAKES, lines_of
+from postroom_api.console.previews import Trial, add_preview
+from postroom_api.console.routing import Pages
+from postroom_api.console.template_form import FIELDS, as_typed, changes_between, read_content
+from postroom_api.console.visit import Visit
+
+_SHARED = tuple(name for name in Template.model_fields if name != "name")
+_STARTER = Content(
+    subject="Welcome, {{name|friend}}",
+    body="# Welcome, {{name|friend}}\n\nYour account is ready.\n\n[Get started](https://example.com/){.button}\n",
+    variables=[Variable(name="name", required=False)],
+)
+_VERSION = "/templates/{name}/versions/{number}"
+_BACK = "/templates/{name}?version={number}"
+
+pages = Pages()
+
+
+def _typed(visit: Visit) -> dict[str, str]:
+    return {name: visit.field(name) for name in ("name", *_SHARED, *FIELDS)}
+
+
+def _shared(visit: Visit, name: str) -> Template:
+    return Template.model_validate(visit.filled(*_SHARED) | {"name": name})
+
+
+def _number(visit: Visit) -> int:
+    return parse_id(visit.request.path_params["number"])
+
+
+async def _setting(visit: Visit) -> Setting:
+    async with visit.database.autocommit() as connection:
+        return await load_setting(connection)
+
+
+async def _stored(visit: Visit) -> TemplateDetail:
+    async with visit.database.autocommit() as connection:
+        return await get_template(connection, visit.name)
+
+
+def _editable(visit: Visit, template: Template) -> bool:
+    return visit.caller.may(operations.needed_to_edit(template))
+
+
+async def _try_content(visit: Visit, template: Template) -> Trial:
+    setting = await _setting(visit)
+    found = await asyncio.to_thread(lambda: review(template, read_content(_typed(visit)), setting))
+    return Trial(found.problems, found.rendered)
+
+
+async def _try_new(visit: Visit) -> Trial:
+    return await _try_content(visit, _shared(visit, "unnamed"))
+
+
+async def _try_change(visit: Visit) -> Trial:
+    return await _try_content(visit, await _stored(visit))
+
+
+add_preview(pages, "/templates/-", _try_new)
+add_preview(pages, "/templates/{name}", _try_change)
+
+
+async def _form(
+    visit: Visit, page: str, typed: Mapping[str, object], problems: Sequence[str], **more: object
+) -> Response:
+    return visit.render(
+        f"templates/{page}.html",
+        status_code=422 if problems else 200,
+        typed=typed,
+        problems=problems,
+        kinds=list(Kind),
+        categories=list(Category),
+        brands=list((await _setting(visit)).brands),
+        **more,
+    )
+
+
+@pages.get("/templates", Permission.VIEW)
+async def listing(visit: Visit) -> Response:
+    async with visit.database.autocommit() as connection:
+        return visit.render("templates/list.html", templates=await list_templates(connection))
+
+
+@pages.get("/templates/-/new", Permission.MANAGE)
+async def new(visit: Visit) -> Response:
+    return await _form(visit, "new", _typed(visit) | as_typed(_STARTER) | {"category": Category.TRANSACTIONAL}, ())
+
+
+@pages.post("/templates/-/new", Permission.MANAGE)
+async def create(visit: Visit) -> Response:
+    try:
+        template = _shared(visit, visit.field("name").strip())
+        content = await asyncio.to_thread(read_content, _typed(visit))
+        if await operations.create(visit.runtime, visit.caller, template, content) is None:
+            raise ConflictError("name: there is a template of that name already")
+    except MISTAKES as mistake:
+        return await _form(visit, "new", _typed(visit), lines_of(mistake))
+    return visit.redirect(f"/templates/{template.name}", "Created.")
+
+
+def _latest(template: TemplateDetail, status: Status, locale: str) -> Version | None:
+    return next((one for one in template.versions if one.status is status and one.content.locale == locale), None)
+
+
+def _opened(visit: Visit, template: TemplateDetail) -> Version:
+    """The one asked for; else the draft, as editing the active version would set that aside."""
+    if asked := visit.query("version"):
+        for version in template.versions:
+            if str(version.number) == asked:
+                return version
+        raise NotFoundError(f"template {template.name} has no such version")
+    own = template.default_locale
+    return _latest(template, Status.DRAFT, own) or _latest(template, Status.ACTIVE, own) or template.versions[0]
+
+
+async def _editor(visit: Visit, typed: Mapping[str, str] | None = None, problems: Sequence[str] = ()) -> Response:
+    template = await _stored(visit)
+    version = _opened(visit, template)
+    active = _latest(template, Status.ACTIVE, version.content.locale)
+    return await _form(
+        visit,
+        "editor",
+        typed or as_typed(version.content),
+        problems,
+        template=template,
+        version=version,
+        active=active,
+        draft=_latest(template, Status.DRAFT, version.content.locale),
+        changes=active and await asyncio.to_thread(changes_between, active.content, version.content),
+        classified=classified_names(version.content.variables, (await _setting(visit)).tables),
+        editable=_editable(visit, template),
+    )
+
+
+@pages.get("/templates/{name}", Permission.VIEW)
+async def editor(visit: Visit) -> Response:
+    return await _editor(visit)
+
+
+@pages.post("/templates/{name}/versions", Permission.MANAGE)
+async def save_draft(visit: Visit) -> Response:
+    try:
+        content = await asyncio.to_thread(read_content, _typed(visit))
+        draft = await operations.save_draft(visit.runtime, visit.caller, visit.name, content)
+    except MISTAKES as mistake:
+        return await _editor(visit, _typed(visit), lines_of(mistake))
+    return visit.redirect(_BACK.format(name=draft.template, number=draft.number))
+
+
+@pages.get("/templates/{name}/versions", Permission.VIEW)
+async def versions(visit: Visit) -> Response:
+    template = await _stored(visit)
+    return visit.render("templates/versions.html", template=template, editable=_editable(visit, template))
+
+
+@pages.get("/templates/{name}/settings", Permission.VIEW)
+async def settings(visit: Visit) -> Response:
+    template = await _stored(visit)
+    return await _form(visit, "settings", dict(template), (), template=template, editable=_editable(visit, template))
+
+
+@pages.post("/templates/{name}/settings", Permission.MANAGE)
+async def save_settings(visit: Visit) -> Response:
+    template = await _stored(visit)
+    try:
+        await operations.update(visit.runtime, visit.caller, _shared(visit, template.name))
+    except MISTAKES as mistake:
+        editable = _editable(visit, template)
+        return await _form(visit, "settings", _typed(visit), lines_of(mistake), template=template, editable=editable)
+    return visit.redirect(f"/templates/{template.name}/settings", "Saved.")
+
+
+@pages.action(f"{_VERSION}/activate", Permission.MANAGE, back=_BACK)
+async def activate(visit: Visit) -> str:
+    version = await operations.activate(visit.runtime, visit.caller, visit.name, _number(visit))
+    return f"Mail uses version {version.number} from now on."
+
+
+@pages.action(f"{_VERSION}/retire", Permission.MANAGE, back=_BACK)
+async def retire(visit: Visit) -> str:
+    version = await operations.retire(visit.runtime, visit.caller, visit.name, _number(visit))
+    return f"Retired version {version.number}."
+
+
+@pages.action(f"{_VERSION}/approve", Permission.ADMIN, back=_BACK)
+async def approve(visit: Visit) -> str:
+    version = await operations.approve(visit.runtime, visit.caller, visit.name, _number(visit))
+    return f"Approved version {version.number}, and no later one."
+
+
+@pages.action(f"{_VERSION}/test", Permission.ADMIN, back=_BACK)
+async def send_test(visit: Visit) -> Response:
+    result = await operations.send_test(visit.runtime, visit.caller, visit.name, _number(visit), visit.field("to"))
+    return visit.to_message(result, "the test")

@@ -1,0 +1,58 @@
+"""A version's content as the editor's fields, and back."""
+
+import difflib
+import json
+from collections.abc import Mapping
+
+import yaml
+
+from postroom.configuration import ConfigurationError
+from postroom.templates.definition import Content
+from postroom.yaml_text import parse_yaml
+from postroom_api.console.wording import Tone
+
+FIELDS = ("kind", "locale", "subject", "preheader", "body", "text", "variables", "sample")
+MAX_YAML_LENGTH = 300_000
+# Comparing takes time with the square of this.
+MAX_COMPARED_LINES = 2000
+
+_TONES: dict[str, Tone] = {"+": "good", "-": "bad"}
+
+
+def as_typed(content: Content) -> dict[str, str]:
+    variables = [variable.model_dump(mode="json", exclude_defaults=True) for variable in content.variables]
+    listed = yaml.safe_dump(variables, default_flow_style=None, sort_keys=False, allow_unicode=True, width=1000)
+    return {name: str(getattr(content, name) or "") for name in FIELDS} | {
+        "variables": listed.rstrip() if variables else "",
+        "sample": "" if content.sample is None else json.dumps(content.sample, indent=2, ensure_ascii=False),
+    }
+
+
+def read_content(typed: Mapping[str, str]) -> Content:
+    given: dict[str, object] = {"subject": typed["subject"], "body": typed["body"], "locale": typed["locale"].strip()}
+    for name in ("kind", "preheader", "text"):
+        if typed[name].strip():
+            given[name] = typed[name]
+    for name in ("variables", "sample"):
+        if (value := _structure(name, typed[name])) is not None:
+            given[name] = value
+    return Content.model_validate(given)
+
+
+def _structure(name: str, source: str) -> object:
+    if len(source) > MAX_YAML_LENGTH:
+        raise ConfigurationError([f"{name}: must be at most {MAX_YAML_LENGTH:,} characters"])
+    return parse_yaml(name, source)[1]
+
+
+def changes_between(before: Content, after: Content) -> dict[str, list[tuple[Tone, str]]]:
+    old, new = as_typed(before), as_typed(after)
+    return {name: _changed_lines(old[name], new[name]) for name in FIELDS if old[name] != new[name]}
+
+
+def _changed_lines(old: str, new: str) -> list[tuple[Tone, str]]:
+    before, after = (text.split("\n") if text else [] for text in (old, new))
+    if max(len(before), len(after)) > MAX_COMPARED_LINES:
+        return [("neutral", f"It differs, and has more than the {MAX_COMPARED_LINES:,} lines that are compared.")]
+    lines = list(difflib.unified_diff(before, after, n=2, lineterm=""))[3:]
+    return [(_TONES.get(line[0], "neutral"), "⋯" if line[0] == "@" else f"{line[0]} {line[1:]}") for line in lines]
