@@ -63,7 +63,7 @@ async def test_every_part_of_a_mail_arrives(kind, vendor, transport):
 
 async def test_unusual_mail_goes_over_one_connection(kind, vendor, transport):
     invitation = "BEGIN:VCALENDAR\r\nMETHOD:REQUEST\r\nEND:VCALENDAR\r\n"
-    large = File("scan.png", "image/png", bytes(range(256)) * 2000)
+    large = File("scan.png", "image/png", bytes(range(256)) * 2000, "shown-nowhere")
     switches = [(False, False), (True, False), (False, True)]
     for number, fields in enumerate([{"subject": "", "text": ""}, {"calendar": invitation}, {"files": (large,)}]):
         opens, clicks = switches[number]
@@ -74,6 +74,7 @@ async def test_unusual_mail_goes_over_one_connection(kind, vendor, transport):
     assert (empty.subject.strip(), empty.text.strip()) == ("", "")
     assert [(file[1].split(";")[0], file[2]) for file in invited.files] == [("text/calendar", invitation.encode())]
     assert heavy.files[0][2] == large.content
+    assert kind not in ("postmark", "sendgrid", "resend") or heavy.files[0][3] is None
     assert [mail.tracking for mail in vendor.delivered] == (switches if kind in WITH_TRACKING_SWITCHES else [None] * 3)
     assert vendor.connections == 1
 

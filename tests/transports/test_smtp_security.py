@@ -161,8 +161,16 @@ async def test_another_implementation_verifies_the_dkim_signature(start_sink, co
         return dkim.verify(data, dnsfunc=lambda name, timeout: records[name])
 
     transport = connect(sink, {"EMAIL_DKIM": pem(key).replace("\n", "\\n")}, dkim=DKIM)
-    headers = (("List-Unsubscribe", "<https://example.com/u/1>"), ("List-Unsubscribe-Post", "List-Unsubscribe=One-Click"))
-    for subject, text in [("Hi", "Hi"), ("", ""), ("a  b " * 40 + "c", " a \t b\t\n.\n  \n\n"), ("Grüße " * 30, "你好")]:
+    headers = (
+        ("List-Unsubscribe", "<https://example.com/u/1>"),
+        ("List-Unsubscribe-Post", "List-Unsubscribe=One-Click"),
+    )
+    for subject, text in [
+        ("Hi", "Hi"),
+        ("", ""),
+        ("a  b " * 40 + "c", " a \t b\t\n.\n  \n\n"),
+        ("Grüße " * 30, "你好"),
+    ]:
         await transport.send(make_mail(subject=subject, text=text, headers=headers, cc=["a@example.com", "b@a.test"]))
         data = sink.received[-1].data
         assert_fit_for_any_server(data)

@@ -1,6 +1,7 @@
 """Every documented reply of each HTTP API, and some that nobody documents."""
 
 import time
+from datetime import UTC, datetime, timedelta
 from email.utils import formatdate
 
 import pytest
@@ -37,6 +38,10 @@ def from_gmail(status, reason, message="x"):
     return Answer(status, {"error": {"code": status, "message": message, "errors": [{"reason": reason}]}})
 
 
+def in_two_minutes():
+    return datetime.now(UTC) + timedelta(minutes=2)
+
+
 DOCUMENTED = {
     "ses": [
         (from_ses(429, "TooManyRequestsException", "Maximum sending rate exceeded."), THROTTLED),
@@ -44,6 +49,7 @@ DOCUMENTED = {
         (from_ses(400, "LimitExceededException"), THROTTLED),
         (from_ses(429, "TooManyRequestsException", "Daily message quota exceeded."), ACCOUNT),
         (from_ses(400, "SendingPausedException"), ACCOUNT),
+        (from_ses(400, "SendingPausedException:http://internal.example.com/"), ACCOUNT),
         (from_ses(400, "AccountSuspendedException"), ACCOUNT),
         (from_ses(400, "MailFromDomainNotVerifiedException"), ACCOUNT),
         (from_ses(404, "NotFoundException"), ACCOUNT),
@@ -77,6 +83,9 @@ DOCUMENTED = {
         (Answer(400, {"message": "to parameter is not a valid address. please check documentation"}), RECIPIENT),
         (Answer(400, {"message": "from parameter is not a valid address"}), PERMANENT),
         (Answer(402, {"message": "x"}), ACCOUNT),
+        (Answer(420, {"message": "Domain example.com is not allowed to send: recipient limit exceeded"}), THROTTLED),
+        (Answer(421, {"message": "Domain example.com is not allowed to send: Please activate your account"}), ACCOUNT),
+        (Answer(429, {"message": "Limit exceeded, try again after 3600 seconds"}), ACCOUNT),
         (Answer(404, {"message": "Domain not found"}), ACCOUNT),
         (Answer(200, "Mailgun Magnificent API"), ACCOUNT),
     ],
@@ -110,9 +119,11 @@ FROM_ANYONE = [
     *((Answer(status, PAGE), TRANSIENT) for status in (400, 408, 418, 500, 502, 503, 599)),
     *((Answer(500, body), TRANSIENT) for body in ([1], "null", "[" * 5000, "x" * 200_000)),
     (Answer(500, {"errors": 5, "error": [], "message": {}, "Message": 1, "ErrorCode": [], "name": 0}), TRANSIENT),
-    (Answer(302, "", {"Location": "/elsewhere"}), ACCOUNT),
+    (Answer(302), ACCOUNT),
     (Answer(413, PAGE), PERMANENT),
     (Answer(429, PAGE), THROTTLED),
+    (Answer(429, PAGE, {"Retry-After": "301"}), ACCOUNT),
+    *((Answer(429, PAGE, {"Retry-After": wait}), THROTTLED) for wait in ("300", "soon", "-1", "nan", "0001-01-01")),
     (RESET, UNKNOWN),
 ]
 
@@ -129,6 +140,45 @@ async def test_each_reply_has_its_outcome_after_one_request(kind, vendor, transp
         assert "@" not in outcome.code and len(outcome.code) < 60
         renewed_token = kind == "gmail_api" and outcome.code == "401"
         assert len(vendor.requests) == 1 + renewed_token
+
+
+@pytest.mark.parametrize("kind", ["postmark"])
+async def test_the_key_follows_no_redirect(vendor, transport):
+    vendor.script(Answer(307, "", {"Location": "/elsewhere"}))
+    assert (await transport.send(make_mail())).verdict is ACCOUNT
+    assert len(vendor.requests) == 1
+
+
+@pytest.mark.parametrize(
+    ("kind", "answer"),
+    [
+        ("ses", from_ses(400, "MessageRejected", "Email address is not verified.")),
+        (
+            "ses",
+            from_ses(403, "AccessDeniedException", "not authorized to perform `ses:Send' on resource `a:identity/b'"),
+        ),
+        ("postmark", from_postmark(422, 400, "The 'From' address you supplied is not a Sender Signature")),
+        ("sendgrid", from_sendgrid(403, "The from address does not match a verified Sender Identity", field="from")),
+        ("resend", from_resend(403, "validation_error", "The example.org domain is not verified.")),
+        ("smtp", "553 5.7.1 <news@example.com>: Sender address rejected: not owned by user"),
+        ("smtp", "554 5.2.252 SendAsDenied; hello@example.com not allowed to send as news@example.com"),
+    ],
+)
+async def test_a_refused_from_is_the_accounts_fault_only_if_the_operator_named_it(kind, vendor, connect, answer):
+    vendor.always = {"MAIL": answer} if kind == "smtp" else answer
+    mail = make_mail(sender=Mailbox("news@example.com"))
+    for named in (
+        {"from_address": "News@example.com"},
+        {"senders": ["news@example.com"]},
+        {"sending_domain": "example.com"},
+    ):
+        assert (await connect(vendor, **named).send(mail)).verdict is ACCOUNT
+
+    outcome = await connect(vendor).send(mail)
+    assert outcome.verdict is outcome.recipients["pat@example.com"].verdict is TRANSIENT
+
+    vendor.always = {"MAIL": "530 5.7.0 log in first"} if kind == "smtp" else Answer(401)
+    assert (await connect(vendor).send(mail)).verdict is ACCOUNT
 
 
 @pytest.mark.parametrize("kind", ["ses", "sendgrid"])
@@ -148,7 +198,12 @@ async def test_silence_after_the_request_is_unknown(vendor, transport, monkeypat
         ("postmark", lambda: Answer(503, "", {"Retry-After": formatdate(time.time() + 120, usegmt=True)})),
         ("sendgrid", lambda: Answer(429, "", {"X-RateLimit-Reset": int(time.time() + 120)})),
         ("mailgun", lambda: Answer(429, {"message": "Limit exceeded, try again after 120 seconds"})),
+        ("mailgun", lambda: Answer(420, {"message": f"try again after {in_two_minutes():%a, %d %b %Y %H:%M:%S} UTC"})),
         ("resend", lambda: Answer(429, "", {"ratelimit-reset": "120"})),
+        (
+            "gmail_api",
+            lambda: from_gmail(429, "rateLimitExceeded", f"Retry after {in_two_minutes():%FT%T}.196Z (Mail)"),
+        ),
     ],
 )
 async def test_the_asked_wait_is_passed_on(vendor, transport, make_answer):
@@ -191,8 +246,9 @@ async def test_blind_copies_that_break_off_tell_who_is_still_owed(vendor, transp
 
 @pytest.mark.parametrize("kind", ["resend"])
 async def test_resend_is_given_no_type_that_contradicts_the_extension(vendor, transport):
-    await transport.send(make_mail(files=(File("bill.pdf", "application/octet-stream", b"%PDF"),)))
-    assert vendor.delivered[0].files == [("bill.pdf", "application/pdf", b"%PDF", None)]
+    files = (File("bill.pdf", "application/octet-stream", b"%PDF"), File("logs.tar.gz", "application/gzip", b"1"))
+    await transport.send(make_mail(files=files))
+    assert [file[1] for file in vendor.delivered[0].files] == ["application/pdf", "application/gzip"]
 
 
 @pytest.mark.parametrize("kind", ["ses"])
@@ -201,8 +257,6 @@ async def test_ses_takes_the_default_chain_and_a_configuration_set(vendor, conne
     assert (await transport.send(make_mail())).verdict is Verdict.ACCEPTED
     assert "Credential=testing/" in vendor.requests[0].headers["authorization"]
     assert vendor.requests[0].json["ConfigurationSetName"] == "events"
-
-    assert (await transport.send(make_mail(sender=Mailbox("hello@example.org")))).verdict is ACCOUNT
 
 
 @pytest.mark.parametrize("kind", ["ses"])

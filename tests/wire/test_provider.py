@@ -31,6 +31,7 @@ def provider(**settings):
         ({"kind": "smtp", "host": "h", "options": {"a": 1}}, "options does not apply to kind smtp"),
         ({"kind": "gmail_smtp"}, "app password"),
         ({"kind": "gmail_api"}, "needs oauth"),
+        ({"kind": "gmail_api", "oauth": OAUTH | {"tenant": "t"}}, "tenant is for Microsoft 365"),
         ({"kind": "gmail_api", "oauth": OAUTH | {"refresh_token_env": None}}, "needs refresh_token_env"),
         ({"kind": "ses", "username_env": "EMAIL_A"}, "go together"),
         ({"kind": "resend", "host": "h"}, "host does not apply to kind resend; kind resend needs secret_env"),

@@ -109,6 +109,12 @@ class Provider(ConfigModel):
             return address_key(address) in map(address_key, self.sender_addresses)
         return self.sending_domain is None or self.owns_domain(address.rpartition("@")[2])
 
+    def vouches_for(self, address: str) -> bool:
+        """Whether the operator said that the provider takes this From, as opposed to not ruling it out."""
+        if self.senders or self.sending_domain:
+            return self.may_send_as(address)
+        return address_key(address) == address_key(self.default_sender.address)
+
     def owns_domain(self, domain: str) -> bool:
         """The `sending_domain` and those below it; without one, exactly the domains of its senders."""
         domain = domain.lower()
@@ -165,6 +171,8 @@ class Provider(ConfigModel):
     def _login_problems(self) -> Iterator[str]:
         if self.oauth and self.secret_env:
             yield "give secret_env or oauth, not both"
+        elif self.oauth and self.oauth.tenant and self.kind in ("gmail_smtp", "gmail_api"):
+            yield "oauth.tenant is for Microsoft 365, whose kind is smtp"
         elif self.kind == "gmail_smtp" and not (self.oauth or self.secret_env):
             yield "kind gmail_smtp needs secret_env, naming an app password, or oauth"
         elif self.kind in ("smtp", "ses") and not self.oauth and bool(self.username_env) != bool(self.secret_env):

@@ -118,6 +118,11 @@ class SendGrid(Vendor):
         return Answer(202, "", {"X-Message-Id": mail.id_in_webhooks})
 
 
+def _fits_its_extension(name, media_type):
+    implied, compression = mimetypes.guess_type(name)
+    return media_type == f"application/{compression}" if compression else implied in (None, media_type.split(";")[0])
+
+
 class Resend(Vendor):
     kind = "resend"
 
@@ -161,7 +166,7 @@ class Resend(Vendor):
             tags,
             id_in_webhooks=str(uuid4()),
         )
-        if all(mimetypes.guess_type(name)[0] in (None, given.split(";")[0]) for name, given, *_ in mail.files):
+        if all(_fits_its_extension(name, given) for name, given, *_ in mail.files):
             self.delivered.append(mail)
         self._answered[key] = request.body, Answer(200, {"id": mail.id_in_webhooks})
         return self._answered[key][1]

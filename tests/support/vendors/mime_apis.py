@@ -36,8 +36,8 @@ class Ses(Vendor):
         return super().settings() | {"username_env": "EMAIL_KEY_ID", "region": "eu-west-1"}
 
     def handle(self, request):
-        def rule(condition, status, name):
-            require(condition, status, {"message": "Not valid"}, **{"x-amzn-ErrorType": name})
+        def rule(condition, status, name, message="Not valid"):
+            require(condition, status, {"message": message}, **{"x-amzn-ErrorType": name})
 
         signed = re.search(r"Credential=(AKIDEXAMPLE|testing)/\d+/eu-west-1/ses/", request.headers["authorization"])
         rule(signed, 403, "UnrecognizedClientException")
@@ -48,8 +48,12 @@ class Ses(Vendor):
         tags = {tag["Name"]: tag["Value"] for tag in body["EmailTags"]}
         rule(0 < len(envelope) <= 50 and all(map(str.isascii, envelope)), 400, "BadRequestException")
         rule(all(re.fullmatch(r"[\w-]{1,256}", text) for text in (*tags, *tags.values())), 400, "BadRequestException")
-        headers = request.headers | {"host": "email.eu-west-1.amazonaws.com"}
-        reply = _moto().post(request.path, headers=headers, data=request.body)
+        verified = read_mailboxes(body["FromEmailAddress"])[0].domain == "example.com"
+        rule(verified, 400, "MessageRejected", "Email address is not verified. The following identities failed")
+        # moto adds the addresses in the headers to the destination, and would count them twice.
+        body["Destination"] = {"BccAddresses": body["Destination"].get("BccAddresses", [])}
+        headers = {"host": "email.eu-west-1.amazonaws.com", "authorization": request.headers["authorization"]}
+        reply = _moto().post(request.path, headers=headers, json=body)
         if reply.status_code == 200:
             message_id = json.loads(reply.text)["MessageId"]
             self.delivered.append(Delivered.from_mime(data, envelope, metadata=tags, id_in_webhooks=message_id))
@@ -60,8 +64,12 @@ class Mailgun(Vendor):
     kind = "mailgun"
 
     def handle(self, request):
-        require(request.path.endswith("/messages.mime") and request.path.count("/") == 3, 200, "Mailgun Magnificent API")
-        require(request.headers["authorization"][6:] == b64encode(f"api:{self.key}".encode()).decode(), 401, "Forbidden")
+        require(
+            request.path.endswith("/messages.mime") and request.path.count("/") == 3, 200, "Mailgun Magnificent API"
+        )
+        require(
+            request.headers["authorization"][6:] == b64encode(f"api:{self.key}".encode()).decode(), 401, "Forbidden"
+        )
         require(request.path == "/v3/example.com/messages.mime", 404, {"message": "Domain not found"})
         form = defaultdict(list)
         boundary = request.headers["content-type"].partition("multipart/form-data; boundary=")[2]
@@ -73,7 +81,9 @@ class Mailgun(Vendor):
             message = f"to parameter is not a valid address: {address}"
             require(not address.startswith(MALFORMED), 400, {"message": message})
         assert_fit_for_any_server(data := form["message"][0])
-        on, opens, clicks = ({"yes": True, "no": False}[form[f"o:tracking{end}"][0]] for end in ("", "-opens", "-clicks"))
+        on, opens, clicks = (
+            {"yes": True, "no": False}[form[f"o:tracking{end}"][0]] for end in ("", "-opens", "-clicks")
+        )
         metadata = {name[2:]: values[0] for name, values in form.items() if name.startswith("v:")}
         mail = Delivered.from_mime(data, form["to"], metadata=metadata, tracking=(on and opens, on and clicks))
         mail.id_in_webhooks = mail.headers["Message-ID"][1:-1]
@@ -103,7 +113,9 @@ class TokenServer(Vendor):
 
     def handle(self, request):
         form = dict(parse_qsl(request.body.decode()))
-        require((form["client_id"], form["client_secret"]) == ("client", "client-s3cret"), 401, {"error": "invalid_client"})
+        require(
+            (form["client_id"], form["client_secret"]) == ("client", "client-s3cret"), 401, {"error": "invalid_client"}
+        )
         if form["grant_type"] != "client_credentials":
             known = form["refresh_token"] in (self.key, self.extra.get("refresh_token"))
             require(known, 400, {"error": "invalid_grant", "error_description": f"{form['refresh_token']} is revoked"})

@@ -1,5 +1,6 @@
 """Gmail and Google Workspace through the Gmail API."""
 
+import re
 from base64 import urlsafe_b64encode
 from dataclasses import replace
 from typing import cast
@@ -10,8 +11,8 @@ from postroom.email.mail import Mail
 from postroom.email.mime import build_mime
 from postroom.email.provider import Provider
 from postroom.email.provider_fields import OAuth
-from postroom_dispatcher.transports.http_api import HttpTransport, accepted, blaming
-from postroom_dispatcher.transports.http_client import Reply
+from postroom_dispatcher.transports.http_api import HttpTransport, blaming
+from postroom_dispatcher.transports.http_client import Reply, seconds_to_wait
 from postroom_dispatcher.transports.oauth import AccessTokens
 from postroom_dispatcher.transports.recipients import owed_only
 
@@ -19,6 +20,7 @@ _SEND = "/gmail/v1/users/me/messages/send"
 # Google states a size limit only for the upload path, so anything sizeable goes there.
 _LARGEST_IN_JSON = 512 * 1024
 _BAD_ADDRESS = ("Invalid To header", "Invalid Cc header", "Invalid Bcc header")
+_WAIT = re.compile(r"Retry after (\S+Z)")
 _VERDICTS = {
     "rateLimitExceeded": Verdict.THROTTLED,
     "userRateLimitExceeded": Verdict.THROTTLED,
@@ -42,7 +44,7 @@ class GmailApiTransport(HttpTransport):
         reply = await self._post(data)
         if reply.status == 401:
             reply = await self._post(data)
-        return accepted(reply, reply.string("id")) if reply.succeeded and reply.string("id") else _refusal(reply, mail)
+        return reply.accepted(reply.string("id")) if reply.succeeded and reply.string("id") else _refusal(reply, mail)
 
     async def _post(self, data: bytes) -> Reply:
         token = await self._tokens.current()
@@ -72,4 +74,6 @@ def _refusal(reply: Reply, mail: Mail) -> Outcome:
         case _:
             message = reason = ""
     refusal = reply.outcome(_VERDICTS.get(reason, reply.usual_verdict), reason, message)
+    if wait := _WAIT.search(message):
+        return replace(refusal, retry_after=seconds_to_wait(wait[1]))
     return blaming((), mail, refusal) if message.startswith(_BAD_ADDRESS) else refusal

@@ -10,8 +10,8 @@ from postroom.delivery.outcome import Outcome, Verdict
 from postroom.email.mail import Mail, Mailbox
 from postroom.email.provider import Provider
 from postroom.email.transport import Transport
-from postroom_dispatcher.transports.failure import AttemptError, hiding
-from postroom_dispatcher.transports.http_client import HttpClient, Reply
+from postroom_dispatcher.transports.failure import AttemptError, concluded
+from postroom_dispatcher.transports.http_client import HttpClient
 from postroom_dispatcher.transports.recipients import (
     nobody_accepted,
     owed_only,
@@ -39,7 +39,7 @@ class HttpTransport(Transport):
 
     async def send(self, mail: Mail) -> Outcome:
         outcome = await send_to_ascii_addresses(mail, self.deliver)
-        return hiding(self.secrets, outcome)
+        return concluded(outcome, mail, self.provider, self.secrets)
 
     async def deliver(self, mail: Mail) -> Outcome:
         """One bad address fails a whole request, so the request is made again without it."""
@@ -84,10 +84,6 @@ class AssemblingTransport(HttpTransport):
         refusals = {address: own for address, own in outcomes.items() if own.verdict is not Verdict.ACCEPTED}
         accepted = next((own for own in outcomes.values() if own.verdict is Verdict.ACCEPTED), None)
         return with_refusals(accepted, refusals) if accepted else nobody_accepted(refusals)
-
-
-def accepted(reply: Reply, provider_message_id: str) -> Outcome:
-    return Outcome(Verdict.ACCEPTED, str(reply.status), provider_message_id=provider_message_id or None)
 
 
 def named_in(text: str, mail: Mail) -> list[str]:

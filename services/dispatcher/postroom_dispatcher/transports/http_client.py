@@ -2,11 +2,13 @@
 
 import asyncio
 import json
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime
 from email.utils import parsedate_to_datetime
 from time import time
-from typing import Any
+from typing import Any, Self
 
 import httpx
 
@@ -24,10 +26,16 @@ _NOT_CONNECTED = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout, h
 @dataclass(frozen=True, slots=True)
 class Reply:
     status: int
-    headers: httpx.Headers
+    headers: Mapping[str, str]
+    """By their names in lower case."""
     text: str
     fields: dict[str, Any]
     """Empty unless the body is a JSON object."""
+
+    @classmethod
+    def read(cls, status: int, headers: Mapping[str, str], body: bytes) -> Self:
+        text = body[:MAX_REPLY_BYTES].decode(errors="replace")
+        return cls(status, {name.lower(): value for name, value in headers.items()}, text, _json_object(text))
 
     @property
     def succeeded(self) -> bool:
@@ -35,6 +43,9 @@ class Reply:
 
     def string(self, name: str) -> str:
         return value if isinstance(value := self.fields.get(name), str) else ""
+
+    def accepted(self, provider_message_id: str) -> Outcome:
+        return Outcome(Verdict.ACCEPTED, str(self.status), provider_message_id=provider_message_id or None)
 
     def outcome(self, verdict: Verdict, name: object = "", detail: str = "") -> Outcome:
         """`name` is the vendor's own for the error. It is logged, so it is kept only if it looks like one."""
@@ -44,29 +55,26 @@ class Reply:
 
     @property
     def usual_verdict(self) -> Verdict:
-        return verdict_for_status(self.status, from_vendor=bool(self.fields))
-
-
-def verdict_for_status(status: int, *, from_vendor: bool) -> Verdict:
-    """For a reply that is no known success, and that the vendor's own rules say nothing about."""
-    if status < 300:
-        return Verdict.UNKNOWN
-    if status < 400 or status in _ACCOUNT_STATUSES:
-        return Verdict.ACCOUNT_FAULT
-    if status == 429:
-        return Verdict.THROTTLED
-    # A proxy's error page says nothing about the mail, so it must not end it.
-    if status in (413, 415) or (status in (400, 422) and from_vendor):
-        return Verdict.PERMANENT
-    return Verdict.TRANSIENT
+        """For a reply that is no known success, and that the vendor's own rules say nothing about."""
+        if self.status < 300:
+            return Verdict.UNKNOWN
+        if self.status < 400 or self.status in _ACCOUNT_STATUSES:
+            return Verdict.ACCOUNT_FAULT
+        if self.status == 429:
+            return Verdict.THROTTLED
+        # A proxy's error page says nothing about the mail, so it must not end it.
+        if self.status in (413, 415) or (self.status in (400, 422) and self.fields):
+            return Verdict.PERMANENT
+        return Verdict.TRANSIENT
 
 
 def seconds_to_wait(retry_after: str) -> float | None:
-    """The header holds seconds or a date."""
+    """From seconds, or from a date as HTTP or ISO 8601 writes it."""
     with suppress(ValueError):
         return max(0, float(retry_after))
-    with suppress(ValueError, OverflowError):
-        return max(0, parsedate_to_datetime(retry_after).timestamp() - time())
+    for read_date in (parsedate_to_datetime, datetime.fromisoformat):
+        with suppress(ValueError, OverflowError):
+            return max(0, read_date(retry_after).timestamp() - time())
     return None
 
 
@@ -93,8 +101,7 @@ class HttpClient:
             raise AttemptError(Outcome(Verdict.UNKNOWN, "timeout", f"no reply within {CALL_SECONDS} s")) from None
         except httpx.TransportError as error:
             raise AttemptError(Outcome(Verdict.UNKNOWN, "disconnected", type(error).__name__)) from None
-        text = body[:MAX_REPLY_BYTES].decode(errors="replace")
-        return Reply(response.status_code, response.headers, text, _json_object(text))
+        return Reply.read(response.status_code, response.headers, body)
 
     async def close(self) -> None:
         await self._client.aclose()

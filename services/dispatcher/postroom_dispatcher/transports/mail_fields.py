@@ -1,6 +1,7 @@
 """A mail's parts in the form that JSON APIs take them."""
 
 from base64 import b64encode
+from dataclasses import replace
 
 from postroom.email.header_encoding import encode_value, quote_name, unfolded
 from postroom.email.mail import File, Mail, Mailbox
@@ -19,10 +20,12 @@ def header_fields(mail: Mail) -> dict[str, str]:
 
 
 def files_of(mail: Mail) -> list[File]:
-    """No vendor has a field for an invitation, so it travels as a file."""
-    if not mail.calendar:
-        return list(mail.files)
-    return [*mail.files, File("invite.ics", calendar_type(mail.calendar), mail.calendar.encode())]
+    # With no HTML to show it, an inline file would be hidden.
+    files = [file if mail.html else replace(file, content_id=None) for file in mail.files]
+    if mail.calendar:
+        # No vendor has a field for an invitation.
+        files.append(File("invite.ics", calendar_type(mail.calendar), mail.calendar.encode()))
+    return files
 
 
 def base64_content(file: File) -> str:

@@ -8,10 +8,12 @@ from postroom.delivery.outcome import Outcome, Verdict
 from postroom.email.mail import Mail
 from postroom.email.mime import build_mime
 from postroom.email.transport import METADATA_KEY
-from postroom_dispatcher.transports.http_api import HttpTransport, accepted, blaming, named_in
-from postroom_dispatcher.transports.http_client import Reply
+from postroom_dispatcher.transports.http_api import HttpTransport, blaming, named_in
+from postroom_dispatcher.transports.http_client import Reply, seconds_to_wait
 
-_WAIT = re.compile(r"try again after (\d{1,9}) seconds")
+_WAIT = re.compile(r"try again after (\d{1,9}(?= seconds)|\w{3}, [\w :]{19,20} UTC)")
+# Not in Mailgun's manual: users report 420 for a domain's recipient limit, and 421 for an account not yet activated.
+_UNLISTED = {420: Verdict.THROTTLED, 421: Verdict.ACCOUNT_FAULT}
 _BAD_ADDRESS = re.compile(r"\bto'? parameter is not a valid address")
 
 
@@ -40,16 +42,16 @@ class MailgunTransport(HttpTransport):
         )
         if reply.succeeded and reply.string("id"):
             # Events give the id without its angle brackets.
-            return accepted(reply, reply.string("id").strip("<>"))
+            return reply.accepted(reply.string("id").strip("<>"))
         return _refusal(reply, mail)
 
 
 def _refusal(reply: Reply, mail: Mail) -> Outcome:
     if "Mailgun Magnificent API" in reply.text:
         return reply.outcome(Verdict.ACCOUNT_FAULT, "wrong_url", "base_url does not lead to Mailgun's sending API")
-    refusal = reply.outcome(reply.usual_verdict, detail=reply.string("message"))
+    refusal = reply.outcome(_UNLISTED.get(reply.status, reply.usual_verdict), detail=reply.string("message"))
     if wait := _WAIT.search(refusal.detail):
-        return replace(refusal, retry_after=float(wait[1]))
+        return replace(refusal, retry_after=seconds_to_wait(wait[1]))
     if reply.status == 400 and _BAD_ADDRESS.search(refusal.detail):
         return blaming(named_in(refusal.detail, mail), mail, refusal)
     return refusal

@@ -5,7 +5,7 @@ from dataclasses import replace
 from postroom.delivery.outcome import Outcome, Verdict
 from postroom.email.mail import Mail
 from postroom.email.transport import METADATA_KEY
-from postroom_dispatcher.transports.http_api import AssemblingTransport, accepted, blaming, named_in
+from postroom_dispatcher.transports.http_api import AssemblingTransport, blaming, named_in
 from postroom_dispatcher.transports.http_client import Reply
 from postroom_dispatcher.transports.mail_fields import (
     NOT_EMPTY,
@@ -61,7 +61,7 @@ def _outcome(reply: Reply, mail: Mail) -> Outcome:
     if reply.succeeded and not code and (reply.string("MessageID") or code == 0 or "may be delayed" in message):
         inactive = reply.outcome(Verdict.BAD_RECIPIENT, "inactive", "Postmark lists this address as inactive")
         skipped = named_in(message.partition("inactive addresses:")[2], mail)
-        return replace(accepted(reply, reply.string("MessageID")), recipients=dict.fromkeys(skipped, inactive))
+        return replace(reply.accepted(reply.string("MessageID")), recipients=dict.fromkeys(skipped, inactive))
     refusal = reply.outcome(reply.usual_verdict, code or "", message)
     if code in _ACCOUNT_CODES:
         return replace(refusal, verdict=Verdict.ACCOUNT_FAULT)

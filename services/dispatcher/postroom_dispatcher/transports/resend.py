@@ -7,7 +7,7 @@ from hashlib import sha256
 from postroom.delivery.outcome import Outcome, Verdict
 from postroom.email.mail import File, Mail
 from postroom.email.transport import METADATA_KEY
-from postroom_dispatcher.transports.http_api import AssemblingTransport, accepted
+from postroom_dispatcher.transports.http_api import AssemblingTransport
 from postroom_dispatcher.transports.http_client import Reply, seconds_to_wait
 from postroom_dispatcher.transports.mail_fields import (
     NOT_EMPTY,
@@ -34,7 +34,7 @@ class ResendTransport(AssemblingTransport):
     async def submit(self, mail: Mail) -> Outcome:
         headers = {"Authorization": f"Bearer {self.api_key()}", "Idempotency-Key": _idempotency_key(mail)}
         reply = await self.http.post(f"{self.base_url}/emails", headers=headers, json=_body(mail))
-        return accepted(reply, reply.string("id")) if reply.succeeded and reply.string("id") else _refusal(reply)
+        return reply.accepted(reply.string("id")) if reply.succeeded and reply.string("id") else _refusal(reply)
 
 
 def _idempotency_key(mail: Mail) -> str:
@@ -59,9 +59,9 @@ def _body(mail: Mail) -> dict[str, object]:
 
 
 def _attachment(file: File) -> dict[str, object]:
-    implied, _ = _KNOWN_TYPES.guess_type(f"./{file.filename}")
+    implied, compression = _KNOWN_TYPES.guess_type(f"./{file.filename}")
     # Resend accepts a mail whose file has a type at odds with its extension, and then drops it without a word.
-    agrees = implied in (None, file.content_type.partition(";")[0].lower())
+    agrees = compression or implied in (None, file.content_type.partition(";")[0].lower())
     return without_empty(
         {
             "filename": file.filename,

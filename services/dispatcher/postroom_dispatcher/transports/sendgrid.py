@@ -8,7 +8,7 @@ from typing import Any
 from postroom.delivery.outcome import Outcome, Verdict
 from postroom.email.mail import File, Mail, Mailbox
 from postroom.email.transport import METADATA_KEY
-from postroom_dispatcher.transports.http_api import AssemblingTransport, accepted, blaming
+from postroom_dispatcher.transports.http_api import AssemblingTransport, blaming
 from postroom_dispatcher.transports.http_client import Reply
 from postroom_dispatcher.transports.mail_fields import NOT_EMPTY, base64_content, files_of, header_fields, without_empty
 
@@ -22,7 +22,7 @@ class SendGridTransport(AssemblingTransport):
         headers = {"Authorization": f"Bearer {self.api_key()}"}
         reply = await self.http.post(f"{self.base_url}/v3/mail/send", headers=headers, json=_body(mail))
         if reply.status == 202:
-            return accepted(reply, reply.headers.get("x-message-id", ""))
+            return reply.accepted(reply.headers.get("x-message-id", ""))
         return _refusal(reply, mail)
 
 

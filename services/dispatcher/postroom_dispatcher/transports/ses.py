@@ -7,7 +7,6 @@ from typing import Any
 import aioboto3
 from aiobotocore.config import AioConfig
 from botocore import exceptions as aws
-from botocore.parsers import ResponseParserError
 
 from postroom.credentials import Credentials
 from postroom.delivery.outcome import Outcome, Verdict
@@ -16,8 +15,8 @@ from postroom.email.mail import Mail
 from postroom.email.mime import build_mime
 from postroom.email.provider import Provider
 from postroom.email.transport import METADATA_KEY, Transport
-from postroom_dispatcher.transports.failure import hiding
-from postroom_dispatcher.transports.http_client import CALL_SECONDS, CONNECT_SECONDS, verdict_for_status
+from postroom_dispatcher.transports.failure import concluded
+from postroom_dispatcher.transports.http_client import CALL_SECONDS, CONNECT_SECONDS, Reply
 from postroom_dispatcher.transports.recipients import owed_only, send_to_ascii_addresses
 
 _VERDICTS = {
@@ -33,8 +32,7 @@ _VERDICTS = {
     "InvalidSignatureException": Verdict.ACCOUNT_FAULT,
     "AccessDeniedException": Verdict.ACCOUNT_FAULT,
 }
-_ACCOUNT_TEXTS = ("daily message quota exceeded", "address is not verified", "address not verified")
-_SEND = "SendEmail"
+_ACCOUNT_TEXTS = ("daily message quota exceeded", "address is not verified")
 
 
 class SesTransport(Transport):
@@ -47,21 +45,21 @@ class SesTransport(Transport):
 
     async def send(self, mail: Mail) -> Outcome:
         outcome = await send_to_ascii_addresses(mail, self._submit)
-        return hiding(self._keys.values(), outcome)
+        return concluded(outcome, mail, self.provider, self._keys.values())
 
     async def _submit(self, mail: Mail) -> Outcome:
         try:
-            reply = await (await self._open()).send_email(**self._request(mail))
+            return _outcome((await (await self._open()).send_email(**self._request(mail)))["reply"])
         except aws.ClientError as error:
-            return _refusal(error)
-        except (aws.ConnectionError, aws.HTTPClientError, ResponseParserError) as error:
+            if "reply" in error.response:
+                return _outcome(error.response["reply"])
+            # From STS, while the default chain was getting credentials.
+            return Outcome(Verdict.ACCOUNT_FAULT, "aws_credentials", str(error))
+        except (aws.ConnectionError, aws.HTTPClientError) as error:
             return _without_reply(error)
         except aws.BotoCoreError as error:
             # No region, no credentials, or none to be had from the default chain.
             return Outcome(Verdict.ACCOUNT_FAULT, type(error).__name__, str(error))
-        if not reply.get("MessageId"):
-            return Outcome(Verdict.UNKNOWN, "200", "the reply holds no MessageId")
-        return Outcome(Verdict.ACCEPTED, "200", provider_message_id=reply["MessageId"])
 
     def _request(self, mail: Mail) -> dict[str, object]:
         owed = owed_only(mail)
@@ -98,23 +96,28 @@ class SesTransport(Transport):
                     raise aws.NoCredentialsError
                 client = session.client("sesv2", endpoint_url=provider.base_url, config=config)
                 self._client = await self._resources.enter_async_context(client)
+                self._client.meta.events.register("before-parse.sesv2.SendEmail", _keep_reply)
         return self._client
 
     async def close(self) -> None:
         await self._resources.aclose()
 
 
-def _refusal(error: aws.ClientError) -> Outcome:
-    status = error.response["ResponseMetadata"]["HTTPStatusCode"]
-    name, message = (str(error.response.get("Error", {}).get(field) or "") for field in ("Code", "Message"))
-    name = name if name.isalpha() else ""
-    verdict = _VERDICTS.get(name) or verdict_for_status(status, from_vendor=bool(name))
-    if any(text in message.lower() for text in _ACCOUNT_TEXTS):
-        verdict = Verdict.ACCOUNT_FAULT
-    elif error.operation_name != _SEND and verdict is Verdict.PERMANENT:
-        # From STS, while the default chain was getting credentials.
-        verdict = Verdict.ACCOUNT_FAULT
-    return Outcome(verdict, f"{status} {name}".strip(), message)
+def _keep_reply(response_dict: dict[str, Any], customized_response_dict: dict[str, Any], **_: object) -> None:
+    """botocore's parser crashes on a body that it does not expect, such as a proxy's, so it is given none."""
+    status, headers, body = response_dict["status_code"], response_dict["headers"], response_dict["body"]
+    customized_response_dict["reply"] = Reply.read(status, headers, body)
+    response_dict["body"] = b"{}"
+
+
+def _outcome(reply: Reply) -> Outcome:
+    if reply.succeeded and reply.string("MessageId"):
+        return reply.accepted(reply.string("MessageId"))
+    name = reply.headers.get("x-amzn-errortype", "").partition(":")[0]
+    message = reply.string("message") or reply.string("Message")
+    about_the_account = any(text in message.lower() for text in _ACCOUNT_TEXTS)
+    verdict = Verdict.ACCOUNT_FAULT if about_the_account else _VERDICTS.get(name, reply.usual_verdict)
+    return reply.outcome(verdict, name, message)
 
 
 def _without_reply(error: Exception) -> Outcome:

@@ -14,7 +14,10 @@ _NO_SUCH_MAILBOX = {"5.1.1", "5.1.2", "5.1.3", "5.1.6", "5.1.10", "5.2.1"}
 _LOGIN_NEEDED = {530, 534, 535, 538}
 _TOO_LARGE = 552
 
-_QUOTA_SPENT = re.compile(r"\b(daily|monthly) [\w ]{0,30}(limit|quota)|sending (limit|quota)|submissionquota|credits")
+_QUOTA_SPENT = re.compile(
+    r"\b(daily|monthly) [\w ]{0,30}(limit|quota)|sending (limit|quota)|submissionquota|credits exceeded"
+    r"|domain \S+ is not allowed to send"
+)
 _TOO_FAST = re.compile(
     r"rate.?limit|sending rate|submission rate|throttl|too (fast|quickly)|concurrent connections"
     r"|too many (messages|e?mails|connections|login|requests)"

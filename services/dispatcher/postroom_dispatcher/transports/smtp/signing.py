@@ -63,6 +63,4 @@ def _load_key(variable: str, credentials: Credentials) -> RSAPrivateKey:
         key = None
     if isinstance(key, RSAPrivateKey) and key.key_size >= MIN_RSA_BITS:
         return key
-    raise CredentialError(
-        f"{variable} must hold an RSA key of {MIN_RSA_BITS} bits or more, in PEM without a password"
-    )
+    raise CredentialError(f"{variable} must hold an RSA key of {MIN_RSA_BITS} bits or more, in PEM without a password")

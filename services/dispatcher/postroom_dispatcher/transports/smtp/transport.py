@@ -10,7 +10,7 @@ from postroom.email.mail import Mail
 from postroom.email.mime import build_mime
 from postroom.email.provider import Provider
 from postroom.email.transport import Transport
-from postroom_dispatcher.transports.failure import AttemptError, hiding
+from postroom_dispatcher.transports.failure import AttemptError, concluded
 from postroom_dispatcher.transports.recipients import is_international, send_to_ascii_addresses
 from postroom_dispatcher.transports.smtp.connection import Connection
 from postroom_dispatcher.transports.smtp.session import Sessions
@@ -43,7 +43,7 @@ class SmtpTransport(Transport):
                 outcome = await self._send_over(await self._sessions.open(), mail)
         except AttemptError as error:
             outcome = error.outcome
-        return hiding(self._sessions.secrets, outcome)
+        return concluded(outcome, mail, self.provider, self._sessions.secrets)
 
     def _take_idle(self) -> Connection | None:
         while self._idle:
