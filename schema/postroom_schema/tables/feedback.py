@@ -39,6 +39,7 @@ email_webhook_inbox = Table(
     Column("note", Text),
     # NULL once retention has removed it.
     Column("sealed_payload", LargeBinary),
+    Index("email_webhook_inbox_with_payload", "id", postgresql_where=text("sealed_payload IS NOT NULL")),
     Index("email_webhook_inbox_ignored", "id", postgresql_where=text("applied = 0")),
     Index("email_webhook_inbox_choices", "content_hash", "id", postgresql_where=text("provider IS NULL")),
 )
@@ -65,6 +66,7 @@ email_event = Table(
     CheckConstraint("(bounce IS NOT NULL) = (type = 'BOUNCED')", name="bounce_has_kind"),
     CheckConstraint("length(detail) <= 500", name="detail_is_short"),
     Index("email_event_message", "message_id"),
+    Index("email_event_without_message", "created_at", postgresql_where=text("message_id IS NULL")),
 )
 
 # Kept in step with email_event, so that a dashboard reads a few hundred rows however much mail there is.

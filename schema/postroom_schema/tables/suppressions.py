@@ -35,6 +35,7 @@ suppression = Table(
     CheckConstraint("note IS NULL OR strpos(address_key, '@') > 0", name="erased_without_note"),
     UniqueConstraint("address_key", "scope", "reason"),
     Index("suppression_created", "created_at"),
+    Index("suppression_expiring", "expires_at", postgresql_where=text("expires_at IS NOT NULL")),
     Index("suppression_complaints", "id", postgresql_where=text("reason = 'COMPLAINT'")),
 )
 

@@ -47,7 +47,8 @@ class Match:
 
 
 _OLDEST_RUNNING = text(f"""
-    SELECT provider, min(started_at) FROM delivery JOIN delivery_attempt ON delivery_id = id AND number = attempt
+    SELECT provider, min(started_at) AS started
+    FROM delivery JOIN delivery_attempt ON delivery_id = id AND number = attempt
     WHERE state = 'SENDING' AND channel || '' = '{EMAIL_CHANNEL}' GROUP BY provider
 """)
 _ATTEMPTS = text("""
@@ -63,7 +64,8 @@ _MESSAGES = text(f"""
     WHERE id = ANY (:ids) AND message_id = ANY (:ids) AND {_WAS_SENT}
 """)
 _EVER_SENT = text(f"""
-    SELECT named.provider, named.key FROM unnest(CAST(:providers AS text[]), CAST(:keys AS text[])) AS named (provider, key)
+    SELECT named.provider, named.key
+    FROM unnest(CAST(:providers AS text[]), CAST(:keys AS text[])) AS named (provider, key)
     WHERE EXISTS (
         SELECT FROM email_recipient JOIN delivery_attempt AS attempt ON delivery_id = message_id
         WHERE address_key = named.key AND attempt.provider = named.provider AND {_WAS_SENT}
@@ -107,7 +109,7 @@ async def match_reports(connection: AsyncConnection, reports: Sequence[tuple[Ent
     running = {}
     if any(report.provider_id and not report.our_id for _, report in reports):
         # Read first: a send that is recorded between the two queries is then seen by one of them.
-        running = {provider: started for provider, started in await connection.execute(_OLDEST_RUNNING)}
+        running = {row.provider: row.started for row in await connection.execute(_OLDEST_RUNNING)}
     ours = {int(report.our_id) for _, report in reports if re.fullmatch(r"[0-9]{1,18}", report.our_id)}
     # A Message-ID serves some providers as their id, with its brackets in one place and without in another.
     theirs = {

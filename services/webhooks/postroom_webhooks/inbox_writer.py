@@ -68,7 +68,7 @@ class InboxWriter:
                 await add_deliveries(connection, deliveries)
             if len(new) == len(arrivals):
                 return [True] * len(arrivals)
-            stored = {post: content for post, content in await connection.execute(_STORED, {"posts": posts})}
+            stored = {row.post_hash: row.content_hash for row in await connection.execute(_STORED, {"posts": posts})}
         return [stored[post] == one.content_hash for post, one in zip(posts, arrivals, strict=True)]
 
 

@@ -14,6 +14,8 @@ from postroom.results import Refusal
 
 # The others lead to systems, not to the person who holds the link.
 PERSONAL_CHANNELS = (EMAIL, IN_APP, PUSH)
+# Of those who share a mailbox. A choice holds for all of them.
+MAX_USERS_SHOWN = 20
 
 
 class CategoryChoice(BaseModel, frozen=True):
@@ -49,7 +51,7 @@ async def offered_topics(connection: AsyncConnection, address: str) -> dict[str,
     A link travels with a forwarded mail, so it reaches no mandatory, account or security topic.
     """
     offered: dict[str, OfferedTopic] = {}
-    for user_id in await users_with_address(connection, address):
+    for user_id in (await users_with_address(connection, address))[:MAX_USERS_SHOWN]:
         for name, topic in (await get_preferences(connection, user_id)).topics.items():
             for channel in PERSONAL_CHANNELS if (category := Category(topic.category)).optional else ():
                 if (own := topic.channels[channel]).enabled or own.chosen is not None:

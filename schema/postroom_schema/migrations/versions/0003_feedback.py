@@ -49,6 +49,7 @@ CREATE TABLE email_webhook_inbox (
 );
 
 CREATE INDEX email_webhook_inbox_ignored ON email_webhook_inbox (id) WHERE applied = 0;
+
 CREATE INDEX email_webhook_inbox_choices ON email_webhook_inbox (content_hash, id) WHERE provider IS NULL;
 
 CREATE TABLE email_event (

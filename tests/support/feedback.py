@@ -1,0 +1,147 @@
+"""A Postroom with a provider of every kind that posts webhooks, and its webhooks service on a real socket."""
+
+import re
+
+import httpx
+import pytest
+
+from postroom.choices import Lane
+from postroom.delivery import transitions
+from postroom.delivery.line import Line
+from postroom.delivery.outcome import Outcome, Verdict
+from postroom.delivery.retries import Step
+from postroom.delivery.sender import Sender
+from postroom.delivery.states import State
+from postroom.email.content import ContentSealer
+from postroom.email.lookup import get_message
+from postroom.feedback.inbox import find_entries
+from postroom.service.http import serve_http
+from postroom_cli.stack.ports import free_port
+from postroom_inbox_processor.channel import InboxChannel
+from postroom_webhooks.app import build_app
+from postroom_webhooks.service import MAX_BODY_BYTES
+from tests.support.hooks import CERTIFICATE_URL, VENDORS, About
+from tests.support.office import mail
+
+BRAND = {"name": "shop", "label": "Shop", "default": True, "postal_address": "1 High Street, Springfield"}
+
+
+class FakeSns:
+    """Stands in for the network, so that no URL in a post is ever connected to."""
+
+    def __init__(self, certificate):
+        self.replies = {CERTIFICATE_URL: (200, certificate)}
+        self.asked = []
+
+    def __call__(self, request):
+        self.asked.append(str(request.url))
+        status, content = self.replies.get(str(request.url), (404, b""))
+        return httpx.Response(status, content=content, headers={"location": CERTIFICATE_URL})
+
+
+class Feedback:
+    def __init__(self, office):
+        self.office = office
+        self.runtime = office.runtime
+        self.vendors = {kind: vendor() for kind, vendor in VENDORS.items()}
+        self.sns = FakeSns(self.vendors["ses"].certificate)
+        self.environ = {}
+        """That of the running webhooks service."""
+        self.http = None
+
+    async def configure(self, *more, **settings):
+        providers = [vendor.provider(**settings) for vendor in self.vendors.values()]
+        await self.office.configure(providers=[self.office.sink.provider(), *providers, *more], brands=[BRAND])
+
+    async def post(self, kind, post, provider=None):
+        path = f"/hooks/email/{kind}/{provider or kind}"
+        return await self.http.post(path, content=post.body, headers=post.headers)
+
+    async def tell(self, kind, *events, provider=None):
+        """Posts each event, signed."""
+        for event in events:
+            assert (await self.post(kind, self.vendors[kind].sign(event), provider)).status_code == 200
+
+    async def report(self, kind, about, *names):
+        await self.tell(kind, *(self.vendors[kind].event(name, about) for name in names))
+        await self.process()
+
+    async def claim(self, provider, command=None, **fields):
+        """Stores a mail and starts its attempt, as a dispatcher would."""
+        result = await self.office.submit((command or mail()) | fields | {"provider": provider})
+        assert result.status == "QUEUED", result
+        async with self.runtime.database.transaction() as connection:
+            (claim,) = await transitions.claim_if_due(
+                connection, {int(result.message_id): 0}, worker="test", provider=provider, lease_seconds=60
+            )
+        return claim
+
+    async def record(self, claim, verdict=Verdict.ACCEPTED, state=State.SENT):
+        outcome = Outcome(verdict, provider_message_id=f"their-{claim.id}" if state is State.SENT else None)
+        async with self.runtime.database.transaction() as connection:
+            await transitions.record_if_current(connection, [(claim, outcome, Step(state, spends=True))])
+
+    async def sent(self, provider, command=None, **fields):
+        """A mail that the provider has accepted, as its events name it."""
+        claim = await self.claim(provider, command, **fields)
+        await self.record(claim)
+        to = fields.get("to", "pat@example.com")
+        return About(str(claim.id), f"their-{claim.id}", to if isinstance(to, str) else to[0])
+
+    async def message(self, about):
+        async with self.runtime.database.autocommit() as connection:
+            return await get_message(connection, int(about.our_id))
+
+    async def link(self, **fields):
+        """The path of the unsubscribe link in a new mail."""
+        id = int((await self.office.submit(mail(category="MARKETING") | fields)).message_id)
+        ((sealed,),) = await self.office.sql("SELECT sealed FROM email_content WHERE message_id = :id", id=id)
+        header = dict(ContentSealer(self.runtime.keyring).open(sealed, id).headers)["List-Unsubscribe"]
+        return re.fullmatch("<https://mail.example.com(.*)>", header)[1]
+
+    async def process(self):
+        await work_off(self.runtime, InboxChannel(self.runtime))
+
+    async def entries(self):
+        """Oldest first."""
+        async with self.runtime.database.autocommit() as connection:
+            return (await find_entries(connection, limit=1000))[::-1]
+
+    async def suppressed(self):
+        rows = await self.office.sql(
+            "SELECT address_key, scope, reason FROM suppression WHERE coalesce(expires_at > now(), true)"
+        )
+        return {tuple(row) for row in rows}
+
+
+async def work_off(runtime, channel):
+    """One attempt at each of the channel's due deliveries, through the engine but without a broker."""
+    sender = Sender(runtime, channel)
+    async with runtime.database.autocommit() as connection:
+        due = await transitions.announce_due(connection, window=1000, repeat_seconds=0)
+    for key in dict.fromkeys((one.destination, one.lane) for one in due if one.channel == channel.name):
+        line = Line(runtime, sender, key[0], Lane(key[1]))
+        line.offer((one.id, one.attempt) for one in due if one[:3] == (channel.name, *key))
+        while await line.run_once():
+            await sender.drain()
+    await channel.close()
+
+
+@pytest.fixture
+async def feedback(office, serve, environ):
+    feedback = Feedback(office)
+    environ["POSTROOM_INBOX_RETRY_SECONDS"] = "0"
+    environ.update({vendor.variable: vendor.secret for vendor in feedback.vendors.values()})
+    await feedback.configure()
+
+    async def webhooks(runtime):
+        async with httpx.AsyncClient(transport=httpx.MockTransport(feedback.sns)) as sns:
+            await serve_http(runtime, "webhooks", build_app(runtime, sns), max_body_bytes=MAX_BODY_BYTES)
+
+    port = free_port()
+    feedback.environ = (await serve(webhooks, POSTROOM_WEBHOOKS_PORT=str(port))).environ
+    async with httpx.AsyncClient(
+        base_url=f"http://127.0.0.1:{port}", trust_env=False, verify=False, timeout=30
+    ) as http:
+        feedback.http = http
+        yield feedback

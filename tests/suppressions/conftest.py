@@ -1,0 +1,3 @@
+from tests.support.feedback import feedback
+
+__all__ = ["feedback"]
