@@ -12,6 +12,7 @@ from sqlalchemy import (
     SmallInteger,
     Table,
     Text,
+    false,
     text,
 )
 from sqlalchemy.dialects.postgresql import JSONB
@@ -73,6 +74,9 @@ email_content = Table(
     metadata,
     Column("message_id", ForeignKey(email_message.c.id, ondelete="CASCADE"), primary_key=True),
     Column("sealed", LargeBinary, nullable=False),
+    # Deleted within a day of the end: SECURITY mail, and mail to others that names a person who was erased.
+    Column("short_lived", Boolean, nullable=False, server_default=false()),
+    Index("email_content_short_lived", "message_id", postgresql_where=text("short_lived")),
 )
 
 email_recipient = Table(

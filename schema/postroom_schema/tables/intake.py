@@ -3,7 +3,7 @@
 from sqlalchemy import BigInteger, Column, Identity, Index, Integer, LargeBinary, Table, Text, text
 from sqlalchemy.dialects.postgresql import ARRAY, JSONB
 
-from postroom_schema.metadata import metadata, stamped
+from postroom_schema.metadata import Moment, metadata, stamped
 
 # No foreign key: a key outlives its message.
 idempotency_key = Table(
@@ -16,6 +16,10 @@ idempotency_key = Table(
     # The content's hash, encrypted: a bare hash would give away a six-digit code to anyone who tried them all.
     Column("sealed_fingerprint", LargeBinary, nullable=False),
     Column("rfc_message_id", Text),
+    # When its message was deleted.
+    Column("released_at", Moment),
+    Index("idempotency_key_message", "message_id"),
+    Index("idempotency_key_released", "released_at", postgresql_where=text("released_at IS NOT NULL")),
 )
 
 command_refusal = Table(

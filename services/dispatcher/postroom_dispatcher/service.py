@@ -1,6 +1,9 @@
 """The `dispatcher` role."""
 
+import asyncio
+
 from postroom.delivery.engine import serve_channels
+from postroom.retention.loop import Retention
 from postroom.service.runtime import Runtime
 from postroom_dispatcher.channels.email.channel import EmailChannel
 from postroom_dispatcher.channels.notifications.all_channels import notification_channels
@@ -8,4 +11,11 @@ from postroom_dispatcher.channels.status_events import StatusEventChannel
 
 
 async def serve(runtime: Runtime) -> None:
-    await serve_channels(runtime, [EmailChannel(runtime), StatusEventChannel(runtime), *notification_channels(runtime)])
+    channels = [EmailChannel(runtime), StatusEventChannel(runtime), *notification_channels(runtime)]
+    retention = asyncio.create_task(Retention(runtime).run())
+    try:
+        await serve_channels(runtime, channels)
+    finally:
+        # A batch is a transaction, so cutting one short loses nothing, and a slow one never holds up a drain.
+        retention.cancel()
+        await asyncio.wait([retention])

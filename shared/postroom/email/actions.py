@@ -49,7 +49,9 @@ async def replay_dead_letters(connection: AsyncConnection, ids: Sequence[int]) -
 
     Returns those that were dead letters and still had their content.
     """
-    whole = await connection.scalars(select(email_content.c.message_id).where(email_content.c.message_id.in_(ids)))
+    # Locked, or retention could delete a body between the two statements.
+    stored = select(email_content.c.message_id).where(email_content.c.message_id.in_(ids))
+    whole = await connection.scalars(stored.with_for_update(read=True, key_share=True))
     reopened = await transitions.reopen_if_final(connection, whole.all())
     failed = (email_recipient.c.message_id.in_(reopened), email_recipient.c.status == "FAILED")
     await connection.execute(update(email_recipient).where(*failed).values(status=None, reason=None))

@@ -81,8 +81,10 @@ _INSERT = text(f"""
     WITH message AS (
         INSERT INTO email_message ({", ".join(MessageRow._fields)}) SELECT * FROM unnest({_arrays(MessageRow._fields)})
     ), content AS (
-        INSERT INTO email_content (message_id, sealed)
-        SELECT * FROM unnest(CAST(:id AS bigint[]), CAST(:sealed AS bytea[]))
+        INSERT INTO email_content (message_id, sealed, short_lived)
+        SELECT id, sealed, category = 'SECURITY'
+        FROM unnest(CAST(:id AS bigint[]), CAST(:sealed AS bytea[]), CAST(:category AS text[]))
+            AS new (id, sealed, category)
     )
     INSERT INTO email_recipient ({", ".join(RecipientRow._fields)}, status)
     SELECT *, CASE WHEN reason IS NOT NULL THEN 'SUPPRESSED' END

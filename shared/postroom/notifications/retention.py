@@ -10,6 +10,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom.notifications.directory import users_with_address
 from postroom.notifications.resolvers import USER
+from postroom.retention.deleting import deleting_commands
 
 _CUTOFF = "now() - make_interval(days => topic.retention_days)"
 
@@ -44,12 +45,10 @@ _PURGES = [
             ) AS own LIMIT :limit
         ))
     """),
-    text(
-        _DELETE.format(f"""
-            SELECT id FROM ({_AGED_NOTIFICATIONS}) AS aged
-            WHERE NOT EXISTS (SELECT FROM notification_recipient WHERE notification_id = aged.id)
-        """)
-    ),
+    deleting_commands(f"""
+        SELECT id FROM ({_AGED_NOTIFICATIONS}) AS aged
+        WHERE NOT EXISTS (SELECT FROM notification_recipient WHERE notification_id = aged.id)
+    """),
 ]
 
 _LOCK = text("SELECT FROM notification_user WHERE user_id = ANY (:ids) ORDER BY user_id FOR UPDATE")

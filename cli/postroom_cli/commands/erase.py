@@ -1,0 +1,61 @@
+"""`postroom erase`."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from postroom.email.addresses import AddressError, parse_mailbox
+from postroom.errors import PostroomError
+from postroom.retention import erasing
+from postroom_cli.caller import local_caller
+from postroom_cli.operator import operate
+from postroom_cli.output import AsJson, complain, print_fields, print_json
+
+app = typer.Typer()
+
+
+def _parsed(typed: list[str]) -> list[str]:
+    if len(typed) > erasing.MAX_ADDRESSES:
+        raise PostroomError(f"erase at most {erasing.MAX_ADDRESSES} addresses at a time")
+    addresses = []
+    for number, text in enumerate(typed, 1):
+        try:
+            addresses.append(parse_mailbox(text.strip().removeprefix("mailto:")).address)
+        except AddressError as error:
+            raise PostroomError(f"nothing was erased: address {number} {error}") from None
+    return addresses
+
+
+@app.command()
+def erase(
+    address: Annotated[list[str], typer.Argument(help="One or more. Several take no longer than one.")],
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first, even at a terminal.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Delete a person's mail, notifications and other data for good. Mail to them stays suppressed if it was."""
+    addresses = _parsed(address)
+    if not yes and sys.stdin.isatty():
+        typer.confirm(f"Erase {', '.join(addresses)}? This cannot be undone.", abort=True, err=True)
+    erased = operate(lambda runtime: erasing.erase(runtime, local_caller().actor, addresses))
+    if as_json:
+        print_json(erased)
+    else:
+        print_fields(
+            {
+                "Messages deleted": erased.messages,
+                "Shared messages that they were taken out of": erased.shared_messages,
+                "Bodies of other mail that named them": erased.other_bodies,
+                "Webhook payloads deleted": erased.inbox_payloads,
+                "Notification users deleted": erased.users,
+                "Refusals deleted": erased.refusals,
+                "Parked commands deleted": erased.parked_commands,
+                "Subjects, keys and notes blanked": erased.labels,
+                "Suppressions kept, under a hash": erased.suppressions_kept,
+            }
+        )
+    if erased.still_to_send:
+        ids = ", ".join(erased.still_to_send[:10]) + (", …" if len(erased.still_to_send) > 10 else "")
+        complain(f"warning: mail that others are still owed keeps its body until a day after it has gone: {ids}")
+    if erased.configuration:
+        complain(f"warning: the configuration still names the address, in: {', '.join(erased.configuration)}")
