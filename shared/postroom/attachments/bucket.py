@@ -54,9 +54,7 @@ class Bucket:
                 yield await self._open()
         except ClientError as error:
             if (code := error.response["Error"].get("Code")) == "NoSuchKey":
-                raise AttachmentMissingError(
-                    "an attachment is not in the bucket that POSTROOM_S3_BUCKET names"
-                ) from None
+                raise AttachmentMissingError("an attachment is missing from the bucket") from None
             raise StorageAwayError(f"attachment storage answered {code}") from None
         except (BotoCoreError, HttpError, OSError) as error:
             raise StorageAwayError(f"attachment storage cannot be used ({type(error).__name__})") from None

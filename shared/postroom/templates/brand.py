@@ -27,7 +27,7 @@ class Brand(ConfigModel):
     dark: Colors = Colors()
     footer: Annotated[str, Field(max_length=5000), Storable] | None = Field(None, description="Markdown.")
     postal_address: Annotated[str, Field(max_length=500, pattern=r"\S"), Storable] | None = None
-    social_links: Annotated[list[SocialLink], Field(max_length=12)] = []
+    social_links: list[SocialLink] = Field([], max_length=12)
 
     @property
     def light_palette(self) -> Palette:

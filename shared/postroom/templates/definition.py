@@ -67,7 +67,7 @@ class Content(ConfigModel):
     preheader: Line | None = None
     body: Source
     text: Source | None = Field(None, description="Made from the body when left out.")
-    variables: Annotated[list[Variable], Field(max_length=MAX_VARIABLES)] = []
+    variables: list[Variable] = Field([], max_length=MAX_VARIABLES)
     sample: dict[str, Any] | None = Field(None, description="Made up from the variables when left out.")
 
     @field_validator("variables")

@@ -64,7 +64,7 @@ def _zone_text(moment: datetime, variable: Variable, conventions: Locale) -> str
     if name.isalpha():
         return name
     if not moment.utcoffset():
-        return "UTC"
+        return "GMT" if moment.tzname() == "GMT" else "UTC"
     # Babel rounds the hours of an offset such as -03:30 the wrong way, so only its wording is used.
     offset = moment.strftime("%z")
     return get_timezone_gmt(locale=conventions).replace("+00:00", f"{offset[:3]}:{offset[3:5]}")

@@ -30,6 +30,7 @@ _UNSUBSCRIBE = {
     "zh": "退订",
 }
 _TABLE = '<table role="presentation" width="100%" cellpadding="0" cellspacing="0" border="0"'
+_PAGE_END = "</td></tr></table><!--[if mso]></td></tr></table><![endif]--></td></tr></table></body></html>\n"
 # Fills the inbox's preview line, which would otherwise run on into the mail's first words.
 _PREVIEW_FILLER = "&#847;&zwnj;&nbsp;" * 30
 
@@ -108,7 +109,7 @@ class Layout:
         return Ending(
             html_before=f'\n</td></tr>\n<tr><td class="side" style="{cell}">{self._footer}',
             html_link=(f'<p{self._small["p"]}><a href="', f'"{self._small["a"]}>{label}</a></p>'),
-            html_after="</td></tr></table><!--[if mso]></td></tr></table><![endif]--></td></tr></table></body></html>\n",
+            html_after=_PAGE_END,
             text=self._footer_text,
             text_link=label,
         )
@@ -151,5 +152,6 @@ class Layout:
         links = [
             f'<a href="{escape(link.url)}"{small["a"]}>{escape(link.label)}</a>' for link in self.brand.social_links
         ]
-        lines = filter(None, (" &middot; ".join(links), escape(self._address)))
+        address = self._address and f'<span dir="auto">{escape(self._address)}</span>'
+        lines = filter(None, (" &middot; ".join(links), address))
         return markdown_html(self.brand.footer or "", small) + "".join(f"<p{small['p']}>{line}</p>" for line in lines)

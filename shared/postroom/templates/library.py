@@ -149,7 +149,7 @@ class Library:
 
 
 def _category(command: Email, edition: Edition, faults: Faults) -> Category:
-    """A command may relabel a TRANSACTIONAL template. Relabelling any other would shed an opt-out or a secret subject."""
+    """A command may relabel a TRANSACTIONAL template. Any other would lose an opt-out or a secret subject."""
     own = edition.template.category
     category = command.category or own
     if edition.classified and category is Category.MARKETING:

@@ -80,7 +80,7 @@ def laid_over(sections: TemplateSections, stored: Setting) -> Setting:
 
 
 def read_sections(sections: TemplateSections, base_dir: Path, stored: Setting) -> list[Wanted]:
-    """Checks the sections as laid over `stored`, apart from approvals. Raises `ConfigurationError` with all problems."""
+    """Checks the sections as laid over `stored`, apart from approvals. A `ConfigurationError` has all problems."""
     brands, entries = sections.brands or [], sections.templates or []
     problems = [
         *_repeats("brand", [brand.name for brand in brands]),

@@ -64,7 +64,8 @@ def body_styles(colors: Palette) -> Styles:
             f"text-align:{side or 'start'}",
             "muted rule",
         )
-        wrapping = "" if side == "right" else ";overflow-wrap:anywhere"
+        # The limit lets an endless word break, without squeezing the short words of other columns.
+        wrapping = "" if side == "right" else ";max-width:160px"
         styles[f"td {side}".strip()] = align + _styled(
             f"padding:10px {right}px 10px {left}px;{rule};vertical-align:top;{_LINES}{wrapping}", "rule"
         )
