@@ -45,7 +45,7 @@ async def outbox(empty_database_url):
 
 
 @pytest.fixture
-def start_forwarder(outbox, broker, serve, monkeypatch):
+def start_forwarder(monkeypatch, outbox, broker, serve):
     monkeypatch.setattr(asking, "FIRST_PATIENCE_SECONDS", 0.05)
     monkeypatch.setattr(service, "DRAIN_SECONDS", 0.1)
     without = {"POSTROOM_DATABASE_URL": "", "POSTROOM_SECRET_KEYS": ""}

@@ -127,7 +127,7 @@ async def test_swaks(smtp, sink, start_sending, tmp_path):
             "pat@example.com",
         ),
         *("--header", "Subject: Счёт", "--attach-type", "text/plain; charset=koi8-r", "--attach-body", "@body.txt"),
-        *("--attach-type", "application/pdf", "--attach", "@invoice.pdf"),
+        *("--attach-type", "application/pdf", "--attach-name", "invoice.pdf", "--attach", "@invoice.pdf"),
         cwd=tmp_path,
         env={"PATH": os.environ["PATH"], "HOME": str(tmp_path)},
         stdout=asyncio.subprocess.PIPE,

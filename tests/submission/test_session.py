@@ -83,6 +83,8 @@ async def test_refusals_give_every_reason_and_quote_nothing(smtp, office):
         replies.append(await line.say(command))
         assert replies[-1].startswith("5")
     assert "secret" not in "".join(replies).lower()
+    stored = await office.sql("SELECT producer, source, address_keys FROM command_refusal ORDER BY id")
+    assert stored == [("shop", "smtp", ["pat@example.com"])] * 2
     assert await office.count("email_message") == 0
 
 

@@ -2,6 +2,7 @@ import asyncio
 import signal
 import smtplib
 import ssl
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from ipaddress import ip_address
 
@@ -10,15 +11,16 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
+from structlog.testing import capture_logs
 
 from postroom.settings import SettingError
 from postroom_cli.stack.ports import free_port
 from postroom_enqueue.submission import service
 from postroom_enqueue.submission.settings import SmtpSettings
+from tests.support.waiting import until
 
 
-@pytest.fixture
-def files(tmp_path):
+def certify(tmp_path):
     """The settings for a self-signed certificate."""
     key, name, now = (
         ec.generate_private_key(ec.SECP256R1()),
@@ -30,6 +32,11 @@ def files(tmp_path):
     (tmp_path / "cert.pem").write_bytes(builder.sign(key, hashes.SHA256()).public_bytes(Encoding.PEM))
     (tmp_path / "key.pem").write_bytes(key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()))
     return {"POSTROOM_SMTP_CERTIFICATE_FILE": f"{tmp_path}/cert.pem", "POSTROOM_SMTP_KEY_FILE": f"{tmp_path}/key.pem"}
+
+
+@pytest.fixture
+def files(tmp_path):
+    return certify(tmp_path)
 
 
 @pytest.fixture
@@ -83,6 +90,28 @@ async def test_implicit_tls(start_smtp, office, files, trust):
 
     await asyncio.to_thread(send)
     assert await office.count("email_message") == 1
+
+
+async def test_a_renewed_certificate_is_taken_up_once_its_key_is_there_too(
+    start_smtp, files, trust, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(service, "CERTIFICATE_SECONDS", 0.01)
+    smtp = await start_smtp(POSTROOM_SMTP_SECURITY="tls", **files)
+
+    async def is_trusted_by(context):
+        with suppress(ssl.SSLCertVerificationError):
+            _, writer = await asyncio.open_connection("127.0.0.1", smtp.port, ssl=context)
+            writer.close()
+            return True
+
+    (renewed := tmp_path / "renewed").mkdir()
+    new_trust = ssl.create_default_context(cafile=certify(renewed)["POSTROOM_SMTP_CERTIFICATE_FILE"])
+    with capture_logs() as logs:
+        (renewed / "cert.pem").replace(tmp_path / "cert.pem")
+        await until(lambda: any(entry.get("loop") == "smtp_certificate" for entry in logs))
+    assert await is_trusted_by(trust)
+    (renewed / "key.pem").replace(tmp_path / "key.pem")
+    await until(lambda: is_trusted_by(new_trust))
 
 
 async def test_the_real_process_finishes_a_mail_over_starttls_after_sigterm(office, key, start_service, files, trust):

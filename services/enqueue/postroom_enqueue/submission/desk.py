@@ -7,12 +7,14 @@ from postroom.commands import MAX_COMMANDS
 from postroom.email.headers import one_line
 from postroom.email.intake import EmailKind
 from postroom.grouping import Grouper
+from postroom.intake.command import Command
+from postroom.intake.decoding import Decoded
 from postroom.intake.intake import BYTES_PER_WEIGHT, COMMANDS, Intake
 from postroom.results import Reason, Refusal, ResultStatus
 from postroom.service.loops import outlast_outage
 from postroom.service.runtime import Runtime
 from postroom_enqueue.submission.logins import OUTAGE_PATIENCE_SECONDS
-from postroom_enqueue.submission.translation import translate
+from postroom_enqueue.submission.translation import SOURCE, translate
 
 MAX_REASON_LINES = 10
 # Taking a mail apart needs several times its size in memory.
@@ -41,7 +43,9 @@ class Desk:
             async with self._translating:
                 command = await asyncio.to_thread(translate, data, sender, recipients, producer)
         except Refusal as refusal:
-            return _refusal_reply(refusal.reasons)
+            # Stored like any other refusal, since many applications throw the reply away.
+            known = {"envelope": list(recipients), "source": SOURCE}
+            command = Command(Decoded("", known, tuple(refusal.reasons)), producer)
         weight = 1 + len(command.decoded.text) // BYTES_PER_WEIGHT
         result = await outlast_outage(
             lambda: self._grouper.submit(command, weight), give_up=lambda waited: waited > OUTAGE_PATIENCE_SECONDS

@@ -7,6 +7,7 @@ from contextlib import suppress
 from prometheus_client import Gauge
 
 from postroom.logs import log
+from postroom.service.loops import repeat
 from postroom.service.runtime import Runtime
 from postroom.settings import NetworkSettings, SettingError
 from postroom_enqueue.submission.desk import Desk
@@ -16,6 +17,7 @@ from postroom_enqueue.submission.settings import Security, SmtpSettings, is_loop
 
 DRAIN_SECONDS = 20.0
 HANDSHAKE_SECONDS = 10.0
+CERTIFICATE_SECONDS = 60.0
 
 CONNECTIONS = Gauge("postroom_smtp_connections", "Open SMTP connections")
 
@@ -50,8 +52,13 @@ async def serve(runtime: Runtime) -> None:
         raise SettingError(f"{problem}; change POSTROOM_SMTP_PORT or POSTROOM_HOST") from None
     runtime.readiness["smtp"] = server.is_serving
     log.info("listening", role="smtp", host=network.host, port=server.sockets[0].getsockname()[1])
+
+    async def renew_certificate() -> None:
+        if context:
+            settings.renew(context)
+
     try:
-        await runtime.stopping.wait()
+        await repeat("smtp_certificate", renew_certificate, CERTIFICATE_SECONDS, runtime.stopping)
     finally:
         server.close()
     await _drain(listener)

@@ -36,16 +36,24 @@ class SmtpSettings(Settings, frozen=True):
                 raise SettingError("POSTROOM_SMTP_CERTIFICATE_FILE is not set, and TLS needs it")
             return None
         context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+        self._load(context)
+        return context
+
+    def renew(self, context: ssl.SSLContext) -> None:
+        """Reads the files again. They are tried out first: half of a new pair would leave `context` without a key."""
+        self._load(ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER))
+        self._load(context)
+
+    def _load(self, context: ssl.SSLContext) -> None:
         try:
             # Without a password, OpenSSL would ask the terminal for that of an encrypted key.
-            context.load_cert_chain(self.smtp_certificate_file, self.smtp_key_file, password="")
+            context.load_cert_chain(self.smtp_certificate_file or "", self.smtp_key_file, password="")
         except OSError as error:
             expected = "they must be a PEM certificate and its unencrypted key"
             cause = expected if isinstance(error, ssl.SSLError) else error.strerror
             raise SettingError(
                 f"cannot use POSTROOM_SMTP_CERTIFICATE_FILE and POSTROOM_SMTP_KEY_FILE: {cause}"
             ) from None
-        return context
 
 
 def is_loopback(host: str) -> bool:

@@ -16,6 +16,8 @@ from postroom_enqueue.submission.bodies import read_content
 from postroom_enqueue.submission.charsets import decode_text, decode_words
 from postroom_enqueue.submission.parts import Part, split_mail
 
+SOURCE = "smtp"
+
 _INSTRUCTIONS = {"x-postroom-category": "category", "x-postroom-idempotency-key": "idempotency_key"}
 # On a mail that has been through Postroom before.
 _OWN_STAMP = "x-postroom-id"
@@ -36,7 +38,7 @@ def translate(data: bytes, sender: str, recipients: Sequence[str], producer: str
         "subject": head.text("Subject"),
         "rfc_message_id": message_id if _MESSAGE_ID.fullmatch(message_id) else None,
         "headers": head.passed_on(),
-        "source": "smtp",
+        "source": SOURCE,
         **head.instructions(),
         **read_content(mail),
     }
