@@ -3,8 +3,6 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from postroom.events.status import EventType, StatusEvent, StatusEvents
-from postroom.suppressions.blocklist import Blocklist
 from sqlalchemy import text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
@@ -16,7 +14,9 @@ from postroom.delivery.states import State
 from postroom.delivery.transitions import confirm_if_attempted
 from postroom.email.provider import Provider
 from postroom.email.provider_store import EMAIL_CHANNEL, load_providers
+from postroom.events.status import EventType, StatusEvent, StatusEvents
 from postroom.service.runtime import Runtime
+from postroom.suppressions.blocklist import Blocklist
 from postroom_dispatcher.channels.email.loading import Loader
 from postroom_dispatcher.channels.email.parcel import EmailParcel, RecipientUpdate
 from postroom_dispatcher.channels.email.transport_pool import TransportPool
@@ -79,7 +79,9 @@ class EmailChannel(Channel[EmailParcel]):
         for one in settled:
             state = one.state
             if one.parcel and one.outcome:
-                updates += one.parcel.updates(one.outcome, current=state is not None, finished=state is State.SENT)
+                # A provider's event may have marked it sent first; this attempt still knows who got it.
+                current = state is not None or one.outcome.verdict is Verdict.ACCEPTED
+                updates += one.parcel.updates(one.outcome, current=current, finished=state is State.SENT)
                 bounces += one.parcel.hard_bounces(one.outcome)
                 if state and one.outcome.verdict is Verdict.BAD_RECIPIENT:
                     # The last recipients that were owed have been refused, and others got it earlier.
