@@ -8,7 +8,8 @@ from postroom.email.lookup import parse_id
 from postroom.errors import PostroomError
 from postroom.feedback import inbox
 from postroom.feedback.inbox import InboxStatus
-from postroom.service.runtime import Runtime
+from postroom.operations import inbox as operations
+from postroom_cli.caller import local_caller
 from postroom_cli.operator import operate, transact
 from postroom_cli.output import AsJson, print_fields, print_json, print_table, say
 
@@ -49,12 +50,8 @@ def show(id: Id, as_json: AsJson = False) -> None:
 @app.command()
 def payload(id: Id) -> None:
     """Print what was posted. It holds addresses, and often the subject."""
-
-    async def read(runtime: Runtime) -> bytes:
-        async with runtime.database.transaction() as connection:
-            return await inbox.read_payload(connection, runtime.keyring, parse_id(id))
-
-    for line in operate(read).decode(errors="replace").split("\n"):
+    posted = operate(lambda runtime: operations.read_payload(runtime, local_caller(), parse_id(id)))
+    for line in posted.decode(errors="replace").split("\n"):
         say(line)
 
 
@@ -67,7 +64,8 @@ def reprocess(
     if failed == (id is not None):
         raise PostroomError("name an entry by id, or give --failed")
     if id is None:
-        say(f"Entries pending again: {len(transact(inbox.reprocess_failed))}.")
+        pending = operate(lambda runtime: operations.reprocess_failed(runtime, local_caller()))
+        say(f"Entries pending again: {len(pending)}.")
     else:
-        transact(lambda connection: inbox.reprocess(connection, parse_id(id)))
+        operate(lambda runtime: operations.reprocess(runtime, local_caller(), parse_id(id)))
         say(f"Entry {id} is pending again.")

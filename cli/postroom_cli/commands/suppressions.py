@@ -8,14 +8,15 @@ from typing import Annotated
 import typer
 
 from postroom.errors import ConflictError, PostroomError
+from postroom.operations import suppressions as operations
 from postroom.service.runtime import Runtime
 from postroom.suppressions import managing
 from postroom.suppressions.blocklist import Blocklist
-from postroom.suppressions.exporting import export_csv
-from postroom.suppressions.importing import ImportReport, import_csv
-from postroom.suppressions.managing import Removal, Suppression, SuppressionFilter
+from postroom.suppressions.importing import ImportReport
+from postroom.suppressions.managing import Suppression, SuppressionFilter
 from postroom.suppressions.suppression import Scope, SuppressionReason, read_expiry
-from postroom_cli.operator import operate, transact
+from postroom_cli.caller import local_caller
+from postroom_cli.operator import operate
 from postroom_cli.output import AsJson, complain, print_json, print_table, say
 
 app = typer.Typer(help="Addresses that must not be written to.", no_args_is_help=True)
@@ -71,9 +72,9 @@ def add(
 ) -> None:
     """Stop mail to an address."""
     expires_at = None if expires is None else read_expiry(expires)
-    added = transact(
-        lambda connection: managing.add_suppression(
-            connection, address, source="cli", scope=scope, reason=reason, note=note, expires_at=expires_at
+    added = operate(
+        lambda runtime: operations.add(
+            runtime, local_caller(), address, source="cli", scope=scope, reason=reason, note=note, expires_at=expires_at
         )
     )
     say(f"Suppressed: {reason} for {scope}." if added else f"Already suppressed: {reason} for {scope}.")
@@ -87,15 +88,12 @@ def remove(
     lift_complaint: Annotated[bool, typer.Option("--lift-complaint", help="Also if they reported spam.")] = False,
 ) -> None:
     """Let mail go to an address again. Its own opt-outs go only if they are all that matches."""
-
-    async def lift(runtime: Runtime) -> Removal:
-        async with runtime.database.transaction() as connection:
-            return await managing.remove_suppressions(
-                connection, Blocklist(runtime), address, scope=scope, reason=reason, lift_complaint=lift_complaint
-            )
-
     try:
-        removal = operate(lift)
+        removal = operate(
+            lambda runtime: operations.remove(
+                runtime, local_caller(), address, scope=scope, reason=reason, lift_complaint=lift_complaint
+            )
+        )
     except ConflictError as error:
         raise PostroomError(f"{error} (--lift-complaint)") from None
     for label, suppressions in (("Lifted", removal.lifted), ("Still in force", removal.kept)):
@@ -121,8 +119,8 @@ def import_file(
 
     async def load(runtime: Runtime) -> ImportReport:
         with nullcontext(sys.stdin.buffer) if file == Path("-") else file.open("rb") as source:
-            return await import_csv(
-                runtime.database, source, source="import", scope=scope, reason=reason, progress=_show_progress
+            return await operations.import_csv(
+                runtime, local_caller(), source, scope=scope, reason=reason, progress=_show_progress
             )
 
     report = operate(load)
@@ -142,7 +140,7 @@ def export(file: Annotated[Path, typer.Argument(help="Where to write; - is stand
     """Write the suppressions in force as CSV."""
 
     async def write(runtime: Runtime) -> None:
-        pages = export_csv(runtime.database)
+        pages = await operations.export_csv(runtime, local_caller())
         # Read before the file is opened, so that a database that is away does not cost the previous export.
         first = await anext(pages)
         with nullcontext(sys.stdout.buffer) if file == Path("-") else file.open("wb") as target:

@@ -1,0 +1,114 @@
+import asyncio
+import json
+
+import pytest
+from standardwebhooks import Webhook
+
+from postroom.events.status import EventType, StatusEvent, StatusEvents
+from postroom_dispatcher.channels.status_events import StatusEventChannel
+from tests.support.feedback import work_off
+from tests.support.hooks import Resend
+from tests.support.office import mail
+from tests.support.waiting import until
+
+SECRETS = [Resend().secret, Resend().secret]
+
+
+class Receiver:
+    """Answers with `replies`, a status line and headers each, then with 204. None hangs up."""
+
+    def __init__(self):
+        self.posts = []
+        self.replies = []
+
+    async def handle(self, reader, writer):
+        request, *lines = (await reader.readuntil(b"\r\n\r\n")).decode().strip().split("\r\n")
+        headers = {name.lower(): value for name, _, value in (line.partition(": ") for line in lines)}
+        self.posts.append((request, headers, await reader.readexactly(int(headers["content-length"]))))
+        if reply := self.replies.pop(0) if self.replies else "204 No Content":
+            writer.write(f"HTTP/1.1 {reply}\r\nconnection: close\r\n\r\n".encode())
+        writer.close()
+
+
+@pytest.fixture
+async def receiver(office, environ, broker_url):
+    environ.update(
+        POSTROOM_BROKER_URL=broker_url, POSTROOM_ALLOWED_NETWORKS="127.0.0.1/32", EMAIL_CRM=",".join(SECRETS)
+    )
+    receiver = Receiver()
+    async with await asyncio.start_server(receiver.handle, "127.0.0.1", 0) as server:
+        receiver.url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/hooks?from=postroom"
+        receiver.endpoint = {"name": "crm", "url": receiver.url, "secret_env": "EMAIL_CRM"}
+        await office.configure(endpoints=[receiver.endpoint])
+        yield receiver
+
+
+async def emit(office):
+    async with office.runtime.database.transaction() as connection:
+        subscribers = await StatusEvents().subscribers(connection)
+        await subscribers.emit(connection, [StatusEvent(EventType.PROVIDER_UNHEALTHY, {"provider": "relay"})])
+
+
+async def attempt_now(office):
+    """The outcome and code of the newest attempt."""
+    await office.sql("UPDATE delivery SET due_at = now() WHERE state = 'WAITING'")
+    await office.sql("UPDATE destination_health SET held_until = NULL")
+    await work_off(office.runtime, StatusEventChannel(office.runtime))
+    return (await office.sql("SELECT outcome, code FROM delivery_attempt ORDER BY started_at DESC"))[0]
+
+
+async def test_an_event_goes_to_the_exchange_and_signed_to_a_url(receiver, office, broker, start_sending):
+    await office.configure(endpoints=[receiver.endpoint, {"name": "bus", "events": ["email.sent"]}])
+    queue = await broker.declare_queue(exclusive=True)
+    await queue.bind("postroom.events", "email.*")
+    await start_sending()
+    result = await office.submit(mail(idempotency_key="order:17", linked_record={"table": "orders", "id": "17"}))
+
+    published = await until(lambda: queue.get(fail=False))
+    ((request, headers, body),) = await until(lambda: receiver.posts)
+    assert request == "POST /hooks?from=postroom HTTP/1.1"
+    for secret in SECRETS:
+        posted = Webhook(secret).verify(body, headers)
+    on_bus = json.loads(published.body)
+    assert (headers["webhook-id"], published.message_id) == (posted["id"], on_bus["id"])
+    assert posted["type"] == on_bus["type"] == published.routing_key == "email.sent"
+    assert posted["data"] == on_bus["data"]
+    assert posted["data"] == {
+        "message_id": result.message_id,
+        "rfc_message_id": result.rfc_message_id,
+        "producer": "default",
+        "idempotency_key": "order:17",
+        "category": "TRANSACTIONAL",
+        "template": None,
+        "linked_record": {"table": "orders", "id": "17"},
+    }
+
+
+async def test_a_post_is_repeated_unchanged_until_a_2xx_and_follows_no_redirect(receiver, office):
+    receiver.replies = ["500 Oops", f"307 Moved\r\nlocation: {receiver.url}", None, "429 Slow\r\nretry-after: 7"]
+    await emit(office)
+    outcomes = [(await attempt_now(office))[0] for _ in range(5)]
+    assert outcomes == ["transient", "transient", "unknown", "throttled", "accepted"]
+    assert len(receiver.posts) == 5
+    assert len({(headers["webhook-id"], body) for _, headers, body in receiver.posts}) == 1
+
+
+async def test_410_disables_an_endpoint_until_it_is_applied_again(receiver, office):
+    receiver.replies = ["410 Gone"]
+    await emit(office)
+    await attempt_now(office)
+    await emit(office)
+    await attempt_now(office)
+    assert (len(receiver.posts), await office.count("status_event")) == (1, 1)
+    assert [change.detail for change in await office.configure(endpoints=[receiver.endpoint])] == ["enabled"]
+    assert await attempt_now(office) == ("accepted", "204")
+
+
+async def test_events_wait_while_the_address_is_internal_or_the_secret_unset(receiver, office, environ):
+    await emit(office)
+    for variable, code in [("POSTROOM_ALLOWED_NETWORKS", "internal_address"), ("EMAIL_CRM", "credential")]:
+        value = environ.pop(variable)
+        assert await attempt_now(office) == ("account_fault", code)
+        environ[variable] = value
+    assert (receiver.posts, await office.sql("SELECT spent FROM delivery")) == ([], [(0,)])
+    assert await attempt_now(office) == ("accepted", "204")
