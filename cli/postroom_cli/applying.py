@@ -5,12 +5,15 @@ from pathlib import Path
 
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from postroom.access.audit import audit
+from postroom.access.producers import apply_producers
 from postroom.configuration import Change, ConfigurationError, changing_configuration
 from postroom.email.provider_store import apply_providers
 from postroom.events.endpoints import apply_endpoints
 from postroom.notifications.apply import apply_notifications
 from postroom.service.runtime import Runtime
 from postroom.templates.apply import apply_templates
+from postroom_cli.caller import local_caller
 from postroom_cli.configuration_file import ConfigurationFile
 
 
@@ -20,9 +23,19 @@ def _sections(
     if file.providers is not None:
         yield apply_providers(connection, file.providers, runtime.credentials)
     yield apply_templates(connection, file, base_dir)
+    if file.producers is not None:
+        yield apply_producers(connection, file.producers)
     if file.endpoints is not None:
         yield apply_endpoints(connection, file.endpoints, runtime.credentials)
     yield apply_notifications(connection, file, runtime.credentials)
+
+
+async def _audit(connection: AsyncConnection, changes: list[Change]) -> None:
+    actor = local_caller().actor
+    for change in changes:
+        if change.action != "warn":
+            detail = {"through": "apply"} | ({"detail": change.detail} if change.detail else {})
+            await audit(connection, actor, f"{change.kind.replace(' ', '_')}.{change.action}", change.name, detail)
 
 
 async def apply_configuration(
@@ -41,4 +54,6 @@ async def apply_configuration(
             raise ConfigurationError(problems)
         if check_only:
             await connection.rollback()
+        else:
+            await _audit(connection, changes)
     return changes

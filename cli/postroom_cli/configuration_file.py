@@ -10,6 +10,7 @@ import yaml
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
+from postroom.access.producers import Producer
 from postroom.configuration import ConfigurationError
 from postroom.email.provider import Provider
 from postroom.events.endpoints import Endpoint
@@ -30,6 +31,7 @@ class ConfigurationFile(TemplateSections, NotificationSections):
     """A section that is absent leaves what is stored alone."""
 
     providers: list[Provider] | None = None
+    producers: list[Producer] | None = None
     endpoints: list[Endpoint] | None = None
 
 

@@ -17,6 +17,7 @@ from postroom.email.provider_store import Providers
 from postroom.intake.command import Command
 from postroom.intake.validation import validate
 from postroom.results import Reason, Refusal
+from postroom.templates.brand import Brand
 from postroom.templates.library import Design, Library
 
 _CONTENT_FIELDS = {"template", "variables", "locale", "template_version", "subject", "markdown", "html", "text"}
@@ -76,12 +77,8 @@ class Rules:
         if design.category.optional and len(addressing.recipients) > 1:
             message = f"{design.category} mail has one recipient, whose unsubscribe link it carries; send an array"
             yield Reason(code="one_recipient_only", field="to", message=message)
-        if design.category is Category.MARKETING and not self.has_public_url:
-            message = "MARKETING mail needs an unsubscribe link, and POSTROOM_PUBLIC_URL is not set"
-            yield Reason(code="no_public_url", field="category", message=message)
-        if design.category is Category.MARKETING and not (design.brand and design.brand.postal_address):
-            message = "MARKETING mail needs a brand that has a postal_address"
-            yield Reason(code="no_postal_address", field="brand", message=message)
+        if design.category is Category.MARKETING:
+            yield from marketing_problems(self.has_public_url, design.brand)
 
     def _choose_provider(
         self, email: Email, addressing: Addressing, classified: bool, reasons: list[Reason]
@@ -105,6 +102,15 @@ class Rules:
             message = f"is not among the senders of provider {provider.name}"
             reasons.append(Reason(code="sender_not_allowed", field="from", message=message))
         return provider
+
+
+def marketing_problems(has_public_url: bool, brand: Brand | None) -> Iterator[Reason]:
+    if not has_public_url:
+        message = "MARKETING mail needs an unsubscribe link, and POSTROOM_PUBLIC_URL is not set"
+        yield Reason(code="no_public_url", field="category", message=message)
+    if not (brand and brand.postal_address):
+        message = "MARKETING mail needs a brand that has a postal_address"
+        yield Reason(code="no_postal_address", field="brand", message=message)
 
 
 def _label(position: int, attachment: Attachment, reasons: list[Reason]) -> FileLabel:

@@ -1,11 +1,12 @@
 """The `email.send` command: checked, rendered once and stored."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from postroom.access.producers import Producer
 from postroom.attachments.store import AttachmentStore
 from postroom.choices import Category, Lane
 from postroom.configuration import Snapshot
@@ -36,7 +37,7 @@ class EmailKind(Kind[NewMessage]):
 
     def __init__(self, runtime: Runtime) -> None:
         self._has_public_url = runtime.settings(NetworkSettings).public_url is not None
-        self._providers = Snapshot(load_providers)
+        self._rules = Snapshot(self._load_rules)
         self._libraries = Libraries(runtime.keyring)
         self._blocklist = Blocklist(runtime)
         self._links = UnsubscribeLinks(runtime)
@@ -44,9 +45,11 @@ class EmailKind(Kind[NewMessage]):
         self._attachments = AttachmentStore(runtime)
         self._status_events = StatusEvents()
 
+    async def _load_rules(self, connection: AsyncConnection) -> Rules:
+        return Rules(await self._libraries.current(connection), await load_providers(connection), self._has_public_url)
+
     async def draft(self, connection: AsyncConnection, commands: Sequence[Command]) -> list[NewMessage | Refusal]:
-        library, providers = await self._libraries.current(connection), await self._providers.current(connection)
-        rules = Rules(library, providers, self._has_public_url)
+        rules = await self._rules.current(connection)
         checked: dict[Command, Checked] = {}
         drafts: dict[Command, NewMessage | Refusal] = {}
         for count, command in enumerate(commands, 1):
@@ -73,6 +76,9 @@ class EmailKind(Kind[NewMessage]):
         for draft in drafts:
             if draft.attachments:
                 draft.staged = [await self._attachments.stage(draft.id, draft.attachments)]
+
+    def trespasses(self, draft: NewMessage, limits: Producer) -> Iterable[Reason]:
+        return limits.mail_problems(draft.row.template, draft.row.sender)
 
     async def store(self, connection: AsyncConnection, drafts: Sequence[NewMessage]) -> None:
         await add_messages(connection, drafts, await self._status_events.subscribers(connection))

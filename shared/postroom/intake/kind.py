@@ -1,13 +1,14 @@
 """What intake asks of a kind of command."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Generic, Protocol, TypeVar
 
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from postroom.access.producers import Producer
 from postroom.intake.command import Command
-from postroom.results import Refusal, Result
+from postroom.results import Reason, Refusal, Result
 
 
 class Drafted(Protocol):
@@ -28,6 +29,10 @@ class Kind(ABC, Generic[Draft]):
     @abstractmethod
     async def draft(self, connection: AsyncConnection, commands: Sequence[Command]) -> Sequence[Draft | Refusal]:
         """Check and render, writing nothing. A dry run ends here."""
+
+    def trespasses(self, draft: Draft, limits: Producer) -> Iterable[Reason]:
+        """Why a producer with these limits may not send it."""
+        return ()
 
     async def stage(self, drafts: Sequence[Draft]) -> None:
         """Slow work that must come before the transaction. No connection is held."""

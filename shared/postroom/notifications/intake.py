@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +12,7 @@ from pydantic_core import to_json
 from sqlalchemy import text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from postroom.access.producers import Producer
 from postroom.choices import Lane
 from postroom.configuration import Snapshot
 from postroom.delivery.transitions import NewDelivery, add_deliveries, reserve_ids
@@ -109,6 +110,9 @@ class NotificationKind(Kind[NewNotification]):
         }
         result = Result(status=ResultStatus.QUEUED, message_id=str(id))
         return NewNotification(id, result, delivery, row, self._sealer.seal_command(notification, id), checked.users)
+
+    def trespasses(self, draft: NewNotification, limits: Producer) -> Iterable[Reason]:
+        return limits.topic_problems(draft.row["topic"])
 
     async def store(self, connection: AsyncConnection, drafts: Sequence[NewNotification]) -> None:
         if users := [user for draft in drafts for user in draft.users]:

@@ -1,0 +1,48 @@
+"""Holds producers to their quotas, exactly and across replicas, in the transaction that stores their commands."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from postroom.access.producers import QUOTA_CHANNEL, Producers
+from postroom.delivery.health import lock_health
+from postroom.delivery.quota import DAY
+from postroom.results import Reason
+
+
+def over_quota(window: int) -> Reason:
+    period = "24 hours" if window == DAY else "minute"
+    return Reason(code="quota_exceeded", field=None, message=f"this producer has used its quota for the last {period}")
+
+
+class Ration:
+    """What is left for the producers of one group of commands. It asks the database only about those with a quota."""
+
+    def __init__(self, producers: Producers, names: Iterable[str]) -> None:
+        # In one order, so that two groups wait for each other instead of deadlocking.
+        self._quotas = {name: quota for name in sorted(set(names)) if (quota := producers.quota_of(name))}
+        self._left: dict[str, dict[int, int]] = {}
+        self._taken: Counter[str] = Counter()
+
+    def __bool__(self) -> bool:
+        return bool(self._quotas)
+
+    async def read(self, connection: AsyncConnection, *, lock: bool) -> None:
+        for name, quota in self._quotas.items():
+            if lock:
+                await lock_health(connection, QUOTA_CHANNEL, name)
+            self._left[name] = await quota.left(connection)
+
+    def take(self, name: str) -> Reason | None:
+        """Takes one, or says why there is none."""
+        if spent := [window for window, left in self._left.get(name, {}).items() if self._taken[name] >= left]:
+            return over_quota(max(spent))
+        self._taken[name] += 1
+        return None
+
+    async def charge(self, connection: AsyncConnection, stored: Iterable[str]) -> None:
+        """`stored` names the producer of each command that was queued."""
+        counts = Counter(stored)
+        for name, quota in self._quotas.items():
+            await quota.charge(connection, counts[name])
