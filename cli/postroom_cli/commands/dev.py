@@ -22,6 +22,7 @@ from postroom_cli.stack.local import LocalStack
 from postroom_cli.stack.programs import install
 from postroom_cli.stack.sample import send_sample
 from postroom_cli.stack.seeding import seed
+from postroom_cli.stack.sign_in import console_link
 from postroom_cli.stack.workspace import Workspace, occupy
 
 app = typer.Typer()
@@ -112,8 +113,9 @@ def _try_sample(stack: LocalStack, *, must_arrive: bool) -> None:
 
 def _print_summary(stack: LocalStack, workspace: Workspace) -> None:
     places = {
+        "Console": f"{asyncio.run(console_link(stack.environ, stack.api_url))} (signs you in, once)",
         "Mailpit": stack.mailpit.url,
-        "Console and API": stack.api_url,
+        "API": f"{stack.api_url}/v1",
         "Webhooks": stack.webhooks_url,
         "Metrics": stack.metrics_url,
         "RabbitMQ": stack.rabbitmq.url,
@@ -121,7 +123,7 @@ def _print_summary(stack: LocalStack, workspace: Workspace) -> None:
     }
     print("\nPostroom is running. Ctrl-C stops it.\n")
     for name, place in places.items():
-        print(f"  {name:<17}{place}")
+        print(f"  {name:<10}{place}")
     print("\nSend your own from another terminal:\n")
     print(f"  . {shlex.quote(str(workspace.env_file))}")
     print(f"  {_own_command()} send --to pat@example.com --subject Hello --markdown 'It **works**.'\n", flush=True)

@@ -36,6 +36,7 @@ class Backlog(BaseModel, frozen=True):
     oldest_due_at: datetime | None
     oldest_due_id: str | None
     dead_letters: int = Field(description="Of any age.")
+    other_dead_letters: int = Field(description="Of every channel but email.")
     parked: int
 
 
@@ -65,6 +66,9 @@ _BACKLOG = text(f"""
            (SELECT count(*) FROM (
                 SELECT FROM delivery WHERE channel = 'email' AND state = 'DEAD_LETTER' LIMIT {COUNTED_UP_TO}
            ) AS dead) AS dead_letters,
+           (SELECT count(*) FROM (
+                SELECT FROM delivery WHERE channel <> 'email' AND state = 'DEAD_LETTER' LIMIT {COUNTED_UP_TO}
+           ) AS dead) AS other_dead_letters,
            (SELECT count(*) FROM (SELECT FROM parked_command LIMIT {COUNTED_UP_TO}) AS kept) AS parked
     FROM (
         SELECT head.* FROM email_provider, unnest(ARRAY['urgent', 'bulk']) AS lanes (lane), LATERAL (

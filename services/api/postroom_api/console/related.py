@@ -23,7 +23,7 @@ _BEGINNING_WITH = text(f"""
     WITH RECURSIVE found AS (
         SELECT min(address_key) AS address FROM email_recipient WHERE address_key >= :start
         UNION ALL
-        SELECT (SELECT min(address_key) FROM email_recipient WHERE address_key > address)
+        SELECT (SELECT min(address_key) FROM email_recipient WHERE address_key > found.address)
         FROM found WHERE starts_with(address, :start)
     )
     SELECT address FROM found WHERE starts_with(address, :start) AND strpos(address, '@') > 0 LIMIT {SHOWN}

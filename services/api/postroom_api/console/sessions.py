@@ -14,7 +14,7 @@ from postroom.access.keys import caller_of_key
 from postroom.settings import Settings
 from postroom_schema.tables.console import console_token
 
-LINK_LIFETIME = timedelta(minutes=15)
+LINK_LIFETIME = timedelta(hours=12)
 
 _token = console_token.c
 

@@ -204,6 +204,6 @@ def _suppressed(message: Message, still: bool) -> Standing:
         return Standing("bad", "Not sent: the provider refused the address", _last_answer(message).strip())
     causes = dict.fromkeys(_SUPPRESSED_BECAUSE.get(one.reason or "", one.reason) for one in message.recipients)
     because = "; ".join(filter(None, causes))
-    advice = "To send it, lift the suppression and then resend." if still else "That is over, so it can be resent."
+    advice = "To send it, lift the suppression and then resend." if still else "The suppression is gone now."
     headline = f"Not sent: the recipient {'is' if still else 'was'} suppressed"
     return Standing("warn", headline, f"Postroom held it back because {because}. {advice}")

@@ -1,9 +1,12 @@
 """What happened to a message, in order."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from postroom.access.audit import AuditEntry, find_audit_entries
 from postroom.email.message import Message, MessageAttempt, MessageEvent, MessageStatus
 from postroom_api.console.wording import Tone, label, tone
 
@@ -22,6 +25,12 @@ _ENDINGS = {
     MessageStatus.SUPPRESSED: "Suppressed",
     MessageStatus.CANCELLED: "Cancelled",
     MessageStatus.EXPIRED: "Expired",
+}
+_DEEDS = {
+    "message.resend": "Resent as message {copy}",
+    "message.replay": "Replayed",
+    "message.send_now": "Told to go at once",
+    "message.cancel": "Told to cancel",
 }
 
 
@@ -59,8 +68,24 @@ def _steps(message: Message) -> Iterator[Step]:
         yield Step(message.next_attempt_at, "neutral", f"Attempt {len(message.attempts) + 1} is due")
 
 
-def timeline_of(message: Message) -> list[Step]:
+async def deeds_on(connection: AsyncConnection, message_id: int) -> list[AuditEntry]:
+    """What operators have done to it, oldest first."""
+    entries = await find_audit_entries(connection, target=str(message_id), limit=200)
+    return [entry for entry in reversed(entries) if entry.action in _DEEDS]
+
+
+def timeline_of(message: Message, deeds: Sequence[AuditEntry], *, with_actors: bool) -> list[Step]:
+    """Who did something is for those who may read the audit log."""
+    done = [
+        Step(
+            deed.created_at,
+            "busy",
+            _DEEDS[deed.action].format_map(deed.detail),
+            f"by {deed.actor if with_actors else 'an operator'}",
+        )
+        for deed in deeds
+    ]
     how = f"as a resend of message {message.resent_from}" if message.resent_from else f"from {message.producer}"
     # It comes first whatever the time says: providers' clocks differ from ours, and some give whole seconds.
     stored = Step(message.created_at, "neutral", "Stored", f"{how}, in the {message.lane} lane")
-    return [stored, *sorted(_steps(message), key=lambda step: step.at)]
+    return [stored, *sorted([*done, *_steps(message)], key=lambda step: step.at)]

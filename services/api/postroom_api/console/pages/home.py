@@ -9,10 +9,10 @@ from postroom.access.callers import Permission
 from postroom.email.lookup import MessageFilter, find_messages
 from postroom.email.provider_state import Condition, ProviderState, provider_states
 from postroom.statistics.figures import COUNTED_UP_TO, Statistics, read_statistics
+from postroom_api.console.captions import captions_of
 from postroom_api.console.charts import daily_chart, hourly_chart
 from postroom_api.console.routing import Pages
 from postroom_api.console.standing import OVERDUE_SECONDS
-from postroom_api.console.subjects import subjects_of
 from postroom_api.console.visit import Visit
 from postroom_api.console.wording import Tone, counted, duration, sentence
 
@@ -55,23 +55,13 @@ def _concerns(figures: Statistics, providers: Sequence[ProviderState]) -> Iterat
             "See why",
             f"/messages/{backlog.oldest_due_id}",
         )
-    if backlog.dead_letters:
-        headline = f"{_at_least(backlog.dead_letters, 'dead letter')}."
-        yield Concern(
-            "bad",
-            headline,
-            "Postroom gave up on this mail; it can be replayed.",
-            "Review",
-            "/messages?status=DEAD_LETTER",
-        )
-    if backlog.parked:
-        yield Concern(
-            "bad",
-            f"{_at_least(backlog.parked, 'parked command')}.",
-            "Intake crashed, and no mail was made.",
-            "Review",
-            "/parked",
-        )
+    for count, thing, detail, url in (
+        (backlog.dead_letters, "dead letter", "Postroom gave up on this mail.", "/messages?status=DEAD_LETTER"),
+        (backlog.other_dead_letters, "other dead letter", "On a channel other than email.", "/deliveries/dead-letters"),
+        (backlog.parked, "parked command", "Intake crashed, and no mail was made.", "/parked"),
+    ):
+        if count:
+            yield Concern("bad", f"{_at_least(count, thing)}.", detail, "Review", url)
 
 
 @pages.get("/", Permission.VIEW)
@@ -81,7 +71,7 @@ async def home(visit: Visit) -> Response:
         figures = await read_statistics(connection)
         states = await provider_states(connection, visit.runtime.credentials)
         latest = await find_messages(connection, MessageFilter(), limit=LATEST)
-        subjects = await subjects_of(connection, latest)
+        captions = await captions_of(connection, latest)
     providers = [state for state in states if state.condition is not Condition.DISABLED]
     return visit.render(
         "home.html",
@@ -93,5 +83,5 @@ async def home(visit: Visit) -> Response:
         suppression_chart=daily_chart(figures.suppressions_per_day),
         providers=providers,
         latest=latest,
-        subjects=subjects,
+        captions=captions,
     )

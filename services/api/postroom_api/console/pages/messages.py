@@ -10,13 +10,13 @@ from postroom.errors import PostroomError
 from postroom.operations import messages as operations
 from postroom.suppressions.blocklist import Blocklist
 from postroom.templates.rows import load_templates
+from postroom_api.console.captions import captions_of
 from postroom_api.console.related import Related, find_related, similar_addresses, suppressions_against
 from postroom_api.console.rendering import SENT_MAIL_POLICY
 from postroom_api.console.routing import Pages
 from postroom_api.console.search import Search, read_text, search_messages
 from postroom_api.console.standing import read_circumstances, standing_of
-from postroom_api.console.subjects import subjects_of
-from postroom_api.console.timeline import timeline_of
+from postroom_api.console.timeline import deeds_on, timeline_of
 from postroom_api.console.visit import PAGE_SIZE, Visit
 from postroom_api.console.wording import counted
 
@@ -45,7 +45,7 @@ async def listing(visit: Visit) -> Response:
     related, similar = Related(), []
     async with visit.database.autocommit() as connection:
         found = await search_messages(connection, search, before=visit.before, limit=PAGE_SIZE + 1)
-        subjects = await subjects_of(connection, found)
+        captions = await captions_of(connection, found)
         template_names = list(await load_templates(connection))
         if search.text and not visit.before:
             readings = read_text(search.text)
@@ -56,7 +56,7 @@ async def listing(visit: Visit) -> Response:
         search=search,
         sealed=_sealed(visit, search),
         page=visit.page(found),
-        subjects=subjects,
+        captions=captions,
         related=related,
         similar=similar,
         statuses=list(MessageStatus),
@@ -72,16 +72,18 @@ async def show(visit: Visit) -> Response:
         message = await get_message(connection, visit.id)
         around = await read_circumstances(connection, visit.id)
         providers = {state.name: state for state in await provider_states(connection, visit.runtime.credentials)}
-        subjects = await subjects_of(connection, [message])
+        captions = await captions_of(connection, [message])
+        deeds = await deeds_on(connection, visit.id)
         suppressed = await suppressions_against(connection, Blocklist(visit.runtime), message)
     return visit.render(
         "messages/message.html",
         message=message,
-        subjects=subjects,
+        captions=captions,
         standing=standing_of(message, around, providers, still_suppressed=bool(suppressed)),
         has_content=around.has_content,
         suppressed=suppressed,
-        timeline=timeline_of(message),
+        timeline=timeline_of(message, deeds, with_actors=visit.caller.may(Permission.ADMIN)),
+        copies=[deed.detail["copy"] for deed in deeds if deed.action == "message.resend"],
     )
 
 

@@ -3,7 +3,7 @@
 from starlette.responses import Response
 
 from postroom.access.callers import Permission
-from postroom.email.provider_state import provider_states
+from postroom.email.provider_state import Condition, provider_states
 from postroom.operations import providers as operations
 from postroom_api.console.routing import Pages
 from postroom_api.console.visit import Visit
@@ -14,7 +14,9 @@ pages = Pages()
 @pages.get("/providers", Permission.VIEW)
 async def listing(visit: Visit) -> Response:
     async with visit.database.autocommit() as connection:
-        return visit.render("providers.html", providers=await provider_states(connection, visit.runtime.credentials))
+        states = await provider_states(connection, visit.runtime.credentials)
+    states.sort(key=lambda state: (state.condition is Condition.DISABLED, not state.default))
+    return visit.render("providers.html", providers=states)
 
 
 @pages.action("/providers/{name}/pause", Permission.ADMIN, back="/providers")

@@ -1,6 +1,7 @@
 // Keeps the preview in step with the form. The mail is only ever shown in a sandboxed frame that the server fills.
 
 const PAUSE_MS = 250;
+const MAX_NUMBERED_LINES = 3000;
 
 const form = document.getElementById("editor");
 const pane = document.getElementById("preview");
@@ -54,12 +55,15 @@ async function refresh() {
 
 function numberLines(source) {
   const area = source.querySelector("textarea");
-  const numbers = source.querySelector(".gutter div");
-  const count = () => (numbers.textContent = area.value.split("\n").map((_, index) => index + 1).join("\n"));
-  area.addEventListener("input", count);
-  area.addEventListener("scroll", () => (numbers.style.top = `${-area.scrollTop}px`));
-  numbers.parentElement.hidden = false;
-  count();
+  const copy = source.querySelector(".gutter ol");
+  const write = () => {
+    const lines = area.value.split("\n", MAX_NUMBERED_LINES);
+    copy.replaceChildren(...lines.map((textContent) => Object.assign(document.createElement("li"), { textContent })));
+  };
+  area.addEventListener("input", write);
+  area.addEventListener("scroll", () => (copy.style.top = `${-area.scrollTop}px`));
+  new ResizeObserver(() => (copy.style.width = `${area.clientWidth}px`)).observe(area);
+  write();
 }
 
 function goToProblem(event) {
@@ -74,7 +78,7 @@ function goToProblem(event) {
   const lines = field.value.split("\n");
   const start = lines.slice(0, line - 1).reduce((length, text) => length + text.length + 1, 0);
   field.setSelectionRange(start, start + (lines[line - 1] ?? "").length);
-  field.scrollTop = (field.scrollHeight * (line - 3)) / lines.length;
+  field.scrollTop = (field.closest(".source")?.querySelectorAll("li")[line - 1]?.offsetTop ?? 0) - field.clientHeight / 2;
 }
 
 document.addEventListener("input", ({ target }) => {
