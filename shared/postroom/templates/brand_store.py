@@ -34,6 +34,8 @@ async def put_brand(connection: AsyncConnection, brand: Brand) -> list[Change]:
         changes = [Change("change", "brand", brand.name, ", ".join(fields))]
     else:
         return []
+    if before and before.postal_address and not brand.postal_address:
+        changes.append(Change("warn", "brand", brand.name, "has no postal_address now, so it refuses MARKETING mail"))
     if brand.default and default and default.name != brand.name:
         step_down = update(brand_table).values(is_default=False, updated_at=func.now())
         await connection.execute(step_down.where(brand_table.c.is_default))

@@ -5,10 +5,17 @@ import re
 import mrml
 
 from postroom.templates.markup import VOID_ELEMENTS, pieces
+from postroom.templates.program import MAX_OUTPUT_LENGTH, TooLargeError
 from postroom.templates.syntax import Tags
 
 # mrml recurses on the native stack, where an overflow would end the process.
 MAX_DEPTH = 64
+# More would not fit in a mail. mrml builds its whole output before anyone can measure it.
+MAX_ELEMENTS = 2000
+# One tag's attributes can be inherited by every element.
+_MAX_INHERITED = 10 * MAX_OUTPUT_LENGTH
+# A carousel's style sheet grows with the square of its images.
+_MAX_CAROUSEL_IMAGES = 50
 
 _ELEMENTS = frozenset(
     "mj-" + name
@@ -51,9 +58,20 @@ def _is_well_formed(marked: str, tags: Tags) -> bool:
     return not problems
 
 
+def _is_of_a_size_to_build(marked: str, tags: Tags) -> bool:
+    elements = [piece for piece in pieces(marked) if piece.kind == "open" and piece.name in _ELEMENTS]
+    images = sum(element.name == "mj-carousel-image" for element in elements)
+    if len(elements) > MAX_ELEMENTS or images > _MAX_CAROUSEL_IMAGES:
+        tags.report("body", None, f"may hold {MAX_ELEMENTS} MJML elements, {_MAX_CAROUSEL_IMAGES} of them in carousels")
+        return False
+    if len(elements) * max((len(element.source) for element in elements), default=0) > _MAX_INHERITED:
+        raise TooLargeError
+    return True
+
+
 def mjml_html(marked: str, tags: Tags) -> str:
     """Empty when the source has a problem. No file is read, and no web font is added that the source does not name."""
-    if not _is_well_formed(marked, tags):
+    if not (_is_well_formed(marked, tags) and _is_of_a_size_to_build(marked, tags)):
         return ""
     try:
         return mrml.to_html(marked, render_options=mrml.RenderOptions(fonts={})).content
