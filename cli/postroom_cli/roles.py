@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from importlib import import_module
 
 import aio_pika
+from prometheus_client import REGISTRY, Gauge
 from sqlalchemy import text
 
 from postroom.broker.topology import CONNECT_SECONDS
@@ -22,6 +23,8 @@ from postroom_cli.probes import serving_probes
 from postroom_schema.upgrade import pending
 
 DATABASE_CHECK_SECONDS = 2
+# Registered only where it is watched, so that a role without a database does not report it as down.
+DATABASE_UP = Gauge("postroom_database_up", "Whether this process reaches PostgreSQL", registry=None)
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,6 +106,8 @@ async def _watch_database(runtime: Runtime) -> None:
     """A server that is away is waited for. One that turns us down from the start ends the process."""
     database, reachable, ever_reached = runtime.database, False, False
     runtime.readiness["database"] = lambda: reachable
+    DATABASE_UP.set_function(lambda: reachable)
+    REGISTRY.register(DATABASE_UP)
     while not runtime.stopping.is_set():
         try:
             async with database.autocommit() as connection:

@@ -81,6 +81,14 @@ groups:
         annotations:
           summary: "{{ $value | humanizePercentage }} of {{ $labels.kind }} commands are refused"
 
+      # A failing duty is tried every five minutes. One failure, as in a failover, has left the window in time.
+      - alert: PostroomRetentionFailing
+        expr: sum by (duty) (increase(postroom_retention_failures_total[15m])) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: Retention cannot delete {{ $labels.duty }}
+
       # Amazon SES reviews an account at 5% bounces or 0.1% complaints. Below the least volume a rate is noise.
       - alert: PostroomBounceRate
         expr: >

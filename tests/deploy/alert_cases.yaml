@@ -94,6 +94,19 @@ tests:
             exp_annotations: {summary: A command crashed intake and waits to be replayed}
       - {alertname: PostroomCommandsParked, eval_time: 30m}
 
+  - name: retention has to keep failing
+    interval: 1m
+    input_series:
+      - {series: 'postroom_retention_failures_total{duty="bucket_objects"}', values: 0+0.2x60}
+      - {series: 'postroom_retention_failures_total{duty="bodies"}', values: 0 1x60}
+    alert_rule_test:
+      - {alertname: PostroomRetentionFailing, eval_time: 20m}
+      - alertname: PostroomRetentionFailing
+        eval_time: 32m
+        exp_alerts:
+          - exp_labels: {severity: warning, duty: bucket_objects}
+            exp_annotations: {summary: Retention cannot delete bucket_objects}
+
   - name: rates need volume
     interval: 1m
     input_series:

@@ -14,7 +14,7 @@ from postroom.delivery.outcome import Verdict
 from postroom.email.provider_store import EMAIL_CHANNEL
 from postroom.feedback.email_events import FeedbackType
 from postroom.results import ResultStatus
-from postroom_cli.roles import ROLES
+from postroom_cli.roles import DATABASE_UP, ROLES
 from tests.deploy.files import DEPLOY, ROOT, documents, run_tool
 
 CASES = Path(__file__).with_name("alert_cases.yaml")
@@ -49,7 +49,7 @@ def labels_by_metric():
     # A metric with labels shows no sample until it is first used, so a scrape would not do.
     return {
         name: {*metric._labelnames, *(["le"] if name.endswith("_bucket") else [])}
-        for name, metric in REGISTRY._names_to_collectors.items()
+        for name, metric in (REGISTRY._names_to_collectors | {DATABASE_UP._name: DATABASE_UP}).items()
         if isinstance(metric, MetricWrapperBase) and (metric._type == "gauge" or name != metric._name)
     }
 

@@ -71,7 +71,7 @@ class FinishedRows:
 
     async def __call__(self, connection: AsyncConnection, limit: int) -> Step:
         walk = text(f"""
-            SELECT {self.id} AS id, (SELECT created_at < {_CUTOFF} FROM delivery WHERE delivery.id = own.{self.id}) AS old
+            SELECT {self.id} AS id, (SELECT created_at < {_CUTOFF} FROM delivery WHERE id = own.{self.id}) AS old
             FROM {self.table} AS own WHERE {self.id} > :after AND {self.condition} ORDER BY {self.id} LIMIT :limit
         """)
         # Both locks, as a replay takes them in the other order: one of the two sees what the other did.

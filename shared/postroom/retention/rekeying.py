@@ -17,6 +17,7 @@ from postroom.notifications.topics import load_topics
 from postroom.retention.pages import scan
 from postroom.retention.sealed import SEALED_COLUMNS, SealedColumn
 from postroom.service.runtime import Runtime
+from postroom.settings import KeySettings
 from postroom.suppressions.lasting_keys import rekey_lasting_keys
 from postroom_schema.tables.attachments import email_attachment_object
 
@@ -51,7 +52,9 @@ async def rekey(runtime: Runtime, actor: str, progress: Callable[[str, Tally], N
     async with database.transaction() as connection:
         # First, so that a run that is cut short is on record too.
         await audit(connection, actor, "content.rekey", runtime.keyring.subkeys(SEAL_PURPOSE).newest_header[1:].hex())
-        lasting = await rekey_lasting_keys(connection, runtime.keyring)
+        # A lone key has nothing to take over, and may be a mistyped one, under which nothing must be stored.
+        rotating = len(runtime.settings(KeySettings).secret_keys) > 1
+        lasting = await rekey_lasting_keys(connection, runtime.keyring) if rotating else 0
         topics = await load_topics(connection)
     tallies["lasting_key"] = Tally(moved=lasting)
     for sealed in SEALED_COLUMNS:

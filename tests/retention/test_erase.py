@@ -1,0 +1,113 @@
+import pytest
+
+from postroom.errors import ConflictError
+from postroom.retention.erasing import erase
+from postroom.retention.person import Mentions
+from postroom_dispatcher.channels.email.channel import EmailChannel
+from tests.retention.filling import FILE, finish, let_pass, purge, tables_naming
+from tests.support.feedback import work_off
+from tests.support.office import mail
+from tests.support.processes import run_cli
+
+PAT, SAM = "pat@example.com", "sam@example.com"
+
+
+async def test_no_table_names_them_afterwards_and_they_stay_suppressed(filled, office, runtime, environ):
+    await finish(office, await office.submit(mail(to="boss@example.com", subject=f"{PAT} joined", text=f"Ask\n{PAT}")))
+    sams = await tables_naming(runtime, SAM)
+    assert await tables_naming(runtime, PAT) == sams
+    assert sams >= {"email_content", "email_webhook_inbox", "notification", "parked_command", "status_event"}
+
+    done = await run_cli(environ, "erase", "Pat <PAT@Example.com>", "--json")
+    assert (done.status, done.err) == (0, "")
+    counted = {"messages": 4, "other_bodies": 1, "inbox_payloads": 1, "users": 2, "suppressions_kept": 1}
+    assert done.json.items() >= counted.items()
+    assert await tables_naming(runtime, PAT) == set()
+    assert await tables_naming(runtime, "'pat'") <= {"audit_entry"}
+    assert await tables_naming(runtime, SAM) == sams
+    assert len(await filled.desk.inbox("sam")) == await office.count("push_device") == 1
+    assert await office.count("status_event WHERE type = 'email.cancelled'") == 1
+    ((actor, target),) = await office.sql("SELECT actor, target FROM audit_entry WHERE action = 'person.erase'")
+    assert (actor[:4], target) == ("cli:", "p***@example.com")
+
+    again = await erase(runtime, "test", [PAT])
+    assert again.messages == again.users == again.labels == 0
+    assert (await office.submit(filled.invoices["pat"])).status == "DUPLICATE"
+    assert (await office.submit(mail(category="MARKETING"))).status == "SUPPRESSED"
+    assert (await office.submit(mail())).status == "QUEUED"
+
+
+async def test_others_keep_their_history_and_still_get_their_mail(office, runtime, sink):
+    await finish(office, sent := await office.submit(mail(to=[PAT, SAM], attachments=[FILE])))
+    owed = await office.submit(mail(to=PAT, cc=SAM, attachments=[FILE]))
+    about = await office.submit(mail(to="boss@example.com", text=f"{PAT} joined"))
+    await office.submit(mail(to="expat@example.com", subject="For expat@example.com"))
+
+    erased = await erase(runtime, "test", [PAT])
+    assert (erased.messages, erased.shared_messages) == (0, 2)
+    assert erased.still_to_send == [owed.message_id, about.message_id]
+    people = [(one.address, one.status) for one in (await office.message(sent)).recipients]
+    assert people == [("erased@erased.invalid", "SENT"), (SAM, "SENT")]
+    assert await office.count("email_message WHERE subject = 'For expat@example.com'") == 1
+
+    await work_off(runtime, EmailChannel(runtime))
+    by_recipient = {tuple(one.recipients): one.message for one in sink.received}
+    assert by_recipient.keys() == {(SAM,), ("boss@example.com",), ("expat@example.com",)}
+    assert PAT not in str(by_recipient[SAM,])
+    assert [part.get_content() for part in by_recipient[SAM,].iter_attachments()] == ["the file"]
+    await let_pass(office, "1 day")
+    assert await purge(runtime) == {"security_bodies": 2}
+
+    assert (await erase(runtime, "test", [SAM])).messages == 2
+
+
+async def test_an_opt_out_that_waits_in_the_inbox_is_not_lost(feedback, office, runtime):
+    reply = await feedback.http.post(await feedback.link(), data={"List-Unsubscribe": "One-Click"})
+    assert reply.status_code == 200
+    with pytest.raises(ConflictError, match="nothing was erased"):
+        await erase(runtime, "test", [PAT])
+    assert await office.count("email_message") == 1
+    await feedback.process()
+    assert (await erase(runtime, "test", [PAT])).suppressions_kept == 1
+    assert await tables_naming(runtime, PAT) == set()
+
+
+async def test_a_send_under_way_can_still_be_recorded(feedback, office, runtime):
+    claim = await feedback.claim("postmark")
+    assert (await erase(runtime, "test", [PAT])).messages == 1
+    await feedback.record(claim)
+    assert await office.count("delivery") == 0
+
+
+async def test_erasing_our_own_sender_leaves_everybody_elses_mail(office, runtime):
+    await finish(office, *await office.submit([mail(), mail(to="hello@example.com")]))
+    erased = await erase(runtime, "test", ["hello@example.com"])
+    assert (erased.messages, erased.labels, erased.configuration) == (1, 0, ["email_provider"])
+    assert await office.count("email_content") == 1
+
+
+async def test_one_wrong_address_erases_nobody(office, environ):
+    await office.submit(mail())
+    done = await run_cli(environ, "erase", PAT, "sam")
+    assert (done.status, done.err) == (
+        1,
+        "postroom: nothing was erased: address 2 is not an email address: it has no @\n",
+    )
+    assert await office.count("email_message") == 1
+
+
+@pytest.mark.parametrize(
+    ("text", "blanked"),
+    [
+        ("welcome:Pat@Example.COM:2", "welcome:[erased]:2"),
+        ("reset-pat@example.com-17", "reset-[erased]-17"),
+        ("Write to pat@example.com.", "Write to [erased]."),
+        ("?next=%2F%3Fto%3Dpat%40example.com", "?next=%2F%3Fto%3D[erased]"),
+        (r"\u003cpat@example.com\u003e", r"\u003c[erased]\u003e"),
+        ("JÖRG@bücher.example", "[erased]"),
+        (r"j\u00f6rg@xn--bcher-kva.example", "[erased]"),
+        ("expat@example.com j.pat@example.com pat@example.com.au pat@example.community", None),
+    ],
+)
+def test_an_address_is_found_in_its_spellings_and_not_in_another(text, blanked):
+    assert Mentions([PAT, "jörg@xn--bcher-kva.example"]).blanked(text) == (blanked or text)
