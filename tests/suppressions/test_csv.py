@@ -62,12 +62,18 @@ def test_a_bad_line_is_reported_by_number_and_costs_no_other(line):
         (f'Email,Note\n{UMA},"open\n{VIC},x\n', "line 2"),
         (f"Email,Email\n{UMA},{VIC}", "two columns"),
         ("x" * 200_000, "100,000 characters"),
+        ("\r\n", "empty"),
     ],
-    ids=range(4),
+    ids=range(5),
 )
 def test_a_file_that_cannot_be_trusted_is_refused_with_the_cause(content, cause):
     with pytest.raises(SuppressionError, match=cause):
         read(content)
+
+
+def test_a_mailing_lists_export_stops_only_optional_mail_and_only_for_those_who_left():
+    assert read(f"Email Address,UNSUB_TIME\n{UMA},2030-01-01 09:00:00") == [(UMA, "UNSUBSCRIBE")]
+    assert read(f"Email,Status\n{UMA},Unsubscribed\n{VIC},Subscribed") == [(UMA, "UNSUBSCRIBE"), 3]
 
 
 async def test_batches_are_committed_as_they_are_read(runtime, monkeypatch):

@@ -131,6 +131,8 @@ def import_file(
             complain(f"line {bad.line}: {bad.problem}")
         if unlisted := report.bad - len(report.bad_lines):
             complain(f"and {unlisted:,} more bad lines")
+        if not reason and (manual := report.reasons.get(SuppressionReason.MANUAL)):
+            complain(f"Read as MANUAL, which also stops account and security mail: {manual:,}. See --reason.")
         say(f"Added {report.added:,}; unchanged {report.unchanged:,}; bad lines {report.bad:,}.")
     raise typer.Exit(bool(report.bad))
 

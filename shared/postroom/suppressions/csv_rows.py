@@ -19,11 +19,12 @@ _SEPARATORS = ",;\t|"
 # Each column's headings, the best first: next to an Email column, Address is a postal one.
 _HEADINGS = {
     "address": ("email", "emailaddress", "emails", "emailaddresses", "recipientemail", "recipient", "mail", "address"),
-    "reason": ("reason", "suppressionreason", "suppressiontype", "type"),
+    "reason": ("reason", "suppressionreason", "suppressiontype", "type", "status"),
     "scope": ("scope", "category"),
     "expires_at": ("expiresat", "expires", "expiry", "expirydate", "expiration", "expirationdate", "until"),
     "note": ("note", "notes", "comment", "description", "error"),
     "origin": ("origin",),
+    "unsubscribed_at": ("unsubtime", "unsubscribedat", "unsubscribedon", "unsubscribedate"),
 }
 
 
@@ -94,6 +95,8 @@ def read_rows(file: BinaryIO) -> Iterator[Row | BadLine]:
     """Raises SuppressionError where the rest of the file cannot be trusted."""
     lines = _lines(file)
     head = list(islice(lines, HEADER_WITHIN_LINES))
+    if len(head) < HEADER_WITHIN_LINES and not "".join(head).strip():
+        raise SuppressionError("the file is empty")
     header_line, separator, columns = _find_header(head)
     for number, line in enumerate(head[:header_line], 1):
         if "@" in line:

@@ -32,6 +32,7 @@ _WORDS = {
     SuppressionReason.MANUAL: "manual manualsuppression custom",
 }
 _REASONS = {word: reason for reason, words in _WORDS.items() for word in words.split()}
+_STILL_WANTED = ("subscribed", "active", "enabled", "confirmed", "delivered")
 _SCOPES = {scope.lower(): scope for scope in Scope}
 # SendGrid's list of bounces gives the server's answer as the reason. A policy or a full mailbox is no hard bounce.
 _HARD_REFUSAL = re.compile(r"(?:smtp; ?)?55[013](?![0-9])(?!.*\b5\.(?:7\.|2\.2))", re.IGNORECASE)
@@ -45,6 +46,8 @@ class ImportReport:
     bad: int = 0
     bad_lines: list[BadLine] = field(default_factory=list)
     """The first thousand."""
+    reasons: dict[SuppressionReason, int] = field(default_factory=dict)
+    """How many good lines had each."""
 
     @property
     def rows(self) -> int:
@@ -82,6 +85,10 @@ def _reason(row: Row, default: SuppressionReason | None) -> tuple[SuppressionRea
         return SuppressionReason.UNSUBSCRIBE, ""
     if word in _REASONS:
         return _REASONS[word], ""
+    if word in _STILL_WANTED:
+        raise SuppressionError("it says that the address still gets mail; export only those that must not")
+    if row["unsubscribed_at"]:
+        return SuppressionReason.UNSUBSCRIBE, cell
     if default or not word:
         return default or SuppressionReason.MANUAL, cell
     if _HARD_REFUSAL.match(cell):
@@ -148,6 +155,8 @@ async def _store(database: Database, batch: Sequence[NewSuppression | BadLine], 
     async with database.transaction() as connection:
         now: datetime = (await connection.execute(select(func.now()))).scalar_one()
         added = await add_suppressions(connection, [one for one in good if not one.expires_at or one.expires_at > now])
+    for one in good:
+        report.reasons[one.reason] = report.reasons.get(one.reason, 0) + 1
     report.added += added
     report.unchanged += len(good) - added
     report.bad += len(bad)
