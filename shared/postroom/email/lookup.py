@@ -72,9 +72,10 @@ async def find_message_ids(
     return list(await connection.scalars(query if before is None else query.where(email_message.c.id < before)))
 
 
-async def get_message(connection: AsyncConnection, message_id: int) -> Message:
+async def get_message(connection: AsyncConnection, message_id: int, *, only_producer: str | None = None) -> Message:
+    """Another producer's message gets the same answer as none."""
     found = await _summaries(connection, _messages().where(email_message.c.id == message_id))
-    if not found:
+    if not found or only_producer not in (None, found[0].producer):
         raise NotFoundError(f"there is no message {message_id}")
     attempts = await connection.execute(
         select(delivery_attempt).filter_by(delivery_id=message_id).order_by(delivery_attempt.c.number)
@@ -100,7 +101,8 @@ def _conditions(wanted: MessageFilter) -> Iterator[ColumnElement[bool]]:
         if value is not None:
             yield column == value
     if wanted.key_prefix is not None:
-        yield message.idempotency_key.between(wanted.key_prefix, wanted.key_prefix + _LAST_CHARACTER)
+        yield message.idempotency_key >= wanted.key_prefix
+        yield message.idempotency_key <= wanted.key_prefix + _LAST_CHARACTER
     if wanted.address is not None:
         yield message.id.in_(select(email_recipient.c.message_id).filter_by(address_key=address_key(wanted.address)))
     if wanted.provider_message_id is not None:
