@@ -69,6 +69,11 @@ class Page(HTMLParser):
     def buttons(self):
         return [words for form in self.forms.values() for words, _ in form.buttons]
 
+    @property
+    def found(self):
+        """The ids of the messages that the page links to."""
+        return [link.removeprefix("/messages/") for link in self.links if link.startswith("/messages/")]
+
     def __contains__(self, words):
         return words in self.text
 
@@ -114,8 +119,3 @@ class Operator:
     @property
     def csrf(self):
         return next(form.values["csrf"] for form in self.page.forms.values())
-
-    @property
-    def found(self):
-        """The ids of the messages that the page links to."""
-        return [link.removeprefix("/messages/") for link in self.page.links if link.startswith("/messages/")]

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from datetime import UTC, datetime, timedelta
 
 from postroom.access.callers import Caller, Permission
 from postroom.intake.intake import Intake, receive
@@ -13,6 +14,7 @@ from tests.console.fixtures import dispatch
 from tests.support.feedback import work_off
 from tests.support.office import mail
 
+TOMORROW = (datetime.now(UTC) + timedelta(1)).isoformat()
 EVERYONE = Caller("test", "test", frozenset(Permission))
 
 
@@ -51,12 +53,12 @@ async def set_scene(feedback, words):
     office.sink.script("END", f"554 5.6.0 {words}")
     await office.submit(mail(subject=words, text=words, html=words, attachments=[file], **about), producer=words)
     await dispatch(runtime)
-    await office.submit(mail(subject=words, send_after="2999-01-01T00:00:00Z"))
+    await office.submit(mail(subject=words, send_after=TOMORROW))
     await office.submit({"to": "pat@example.com", "template": words} | about, producer=f"{words} ")
     await park(office, idempotency_key=words)
     bounced = await feedback.sent("postmark", to="kim@example.com", subject=words)
     await feedback.report("postmark", replace(bounced, words=words), "hard")
-    await notify(runtime, recipients=[{"user_id": words, "email": "pat@example.com"}], **about)
+    await notify(runtime, recipients=[{"user_id": words.replace("/", ""), "email": "pat@example.com"}], **about)
 
 
 async def crawl(operator):

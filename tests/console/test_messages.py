@@ -3,10 +3,8 @@ import pytest
 from postroom.operations import suppressions
 from postroom_api.console.visit import PAGE_SIZE
 from tests.console.fixtures import dispatch
-from tests.console.scene import EVERYONE, park
+from tests.console.scene import EVERYONE, TOMORROW, park
 from tests.support.office import mail
-
-LATER = "2999-01-01T00:00:00Z"
 
 
 async def test_one_box_finds_mail_by_whatever_is_at_hand(office, admin, runtime):
@@ -65,11 +63,12 @@ async def test_from_an_address_to_the_cause_and_the_cure(office, admin, runtime,
     assert (await admin.press("Resend as a new message")).url.path == "/messages/2"
     await dispatch(runtime)
     assert [one.recipients for one in sink.received] == [["pat@example.com"]]
-    assert "Resent as message 2 by key:ada#1" in await admin.open("/messages/1")
+    page = await admin.open("/messages/1")
+    assert ("It was resent as message 2." in page, "by key:ada#1" in page) == (True, True)
 
 
 async def test_send_now_and_cancel_and_a_stale_button(office, admin, operator, runtime, sink):
-    await office.submit([mail(send_after=LATER)] * 2)
+    await office.submit([mail(send_after=TOMORROW)] * 2)
     assert "Scheduled for later" in await admin.open("/messages/1")
     slower = await operator("manage")
     await slower.open("/messages/1")
@@ -80,7 +79,7 @@ async def test_send_now_and_cancel_and_a_stale_button(office, admin, operator, r
     assert len(sink.received) == 1
     page = await slower.press("Cancel")
     assert "Message 1 is SENT; only" in page
-    assert "Told to go at once by an operator" in page
+    assert "by an operator" in page
 
 
 async def test_dead_letters_are_replayed_by_choice_or_all_that_match(office, admin, runtime, sink):

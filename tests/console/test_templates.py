@@ -43,7 +43,8 @@ async def test_a_mistake_is_named_and_nothing_typed_is_lost(office, admin):
         ({"variables": "- name: a\n  name: b"}, "variables:2: `name` is given twice"),
         ({"variables": "- {name: a"}, "is not YAML"),
         ({"variables": "- {name: a, type: money}"}, "variables[0].type: must be"),
-        ({"variables": "", "sample": "[" * 5000}, "nested"),
+        ({"variables": "[" * 5000}, "nested"),
+        ({"variables": "", "sample": '{"a": 1,\n}'}, "sample: is not JSON: trailing comma at line 2"),
         ({"sample": "", "locale": "?"}, "locale"),
     ]:
         page = await admin.press("Save as a draft", body="\nMy work", **typed)
@@ -51,7 +52,7 @@ async def test_a_mistake_is_named_and_nothing_typed_is_lost(office, admin):
         assert page.forms["editor"].values["body"] == "\r\nMy work"
     await admin.press("Save as a draft", locale="", body="One\n{{#if a}}")
     assert "line 2" in await admin.press("Activate")
-    assert await sent_text(office) == "One\n\nTwo\n"
+    assert await sent_text(office) == "One\n\nTwo"
 
 
 async def test_classified_variables_wait_for_an_admin(office, admin, operator):

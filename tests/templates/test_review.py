@@ -46,6 +46,7 @@ def test_every_problem_is_reported_with_its_line():
         ("mjml", mjml("<mj-section><mj-column></mj-section>"), "<mj-column> of line 2 is still open"),
         ("mjml", mjml("<div>" * 10_000), "nested at most"),
     ],
+    ids=lambda value: value[:30],
 )
 def test_what_cannot_be_made_safe_is_not_activated(kind, body, complaint):
     found = try_out(body, None, VARIABLES, kind=kind).problems
@@ -53,9 +54,24 @@ def test_what_cannot_be_made_safe_is_not_activated(kind, body, complaint):
     assert found[0].line == (3 if complaint == "would not show" else 2)
 
 
-@pytest.mark.parametrize("body", ["{{x}}" * 5001, "{{#if x}}" * 12 + "{{/if}}" * 12])
+@pytest.mark.parametrize("body", ["{{x}}" * 5001, "{{#if x}}" * 12 + "{{/if}}" * 12], ids=["many", "deep"])
 def test_tags_are_limited(body):
     assert "may hold 5000 tags" in problems(body, None, VARIABLES)[0]
+
+
+@pytest.mark.parametrize(
+    ("inside", "complaint"),
+    [
+        ("<mj-text />" * 2001, "may hold 2000 MJML elements"),
+        ("<mj-carousel>" + '<mj-carousel-image src="a" />' * 51 + "</mj-carousel>", "50 of them in carousels"),
+        (f'<mj-social color="{"a" * 100_000}">' + "<mj-social-element />" * 999 + "</mj-social>", "would make a mail"),
+    ],
+    ids=["elements", "carousel", "inheritance"],
+)
+def test_mjml_that_would_grow_without_bound_is_refused_before_it_is_built(inside, complaint):
+    (problem,) = problems(mjml(inside), kind="mjml")
+    assert problem.startswith("body: ")
+    assert complaint in problem
 
 
 def test_the_sample_is_rendered():

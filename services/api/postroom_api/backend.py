@@ -7,6 +7,7 @@ from postroom.intake.intake import Intake
 from postroom.intake.kind import Kind
 from postroom.service.runtime import Runtime
 from postroom_api.gate import Gate
+from postroom_api.outages import Outages
 
 KindFactory = Callable[[Runtime], Kind[Any]]
 
@@ -17,6 +18,7 @@ class Backend:
         self.database = runtime.database
         self.keyring = runtime.keyring
         self.gate = Gate(runtime.database)
+        self.outages = Outages(runtime)
         self._intakes: dict[KindFactory, Intake[Any]] = {}
 
     def intake(self, kind: KindFactory) -> Intake[Any]:

@@ -2,11 +2,12 @@
 
 from typing import Annotated
 
-from fastapi import Query, Request, Response
+from fastapi import HTTPException, Query, Request, Response
 from pydantic_core import to_json
 
 from postroom.access.callers import Caller
 from postroom.choices import Lane
+from postroom.commands import MAX_KEY_LENGTH
 from postroom.intake.intake import receive
 from postroom.results import Result, ResultStatus
 from postroom_api.backend import Backend, KindFactory
@@ -25,7 +26,14 @@ def http_status(result: Result) -> int:
 async def answer_commands(
     request: Request, backend: Backend, caller: Caller, kind: KindFactory, *, lane: Lane = Lane.URGENT, dry_run: bool
 ) -> Response:
-    received = receive(await request.body(), caller.name, lane)
+    # Clients and proxies that retry by themselves send this header. It does what AMQP's message_id does.
+    carried_id = request.headers.get("idempotency-key")
+    if carried_id and len(carried_id) > MAX_KEY_LENGTH:
+        raise HTTPException(400, f"the header Idempotency-Key may hold at most {MAX_KEY_LENGTH} characters")
+    # A misspelt dry_run must not send.
+    if not set(request.query_params) <= {"dry_run", "bulk"}:
+        raise HTTPException(400, "the query has a parameter that this route does not know")
+    received = receive(await request.body(), caller.name, lane, carried_id)
     intake = backend.intake(kind)
     results = await (intake.check if dry_run else intake.submit)(received.commands)
     if received.is_array:

@@ -42,3 +42,4 @@ Manager = Annotated[Caller, Depends(Needs((Permission.MANAGE,)))]
 Admin = Annotated[Caller, Depends(Needs((Permission.ADMIN,)))]
 # The route must keep to `caller.only_producer`.
 ViewerOrSender = Annotated[Caller, Depends(Needs((Permission.VIEW, Permission.SEND)))]
+Anyone = Annotated[Caller, Depends(Needs(tuple(Permission)))]

@@ -1,10 +1,12 @@
 """Lists come a page at a time. A cursor names the last item seen, so new items never shift a page."""
 
 from collections.abc import Sequence
-from typing import Annotated, Generic, Protocol, TypeVar
+from typing import Annotated, Any, Generic, Protocol, TypeVar
 
 from fastapi import Depends, Query
 from pydantic import BaseModel, Field
+
+from postroom_api.parameters import Given
 
 MAX_PAGE_SIZE = 200
 
@@ -40,11 +42,26 @@ class Window:
 PageSize = Annotated[int, Query(ge=1, le=MAX_PAGE_SIZE, description="The most items on a page.")]
 
 
-async def _window(
-    cursor: Annotated[str | None, Query(pattern=r"^[0-9]{1,18}$", description="A page's `next_cursor`.")] = None,
-    limit: PageSize = 50,
-) -> Window:
+Cursor = Annotated[str | None, Query(pattern=r"^[0-9]{1,18}$", description="A page's `next_cursor`.")]
+
+
+async def _window(cursor: Cursor = None, limit: PageSize = 50) -> Window:
     return Window(None if cursor is None else int(cursor), limit)
 
 
 Paging = Annotated[Window, Depends(_window)]
+
+
+class PageQuery(Given):
+    """The base of a list's filters."""
+
+    cursor: Cursor = None
+    limit: PageSize = 50
+
+    @property
+    def window(self) -> Window:
+        return Window(None if self.cursor is None else int(self.cursor), self.limit)
+
+    @property
+    def filters(self) -> dict[str, Any]:
+        return self.model_dump(exclude={"cursor", "limit"})

@@ -5,6 +5,7 @@ import json
 from collections.abc import Mapping
 
 import yaml
+from pydantic_core import from_json
 
 from postroom.configuration import ConfigurationError
 from postroom.templates.definition import Content
@@ -12,7 +13,7 @@ from postroom.yaml_text import parse_yaml
 from postroom_api.console.wording import Tone
 
 FIELDS = ("kind", "locale", "subject", "preheader", "body", "text", "variables", "sample")
-MAX_YAML_LENGTH = 300_000
+MAX_TYPED_LENGTH = 1_000_000
 # Comparing takes time with the square of this.
 MAX_COMPARED_LINES = 2000
 
@@ -34,15 +35,16 @@ def read_content(typed: Mapping[str, str]) -> Content:
         if typed[name].strip():
             given[name] = typed[name]
     for name in ("variables", "sample"):
-        if (value := _structure(name, typed[name])) is not None:
-            given[name] = value
+        if len(typed[name]) > MAX_TYPED_LENGTH:
+            raise ConfigurationError([f"{name}: must be at most {MAX_TYPED_LENGTH:,} characters"])
+    if (variables := parse_yaml("variables", typed["variables"])[1]) is not None:
+        given["variables"] = variables
+    if typed["sample"].strip():
+        try:
+            given["sample"] = from_json(typed["sample"])
+        except ValueError as error:
+            raise ConfigurationError([f"sample: is not JSON: {error}"]) from None
     return Content.model_validate(given)
-
-
-def _structure(name: str, source: str) -> object:
-    if len(source) > MAX_YAML_LENGTH:
-        raise ConfigurationError([f"{name}: must be at most {MAX_YAML_LENGTH:,} characters"])
-    return parse_yaml(name, source)[1]
 
 
 def changes_between(before: Content, after: Content) -> dict[str, list[tuple[Tone, str]]]:

@@ -1,0 +1,139 @@
+"""How long the console's home page and searches take with a million messages stored.
+
+Each page is asked for through the whole console application, from the session's check to the finished HTML.
+"""
+
+import argparse
+import asyncio
+import hashlib
+import re
+import statistics
+import sys
+import time
+from contextlib import aclosing
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import httpx
+
+from postroom.access.callers import Permission
+from postroom.access.keys import create_key
+from postroom.keyring import generate_key
+from postroom.service.migrate import upgrade_schema
+from postroom.service.runtime import Runtime
+from postroom.statistics.sent_counts import count_sent
+from postroom_api.backend import Backend
+from postroom_api.console.app import create_console
+from postroom_api.console.sessions import sign_in_link
+from postroom_cli.applying import apply_configuration
+from postroom_cli.configuration_file import ConfigurationFile
+
+TARGET_MS = 200
+# PostgreSQL may change a prepared statement's plan at its sixth run.
+RUNS = 11
+
+_PROVIDER = {"name": "relay", "kind": "log", "default": True, "from_address": "hello@example.com"}
+
+
+async def fill(runtime: Runtime, count: int) -> None:
+    await apply_configuration(runtime, ConfigurationFile.model_validate({"providers": [_PROVIDER]}), Path())
+    script = Path(__file__).with_suffix(".sql").read_text().replace(":count", str(count))
+    loader = await runtime.database.connect_directly()
+    await loader.execute(script, timeout=3600)
+    await loader.execute("VACUUM", timeout=3600)
+    await loader.close()
+    # The API service keeps this count up as mail goes out.
+    async with runtime.database.autocommit() as connection:
+        while await count_sent(connection):
+            pass
+
+
+def _cases(count: int) -> dict[str, tuple[str, dict[str, str], bool]]:
+    """The path, the query, and whether the page must list a message."""
+    one = count // 3 // 50 * 50 + 1
+
+    def ago(days: float) -> str:
+        return (datetime.now(UTC) - timedelta(days)).isoformat()
+
+    found = {
+        "latest messages": {},
+        "address": {"text": f"pat{one % (count // 5)}@example.com"},
+        "address with 2% of all mail": {"text": "ops@example.com"},
+        "id": {"text": str(one)},
+        "key": {"text": f"order:{one}:shipped"},
+        "key prefix": {"text": f"order:{one}:*"},
+        "key prefix of all mail": {"text": "order:*"},
+        "key prefix of old mail": {"text": "order:1*"},
+        "Message-ID": {"text": f"<{hashlib.md5(str(one).encode()).hexdigest()}@example.com>"},
+        "provider's id": {"text": "their-1"},
+        "linked record": {"text": f"orders:{one}"},
+        **{f"status {status}": {"status": status} for status in ("SENT", "QUEUED", "BOUNCED", "DEAD_LETTER")},
+        "template": {"template": "template_7"},
+        "template last used a week ago": {"template": "retired"},
+        "template and status": {"template": "template_7", "status": "BOUNCED"},
+        "an hour, six days ago": {"since": ago(6 + 1 / 24), "until": ago(6)},
+        "until six days ago": {"until": ago(6)},
+        "status, template and time": {"status": "SENT", "template": "template_7", "since": ago(6), "until": ago(5)},
+        "address, status and time": {"text": "ops@example.com", "status": "DELIVERED", "until": ago(6)},
+    }
+    absent = {
+        "unknown address": {"text": "nobody@example.com"},
+        "status that no mail has": {"status": "RETRY_WAIT"},
+        "template and status that never meet": {"template": "retired", "status": "QUEUED"},
+        "time without mail": {"since": ago(-1)},
+    }
+    return (
+        {"home": ("/", {}, True), "home, 7 days": ("/", {"period": "week"}, True)}
+        | {f"search: {name}": ("/messages", query, name in found) for name, query in (found | absent).items()}
+        | {"a message": (f"/messages/{one}", {}, True), "a waiting message": (f"/messages/{count}", {}, True)}
+    )
+
+
+async def measure(runtime: Runtime, count: int) -> dict[str, list[float]]:
+    async with runtime.database.transaction() as connection:
+        key = await create_key(connection, "benchmark", "benchmark", [Permission.MANAGE])
+        link = await sign_in_link(connection, "", int(key.id))
+    times: dict[str, list[float]] = {}
+    async with aclosing(Backend(runtime)) as backend:
+        console = httpx.ASGITransport(create_console(backend))
+        async with httpx.AsyncClient(transport=console, base_url="http://console.test") as http:
+            await http.get(link)
+            for name, (path, query, lists_mail) in _cases(count).items():
+                for _ in range(RUNS):
+                    started = time.perf_counter()
+                    page = (await http.get(path, params=query)).raise_for_status()
+                    times.setdefault(name, []).append((time.perf_counter() - started) * 1000)
+                if bool(re.search(r"Order \d+ is on its way", page.text)) != lists_mail:
+                    raise SystemExit(f"{name}: the page does not show what it should")
+    return times
+
+
+def report(times: dict[str, list[float]]) -> bool:
+    print(f"{'page':<46}{'median ms':>10}{'slowest ms':>12}")
+    for name, runs in times.items():
+        print(f"{name:<46}{statistics.median(runs):>10.1f}{max(runs):>12.1f}")
+    slow = [name for name, runs in times.items() if statistics.median(runs) > TARGET_MS]
+    print(f"Over {TARGET_MS} ms: {'; '.join(slow)}" if slow else f"Every median is within {TARGET_MS} ms.")
+    return not slow
+
+
+async def run(database_url: str, count: int) -> bool:
+    await upgrade_schema(database_url)
+    async with Runtime({"POSTROOM_DATABASE_URL": database_url, "POSTROOM_SECRET_KEYS": generate_key()}) as runtime:
+        print(f"Storing {count:,} messages", flush=True)
+        await fill(runtime, count)
+        return report(await measure(runtime, count))
+
+
+def main() -> None:
+    from benchmarks.servers import servers
+
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--messages", type=int, default=1_000_000, help="at least 10,000")
+    count = max(parser.parse_args().messages, 10_000)
+    with servers() as (database_url, _):
+        sys.exit(not asyncio.run(run(database_url, count)))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,63 @@
+"""What the broker can tell about the services that mail needs."""
+
+import asyncio
+import time
+from typing import Annotated
+
+import aio_pika
+from aio_pika.exceptions import AMQPError, ChannelClosed, ChannelNotFoundEntity
+from pydantic import Field
+
+from postroom.broker.topology import URGENT_EMAIL_COMMANDS, due_queue
+from postroom.choices import Lane
+from postroom.email.provider_store import EMAIL_CHANNEL
+from postroom.results import Reason
+from postroom.service.runtime import Runtime
+from postroom.settings import Settings, url_with_scheme
+
+FRESH_SECONDS = 2
+ANSWER_SECONDS = 3
+
+
+class _OptionalBroker(Settings, frozen=True):
+    broker_url: Annotated[str | None, url_with_scheme("amqp", "amqps"), Field(repr=False)] = None
+
+
+def _reason(code: str, message: str) -> Reason:
+    return Reason(code=code, field=None, message=message)
+
+
+class Outages:
+    """The API needs no broker. Without one, or without the right to see its queues, this reports nothing."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._url = runtime.settings(_OptionalBroker).broker_url
+        self._asking = asyncio.Lock()
+        self._found: dict[Lane, list[Reason]] = {}
+        self._stale_at = 0.0
+
+    async def current(self) -> dict[Lane, list[Reason]]:
+        async with self._asking:
+            if self._url and time.monotonic() >= self._stale_at:
+                self._found = await _ask(self._url)
+                self._stale_at = time.monotonic() + FRESH_SECONDS
+            return self._found
+
+
+async def _ask(url: str) -> dict[Lane, list[Reason]]:
+    found: dict[Lane, list[Reason]] = {lane: [] for lane in Lane}
+    try:
+        async with asyncio.timeout(ANSWER_SECONDS), await aio_pika.connect(url) as connection:
+            channel = await connection.channel()
+            for lane, reasons in found.items():
+                # Mail that came over HTTP needs enqueue too: its relay wakes the dispatchers.
+                for queue in (URGENT_EMAIL_COMMANDS, due_queue(EMAIL_CHANNEL, lane)):
+                    if not (await channel.declare_queue(queue.name, passive=True)).declaration_result.consumer_count:
+                        reasons.append(_reason(f"no_{queue.role}", f"no `postroom run {queue.role}` is connected"))
+    except ChannelNotFoundEntity:
+        return {lane: [_reason("no_queues", "the broker lacks a queue; run `postroom migrate`")] for lane in Lane}
+    except ChannelClosed:
+        return {}
+    except (AMQPError, OSError):
+        return {lane: [_reason("broker_unavailable", "RabbitMQ does not answer, or refuses us")] for lane in Lane}
+    return found

@@ -1,0 +1,35 @@
+"""Kinds of value that several routes take."""
+
+from datetime import UTC, datetime
+from typing import Annotated
+
+from fastapi import Depends, Path
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+
+from postroom.commands import MAX_KEY_LENGTH
+from postroom.email.addresses import MAX_MAILBOX_LENGTH
+from postroom.email.lookup import parse_id
+
+
+class Given(BaseModel):
+    """A body or a query. An unknown name is refused: a misspelt filter would otherwise match everything."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+def _read_time(typed: object) -> datetime:
+    try:
+        moment = datetime.fromisoformat(str(typed).upper())
+        return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).astimezone(UTC)
+    except (ValueError, OverflowError):
+        raise ValueError("must be like 2027-03-14 or 2027-03-14T09:00:00Z; in a URL, write + as %2B") from None
+
+
+async def _id(id: Annotated[str, Path()]) -> int:
+    return parse_id(id)
+
+
+Id = Annotated[int, Depends(_id)]
+Text = Annotated[str, Field(min_length=1, max_length=MAX_KEY_LENGTH, pattern=r"^[^\x00]*$")]
+Address = Annotated[str, Field(min_length=1, max_length=MAX_MAILBOX_LENGTH, pattern=r"^[^\x00]*$")]
+Time = Annotated[datetime, BeforeValidator(_read_time), Field(description="ISO 8601; UTC unless it has an offset.")]

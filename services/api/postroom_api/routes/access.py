@@ -1,0 +1,78 @@
+"""Keys, producers' limits and the audit log."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query
+from pydantic import BaseModel, Field
+
+from postroom.access import keys
+from postroom.access.audit import AuditEntry, find_audit_entries
+from postroom.access.callers import Permission
+from postroom.access.keys import ApiKey, NewApiKey
+from postroom.access.producers import Producer, ProducerState, load_producers, producer_states
+from postroom_api.dependencies import Admin, Anyone, Shared, Viewer
+from postroom_api.paging import Page, PageQuery
+from postroom_api.parameters import Given, Id, Text
+
+router = APIRouter(tags=["access"])
+
+
+class Identity(BaseModel, frozen=True):
+    producer: str
+    permissions: list[Permission] = Field(description="Implied ones too.")
+    limits: Producer | None
+
+
+class KeyOrder(Given):
+    name: Text
+    permissions: list[Permission] = Field(max_length=len(Permission))
+
+
+class AuditQuery(PageQuery):
+    actor: Text | None = Field(None, description="Such as `cli:root` or `key:billing#3`.")
+    action: Text | None = Field(None, description="Such as `message.read_body`.")
+    target: Text | None = Field(None, description="A message's id, a template's name and so on.")
+
+
+@router.get("/me")
+async def get_identity(backend: Shared, caller: Anyone) -> Identity:
+    """What this key is, and may do."""
+    async with backend.database.autocommit() as connection:
+        limits = (await load_producers(connection)).limits_of(caller.name)
+    return Identity(producer=caller.name, permissions=[*filter(caller.may, Permission)], limits=limits)
+
+
+@router.get("/keys")
+async def list_keys(backend: Shared, _: Admin) -> Page[ApiKey]:
+    """Newest first, revoked ones too."""
+    async with backend.database.autocommit() as connection:
+        return Page(items=await keys.list_keys(connection))
+
+
+@router.post("/keys", status_code=201)
+async def create_key(backend: Shared, caller: Admin, order: KeyOrder) -> NewApiKey:
+    async with backend.database.transaction() as connection:
+        return await keys.create_key(connection, caller.actor, order.name, order.permissions)
+
+
+@router.post("/keys/{id}/revoke")
+async def revoke_key(backend: Shared, caller: Admin, id: Id) -> ApiKey:
+    """It stops working at once, on every replica, and its console sessions end."""
+    async with backend.database.transaction() as connection:
+        return await keys.revoke_key(connection, caller.actor, id)
+
+
+@router.get("/producers")
+async def list_producers(backend: Shared, _: Viewer) -> Page[ProducerState]:
+    """Those that have limits, with what is left of their quotas."""
+    async with backend.database.autocommit() as connection:
+        return Page(items=await producer_states(connection))
+
+
+@router.get("/audit")
+async def list_audit_entries(backend: Shared, _: Viewer, query: Annotated[AuditQuery, Query()]) -> Page[AuditEntry]:
+    """Newest first."""
+    window = query.window
+    async with backend.database.autocommit() as connection:
+        found = await find_audit_entries(connection, **query.filters, before=window.before, limit=window.fetch)
+    return window.page(found)

@@ -1,0 +1,137 @@
+"""Sending mail, finding it, and acting on it."""
+
+from typing import Annotated, Self
+
+from fastapi import APIRouter, Query, Request, Response
+from pydantic import BaseModel, Field, model_validator
+
+from postroom.choices import Lane
+from postroom.commands import MAX_COMMANDS
+from postroom.email.content import Content
+from postroom.email.intake import EmailKind
+from postroom.email.lookup import MessageFilter, find_messages, get_message, parse_id
+from postroom.email.message import Message, MessageStatus, MessageSummary
+from postroom.operations import messages as operations
+from postroom.results import Result
+from postroom_api.backend import Backend
+from postroom_api.commands import DryRun, answer_commands, http_status
+from postroom_api.dependencies import Admin, Manager, Sender, Shared, ViewerOrSender
+from postroom_api.paging import Page, PageQuery
+from postroom_api.parameters import Address, Given, Id, Text, Time
+
+router = APIRouter(prefix="/emails", tags=["emails"])
+
+
+class EmailFilter(Given):
+    """All that is given must hold."""
+
+    address: Address | None = Field(None, description="A recipient, in any letter case.")
+    idempotency_key: Text | None = None
+    key_prefix: Text | None = Field(None, description="How the idempotency key starts; no character is a wildcard.")
+    rfc_message_id: Text | None = Field(None, description="The Message-ID header, with or without its brackets.")
+    provider_message_id: Text | None = None
+    linked_table: Text | None = None
+    linked_id: Text | None = None
+    template: Text | None = None
+    producer: Text | None = None
+    since: Time | None = None
+    until: Time | None = None
+
+    def wanted(self, status: MessageStatus | None = None, only_producer: str | None = None) -> MessageFilter:
+        given = {name: getattr(self, name) for name in EmailFilter.model_fields}
+        given |= {"key": given.pop("idempotency_key"), "producer": only_producer or self.producer}
+        return MessageFilter(**given, status=status)
+
+
+class EmailQuery(EmailFilter, PageQuery):
+    status: MessageStatus | None = None
+
+
+class EmailReplay(Given):
+    ids: list[str] | None = Field(None, min_length=1, max_length=MAX_COMMANDS)
+    matching: EmailFilter | None = Field(None, description="`{}` matches every dead letter.")
+
+    @model_validator(mode="after")
+    def _one_way(self) -> Self:
+        if (self.ids is None) == (self.matching is None):
+            raise ValueError("must hold either `ids` or `matching`")
+        return self
+
+
+class EmailsReplayed(BaseModel, frozen=True):
+    replayed: int
+    skipped: list[str] = Field(description="Of `ids`: no dead letter, or its content has been deleted.")
+
+
+async def _message(backend: Backend, id: int, only_producer: str | None = None) -> Message:
+    async with backend.database.autocommit() as connection:
+        return await get_message(connection, id, only_producer=only_producer)
+
+
+@router.post("", status_code=202, response_model=Result | list[Result])
+async def send_emails(
+    request: Request,
+    backend: Shared,
+    caller: Sender,
+    bulk: Annotated[bool, Query(description="Travel in the bulk lane, behind urgent mail.")] = False,
+    dry_run: DryRun = False,
+) -> Response:
+    """One mail, or an array of them. The answer comes after the commit."""
+    lane = Lane.BULK if bulk else Lane.URGENT
+    return await answer_commands(request, backend, caller, EmailKind, lane=lane, dry_run=dry_run)
+
+
+@router.get("")
+async def list_emails(
+    backend: Shared, caller: ViewerOrSender, query: Annotated[EmailQuery, Query()]
+) -> Page[MessageSummary]:
+    """Newest first, and never with a subject or a body. A `send` key finds only its own producer's."""
+    if caller.only_producer and query.producer not in (None, caller.only_producer):
+        return Page(items=[])
+    wanted, window = query.wanted(query.status, caller.only_producer), query.window
+    async with backend.database.autocommit() as connection:
+        return window.page(await find_messages(connection, wanted, before=window.before, limit=window.fetch))
+
+
+@router.post("/replay")
+async def replay_emails(backend: Shared, caller: Manager, replay: EmailReplay) -> EmailsReplayed:
+    """Give dead letters new attempts, under the same Message-ID and only for recipients that are still owed."""
+    if replay.matching is not None:
+        count = await operations.replay_matching(backend.runtime, caller, replay.matching.wanted())
+        return EmailsReplayed(replayed=count, skipped=[])
+    ids = {parse_id(id) for id in replay.ids or ()}
+    replayed = await operations.replay_dead_letters(backend.runtime, caller, ids)
+    return EmailsReplayed(replayed=len(replayed), skipped=[str(id) for id in sorted(ids.difference(replayed))])
+
+
+@router.get("/{id}")
+async def get_email(backend: Shared, caller: ViewerOrSender, id: Id) -> Message:
+    """With its attempts and events."""
+    return await _message(backend, id, caller.only_producer)
+
+
+@router.get("/{id}/body")
+async def read_email_body(backend: Shared, caller: Admin, id: Id) -> Content:
+    """Every read is audited."""
+    return await operations.read_body(backend.runtime, caller, id)
+
+
+@router.post("/{id}/resend", status_code=202)
+async def resend_email(backend: Shared, caller: Manager, id: Id, response: Response) -> Result:
+    """Send a finished message again, as a new one with a new Message-ID. Suppressions are checked again."""
+    result = await operations.resend(backend.runtime, caller, id)
+    response.status_code = http_status(result)
+    return result
+
+
+@router.post("/{id}/cancel")
+async def cancel_email(backend: Shared, caller: Manager, id: Id) -> Message:
+    await operations.cancel(backend.runtime, caller, id)
+    return await _message(backend, id)
+
+
+@router.post("/{id}/send-now")
+async def send_email_now(backend: Shared, caller: Manager, id: Id) -> Message:
+    """End the wait for `send_after` or for a retry."""
+    await operations.send_now(backend.runtime, caller, id)
+    return await _message(backend, id)

@@ -1,0 +1,93 @@
+"""Addresses that must not be written to. Changes take the address in the body, which proxies do not log."""
+
+import io
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request, Response
+from fastapi.responses import StreamingResponse
+from pydantic import BaseModel, Field
+
+from postroom.operations import suppressions as operations
+from postroom.suppressions.blocklist import Blocklist
+from postroom.suppressions.importing import ImportReport
+from postroom.suppressions.managing import Removal, Suppression, SuppressionFilter, find_suppressions
+from postroom.suppressions.suppression import Scope, SuppressionReason
+from postroom_api.dependencies import Manager, Shared, Viewer
+from postroom_api.paging import Page, PageQuery
+from postroom_api.parameters import Address, Given, Text, Time
+
+router = APIRouter(prefix="/suppressions", tags=["suppressions"])
+
+_CSV = {"content": {"text/csv": {"schema": {"type": "string"}}}}
+
+
+class SuppressionQuery(PageQuery):
+    address: Address | None = Field(None, description="Exactly this one, also if the person was erased.")
+    search: Text | None = Field(None, description="Any part of an address, such as `@example.com`.")
+    scope: Scope | None = None
+    reason: SuppressionReason | None = None
+
+
+class NewSuppression(Given):
+    address: Address
+    scope: Scope = Scope.ALL
+    reason: SuppressionReason = SuppressionReason.MANUAL
+    note: Text | None = None
+    expires_at: Time | None = None
+
+
+class Added(BaseModel, frozen=True):
+    added: bool = Field(description="False when it was there already, for at least as long.")
+
+
+class Lifting(Given):
+    address: Address
+    scope: Scope | None = None
+    reason: SuppressionReason | None = None
+    lift_complaint: bool = Field(False, description="Also if the person reported spam. It needs `admin`.")
+
+
+class ImportDefaults(Given):
+    scope: Scope = Field(Scope.ALL, description="For lines that name none.")
+    reason: SuppressionReason | None = Field(None, description="For lines that name none; else MANUAL.")
+
+
+@router.get("")
+async def list_suppressions(
+    backend: Shared, _: Viewer, query: Annotated[SuppressionQuery, Query()]
+) -> Page[Suppression]:
+    """Those in force, newest first."""
+    wanted, window = SuppressionFilter(**query.filters), query.window
+    async with backend.database.autocommit() as connection:
+        found = await find_suppressions(
+            connection, Blocklist(backend.runtime), wanted, before=window.before, limit=window.fetch
+        )
+    return window.page(found)
+
+
+@router.post("", status_code=201, responses={200: {"model": Added, "description": "It was there already"}})
+async def add_suppression(backend: Shared, caller: Manager, new: NewSuppression, response: Response) -> Added:
+    added = await operations.add(backend.runtime, caller, source="api", **new.model_dump())
+    response.status_code = 201 if added else 200
+    return Added(added=added)
+
+
+@router.post("/remove")
+async def remove_suppressions(backend: Shared, caller: Manager, lifting: Lifting) -> Removal:
+    """Let mail go to an address again. Its own opt-outs go only if they are all that matches."""
+    return await operations.remove(backend.runtime, caller, **lifting.model_dump())
+
+
+@router.post("/import", openapi_extra={"requestBody": {"required": True} | _CSV})
+async def import_suppressions(
+    request: Request, backend: Shared, caller: Manager, defaults: Annotated[ImportDefaults, Query()]
+) -> ImportReport:
+    """The body is a CSV file. Bad lines are listed by number, and the rest is imported."""
+    file = io.BytesIO(await request.body())
+    return await operations.import_csv(backend.runtime, caller, file, scope=defaults.scope, reason=defaults.reason)
+
+
+@router.get("/export", response_class=Response, responses={200: _CSV})
+async def export_suppressions(backend: Shared, caller: Manager) -> Response:
+    pages = await operations.export_csv(backend.runtime, caller)
+    return StreamingResponse(pages, 200, {"Content-Disposition": 'attachment; filename="suppressions.csv"'}, "text/csv")

@@ -1,0 +1,105 @@
+"""Notifications as their users meet them: through the API, with a dispatcher that a test turns by hand."""
+
+from collections import defaultdict
+
+from postroom.access.callers import Permission
+from postroom.access.keys import create_key
+from postroom.choices import Lane
+from postroom.delivery.line import Line
+from postroom.delivery.sender import Sender
+from postroom_dispatcher.channels.email.channel import EmailChannel
+from postroom_dispatcher.channels.notifications.all_channels import notification_channels
+
+PAT = {"user_id": "pat", "email": "pat@example.com"}
+PHONE = "ab" * 32
+
+
+def notification(**fields):
+    return {"topic": "news", "recipients": [PAT], "title": "Hello", "body": "It is **here**."} | fields
+
+
+class Desk:
+    def __init__(self, office, http):
+        self.runtime, self.sink, self.http = office.runtime, office.sink, http
+        self.configure, self.sql, self.count = office.configure, office.sql, office.count
+        self._senders = None
+
+    @property
+    def senders(self):
+        if self._senders is None:
+            channels = [EmailChannel(self.runtime), *notification_channels(self.runtime)]
+            self._senders = {channel.name: Sender(self.runtime, channel) for channel in channels}
+        return self._senders
+
+    async def close(self):
+        for sender in (self._senders or {}).values():
+            await sender.channel.close()
+
+    async def key(self, *permissions, name="app"):
+        async with self.runtime.database.transaction() as connection:
+            made = await create_key(connection, "test", name, [Permission(one) for one in permissions])
+        return {"authorization": f"Bearer {made.key}"}
+
+    async def call(self, method, path, body=None, expect=(200, 201, 202, 204), **options):
+        reply = await self.http.request(method, f"/v1{path}", json=body, **options)
+        assert reply.status_code in (expect if isinstance(expect, tuple) else (expect,)), reply.text
+        return reply.json() if reply.content else None
+
+    async def topic(self, *channels, sections=None, **settings):
+        topic = {"name": "news", "default_channels": channels or ["in_app"]} | settings
+        await self.configure(topics=[topic], **sections or {})
+
+    async def submit(self, **fields):
+        return (await self.call("POST", "/notifications", notification(**fields), 202))["message_id"]
+
+    async def notify(self, **fields):
+        id = await self.submit(**fields)
+        await self.dispatch()
+        return id
+
+    async def prefer(self, user="pat", **choice):
+        return await self.call("PATCH", f"/users/{user}/preferences", {"topics": {"news": choice}})
+
+    async def add_device(self, app, token=PHONE, user="pat"):
+        return await self.call("POST", f"/users/{user}/devices", {"app": app, "token": token})
+
+    async def inbox(self, user="pat", **query):
+        return (await self.call("GET", f"/users/{user}/inbox", params=query))["items"]
+
+    async def why(self, id, channel, user="pat"):
+        found = await self.call("GET", f"/notifications/{id}/users/{user}")
+        return next(one for one in found["channels"] if one["channel"] == channel)
+
+    async def decision(self, id, channel, user="pat"):
+        return (await self.why(id, channel, user))["decision"]
+
+    async def due(self, *channels):
+        """The attempt numbers of what is due, by line and id."""
+        lines = defaultdict(dict)
+        for *line, id, attempt in await self.sql(
+            "SELECT channel, destination, lane, id, attempt FROM delivery"
+            " WHERE state = 'WAITING' AND due_at <= now() AND channel = ANY (:channels) ORDER BY id",
+            channels=list(channels or self.senders),
+        ):
+            lines[tuple(line)][id] = attempt
+        return lines
+
+    async def dispatch(self, *channels):
+        """Gives each delivery that is due, or that follows from one, a single attempt."""
+        tried = set()
+        while True:
+            lines = [(line, {id: own[id] for id in own if id not in tried}) for line, own in (await self.due(*channels)).items()]
+            if not any(attempts for _, attempts in lines):
+                return
+            for (channel, destination, lane), attempts in lines:
+                tried.update(attempts)
+                line = Line(self.runtime, self.senders[channel], destination, Lane(lane))
+                line.offer(attempts.items())
+                while attempts and await line.run_once():
+                    await self.senders[channel].drain()
+
+    async def pass_time(self):
+        """Whatever waits falls due, and no destination is held."""
+        await self.sql("UPDATE delivery SET due_at = now() WHERE state = 'WAITING'")
+        await self.sql("UPDATE destination_health SET held_until = NULL")
+        await self.dispatch()

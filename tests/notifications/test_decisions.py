@@ -1,0 +1,193 @@
+import asyncio
+from datetime import UTC, datetime, timedelta
+from zoneinfo import ZoneInfo
+
+from postroom.notifications.retention import erase_person, purge_expired
+from postroom.suppressions.managing import add_suppression
+from postroom.suppressions.suppression import SuppressionReason
+from postroom_dispatcher.channels.notifications.all_channels import notification_channels
+from tests.notifications.desk import PAT
+from tests.notifications.stand_ins import Fcm, Receiver
+
+TOKYO = PAT | {"time_zone": "Asia/Tokyo"}
+
+
+async def be_quiet(desk):
+    """From an hour ago in Tokyo. Returns when that ends."""
+    now = datetime.now(ZoneInfo("Asia/Tokyo")).replace(second=0, microsecond=0)
+    start, end = now - timedelta(hours=1), now + timedelta(hours=2)
+    await desk.call("PUT", "/users/pat", {"email": PAT["email"], "time_zone": "Asia/Tokyo"})
+    await desk.call("PATCH", "/users/pat/preferences", {"quiet_hours": {"start": f"{start:%H:%M}", "end": f"{end:%H:%M}"}})
+    return end
+
+
+def subjects(desk):
+    return [one.message["subject"] for one in desk.sink.received]
+
+
+async def test_a_channel_is_used_if_turned_on_or_a_default_left_alone(desk):
+    await desk.topic("in_app")
+    for choices, expected in [
+        ({}, ("send", "preference")),
+        ({"in_app": False, "email": True}, ("preference", "send")),
+        ({"in_app": None}, ("send", "send")),
+    ]:
+        await desk.prefer(channels=choices)
+        id = await desk.notify()
+        assert (await desk.decision(id, "in_app"), await desk.decision(id, "email")) == expected
+    shown = (await desk.call("GET", "/users/pat/preferences"))["topics"]["news"]["channels"]
+    assert shown["email"] == {"enabled": True, "chosen": True, "locked": False}
+
+    await desk.topic("in_app", mandatory=True)
+    for choice, code in [({"channels": {"in_app": False}}, "mandatory"), ({"channels": {"sms": True}}, "unknown_channel")]:
+        refused = await desk.call("PATCH", "/users/pat/preferences", {"topics": {"news": choice}}, 422)
+        assert [reason["code"] for reason in refused["error"]["reasons"]] == [code]
+
+
+async def test_no_address_and_suppression_are_told_apart(desk):
+    await desk.topic("email", "push", mandatory=True)
+    async with desk.runtime.database.transaction() as connection:
+        await add_suppression(connection, PAT["email"], source="test", reason=SuppressionReason.HARD_BOUNCE)
+    id = await desk.notify(recipients=[PAT, "user:lee"])
+    assert (await desk.call("GET", f"/notifications/{id}"))["decisions"] == {
+        "email": {"no_address": 1, "suppressed": 1},
+        "in_app": {"preference": 2},
+        "push": {"no_address": 2},
+    }
+    assert await desk.decision(id, "email") == "suppressed" and not desk.sink.received
+    first = await desk.call("GET", f"/notifications/{id}/users?limit=1")
+    second = await desk.call("GET", f"/notifications/{id}/users", params={"cursor": first["next_cursor"]})
+    assert [one["user_id"] for one in first["items"] + second["items"]] == ["lee", "pat"]
+    assert "was not named" in (await desk.call("GET", f"/notifications/{id}/users/kim", expect=404))["error"]["message"]
+
+
+async def test_mail_has_an_unsubscribe_link_unless_mandatory_and_its_title_stays_text(desk):
+    title = "**** <b>0042</b> [pay](https://other.example.com)"
+    for mandatory in (False, True):
+        await desk.topic("email", mandatory=mandatory)
+        await desk.notify(title=title, url="https://app.example.com/a?b=1&c=(2)")
+    assert ["List-Unsubscribe" in one.message for one in desk.sink.received] == [True, False]
+    mail = desk.sink.received[0]
+    assert title in mail.text and "&lt;b&gt;0042" in mail.html and 'href="https://other' not in mail.html
+    assert 'href="https://app.example.com/a?b=1&amp;c=(2)"' in mail.html
+
+
+async def test_dedup_is_per_user_and_ends_with_its_window(desk):
+    await desk.topic(dedup_seconds=600)
+    first, second = await desk.submit(dedup_key="k"), await desk.notify(dedup_key="k", recipients=[PAT, "user:lee"])
+    assert f"got notification {first}" in (await desk.why(second, "in_app"))["explanation"]
+    assert await desk.decision(second, "in_app", "lee") == "send"
+    assert await desk.decision(await desk.notify(dedup_key="other"), "in_app") == "send"
+    await desk.sql("UPDATE notification_recipient SET due_at = due_at - interval '600 seconds'")
+    assert await desk.decision(await desk.notify(dedup_key="k"), "in_app") == "send"
+
+
+async def run_on_replicas(desk, channel, ids):
+    """Each id at the same time, on a dispatcher of its own."""
+    replicas = [next(one for one in notification_channels(desk.runtime) if one.name == channel) for _ in ids]
+    async with desk.runtime.database.autocommit() as connection:
+        parcels = await replicas[0].prepare(connection, ids, "database")
+    outcomes = await asyncio.gather(*(replica.send(parcels[id]) for replica, id in zip(replicas, ids, strict=True)))
+    assert {outcome.verdict for outcome in outcomes} == {"accepted"}
+
+
+async def test_racing_dispatchers_neither_repeat_a_key_nor_a_fan_out(desk):
+    await desk.topic()
+    ids = [int(await desk.submit(dedup_key="k")) for _ in range(3)] + [int(await desk.submit())] * 2
+    await run_on_replicas(desk, "fan_out", ids)
+    await desk.dispatch()
+    assert len(await desk.inbox()) == 2
+    assert (await desk.call("GET", f"/notifications/{ids[-1]}"))["reached"] == 1
+
+
+async def test_quiet_hours_hold_what_interrupts_unless_it_is_mandatory(desk):
+    await desk.topic("in_app", "email")
+    end = await be_quiet(desk)
+    id = await desk.notify(title="Held")
+    why = await desk.why(id, "email")
+    assert why["decision"] == "quiet_hours" and f"{end:%H:%M} (Asia/Tokyo)" in why["explanation"]
+    assert datetime.fromisoformat(why["deliveries"][0]["next_attempt_at"]) == end
+    assert len(await desk.inbox()) == 1
+    short_lived = await desk.notify(expires_at=(datetime.now(UTC) + timedelta(minutes=5)).isoformat())
+    assert await desk.decision(short_lived, "email") == "expired"
+
+    await desk.prefer(digest="daily")
+    await desk.topic("email", mandatory=True)
+    await desk.notify(title="At once")
+    assert subjects(desk) == ["At once"]
+    await desk.pass_time()
+    assert subjects(desk) == ["At once", "Held"]
+
+
+async def test_a_digest_holds_each_item_once_even_if_it_is_closed_twice(desk, stand_in, canary):
+    fcm = await stand_in(Fcm)
+    await desk.topic("in_app", "email", "push", digest="hourly", sections={"push_apps": [fcm.settings()]})
+    await desk.add_device("android")
+    ids = [await desk.notify(title=title, body=canary.value) for title in ("First *one*", "Second")]
+    assert await desk.decision(ids[0], "email") == "digest"
+    assert (len(await desk.inbox()), desk.sink.received, fcm.delivered) == (2, [], [])
+    assert await canary.sightings() == []
+
+    # As when a dispatcher dies after the commit and before its result is recorded.
+    await run_on_replicas(desk, "digest", [id for (id,) in await desk.sql("SELECT id FROM digest")] * 2)
+    await desk.submit(title="Third")
+    await desk.dispatch("fan_out")
+    await desk.pass_time()
+    listed = [[word for word in ("First *one*", "Second", "Third") if word in one.text] for one in desk.sink.received]
+    assert sorted(listed) == [["First *one*", "Second"], ["Third"]]
+    assert sorted(one["title"] for one in fcm.delivered) == ["News: 1 update", "News: 2 updates"]
+    why = await desk.why(ids[0], "email")
+    assert (why["decision"], why["deliveries"][0]["state"]) == ("digest", "SENT")
+
+
+async def test_a_digest_follows_the_users_choices_and_the_topics_template(desk):
+    items = {"name": "items", "type": "list", "fields": [{"name": "title"}]}
+    summary = {"name": "summary", "subject": "{{count}} new", "body": "{{#each items}}{{title}}; {{/each}}{{more}} more"}
+    summary["variables"] = [{"name": "count", "type": "number"}, {"name": "more", "type": "number"}, items]
+    await desk.topic("email", digest_at="06:15", digest_templates={"email": "summary"}, sections={"templates": [summary]})
+    lee = {"user_id": "lee", "email": "lee@example.com"}
+    for user in ("pat", "lee"):
+        await desk.prefer(user, digest="daily")
+    batch = [{"topic": "news", "recipients": [TOKYO, lee], "title": f"N{number}"} for number in range(52)]
+    id = (await desk.call("POST", "/notifications", batch))[0]["message_id"]
+    await desk.dispatch()
+    assert "06:15 (Asia/Tokyo)" in (await desk.why(id, "email"))["explanation"]
+
+    await desk.prefer("lee", channels={"email": False})
+    await desk.pass_time()
+    (mail,) = desk.sink.received
+    assert mail.message["subject"] == "52 new" and "N0; N1;" in mail.text and "N49; 2 more" in mail.text
+    assert await desk.decision(id, "email", "lee") == "preference"
+
+
+async def test_classified_values_enter_no_digest_and_no_unapproved_channel(desk, stand_in, canary):
+    receiver = await stand_in(Receiver)
+    sections = {"providers": [desk.sink.provider(phi_allowed=True)], "templates": [canary.template]}
+    settings = {"templates": {"email": "lab_result"}, "accounts": {"webhook": "crm"}, "digest": "daily"}
+    await desk.topic("email", "webhook", sections=sections | {"endpoints": [receiver.settings()]}, **settings)
+    await desk.notify(payload={"diagnosis": canary.value})
+    assert canary.shows_in(desk.sink.received[0].text)
+    assert receiver.delivered[0]["payload"] == {}
+    assert await canary.sightings() == []
+
+
+async def test_retention_and_erasure_leave_nothing_behind(desk):
+    await desk.topic("in_app", "email", digest="daily", retention_days=2)
+    old = await desk.notify(recipients=[PAT, "user:lee"])
+    await desk.sql("UPDATE notification SET fanned_out_at = now() - interval '49 hours'")
+    await desk.sql("UPDATE notification_message SET created_at = now() - interval '49 hours'")
+    await desk.notify(title="New", recipients=[PAT, "user:lee"])
+    async with desk.runtime.database.transaction() as connection:
+        while purged := await purge_expired(connection, 1):
+            assert purged == 1
+    await desk.call("GET", f"/notifications/{old}", expect=404)
+    assert [item["title"] for item in await desk.inbox()] == ["New"]
+
+    await desk.submit(recipients=[PAT, "user:lee"])
+    async with desk.runtime.database.transaction() as connection:
+        assert await erase_person(connection, "PAT@example.com") == 1
+    await desk.pass_time()
+    assert (await desk.inbox(), len(await desk.inbox("lee")), desk.sink.received) == ([], 2, [])
+    await desk.call("DELETE", "/users/lee")
+    for table in ("notification_user", "notification_recipient", "notification_message", "digest_item", "in_app_item"):
+        assert await desk.count(table) == 0

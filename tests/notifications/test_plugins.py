@@ -1,0 +1,75 @@
+import ast
+
+import pytest
+
+from postroom.configuration import ConfigurationError
+from postroom.notifications.command import User
+from postroom.plugins import Resolver
+from postroom_dispatcher.channels.notifications import fan_out
+from tests.notifications.conftest import SLACK_EXAMPLE
+from tests.notifications.desk import PAT
+from tests.notifications.stand_ins import Receiver, Slack
+from tests.support.vendors.server import Answer
+
+
+class Owners(Resolver):
+    failed = False
+
+    async def users(self, argument, after, limit):
+        if after and not self.failed:
+            self.failed = True
+            raise ConnectionError("owner@example.com could not be looked up")
+        everyone = [f"{argument}-{number}" for number in range(5)]
+        return [User(user_id=id, email=f"{id}@example.com") for id in everyone if id > (after or "")][:limit]
+
+
+async def test_a_resolver_is_paged_and_resumed_after_a_failure(desk, install, monkeypatch):
+    monkeypatch.setattr(fan_out, "CHUNK_USERS", 2)
+    install({"postroom.resolvers": {"owner_of": f"{__name__}:Owners"}})
+    await desk.topic("email")
+    id = await desk.notify(recipients=["owner_of:deal", "user:deal-4"])
+    halfway = await desk.call("GET", f"/notifications/{id}")
+    assert (halfway["status"], halfway["reached"]) == ("FANNING_OUT", 2)
+    assert halfway["error"] == "resolver: resolver owner_of failed: ConnectionError"
+
+    await desk.pass_time()
+    assert sorted(one.recipients[0] for one in desk.sink.received) == [f"deal-{n}@example.com" for n in range(5)]
+    assert (await desk.call("GET", f"/notifications/{id}"))["status"] == "DONE"
+
+
+def test_the_example_imports_only_public_names():
+    tree = ast.parse((SLACK_EXAMPLE / "postroom_slack.py").read_text())
+    modules = {node.module for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)}
+    assert {module for module in modules if module.startswith("postroom")} == {"postroom.plugins"}
+
+
+async def test_the_example_needs_an_address_escapes_text_and_reports_a_bad_token(desk, slack_installed, stand_in):
+    slack = await stand_in(Slack)
+    await desk.topic("slack", accounts={"slack": "work"}, sections={"channel_accounts": [slack.settings()]})
+    assert await desk.decision(await desk.notify(), "slack") == "no_address"
+    await desk.notify(recipients=[PAT | {"addresses": {"slack": "U0PAT"}}], title="<!channel> & co")
+    assert [one["title"] for one in slack.delivered] == ["&lt;!channel&gt; &amp; co"]
+    slack.key = "another"
+    (delivery,) = (await desk.why(await desk.notify(), "slack"))["deliveries"]
+    assert (delivery["state"], delivery["outcome"], delivery["code"]) == ("WAITING", "account_fault", "invalid_auth")
+
+
+async def test_an_account_of_a_channel_that_is_not_installed_is_refused(desk):
+    with pytest.raises(ConfigurationError, match="no installed package adds that channel"):
+        await desk.configure(channel_accounts=[{"channel": "slack", "name": "work"}])
+
+
+async def test_410_disables_an_endpoint_until_it_is_applied_again(desk, stand_in):
+    receiver = await stand_in(Receiver)
+    await desk.topic("webhook", accounts={"webhook": "crm"}, sections={"endpoints": [receiver.settings()]})
+    receiver.script(Answer(410))
+    await desk.notify(title="Refused")
+    why = await desk.why(await desk.notify(title="Skipped"), "webhook")
+    assert (why["decision"], why["explanation"]) == ("no_address", "The topic's account, crm, is disabled or gone.")
+    await desk.pass_time()
+    assert len(receiver.requests) == 1
+
+    await desk.configure(endpoints=[receiver.settings()])
+    await desk.pass_time()
+    assert [one["title"] for one in receiver.delivered] == ["Refused"]
+    assert len({one.headers["webhook-id"] for one in receiver.requests}) == 1
