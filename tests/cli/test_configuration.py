@@ -82,7 +82,9 @@ async def test_apply_is_all_or_nothing_and_repeats_change_nothing(office, read, 
 
     renamed = CLEAN.replace("relay", "other")
     with pytest.raises(ConfigurationError):
-        await apply_configuration(office.runtime, read(renamed + "templates: [{name: t, subject: s, body: '{{x}}'}]"), tmp_path)
+        await apply_configuration(
+            office.runtime, read(renamed + "templates: [{name: t, subject: s, body: '{{x}}'}]"), tmp_path
+        )
     planned = await apply_configuration(office.runtime, read(renamed), tmp_path, check_only=True)
     assert await stored() == {"relay": True}
     assert await apply_configuration(office.runtime, read(renamed), tmp_path) == planned

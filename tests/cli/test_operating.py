@@ -8,14 +8,25 @@ async def test_apply_send_and_look_up(start_sending, office, environ, sink, tmp_
         return await run_cli(environ, *arguments)
 
     file = tmp_path / "postroom.yaml"
-    file.write_text(yaml.safe_dump({"providers": [sink.provider(name="new", secret_env="EMAIL_KEY", username_env="EMAIL_USER", default=False), sink.provider(from_name="Shop")]}))
+    file.write_text(
+        yaml.safe_dump(
+            {
+                "providers": [
+                    sink.provider(name="new", secret_env="EMAIL_KEY", username_env="EMAIL_USER", default=False),
+                    sink.provider(from_name="Shop"),
+                ]
+            }
+        )
+    )
     assert (await postroom("apply", file)).out.splitlines() == [
         "+ provider new: smtp",
         "~ provider relay: from_name",
         "Made 2 changes.",
     ]
     await start_sending()
-    sent = await postroom("send", "--to", "pat@example.com", "--subject", "Hi", "--text", "Hi", "--key", "k\x1b[2J", "--json")
+    sent = await postroom(
+        "send", "--to", "pat@example.com", "--subject", "Hi", "--text", "Hi", "--key", "k\x1b[2J", "--json"
+    )
     await sink.wait_for(1)
     assert sink.received[0].message["From"] == "Shop <hello@example.com>"
     shown = (await postroom("messages", "show", sent.json["message_id"], "--json")).json

@@ -33,7 +33,9 @@ async def test_more_than_an_array_holds_is_split(start_sending, office, broker_u
     later = HELLO.model_copy(update={"send_after": datetime(2127, 1, 1, tzinfo=UTC)})
     async with AsyncClient(broker_url) as client:
         receipts = await client.send_many([later] * 1001, bulk=True, wait=True)
-    assert len({receipt.result.message_id for receipt in receipts}) == await office.count("delivery WHERE lane = 'bulk'")
+    assert len({receipt.result.message_id for receipt in receipts}) == await office.count(
+        "delivery WHERE lane = 'bulk'"
+    )
     assert len(receipts) == 1001
 
 

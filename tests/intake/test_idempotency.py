@@ -65,7 +65,9 @@ async def test_trying_again_after_a_lost_commit_stores_nothing_twice(office):
 
 async def test_keys_hold_across_a_rotation(office, environ):
     await office.submit(KEYED)
-    async with Runtime(environ | {"POSTROOM_SECRET_KEYS": f"{generate_key()},{environ['POSTROOM_SECRET_KEYS']}"}) as new:
+    async with Runtime(
+        environ | {"POSTROOM_SECRET_KEYS": f"{generate_key()},{environ['POSTROOM_SECRET_KEYS']}"}
+    ) as new:
         commands = receive(encoded([KEYED, KEYED | {"text": "Other"}]), "default").commands
         assert [one.status for one in await Intake(new, EmailKind(new)).submit(commands)] == ["DUPLICATE", "REFUSED"]
 

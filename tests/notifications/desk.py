@@ -88,7 +88,10 @@ class Desk:
         """Gives each delivery that is due, or that follows from one, a single attempt."""
         tried = set()
         while True:
-            lines = [(line, {id: own[id] for id in own if id not in tried}) for line, own in (await self.due(*channels)).items()]
+            lines = [
+                (line, {id: own[id] for id in own if id not in tried})
+                for line, own in (await self.due(*channels)).items()
+            ]
             if not any(attempts for _, attempts in lines):
                 return
             for (channel, destination, lane), attempts in lines:

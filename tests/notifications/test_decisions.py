@@ -17,7 +17,9 @@ async def be_quiet(desk):
     now = datetime.now(ZoneInfo("Asia/Tokyo")).replace(second=0, microsecond=0)
     start, end = now - timedelta(hours=1), now + timedelta(hours=2)
     await desk.call("PUT", "/users/pat", {"email": PAT["email"], "time_zone": "Asia/Tokyo"})
-    await desk.call("PATCH", "/users/pat/preferences", {"quiet_hours": {"start": f"{start:%H:%M}", "end": f"{end:%H:%M}"}})
+    await desk.call(
+        "PATCH", "/users/pat/preferences", {"quiet_hours": {"start": f"{start:%H:%M}", "end": f"{end:%H:%M}"}}
+    )
     return end
 
 
@@ -39,7 +41,10 @@ async def test_a_channel_is_used_if_turned_on_or_a_default_left_alone(desk):
     assert shown["email"] == {"enabled": True, "chosen": True, "locked": False}
 
     await desk.topic("in_app", mandatory=True)
-    for choice, code in [({"channels": {"in_app": False}}, "mandatory"), ({"channels": {"sms": True}}, "unknown_channel")]:
+    for choice, code in [
+        ({"channels": {"in_app": False}}, "mandatory"),
+        ({"channels": {"sms": True}}, "unknown_channel"),
+    ]:
         refused = await desk.call("PATCH", "/users/pat/preferences", {"topics": {"news": choice}}, 422)
         assert [reason["code"] for reason in refused["error"]["reasons"]] == [code]
 
@@ -142,9 +147,15 @@ async def test_a_digest_holds_each_item_once_even_if_it_is_closed_twice(desk, st
 
 async def test_a_digest_follows_the_users_choices_and_the_topics_template(desk):
     items = {"name": "items", "type": "list", "fields": [{"name": "title"}]}
-    summary = {"name": "summary", "subject": "{{count}} new", "body": "{{#each items}}{{title}}; {{/each}}{{more}} more"}
+    summary = {
+        "name": "summary",
+        "subject": "{{count}} new",
+        "body": "{{#each items}}{{title}}; {{/each}}{{more}} more",
+    }
     summary["variables"] = [{"name": "count", "type": "number"}, {"name": "more", "type": "number"}, items]
-    await desk.topic("email", digest_at="06:15", digest_templates={"email": "summary"}, sections={"templates": [summary]})
+    await desk.topic(
+        "email", digest_at="06:15", digest_templates={"email": "summary"}, sections={"templates": [summary]}
+    )
     lee = {"user_id": "lee", "email": "lee@example.com"}
     for user in ("pat", "lee"):
         await desk.prefer(user, digest="daily")

@@ -33,7 +33,11 @@ async def test_items_are_listed_counted_and_marked(desk):
 
     for item, mark, left in [(a, "read", 3), (a, "read", 3), (b, "clicked", 2), (c, "dismissed", 1), (a, "unread", 2)]:
         assert await desk.call("POST", f"/users/pat/inbox/{item['id']}/{mark}", **own) == {"unread": left}
-    assert [(one["title"], bool(one["clicked_at"])) for one in await desk.inbox()] == [("D", False), ("B", True), ("A", False)]
+    assert [(one["title"], bool(one["clicked_at"])) for one in await desk.inbox()] == [
+        ("D", False),
+        ("B", True),
+        ("A", False),
+    ]
     await desk.call("POST", f"/users/pat/inbox/read?up_to={c['position']}", **own)
     assert [one["title"] for one in await desk.inbox(unread=True)] == ["D"]
     assert await desk.call("GET", "/users/pat/inbox/unread-count", **own) == {"unread": 1}

@@ -59,7 +59,10 @@ async def test_a_dead_token_is_switched_off_without_a_dead_letter(desk, services
     for app in services:
         await desk.add_device(app)
     id = await desk.notify()
-    assert sorted(await deliveries(desk, id)) == [("SUPPRESSED", "404 UNREGISTERED"), ("SUPPRESSED", "410 Unregistered")]
+    assert sorted(await deliveries(desk, id)) == [
+        ("SUPPRESSED", "404 UNREGISTERED"),
+        ("SUPPRESSED", "410 Unregistered"),
+    ]
     assert all(one["disabled_at"] for one in (await desk.call("GET", "/users/pat/devices"))["items"])
     assert await desk.decision(id, "push") == await desk.decision(await desk.notify(), "push") == "no_address"
     assert (await desk.call("GET", "/deliveries/dead-letters"))["items"] == []
@@ -92,7 +95,9 @@ async def test_an_expired_credential_is_renewed_within_the_attempt(desk, service
 @pytest.mark.parametrize("readable", [True, False])
 async def test_a_wrong_key_holds_the_app_and_spends_no_attempt(desk, services, environ, readable):
     environ["EMAIL_APNS_KEY"] = pem(private_key("ec", "theirs")) if readable else "nonsense"
-    environ["EMAIL_FCM_ACCOUNT"] = services["android"].service_account(private_key("rsa", "theirs")) if readable else "{"
+    environ["EMAIL_FCM_ACCOUNT"] = (
+        services["android"].service_account(private_key("rsa", "theirs")) if readable else "{"
+    )
     for app in services:
         await desk.add_device(app)
     codes = ["400 invalid_grant", "403 InvalidProviderToken"] if readable else ["credential"] * 2

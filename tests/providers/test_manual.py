@@ -6,9 +6,9 @@ from pathlib import Path
 
 import yaml
 
-from postroom.email.provider_store import provider_problems
 from postroom.credentials import Credentials
 from postroom.email.provider import Provider
+from postroom.email.provider_store import provider_problems
 from postroom.email.transport import ENTRY_POINT_GROUP
 from tests.support.mails import raw_headers
 from tests.support.office import mail

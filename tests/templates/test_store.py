@@ -26,7 +26,9 @@ async def stored(office, **fields):
     """The message that a command becomes, and its content."""
     result = await office.submit(command(**fields))
     assert result.reasons == []
-    ((sealed,),) = await office.sql("SELECT sealed FROM email_content WHERE message_id = :id", id=int(result.message_id))
+    ((sealed,),) = await office.sql(
+        "SELECT sealed FROM email_content WHERE message_id = :id", id=int(result.message_id)
+    )
     return await office.message(result), ContentSealer(office.runtime.keyring).open(sealed, int(result.message_id))
 
 

@@ -4,11 +4,10 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from postroom.attachments.store import AttachmentStore, StorageAwayError
-from postroom.suppressions.blocklist import Blocklist, Found
 from sqlalchemy import Row, text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from postroom.attachments.store import AttachmentStore, StorageAwayError
 from postroom.choices import Category
 from postroom.delivery.channel import Finish, Postpone
 from postroom.delivery.retries import EngineSettings
@@ -18,6 +17,7 @@ from postroom.email.mail import File, Mail, Mailbox
 from postroom.email.provider import Provider
 from postroom.logs import describe, log
 from postroom.service.runtime import Runtime
+from postroom.suppressions.blocklist import Blocklist, Found
 from postroom_dispatcher.channels.email.parcel import EmailParcel
 from postroom_dispatcher.channels.email.staging import NOT_ALLOWED, Staging
 
