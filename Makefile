@@ -7,7 +7,7 @@ BIN := .venv/bin
 MIRROR = $(or $(PIP_INDEX_URL),$(shell $(BIN)/python -m pip config get global.index-url 2>/dev/null))
 UV = $(if $(MIRROR),UV_INDEX_URL='$(MIRROR)') $(BIN)/uv --quiet --system-certs
 
-.PHONY: help run demo test lint bench chaos install constraints
+.PHONY: help run demo test lint bench chaos install schemas constraints
 .SILENT:
 
 help:
@@ -18,6 +18,7 @@ help:
 	echo "make bench        measure throughput, latency and memory"
 	echo "make chaos        kill services and servers under load, then count the mail"
 	echo "make install      only install, into .venv"
+	echo "make schemas      write the AsyncAPI document and JSON Schemas again"
 	echo "make constraints  pin the newest versions of all dependencies"
 
 run: .venv/.runtime
@@ -42,6 +43,9 @@ chaos: install
 	exec $(BIN)/python -m benchmarks.chaos $(ARGS)
 
 install: .venv/.development
+
+schemas: install
+	$(BIN)/python schema/generate.py
 
 constraints: $(BIN)/uv
 	$(UV) pip compile pyproject.toml --extra dev --upgrade --universal --python-version 3.11 --no-annotate \

@@ -6,6 +6,7 @@ pytest_plugins = [
     "tests.support.servers",
     "tests.support.fixtures",
     "tests.support.office",
+    "tests.support.api",
     "tests.support.browser",
     "tests.support.canary",
 ]

@@ -53,13 +53,13 @@ def serving_probes(runtime: Runtime) -> Iterator[None]:
             self.end_headers()
             self.wfile.write(body)
 
-        def log_message(self, *_: object) -> None:  # type: ignore[override]
+        def log_message(self, *_: object) -> None:
             """Scrapes would drown the log."""
 
     class Server(ThreadingHTTPServer):
         address_family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
 
-        def handle_error(self, *_: object) -> None:  # type: ignore[override]
+        def handle_error(self, *_: object) -> None:
             """A scraper that hangs up would otherwise put a traceback among the JSON lines."""
 
     disable_created_metrics()  # type: ignore[no-untyped-call]

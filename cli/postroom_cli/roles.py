@@ -111,7 +111,8 @@ async def _watch_database(runtime: Runtime) -> None:
     while not runtime.stopping.is_set():
         try:
             async with database.autocommit() as connection:
-                if not ever_reached and await connection.run_sync(pending):
+                missing = [] if ever_reached else await connection.run_sync(pending)
+                if missing:
                     raise SettingError(NOT_MIGRATED)
                 await connection.execute(text("SELECT 1"))
             reachable = ever_reached = True

@@ -9,8 +9,8 @@ from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from postroom.errors import PostroomError
+from postroom.settings import KEY_BYTES
 
-KEY_BYTES = 32
 _FORMAT = b"\x01"
 _HEADER_BYTES = 5
 _SALT_END = _HEADER_BYTES + 12

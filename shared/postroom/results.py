@@ -1,4 +1,4 @@
-"""What Postroom answers to a command."""
+"""What Postroom answers to a command or a request."""
 
 from collections.abc import Iterable
 from enum import StrEnum
@@ -28,6 +28,18 @@ class Result(BaseModel, frozen=True):
     message_id: str | None = None
     rfc_message_id: str | None = None
     reasons: list[Reason] = []
+
+
+class Problem(BaseModel, frozen=True):
+    code: str = Field(description="Stable, for programs, such as `unauthorized`, `not_found` or `invalid`.")
+    message: str = Field(description="For people; the wording may change.")
+    reasons: list[Reason] = Field(description="One for each field that is at fault.")
+
+
+class Error(BaseModel, frozen=True):
+    """The one shape of the API's errors."""
+
+    error: Problem
 
 
 class Refusal(Exception):

@@ -8,9 +8,9 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, ValidationError
 
 from postroom.errors import PostroomError
-from postroom.keyring import KEY_BYTES
 
 PREFIX = "POSTROOM_"
+KEY_BYTES = 32
 
 
 class SettingError(PostroomError):
@@ -76,6 +76,10 @@ class DatabaseSettings(Settings, frozen=True):
 
 class BrokerSettings(Settings, frozen=True):
     broker_url: Annotated[str, url_with_scheme("amqp", "amqps"), Field(repr=False)]
+
+
+class ApiKeySettings(Settings, frozen=True):
+    api_key: Annotated[str, Field(pattern=r"^[!-~]+$", repr=False)]
 
 
 class KeySettings(Settings, frozen=True):

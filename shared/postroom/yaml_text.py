@@ -43,7 +43,7 @@ def parse_yaml(origin: object, source: bytes | str) -> tuple[yaml.Node | None, o
             return None, None
         if problems := [f"{origin}:{node.start_mark.line + 1}: {problem}" for node, problem in _misreadings(root)]:
             raise ConfigurationError(problems)
-        return root, loader.construct_document(root)  # type: ignore[no-untyped-call]
+        return root, loader.construct_document(root)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         hint = "; indent with spaces, and quote a value that starts with {{ or holds a colon and a space"

@@ -31,7 +31,8 @@ async def test_kill_9_during_fan_out_leaves_one_delivery_per_user_and_channel(
         await desk.add_device("android", f"token-of-{id}", user=id)
     # What is counted is the deliveries. Posting them all would only take time.
     await desk.sql(
-        "INSERT INTO destination_health (channel, name, paused) VALUES ('webhook', 'crm', true), ('push', 'android', true)"
+        "INSERT INTO destination_health (channel, name, paused)"
+        " VALUES ('webhook', 'crm', true), ('push', 'android', true)"
     )
     _, doomed = await asyncio.gather(serve(enqueue.serve), start_service("dispatcher"))
 

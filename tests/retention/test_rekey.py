@@ -36,7 +36,8 @@ def test_every_encrypted_column_is_listed():
 
 async def test_everything_works_without_the_old_key(filled, runtime, both, rotated, sink):
     await filled.office.sql(
-        "INSERT INTO suppression (address_key, scope, reason, source) VALUES ('gone@example.com', 'ALL', 'MANUAL', 'test')"
+        "INSERT INTO suppression (address_key, scope, reason, source)"
+        " VALUES ('gone@example.com', 'ALL', 'MANUAL', 'test')"
     )
     await erase(runtime, "test", ["gone@example.com"])
 

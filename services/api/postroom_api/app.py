@@ -5,9 +5,10 @@ from importlib.metadata import version
 from fastapi import FastAPI
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from postroom.results import Error
 from postroom_api.backend import Backend
 from postroom_api.console.app import create_console
-from postroom_api.errors import Error, explain_errors
+from postroom_api.errors import explain_errors
 from postroom_api.notifications import add_notifications
 from postroom_api.openapi import describe_commands, operation_id
 from postroom_api.routes import access, brands, emails, inbox, providers, rejects, status, suppressions, templates

@@ -5,7 +5,6 @@ from http import HTTPStatus
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
-from pydantic import BaseModel, Field
 from pydantic_core import ErrorDetails
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
@@ -18,7 +17,7 @@ from postroom.errors import ConflictError, NotFoundError, PostroomError
 from postroom.intake.validation import MAX_REASONS, field_path, plain_words
 from postroom.keyring import UnsealError
 from postroom.logs import describe, log
-from postroom.results import Reason, Refusal
+from postroom.results import Error, Problem, Reason, Refusal
 from postroom.settings import SettingError
 
 # Spelt out, since Python's own names for some statuses differ between its versions.
@@ -37,16 +36,6 @@ CODES = {
     503: "unavailable",
 }
 _STATUSES = {ForbiddenError: 403, NotFoundError: 404, ConflictError: 409, UnsealError: 500, SettingError: 500}
-
-
-class Problem(BaseModel, frozen=True):
-    code: str = Field(description=f"Stable, for programs: {', '.join(CODES.values())}.")
-    message: str = Field(description="For people; the wording may change.")
-    reasons: list[Reason] = Field(description="One for each field that is at fault.")
-
-
-class Error(BaseModel, frozen=True):
-    error: Problem
 
 
 def _answer(

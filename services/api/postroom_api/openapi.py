@@ -5,12 +5,13 @@ from typing import Any
 
 from fastapi import FastAPI
 from fastapi.routing import APIRoute
+from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
 from postroom.commands import MAX_COMMANDS, Email
 from postroom.notifications.command import Notification
 
-_COMMANDS = {"/v1/emails": Email, "/v1/notifications": Notification}
+_COMMANDS: dict[str, type[BaseModel]] = {"/v1/emails": Email, "/v1/notifications": Notification}
 # FastAPI may have described a model of the same name as part of an answer.
 _SUFFIX = "-Command"
 _OTHER_RESULTS = {

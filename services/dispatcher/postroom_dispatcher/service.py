@@ -1,7 +1,9 @@
 """The `dispatcher` role."""
 
 import asyncio
+from typing import Any
 
+from postroom.delivery.channel import Channel
 from postroom.delivery.engine import serve_channels
 from postroom.retention.loop import Retention
 from postroom.service.runtime import Runtime
@@ -11,7 +13,7 @@ from postroom_dispatcher.channels.status_events import StatusEventChannel
 
 
 async def serve(runtime: Runtime) -> None:
-    channels = [EmailChannel(runtime), StatusEventChannel(runtime), *notification_channels(runtime)]
+    channels: list[Channel[Any]] = [EmailChannel(runtime), StatusEventChannel(runtime), *notification_channels(runtime)]
     retention = asyncio.create_task(Retention(runtime).run())
     try:
         await serve_channels(runtime, channels)

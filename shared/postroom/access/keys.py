@@ -23,7 +23,7 @@ KEY_NAME = r"[A-Za-z0-9][A-Za-z0-9_.@-]{0,99}"
 
 _key = api_key.c
 _USE_IS_NEWS = or_(_key.last_used_at.is_(None), _key.last_used_at < func.now() - timedelta(minutes=1))
-_LIVE = select(_key["id", "name", "permissions"], _USE_IS_NEWS.label("use_is_news")).where(_key.revoked_at.is_(None))
+_LIVE = select(_key.id, _key.name, _key.permissions, _USE_IS_NEWS.label("use_is_news")).where(_key.revoked_at.is_(None))
 _BY_HASH = _LIVE.where(_key.sha256 == bindparam("wanted"))
 _BY_ID = _LIVE.where(_key.id == bindparam("wanted"))
 
@@ -92,7 +92,7 @@ async def caller_of_key(connection: AsyncConnection, key_id: int) -> Caller | No
     return await _caller(connection, _BY_ID, key_id)
 
 
-async def _caller(connection: AsyncConnection, query: Select[Any], wanted: bytes | int) -> Caller | None:
+async def _caller(connection: AsyncConnection, query: Select[*tuple[Any, ...]], wanted: bytes | int) -> Caller | None:
     row = (await connection.execute(query, {"wanted": wanted})).one_or_none()
     if row is None:
         return None

@@ -8,10 +8,10 @@ from aio_pika.abc import AbstractChannel, AbstractIncomingMessage
 
 from postroom.broker.publisher import BrokerError, Publisher, RejectedError
 from postroom.broker.topology import COMMANDS_EXCHANGE
+from postroom.client.pauses import pauses
 
 # RabbitMQ's direct reply-to: no queue is declared, so a producer needs no right to configure anything.
 _REPLY_QUEUE = "amq.rabbitmq.reply-to"
-_RETRY_SECONDS = (0.1, 0.5, 1.0)
 
 
 class AmqpCarrier:
@@ -22,22 +22,26 @@ class AmqpCarrier:
 
     async def carry(self, routing_key: str, body: bytes, *, wait: bool) -> bytes | None:
         """Tries until the caller's timeout, which is safe because every command has a key. Gives the reply."""
-        pauses = iter(_RETRY_SECONDS)
+        waits = pauses()
         while True:
             try:
                 if not wait:
-                    return await self._publisher.publish(COMMANDS_EXCHANGE, routing_key, body, user_id=self._user)
+                    await self._publisher.publish(COMMANDS_EXCHANGE, routing_key, body, user_id=self._user)
+                    return None
                 if reply := await self._ask(routing_key, body):
                     return reply
             except RejectedError:
                 raise
             except BrokerError:
                 pass
-            await asyncio.sleep(next(pauses, _RETRY_SECONDS[-1]))
+            await asyncio.sleep(next(waits))
+
+    def silence(self, *, wait: bool) -> str:
+        return "RabbitMQ or Postroom did not answer" if wait else "RabbitMQ did not confirm"
 
     async def _ask(self, routing_key: str, body: bytes) -> bytes | None:
         correlation_id = uuid.uuid4().hex
-        reply = self._waiting[correlation_id] = asyncio.get_running_loop().create_future()
+        reply = self._waiting[correlation_id] = asyncio.Future[bytes | None]()
         try:
             await self._publisher.publish(
                 COMMANDS_EXCHANGE,

@@ -9,6 +9,8 @@ from typing import Any, Self, TypeVar
 
 from postroom.client.asynchronous import AsyncClient, Receipt
 from postroom.commands import Email
+from postroom.email.message import Message, MessageSummary
+from postroom.notifications.command import Notification
 
 T = TypeVar("T")
 
@@ -32,8 +34,8 @@ class _Background:
 class Client:
     """As `AsyncClient`. Make one and share it: between threads, and across a fork."""
 
-    def __init__(self, url: str | None = None, *, timeout: float = 30) -> None:
-        self._make_client = partial(AsyncClient, url, timeout=timeout)
+    def __init__(self, url: str | None = None, *, api_key: str | None = None, timeout: float = 30) -> None:
+        self._make_client = partial(AsyncClient, url, api_key=api_key, timeout=timeout)
         self._make_client()  # A wrong URL fails here, not at the first send.
         # By process id: a thread does not survive a fork, and the parent's connection must be left alone.
         self._backgrounds: dict[int, _Background] = {}
@@ -47,6 +49,33 @@ class Client:
         """As `send`, in arrays, which is several times faster."""
         listed = list(emails)  # In the caller's thread: a lazy query may not run in ours.
         return self._call(lambda client: client.send_many(listed, bulk=bulk, wait=wait))
+
+    def notify(self, notification: Notification, *, wait: bool = False) -> Receipt:
+        return self._call(lambda client: client.notify(notification, wait=wait))
+
+    def notify_many(self, notifications: Iterable[Notification], *, wait: bool = False) -> list[Receipt]:
+        listed = list(notifications)
+        return self._call(lambda client: client.notify_many(listed, wait=wait))
+
+    def get_email(self, id: str) -> Message:
+        return self._call(lambda client: client.get_email(id))
+
+    def find_emails(
+        self,
+        *,
+        idempotency_key: str | None = None,
+        key_prefix: str | None = None,
+        rfc_message_id: str | None = None,
+        limit: int = 50,
+    ) -> list[MessageSummary]:
+        return self._call(
+            lambda client: client.find_emails(
+                idempotency_key=idempotency_key, key_prefix=key_prefix, rfc_message_id=rfc_message_id, limit=limit
+            )
+        )
+
+    def ensure_template(self, name: str, *, subject: str, body: str, **fields: Any) -> bool:
+        return self._call(lambda client: client.ensure_template(name, subject=subject, body=body, **fields))
 
     def _call(self, work: Callable[[AsyncClient], Coroutine[Any, Any, T]]) -> T:
         with self._starting:

@@ -18,7 +18,8 @@ from postroom.intake.command import Command
 from postroom.intake.validation import validate
 from postroom.results import Reason, Refusal
 from postroom.templates.brand import Brand
-from postroom.templates.library import Design, Library
+from postroom.templates.design import Design
+from postroom.templates.library import Library
 
 _CONTENT_FIELDS = {"template", "variables", "locale", "template_version", "subject", "markdown", "html", "text"}
 _CONTENT_TYPE = re.compile(r"[\w.+-]+/[\w.+-]+(; ?[\w-]+=([\w.+-]+|\"[\w .+-]+\"))*", re.ASCII)

@@ -84,7 +84,7 @@ def _usable(provider: Provider | None) -> Provider:
 def _with_fallbacks(provider: Provider, providers: Providers) -> Iterator[Provider]:
     for _ in providers.by_name:
         yield provider
-        if provider.fallback not in providers.by_name:
+        if provider.fallback is None or provider.fallback not in providers.by_name:
             return
         provider = providers.by_name[provider.fallback]
 

@@ -4,7 +4,6 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 
-from pydantic_core import to_json
 from sqlalchemy import text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
@@ -12,7 +11,7 @@ from postroom.choices import Lane
 from postroom.configuration import Snapshot
 from postroom.delivery.transitions import NewDelivery, add_deliveries, reserve_ids
 from postroom.events.endpoints import Endpoint, load_endpoints
-from postroom.events.types import EventType
+from postroom.events.types import EventBody, EventType
 
 __all__ = ["STATUS_EVENT_CHANNEL", "EventType", "StatusEvent", "StatusEvents", "Subscribers", "describe_messages"]
 
@@ -73,7 +72,7 @@ class Subscribers:
                 )
             )
             bodies.append(
-                to_json({"id": f"evt_{id}", "type": event.type, "timestamp": now, "data": event.data}).decode()
+                EventBody(id=f"evt_{id}", type=event.type, timestamp=now, data=event.data).model_dump_json()
             )
         await add_deliveries(connection, deliveries)
         await connection.execute(

@@ -1,6 +1,10 @@
 """The kinds of status event. A type is also the routing key on the events exchange."""
 
+from collections.abc import Mapping
+from datetime import datetime
 from enum import StrEnum
+
+from pydantic import BaseModel, Field
 
 
 class EventType(StrEnum):
@@ -21,3 +25,12 @@ class EventType(StrEnum):
     EMAIL_CANCELLED = "email.cancelled"
     PROVIDER_UNHEALTHY = "provider.unhealthy"
     PROVIDER_RECOVERED = "provider.recovered"
+
+
+class EventBody(BaseModel, frozen=True):
+    """A status event, as an endpoint receives it."""
+
+    id: str = Field(description="The same when a delivery is repeated.")
+    type: EventType
+    timestamp: datetime
+    data: Mapping[str, object] = Field(description="Ids and codes, never an address or content.")

@@ -39,7 +39,7 @@ class _Known:
 async def apply_notifications(
     connection: AsyncConnection, sections: NotificationSections, credentials: Credentials
 ) -> list[Change]:
-    """Call it after providers, templates and endpoints: it checks what topics name, also topics that stay as they are."""
+    """Call it after providers, templates and endpoints: it checks what topics name, unchanged topics too."""
     if problems := list(_section_problems(sections, credentials)):
         raise ConfigurationError(problems)
     changes = []

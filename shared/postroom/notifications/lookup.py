@@ -86,7 +86,7 @@ def _status(row: Row[Any]) -> NotificationStatus:
     return NotificationStatus(row.state)
 
 
-def _summary(row: Row[Any]) -> NotificationSummary:
+def _summary(row: Row[*tuple[Any, ...]]) -> NotificationSummary:
     linked = {"table": row.linked_table, "id": row.linked_id} if row.linked_id else None
     derived = {"id": str(row.id), "status": _status(row), "linked_record": linked}
     return NotificationSummary.model_validate(row._asdict() | derived)

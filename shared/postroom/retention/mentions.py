@@ -58,7 +58,7 @@ async def configuration_naming(runtime: Runtime, mentions: Mentions) -> list[str
     return found
 
 
-def _changes(mentions: Mentions, columns: list[Column[Any]], row: Row[Any]) -> dict[Column[Any], Any]:
+def _changes(mentions: Mentions, columns: list[Column[Any]], row: Row[*tuple[Any, ...]]) -> dict[Column[Any], Any]:
     changes = {}
     for column in columns:
         old = row._mapping[column]

@@ -10,7 +10,8 @@ from sqlalchemy import select, update
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from postroom.keyring import KEY_BYTES, KeyRing
+from postroom.keyring import KeyRing
+from postroom.settings import KEY_BYTES
 from postroom_schema.tables.suppressions import lasting_key
 
 ERASURE_KEY = "erasure"

@@ -6,7 +6,7 @@ from functools import lru_cache
 from zoneinfo import ZoneInfo
 
 from babel import Locale, UnknownLocaleError
-from babel.dates import format_date, format_time, get_datetime_format, get_timezone_gmt, get_timezone_name
+from babel.dates import format_date, format_time, get_timezone_gmt, get_timezone_name
 from babel.numbers import NumberPattern, format_currency, parse_pattern
 
 from postroom.templates.locales import fallbacks
@@ -40,7 +40,7 @@ def number_text(number: Decimal, variable: Variable, currency: str | None, local
         if currency:
             return format_currency(number, currency, locale=_conventions(locale))
         pattern = _pattern(locale, variable.format is Format.PERCENT, variable.decimals)
-        return pattern.apply(number, _conventions(locale), decimal_quantization=variable.decimals is not None)
+        return str(pattern.apply(number, _conventions(locale), decimal_quantization=variable.decimals is not None))
 
 
 def date_text(day: date, variable: Variable, locale: str) -> str:
@@ -56,7 +56,7 @@ def date_time_text(moment: datetime, variable: Variable, locale: str) -> str:
     if width is not Format.SHORT:
         time += " " + _zone_text(moment, variable, conventions)
     day = format_date(moment.date(), width, conventions)
-    return str(get_datetime_format(width.value, conventions)).replace("'", "").format(time, day)
+    return str(conventions.datetime_formats[width.value]).replace("'", "").format(time, day)
 
 
 def _zone_text(moment: datetime, variable: Variable, conventions: Locale) -> str:

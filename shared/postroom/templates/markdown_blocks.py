@@ -31,7 +31,7 @@ class Boundary:
 
 def _outer_blocks(source: str) -> set[str]:
     """The blocks that hold elements, as opposed to words within one."""
-    at_edge, alone, inside_line = set(), set(), set()
+    at_edge, alone, inside_line = set[str](), set[str](), set[str]()
     for line in source.split("\n"):
         parts = BLOCK_MARK.split(line)
         worded = [index for index in range(0, len(parts), 3) if parts[index].strip()]

@@ -17,7 +17,7 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response
 from postroom.access.callers import Caller, Permission
 from postroom.email.lookup import parse_id
 from postroom.errors import NotFoundError
-from postroom.keyring import UnsealError
+from postroom.keyring import Subkeys, UnsealError
 from postroom.results import Result, ResultStatus
 from postroom_api.backend import Backend
 from postroom_api.console.rendering import TEMPLATES
@@ -55,7 +55,7 @@ class Visit:
         self.database = self.backend.database
         self.signed_in: Caller | None = None
         self.form = FormData()
-        self._keys = self.backend.keyring.subkeys("console")
+        self._keys: Subkeys = self.backend.keyring.subkeys("console")
         # Believing the header can only make the cookies stricter, so the proxy need not be a trusted one.
         forwarded = request.headers.get("x-forwarded-proto", "").lower()
         self._secure = request.scope["scheme"] == "https" or forwarded.startswith("https")

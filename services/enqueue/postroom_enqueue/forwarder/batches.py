@@ -1,4 +1,4 @@
-"""Turns rows into arrays of commands. Each command gets a key of its own, so it does not matter which array it is in."""
+"""Turns rows into arrays of commands. Each gets a key of its own, so it does not matter which array it is in."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass

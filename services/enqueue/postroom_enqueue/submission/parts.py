@@ -95,7 +95,8 @@ def _extended(parameters: dict[str, bytes], name: str) -> tuple[str | None, byte
         if not found:
             break
         sections.append(max(found))
-    charset, values = None, []
+    charset = None
+    values: list[bytes] = []
     for section in sections:
         value = parameters[section]
         if section.endswith("*") and not values and value.count(b"'") >= 2:
@@ -148,7 +149,7 @@ def _sections(part: Part) -> Iterator[memoryview]:
     body, start = part.body, None
     for line in delimiter.finditer(body):
         end = line.start()
-        if end and body[end - 1 : end] != b"\n":
+        if end and body[end - 1] != ord("\n"):
             continue
         if start is not None:
             yield body[start : end - 2 if body[end - 2 : end] == b"\r\n" else end - 1]

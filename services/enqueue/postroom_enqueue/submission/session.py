@@ -214,7 +214,7 @@ class Connection(SMTP):
             await self.push("354 End the mail with <CR><LF>.<CR><LF>")
             reply = await self._receive(envelope)
         MAILS.labels(f"{reply[0]}xx").inc()
-        self._set_post_data_state()
+        self._set_post_data_state()  # type: ignore[no-untyped-call]
         await self.push(reply)
         if self._listener.stopping.is_set():
             self.hang_up()

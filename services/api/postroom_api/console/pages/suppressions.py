@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import Any
 from urllib.parse import urlencode
 
 from pydantic import BaseModel
@@ -20,7 +21,7 @@ from postroom_api.console.routing import Pages
 from postroom_api.console.search import MAX_TEXT_LENGTH
 from postroom_api.console.visit import MAX_FORM_BYTES, PAGE_SIZE, Visit
 
-_CHOICES = {"scopes": list(Scope), "reasons": list(SuppressionReason)}
+_CHOICES: dict[str, Any] = {"scopes": list(Scope), "reasons": list(SuppressionReason)}
 
 pages = Pages()
 

@@ -80,7 +80,7 @@ async def decide(connection: AsyncConnection, outboxes: Outboxes, chunks: Sequen
     await repeats.load(connection, [(one.person.user_id, one.key) for one in recipients if one.key])
     reached = dict.fromkeys((chunk.notification.id for chunk in chunks), 0)
     for count, one in enumerate(recipients, 1):
-        original = one.key and repeats.original(one.person.user_id, one.key)
+        original = repeats.original(one.person.user_id, one.key) if one.key else None
         for channel in one.source.wording.topic.channels:
             one.decisions[channel] = _decide_channel(outgoing, items, one.source, one.person, channel, original, now)
         if key := one.counted_key:

@@ -58,7 +58,7 @@ class Person:
 async def lock_people(
     connection: AsyncConnection, user_ids: Collection[str], topics: Collection[str]
 ) -> tuple[dict[str, Person], datetime]:
-    """Those who are in the directory, and the time once they are locked. Nobody else decides for them until the commit."""
+    """Those in the directory, and the time once they are locked. Nobody else decides for them until the commit."""
     values = {"ids": list(user_ids), "topics": list(topics)}
     people = {row[0]: Person(*row) for row in (await connection.execute(_LOCK, values)).all()}
     values["ids"] = list(people)

@@ -42,8 +42,8 @@ class PushChannel(AccountChannel[PushApp]):
         prepared: dict[int, Push | Finish] = dict.fromkeys(parcels, Finish(State.SUPPRESSED))
         for id, parcel in parcels.items():
             if device := devices.get((parcel.device_id, parcel.message.user_id)):
-                shared = (getattr(parcel, field.name) for field in fields(parcel))
-                prepared[id] = Push(*shared, token=open_token(self._runtime.keyring, device), loaded_at=device.now)
+                shared = {field.name: getattr(parcel, field.name) for field in fields(parcel)}
+                prepared[id] = Push(**shared, token=open_token(self._runtime.keyring, device), loaded_at=device.now)
         return prepared
 
     async def deliver(self, parcel: Parcel[PushApp]) -> Outcome:

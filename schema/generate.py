@@ -1,0 +1,81 @@
+"""Writes the AsyncAPI document and the JSON Schemas beside this file, from the models: `make schemas`."""
+
+import json
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from postroom.broker import topology
+from postroom.commands import MAX_COMMANDS, Email
+from postroom.events.types import EventBody
+from postroom.notifications.command import Notification
+from postroom.results import Result
+from postroom_cli.configuration_file import ConfigurationFile
+
+FOLDER = Path(__file__).parent
+
+_MODELS: dict[str, type[BaseModel]] = {
+    "email": Email,
+    "notification": Notification,
+    "result": Result,
+    "event": EventBody,
+    "configuration": ConfigurationFile,
+}
+_COMMANDS = {
+    topology.EMAIL_SEND: ("email", "Mail in the urgent lane. MARKETING goes on in the bulk lane."),
+    topology.EMAIL_SEND_BULK: ("email", "Mail in the bulk lane, which never holds up urgent mail."),
+    topology.NOTIFICATION_SEND: ("notification", "A notification, for every channel that its recipients use."),
+}
+
+
+def _message(model: str, *, or_array: bool) -> dict[str, Any]:
+    one = {"$ref": f"./{model}.schema.json"}
+    payload = {"oneOf": [one, {"type": "array", "items": one, "maxItems": MAX_COMMANDS}]} if or_array else one
+    return {model: {"contentType": "application/json", "payload": payload}}
+
+
+def _on_exchange(name: str) -> dict[str, Any]:
+    return {"amqp": {"is": "routingKey", "exchange": {"name": name, "type": "topic", "durable": True}}}
+
+
+def _asyncapi() -> dict[str, Any]:
+    channels: dict[str, Any] = {
+        "replies": {
+            "address": None,
+            "description": "The queue in the AMQP property `reply_to`. An array is answered by an array.",
+            "messages": _message("result", or_array=True),
+        },
+        "events": {
+            "address": "{type}",
+            "parameters": {"type": {"description": "The event's type."}},
+            "messages": _message("event", or_array=False),
+            "bindings": _on_exchange(topology.EVENTS_EXCHANGE),
+        },
+    }
+    operations: dict[str, Any] = {"events": {"action": "send", "channel": {"$ref": "#/channels/events"}}}
+    for routing_key, (model, description) in _COMMANDS.items():
+        channels[routing_key] = {
+            "address": routing_key,
+            "description": description,
+            "messages": _message(model, or_array=True),
+            "bindings": _on_exchange(topology.COMMANDS_EXCHANGE),
+        }
+        operations[routing_key] = {
+            "action": "receive",
+            "channel": {"$ref": f"#/channels/{routing_key}"},
+            "reply": {"channel": {"$ref": "#/channels/replies"}},
+        }
+    info = {"title": "Postroom", "version": version("postroom")}
+    return {"asyncapi": "3.0.0", "info": info, "channels": channels, "operations": operations}
+
+
+def documents() -> dict[str, Any]:
+    schemas = {f"{name}.schema.json": model.model_json_schema() for name, model in _MODELS.items()}
+    return {"asyncapi.json": _asyncapi(), **schemas}
+
+
+if __name__ == "__main__":
+    for name, document in documents().items():
+        (FOLDER / name).write_text(json.dumps(document, indent=2, ensure_ascii=False) + "\n")

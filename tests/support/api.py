@@ -1,0 +1,36 @@
+"""The API service on a real socket, and clients that hold keys."""
+
+from contextlib import AsyncExitStack
+
+import httpx
+import pytest
+
+from postroom.access.callers import Permission
+from postroom.access.keys import create_key
+from postroom_api import service
+from postroom_cli.stack.ports import free_port
+
+
+class Api:
+    def __init__(self, runtime, port, stack):
+        self.runtime = runtime
+        self.url = f"http://127.0.0.1:{port}"
+        self._stack = stack
+
+    async def key(self, *permissions, name="shop"):
+        async with self.runtime.database.transaction() as connection:
+            return (await create_key(connection, "test", name, [Permission(one) for one in permissions])).key
+
+    async def client(self, *permissions, name="shop"):
+        """Without permissions it has no key."""
+        headers = {"Authorization": f"Bearer {await self.key(*permissions, name=name)}"} if permissions else {}
+        http = httpx.AsyncClient(base_url=f"{self.url}/v1", headers=headers, trust_env=False, verify=False, timeout=30)
+        return await self._stack.enter_async_context(http)
+
+
+@pytest.fixture
+async def api(office, serve, runtime):
+    port = free_port()
+    await serve(service.serve, POSTROOM_API_PORT=str(port))
+    async with AsyncExitStack() as stack:
+        yield Api(runtime, port, stack)
