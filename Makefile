@@ -7,6 +7,9 @@ BIN := .venv/bin
 MIRROR = $(or $(PIP_INDEX_URL),$(shell $(BIN)/python -m pip config get global.index-url 2>/dev/null))
 UV = $(if $(MIRROR),UV_INDEX_URL='$(MIRROR)') $(BIN)/uv --quiet --system-certs
 
+# Without bytecode, every service and command takes four times as long to start.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: help run demo test lint bench chaos install schemas constraints
 .SILENT:
 

@@ -16,6 +16,7 @@ from pathlib import Path
 
 import httpx
 
+from benchmarks.servers import servers
 from postroom.access.callers import Permission
 from postroom.access.keys import create_key
 from postroom.keyring import generate_key
@@ -35,13 +36,19 @@ RUNS = 11
 _PROVIDER = {"name": "relay", "kind": "log", "default": True, "from_address": "hello@example.com"}
 
 
+async def fill_with_history(runtime: Runtime, count: int, waiting: float = 0) -> None:
+    """`waiting` is the share, at the end, that has yet to be sent."""
+    script = Path(__file__).with_suffix(".sql").read_text()
+    loader = await runtime.database.connect_directly()
+    await loader.execute(script.replace(":count", str(count)).replace(":waiting", str(waiting)), timeout=3600)
+    await loader.execute("VACUUM", timeout=3600)
+    await loader.execute("CHECKPOINT", timeout=3600)
+    await loader.close()
+
+
 async def fill(runtime: Runtime, count: int) -> None:
     await apply_configuration(runtime, ConfigurationFile.model_validate({"providers": [_PROVIDER]}), Path())
-    script = Path(__file__).with_suffix(".sql").read_text().replace(":count", str(count))
-    loader = await runtime.database.connect_directly()
-    await loader.execute(script, timeout=3600)
-    await loader.execute("VACUUM", timeout=3600)
-    await loader.close()
+    await fill_with_history(runtime, count, waiting=0.01)
     # The API service keeps this count up as mail goes out.
     async with runtime.database.autocommit() as connection:
         while await count_sent(connection):
@@ -126,13 +133,11 @@ async def run(database_url: str, count: int) -> bool:
 
 
 def main() -> None:
-    from benchmarks.servers import servers
-
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--messages", type=int, default=1_000_000, help="at least 10,000")
     count = max(parser.parse_args().messages, 10_000)
-    with servers() as (database_url, _):
-        sys.exit(not asyncio.run(run(database_url, count)))
+    with servers() as (postgres, _):
+        sys.exit(not asyncio.run(run(postgres.url, count)))
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ INSERT INTO delivery (id, created_at, due_at, wake_at, finished_at, attempt, spe
 SELECT id, at, at, at, CASE WHEN state <> 'WAITING' THEN at END, tries, tries, 'email', 'relay', 'urgent', state
 FROM generate_series(1, :count) AS id,
      LATERAL (SELECT now() - interval '7 days' * (:count - id) / :count AS at) AS stored,
-     LATERAL (SELECT CASE WHEN id > :count * 0.99 THEN 'WAITING' WHEN id % 499 = 0 THEN 'DEAD_LETTER'
+     LATERAL (SELECT CASE WHEN id > :count * (1 - :waiting) THEN 'WAITING' WHEN id % 499 = 0 THEN 'DEAD_LETTER'
                           WHEN id % 101 = 0 THEN 'SUPPRESSED' ELSE 'SENT' END AS state) AS ending,
      LATERAL (SELECT CAST(state IN ('SENT', 'DEAD_LETTER') AS int) AS tries) AS tried;
 
@@ -42,5 +42,10 @@ INSERT INTO command_refusal (kind, producer, idempotency_key, address_keys, reas
 SELECT 'email', 'shop', 'refused:' || n, ARRAY['pat' || n || '@example.com'],
        '[{"code": "unknown_template", "field": "template", "message": "there is no template of that name"}]'
 FROM generate_series(1, :count / 100) AS n;
+
+INSERT INTO idempotency_key (key_hash, message_id, rfc_message_id, sealed_fingerprint)
+SELECT sha256(int8send(id)), id, rfc_message_id, sha256(int8send(-id)) FROM email_message;
+
+SELECT setval('delivery_id_seq', :count);
 
 ANALYZE;

@@ -9,7 +9,6 @@ import time
 from pathlib import Path
 
 from benchmarks.servers import servers
-
 from postroom.keyring import generate_key
 from postroom.service.migrate import upgrade_schema
 from tests.support.processes import POSTROOM
@@ -30,9 +29,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=1_000_000)
     rows = parser.parse_args().rows
-    with servers() as (database_url, _), tempfile.TemporaryDirectory() as folder:
-        asyncio.run(upgrade_schema(database_url))
-        environ = {"POSTROOM_DATABASE_URL": database_url, "POSTROOM_SECRET_KEYS": generate_key()}
+    with servers() as (postgres, _), tempfile.TemporaryDirectory() as folder:
+        asyncio.run(upgrade_schema(postgres.url))
+        environ = {"POSTROOM_DATABASE_URL": postgres.url, "POSTROOM_SECRET_KEYS": generate_key()}
         given, exported = Path(folder, "given.csv"), Path(folder, "exported.csv")
         with given.open("w") as file:
             file.write("Email,Reason\n")

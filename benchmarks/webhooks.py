@@ -11,9 +11,9 @@ import time
 
 import psutil
 import uvloop
-from benchmarks.servers import servers
 from sqlalchemy import text
 
+from benchmarks.servers import servers
 from postroom.delivery.outcome import Outcome, Verdict
 from postroom.delivery.retries import Step
 from postroom.delivery.states import State
@@ -128,8 +128,8 @@ def main():
     parser.add_argument("--connections", type=int, default=64)
     parser.add_argument("--kinds", nargs="+", choices=KINDS, default=KINDS)
     options = parser.parse_args()
-    with servers() as urls:
-        uvloop.run(run(options, *urls))
+    with servers() as (postgres, rabbitmq):
+        uvloop.run(run(options, postgres.url, rabbitmq.url))
 
 
 if __name__ == "__main__":

@@ -55,7 +55,9 @@ async def test_readiness_says_why_mail_cannot_go_out(api, sink):
 
 async def test_suppressions_come_back_from_their_own_export(api):
     manager = await api.client("manage")
-    report = await manager.post("/suppressions/import", content="Email;Reason\r\nUma@example.com;bounce\r\nnonsense\r\n")
+    report = await manager.post(
+        "/suppressions/import", content="Email;Reason\r\nUma@example.com;bounce\r\nnonsense\r\n"
+    )
     assert report.json()["added"] == 1
     exported = (await manager.get("/suppressions/export")).content
     await manager.post("/suppressions/remove", json={"address": "uma@example.com"})

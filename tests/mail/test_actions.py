@@ -4,15 +4,16 @@ from postroom.email import actions
 from postroom.email.lookup import MessageFilter, find_messages
 from postroom.email.message import MessageStatus
 from postroom.errors import ConflictError, NotFoundError
+from postroom.operations import messages as operations
 from postroom.suppressions.blocklist import Blocklist
+from postroom_cli.caller import local_caller
 from tests.support.office import mail
 
 LATER = "2127-01-01T00:00:00Z"
 
 
 async def act(office, action, result):
-    async with office.runtime.database.transaction() as connection:
-        await action(connection, int(result.message_id))
+    return await action(office.runtime, local_caller(), int(result.message_id))
 
 
 async def resend(office, result):
@@ -23,15 +24,15 @@ async def resend(office, result):
 async def test_scheduled_mail_can_be_hurried_or_cancelled(start_sending, office, sink):
     await start_sending()
     hurried, cancelled = await office.submit([mail(send_after=LATER)] * 2)
-    await act(office, actions.cancel, cancelled)
-    await act(office, actions.send_now, hurried)
+    await act(office, operations.cancel, cancelled)
+    await act(office, operations.send_now, hurried)
     sent = await office.reach(hurried, "SENT")
     assert sink.received[0].message["Date"].datetime <= sent.finished_at
-    for action, result in ((actions.cancel, hurried), (actions.send_now, cancelled)):
+    for action, result in ((operations.cancel, hurried), (operations.send_now, cancelled)):
         with pytest.raises(ConflictError, match="only QUEUED and RETRY_WAIT"):
             await act(office, action, result)
     with pytest.raises(NotFoundError):
-        await act(office, actions.cancel, hurried.model_copy(update={"message_id": "999"}))
+        await act(office, operations.cancel, hurried.model_copy(update={"message_id": "999"}))
 
 
 async def test_a_resend_is_a_new_linked_message_with_the_same_content(start_sending, office, sink):
@@ -54,7 +55,7 @@ async def test_each_filter_finds_its_message(office):
     about = {"idempotency_key": "a_%:1", "linked_record": {"table": "orders", "id": 17}}
     wanted = await office.submit(mail(to="Lee@example.com", **about), "shop")
     other = await office.submit(mail(idempotency_key="abc:1"))
-    await act(office, actions.cancel, other)
+    await act(office, operations.cancel, other)
     filters = [
         {"address": " lee@EXAMPLE.com"},
         {"key": "a_%:1"},

@@ -102,7 +102,7 @@ async def test_mail_whose_provider_dies_midway_all_arrives_through_the_fallback(
         assert (await office.reach(results[-1], "SENT")).provider == "spare"
 
         async with office.runtime.database.transaction() as connection:
-            await actions.send_now(connection, int(foreign.message_id))
+            await actions.send_now(connection, office.runtime.keyring, int(foreign.message_id))
         await office.reach(await office.submit(mail()), "SENT")
         assert "a@example.org" not in {one.sender for one in spare.received}
 

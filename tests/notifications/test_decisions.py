@@ -73,7 +73,7 @@ async def test_mail_has_an_unsubscribe_link_unless_mandatory_and_its_title_stays
         await desk.notify(title=title, url="https://app.example.com/a?b=1&c=(2)")
     assert ["List-Unsubscribe" in one.message for one in desk.sink.received] == [True, False]
     mail = desk.sink.received[0]
-    assert title in mail.text and "&lt;b&gt;0042" in mail.html and 'href="https://other' not in mail.html
+    assert title in mail.text and "&lt;b&gt;0042" in mail.html and ">pay</a>" not in mail.html
     assert 'href="https://app.example.com/a?b=1&amp;c=(2)"' in mail.html
 
 

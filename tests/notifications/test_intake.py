@@ -55,7 +55,7 @@ async def test_inline_details_add_to_the_directory_and_put_replaces_them(desk):
     assert (user["email"], user["roles"], user["locale"]) == (None, [], "fr")
     await desk.call("POST", "/users", [{"user_id": "kim"}, {"user_id": "bad", "email": "nonsense"}], 422)
     await desk.call("GET", "/users/kim", expect=404)
-    await desk.call("GET", "/users/a%00b", expect=422)
+    await desk.call("GET", "/users/a%00b", expect=400)
     await desk.call("PUT", "/users/kim", {"addresses": {"slack": "a\x00b"}}, 422)
 
 

@@ -27,7 +27,7 @@ async def test_a_resolver_is_paged_and_resumed_after_a_failure(desk, install, mo
     monkeypatch.setattr(fan_out, "CHUNK_USERS", 2)
     install({"postroom.resolvers": {"owner_of": f"{__name__}:Owners"}})
     await desk.topic("email")
-    id = await desk.notify(recipients=["owner_of:deal", "user:deal-4"])
+    id = await desk.notify(recipients=["owner_of:deal", {"user_id": "deal-4", "email": "deal-4@example.com"}])
     halfway = await desk.call("GET", f"/notifications/{id}")
     assert (halfway["status"], halfway["reached"]) == ("FANNING_OUT", 2)
     assert halfway["error"] == "resolver: resolver owner_of failed: ConnectionError"

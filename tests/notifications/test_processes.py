@@ -47,7 +47,7 @@ async def test_kill_9_during_fan_out_leaves_one_delivery_per_user_and_channel(
     assert await desk.count("notification_recipient") == CHUNK_USERS
 
     await serve(dispatcher.serve)
-    await until(lambda: desk.sql("SELECT FROM in_app_item HAVING count(*) >= :users", users=USERS))
+    await until(lambda: desk.sql("SELECT 1 FROM in_app_item HAVING count(*) >= :users", users=USERS))
     detail = await desk.call("GET", f"/notifications/{result['message_id']}")
     assert (detail["status"], detail["reached"]) == ("DONE", USERS)
     made = await desk.sql("""

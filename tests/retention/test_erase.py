@@ -25,7 +25,7 @@ async def test_no_table_names_them_afterwards_and_they_stay_suppressed(filled, o
     assert await tables_naming(runtime, PAT) == set()
     assert await tables_naming(runtime, "'pat'") <= {"audit_entry"}
     assert await tables_naming(runtime, SAM) == sams
-    assert len(await filled.desk.inbox("sam")) == await office.count("push_device") == 1
+    assert (len(await filled.desk.inbox("sam")), await office.count("push_device")) == (2, 1)
     assert await office.count("status_event WHERE type = 'email.cancelled'") == 1
     ((actor, target),) = await office.sql("SELECT actor, target FROM audit_entry WHERE action = 'person.erase'")
     assert (actor[:4], target) == ("cli:", "p***@example.com")

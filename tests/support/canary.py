@@ -1,14 +1,12 @@
 """A random value that a test plants as health data, and a search of everywhere that it must never show."""
 
 import io
-import logging
 import secrets
 import zlib
 from base64 import b64encode
 from contextlib import redirect_stderr, suppress
 
 import pytest
-import structlog
 from prometheus_client import generate_latest
 from sqlalchemy import text
 
@@ -81,13 +79,6 @@ def _as_bytes(content):
 def canary(runtime, capfd):
     """Meanwhile, this process logs as a service does, at its most talkative level."""
     canary = Canary(runtime, capfd)
-    root = logging.getLogger()
-    structlog_before, handlers_before, level_before = structlog.get_config(), root.handlers[:], root.level
-    root.handlers.clear()
     with redirect_stderr(canary.log):
         configure_logs(Level.DEBUG)
-    yield canary
-    structlog.configure(**structlog_before)
-    root.handlers[:] = handlers_before
-    root.setLevel(level_before)
-    logging.captureWarnings(False)
+    return canary

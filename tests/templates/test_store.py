@@ -197,7 +197,8 @@ async def test_classified_mail_is_private_and_takes_only_an_allowed_provider(off
     assert await refusal(office, variables=given, provider="relay") == [("phi_not_allowed", "provider")]
     assert await refusal(office, variables=given, category="marketing") == [("category_conflict", "category")]
     message, content = await stored(office, variables=given)
-    assert (message.provider, message.subject, content.subject) == ("safe", None, "diabetes type 2")
+    assert (message.provider, content.subject) == ("safe", "diabetes type 2")
+    assert await office.count("email_message WHERE subject IS NOT NULL") == 0
     result, name = content.variables["result"], content.variables["visits"][1]["who"]
     assert (result[:5], name[:5], len(result)) == ("[phi:", "[pii:", 38)
     assert result[5:] != name[5:]

@@ -5,19 +5,17 @@ from typing import Annotated
 
 import typer
 
-from postroom.email import actions
 from postroom.email.lookup import MessageFilter, find_messages, get_message, parse_id
 from postroom.email.message import Message, MessageStatus, MessageSummary
 from postroom.errors import PostroomError
 from postroom.intake.refusals import find_refusals
-from postroom.results import Result, ResultStatus
-from postroom.service.runtime import Runtime
+from postroom.operations import messages as operations
+from postroom.results import ResultStatus
+from postroom_cli.caller import local_caller
 from postroom_cli.operator import operate, transact
 from postroom_cli.output import AsJson, print_fields, print_json, print_result, print_table, reason_text, say
 
 app = typer.Typer(help="Find mail, see what happened to it, and act on it.", no_args_is_help=True)
-
-REPLAY_BATCH = 1000
 
 Id = Annotated[str, typer.Argument(metavar="ID")]
 Text = Annotated[str | None, typer.Option()]
@@ -130,12 +128,7 @@ def refusals(
 @app.command()
 def resend(id: Id, as_json: AsJson = False) -> None:
     """Send a finished message again, as a new one with a new Message-ID. Suppressions are checked again."""
-
-    async def copy(runtime: Runtime) -> Result:
-        async with actions.resending(runtime, parse_id(id)) as (_, result):
-            return result
-
-    result = operate(copy)
+    result = operate(lambda runtime: operations.resend(runtime, local_caller(), parse_id(id)))
     print_result(result, as_json)
     raise typer.Exit(result.status is ResultStatus.SUPPRESSED)
 
@@ -143,14 +136,14 @@ def resend(id: Id, as_json: AsJson = False) -> None:
 @app.command()
 def cancel(id: Id) -> None:
     """Cancel a message that is waiting."""
-    transact(lambda connection: actions.cancel(connection, parse_id(id)))
+    operate(lambda runtime: operations.cancel(runtime, local_caller(), parse_id(id)))
     say(f"Cancelled message {id}.")
 
 
 @app.command()
 def send_now(id: Id) -> None:
     """End a message's wait for its send_after or its next retry."""
-    transact(lambda connection: actions.send_now(connection, parse_id(id)))
+    operate(lambda runtime: operations.send_now(runtime, local_caller(), parse_id(id)))
     say(f"Message {id} is due now.")
 
 
@@ -165,27 +158,13 @@ def replay(
     """Give dead letters new attempts, under the same Message-ID and only for recipients that are still owed."""
     if bool(ids) == every:
         raise PostroomError("name the dead letters by id, or give --all")
-    dead = MessageFilter(
-        status=MessageStatus.DEAD_LETTER,
-        template=template,
-        since=_moment("--since", since),
-        until=_moment("--until", until),
-    )
-
-    async def replay_all(runtime: Runtime) -> int:
-        count, before = 0, None
-        while True:
-            async with runtime.database.transaction() as connection:
-                page = [int(one.id) for one in await find_messages(connection, dead, before=before, limit=REPLAY_BATCH)]
-                if not page:
-                    return count
-                count, before = count + len(await actions.replay_dead_letters(connection, page)), page[-1]
-
     if not ids:
-        say(f"Replayed {operate(replay_all)} dead letters.")
+        wanted = MessageFilter(template=template, since=_moment("--since", since), until=_moment("--until", until))
+        count = operate(lambda runtime: operations.replay_matching(runtime, local_caller(), wanted))
+        say(f"Replayed {count} dead letters.")
         return
     named = sorted({parse_id(id) for id in ids})
-    replayed = transact(lambda connection: actions.replay_dead_letters(connection, named))
+    replayed = operate(lambda runtime: operations.replay_dead_letters(runtime, local_caller(), named))
     say(f"Replayed {len(replayed)} of {len(named)}.")
     if rest := [str(id) for id in named if id not in replayed]:
         raise PostroomError(f"not a dead letter, or its content has been deleted: {', '.join(rest)}")

@@ -5,8 +5,9 @@ from typing import Annotated
 import typer
 
 from postroom.email.lookup import parse_id
-from postroom.intake.parking import find_parked, forget_parked
-from postroom.intake.replaying import replay_parked
+from postroom.intake.parking import find_parked
+from postroom.operations import messages as operations
+from postroom_cli.caller import local_caller
 from postroom_cli.operator import operate, transact
 from postroom_cli.output import AsJson, print_json, print_result, print_table, say
 
@@ -29,11 +30,11 @@ def list_parked(limit: Annotated[int, typer.Option(min=1, max=10_000)] = 50, as_
 @app.command()
 def replay(id: Id, as_json: AsJson = False) -> None:
     """Take a parked command in again. If it still crashes, it stays parked."""
-    print_result(operate(lambda runtime: replay_parked(runtime, parse_id(id))), as_json)
+    print_result(operate(lambda runtime: operations.replay_parked(runtime, local_caller(), parse_id(id))), as_json)
 
 
 @app.command()
 def discard(id: Id) -> None:
     """Delete a parked command for good."""
-    transact(lambda connection: forget_parked(connection, parse_id(id)))
+    operate(lambda runtime: operations.discard_parked(runtime, local_caller(), parse_id(id)))
     say(f"Discarded parked command {id}.")

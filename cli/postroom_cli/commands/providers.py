@@ -10,12 +10,14 @@ from postroom.credentials import CredentialError
 from postroom.delivery.outcome import Outcome, Verdict
 from postroom.email.addresses import AddressError, parse_mailbox
 from postroom.email.mail import Mail
-from postroom.email.provider_state import ProviderState, pause_provider, provider_states
+from postroom.email.provider_state import ProviderState, provider_states
 from postroom.email.provider_store import load_providers
 from postroom.email.scrubbing import scrub
 from postroom.errors import PostroomError
+from postroom.operations import providers as operations
 from postroom.service.runtime import Runtime
-from postroom_cli.operator import operate, transact
+from postroom_cli.caller import local_caller
+from postroom_cli.operator import operate
 from postroom_cli.output import AsJson, print_json, print_table, say
 from postroom_dispatcher.channels.email.staging import Staging
 from postroom_dispatcher.channels.email.transport_pool import TransportPool
@@ -109,12 +111,12 @@ def test(
 @app.command()
 def pause(name: Name) -> None:
     """Hold a provider's mail. It spends no attempts, and does not go to the fallback."""
-    transact(lambda connection: pause_provider(connection, name, True))
+    operate(lambda runtime: operations.pause(runtime, local_caller(), name))
     say(f"Paused {name}. Its mail waits until `postroom providers resume {name}`.")
 
 
 @app.command()
 def resume(name: Name) -> None:
     """End a pause. An unhealthy provider is probed at once."""
-    transact(lambda connection: pause_provider(connection, name, False))
+    operate(lambda runtime: operations.resume(runtime, local_caller(), name))
     say(f"Resumed {name}.")

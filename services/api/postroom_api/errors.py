@@ -12,7 +12,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from postroom.access.callers import ForbiddenError
 from postroom.configuration import ConfigurationError
-from postroom.database import is_outage
+from postroom.database import is_outage, sqlstate
 from postroom.errors import ConflictError, NotFoundError, PostroomError
 from postroom.intake.validation import MAX_REASONS, field_path, plain_words
 from postroom.keyring import UnsealError
@@ -35,6 +35,8 @@ CODES = {
     500: "internal_error",
     503: "unavailable",
 }
+# How PostgreSQL turns down a NUL, in text and in JSON.
+_UNSTORABLE_TEXT = ("22021", "22P05")
 _STATUSES = {ForbiddenError: 403, NotFoundError: 404, ConflictError: 409, UnsealError: 500, SettingError: 500}
 
 
@@ -76,6 +78,8 @@ async def _explain(request: Request, error: Exception) -> Response:
             return _answer(400, "the request ended before its body did")
         case PostroomError():
             return _answer(next((code for kind, code in _STATUSES.items() if isinstance(error, kind)), 422), str(error))
+    if sqlstate(error) in _UNSTORABLE_TEXT:
+        return _answer(422, "text cannot hold a NUL character")
     route = getattr(request.scope.get("route"), "path", None)
     if is_outage(error):
         log.warning("request_postponed", route=route, **describe(error))

@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
 
-from sqlalchemy import select, update
+from sqlalchemy import func, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom.attachments.store import AttachmentStore
@@ -17,6 +17,7 @@ from postroom.email.outbox import MessageRow, NewMessage, RecipientRow, add_mess
 from postroom.email.provider_store import EMAIL_CHANNEL, load_providers
 from postroom.errors import ConflictError
 from postroom.events.status import EventType, StatusEvents
+from postroom.keyring import KeyRing
 from postroom.results import Reason, Result, ResultStatus
 from postroom.service.runtime import Runtime
 from postroom.suppressions.blocklist import Blocklist
@@ -32,11 +33,18 @@ async def cancel(connection: AsyncConnection, message_id: int) -> None:
     await subscribers.emit_for_messages(connection, EventType.EMAIL_CANCELLED, [message_id])
 
 
-async def send_now(connection: AsyncConnection, message_id: int) -> None:
+async def send_now(connection: AsyncConnection, keyring: KeyRing, message_id: int) -> None:
     """Ends the wait for `send_after` or for a retry. Rate limits and a provider's pause still hold."""
     await get_message(connection, message_id)
     if not await transitions.hurry_if_waiting(connection, [message_id]):
         raise await _too_late(connection, message_id, "hurried")
+    # Scheduled mail is dated for its `send_after`. No attempt can have seen a date that has yet to come.
+    stored = select(email_content.c.sealed, func.now()).filter_by(message_id=message_id).with_for_update()
+    sealed, now = (await connection.execute(stored)).one()
+    sealer = ContentSealer(keyring)
+    if (content := sealer.open(sealed, message_id)).date > now:
+        redated = sealer.seal(replace(content, date=now), message_id)
+        await connection.execute(update(email_content).filter_by(message_id=message_id).values(sealed=redated))
 
 
 async def _too_late(connection: AsyncConnection, message_id: int, action: str) -> ConflictError:

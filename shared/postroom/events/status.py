@@ -71,9 +71,7 @@ class Subscribers:
                     id=id, channel=STATUS_EVENT_CHANNEL, destination=name, lane=Lane.BULK, expires_at=now + LIFETIME
                 )
             )
-            bodies.append(
-                EventBody(id=f"evt_{id}", type=event.type, timestamp=now, data=event.data).model_dump_json()
-            )
+            bodies.append(EventBody(id=f"evt_{id}", type=event.type, timestamp=now, data=event.data).model_dump_json())
         await add_deliveries(connection, deliveries)
         await connection.execute(
             _STORE, {"ids": ids, "types": [event.type for event, _ in addressed], "bodies": bodies}

@@ -49,7 +49,7 @@ async def cancel(runtime: Runtime, caller: Caller, message_id: int) -> None:
 async def send_now(runtime: Runtime, caller: Caller, message_id: int) -> None:
     caller.require(Permission.MANAGE, to="hurry mail")
     async with runtime.database.transaction() as connection:
-        await actions.send_now(connection, message_id)
+        await actions.send_now(connection, runtime.keyring, message_id)
         await audit(connection, caller.actor, "message.send_now", message_id)
 
 

@@ -41,7 +41,10 @@ class EmailParcel:
                 own = dict.fromkeys(self.mail.recipients, rest) | own
             deferred = [one for one in own.values() if one.verdict not in (Verdict.ACCEPTED, *_REFUSALS)]
             if deferred:
-                answer = replace(deferred[0], verdict=Verdict.TRANSIENT, provider_message_id=answer.provider_message_id)
+                # An unknown outcome for anyone stays one: it is what explains a second copy.
+                unknown = [one for one in deferred if one.verdict is Verdict.UNKNOWN]
+                first = unknown[0] if unknown else replace(deferred[0], verdict=Verdict.TRANSIENT)
+                answer = replace(first, provider_message_id=answer.provider_message_id)
             elif answer.verdict is Verdict.BAD_RECIPIENT and not self.partly_sent:
                 answer = replace(answer, verdict=Verdict.PERMANENT)
         if not own and not answer.detail:

@@ -9,6 +9,7 @@ from postroom.email.mail import Mail
 from postroom.email.provider import Provider
 from postroom.email.transport import ENTRY_POINT_GROUP, Transport
 from postroom.logs import describe, log
+from postroom_dispatcher.transports.failure import hiding
 
 
 class TransportPool:
@@ -35,10 +36,15 @@ class TransportPool:
         try:
             if before is not None and before is not transport:
                 await self._close_if_replaced(before)
-            return await transport.send(mail)
+            outcome = await transport.send(mail)
+            # A plug-in may not think of it.
+            return hiding(self._secrets(provider), outcome) if outcome.detail or outcome.recipients else outcome
         finally:
             self._sending[transport] -= 1
             await self._close_if_replaced(transport)
+
+    def _secrets(self, provider: Provider) -> list[str]:
+        return [self._credentials.read(name) for name in provider.variable_names if self._credentials.is_set(name)]
 
     def _make(self, provider: Provider) -> Transport:
         transport_class: type[Transport] = entry_points(group=ENTRY_POINT_GROUP)[provider.kind].load()

@@ -1,0 +1,25 @@
+"""`make bench`. Name parts to run only those: `make bench ARGS="instant idle"`."""
+
+import argparse
+
+import uvloop
+
+from benchmarks import latency, throughput
+from benchmarks.servers import servers
+
+PARTS = {
+    "instant": throughput.instant,
+    "slow": throughput.slow,
+    "idle": latency.idle,
+    "backlog": latency.backlog,
+    "scale": throughput.scale,
+}
+USUAL = ["instant", "slow", "idle"]
+
+parser = argparse.ArgumentParser(prog="make bench", description=__doc__)
+parser.add_argument("parts", nargs="*", choices=[*PARTS, "usual", "all"], default="usual")
+parser.add_argument("--rounds", type=int, default=3)
+options = parser.parse_args()
+with servers() as running:
+    for name in PARTS if "all" in options.parts else USUAL if "usual" in options.parts else options.parts:
+        uvloop.run(PARTS[name](running, options.rounds))

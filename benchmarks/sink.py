@@ -1,0 +1,96 @@
+"""An SMTP server that does as little as it can, as it shares the cores with what it measures."""
+
+import asyncio
+import time
+from typing import NamedTuple
+
+_EHLO = b"250-sink\r\n250-PIPELINING\r\n250-8BITMIME\r\n250 SIZE 52428800\r\n"
+_REPLIES = {b"EHLO": _EHLO, b"DATA": b"354 Go on\r\n", b"QUIT": b"221 Bye\r\n"}
+_END = b"\r\n.\r\n"
+
+
+class Arrival(NamedTuple):
+    at: float
+    recipient: str
+    head: bytes
+
+
+class Sink:
+    """A mail has arrived once its final dot has, whether or not the sender lives to hear the 250."""
+
+    def __init__(self, delay=0.0):
+        self.delay = delay
+        self.refusal = None
+        """While set, the answer to every mail."""
+        self.arrivals = []
+        self.sessions = set()
+        self._arrived = asyncio.Event()
+
+    async def __aenter__(self):
+        self._server = await asyncio.get_running_loop().create_server(
+            lambda: _Session(self), "127.0.0.1", 0, backlog=512
+        )
+        self.port = self._server.sockets[0].getsockname()[1]
+        return self
+
+    async def __aexit__(self, *_):
+        self._server.close()
+        self.cut_connections()
+
+    def cut_connections(self):
+        for session in list(self.sessions):
+            session.socket.abort()
+
+    def take(self, recipient, data):
+        if self.refusal:
+            return self.refusal
+        self.arrivals.append(Arrival(time.time() + self.delay, recipient, data[: data.find(b"\r\n\r\n")]))
+        self._arrived.set()
+        return b"250 OK\r\n"
+
+    async def wait_for(self, count, timeout=600):
+        async with asyncio.timeout(timeout):
+            while len(self.arrivals) < count:
+                self._arrived.clear()
+                await self._arrived.wait()
+
+
+class _Session(asyncio.Protocol):
+    def __init__(self, sink):
+        self._sink = sink
+        self._unread = b""
+        self._in_data = False
+        self._recipient = None
+
+    def connection_made(self, transport):
+        self.socket = transport
+        self._sink.sessions.add(self)
+        transport.write(b"220 sink\r\n")
+
+    def connection_lost(self, exc):
+        self._sink.sessions.discard(self)
+
+    def data_received(self, data):
+        self._unread += data
+        if self._in_data:
+            if self._unread.endswith(_END):
+                reply = self._sink.take(self._recipient, self._unread)
+                self._unread, self._in_data = b"", False
+                if self._sink.delay:
+                    asyncio.get_running_loop().call_later(self._sink.delay, self._answer, reply)
+                else:
+                    self._answer(reply)
+            return
+        *lines, self._unread = self._unread.split(b"\r\n")
+        self._answer(b"".join(map(self._reply_to, lines)))
+
+    def _reply_to(self, line):
+        verb = line[:4].upper()
+        self._in_data = verb == b"DATA"
+        if verb == b"RCPT":
+            self._recipient = line[line.index(b"<") + 1 : line.index(b">")].decode()
+        return _REPLIES.get(verb, b"250 OK\r\n")
+
+    def _answer(self, reply):
+        if not self.socket.is_closing():
+            self.socket.write(reply)
