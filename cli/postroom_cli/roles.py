@@ -23,6 +23,8 @@ from postroom_cli.probes import serving_probes
 from postroom_schema.upgrade import pending
 
 DATABASE_CHECK_SECONDS = 2
+# At Python's 700, one group of commands is walked dozens of times while it is being built.
+OBJECTS_BETWEEN_COLLECTIONS = 20_000
 # Registered only where it is watched, so that a role without a database does not report it as down.
 DATABASE_UP = Gauge("postroom_database_up", "Whether this process reaches PostgreSQL", registry=None)
 
@@ -63,6 +65,7 @@ async def run_roles(names: Sequence[str]) -> int:
         services = [import_module(role.module).serve for role in roles]
         # What the imports made stays for good, so the garbage collector need never look at it again.
         gc.freeze()
+        gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
         try:
             async with asyncio.TaskGroup() as tasks:
                 serving = [tasks.create_task(serve(runtime)) for serve in services]

@@ -1,7 +1,6 @@
 """Connections to PostgreSQL."""
 
-from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import AbstractAsyncContextManager
 from typing import Any
 
 import asyncpg
@@ -48,8 +47,9 @@ class Database:
             max_overflow=0,
             pool_use_lifo=True,
             hide_parameters=True,
-            isolation_level="READ COMMITTED",
+            isolation_level="AUTOCOMMIT",
         )
+        self._transactions = self._engine.execution_options(isolation_level="READ COMMITTED")
 
     async def connect_directly(self) -> Any:
         """An asyncpg connection outside the pool. asyncpg reads libpq's URL options, `sslmode` among them."""
@@ -57,13 +57,11 @@ class Database:
 
     def transaction(self) -> AbstractAsyncContextManager[AsyncConnection]:
         """Commits when the block ends, and rolls back if it raises."""
-        return self._engine.begin()
+        return self._transactions.begin()
 
-    @asynccontextmanager
-    async def autocommit(self) -> AsyncIterator[AsyncConnection]:
+    def autocommit(self) -> AbstractAsyncContextManager[AsyncConnection]:
         """For reads and single statements, which need no BEGIN and COMMIT round trips."""
-        async with self._engine.connect() as connection:
-            yield await connection.execution_options(isolation_level="AUTOCOMMIT")
+        return self._engine.connect()
 
     async def close(self) -> None:
         await self._engine.dispose()

@@ -57,6 +57,7 @@ class Channel(ABC, Generic[Parcel]):
     """Outcomes end a delivery thus: accepted is SENT, permanent is DEAD_LETTER, bad recipient is SUPPRESSED."""
 
     name: str
+    prepares_ahead = False
     retry_policy: RetryPolicy | None = None
     """None follows POSTROOM_RETRY_SECONDS and POSTROOM_MAX_ATTEMPTS."""
 
@@ -73,6 +74,16 @@ class Channel(ABC, Generic[Parcel]):
         It runs just before the claim, outside a transaction, also for ids whose claim will be lost. An id that is
         left out, or that makes this raise, spends an attempt.
         """
+
+    async def prepare_ahead(
+        self, connection: AsyncConnection, ids: Sequence[int], destination: str
+    ) -> Mapping[int, Parcel]:
+        """As `prepare`, if `prepares_ahead`, but only those that are small and ready to go."""
+        return {}
+
+    def records_success(self, parcel: Parcel, outcome: Outcome) -> bool:
+        """False if `record` would write nothing for this accepted attempt, which then needs no transaction."""
+        return True
 
     @abstractmethod
     async def send(self, parcel: Parcel) -> Outcome:

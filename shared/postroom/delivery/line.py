@@ -3,8 +3,10 @@
 import asyncio
 import os
 import socket
+import time
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from itertools import islice
 from typing import Generic
 
@@ -15,6 +17,7 @@ from postroom.database import is_outage
 from postroom.delivery import health, transitions
 from postroom.delivery.channel import Finish, Parcel, Postpone, Settled
 from postroom.delivery.due_events import ANNOUNCE_WINDOW
+from postroom.delivery.lookahead import Lookahead
 from postroom.delivery.outcome import Outcome, Verdict
 from postroom.delivery.quota import Quota
 from postroom.delivery.routing import Route, find_route
@@ -42,6 +45,7 @@ class Line(Generic[Parcel]):
         self._destination = destination
         self._lane = lane
         self._announced: dict[int, int] = {}
+        self._ahead = Lookahead[Parcel]()
         self._slot_freed = asyncio.Event()
 
     def offer(self, deliveries: Iterable[tuple[int, int]]) -> None:
@@ -62,22 +66,23 @@ class Line(Generic[Parcel]):
 
     async def run_once(self) -> bool:
         """Start as many attempts as there is room for. False when there was none."""
-        async with self._runtime.database.autocommit() as connection:
-            destinations = await self._channel.destinations(connection)
-            route = find_route(
-                self._destination, destinations, await health.read_health(connection, self._channel.name)
-            )
-            if route is None:
-                return False
-            quota = Quota(self._channel.name, route.via.name, route.via.max_per_minute, route.via.max_per_day)
-            wanted = await quota.permits(connection, self._lane, 1 if route.probe else len(self._announced))
+        if route := self._ahead.route(self._sender.setbacks):
+            quota, wanted = self._quota(route), len(self._ahead)
+        else:
+            async with self._runtime.database.autocommit() as connection:
+                if not (route := await self._find_route(connection)):
+                    return False
+                quota = self._quota(route)
+                wanted = await quota.permits(connection, self._lane, 1 if route.probe else len(self._announced))
         slots = self._sender.slots[route.via.name]
         unused = taken = slots.take(self._lane, wanted, route.via.max_connections, self._slot_freed)
         if not taken:
             return False
         try:
             batch = dict(islice(self._announced.items(), taken))
-            parcels = await self._prepare(batch, route)
+            parcels: dict[int, Parcel | Outcome] = {**self._ahead.take(batch)}
+            if unprepared := {id: attempt for id, attempt in batch.items() if id not in parcels}:
+                parcels |= await self._prepare(unprepared, route)
             claims, without_permit = await self._claim({id: batch[id] for id in parcels}, route, quota)
             for claim in claims:
                 self._sender.start(claim, parcels[claim.id], route, self._lane)
@@ -87,7 +92,26 @@ class Line(Generic[Parcel]):
         for delivery_id, attempt in batch.items():
             if delivery_id not in without_permit and self._announced[delivery_id] == attempt:
                 del self._announced[delivery_id]
+        if self._channel.prepares_ahead and self._announced and not (self._ahead or route.probe or quota.limits):
+            # Whatever fails here fails again at its turn, where it is dealt with.
+            with suppress(Exception):
+                await self._look_ahead()
         return len(without_permit) < len(batch)
+
+    async def _find_route(self, connection: AsyncConnection) -> Route | None:
+        destinations = await self._channel.destinations(connection)
+        return find_route(self._destination, destinations, await health.read_health(connection, self._channel.name))
+
+    def _quota(self, route: Route) -> Quota:
+        return Quota(self._channel.name, route.via.name, route.via.max_per_minute, route.via.max_per_day)
+
+    async def _look_ahead(self) -> None:
+        read_at, setbacks = time.monotonic(), self._sender.setbacks
+        coming = dict(islice(self._announced.items(), self._ahead.reach))
+        async with self._runtime.database.autocommit() as connection:
+            if (route := await self._find_route(connection)) and not (route.probe or self._quota(route).limits):
+                parcels = await self._channel.prepare_ahead(connection, list(coming), route.via.name)
+                self._ahead.fill(route, {(id, coming[id]): one for id, one in parcels.items()}, read_at, setbacks)
 
     async def _prepare(self, batch: Mapping[int, int], route: Route) -> dict[int, Parcel | Outcome]:
         """What is to be claimed. The rest is finished or postponed here."""

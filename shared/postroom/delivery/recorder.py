@@ -25,6 +25,7 @@ GROUP_LIMIT = 500
 SHUTDOWN_PATIENCE_SECONDS = 60
 # Replicas take turns on a destination's health row, so a run of successes is written there only this often.
 SUCCESS_REPORT_SECONDS = 1.0
+_SENT = Step(State.SENT, spends=True)
 
 ATTEMPTS = Counter("postroom_attempts", "Attempts by outcome", ["channel", "provider", "outcome"])
 DEAD_LETTERS = Counter("postroom_dead_letters", "Deliveries given up on", ["channel", "provider"])
@@ -57,6 +58,8 @@ class Recorder(Generic[Parcel]):
         )
 
     async def _record_group(self, attempts: Sequence[Attempt[Parcel]]) -> list[None]:
+        if all(map(self._is_routine, attempts)):
+            return await self._record_routine(attempts)
         async with self._runtime.database.transaction() as connection:
             down = await self._update_health(connection, attempts)
             steps = [
@@ -67,6 +70,25 @@ class Recorder(Generic[Parcel]):
             ]
             settled = await self.write(connection, attempts, steps)
         self.report(attempts, settled)
+        return [None] * len(attempts)
+
+    def _is_routine(self, attempt: Attempt[Parcel]) -> bool:
+        return (
+            attempt.outcome.verdict is Verdict.ACCEPTED
+            and attempt.parcel is not None
+            and not attempt.probe
+            and self._reported_lately(attempt.provider)
+            and not self._channel.records_success(attempt.parcel, attempt.outcome)
+        )
+
+    def _reported_lately(self, provider: str) -> bool:
+        return time.monotonic() < self._success_reported.get(provider, 0) + SUCCESS_REPORT_SECONDS
+
+    async def _record_routine(self, attempts: Sequence[Attempt[Parcel]]) -> list[None]:
+        """One statement, where a transaction takes four round trips."""
+        async with self._runtime.database.autocommit() as connection:
+            await transitions.record_if_current(connection, [(a.claim, a.outcome, _SENT) for a in attempts])
+        self.report(attempts, [Settled(a.claim.id, State.SENT) for a in attempts])
         return [None] * len(attempts)
 
     async def write(
@@ -109,7 +131,7 @@ class Recorder(Generic[Parcel]):
         down = set()
         for provider, own in sorted(by_provider.items()):
             routine = all(attempt.outcome.verdict is Verdict.ACCEPTED and not attempt.probe for attempt in own)
-            if routine and time.monotonic() < self._success_reported.get(provider, 0) + SUCCESS_REPORT_SECONDS:
+            if routine and self._reported_lately(provider):
                 continue
             self._success_reported[provider] = time.monotonic() if routine else 0
             outcomes = [attempt.outcome for attempt in own]

@@ -38,6 +38,8 @@ class Sender(Generic[Parcel]):
         self.settings = runtime.settings(EngineSettings)
         self.recorder = Recorder(runtime, channel)
         self.slots: dict[str, Slots] = defaultdict(Slots)
+        self.setbacks = 0
+        """How many attempts have been recorded that were not accepted."""
         self._running: dict[Claim, asyncio.Task[None]] = {}
 
     def start(self, claim: Claim, parcel: Parcel | Outcome, route: Route, lane: Lane) -> None:
@@ -53,6 +55,7 @@ class Sender(Generic[Parcel]):
                 outcome = await self._send(claim, parcel, provider)
                 attempt = Attempt(claim, provider, outcome, parcel, route.via.tracks_health, route.probe)
             await self.recorder.record(attempt)
+            self.setbacks += attempt.outcome.verdict is not Verdict.ACCEPTED
         except Exception as error:
             log.error("result_not_recorded", channel=self.channel.name, delivery_id=claim.id, **describe(error))
         finally:

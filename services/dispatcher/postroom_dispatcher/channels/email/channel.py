@@ -45,10 +45,12 @@ _STILL_OWED = text("""
 
 class EmailChannel(Channel[EmailParcel]):
     name = EMAIL_CHANNEL
+    prepares_ahead = True
 
     def __init__(self, runtime: Runtime) -> None:
         self._snapshot = Snapshot(self._load_destinations)
         self._providers: Mapping[str, Provider] = {}
+        self._tells_of_sent = True
         self._loader = Loader(runtime)
         self._transports = TransportPool(runtime.credentials)
         self._blocklist = Blocklist(runtime)
@@ -56,6 +58,7 @@ class EmailChannel(Channel[EmailParcel]):
 
     async def _load_destinations(self, connection: AsyncConnection) -> dict[str, Destination]:
         self._providers = (await load_providers(connection)).by_name
+        self._tells_of_sent = (await self._status_events.subscribers(connection)).want(EventType.EMAIL_SENT)
         return {
             name: Destination(name, own.max_connections, own.max_per_minute, own.max_per_day, own.fallback, own.enabled)
             for name, own in self._providers.items()
@@ -68,6 +71,15 @@ class EmailChannel(Channel[EmailParcel]):
         self, connection: AsyncConnection, ids: Sequence[int], destination: str
     ) -> Mapping[int, EmailParcel | Finish | Postpone]:
         return await self._loader.load(connection, ids, self._providers[destination])
+
+    async def prepare_ahead(
+        self, connection: AsyncConnection, ids: Sequence[int], destination: str
+    ) -> Mapping[int, EmailParcel]:
+        loaded = await self._loader.load(connection, ids, self._providers[destination], only_small=True)
+        return {id: parcel for id, parcel in loaded.items() if isinstance(parcel, EmailParcel)}
+
+    def records_success(self, parcel: EmailParcel, outcome: Outcome) -> bool:
+        return self._tells_of_sent or bool(parcel.dropped or outcome.recipients)
 
     async def send(self, parcel: EmailParcel) -> Outcome:
         return parcel.interpret(await self._transports.send(parcel.provider, parcel.mail))

@@ -22,13 +22,16 @@ from postroom_dispatcher.channels.email.parcel import EmailParcel
 from postroom_dispatcher.channels.email.staging import NOT_ALLOWED, Staging
 
 LONGEST_POSTPONEMENT_SECONDS = 15
+# As stored, which is about a quarter of what is sent.
+SMALL_BYTES = 32_768
 _REACHED = ("SENT", "DELIVERED", "BOUNCED", "COMPLAINED")
 
 # A row for each recipient. The content comes with the first only.
 _LOAD = text("""
     SELECT message.id, delivery.destination, message.category, message.classified, message.rfc_message_id,
            message.sender, recipient.position, recipient.address, recipient.status,
-           (SELECT sealed FROM email_content WHERE message_id = message.id AND recipient.position = 0) AS sealed
+           (SELECT sealed FROM email_content
+            WHERE message_id = message.id AND recipient.position = 0 AND length(sealed) <= :most_bytes) AS sealed
     FROM delivery
     JOIN email_message AS message ON message.id = delivery.id
     JOIN email_recipient AS recipient ON recipient.message_id = delivery.id
@@ -47,10 +50,11 @@ class Loader:
         self._attachments = AttachmentStore(runtime)
 
     async def load(
-        self, connection: AsyncConnection, ids: Sequence[int], provider: Provider
+        self, connection: AsyncConnection, ids: Sequence[int], provider: Provider, *, only_small: bool = False
     ) -> dict[int, EmailParcel | Finish | Postpone]:
         messages: dict[int, list[Row[Any]]] = defaultdict(list)
-        for row in (await connection.execute(_LOAD, {"ids": ids})).all():
+        most_bytes = SMALL_BYTES if only_small else 2**31 - 1
+        for row in (await connection.execute(_LOAD, {"ids": ids, "most_bytes": most_bytes})).all():
             messages[row.id].append(row)
         loaded: dict[int, EmailParcel | Finish | Postpone] = {}
         contents = {}
@@ -58,7 +62,11 @@ class Loader:
             if not _may_carry(provider, first):
                 loaded[message_id] = self._later
             elif first.sealed is not None:
-                contents[message_id] = self._sealer.open(first.sealed, message_id)
+                content = self._sealer.open(first.sealed, message_id)
+                if not only_small or not (
+                    content.files or len(content.text) + len(content.html or "") > 4 * SMALL_BYTES
+                ):
+                    contents[message_id] = content
         if not contents:
             return loaded
         files = await self._load_files(connection, [id for id, content in contents.items() if content.files])
