@@ -44,6 +44,8 @@ async def run_cli(environ, *arguments):
 class Service:
     """`postroom run ROLE...`, which can be started again after it has ended."""
 
+    command = POSTROOM
+
     def __init__(self, environ, *roles):
         self.environ = environ
         self.roles = roles
@@ -55,7 +57,7 @@ class Service:
     async def launch(self):
         self._port = None
         self.process = await asyncio.create_subprocess_exec(
-            *POSTROOM,
+            *self.command,
             "run",
             *self.roles,
             env=os.environ | self.environ | {"POSTROOM_METRICS_PORT": "0"},

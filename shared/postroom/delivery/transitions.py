@@ -245,6 +245,17 @@ async def record_if_current(
     return {(delivery_id, number) for delivery_id, number in rows.all()}
 
 
+_ANY_OVERDUE = text("""
+    SELECT EXISTS (SELECT FROM delivery WHERE state = 'SENDING' AND due_at <= now())
+        OR EXISTS (SELECT FROM delivery WHERE state = 'WAITING' AND expires_at <= now())
+""")
+
+
+async def any_overdue(connection: AsyncConnection) -> bool:
+    """Whether a lease has run out or a delivery has expired, on any channel."""
+    return bool(await connection.scalar(_ANY_OVERDUE))
+
+
 _LOCK_LAPSED = text("""
     SELECT destination, id, attempt, spent FROM delivery
     WHERE state = 'SENDING' AND due_at <= now() AND channel || '' = :channel

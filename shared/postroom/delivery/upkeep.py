@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Generic
 
 from prometheus_client import Gauge
+from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom.delivery import transitions
 from postroom.delivery.channel import Parcel, Settled
@@ -29,8 +30,10 @@ class Upkeep(Generic[Parcel]):
 
     async def run_once(self) -> bool:
         """True when there may be more to do."""
-        await self._publish_health()
-        return BATCH in (await self._rescue(), await self._expire())
+        async with self._database.autocommit() as connection:
+            await self._publish_health(connection)
+            overdue = await transitions.any_overdue(connection)
+        return overdue and BATCH in (await self._rescue(), await self._expire())
 
     async def _rescue(self) -> int:
         async with self._database.transaction() as connection:
@@ -54,11 +57,10 @@ class Upkeep(Generic[Parcel]):
                 await self._channel.record(connection, [Settled(id, State.EXPIRED) for id in expired])
         return len(expired)
 
-    async def _publish_health(self) -> None:
+    async def _publish_health(self, connection: AsyncConnection) -> None:
         channel = self._channel.name
-        async with self._database.autocommit() as connection:
-            destinations = await self._channel.destinations(connection)
-            states = await read_health(connection, channel)
+        destinations = await self._channel.destinations(connection)
+        states = await read_health(connection, channel)
         enabled = {name for name, destination in destinations.items() if destination.enabled}
         for name in self._published - enabled:
             HEALTHY.remove(channel, name)

@@ -1,0 +1,1 @@
+"""Faults under load, and a count of what became of every mail."""

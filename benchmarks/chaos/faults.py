@@ -1,0 +1,109 @@
+"""What goes wrong. Each fault also puts things right again, as an operator's supervisor would."""
+
+import asyncio
+import os
+import signal
+import time
+from collections import Counter, defaultdict
+from contextlib import suppress
+
+import aio_pika
+import psycopg
+
+from benchmarks.chaos.checker import Kill
+from postroom.broker.topology import QUEUES
+from tests.support.vendors.server import Answer
+
+LEASE_SECONDS = 3
+
+
+class Faults:
+    def __init__(self, random, servers, services, sink, vendor, evidence):
+        self._random = random
+        self._postgres, self._rabbitmq = servers
+        self._services = services
+        self._sink = sink
+        self._vendor = vendor
+        self._evidence = evidence
+        # Faults overlap, but each victim has one at a time.
+        self._busy = defaultdict(asyncio.Lock)
+        self.done = Counter()
+
+    async def wreak(self, rounds, seconds):
+        """Every fault once in each round, shuffled, spread over about `seconds`."""
+        roles = sorted({service.roles[0] for service in self._services})
+        plan = []
+        for _ in range(rounds):
+            one_round = [
+                *((self.kill, self._replica(role)) for role in (*roles, "dispatcher")),
+                *((self.freeze, self._replica(role)) for role in ("dispatcher", self._random.choice(roles))),
+                (self.restart_postgres, self._postgres, self._random.choice([signal.SIGINT, signal.SIGQUIT])),
+                (self.restart_rabbitmq, self._rabbitmq),
+                (self.cut_database_connections, self._postgres),
+                (self.cut_broker_connections, self._rabbitmq),
+                (self.purge_due_queues, self._rabbitmq),
+                (self.cut_smtp_connections, self._sink),
+                (self.flap_providers, self._vendor),
+            ]
+            self._random.shuffle(one_round)
+            plan += one_round
+        async with asyncio.TaskGroup() as tasks:
+            for fault in plan:
+                await asyncio.sleep(self._random.uniform(0.5, 1.5) * seconds / len(plan))
+                tasks.create_task(self._strike(*fault))
+
+    def _replica(self, role):
+        return self._random.choice([service for service in self._services if service.roles == (role,)])
+
+    async def _strike(self, fault, victim, *arguments):
+        async with self._busy[victim]:
+            await fault(victim, *arguments)
+        self.done[fault.__name__.replace("_", " ")] += 1
+
+    async def kill(self, service):
+        if service.roles == ("dispatcher",):
+            self._evidence.kills.append(Kill(service.process.pid, time.time()))
+        await service.end()
+        await service.start()
+
+    async def freeze(self, service):
+        service.freeze()
+        await asyncio.sleep(LEASE_SECONDS * 2)
+        service.resume()
+
+    async def restart_postgres(self, postgres, how):
+        """SIGQUIT is a crash: the next start replays the log."""
+        os.kill(postgres.process.pid, how)
+        await asyncio.to_thread(postgres.restart)
+
+    async def restart_rabbitmq(self, rabbitmq):
+        await asyncio.to_thread(rabbitmq.restart)
+
+    async def cut_database_connections(self, postgres):
+        async with await psycopg.AsyncConnection.connect(postgres.url) as connection:
+            await connection.execute(
+                "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname ~ 'postroom'"
+            )
+
+    async def cut_broker_connections(self, rabbitmq):
+        await asyncio.to_thread(rabbitmq.control, "close_all_connections", "--global", "chaos")
+
+    async def purge_due_queues(self, rabbitmq):
+        async with await aio_pika.connect(rabbitmq.url) as connection:
+            channel = await connection.channel()
+            for _ in range(20):
+                for queue in (queue for queue in QUEUES if queue.routing_key is None):
+                    # Just after a restart a queue may have no leader yet.
+                    with suppress(aio_pika.exceptions.AMQPError, aio_pika.exceptions.ChannelInvalidStateError):
+                        await (await channel.get_queue(queue.name, ensure=False)).purge()
+                await asyncio.sleep(0.05)
+
+    async def cut_smtp_connections(self, sink):
+        sink.cut_connections()
+
+    async def flap_providers(self, vendor):
+        for _ in range(3):
+            self._sink.refusal, vendor.always = b"451 4.3.0 Try again later\r\n", Answer(503)
+            await asyncio.sleep(1)
+            self._sink.refusal = vendor.always = None
+            await asyncio.sleep(1)

@@ -1,0 +1,45 @@
+"""Parcels that a busy line has prepared before their turn. Loading many at once costs a fraction of loading few."""
+
+import time
+from collections.abc import Mapping
+from typing import Generic
+
+from postroom.delivery.channel import Parcel
+from postroom.delivery.routing import Route
+
+# The longest by which a busy line can be behind on a pause or a new suppression. A cancel is caught by the claim.
+FRESH_SECONDS = 0.2
+FEWEST = 10
+MOST = 200
+
+
+class Lookahead(Generic[Parcel]):
+    def __init__(self) -> None:
+        self._parcels: dict[tuple[int, int], Parcel] = {}
+        self._route: Route | None = None
+        self._read_at = 0.0
+        self._setbacks = 0
+        self._taken = 0
+
+    def __len__(self) -> int:
+        return len(self._parcels)
+
+    @property
+    def reach(self) -> int:
+        """How many to prepare next: it follows how many were used, so a slow line wastes few."""
+        return min(max(2 * self._taken, FEWEST), MOST)
+
+    def fill(self, route: Route, parcels: dict[tuple[int, int], Parcel], read_at: float, setbacks: int) -> None:
+        """`parcels` is by id and attempt number."""
+        self._route, self._parcels, self._read_at, self._setbacks, self._taken = route, parcels, read_at, setbacks, 0
+
+    def route(self, setbacks: int) -> Route | None:
+        """None, and the parcels are dropped, once they are old or any attempt has failed since."""
+        if not self._parcels or setbacks != self._setbacks or time.monotonic() > self._read_at + FRESH_SECONDS:
+            self._route, self._parcels = None, {}
+        return self._route
+
+    def take(self, attempts: Mapping[int, int]) -> dict[int, Parcel]:
+        taken = {pair[0]: self._parcels.pop(pair) for pair in attempts.items() if pair in self._parcels}
+        self._taken += len(taken)
+        return taken
