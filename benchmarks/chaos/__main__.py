@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import logging
 import re
 import sys
 import time
@@ -121,6 +122,8 @@ def main():
     parser.add_argument("--short", action="store_true", help="4,000 commands, and each fault once")
     parser.add_argument("--without-guard", action="store_true", help="break the claim, to see the checker fail")
     options = parser.parse_args()
+    # The producers' libraries would report every refused connection.
+    logging.disable()
     if options.without_guard:
         Service.command = (sys.executable, "-m", "benchmarks.chaos.unguarded")
     with servers() as running:

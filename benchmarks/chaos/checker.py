@@ -45,7 +45,8 @@ _MESSAGES = """
 """
 _UNKNOWN = """
     SELECT delivery_id, provider, CAST(split_part(claimed_by, ':', 2) AS int) AS pid,
-           CAST(extract(epoch FROM started_at) AS float8) AS started, CAST(extract(epoch FROM ended_at) AS float8) AS ended
+           CAST(extract(epoch FROM started_at) AS float8) AS started,
+           CAST(extract(epoch FROM ended_at) AS float8) AS ended
     FROM delivery_attempt WHERE outcome = 'unknown'
 """
 _STUCK = """
