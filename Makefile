@@ -31,7 +31,7 @@ demo: .venv/.runtime
 	exec $(BIN)/postroom dev --once $(ARGS)
 
 test: install
-	exec $(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal $(ARGS)
+	exec $(BIN)/pytest -n auto --dist worksteal $(ARGS)
 
 lint: install
 	$(BIN)/ruff check

@@ -29,7 +29,7 @@ from tests.support.processes import Service
 from tests.support.vendors.json_apis import Postmark
 
 CONNECTIONS = 20
-SETTLE_SECONDS = 180
+SETTLE_SECONDS = 120
 LIMIT_SECONDS = 900
 SETTINGS = {
     "POSTROOM_LEASE_SECONDS": str(LEASE_SECONDS),
@@ -62,9 +62,8 @@ async def _start_replicas(installed):
     return [[f"http://127.0.0.1:{own[name]}" for own in ports] for name in ports[0]]
 
 
-async def _settle(database_url, evidence):
+async def _settle(database_url, evidence, deadline):
     """Until all is stored and final. What is not by the deadline, the checker reports."""
-    deadline = time.monotonic() + SETTLE_SECONDS
     async with await psycopg.AsyncConnection.connect(database_url, autocommit=True) as connection:
         while time.monotonic() < deadline:
             stored, unfinished = await (await connection.execute(_PROGRESS)).fetchone()
@@ -82,7 +81,7 @@ async def run(running, options):
         api_key = await _set_up(installed, sink, vendor, signer)
         api_urls, webhook_urls = await _start_replicas(installed)
         traffic = Traffic(Random(options.seed), evidence, vendor, signer)
-        faults = Faults(Random(options.seed), running, installed.services, sink, vendor, evidence)
+        faults = Faults(Random(options.seed), running, database_url, installed.services, sink, vendor, evidence)
         print(f"{commands:,} commands over {seconds} s, seed {options.seed}", flush=True)
         storm = asyncio.gather(
             traffic.publish(commands, seconds, broker_url, api_urls, api_key), faults.wreak(rounds, seconds)
@@ -92,12 +91,12 @@ async def run(running, options):
             await traffic.report(webhook_urls)
         await storm
         calm = time.monotonic()
-        await _settle(database_url, evidence)
-        print(f"Every delivery was final {time.monotonic() - calm:.0f} s after the last fault", flush=True)
+        await _settle(database_url, evidence, calm + SETTLE_SECONDS)
+        print(f"Waited {time.monotonic() - calm:.0f} s after the last fault for deliveries to end", flush=True)
         await traffic.report(webhook_urls)
-        await _settle(database_url, evidence)
+        await _settle(database_url, evidence, calm + SETTLE_SECONDS)
         await traffic.write_to_those_who_bounced(broker_url)
-        await _settle(database_url, evidence)
+        await _settle(database_url, evidence, calm + SETTLE_SECONDS)
 
         for one in sink.arrivals:
             evidence.copies.append(Copy(one.recipient, re.search(rb"Message-ID: (\S+)", one.head)[1].decode()))

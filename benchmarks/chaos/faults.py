@@ -16,11 +16,19 @@ from tests.support.vendors.server import Answer
 
 LEASE_SECONDS = 3
 
+_DUE_EVENTS = """
+    SELECT lane, CAST(json_build_object('channel', channel, 'destination', destination, 'lane', lane,
+                                        'deliveries', json_agg(ARRAY[id, attempt] ORDER BY id)) AS text)
+    FROM (SELECT * FROM delivery WHERE state = 'WAITING' AND channel = 'email' ORDER BY id LIMIT 100) AS waiting
+    GROUP BY channel, destination, lane
+"""
+
 
 class Faults:
-    def __init__(self, random, servers, services, sink, vendor, evidence):
+    def __init__(self, random, servers, database_url, services, sink, vendor, evidence):
         self._random = random
         self._postgres, self._rabbitmq = servers
+        self._database_url = database_url
         self._services = services
         self._sink = sink
         self._vendor = vendor
@@ -42,6 +50,7 @@ class Faults:
                 (self.cut_database_connections, self._postgres),
                 (self.cut_broker_connections, self._rabbitmq),
                 (self.purge_due_queues, self._rabbitmq),
+                (self.repeat_due_events, self._database_url),
                 (self.cut_smtp_connections, self._sink),
                 (self.flap_providers, self._vendor),
             ]
@@ -97,6 +106,21 @@ class Faults:
                     with suppress(aio_pika.exceptions.AMQPError, aio_pika.exceptions.ChannelInvalidStateError):
                         await (await channel.get_queue(queue.name, ensure=False)).purge()
                 await asyncio.sleep(0.05)
+
+    async def repeat_due_events(self, database_url):
+        """As a broker does that missed its acknowledgements: both dispatchers hear of the same deliveries."""
+        async with (
+            self._busy[self._postgres],
+            self._busy[self._rabbitmq],
+            await psycopg.AsyncConnection.connect(database_url, autocommit=True) as database,
+            await aio_pika.connect(self._rabbitmq.url) as broker,
+        ):
+            exchange = (await broker.channel()).default_exchange
+            for _ in range(20):
+                for lane, event in await (await database.execute(_DUE_EVENTS)).fetchall():
+                    for _ in range(2):
+                        await exchange.publish(aio_pika.Message(event.encode()), f"postroom.due.{lane}")
+                await asyncio.sleep(0.2)
 
     async def cut_smtp_connections(self, sink):
         sink.cut_connections()

@@ -28,7 +28,7 @@ async def test_no_table_names_them_afterwards_and_they_stay_suppressed(filled, o
     assert (len(await filled.desk.inbox("sam")), await office.count("push_device")) == (2, 1)
     assert await office.count("status_event WHERE type = 'email.cancelled'") == 1
     ((actor, target),) = await office.sql("SELECT actor, target FROM audit_entry WHERE action = 'person.erase'")
-    assert (actor[:4], target) == ("cli:", "p***@example.com")
+    assert (actor[:4], target) == ("cli:", "P***@example.com")
 
     again = await erase(runtime, "test", [PAT])
     assert again.messages == again.users == again.labels == 0

@@ -141,7 +141,8 @@ def pytest_configure(config):
 
 @pytest.hookimpl(optionalhook=True)
 def pytest_xdist_auto_num_workers():
-    return 0 if NAMED_BROKER else None
+    # More than a small machine has cores, as tests spend much of their time waiting for servers.
+    return 0 if NAMED_BROKER else 4
 
 
 def _servers_and_vhost(config):
