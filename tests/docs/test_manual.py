@@ -1,0 +1,56 @@
+import importlib
+import json
+import pkgutil
+import re
+from pathlib import Path
+
+import pytest
+import yaml
+
+from postroom.settings import Settings
+from tests.console.scene import notify
+
+ROOT = Path(__file__).parents[2]
+PAGES = {path: path.read_text() for path in (ROOT / "README.md", *(ROOT / "docs").glob("*.md"))}
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", PAGES[ROOT / "docs" / page], re.DOTALL)
+
+
+def anchors(text):
+    return {re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in re.findall(r"(?m)^#+ (.*)", text)}
+
+
+def test_every_link_leads_somewhere():
+    broken = []
+    for page, text in PAGES.items():
+        prose = re.sub(r"```.*?```|`[^`\n]*`", "", text, flags=re.DOTALL)
+        for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
+            target = (page.parent / name).resolve() if name else page
+            if not target.exists() or (anchor and anchor not in anchors(PAGES[target])):
+                broken.append(f"{page.name}: {name}#{anchor}")
+    assert broken == []
+
+
+def test_every_setting_is_explained():
+    for package in ("postroom", "postroom_api", "postroom_dispatcher", "postroom_enqueue", "postroom_inbox_processor"):
+        for module in pkgutil.walk_packages(importlib.import_module(package).__path__, f"{package}."):
+            importlib.import_module(module.name)
+    names = {name.upper() for group in Settings.__subclasses__() for name in group.model_fields}
+    manual = "".join(PAGES.values())
+    assert [name for name in names if not re.search(rf"[`_]{re.sub('^(KEEP|SMTP)_', '', name)}\b", manual)] == []
+
+
+@pytest.mark.parametrize("page", ["templates.md", "privacy.md", "api.md"])
+async def test_the_configurations_apply(office, page):
+    for block in blocks(page, "yaml"):
+        assert await office.configure(**yaml.safe_load(block))
+
+
+async def test_the_commands_are_taken(office, runtime):
+    assert (await office.submit(json.loads(blocks("sending.md", "json")[0]))).status == "QUEUED"
+    for block in blocks("notifications.md", "yaml")[:2]:
+        await office.configure(**yaml.safe_load(block))
+    await notify(runtime, **json.loads(blocks("notifications.md", "json")[0]))
+    assert await office.count("in_app_item") == await office.count("email_recipient") - 1 == 1
