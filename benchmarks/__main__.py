@@ -4,17 +4,19 @@ import argparse
 
 import uvloop
 
-from benchmarks import latency, throughput
+from benchmarks import latency, stages, throughput
 from benchmarks.servers import servers
 
 PARTS = {
     "instant": throughput.instant,
     "slow": throughput.slow,
     "idle": latency.idle,
+    "render": stages.render,
+    "fan-out": stages.fan_out,
     "backlog": latency.backlog,
     "scale": throughput.scale,
 }
-USUAL = ["instant", "slow", "idle"]
+USUAL = ["instant", "slow", "idle", "render"]
 
 parser = argparse.ArgumentParser(prog="make bench", description=__doc__)
 parser.add_argument("parts", nargs="*", choices=[*PARTS, "usual", "all"], default="usual")
