@@ -31,8 +31,9 @@ EXAMPLE = Path(__file__).parents[1] / "examples/postroom.yaml"
 TEMPLATES = yaml.safe_load(EXAMPLE.read_text())["templates"]
 SLOW_SECONDS = 2
 
-_SYNTAX = r"""{{ }} {{#if {{#each {{else}} {{/if}} {{/each}} {{name}} {{this}} {{url}} | \{{ < > </ <!-- --> <![CDATA[ " ' `
-    ``` [ ]( ) {.button} ![ * _ # &#x &amp; = =?utf-8?q? @ , ; : % \ / .. - 0 <a href=" <style> <mj-raw> <mj-text> http://"""
+_SYNTAX = r"""{{ }} {{#if {{#each {{else}} {{/if}} {{/each}} {{name}} {{this}} {{url}} | \{{ < > </ <!-- --> <![CDATA[
+    " ' ` ``` [ ]( ) {.button} ![ * _ # &#x &amp; = =?utf-8?q? @ , ; : % \ / .. - 0
+    <a href=" <style> <mj-raw> <mj-text> http://"""
 PIECES = [*_SYNTAX.split(), " ", "\n", "\r", "\n\n", "\t", "\0", "\ud83d", "\u2028", "\ufdd0", "ß", "İ", "𝒳", "٣", "²"]
 VALUES = [
     *(None, True, 0, -1, 2**31, 2**63, 10**99, 1e308, 1e-300, float("nan"), "", " ", [], {}, [[]], [None], {"": ""}),

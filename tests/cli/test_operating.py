@@ -1,6 +1,8 @@
 import yaml
 
-from tests.support.processes import run_cli
+from tests.console.scene import park
+from tests.support.command_line import run_cli
+from tests.support.office import mail
 
 
 async def test_apply_send_and_look_up(start_sending, office, environ, sink, tmp_path):
@@ -41,3 +43,25 @@ async def test_apply_send_and_look_up(start_sending, office, environ, sink, tmp_
     doctor = await postroom("doctor", "--json")
     failed = sorted(finding["detail"] for finding in doctor.json if finding["result"] == "fail")
     assert (doctor.status, failed) == (1, ["EMAIL_KEY is not set here", "EMAIL_USER is not set here"])
+
+
+async def test_every_change_is_audited(environ, office):
+    await office.submit(mail(send_after="2127-01-01T00:00:00Z"))
+    await park(office)
+    typed = [
+        "messages send-now 1",
+        "messages cancel 1",
+        "messages resend 1",
+        "parked discard 1",
+        "providers pause relay",
+    ]
+    for command in typed:
+        assert (await run_cli(environ, *command.split())).status == 0, command
+    entries = (await run_cli(environ, "audit", "--json")).json[: len(typed)]
+    assert [entry["action"] for entry in reversed(entries)] == [
+        "message.send_now",
+        "message.cancel",
+        "message.resend",
+        "parked.discard",
+        "provider.pause",
+    ]

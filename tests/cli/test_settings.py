@@ -3,7 +3,8 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from tests.support.processes import Service, run_cli
+from tests.support.command_line import run_cli
+from tests.support.processes import Service
 from tests.support.waiting import until
 
 

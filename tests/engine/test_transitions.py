@@ -114,3 +114,20 @@ async def test_a_report_confirms_only_what_was_attempted(deliveries, connection)
     tried, untried = await deliveries.add(2)
     await claim(connection, {tried: 0})
     assert await transitions.confirm_if_attempted(connection, [tried, untried]) == [tried]
+
+
+@pytest.mark.parametrize("proof", ["report", "late success"])
+async def test_an_overtaken_attempt_is_closed_and_can_still_tell_its_result(deliveries, connection, proof):
+    (id,) = await deliveries.add()
+    (first,) = await claim(connection, {id: 0})
+    await transitions.record_if_current(connection, [(first, *LAPSED)])
+    (second,) = await claim(connection, {id: 1})
+    if proof == "report":
+        await transitions.confirm_if_attempted(connection, [id])
+    else:
+        await transitions.record_if_current(connection, [(first, *SENT)])
+    assert [(one.outcome, one.code) for one in await deliveries.attempts()][1] == ("unknown", "overtaken")
+
+    await transitions.record_if_current(connection, [(second, *FAILED)])
+    assert [(one.outcome, one.code, one.error) for one in await deliveries.attempts()][1] == ("permanent", "554", None)
+    assert await deliveries.states() == ["SENT"]

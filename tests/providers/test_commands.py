@@ -1,7 +1,7 @@
 import asyncio
 
+from tests.support.command_line import run_cli
 from tests.support.office import mail
-from tests.support.processes import run_cli
 from tests.support.vendors.json_apis import SendGrid
 
 

@@ -5,9 +5,9 @@ from postroom.retention.erasing import erase
 from postroom.retention.person import Mentions
 from postroom_dispatcher.channels.email.channel import EmailChannel
 from tests.retention.filling import FILE, finish, let_pass, purge, tables_naming
+from tests.support.command_line import run_cli
 from tests.support.feedback import work_off
 from tests.support.office import mail
-from tests.support.processes import run_cli
 
 PAT, SAM = "pat@example.com", "sam@example.com"
 

@@ -12,8 +12,8 @@ from postroom_cli.caller import local_caller
 from postroom_schema.metadata import metadata
 from tests.notifications.desk import Desk
 from tests.retention.filling import FILE, everything
+from tests.support.command_line import run_cli
 from tests.support.office import Office, mail
-from tests.support.processes import run_cli
 
 NEW = generate_key()
 

@@ -5,40 +5,12 @@ import json
 import os
 import signal
 import sys
-from dataclasses import dataclass
 
 import httpx
 
 from tests.support.waiting import until
 
 POSTROOM = (sys.executable, "-m", "postroom_cli")
-
-
-@dataclass
-class Finished:
-    status: int
-    out: str
-    err: str
-
-    @property
-    def json(self):
-        return json.loads(self.out)
-
-
-async def run_cli(environ, *arguments):
-    process = await asyncio.create_subprocess_exec(
-        *POSTROOM,
-        *map(str, arguments),
-        env=os.environ | environ,
-        stdout=asyncio.subprocess.PIPE,
-        stderr=asyncio.subprocess.PIPE,
-    )
-    try:
-        out, err = await process.communicate()
-    finally:
-        if process.returncode is None:
-            process.kill()
-    return Finished(process.returncode, out.decode(), err.decode())
 
 
 class Service:

@@ -196,7 +196,16 @@ async def renew_if_held(connection: AsyncConnection, claims: Collection[Claim], 
     return (await connection.scalars(_RENEW, _announced(held) | {"lease": lease_seconds})).all()
 
 
-# An attempt that was closed as unknown stays so, since that is what explains a repeat; a late success only adds
+# A delivery that is found to be sent in the middle of an attempt has no lease left, so nobody would close that attempt
+# if its dispatcher died. It is closed at once; a dispatcher that lives writes the real result over this.
+_OVERTAKE = text("""
+    UPDATE delivery_attempt SET ended_at = now(), outcome = 'unknown', code = 'overtaken',
+                                error = 'It was found to be sent before this attempt had ended.'
+    WHERE delivery_id = ANY (:ids) AND ended_at IS NULL
+""")
+_AWAITS_RESULT = "(attempt.ended_at IS NULL OR attempt.code = 'overtaken')"
+
+# An attempt whose lease ran out stays unknown, since that is what explains a repeat; a late success only adds
 # the provider's id to it. One group can hold two attempts of a delivery: a success, else the newer, decides.
 _RECORD = text(f"""
     WITH result AS (
@@ -207,12 +216,14 @@ _RECORD = text(f"""
         ) AS result (id, number, verdict, code, error, provider_message_id, state, spends, wait)
     ), closed AS (
         UPDATE delivery_attempt AS attempt
-        SET ended_at = coalesce(attempt.ended_at, now()), outcome = coalesce(attempt.outcome, result.verdict),
-            code = coalesce(attempt.code, result.code), error = coalesce(attempt.error, result.error),
+        SET ended_at = CASE WHEN {_AWAITS_RESULT} THEN now() ELSE attempt.ended_at END,
+            outcome = CASE WHEN {_AWAITS_RESULT} THEN result.verdict ELSE attempt.outcome END,
+            code = CASE WHEN {_AWAITS_RESULT} THEN result.code ELSE attempt.code END,
+            error = CASE WHEN {_AWAITS_RESULT} THEN result.error ELSE attempt.error END,
             provider_message_id = result.provider_message_id
         FROM result
         WHERE attempt.delivery_id = ANY (:ids) AND attempt.delivery_id = result.id AND attempt.number = result.number
-          AND (attempt.ended_at IS NULL OR result.provider_message_id IS NOT NULL)
+          AND ({_AWAITS_RESULT} OR result.provider_message_id IS NOT NULL)
     )
     UPDATE delivery
     SET state = result.state, spent = spent + result.spends, due_at = now() + make_interval(secs => result.wait),
@@ -220,7 +231,7 @@ _RECORD = text(f"""
     FROM (SELECT DISTINCT ON (id) * FROM result ORDER BY id, state = 'SENT' DESC, number DESC) AS result
     WHERE delivery.id = ANY (:ids) AND delivery.id = result.id
       AND ({_STATE} = 'SENDING' AND delivery.attempt = result.number OR result.state = 'SENT' AND {_STATE} <> 'SENT')
-    RETURNING delivery.id, result.number
+    RETURNING delivery.id, result.number, delivery.attempt
 """)
 
 
@@ -242,7 +253,10 @@ async def record_if_current(
             "waits": [step.wait_seconds for _, _, step in results],
         },
     )
-    return {(delivery_id, number) for delivery_id, number in rows.all()}
+    won = rows.all()
+    if late := [delivery_id for delivery_id, number, latest in won if number != latest]:
+        await connection.execute(_OVERTAKE, {"ids": late})
+    return {(delivery_id, number) for delivery_id, number, _ in won}
 
 
 _ANY_OVERDUE = text("""
@@ -328,4 +342,6 @@ _CONFIRM = text(f"""
 
 async def confirm_if_attempted(connection: AsyncConnection, ids: Sequence[int]) -> Sequence[int]:
     """The provider has reported on these, which proves that it accepted them, whatever the attempts say."""
-    return (await connection.scalars(_CONFIRM, {"ids": ids})).all()
+    if won := (await connection.scalars(_CONFIRM, {"ids": ids})).all():
+        await connection.execute(_OVERTAKE, {"ids": won})
+    return won
