@@ -47,10 +47,6 @@ class Design:
             self.snapshot,
         )
 
-    def render_bare(self) -> Rendered:
-        """The subject and the plain text without a footer, for channels that are not mail."""
-        return Rendered(self.expansion.subject, self.expansion.text, None, self.snapshot)
-
 
 def check_untemplated(command: Email, faults: Faults) -> None:
     # Mail with an envelope was finished by another program, and SMTP asks for neither a subject nor a body.

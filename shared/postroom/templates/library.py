@@ -50,10 +50,6 @@ class Library:
         self._numbered[version.template, version.number] = edition
         return edition
 
-    def active_editions(self, name: str) -> list[Edition]:
-        """One for each locale; none when no such template can be sent."""
-        return list(self._active.get(name, {}).values())
-
     async def choose(self, connection: AsyncConnection, command: Email) -> Design:
         """Raises `Refusal` with every reason. Only the first use of a pinned, earlier version makes a query."""
         name, number = command.template, command.template_version
