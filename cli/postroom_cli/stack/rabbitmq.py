@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from urllib.parse import quote
 
+from postroom.commands import MAX_BODY_BYTES
 from postroom_cli.stack.ports import LOOPBACK, free_port, is_listening
 from postroom_cli.stack.process import Process
 from postroom_cli.stack.server import Server
@@ -59,6 +60,7 @@ class RabbitMQ(Server):
         (self.directory / "plugins").write_text("[].\n")
         (self.directory / "rabbitmq.conf").write_text(
             f"listeners.tcp.default = {LOOPBACK}:{self.port}\n"
+            f"max_message_size = {MAX_BODY_BYTES}\n"
             "definitions.import_backend = local_filesystem\n"
             "definitions.local.path = definitions.json\n"
             "log.console.use_colors = off\n"
