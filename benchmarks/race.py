@@ -90,8 +90,8 @@ async def post_office(stack, servers, sink, course, environ):
 
 async def celery(stack, servers, sink, course, environ):
     module = "benchmarks.peers.with_celery"
-    # The fastest of prefork, threads and gevent, with one worker or two.
-    options = f"--pool gevent --concurrency {course.connections // 2} --purge --without-gossip --without-mingle"
+    # Two workers with threads were faster than prefork and than gevent.
+    options = f"--pool threads --concurrency {course.connections // 2} --purge --without-gossip --without-mingle"
     workers = []
     for name in ("one", "two"):
         arguments = f"celery --app {module} worker --hostname {name} {options} --without-heartbeat --loglevel warning"

@@ -3,6 +3,7 @@
 import os
 import smtplib
 import sys
+import threading
 from email.mime.multipart import MIMEMultipart
 from email.mime.text import MIMEText
 from email.utils import formatdate, make_msgid
@@ -22,7 +23,7 @@ app.conf.update(
     worker_prefetch_multiplier=4,
 )
 SUBJECT, TEXT, HTML = Template(workload.SUBJECT), Template(workload.TEXT), Template(workload.HTML, autoescape=True)
-idle = []
+own = threading.local()
 
 
 @signals.worker_ready.connect
@@ -37,9 +38,9 @@ def send(to, variables):
     message["Date"], message["Message-ID"] = formatdate(), make_msgid(domain="example.com")
     message.attach(MIMEText(TEXT.render(variables), "plain", "utf-8"))
     message.attach(MIMEText(HTML.render(variables), "html", "utf-8"))
-    smtp = idle.pop() if idle else smtplib.SMTP("127.0.0.1", cue.SINK_PORT, local_hostname="bench")
-    smtp.sendmail(workload.SENDER, [to], message.as_string())
-    idle.append(smtp)
+    if not hasattr(own, "smtp"):
+        own.smtp = smtplib.SMTP("127.0.0.1", cue.SINK_PORT, local_hostname="bench")
+    own.smtp.sendmail(workload.SENDER, [to], message.as_string())
 
 
 if __name__ == "__main__":
