@@ -1,5 +1,7 @@
 """Takes commands off the broker. A message is acknowledged only after its results have been committed."""
 
+import asyncio
+from contextlib import nullcontext
 from typing import Any
 
 from aio_pika.abc import AbstractIncomingMessage
@@ -16,6 +18,9 @@ from postroom.service.runtime import Runtime
 
 # Well inside RabbitMQ's 30 minutes for an acknowledgement.
 OUTAGE_PATIENCE_SECONDS = 300
+# Decoded, an array takes ten times its size, so large ones wait their turn as bytes. A few keep intake busy.
+LARGE_BYTES = 32 * 1024
+LARGE_AT_ONCE = 3
 
 
 class CommandHandler:
@@ -24,8 +29,13 @@ class CommandHandler:
         self._intake = intake
         self._lane = lane
         self._replies = replies
+        self._large = asyncio.Semaphore(LARGE_AT_ONCE)
 
     async def __call__(self, message: AbstractIncomingMessage) -> None:
+        async with self._large if len(message.body) > LARGE_BYTES else nullcontext():
+            await self._take_in(message)
+
+    async def _take_in(self, message: AbstractIncomingMessage) -> None:
         producer = one_line(message.user_id) if message.user_id else DEFAULT_PRODUCER
         message_id = one_line(str(message.message_id)) if message.message_id else None
         received = receive(message.body, producer, self._lane, message_id)
