@@ -1,7 +1,8 @@
 import pytest
 
 from postroom.email import actions
-from postroom.email.lookup import MessageFilter, find_messages
+from postroom.email.filtering import MessageFilter
+from postroom.email.lookup import find_messages
 from postroom.email.message import MessageStatus
 from postroom.errors import ConflictError, NotFoundError
 from postroom.operations import messages as operations

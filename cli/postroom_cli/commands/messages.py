@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from postroom.email.lookup import MessageFilter, find_messages, get_message, parse_id
+from postroom.email.filtering import MessageFilter
+from postroom.email.lookup import find_messages, get_message, parse_id
 from postroom.email.message import Message, MessageStatus, MessageSummary
 from postroom.errors import PostroomError
 from postroom.intake.refusals import find_refusals

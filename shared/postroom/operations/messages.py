@@ -10,7 +10,8 @@ from postroom.access.audit import audit, audit_each
 from postroom.access.callers import Caller, Permission
 from postroom.email import actions
 from postroom.email.content import Content, ContentSealer
-from postroom.email.lookup import MessageFilter, find_message_ids, get_message
+from postroom.email.filtering import MessageFilter, find_message_ids
+from postroom.email.lookup import get_message
 from postroom.email.message import MessageStatus
 from postroom.errors import ConflictError
 from postroom.intake import parking, replaying

@@ -12,7 +12,8 @@ from pydantic import AfterValidator, BaseModel, Field
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom.email.addresses import AddressError, parse_mailbox
-from postroom.email.lookup import MessageFilter, find_messages
+from postroom.email.filtering import MessageFilter
+from postroom.email.lookup import find_messages
 from postroom.email.message import MessageStatus, MessageSummary
 
 MAX_TEXT_LENGTH = 1000

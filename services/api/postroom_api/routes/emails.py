@@ -8,8 +8,9 @@ from pydantic import BaseModel, Field, model_validator
 from postroom.choices import Lane
 from postroom.commands import MAX_COMMANDS
 from postroom.email.content import Content
+from postroom.email.filtering import MessageFilter
 from postroom.email.intake import EmailKind
-from postroom.email.lookup import MessageFilter, find_messages, get_message, parse_id
+from postroom.email.lookup import find_messages, get_message, parse_id
 from postroom.email.message import Message, MessageStatus, MessageSummary
 from postroom.operations import messages as operations
 from postroom.results import Result

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from starlette.responses import Response
 
 from postroom.access.callers import Permission
-from postroom.email.lookup import MessageFilter, find_messages
+from postroom.email.filtering import MessageFilter
+from postroom.email.lookup import find_messages
 from postroom.email.provider_state import Condition, ProviderState, provider_states
 from postroom.statistics.figures import COUNTED_UP_TO, Statistics, read_statistics
 from postroom_api.console.captions import captions_of
