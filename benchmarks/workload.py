@@ -27,7 +27,7 @@ TEMPLATE = {
 
 
 def recipient(number):
-    return f"pat{number}@example.com"
+    return f"customer{number}@example.com"
 
 
 def variables(number):
