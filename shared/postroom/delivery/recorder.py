@@ -25,7 +25,6 @@ GROUP_LIMIT = 500
 SHUTDOWN_PATIENCE_SECONDS = 60
 # Replicas take turns on a destination's health row, so a run of successes is written there only this often.
 SUCCESS_REPORT_SECONDS = 1.0
-_SENT = Step(State.SENT, spends=True)
 
 ATTEMPTS = Counter("postroom_attempts", "Attempts by outcome", ["channel", "provider", "outcome"])
 DEAD_LETTERS = Counter("postroom_dead_letters", "Deliveries given up on", ["channel", "provider"])
@@ -39,6 +38,10 @@ class Attempt(Generic[Parcel]):
     parcel: Parcel | None = None
     reflects_health: bool = False
     probe: bool = False
+
+    @property
+    def is_plain_success(self) -> bool:
+        return self.outcome.verdict is Verdict.ACCEPTED and not self.probe
 
 
 class Recorder(Generic[Parcel]):
@@ -74,9 +77,8 @@ class Recorder(Generic[Parcel]):
 
     def _is_routine(self, attempt: Attempt[Parcel]) -> bool:
         return (
-            attempt.outcome.verdict is Verdict.ACCEPTED
+            attempt.is_plain_success
             and attempt.parcel is not None
-            and not attempt.probe
             and self._reported_lately(attempt.provider)
             and not self._channel.records_success(attempt.parcel, attempt.outcome)
         )
@@ -86,8 +88,12 @@ class Recorder(Generic[Parcel]):
 
     async def _record_routine(self, attempts: Sequence[Attempt[Parcel]]) -> list[None]:
         """One statement, where a transaction takes four round trips."""
+        results = [
+            (a.claim, a.outcome, self.policy.after(a.outcome, a.claim.spent_before, destination_down=False))
+            for a in attempts
+        ]
         async with self._runtime.database.autocommit() as connection:
-            await transitions.record_if_current(connection, [(a.claim, a.outcome, _SENT) for a in attempts])
+            await transitions.record_if_current(connection, results)
         self.report(attempts, [Settled(a.claim.id, State.SENT) for a in attempts])
         return [None] * len(attempts)
 
@@ -130,7 +136,7 @@ class Recorder(Generic[Parcel]):
                 by_provider[attempt.provider].append(attempt)
         down = set()
         for provider, own in sorted(by_provider.items()):
-            routine = all(attempt.outcome.verdict is Verdict.ACCEPTED and not attempt.probe for attempt in own)
+            routine = all(attempt.is_plain_success for attempt in own)
             if routine and self._reported_lately(provider):
                 continue
             self._success_reported[provider] = time.monotonic() if routine else 0

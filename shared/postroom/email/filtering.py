@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 
-from sqlalchemy import ColumnElement, and_, func, literal_column, select, text
+from sqlalchemy import ColumnElement, func, literal_column, select, text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom.delivery.states import State
@@ -78,21 +78,21 @@ async def find_message_ids(
     query = select(id).where(*conditions.pop(id))
     for other, own in conditions.items():
         if own:
-            query = query.where(select(other).where(other == id, and_(*own)).limit(1).scalar_subquery().is_not(None))
+            query = query.where(select(other).where(other == id, *own).limit(1).scalar_subquery().is_not(None))
     if before is not None:
         query = query.where(id < before)
     if wanted.since is not None:
         query = query.where(id > await _last_id_before(connection, wanted.since, _MARGIN_MINUTES))
     if wanted.until is not None:
         query = query.where(id <= await _last_id_before(connection, wanted.until, -_MARGIN_MINUTES))
-    if wanted.key_prefix is not None and id is email_message.c.id:
+    by_prefix = wanted.key_prefix is not None and id is email_message.c.id
+    if by_prefix:
         newest = select(func.max(delivery.c.id)).scalar_subquery() if before is None else before
         recent = query.where(id > newest - _RECENT_IDS).order_by(id.desc()).limit(limit)
         if len(found := (await connection.scalars(recent)).all()) == limit:
             return list(found)
     # These have indexes of their own, which the planner would pass over for one that is in the order of ids.
-    has_index = wanted.key_prefix is not None if id is email_message.c.id else wanted.status in _UNFINISHED
-    order = id + 0 if has_index and id is not email_recipient.c.message_id else id
+    order = id + 0 if by_prefix or (id is delivery.c.id and wanted.status in _UNFINISHED) else id
     return list(dict.fromkeys(await connection.scalars(query.order_by(order.desc()).limit(limit))))
 
 

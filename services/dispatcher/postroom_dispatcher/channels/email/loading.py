@@ -63,9 +63,7 @@ class Loader:
                 loaded[message_id] = self._later
             elif first.sealed is not None:
                 content = self._sealer.open(first.sealed, message_id)
-                if not only_small or not (
-                    content.files or len(content.text) + len(content.html or "") > 4 * SMALL_BYTES
-                ):
+                if not only_small or _is_small(content):
                     contents[message_id] = content
         if not contents:
             return loaded
@@ -140,6 +138,10 @@ class Loader:
 
     async def close(self) -> None:
         await self._attachments.close()
+
+
+def _is_small(content: Content) -> bool:
+    return not content.files and len(content.text) + len(content.html or "") <= 4 * SMALL_BYTES
 
 
 def _may_carry(provider: Provider, message: Row[Any]) -> bool:
