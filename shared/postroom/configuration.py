@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import Annotated, Generic, Literal, TypeVar
+from weakref import WeakKeyDictionary
 
 from pydantic import BaseModel, ConfigDict, Field
 from sqlalchemy import select, update
@@ -18,6 +19,8 @@ T = TypeVar("T")
 Slug = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,99}$")]
 
 _READ_REVISION = select(configuration_revision.c.revision)
+# The pool hands out a new object each time, so all snapshots share one round trip for as long as it is held.
+_revision_seen: WeakKeyDictionary[AsyncConnection, int] = WeakKeyDictionary()
 
 
 class ConfigModel(BaseModel):
@@ -53,7 +56,7 @@ async def changing_configuration(database: Database) -> AsyncIterator[AsyncConne
 
 
 class Snapshot(Generic[T]):
-    """Configured rows, kept in memory and loaded again as soon as a change has been committed."""
+    """Configured rows, kept in memory and loaded again for the first connection taken after a change's commit."""
 
     def __init__(self, load: Callable[[AsyncConnection], Awaitable[T]]) -> None:
         self._load = load
@@ -61,7 +64,8 @@ class Snapshot(Generic[T]):
 
     async def current(self, connection: AsyncConnection) -> T:
         # The revision is read first: a change that lands during the load then causes one more load.
-        revision = (await connection.execute(_READ_REVISION)).scalar_one()
+        if (revision := _revision_seen.get(connection)) is None:
+            revision = _revision_seen[connection] = (await connection.execute(_READ_REVISION)).scalar_one()
         if self._loaded is None or self._loaded[0] != revision:
             self._loaded = (revision, await self._load(connection))
         return self._loaded[1]

@@ -12,6 +12,10 @@ CONNECT_SECONDS = 10
 # A server that vanished without closing its sockets would otherwise hang a statement for ever.
 STATEMENT_SECONDS = 60
 
+# A connection keeps its plans, those that check foreign keys too, until autovacuum next analyses a table. One that
+# was made for a small table would read all of it for each row of a sudden burst. Compiling a plan never pays here.
+OWN_PLANNING = "SET enable_seqscan = off; SET jit = off"
+
 # Connection trouble, a deadlock, a full disk, a shutdown, an I/O error.
 _PASSING_CLASSES = ("08", "40", "53", "57", "58")
 # A standby after a failover; a lock timeout; a password being rotated.
@@ -37,12 +41,16 @@ def is_outage(error: BaseException) -> bool:
 class Database:
     """A pool. Take one connection at a time: tasks that each wait for a second one starve each other."""
 
-    def __init__(self, url: str, connections: int = 10, statement_seconds: float | None = STATEMENT_SECONDS):
+    def __init__(
+        self, url: str, connections: int = 10, statement_seconds: float | None = STATEMENT_SECONDS, set_up: str = ""
+    ):
+        """Each connection runs `set_up` first. Behind PgBouncer its effect would reach the database's other users."""
         self._url = url
+        self._set_up = set_up
         self._statement_seconds = statement_seconds
         self._engine = create_async_engine(
             "postgresql+asyncpg://",
-            async_creator=self.connect_directly,
+            async_creator=self._connect_for_pool,
             pool_size=connections,
             max_overflow=0,
             pool_use_lifo=True,
@@ -54,6 +62,12 @@ class Database:
     async def connect_directly(self) -> Any:
         """An asyncpg connection outside the pool. asyncpg reads libpq's URL options, `sslmode` among them."""
         return await asyncpg.connect(self._url, timeout=CONNECT_SECONDS, command_timeout=self._statement_seconds)
+
+    async def _connect_for_pool(self) -> Any:
+        connection = await self.connect_directly()
+        if self._set_up:
+            await connection.execute(self._set_up)
+        return connection
 
     def transaction(self) -> AbstractAsyncContextManager[AsyncConnection]:
         """Commits when the block ends, and rolls back if it raises."""

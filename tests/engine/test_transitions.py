@@ -131,3 +131,20 @@ async def test_an_overtaken_attempt_is_closed_and_can_still_tell_its_result(deli
     await transitions.record_if_current(connection, [(second, *FAILED)])
     assert [(one.outcome, one.code, one.error) for one in await deliveries.attempts()][1] == ("permanent", "554", None)
     assert await deliveries.states() == ["SENT"]
+
+
+async def test_plans_made_for_a_small_table_do_not_read_all_of_a_grown_one(runtime, deliveries):
+    async def rows_scanned_to_send(id):
+        scanned = text("SELECT sum(seq_tup_read) FROM pg_stat_xact_user_tables")
+        async with runtime.database.transaction() as connection:
+            before = await connection.scalar(scanned)
+            (one,) = await claim(connection, {id: 0})
+            await transitions.record_if_current(connection, [(one, *SENT)])
+            return await connection.scalar(scanned) - before
+
+    few = await deliveries.add(20)
+    async with runtime.database.autocommit() as connection:
+        await connection.execute(text("ANALYZE delivery, delivery_attempt"))
+    for id in few:
+        await rows_scanned_to_send(id)
+    assert await rows_scanned_to_send((await deliveries.add(2000))[-1]) == 0

@@ -9,6 +9,8 @@ from postroom.delivery.routing import Route
 
 # The longest by which a busy line can be behind on a pause or a new suppression. A cancel is caught by the claim.
 FRESH_SECONDS = 0.2
+# What grows stale is loaded twice, so a lot is sized to end well before that.
+PLANNED_SECONDS = 0.14
 FEWEST = 10
 MOST = 200
 
@@ -26,8 +28,9 @@ class Lookahead(Generic[Parcel]):
 
     @property
     def reach(self) -> int:
-        """How many to prepare next: it follows how many were used, so a slow line wastes few."""
-        return min(max(2 * self._taken, FEWEST), MOST)
+        """How many to prepare next: as many as the last lot's pace would use up while they are fresh."""
+        per_second = self._taken / (time.monotonic() - self._read_at)
+        return min(max(int(per_second * PLANNED_SECONDS), FEWEST), MOST)
 
     def fill(self, route: Route, parcels: dict[tuple[int, int], Parcel], read_at: float, setbacks: int) -> None:
         """`parcels` is by id and attempt number."""

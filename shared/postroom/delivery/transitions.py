@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple
 
-from sqlalchemy import text
+from sqlalchemy import Integer, bindparam, text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom.choices import Lane
@@ -18,6 +18,9 @@ DUE_TOPIC = "postroom_due"
 # For statements that know their ids. A plain `state = ...` would match a partial index, and while the statistics
 # still say that the index is empty the planner prefers it to the primary key, and reads the whole backlog.
 _STATE = "(delivery.state || '')"
+# A planner that sees how few ids there are finds a plan of their own cheaper, and makes one at every call. That takes
+# as long as running it.
+_IDS = "ARRAY(SELECT unnest(CAST(:ids AS bigint[])))"
 _WAKE_RELAY = text(f"SELECT pg_notify('{DUE_TOPIC}', '')")
 
 
@@ -86,6 +89,7 @@ async def add_deliveries(connection: AsyncConnection, deliveries: Sequence[NewDe
 
 # The recursion hops along the index from one line (channel, destination, lane) to the next without reading the
 # rows between. Only a line's first rows are looked at, so one that is stuck costs little and hides no other.
+# The window is written out, so that one plan serves every call.
 _ANNOUNCE = text(f"""
     WITH RECURSIVE line AS (
         (SELECT channel, destination, lane FROM delivery WHERE state = 'WAITING' ORDER BY 1, 2, 3 LIMIT 1)
@@ -116,7 +120,7 @@ _ANNOUNCE = text(f"""
     SELECT channel, destination, lane, id, attempt
     FROM announced, set_config('synchronous_commit', 'off', true)
     ORDER BY lane DESC, channel, destination, due_at, id
-""")
+""").bindparams(bindparam("window", type_=Integer, literal_execute=True))
 
 
 async def announce_due(connection: AsyncConnection, window: int, repeat_seconds: float) -> list[Due]:
@@ -129,7 +133,7 @@ _STILL_DUE = f"""
     SELECT delivery.id FROM delivery
     JOIN unnest(CAST(:ids AS bigint[]), CAST(:attempts AS int[])) AS announced (id, attempt)
       ON announced.id = delivery.id AND announced.attempt = delivery.attempt
-    WHERE delivery.id = ANY (:ids) AND {_STATE} = 'WAITING' AND due_at <= now()
+    WHERE delivery.id = ANY ({_IDS}) AND {_STATE} = 'WAITING' AND due_at <= now()
       AND (expires_at IS NULL OR expires_at > now())
     FOR NO KEY UPDATE OF delivery SKIP LOCKED
 """
@@ -222,14 +226,14 @@ _RECORD = text(f"""
             error = CASE WHEN {_AWAITS_RESULT} THEN result.error ELSE attempt.error END,
             provider_message_id = result.provider_message_id
         FROM result
-        WHERE attempt.delivery_id = ANY (:ids) AND attempt.delivery_id = result.id AND attempt.number = result.number
-          AND ({_AWAITS_RESULT} OR result.provider_message_id IS NOT NULL)
+        WHERE attempt.delivery_id = ANY ({_IDS}) AND attempt.delivery_id = result.id
+          AND attempt.number = result.number AND ({_AWAITS_RESULT} OR result.provider_message_id IS NOT NULL)
     )
     UPDATE delivery
     SET state = result.state, spent = spent + result.spends, due_at = now() + make_interval(secs => result.wait),
         wake_at = now(), finished_at = CASE WHEN result.state <> 'WAITING' THEN now() END
     FROM (SELECT DISTINCT ON (id) * FROM result ORDER BY id, state = 'SENT' DESC, number DESC) AS result
-    WHERE delivery.id = ANY (:ids) AND delivery.id = result.id
+    WHERE delivery.id = ANY ({_IDS}) AND delivery.id = result.id
       AND ({_STATE} = 'SENDING' AND delivery.attempt = result.number OR result.state = 'SENT' AND {_STATE} <> 'SENT')
     RETURNING delivery.id, result.number, delivery.attempt
 """)

@@ -75,7 +75,7 @@ async def resending(runtime: Runtime, message_id: int) -> AsyncIterator[tuple[As
             copy = await _copy(runtime, connection, attachments, message_id)
         staged = [await attachments.stage(copy.id, copy.attachments)] if copy.attachments else []
         async with runtime.database.transaction() as connection:
-            await add_messages(connection, [copy], await StatusEvents().subscribers(connection))
+            await add_messages(connection, [copy], StatusEvents())
             if staged:
                 await attachments.save(connection, staged)
             yield connection, copy.result

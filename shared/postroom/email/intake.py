@@ -81,7 +81,7 @@ class EmailKind(Kind[NewMessage]):
         return limits.mail_problems(draft.row.template, draft.row.sender)
 
     async def store(self, connection: AsyncConnection, drafts: Sequence[NewMessage]) -> None:
-        await add_messages(connection, drafts, await self._status_events.subscribers(connection))
+        await add_messages(connection, drafts, self._status_events)
         if staged := [one for draft in drafts for one in draft.staged]:
             await self._attachments.save(connection, staged)
 

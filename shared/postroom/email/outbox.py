@@ -11,7 +11,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom.delivery.states import State
 from postroom.delivery.transitions import NewDelivery, add_deliveries
-from postroom.events.status import EventType, Subscribers
+from postroom.events.status import EventType, StatusEvents
 from postroom.intake.command import DEFAULT_PRODUCER
 from postroom.results import Result
 
@@ -92,7 +92,7 @@ _INSERT = text(f"""
 """)
 
 
-async def add_messages(connection: AsyncConnection, messages: Sequence[NewMessage], subscribers: Subscribers) -> None:
+async def add_messages(connection: AsyncConnection, messages: Sequence[NewMessage], events: StatusEvents) -> None:
     await add_deliveries(connection, [message.delivery for message in messages])
     recipients = [recipient for message in messages for recipient in message.recipients]
     await connection.execute(
@@ -104,4 +104,5 @@ async def add_messages(connection: AsyncConnection, messages: Sequence[NewMessag
         },
     )
     if suppressed := [message.id for message in messages if message.delivery.state is State.SUPPRESSED]:
+        subscribers = await events.subscribers(connection)
         await subscribers.emit_for_messages(connection, EventType.EMAIL_SUPPRESSED, suppressed)

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Self, TypeVar
 
 from postroom.credentials import Credentials
-from postroom.database import Database
+from postroom.database import OWN_PLANNING, Database
 from postroom.keyring import KeyRing
 from postroom.settings import CredentialSettings, DatabaseSettings, KeySettings, Settings
 
@@ -30,7 +30,7 @@ class Runtime:
     @cached_property
     def database(self) -> Database:
         settings = self.settings(DatabaseSettings)
-        return Database(settings.database_url, settings.database_connections)
+        return Database(settings.database_url, settings.database_connections, set_up=OWN_PLANNING)
 
     @cached_property
     def keyring(self) -> KeyRing:
