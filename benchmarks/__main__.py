@@ -4,7 +4,7 @@ import argparse
 
 import uvloop
 
-from benchmarks import latency, stages, throughput
+from benchmarks import latency, memory, stages, throughput
 from benchmarks.servers import servers
 
 PARTS = {
@@ -14,6 +14,7 @@ PARTS = {
     "render": stages.render,
     "fan-out": stages.fan_out,
     "backlog": latency.backlog,
+    "attachments": memory.attachments,
     "scale": throughput.scale,
 }
 USUAL = ["instant", "slow", "idle", "render"]

@@ -44,7 +44,7 @@ class Sink:
     def take(self, recipient, data):
         if self.refusal:
             return self.refusal
-        self.arrivals.append(Arrival(time.time() + self.delay, recipient, data[: data.find(b"\r\n\r\n")]))
+        self.arrivals.append(Arrival(time.time() + self.delay, recipient, bytes(data[: data.find(b"\r\n\r\n")])))
         self._arrived.set()
         return b"250 OK\r\n"
 
@@ -58,7 +58,7 @@ class Sink:
 class _Session(asyncio.Protocol):
     def __init__(self, sink):
         self._sink = sink
-        self._unread = b""
+        self._unread = bytearray()
         self._in_data = False
         self._recipient = None
 
@@ -75,7 +75,7 @@ class _Session(asyncio.Protocol):
         if self._in_data:
             if self._unread.endswith(_END):
                 reply = self._sink.take(self._recipient, self._unread)
-                self._unread, self._in_data = b"", False
+                self._unread, self._in_data = bytearray(), False
                 if self._sink.delay:
                     asyncio.get_running_loop().call_later(self._sink.delay, self._answer, reply)
                 else:
@@ -85,7 +85,7 @@ class _Session(asyncio.Protocol):
         self._answer(b"".join(map(self._reply_to, lines)))
 
     def _reply_to(self, line):
-        verb = line[:4].upper()
+        verb = bytes(line[:4].upper())
         self._in_data = verb == b"DATA"
         if verb == b"RCPT":
             self._recipient = line[line.index(b"<") + 1 : line.index(b">")].decode()

@@ -16,7 +16,7 @@ from postroom_enqueue.backlog import MEASURE_SECONDS, Backlog
 from postroom_enqueue.commands import CommandHandler
 from postroom_enqueue.relay import Relay
 
-# Enough to form groups. Each message may be 16 MiB, and all that are prefetched are in memory.
+# Enough to form groups.
 PREFETCH = 100
 
 

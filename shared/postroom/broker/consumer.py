@@ -2,14 +2,17 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from aio_pika.abc import AbstractIncomingMessage
+from aiormq.exceptions import ChannelInvalidStateError
 from faststream import AckPolicy
 from faststream.rabbit import Channel, RabbitBroker, RabbitQueue
 from prometheus_client import Gauge
 
+from postroom.broker.holding import Holding
 from postroom.broker.topology import CONNECT_SECONDS, Queue, declare_topology
 from postroom.logs import describe, log
 from postroom.service.loops import AFTER_FAILURE_SECONDS, wait_for_event
@@ -61,7 +64,8 @@ class Consumers:
         broker = RabbitBroker(
             self._url, timeout=CONNECT_SECONDS, graceful_timeout=DRAIN_SECONDS, logger=None, apply_types=False
         )
-        channels = [self._subscribe(broker, subscription) for subscription in self._subscriptions]
+        holdings = {subscription: Holding() for subscription in self._subscriptions}
+        channels = [self._subscribe(broker, subscription, holding) for subscription, holding in holdings.items()]
         try:
             await broker.start()
             opened = [await broker.config.channel_manager.get_channel(channel) for channel in channels]
@@ -72,6 +76,8 @@ class Consumers:
                 self._subscribed = all(not channel.is_closed and channel.consumers for channel in live)
                 if not self._subscribed:
                     raise ConnectionError
+                for holding in holdings.values():
+                    await holding.ask_again()
                 await wait_for_event(self._runtime.stopping, CHECK_SECONDS)
         finally:
             self._subscribed = False
@@ -88,22 +94,29 @@ class Consumers:
                 await connection.close()
 
     @staticmethod
-    def _subscribe(broker: RabbitBroker, subscription: Subscription) -> Channel:
+    def _subscribe(broker: RabbitBroker, subscription: Subscription, holding: Holding) -> Channel:
         channel = Channel(prefetch_count=subscription.prefetch)
 
         @broker.subscriber(
             RabbitQueue(subscription.queue.name, declare=False),
             channel=channel,
-            ack_policy=AckPolicy.NACK_ON_ERROR,
+            ack_policy=AckPolicy.MANUAL,
             no_reply=True,
             decoder=_undecoded,
         )
         async def handle(message: Any) -> None:
+            if not holding.admit(message):
+                return
+            answer = message.ack
             try:
                 await subscription.handle(message)
             except Exception as error:
                 log.warning("message_requeued", queue=subscription.queue.name, **describe(error))
                 await asyncio.sleep(AFTER_FAILURE_SECONDS)
-                raise
+                answer = message.nack
+            # After a lost channel the broker has taken its messages back by itself.
+            with suppress(ChannelInvalidStateError, ConnectionError):
+                await holding.release(message)
+                await answer()
 
         return channel

@@ -91,7 +91,7 @@ class Transaction:
         return await self._connection.reply(self._timeouts.command)
 
     async def _send_data(self, data: bytes) -> SMTPResponse:
-        data = data.replace(b"\n.", b"\n..") + b".\r\n"
+        data = data.replace(b"\n.", b"\n..")
         start = 0
         while len(data) - start > 2 * _BLOCK_BYTES:
             self._connection.write(data[start : start + _BLOCK_BYTES])
@@ -100,7 +100,7 @@ class Transaction:
             if not self._connection.ready:
                 # A server may refuse a large mail without hearing it out.
                 return await self._connection.reply(self._timeouts.command)
-        self._connection.write(data[start:])
+        self._connection.write(data[start:] + b".\r\n")
         self._dot_sent = True
         return await self._connection.reply(self._timeouts.final_reply)
 
