@@ -2,7 +2,7 @@ import pytest
 
 from postroom.errors import ConflictError
 from postroom.retention.erasing import erase
-from postroom.retention.person import Mentions
+from postroom.retention.mentions import Mentions
 from postroom_dispatcher.channels.email.channel import EmailChannel
 from tests.retention.filling import FILE, finish, let_pass, purge, tables_naming
 from tests.support.command_line import run_cli
@@ -100,7 +100,10 @@ async def test_one_wrong_address_erases_nobody(office, environ):
     ("text", "blanked"),
     [
         ("welcome:Pat@Example.COM:2", "welcome:[erased]:2"),
-        ("reset-pat@example.com-17", "reset-[erased]-17"),
+        ("'pat@example.com' or _pat@example.com_", "'[erased]' or _[erased]_"),
+        ("请联系pat@example.comまで", "请联系[erased]まで"),
+        ("<b>o&#x27;brien@example.com</b>", "<b>[erased]</b>"),
+        ("jo_pat@example.com jo-pat@example.com jo+pat@example.com o'pat@example.com pat@example.com-mail.org", None),
         ("Write to pat@example.com.", "Write to [erased]."),
         ("?next=%2F%3Fto%3Dpat%40example.com", "?next=%2F%3Fto%3D[erased]"),
         (r"\u003cpat@example.com\u003e", r"\u003c[erased]\u003e"),
@@ -110,4 +113,13 @@ async def test_one_wrong_address_erases_nobody(office, environ):
     ],
 )
 def test_an_address_is_found_in_its_spellings_and_not_in_another(text, blanked):
-    assert Mentions([PAT, "jörg@xn--bcher-kva.example"]).blanked(text) == (blanked or text)
+    assert Mentions([PAT, "o'brien@example.com", "jörg@xn--bcher-kva.example"]).blanked(text) == (blanked or text)
+
+
+async def test_a_longer_address_is_somebody_else_except_in_a_key(office, runtime):
+    other = mail(to="jo_pat@example.com", subject="For jo_pat@example.com", idempotency_key=f"invite-{PAT}-17")
+    await finish(office, await office.submit(other))
+    await erase(runtime, "test", [PAT])
+    assert await office.count("email_content") == 1
+    labels = await office.sql("SELECT subject, idempotency_key FROM email_message")
+    assert labels == [("For jo_pat@example.com", "invite-[erased]-17")]

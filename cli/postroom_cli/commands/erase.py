@@ -8,6 +8,7 @@ import typer
 from postroom.email.addresses import AddressError, parse_mailbox
 from postroom.errors import PostroomError
 from postroom.retention import erasing
+from postroom.retention.searching import SHARED_BY_ALL_MAIL
 from postroom_cli.caller import local_caller
 from postroom_cli.operator import operate
 from postroom_cli.output import AsJson, complain, print_fields, print_json
@@ -56,6 +57,8 @@ def erase(
         )
     if erased.still_to_send:
         ids = ", ".join(erased.still_to_send[:10]) + (", …" if len(erased.still_to_send) > 10 else "")
-        complain(f"warning: mail that others are still owed keeps its body until a day after it has gone: {ids}")
+        complain(f"warning: mail that others are still owed keeps its body for as long as SECURITY mail does: {ids}")
     if erased.configuration:
         complain(f"warning: the configuration still names the address, in: {', '.join(erased.configuration)}")
+    if not set(erased.configuration).isdisjoint(SHARED_BY_ALL_MAIL):
+        complain("warning: others' mail was not searched for an address that a provider or a brand names")

@@ -26,7 +26,6 @@ from postroom_schema.tables.attachments import email_attachment, email_attachmen
 if TYPE_CHECKING:
     from postroom.attachments.bucket import Bucket
 
-__all__ = ["AttachmentStore", "Staged", "StorageAwayError"]
 
 T = TypeVar("T")
 
@@ -62,6 +61,11 @@ class Staged:
     parts: Sequence[_Part]
 
 
+def bound_to(message_id: int, position: int) -> str:
+    """What an attachment is encrypted for."""
+    return f"{message_id}/{position}"
+
+
 async def _all(requests: Iterable[Awaitable[T]]) -> list[T]:
     """The first failure ends the rest, which would each wait out their own timeout."""
     tasks = [asyncio.ensure_future(request) for request in requests]
@@ -87,7 +91,7 @@ class AttachmentStore:
 
     async def stage(self, message_id: int, contents: Sequence[bytes]) -> Staged:
         """Call it while holding no connection. While the bucket is away, the bytes will go to PostgreSQL."""
-        parts = [_Part(self._keys.seal(content, f"{message_id}/{index}")) for index, content in enumerate(contents)]
+        parts = [_Part(self._keys.seal(content, bound_to(message_id, index))) for index, content in enumerate(contents)]
         if not parts or self._bucket is None or time.monotonic() < self._resting_until:
             return Staged(message_id, parts)
         uploads = {f"{self._settings.s3_prefix}{message_id}-{secrets.token_hex(12)}": part for part in parts}
@@ -140,7 +144,9 @@ class AttachmentStore:
         contents: dict[int, list[bytes]] = {}
         for row in rows:
             sealed = fetched[row.key] if row.key else row.sealed
-            contents.setdefault(row.message_id, []).append(self._keys.open(sealed, f"{row.message_id}/{row.position}"))
+            contents.setdefault(row.message_id, []).append(
+                self._keys.open(sealed, bound_to(row.message_id, row.position))
+            )
         return contents
 
     async def delete(self, connection: AsyncConnection, message_ids: Iterable[int]) -> None:

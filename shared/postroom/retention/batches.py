@@ -74,7 +74,7 @@ class FinishedRows:
             SELECT {self.id} AS id, (SELECT created_at < {_CUTOFF} FROM delivery WHERE id = own.{self.id}) AS old
             FROM {self.table} AS own WHERE {self.id} > :after AND {self.condition} ORDER BY {self.id} LIMIT :limit
         """)
-        # Both locks, as a replay takes them in the other order: one of the two sees what the other did.
+        # It locks the delivery and the row, which a replay does in the other order: one sees what the other did.
         lock = text(f"""
             SELECT delivery.id FROM delivery JOIN {self.table} AS own ON own.{self.id} = delivery.id
             WHERE delivery.id = ANY (:ids) AND own.{self.id} = ANY (:ids) AND (finished_at < {_CUTOFF}) IS TRUE

@@ -14,7 +14,7 @@ from postroom.email.content import ContentSealer
 from postroom.email.mail import Mailbox
 from postroom.events.status import EventType, StatusEvents
 from postroom.retention.deleting import delete_bodies, delete_deliveries
-from postroom.retention.person import ERASED_ADDRESS
+from postroom.retention.mentions import ERASED_ADDRESS
 from postroom.service.runtime import Runtime
 
 _ADDRESSED = text("SELECT DISTINCT message_id FROM email_recipient WHERE address_key = ANY (:keys) ORDER BY 1")

@@ -15,14 +15,14 @@ from postroom.errors import ConflictError
 from postroom.notifications.retention import erase_person, erase_users
 from postroom.retention.deleting import delete_payloads
 from postroom.retention.erased_mail import MailEraser
-from postroom.retention.mentions import (
+from postroom.retention.mentions import Mentions, spellings
+from postroom.retention.searching import (
     SHARED_BY_ALL_MAIL,
     blank_labels,
     bodies_naming,
     configuration_naming,
     payloads_naming,
 )
-from postroom.retention.person import Mentions, spellings
 from postroom.service.loops import outlast_outage
 from postroom.service.runtime import Runtime
 from postroom.suppressions.blocklist import Blocklist
@@ -63,6 +63,7 @@ async def erase(runtime: Runtime, actor: str, addresses: Sequence[str]) -> Erase
     blocklist, attachments = Blocklist(runtime), AttachmentStore(runtime)
     by_key = {address_key(address): address for address in addresses}
     naming = {address: await configuration_naming(runtime, Mentions([address])) for address in by_key.values()}
+    # Searching for an address that stands in everybody's mail would delete every body.
     personal = [address for address, tables in naming.items() if set(tables).isdisjoint(SHARED_BY_ALL_MAIL)]
     mentions = Mentions(personal)
     payloads = await payloads_naming(runtime, mentions) if personal else []
@@ -79,7 +80,7 @@ async def erase(runtime: Runtime, actor: str, addresses: Sequence[str]) -> Erase
         await _in_batches(runtime, delete_payloads, payloads)
         if personal:
             await _in_batches(runtime, mail.erase_bodies, await bodies_naming(runtime, mentions))
-            counts["labels"] = await blank_labels(runtime, mentions)
+            counts["labels"] = await blank_labels(runtime, personal)
         while await attachments.sweep():
             pass
     finally:

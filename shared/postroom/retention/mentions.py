@@ -1,112 +1,60 @@
-"""Erasing an address from where no index leads: labels that producers chose, and what is encrypted."""
+"""Recognising a person's address in other text."""
 
-import zlib
-from collections.abc import AsyncIterator, Callable
+import json
+import re
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
+from urllib.parse import quote
 
-from sqlalchemy import Column, ColumnElement, Row, Text, cast, func, select, update
+import idna
 
-from postroom.keyring import UnsealError
-from postroom.retention.pages import key_of, scan
-from postroom.retention.person import ERASED_ADDRESS, Mentions
-from postroom.retention.sealed import BODIES, PAYLOADS, SealedColumn
-from postroom.service.runtime import Runtime
-from postroom_schema.tables.access import api_key, audit_entry, producer
-from postroom_schema.tables.email import email_message, email_provider
-from postroom_schema.tables.events import endpoint, status_event
-from postroom_schema.tables.intake import command_refusal, parked_command
-from postroom_schema.tables.notifications import notification
-from postroom_schema.tables.notifications_configuration import channel_account, notification_topic
-from postroom_schema.tables.suppressions import suppression
-from postroom_schema.tables.templates import brand, template, template_version
+from postroom.email.addresses import address_key
 
-_PAGE_ROWS = 5000
+ERASED = "[erased]"
+ERASED_ADDRESS = "erased@erased.invalid"
 
-_FROM_PRODUCERS = ("idempotency_key", "linked_table", "linked_id", "source")
-_LABELS = (
-    email_message.c[("subject", "sender", *_FROM_PRODUCERS)],
-    command_refusal.c[("amqp_message_id", "template", "reasons", *_FROM_PRODUCERS)],
-    parked_command.c["idempotency_key", "amqp_message_id"],
-    notification.c[("groups", "remaining", *_FROM_PRODUCERS)],
-    status_event.c["body",],
-    suppression.c["source", "note"],
-    # Not `actor`: whoever made a change stays answerable for it.
-    audit_entry.c["target", "detail"],
-)
-# An address in one of these stands in everybody's mail.
-SHARED_BY_ALL_MAIL = (email_provider.name, brand.name)
-_CONFIGURATION = (
-    *(email_provider, brand, template, template_version, producer, api_key),
-    *(endpoint, notification_topic, channel_account),
-)
+# Thai, Chinese, Japanese and Korean put no space between their words and an address.
+_LETTER = r"[^\W_\u0e00-\u0e7f\u2e80-\ud7af\uf900-\ufaff\uff66-\uff9f]"
+_AFTER_AN_ESCAPE = r"(?<=%[0-9a-f]{2})|(?<=\\u[0-9a-f]{4})|(?<=\\[nrt])"
 
 
-def _may_hold_an_address(*columns: ColumnElement[Any]) -> ColumnElement[bool]:
-    joined = func.concat(*(cast(column, Text) for column in columns))
-    return (func.strpos(joined, "@") > 0) | (func.strpos(joined, "%40") > 0)
+def spellings(address: str) -> set[str]:
+    """As typed and as compared, with either form of its domain; each also as it stands in a URL, HTML and JSON."""
+    key = address_key(address)
+    plain = {address, key}
+    local_part, _, domain = key.rpartition("@")
+    with suppress(UnicodeError):
+        plain.add(f"{local_part}@{idna.decode(domain)}")
+    in_html = {one.replace("&", "&amp;").replace("'", mark) for one in plain for mark in ("&#x27;", "&#39;")}
+    return {form.lower() for one in plain for form in (one, quote(one, safe=""), json.dumps(one)[1:-1], *in_html)}
 
 
-async def configuration_naming(runtime: Runtime, mentions: Mentions) -> list[str]:
-    """The tables of configuration that hold one of the addresses. Only their owners can say what should replace it."""
-    found = []
-    for table in _CONFIGURATION:
-        async with runtime.database.autocommit() as connection:
-            rows = await connection.execute(select(table).where(_may_hold_an_address(*table.c)))
-        if any(mentions.blanked(list(row)) != list(row) for row in rows):
-            found.append(table.name)
-    return found
+class Mentions:
+    """`pat@example.com` is not mentioned in `expat@`, `jo_pat@` or `@example.com.au`, which are other people's.
 
+    With `in_keys` it is in `welcome-pat@example.com-2`, as that is how producers build idempotency keys.
+    """
 
-def _changes(mentions: Mentions, columns: list[Column[Any]], row: Row[*tuple[Any, ...]]) -> dict[Column[Any], Any]:
-    changes = {}
-    for column in columns:
-        old = row._mapping[column]
-        if column is email_message.c.sender:
-            new = ERASED_ADDRESS if mentions.is_whole(old) else old
-        else:
-            new = mentions.blanked(old)
-        if new != old:
-            changes[column] = new
-    return changes
+    def __init__(self, addresses: Iterable[str], *, in_keys: bool = False) -> None:
+        self._spellings = sorted({form for address in addresses for form in spellings(address)})
+        any_form = "|".join(map(re.escape, self._spellings))
+        joiner, longer_domain = (r"\.", r"\.[a-z]") if in_keys else (r"[._+'-]", r"(?:-[a-z0-9-]{1,63})?\.[a-z]")
+        starts = rf"(?:(?<!{_LETTER})(?<!{_LETTER}{joiner})|{_AFTER_AN_ESCAPE})"
+        self._pattern = re.compile(rf"{starts}(?:{any_form})(?!{_LETTER}|{longer_domain})", re.IGNORECASE)
 
+    def found_in(self, text: str) -> bool:
+        # The plain search is many times as quick, and nearly always says no.
+        lower = text.lower()
+        return any(form in lower for form in self._spellings) and bool(self._pattern.search(text))
 
-async def blank_labels(runtime: Runtime, mentions: Mentions) -> int:
-    """Returns how many rows were changed."""
-    changed = 0
-    for columns in map(list, _LABELS):
-        table = columns[0].table
-        candidates = select(*table.primary_key, *columns).where(_may_hold_an_address(*columns))
-        async for rows in scan(runtime.database, table, candidates, _PAGE_ROWS):
-            for seen in (row for row in rows if _changes(mentions, columns, row)):
-                same = [column == value for column, value in zip(table.primary_key, key_of(table, seen), strict=True)]
-                async with runtime.database.transaction() as connection:
-                    # Read again under a lock, as a fan-out may have moved on since.
-                    row = (await connection.execute(candidates.where(*same).with_for_update(key_share=True))).first()
-                    if row and (changes := _changes(mentions, columns, row)):
-                        await connection.execute(update(table).where(*same).values(changes))
-                        changed += 1
-    return changed
+    def is_whole(self, text: str) -> bool:
+        return text.lower() in self._spellings
 
-
-async def _naming(
-    runtime: Runtime, sealed: SealedColumn, unpack: Callable[[bytes], bytes], mentions: Mentions
-) -> AsyncIterator[int]:
-    keys = runtime.keyring.subkeys(sealed.purpose)
-    async for _, group in sealed.groups(runtime.database):
-        async with runtime.database.autocommit() as connection:
-            rows = await connection.execute(group)
-        for row in rows:
-            # What no key opens tells nobody anything.
-            with suppress(UnsealError):
-                plain = unpack(keys.open(row._mapping[sealed.column], sealed.bound_to(row)))
-                if mentions.found_in(plain.decode(errors="replace")):
-                    yield key_of(sealed.table, row)[0]
-
-
-async def bodies_naming(runtime: Runtime, mentions: Mentions) -> list[int]:
-    return [id async for id in _naming(runtime, BODIES, zlib.decompress, mentions)]
-
-
-async def payloads_naming(runtime: Runtime, mentions: Mentions) -> list[int]:
-    return [id async for id in _naming(runtime, PAYLOADS, bytes, mentions)]
+    def blanked(self, value: Any) -> Any:
+        """A text, or JSON data with its texts, without the addresses."""
+        if isinstance(value, dict):
+            return {self.blanked(name): self.blanked(entry) for name, entry in value.items()}
+        if isinstance(value, list):
+            return [self.blanked(entry) for entry in value]
+        return self._pattern.sub(ERASED, value) if isinstance(value, str) and self.found_in(value) else value

@@ -11,7 +11,7 @@ from sqlalchemy import ColumnElement, Select, bindparam, func, select, update
 
 from postroom.access.audit import audit
 from postroom.attachments.settings import AttachmentMissingError, StorageAwayError, StorageSettings
-from postroom.attachments.store import SEAL_PURPOSE
+from postroom.attachments.store import SEAL_PURPOSE, bound_to
 from postroom.keyring import Subkeys, UnsealError
 from postroom.notifications.topics import load_topics
 from postroom.retention.pages import scan
@@ -126,11 +126,11 @@ async def _rekey_bucket(runtime: Runtime) -> Tally:
             row = (await connection.execute(in_use.filter_by(key=key).with_for_update(read=True))).first()
             if row is None:
                 return
-            bound_to = f"{row.message_id}/{row.position}"
+            place = bound_to(row.message_id, row.position)
             try:
                 stored = await bucket.get(key)
                 if not stored.startswith(keys.newest_header):
-                    await bucket.put(key, keys.seal(keys.open(stored, bound_to), bound_to))
+                    await bucket.put(key, keys.seal(keys.open(stored, place), place))
                     tally.moved += 1
             except (UnsealError, AttachmentMissingError):
                 tally.unreadable += 1

@@ -6,7 +6,7 @@ from typing import Any
 
 from sqlalchemy import Column, ColumnElement, Row, Select, Table, func, select, tuple_
 
-from postroom.attachments.store import SEAL_PURPOSE
+from postroom.attachments.store import SEAL_PURPOSE, bound_to
 from postroom.database import Database
 from postroom.feedback.inbox import PAYLOAD_PURPOSE
 from postroom.retention.pages import key_of, scan
@@ -63,7 +63,7 @@ PAYLOADS = SealedColumn(email_webhook_inbox.c.sealed_payload, PAYLOAD_PURPOSE, l
 SEALED_COLUMNS = (
     SealedColumn(lasting_key.c.sealed, "lasting_key", lambda row: row.name),
     BODIES,
-    SealedColumn(email_attachment.c.sealed, SEAL_PURPOSE, lambda row: f"{row.message_id}/{row.position}"),
+    SealedColumn(email_attachment.c.sealed, SEAL_PURPOSE, lambda row: bound_to(row.message_id, row.position)),
     PAYLOADS,
     SealedColumn(idempotency_key.c.sealed_fingerprint, "fingerprint", lambda row: row.key_hash.hex()),
     SealedColumn(parked_command.c.sealed_command, "parked_command", lambda row: row.id),

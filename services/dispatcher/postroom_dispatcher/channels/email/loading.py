@@ -7,7 +7,8 @@ from typing import Any
 from sqlalchemy import Row, text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from postroom.attachments.store import AttachmentStore, StorageAwayError
+from postroom.attachments.settings import StorageAwayError
+from postroom.attachments.store import AttachmentStore
 from postroom.choices import Category
 from postroom.delivery.channel import Finish, Postpone
 from postroom.delivery.retries import EngineSettings
