@@ -20,7 +20,7 @@ from postroom.intake.intake import Intake, receive
 from postroom.notifications.intake import NotificationKind
 from postroom.templates.definition import Content, Template
 from postroom.templates.review import review
-from postroom.templates.rows import Setting
+from postroom.templates.rows import TemplateContext
 from postroom_cli.applying import apply_configuration
 from postroom_cli.configuration_file import read_configuration
 from postroom_inbox_processor.reading import Entry, read_reports
@@ -74,7 +74,7 @@ async def templates(random, _):
         content = Content.model_validate(fields)
     except ValidationError:
         return
-    review(Template(name="fuzzed"), content, Setting({}, {}))
+    review(Template(name="fuzzed"), content, TemplateContext({}, {}))
 
 
 async def commands(random, intakes):

@@ -14,7 +14,7 @@ from postroom.email.provider import Provider
 from postroom.events.endpoints import Endpoint
 from postroom.intake.validation import field_path, plain_words
 from postroom.notifications.apply import NotificationSections
-from postroom.templates.apply import TemplateSections
+from postroom.templates.sections import TemplateSections
 from postroom.yaml_text import parse_yaml
 
 MAX_BYTES = 10 * 1024 * 1024

@@ -15,11 +15,11 @@ from postroom.templates.definition import NO_LOCALE, Content, Template
 from postroom.templates.design import Rendered
 from postroom.templates.locales import best_locale
 from postroom.templates.review import review
-from postroom.templates.rows import Setting
+from postroom.templates.rows import TemplateContext
 from postroom.templates.sections import laid_over, read_sections
 from postroom_cli.configuration_file import ConfigurationFile
 
-_NOTHING_STORED = Setting({}, {})
+_NOTHING_STORED = TemplateContext({}, {})
 _READER = Mailbox("reader@example.com")
 _ANY_SENDER = Mailbox("sender@example.com")
 
@@ -53,15 +53,15 @@ class _Translations:
 
 def write_previews(file: ConfigurationFile, base_dir: Path, choices: Choices, out: Path) -> list[Preview]:
     """Writes nothing unless all of them can be rendered."""
-    setting = laid_over(file, _NOTHING_STORED)
-    if choices.brand is not None and choices.brand not in setting.brands:
-        raise NotFoundError(f"the file has no brand {choices.brand}; there are: {', '.join(setting.brands) or 'none'}")
+    context = laid_over(file, _NOTHING_STORED)
+    if choices.brand is not None and choices.brand not in context.brands:
+        raise NotFoundError(f"the file has no brand {choices.brand}; there are: {', '.join(context.brands) or 'none'}")
     mails, problems = [], []
     for found in _chosen(file, base_dir, choices.names):
         template = found.template.model_copy(update={"brand": choices.brand or found.template.brand})
         for locale in [choices.locale] if choices.locale else found.by_locale:
             content = found.by_locale[best_locale(locale, found.by_locale, found.default_locale)]
-            reviewed = review(template, content, setting, choices.variables, locale)
+            reviewed = review(template, content, context, choices.variables, locale)
             for problem in reviewed.problems:
                 problems.append(f"template {template.name}: {problem.message if problem.part == 'sample' else problem}")
             if reviewed.rendered:

@@ -4,7 +4,7 @@ from html.parser import HTMLParser
 
 from postroom.templates.definition import Content, Template
 from postroom.templates.review import review
-from postroom.templates.rows import Setting
+from postroom.templates.rows import TemplateContext
 
 
 def declare(**types):
@@ -18,7 +18,7 @@ def try_out(body, given=None, variables=None, reader="", **fields):
         kinds = {list: "list", dict: "record", bool: "boolean", int: "number"}
         variables = declare(**{name: kinds.get(type(value), "string") for name, value in (given or {}).items()})
     content = Content(**{"subject": "Hello", "body": body, "variables": variables} | fields)
-    return review(Template(name="t"), content, Setting({}, {}), given, reader)
+    return review(Template(name="t"), content, TemplateContext({}, {}), given, reader)
 
 
 def render(*arguments, **fields):

@@ -22,7 +22,7 @@ def test_preview_writes_every_example_with_no_settings(tmp_path):
     postroom("preview", EXAMPLE, "--out", tmp_path)
     stems = ("receipt", "password_reset", "password_reset.fr", "newsletter", "appointment_reminder")
     assert {file.name for file in tmp_path.iterdir()} == {f"{s}.{end}" for s in stems for end in ("html", "txt", "eml")}
-    assert "Organic plant food | 1 | €8.40\nDiscount | -€5.00\n" in (tmp_path / "receipt.txt").read_text()
+    assert "Organic plant food | 1 | €8.40\nDiscount | | -€5.00\n" in (tmp_path / "receipt.txt").read_text()
     mail = email.message_from_bytes((tmp_path / "password_reset.fr.eml").read_bytes(), policy=email.policy.default)
     assert mail["Subject"] == "Réinitialisez votre mot de passe Fernleaf"
     assert mail["From"] == "Fernleaf <hello@example.com>"

@@ -178,3 +178,46 @@ def test_mjml_sections_repeat(around):
     assert rendered.text.split() == ["Fern", "Pot"]
     assert "<mj-" not in rendered.html
     assert "fonts.googleapis" not in rendered.html
+
+
+def test_a_link_keeps_parameters_that_begin_like_character_names():
+    body = '<a href="https://e.com/?id=1&region=eu&copy=2&amp;times=3&#38;x=4">Go</a>'
+    assert render(body, kind="html").text == "Go (https://e.com/?id=1&region=eu&copy=2&times=3&x=4)"
+
+
+def test_an_empty_cell_keeps_its_column_in_the_text():
+    body = "| Item | Debit | Credit |\n|-|-|-|\n| Refund | | 5 |\n| Fee | 5 | |\n| | | 7 |"
+    assert render(body).text == "Item | Debit | Credit\nRefund | | 5\nFee | 5\n| | 7"
+    assert render("<table><tr><td></td><td>a</td><td></td><td>b</td></tr></table>", kind="html").text == "a | b"
+
+
+def test_a_hidden_paragraph_ends_without_its_end_tag():
+    assert render('<p style="display:none">Hidden<p>Shown', kind="html").text == "Shown"
+
+
+def test_a_phone_number_is_shown_as_it_was_sent():
+    assert render("[{{p}}](tel:{{p}})", {"p": "+1 (555) 123"}).text == "+1 (555) 123"
+
+
+def test_a_value_cannot_lengthen_a_written_host():
+    (problem,) = problems("[Go](https://example.com{{p}})", {"p": ".other.test"})
+    assert "part of the link's host" in problem
+    assert render("[Go](https://app-{{p}}.example.com)", {"p": "eu"}).text == "Go (https://app-eu.example.com)"
+
+
+@pytest.mark.parametrize("text", ["{{u}}/r?e={{n}}", "https://e.com/r{{#if n}}?e={{n}}{{/if}}"])
+def test_a_value_in_a_written_query_is_percent_encoded(text):
+    assert render("Hi", {"u": "https://e.com", "n": "a+b&c"}, text=text).text == "https://e.com/r?e=a%2Bb%26c"
+
+
+def test_an_entry_with_a_null_field_does_not_show_the_outer_variable():
+    given = {"name": "Pat", "guests": [{"name": "Kim"}, {"name": None}, {}]}
+    assert render("{{#each guests}}{{name|nobody}} {{/each}}.", given).text == "Kim nobody Pat ."
+
+
+def test_a_list_is_shown_whole_or_refused_for_its_depth():
+    def nested(depth):
+        return "".join(f"{'  ' * level}- item{level}\n" for level in range(depth)) + "\nAfter"
+
+    assert render(nested(10)).text.endswith("item9\n\nAfter")
+    assert problems(nested(11)) == ["body: has lists or quotations more than 10 deep"]

@@ -4,7 +4,7 @@ from postroom.templates.brand import Brand
 from postroom.templates.colors import AA_RATIO, contrast
 from postroom.templates.definition import Content, Template
 from postroom.templates.review import review
-from postroom.templates.rows import Setting
+from postroom.templates.rows import TemplateContext
 from tests.templates.rendering import declare
 
 BRAND = Brand(
@@ -45,7 +45,7 @@ COLORS = """() => [...document.querySelectorAll('body *')]
 async def test_the_layout_fits_and_is_readable_on_a_phone_and_a_desk_in_both_schemes(browser):
     content = Content(subject="Hi", preheader="Preview", body=BODY, variables=declare(long="string"))
     template = Template(name="t", category="notification")
-    html = review(template, content, Setting({"shop": BRAND}, {}), {"long": "x" * 200}).rendered.html
+    html = review(template, content, TemplateContext({"shop": BRAND}, {}), {"long": "x" * 200}).rendered.html
     page = await browser.new_page()
     await page.route("**/*", lambda route: route.abort())
     await page.set_content(html)

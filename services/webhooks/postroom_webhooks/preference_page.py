@@ -24,7 +24,7 @@ from postroom.suppressions.blocklist import Blocklist
 from postroom.suppressions.suppression import OPTIONAL_CATEGORIES, SuppressionReason
 from postroom.suppressions.unsubscribe import Link, UnsubscribeLinks
 from postroom.templates.brand import PLAIN_BRAND, Brand
-from postroom.templates.rows import load_setting
+from postroom.templates.rows import load_context
 from postroom_webhooks.inbox_writer import Arrival, InboxWriter
 
 CHANGES_PER_MINUTE = 60
@@ -45,7 +45,7 @@ class PreferencePage:
         self._subkeys = runtime.keyring.subkeys(PAYLOAD_PURPOSE)
         self._links = UnsubscribeLinks(runtime)
         self._blocklist = Blocklist(runtime)
-        self._setting = Snapshot(load_setting)
+        self._context = Snapshot(load_context)
         self._pages = Environment(
             loader=PackageLoader("postroom_webhooks", "pages"),
             autoescape=True,
@@ -65,7 +65,7 @@ class PreferencePage:
         if form is not None:
             self._count_change(link)
         async with self._database.autocommit() as connection:
-            setting = await self._setting.current(connection)
+            context = await self._context.current(connection)
             found = await self._blocklist.look_up(connection, [link.address])
             topics = await offered_topics(connection, link.address)
         choice = None if form is None else _choice(link, form, topics)
@@ -84,7 +84,7 @@ class PreferencePage:
         return self._render(
             "preferences.html",
             200,
-            setting.brands.get(link.brand or "") or setting.default_brand or PLAIN_BRAND,
+            context.brands.get(link.brand or "") or context.default_brand or PLAIN_BRAND,
             address=mask_address(link.address),
             subject=switches[subject],
             switches=switches,

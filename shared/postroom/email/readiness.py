@@ -16,7 +16,7 @@ from postroom.email.provider import Provider
 from postroom.email.provider_store import EMAIL_CHANNEL, Providers, load_providers
 from postroom.results import Reason, Refusal
 from postroom.templates.brand_store import get_brand
-from postroom.templates.rows import load_setting
+from postroom.templates.rows import load_context
 
 STALLED_SECONDS = 120
 
@@ -50,7 +50,7 @@ async def read_readiness(
     """For mail that names this provider and brand, or none. `outages` is what the broker knows of each lane."""
     providers = await load_providers(connection)
     own = providers.named(provider_name) if provider_name else providers.default
-    brand = await get_brand(connection, brand_name) if brand_name else (await load_setting(connection)).default_brand
+    brand = await get_brand(connection, brand_name) if brand_name else (await load_context(connection)).default_brand
     quota = (await load_producers(connection)).quota_of(producer)
     common = [
         over_quota(window) for window, left in (await quota.left(connection) if quota else {}).items() if not left

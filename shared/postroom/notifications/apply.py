@@ -17,7 +17,7 @@ from postroom.notifications.accounts import PushApp, load_channel_accounts, load
 from postroom.notifications.channels import BUILT_IN, EMAIL, IN_APP, PUSH, WEBHOOK, ChannelAccount, plugin_channels
 from postroom.notifications.topics import Topic, load_topics
 from postroom.templates.built_in import SECURE_MESSAGE
-from postroom.templates.rows import load_setting, load_templates
+from postroom.templates.rows import load_context, load_templates
 from postroom_schema.tables.notifications_configuration import channel_account, notification_topic
 
 
@@ -84,7 +84,7 @@ async def _known(connection: AsyncConnection) -> _Known:
         accounts.setdefault(channel, []).append(name)
     templates = [SECURE_MESSAGE, *(await load_templates(connection)).values()]
     categories = {template.name: template.category for template in templates}
-    return _Known(accounts, categories, list((await load_setting(connection)).brands))
+    return _Known(accounts, categories, list((await load_context(connection)).brands))
 
 
 def _unknown(topic: Topic, known: _Known) -> Iterator[str]:

@@ -10,7 +10,7 @@ from postroom.notifications.accounts import load_channel_accounts, load_push_app
 from postroom.notifications.channels import PUSH, WEBHOOK, Account
 from postroom.notifications.topics import Topic, load_topics
 from postroom.templates.definition import Status
-from postroom.templates.rows import load_setting, load_versions
+from postroom.templates.rows import load_context, load_versions
 from postroom.templates.variables import classified_names
 from postroom_schema.tables.templates import template_version
 
@@ -35,7 +35,7 @@ async def load_catalog(connection: AsyncConnection) -> Catalog:
     accounts |= {(WEBHOOK, name): one for name, one in (await load_endpoints(connection)).items() if one.url}
     named = {name for topic in topics.values() for name in topic.templates.values()}
     active = (template_version.c.status == Status.ACTIVE, template_version.c.template.in_(named))
-    tables = (await load_setting(connection)).tables
+    tables = (await load_context(connection)).tables
     versions = await load_versions(connection, *active)
     classified = frozenset(one.template for one in versions if classified_names(one.content.variables, tables))
     return Catalog(topics, accounts, classified)

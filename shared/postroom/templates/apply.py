@@ -9,19 +9,17 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from postroom.configuration import Change, ConfigurationError
 from postroom.templates.brand_store import put_brand
 from postroom.templates.definition import Content, Status, Version
-from postroom.templates.rows import StoredTemplate, load_setting, load_templates, load_versions
+from postroom.templates.rows import StoredTemplate, load_context, load_templates, load_versions
 from postroom.templates.sections import TemplateSections, Wanted, read_sections
 from postroom.templates.store import activate_version, approve_version, list_templates, put_template, save_draft
 from postroom.templates.variables import RecordTable, Tables, walk
 from postroom_schema.tables.templates import record_table, template_version
 
-__all__ = ["TemplateSections", "apply_templates"]
-
 AUTHOR = "postroom apply"
 
 
 async def apply_templates(connection: AsyncConnection, sections: TemplateSections, base_dir: Path) -> list[Change]:
-    stored = await load_setting(connection)
+    stored = await load_context(connection)
     entries = read_sections(sections, base_dir, stored)
     versions = await load_versions(connection, template_version.c.status == Status.ACTIVE)
     active = {(version.template, version.content.locale): version for version in versions}
@@ -110,7 +108,7 @@ def _breaks(old: Content, new: Content) -> Iterator[str]:
 
 async def _warnings(connection: AsyncConnection, sections: TemplateSections) -> list[Change]:
     warnings = []
-    if sections.brands and (await load_setting(connection)).default_brand is None:
+    if sections.brands and (await load_context(connection)).default_brand is None:
         detail = "no brand has `default: true`, so mail that names none gets the plain layout"
         warnings.append(Change("warn", "brand", sections.brands[0].name, detail))
     for template in await list_templates(connection) if sections.tables else []:

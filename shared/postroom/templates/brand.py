@@ -2,11 +2,12 @@
 
 from typing import Annotated
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from postroom.configuration import ConfigModel, Slug
 from postroom.templates.colors import Colors, Palette, dark_palette, light_palette
 from postroom.templates.fields import Label, Link, Storable, WebAddress
+from postroom.templates.markdown import checked_markdown
 
 
 class SocialLink(ConfigModel):
@@ -25,7 +26,9 @@ class Brand(ConfigModel):
     logo_width: Annotated[int, Field(ge=16, le=520)] = 140
     light: Colors = Colors()
     dark: Colors = Colors()
-    footer: Annotated[str, Field(max_length=5000), Storable] | None = Field(None, description="Markdown.")
+    footer: Annotated[str, Field(max_length=5000), Storable, AfterValidator(checked_markdown)] | None = Field(
+        None, description="Markdown."
+    )
     postal_address: Annotated[str, Field(max_length=500, pattern=r"\S"), Storable] | None = None
     social_links: list[SocialLink] = Field([], max_length=12)
 

@@ -7,16 +7,16 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from postroom.configuration import Change, ConfigurationError
 from postroom.errors import NotFoundError
 from postroom.templates.brand import Brand
-from postroom.templates.rows import load_setting
+from postroom.templates.rows import load_context
 from postroom_schema.tables.templates import brand as brand_table
 
 
 async def list_brands(connection: AsyncConnection) -> list[Brand]:
-    return list((await load_setting(connection)).brands.values())
+    return list((await load_context(connection)).brands.values())
 
 
 async def get_brand(connection: AsyncConnection, name: str) -> Brand:
-    brands = (await load_setting(connection)).brands
+    brands = (await load_context(connection)).brands
     if name not in brands:
         raise NotFoundError(f"there is no brand of that name; there are: {', '.join(brands) or 'none'}")
     return brands[name]
@@ -26,8 +26,8 @@ async def put_brand(connection: AsyncConnection, brand: Brand) -> list[Change]:
     """Adds or replaces it. A new default takes over from the old one."""
     if problems := brand.problems():
         raise ConfigurationError(problems)
-    setting = await load_setting(connection)
-    before, default = setting.brands.get(brand.name), setting.default_brand
+    context = await load_context(connection)
+    before, default = context.brands.get(brand.name), context.default_brand
     if before is None:
         changes = [Change("add", "brand", brand.name)]
     elif fields := [name for name, value in brand.model_dump().items() if value != before.model_dump()[name]]:

@@ -14,13 +14,11 @@ from postroom.templates.markup import body_span
 from postroom.templates.mjml import mjml_html
 from postroom.templates.places import Places, place_in_text
 from postroom.templates.plain_text import plain_text
-from postroom.templates.program import MAX_OUTPUT_LENGTH, Assembler, TooLargeError
+from postroom.templates.program import Assembler, TooLargeError
 from postroom.templates.scopes import Scope
 from postroom.templates.syntax import BLOCK_MARK, MARK, MARK_START, Tags
 from postroom.templates.values import Faults, Reader
 from postroom.templates.variables import Type, Variable, walk
-
-TOO_LARGE = f"would make a mail of more than {MAX_OUTPUT_LENGTH} characters, or loop for as long"
 
 _BRAND_FIELDS = ("label", "site_url", "logo_url", "postal_address")
 _BRAND = Variable(
@@ -84,8 +82,8 @@ class Compiled:
             expansion = Expansion(
                 subject, self._text.expand(values, faults).strip("\n"), self._html.expand(values, faults)
             )
-        except TooLargeError:
-            faults.add("too_large", "variables", TOO_LARGE)
+        except TooLargeError as error:
+            faults.add("too_large", "variables", str(error))
             return Expansion("", "", None)
         if not faults.reasons and not 0 < len(subject) <= MAX_SUBJECT_LENGTH:
             faults.add("invalid_variable", "variables", f"must make a subject of 1 to {MAX_SUBJECT_LENGTH} characters")
@@ -104,8 +102,8 @@ def _body_html(content: Content, layout: Layout, tags: Tags) -> str:
             html = marked_markdown_html(marked, layout.styles, tags)
         else:
             html = mjml_html(marked, tags) if content.kind is Kind.MJML else marked
-    except TooLargeError:
-        tags.report("body", None, TOO_LARGE)
+    except TooLargeError as error:
+        tags.report("body", None, str(error))
     if len(tags.problems) > earlier_problems:
         # The names in it can still be checked.
         return "".join(mark[0] for mark in MARK.finditer(marked))

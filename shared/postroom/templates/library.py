@@ -12,12 +12,13 @@ from postroom.results import Refusal
 from postroom.templates.brand import PLAIN_BRAND, Brand
 from postroom.templates.built_in import SECURE_MESSAGE, SECURE_MESSAGE_CONTENT
 from postroom.templates.definition import NO_LOCALE, Status, Version
-from postroom.templates.design import Design, check_untemplated, expand_untemplated
+from postroom.templates.design import Design
 from postroom.templates.edition import Edition
 from postroom.templates.layout import Layout
 from postroom.templates.locales import LOCALE_RULE, best_locale, read_locale
-from postroom.templates.rows import Setting, StoredTemplate, load_setting, load_templates, load_versions
-from postroom.templates.snapshot import HASH_PURPOSE, Snapshots
+from postroom.templates.rows import StoredTemplate, TemplateContext, load_context, load_templates, load_versions
+from postroom.templates.snapshot import HASH_PURPOSE, VariableRecorder
+from postroom.templates.untemplated import check_untemplated, expand_untemplated
 from postroom.templates.values import Faults
 from postroom_schema.tables.templates import template_version
 
@@ -26,13 +27,17 @@ class Library:
     """As of one configuration revision. A version is compiled when a brand first needs it."""
 
     def __init__(
-        self, keyring: KeyRing, setting: Setting, templates: Mapping[str, StoredTemplate], active: Iterable[Version]
+        self,
+        keyring: KeyRing,
+        context: TemplateContext,
+        templates: Mapping[str, StoredTemplate],
+        active: Iterable[Version],
     ) -> None:
-        self.brands = setting.brands
-        self.default_brand = setting.default_brand
-        self._tables = setting.tables
+        self.brands = context.brands
+        self.default_brand = context.default_brand
+        self._tables = context.tables
         self._templates = templates
-        self._snapshots = Snapshots(keyring.subkeys(HASH_PURPOSE), setting.tables)
+        self._recorder = VariableRecorder(keyring.subkeys(HASH_PURPOSE), context.tables)
         self._layouts: dict[str | None, Layout] = {}
         self._numbered: dict[tuple[str, int], Edition] = {}
         self._active: dict[str, dict[str, Edition]] = {}
@@ -106,7 +111,7 @@ class Library:
             brand,
             expansion,
             edition.ending(layout, category),
-            self._snapshots.take(edition.content.variables, command.variables),
+            self._recorder.take(edition.content.variables, command.variables),
             edition.classified,
             name,
             edition.number,
@@ -158,9 +163,9 @@ def _category(command: Email, edition: Edition, faults: Faults) -> Category:
 class Libraries(Snapshot[Library]):
     def __init__(self, keyring: KeyRing) -> None:
         async def load(connection: AsyncConnection) -> Library:
-            setting = await load_setting(connection)
+            context = await load_context(connection)
             templates = await load_templates(connection)
             active = await load_versions(connection, template_version.c.status == Status.ACTIVE)
-            return Library(keyring, setting, templates, active)
+            return Library(keyring, context, templates, active)
 
         super().__init__(load)

@@ -16,6 +16,7 @@ from postroom.templates.syntax import MARK, MARK_START, Tags
 Styles = Mapping[str, str]
 """The attributes of each element, by its name; also of `button` and of `li p`."""
 
+MAX_LIST_DEPTH = 10
 _MAX_TOKENS = 100_000
 _BUTTON = "{.button}"
 _BARE_URL = re.compile(r"\bhttps?://[^\s<>\"\u3000-\u303f\uff00-\uff65]+")
@@ -38,15 +39,20 @@ def _encode_part(text: str) -> str:
     return normalizeLink("/x" + text)[2:]
 
 
-def _stop_runaway_tables(state: StateBlock, start: int, end: int, silent: bool) -> bool:
+def _check_limits(state: StateBlock, start: int, end: int, silent: bool) -> bool:
     # Short rows are filled up with empty cells, so a small source can ask for millions.
     if len(state.tokens) > _MAX_TOKENS:
         raise TooLargeError
+    # Past its own limit the parser drops the rest of the source without a word. A list takes two levels.
+    if state.level > 2 * MAX_LIST_DEPTH:
+        raise TooLargeError(f"has lists or quotations more than {MAX_LIST_DEPTH} deep")
     return False
 
 
-_PARSER = _Parser("commonmark", {"html": False}).enable(["table", "strikethrough"])
-_PARSER.block.ruler.before("table", "stop_runaway_tables", _stop_runaway_tables)
+_PARSER = _Parser("commonmark", {"html": False, "maxNesting": 2 * MAX_LIST_DEPTH + 3}).enable(
+    ["table", "strikethrough"]
+)
+_PARSER.block.ruler.before("table", "check_limits", _check_limits)
 
 
 class _Writer:
@@ -147,6 +153,14 @@ def _trim_url(url: str) -> str:
     """Without the sentence's punctuation, or a block that the URL stands in."""
     url = re.split(rf"{MARK_START}[ielc]", url, maxsplit=1)[0].rstrip(".,;:!?'*_")
     return url.removesuffix(")").rstrip(".,;:!?") if url.count(")") > url.count("(") else url
+
+
+def checked_markdown(source: str) -> str:
+    try:
+        _PARSER.parse(source)
+    except TooLargeError as error:
+        raise ValueError(str(error)) from None
+    return source
 
 
 def markdown_html(source: str, styles: Styles) -> str:

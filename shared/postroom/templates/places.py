@@ -3,7 +3,7 @@
 import re
 
 from postroom.templates.markup import VOID_ELEMENTS, Piece, attribute_matches, pieces
-from postroom.templates.syntax import BLOCK_MARK, MARK, MARK_START, Mark, Tags
+from postroom.templates.syntax import BLOCK_MARK, MARK, MARK_END, MARK_START, Mark, Tags
 
 _URL_ATTRIBUTES = {"href": Mark.LINK, "src": Mark.IMAGE, "background": Mark.IMAGE, "poster": Mark.IMAGE}
 _TEXT_ATTRIBUTES = frozenset(
@@ -12,10 +12,14 @@ _TEXT_ATTRIBUTES = frozenset(
 # Outlook reads the inside of these as HTML.
 _CONDITIONAL_COMMENT = re.compile(r"(<!--\[if [\w !|&()]*\]>)(.*)(<!\[endif\]-->)", re.DOTALL)
 _BARE_URL = re.compile(r"https?://[^\s<>]+")
+_VALUE_IN_QUERY = re.compile(rf"([?&][\w-]{{1,40}}={MARK_START}){Mark.VALUE}")
+_VALUE_ENDING_HOST = re.compile(
+    rf"\s*https?://[\w.-]*\w{MARK_START}{Mark.VALUE}([0-9]+){MARK_END}(?![\w.-])", re.IGNORECASE
+)
 
 
 def place_in_url(marked: str, first: Mark) -> str:
-    """A value at the start is a whole URL; any later one is a part, and cannot add a path, a query or a host."""
+    """A value at the start is a whole URL; any later one is a part, and cannot add a path or a query."""
     part = Mark.MAILTO_PART if marked.lstrip().lower().startswith(("mailto:", "tel:")) else Mark.URL_PART
     at_start, position = True, 0
     blocks: list[bool] = []
@@ -46,7 +50,8 @@ def place_in_text(marked: str) -> str:
         inside = BLOCK_MARK.split(url[0], maxsplit=1)[0]
         return place_in_url(inside, Mark.LINK) + url[0][len(inside) :]
 
-    return _BARE_URL.sub(place, marked)
+    # A query also follows a URL that a value began, or stands in a block of its own.
+    return _VALUE_IN_QUERY.sub(rf"\1{Mark.URL_PART}", _BARE_URL.sub(place, marked))
 
 
 class Places:
@@ -99,6 +104,8 @@ class Places:
                 continue
             self._check_blocks(value, object())
             if name in _URL_ATTRIBUTES:
+                if in_host := _VALUE_ENDING_HOST.match(value, 1):
+                    self._tags.blame(in_host[1], "would become part of the link's host; write a / before it")
                 placed += [tag.source[position : match.start(2) + 1], place_in_url(value[1:], _URL_ATTRIBUTES[name])]
                 position = match.end(2)
             elif name not in _TEXT_ATTRIBUTES and not name.startswith(("aria-", "data-")):

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from html import unescape
+from html.entities import html5
 
 from postroom.templates.markup import VOID_ELEMENTS, Piece, attributes, pieces
 from postroom.templates.syntax import BLOCK_MARK, MARK, MARK_START, Mark
@@ -13,7 +14,9 @@ _HEADINGS = {f"h{level}": "#" * level + " " for level in range(1, 7)}
 _HIDDEN_STYLE = re.compile(r"display\s*:\s*none", re.IGNORECASE)
 _SPACES = re.compile(r"[ \t\n\r\f]+")
 _LONG_NUMBER = re.compile(r"&#[0-9]{10,}")
+_REFERENCE = re.compile(r"&(#?[0-9A-Za-z]++;)")
 _MAX_INDENT = 8
+_MAX_LEAD = 200
 
 
 @dataclass(slots=True)
@@ -24,6 +27,16 @@ class _List:
 def _unescape(text: str) -> str:
     # int() refuses thousands of digits, and no character has more than seven.
     return unescape(_LONG_NUMBER.sub("&#65533", text)) if "&" in text else text
+
+
+def _ends_a_paragraph(piece: Piece) -> bool:
+    """A `p` needs no end tag."""
+    return piece.name in _PARAGRAPHS or piece.name in _LINES or piece.name in ("ul", "ol", "td")
+
+
+def _unescape_url(href: str) -> str:
+    """Browsers read `&reg` as a sign in text, but not in `?id=1&region=eu`."""
+    return _REFERENCE.sub(lambda one: _unescape(one[0]) if one[1][0] == "#" else html5.get(one[1], one[0]), href)
 
 
 class _Writer:
@@ -42,9 +55,14 @@ class _Writer:
         self._hidden: list[str] = []
         self._preformatted = False
         self._quotes = 0
+        self._has_headings = False
+        """Whether the table holds data. One without `th` only lays a page out, and its empty cells mean nothing."""
+        self._first_cell = True
 
     def write(self, html: str) -> str:
         for piece in pieces(html):
+            if self._hidden == ["p"] and _ends_a_paragraph(piece):
+                self._hidden = []
             if piece.kind == "text":
                 self._text(piece.source)
             elif self._hidden:
@@ -122,11 +140,13 @@ class _Writer:
             return
         self._separate(name)
         if name in _HEADINGS:
-            self._prefix += _HEADINGS[name]
-        elif name in ("td", "th") and not self._breaks:
-            self._gap = " | "
+            self._prefix = self._prefix[:_MAX_LEAD] + _HEADINGS[name]
+        elif name in ("td", "th"):
+            self._open_cell(name)
+        elif name == "tr":
+            self._first_cell = True
         elif name == "a":
-            self._link = (_unescape(attributes(tag).get("href", "")).strip(), len(self._out))
+            self._link = (_unescape_url(attributes(tag).get("href", "")).strip(), len(self._out))
         elif name == "img":
             self._words(attributes(tag).get("alt", ""))
         elif name == "br":
@@ -143,6 +163,14 @@ class _Writer:
             self._preformatted = True
         elif name == "blockquote":
             self._quotes += 1
+
+    def _open_cell(self, name: str) -> None:
+        self._has_headings |= name == "th"
+        if not self._breaks:
+            self._gap = (self._gap[:_MAX_LEAD].rstrip() if self._has_headings else "") + " | "
+        elif self._has_headings and not self._first_cell:
+            self._prefix = self._prefix[:_MAX_LEAD] + "| "
+        self._first_cell = False
 
     def _open_list(self, tag: Piece) -> None:
         start = attributes(tag).get("start", "")
@@ -167,8 +195,10 @@ class _Writer:
             self._preformatted = False
         elif name == "blockquote":
             self._quotes = max(self._quotes - 1, 0)
-        elif name == "li" or name in _HEADINGS:
+        elif name in ("li", "tr") or name in _HEADINGS:
             self._prefix = ""
+        elif name == "table":
+            self._has_headings = False
         self._separate(name)
 
     def _close_link(self, url: str, first_piece: int) -> None:
@@ -176,10 +206,11 @@ class _Writer:
         if not url or url.startswith("#"):
             return
         label = "".join(self._out[first_piece + 1 :]).strip()
-        if MARK.sub(r"\2", url).removeprefix("mailto:").removeprefix("tel:") == MARK.sub(r"\2", label):
+        target, shown = MARK.sub(r"\2", url), MARK.sub(r"\2", label)
+        if target == shown:
             # The URL's own marks say how its values are escaped.
-            self._out[first_piece + 1 :] = [url.removeprefix("mailto:").removeprefix("tel:")]
-        else:
+            self._out[first_piece + 1 :] = [url]
+        elif target not in (f"mailto:{shown}", f"tel:{shown}"):
             gap, self._gap = self._gap, " "
             self._put(f"({url})" if label else url)
             self._gap = gap

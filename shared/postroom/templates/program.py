@@ -16,10 +16,14 @@ from postroom.templates.variables import Type
 MAX_OUTPUT_LENGTH = 2_000_000
 # Steps count as output, so that loops which write nothing are limited too.
 _STEP_COST = 16
+_TOO_LONG = f"would make a mail of more than {MAX_OUTPUT_LENGTH} characters, or loop for as long"
 
 
 class TooLargeError(Exception):
-    """The output, or the work of making it, is over the limit."""
+    """The output, or the work of making it, is over a limit. The message follows the name of the part at fault."""
+
+    def __init__(self, message: str = _TOO_LONG) -> None:
+        super().__init__(message)
 
 
 @dataclass(slots=True)

@@ -9,7 +9,7 @@ from postroom.templates.definition import Content, Template
 from postroom.templates.design import Design, Rendered
 from postroom.templates.edition import Edition
 from postroom.templates.layout import Layout
-from postroom.templates.rows import Setting
+from postroom.templates.rows import TemplateContext
 from postroom.templates.sample import as_sent, sample_variables
 from postroom.templates.syntax import Problem
 from postroom.templates.values import Faults
@@ -31,12 +31,16 @@ class Review:
 
 
 def review(
-    template: Template, content: Content, setting: Setting, variables: dict[str, Any] | None = None, locale: str = ""
+    template: Template,
+    content: Content,
+    context: TemplateContext,
+    variables: dict[str, Any] | None = None,
+    locale: str = "",
 ) -> Review:
     """With `variables`, those are used in place of the sample. `locale` is the reader's."""
-    brand = setting.brands.get(template.brand) if template.brand else setting.default_brand
+    brand = context.brands.get(template.brand) if template.brand else context.default_brand
     layout = Layout(brand or PLAIN_BRAND)
-    edition = Edition(template, None, content, False, setting.tables)
+    edition = Edition(template, None, content, False, context.tables)
     compiled = edition.compiled(layout)
     problems = list(compiled.problems)
     rendered = None
@@ -48,13 +52,13 @@ def review(
         if not problems:
             design = Design(template.category, brand, expansion, edition.ending(layout, template.category), {})
             rendered = design.render(SAMPLE_UNSUBSCRIBE_URL if template.category.optional else None)
-    classified = classified_names(content.variables, setting.tables)
+    classified = classified_names(content.variables, context.tables)
     if classified and template.category is Category.MARKETING:
         problems.append(
             Problem("variables", None, f"MARKETING mail cannot hold the classified {', '.join(classified)}")
         )
     for name, variable in walk(content.variables):
-        if variable.table and variable.table not in setting.tables:
+        if variable.table and variable.table not in context.tables:
             problems.append(Problem("variables", None, f"{name} names the table {variable.table}, which is not listed"))
     problems += [Problem("brand", None, message) for message in _brand_problems(template, brand)]
     return Review(problems, classified, variables or {}, rendered)

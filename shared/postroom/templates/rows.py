@@ -14,7 +14,7 @@ from postroom_schema.tables.templates import brand, record_table, template, temp
 
 
 @dataclass(frozen=True, slots=True)
-class Setting:
+class TemplateContext:
     """What a template is compiled and judged against."""
 
     brands: Mapping[str, Brand]
@@ -25,7 +25,7 @@ class Setting:
         return next((brand for brand in self.brands.values() if brand.default), None)
 
 
-async def load_setting(connection: AsyncConnection) -> Setting:
+async def load_context(connection: AsyncConnection) -> TemplateContext:
     brands = {
         row.name: Brand.model_validate(row.settings | {"name": row.name, "default": row.is_default})
         for row in await connection.execute(select(brand).order_by(brand.c.name))
@@ -34,7 +34,7 @@ async def load_setting(connection: AsyncConnection) -> Setting:
         row.name: {name: Classification(value) for name, value in row.fields.items()}
         for row in await connection.execute(select(record_table))
     }
-    return Setting(brands, tables)
+    return TemplateContext(brands, tables)
 
 
 class StoredTemplate(Template):

@@ -34,9 +34,11 @@ class Reference:
     def find(self, values: Sequence[Any]) -> Any:
         for depth, keys in self.routes:
             value = values[depth]
+            # An entry whose field is null has that field, and must not show the outer variable of the same name.
+            has_it = bool(keys) and type(value) is dict and keys[0] in value
             for key in keys:
                 value = value.get(key) if type(value) is dict else None
-            if value is not None:
+            if value is not None or has_it:
                 return value
         return None
 

@@ -13,7 +13,7 @@ from postroom.templates.brand import Brand
 from postroom.templates.definition import MAX_SOURCE_LENGTH, NO_LOCALE, Content, Source, Template
 from postroom.templates.fields import Label, storable
 from postroom.templates.review import Review, review, unapproved
-from postroom.templates.rows import Setting
+from postroom.templates.rows import TemplateContext
 from postroom.templates.syntax import Problem
 from postroom.templates.variables import RecordTable
 
@@ -65,7 +65,7 @@ class Wanted:
         return self.entry.describe(unapproved(self.review.classified, "name who gave it in `phi_approved_by`"))
 
 
-def laid_over(sections: TemplateSections, stored: Setting) -> Setting:
+def laid_over(sections: TemplateSections, stored: TemplateContext) -> TemplateContext:
     """The brands and tables as they will be once the sections are applied."""
     brands = sections.brands or []
     new_default = any(brand.default for brand in brands)
@@ -73,13 +73,13 @@ def laid_over(sections: TemplateSections, stored: Setting) -> Setting:
         name: brand.model_copy(update={"default": brand.default and not new_default})
         for name, brand in stored.brands.items()
     }
-    return Setting(
+    return TemplateContext(
         kept | {brand.name: brand for brand in brands},
         {**stored.tables, **{table.name: table.fields for table in sections.tables or []}},
     )
 
 
-def read_sections(sections: TemplateSections, base_dir: Path, stored: Setting) -> list[Wanted]:
+def read_sections(sections: TemplateSections, base_dir: Path, stored: TemplateContext) -> list[Wanted]:
     """Checks the sections as laid over `stored`, apart from approvals. A `ConfigurationError` has all problems."""
     brands, entries = sections.brands or [], sections.templates or []
     problems = [
@@ -90,7 +90,7 @@ def read_sections(sections: TemplateSections, base_dir: Path, stored: Setting) -
     ]
     if len(defaults := [brand.name for brand in brands if brand.default]) > 1:
         problems.append(f"only one brand can have `default: true`; found {', '.join(defaults)}")
-    setting = laid_over(sections, stored)
+    context = laid_over(sections, stored)
     translations: dict[str, list[TemplateEntry]] = {}
     for entry in entries:
         translations.setdefault(entry.name, []).append(entry)
@@ -104,7 +104,7 @@ def read_sections(sections: TemplateSections, base_dir: Path, stored: Setting) -
             except ValueError as error:
                 problems.append(f"template {entry.title}: {error}")
                 continue
-            found = review(template, content, setting)
+            found = review(template, content, context)
             problems += [entry.describe(problem) for problem in found.problems if problem.message not in problems]
             wanted.append(Wanted(entry, template, default_locale, content, found))
     if problems:

@@ -13,7 +13,7 @@ HASH_PURPOSE = "variable snapshot"
 MIN_HASHED_LENGTH = 8
 
 
-class Snapshots:
+class VariableRecorder:
     def __init__(self, keys: Subkeys, tables: Tables) -> None:
         self._keys = keys
         self._tables = tables

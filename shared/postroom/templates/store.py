@@ -13,7 +13,7 @@ from postroom.errors import ConflictError, NotFoundError
 from postroom.templates.brand_store import get_brand
 from postroom.templates.definition import Content, Kind, Status, Template, Version
 from postroom.templates.review import Review, review, unapproved
-from postroom.templates.rows import StoredTemplate, load_setting, load_templates, load_versions
+from postroom.templates.rows import StoredTemplate, load_context, load_templates, load_versions
 from postroom.templates.syntax import Problem
 from postroom.templates.variables import classified_names
 from postroom_schema.tables.templates import template as template_table
@@ -50,7 +50,7 @@ class TemplateDetail(StoredTemplate):
 
 
 async def list_templates(connection: AsyncConnection) -> list[TemplateSummary]:
-    tables = (await load_setting(connection)).tables
+    tables = (await load_context(connection)).tables
     summaries: dict[str, list[VersionSummary]] = {}
     for version in await load_versions(connection, _versions.status != Status.RETIRED):
         content = version.content
@@ -86,9 +86,9 @@ async def update_template(connection: AsyncConnection, template: Template) -> No
     stored = await get_template(connection, template.name)
     if template.brand:
         await get_brand(connection, template.brand)
-    setting = await load_setting(connection)
+    context = await load_context(connection)
     for version in stored.versions:
-        if version.status is Status.ACTIVE and (problems := review(template, version.content, setting).problems):
+        if version.status is Status.ACTIVE and (problems := review(template, version.content, context).problems):
             raise TemplateError(problems)
     await put_template(connection, template, stored.default_locale)
 
@@ -100,7 +100,7 @@ async def create_template(connection: AsyncConnection, template: Template, conte
     """
     if await load_templates(connection, template_table.c.name == template.name):
         return None
-    found = review(template, content, await load_setting(connection))
+    found = review(template, content, await load_context(connection))
     if found.problems:
         raise TemplateError(found.problems)
     await put_template(connection, template, content.locale)
@@ -130,7 +130,7 @@ async def review_content(
     connection: AsyncConnection, template: Template, content: Content, variables: dict[str, Any] | None = None
 ) -> Review:
     """Validates and previews source that need not be saved."""
-    return review(template, content, await load_setting(connection), variables)
+    return review(template, content, await load_context(connection), variables)
 
 
 async def review_version(connection: AsyncConnection, name: str, number: int) -> Review:
@@ -164,7 +164,7 @@ async def retire_version(connection: AsyncConnection, name: str, number: int) ->
 async def approve_version(connection: AsyncConnection, name: str, number: int, by: str) -> Version:
     """Lets this version, and no later one, be sent with its classified variables. The first approval stands."""
     version = await get_version(connection, name, number)
-    if not classified_names(version.content.variables, (await load_setting(connection)).tables):
+    if not classified_names(version.content.variables, (await load_context(connection)).tables):
         raise ConflictError(f"version {number} of {name} has no classified variable, so there is nothing to approve")
     if version.phi_approved_by is not None:
         return version

@@ -12,7 +12,7 @@ from postroom.templates.brand import PLAIN_BRAND, Brand
 from postroom.templates.brand_store import get_brand, list_brands
 from postroom.templates.definition import Content, Template
 from postroom.templates.review import review
-from postroom.templates.rows import Setting
+from postroom.templates.rows import TemplateContext
 from postroom.templates.syntax import Problem
 from postroom_api.console.brand_form import COLORS, FIELDS, as_typed, read_brand
 from postroom_api.console.failures import MISTAKES, lines_of
@@ -59,7 +59,7 @@ def _editor(visit: Visit, stored: Brand | None, typed: Mapping[str, str], proble
 async def _try_form(visit: Visit) -> Trial:
     brand = read_brand(_typed(visit) | {"name": visit.field("name").strip() or "brand"})
     template = Template(name="specimen", brand=brand.name)
-    found = await asyncio.to_thread(review, template, _SPECIMEN, Setting({brand.name: brand}, {}))
+    found = await asyncio.to_thread(review, template, _SPECIMEN, TemplateContext({brand.name: brand}, {}))
     return Trial([Problem("", None, problem.message) for problem in found.problems], found.rendered)
 
 

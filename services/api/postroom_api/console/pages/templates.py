@@ -12,7 +12,7 @@ from postroom.errors import ConflictError, NotFoundError
 from postroom.operations import templates as operations
 from postroom.templates.definition import Content, Kind, Status, Template, Version
 from postroom.templates.review import review
-from postroom.templates.rows import Setting, load_setting
+from postroom.templates.rows import TemplateContext, load_context
 from postroom.templates.store import TemplateDetail, get_template, list_templates
 from postroom.templates.variables import Variable, classified_names
 from postroom_api.console.failures import MISTAKES, lines_of
@@ -45,9 +45,9 @@ def _number(visit: Visit) -> int:
     return parse_id(visit.request.path_params["number"])
 
 
-async def _setting(visit: Visit) -> Setting:
+async def _context(visit: Visit) -> TemplateContext:
     async with visit.database.autocommit() as connection:
-        return await load_setting(connection)
+        return await load_context(connection)
 
 
 async def _stored(visit: Visit) -> TemplateDetail:
@@ -60,8 +60,8 @@ def _editable(visit: Visit, template: Template) -> bool:
 
 
 async def _try_content(visit: Visit, template: Template) -> Trial:
-    setting = await _setting(visit)
-    found = await asyncio.to_thread(lambda: review(template, read_content(_typed(visit)), setting))
+    context = await _context(visit)
+    found = await asyncio.to_thread(lambda: review(template, read_content(_typed(visit)), context))
     return Trial(found.problems, found.rendered)
 
 
@@ -87,7 +87,7 @@ async def _form(
         problems=problems,
         kinds=list(Kind),
         categories=list(Category),
-        brands=list((await _setting(visit)).brands),
+        brands=list((await _context(visit)).brands),
         **more,
     )
 
@@ -144,7 +144,7 @@ async def _editor(visit: Visit, typed: Mapping[str, str] | None = None, problems
         active=active,
         draft=_latest(template, Status.DRAFT, version.content.locale),
         changes=active and await asyncio.to_thread(changes_between, active.content, version.content),
-        classified=classified_names(version.content.variables, (await _setting(visit)).tables),
+        classified=classified_names(version.content.variables, (await _context(visit)).tables),
         editable=_editable(visit, template),
     )
 
