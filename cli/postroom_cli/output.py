@@ -3,15 +3,11 @@
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
-from typing import Annotated
 
-import typer
 from pydantic_core import to_json
 
 from postroom.email.headers import one_line
 from postroom.results import Reason, Result
-
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
 def say(line: str) -> None:

@@ -8,25 +8,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib import import_module
 
-import aio_pika
-from prometheus_client import REGISTRY, Gauge
-from sqlalchemy import text
-
-from postroom.broker.topology import CONNECT_SECONDS
 from postroom.errors import PostroomError
-from postroom.logs import LogSettings, configure_logs, describe, log
-from postroom.service.loops import wait_for_event
+from postroom.logs import LogSettings, configure_logs, describe, first_failure, log
 from postroom.service.runtime import Runtime
-from postroom.settings import BrokerSettings, SettingError
-from postroom_cli.operator import NOT_MIGRATED, wrong_setting
 from postroom_cli.probes import serving_probes
-from postroom_schema.upgrade import pending
+from postroom_cli.server_checks import check_broker_login, watch_database
 
-DATABASE_CHECK_SECONDS = 2
 # At Python's 700, one group of commands is walked dozens of times while it is being built.
 OBJECTS_BETWEEN_COLLECTIONS = 20_000
-# Registered only where it is watched, so that a role without a database does not report it as down.
-DATABASE_UP = Gauge("postroom_database_up", "Whether this process reaches PostgreSQL", registry=None)
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,9 +59,9 @@ async def run_roles(names: Sequence[str]) -> int:
             async with asyncio.TaskGroup() as tasks:
                 serving = [tasks.create_task(serve(runtime)) for serve in services]
                 if any(role.database for role in roles):
-                    tasks.create_task(_watch_database(runtime))
+                    tasks.create_task(watch_database(runtime))
                 if any(role.broker for role in roles):
-                    tasks.create_task(_check_broker_login(runtime))
+                    tasks.create_task(check_broker_login(runtime))
                 # Each role has now read its settings, so a wrong one is the only line that is printed.
                 await asyncio.sleep(0)
                 await asyncio.sleep(0)
@@ -82,9 +71,7 @@ async def run_roles(names: Sequence[str]) -> int:
                     runtime.stopping.set()
                     await asyncio.wait(serving)
         except ExceptionGroup as failures:
-            cause: BaseException = failures
-            while isinstance(cause, BaseExceptionGroup):
-                cause = cause.exceptions[0]
+            cause = first_failure(failures)
             if isinstance(cause, PostroomError):
                 raise cause from None
             log.error("crashed", **describe(cause))
@@ -103,36 +90,3 @@ def _stop_on_signals(runtime: Runtime) -> None:
 
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop, number)
-
-
-async def _watch_database(runtime: Runtime) -> None:
-    """A server that is away is waited for. One that turns us down from the start ends the process."""
-    database, reachable, ever_reached = runtime.database, False, False
-    runtime.readiness["database"] = lambda: reachable
-    DATABASE_UP.set_function(lambda: reachable)
-    REGISTRY.register(DATABASE_UP)
-    while not runtime.stopping.is_set():
-        try:
-            async with database.autocommit() as connection:
-                missing = [] if ever_reached else await connection.run_sync(pending)
-                if missing:
-                    raise SettingError(NOT_MIGRATED)
-                await connection.execute(text("SELECT 1"))
-            reachable = ever_reached = True
-        except SettingError:
-            raise
-        except Exception as error:
-            if not ever_reached and (problem := wrong_setting(error)):
-                raise SettingError(problem) from None
-            reachable = False
-            log.warning("database_unavailable", setting="POSTROOM_DATABASE_URL", **describe(error))
-        await wait_for_event(runtime.stopping, DATABASE_CHECK_SECONDS if reachable else 0.5)
-
-
-async def _check_broker_login(runtime: Runtime) -> None:
-    url = runtime.settings(BrokerSettings).broker_url
-    (answer,) = await asyncio.gather(aio_pika.connect(url, timeout=CONNECT_SECONDS), return_exceptions=True)
-    if not isinstance(answer, BaseException):
-        await asyncio.gather(answer.close(), return_exceptions=True)
-    elif problem := wrong_setting(answer):
-        raise SettingError(problem)

@@ -1,5 +1,6 @@
 """What operators configure lives in rows. One counter says when any of it has changed."""
 
+from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
@@ -45,6 +46,19 @@ class Change:
     kind: str
     name: str
     detail: str = ""
+
+
+def difference(kind: str, name: str, before: BaseModel | None, after: BaseModel, if_new: str = "") -> Change | None:
+    """`if_new` is the detail of an addition. That of a change lists the fields."""
+    if before is None:
+        return Change("add", kind, name, if_new)
+    fields = [field for field, value in after if value != getattr(before, field)]
+    return Change("change", kind, name, ", ".join(fields)) if fields else None
+
+
+def listed_twice(entries: Iterable[str]) -> list[str]:
+    """`entries` are such as `provider main`."""
+    return [f"{entry} is listed {count} times" for entry, count in Counter(entries).items() if count > 1]
 
 
 @asynccontextmanager

@@ -1,6 +1,6 @@
 """Secrets that rows name and the environment holds."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Annotated
 
@@ -28,6 +28,14 @@ class Credentials:
         if not any(fnmatchcase(name, pattern) for pattern in self._allowed_patterns):
             patterns = ",".join(self._allowed_patterns)
             raise CredentialError(f"{name} is outside POSTROOM_ALLOWED_SECRETS ({patterns})")
+
+    def naming_problems(self, entry: str, names: Iterable[str | None]) -> Iterator[str]:
+        """Of the variables that an entry of the configuration names."""
+        for name in filter(None, names):
+            try:
+                self.check_allowed(name)
+            except CredentialError as error:
+                yield f"{entry}: {error}"
 
     def read(self, name: str) -> str:
         self.check_allowed(name)

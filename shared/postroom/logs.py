@@ -27,10 +27,13 @@ class LogSettings(Settings, frozen=True):
     log_level: Level = Level.INFO
 
 
+def first_failure(error: BaseException) -> BaseException:
+    return first_failure(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
+
+
 def describe(error: BaseException) -> dict[str, Any]:
     """Log fields for an error: its class, code and place. Only our own errors have text that is safe."""
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
+    error = first_failure(error)
     fields: dict[str, Any] = {"error": type(error).__name__}
     if isinstance(error, PostroomError):
         fields["reason"] = str(error)

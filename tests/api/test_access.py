@@ -1,4 +1,4 @@
-from postroom_api.gate import WRONG_KEYS_PER_MINUTE
+from postroom.access.gate import WRONG_KEYS_PER_MINUTE
 from tests.support.office import ask, mail
 
 HELLO = {"name": "hello", "subject": "Hello", "body": "Hi"}

@@ -1,3 +1,5 @@
+import json
+
 from tests.console.fixtures import dispatch
 
 RESULT = {
@@ -64,3 +66,36 @@ async def test_suppressions_come_back_from_their_own_export(api):
     await manager.post("/suppressions/import", content=exported)
     (again,) = (await manager.get("/suppressions")).json()["items"]
     assert (again["address"], again["reason"]) == ("uma@example.com", "HARD_BOUNCE")
+
+
+async def test_half_a_surrogate_pair_is_refused_in_any_body(api, office):
+    half, admin = "a\ud83d", await api.client("admin")
+    template = {"name": "hello", "subject": "Hi", "body": "Hi"}
+    await admin.post("/templates", json=template)
+    bodies = [
+        ("POST", "/keys", {"name": half, "permissions": ["view"]}),
+        ("POST", "/suppressions", {"address": f"{half}@example.com"}),
+        ("POST", "/suppressions", {"address": "pat@example.com", "note": half}),
+        ("POST", "/emails/replay", {"matching": {"template": half}}),
+        ("POST", "/templates", template | {"name": "other", "body": half}),
+        ("POST", "/templates", template | {"name": "other", "label": half}),
+        ("POST", "/templates", template | {"name": "other", "sample": {"a": half}}),
+        ("POST", "/templates/preview", template | {"subject": half}),
+        ("POST", "/templates/hello/versions/1/test", {"to": half}),
+        ("POST", "/providers/relay/test", {"to": half}),
+        ("PUT", "/brands/shop", {"name": "shop", "label": "Shop", "footer": half}),
+        ("PUT", "/users/pat", {"email": half}),
+        ("PUT", "/users/pat", {"addresses": {"slack": half}}),
+        ("POST", "/users", [{"user_id": half}]),
+        ("PATCH", "/users/pat/preferences", {"topics": {half: {}}}),
+        ("PUT", "/users/pat", {half: 1}),
+    ]
+    answers = [await admin.request(method, path, content=json.dumps(body)) for method, path, body in bodies]
+    assert [case for case, answer in zip(bodies, answers, strict=True) if answer.status_code != 422] == []
+
+
+async def test_a_misspelt_filter_is_refused_on_every_kind_of_list(api):
+    admin = await api.client("admin")
+    for path in ("/emails", "/notifications", "/deliveries/dead-letters", "/users/pat/inbox"):
+        assert (await admin.get(path, params={"limit": 1})).status_code == 200
+        assert (await admin.get(path, params={"tpoic": "news"})).status_code == 422

@@ -89,7 +89,7 @@ async def test_while_the_bucket_is_away_new_files_go_to_postgresql(bucket, nowhe
     async with Runtime(environ | {"POSTROOM_S3_ENDPOINT_URL": nowhere}) as cut_off:
         office = Office(cut_off, sink)
         assert (await office.submit(with_files())).status == "QUEUED"
-        await office.intake.kind.close()
+        await office.intake.aclose()
         assert await office.count("email_attachment") == 3
     assert_whole((await sink.wait_for(1))[0])
 

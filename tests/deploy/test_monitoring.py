@@ -14,7 +14,8 @@ from postroom.delivery.outcome import Verdict
 from postroom.email.provider_store import EMAIL_CHANNEL
 from postroom.feedback.email_events import FeedbackType
 from postroom.results import ResultStatus
-from postroom_cli.roles import DATABASE_UP, ROLES
+from postroom_cli.roles import ROLES
+from postroom_cli.server_checks import DATABASE_UP
 from tests.deploy.files import DEPLOY, ROOT, documents, run_tool
 
 CASES = Path(__file__).with_name("alert_cases.yaml")

@@ -1,10 +1,13 @@
 import asyncio
 import json
+from datetime import UTC, datetime, timedelta
+from email.utils import format_datetime
 
 import pytest
 from standardwebhooks import Webhook
 
-from postroom.events.status import EventType, StatusEvent, StatusEvents
+from postroom.events.status import StatusEvent, StatusEvents
+from postroom.events.types import EventType
 from postroom_dispatcher.channels.status_events import StatusEventChannel
 from tests.support.feedback import work_off
 from tests.support.hooks import Resend
@@ -112,3 +115,11 @@ async def test_events_wait_while_the_address_is_internal_or_the_secret_unset(rec
         environ[variable] = value
     assert (receiver.posts, await office.sql("SELECT spent FROM delivery")) == ([], [(0,)])
     assert await attempt_now(office) == ("accepted", "204")
+
+
+async def test_retry_after_may_be_a_date(receiver, office):
+    in_ten_minutes = format_datetime(datetime.now(UTC) + timedelta(minutes=10), usegmt=True)
+    receiver.replies = [f"429 Slow\r\nretry-after: {in_ten_minutes}"]
+    await emit(office)
+    await attempt_now(office)
+    assert await office.count("destination_health WHERE held_until > now() + interval '8 minutes'") == 1

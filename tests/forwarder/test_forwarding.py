@@ -1,24 +1,23 @@
 import asyncio
 import json
 from collections import Counter
+from functools import partial
 from urllib.parse import urlsplit
 
 import asyncpg
 import pytest
 from prometheus_client import REGISTRY
-from typer.testing import CliRunner
 
 from postroom.broker.publisher import Publisher, TooLargeError
 from postroom.broker.topology import COMMANDS_EXCHANGE, EMAIL_SEND, NOTIFICATION_COMMANDS, QUEUES, URGENT_EMAIL_COMMANDS
 from postroom.commands import MAX_BODY_BYTES, MAX_NESTING
-from postroom.errors import PostroomError
 from postroom.intake.replaying import replay_parked
 from postroom.service.runtime import Runtime
 from postroom.settings import SettingError
-from postroom_cli.commands.outbox import app
 from postroom_enqueue import service as enqueue
 from postroom_enqueue.forwarder import asking, forwarding, service, table
 from postroom_enqueue.forwarder.batches import prepare
+from tests.support.command_line import output_of
 from tests.support.office import mail
 from tests.support.waiting import until
 
@@ -32,14 +31,8 @@ def codes(row):
 
 
 @pytest.fixture
-def cli(outbox, monkeypatch):
-    monkeypatch.setattr("postroom_cli.operator.configure_logs", lambda _: None)
-
-    async def run(*arguments):
-        environ = {"POSTROOM_OUTBOX_DATABASE_URL": outbox.url}
-        return (await asyncio.to_thread(CliRunner().invoke, app, arguments, env=environ, catch_exceptions=False)).stdout
-
-    return run
+def cli(outbox):
+    return partial(output_of, {"POSTROOM_OUTBOX_DATABASE_URL": outbox.url}, "outbox")
 
 
 async def test_a_commit_wakes_it_and_a_rollback_sends_nothing(
@@ -108,10 +101,8 @@ async def test_bad_rows_stay_with_their_reasons_and_block_nothing(outbox, office
 
     await office.configure(providers=[office.sink.provider(), office.sink.provider(name="later", default=False)])
     fixed = str(by_code["unknown_provider"]["id"])
-    with pytest.raises(PostroomError, match="no refused row 999"):
-        await cli("discard", fixed, "999")
-    with pytest.raises(PostroomError, match="either"):
-        await cli("discard")
+    assert "no refused row 999" in await cli("discard", fixed, "999", status=1)
+    assert "either" in await cli("discard", status=1)
     assert await cli("retry", fixed) == "Rows waiting again: 1.\n"
     await outbox.answered()
     assert await office.count("email_message WHERE idempotency_key ~ '^outbox.{37}[:]1$'") == 1
@@ -134,14 +125,14 @@ async def test_a_parked_command_stays_and_retrying_it_as_well_as_replaying_sends
 
 
 async def test_a_command_over_the_brokers_own_limit_is_singled_out(outbox, office, serve, start_forwarder, monkeypatch):
-    publish = asking.Asker._publish
+    publish = asking.Asker.publish
 
     async def publish_up_to_a_kilobyte(asker, routing_key, body, correlation_id):
         if len(body) > 1000:
             raise TooLargeError
         await publish(asker, routing_key, body, correlation_id)
 
-    monkeypatch.setattr(asking.Asker, "_publish", publish_up_to_a_kilobyte)
+    monkeypatch.setattr(asking.Asker, "publish", publish_up_to_a_kilobyte)
     await outbox.add(mail(), mail(text="x" * 1000), mail(), mail())
     await asyncio.gather(serve(enqueue.serve), start_forwarder())
     assert [(row["id"], codes(row)) for row in await outbox.answered()] == [(2, ["too_large"])]

@@ -1,9 +1,9 @@
 import pytest
 
-from postroom.email import actions
 from postroom.email.filtering import MessageFilter
 from postroom.email.lookup import find_messages
 from postroom.email.message import MessageStatus
+from postroom.email.resending import resending
 from postroom.errors import ConflictError, NotFoundError
 from postroom.operations import messages as operations
 from postroom.suppressions.blocklist import Blocklist
@@ -18,7 +18,7 @@ async def act(office, action, result):
 
 
 async def resend(office, result):
-    async with actions.resending(office.runtime, int(result.message_id)) as (_, copy):
+    async with resending(office.runtime, int(result.message_id)) as (_, copy):
         return copy
 
 

@@ -1,17 +1,17 @@
 """Through the broker, real processes and the command line."""
 
 import asyncio
+from functools import partial
 
 from sqlalchemy import text
-from typer.testing import CliRunner
 
 from postroom.broker.topology import NOTIFICATION_SEND
-from postroom_cli.commands.notifications import app
 from postroom_dispatcher import service as dispatcher
 from postroom_dispatcher.channels.notifications.fan_out import CHUNK_USERS
 from postroom_enqueue import service as enqueue
 from tests.notifications.desk import notification
 from tests.notifications.stand_ins import Fcm, Receiver
+from tests.support.command_line import output_of
 from tests.support.office import ask, mail
 from tests.support.waiting import until
 
@@ -61,11 +61,7 @@ async def test_kill_9_during_fan_out_leaves_one_delivery_per_user_and_channel(
 
 
 async def test_the_command_line_sends_and_explains(desk, environ):
-    async def cli(*arguments, status=0):
-        ran = await asyncio.to_thread(CliRunner().invoke, app, arguments, env=environ)
-        assert ran.exit_code == status, (ran.output, ran.exception)
-        return ran.output
-
+    cli = partial(output_of, environ, "notifications")
     await desk.topic("in_app", "email")
     assert "unknown_topic" in await cli("send", "nwes", "--user", "pat", "--title", "Hi", status=1)
     id = (await cli("send", "news", "--user", "pat", "--to", "role:admin", "--title", "Hi")).split()[1]

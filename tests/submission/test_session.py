@@ -4,11 +4,12 @@ import asyncio
 
 import pytest
 
+from postroom.access import gate
 from postroom.access.callers import Permission
 from postroom.access.keys import create_key
 from postroom.email.intake import EmailKind
 from postroom.suppressions.blocklist import Blocklist
-from postroom_enqueue.submission import desk, logins, session
+from postroom_enqueue.submission import desk, session
 from postroom_enqueue.submission.mail_data import MAX_LINE_BYTES, MAX_MAIL_BYTES
 from tests.support.waiting import until
 
@@ -32,11 +33,11 @@ async def test_nothing_is_taken_without_a_key_that_may_send(smtp, office):
 
 
 async def test_failed_logins_are_limited_without_locking_a_working_key_out(smtp, monkeypatch):
-    monkeypatch.setattr(logins, "MAX_FAILURES_PER_MINUTE", session.MAX_FAILED_LOGINS)
+    monkeypatch.setattr(gate, "WRONG_KEYS_PER_MINUTE", session.MAX_FAILED_LOGINS)
     await smtp.logged_in()
     line = await smtp.greeted()
-    for _ in range(session.MAX_FAILED_LOGINS):
-        assert (await line.log_in("wrong")).startswith("535 ")
+    for number in range(session.MAX_FAILED_LOGINS):
+        assert (await line.log_in(f"wrong{number}")).startswith("535 ")
     assert (await line.reply())[:3] == "421"
     assert await line.reply() == ""
     assert (await (await smtp.greeted()).log_in("wrong")).startswith("454 ")

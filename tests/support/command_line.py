@@ -47,3 +47,10 @@ async def run_cli(environ, *arguments):
         finally:
             process.kill()
         return Finished(process.exitcode, *(path.read_bytes().decode() for path in (out, err)))
+
+
+async def output_of(environ, *arguments, status=0):
+    """Both streams of a command that must end with `status`."""
+    finished = await run_cli(environ, *arguments)
+    assert finished.status == status, finished
+    return finished.out + finished.err

@@ -90,7 +90,7 @@ async def office(runtime, sink):
     office = Office(runtime, sink)
     await office.configure(providers=[sink.provider()])
     yield office
-    await office.intake.kind.close()
+    await office.intake.aclose()
 
 
 @pytest.fixture

@@ -1,25 +1,22 @@
-import asyncio
 import email
 import email.policy
+from functools import partial
 from pathlib import Path
 
 import pytest
-from typer.testing import CliRunner
 
-from postroom.errors import PostroomError
 from postroom_cli.applying import apply_configuration
 from postroom_cli.configuration_file import read_configuration
-from postroom_cli.main import app
+from tests.support.command_line import output_of
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "postroom.yaml"
 
 
-def postroom(*arguments, environ=None):
-    return CliRunner().invoke(app, list(map(str, arguments)), env=environ, catch_exceptions=False).stdout
+postroom = partial(output_of, {})
 
 
-def test_preview_writes_every_example_with_no_settings(tmp_path):
-    postroom("preview", EXAMPLE, "--out", tmp_path)
+async def test_preview_writes_every_example_with_no_settings(tmp_path):
+    await postroom("preview", EXAMPLE, "--out", tmp_path)
     stems = ("receipt", "password_reset", "password_reset.fr", "newsletter", "appointment_reminder")
     assert {file.name for file in tmp_path.iterdir()} == {f"{s}.{end}" for s in stems for end in ("html", "txt", "eml")}
     assert "Organic plant food | 1 | €8.40\nDiscount | | -€5.00\n" in (tmp_path / "receipt.txt").read_text()
@@ -30,9 +27,9 @@ def test_preview_writes_every_example_with_no_settings(tmp_path):
     assert html == (tmp_path / "password_reset.fr.html").read_text()
 
 
-def test_preview_takes_a_commands_choices(tmp_path):
+async def test_preview_takes_a_commands_choices(tmp_path):
     variables = '{"name": "Zoë", "reset_url": "https://example.com/r", "minutes": 1.50}'
-    postroom("preview", EXAMPLE, "password_reset", "--locale", "fr_ca", "--variables", variables, "-o", tmp_path)
+    await postroom("preview", EXAMPLE, "password_reset", "--locale", "fr_ca", "--variables", variables, "-o", tmp_path)
     text = (tmp_path / "password_reset.fr-CA.txt").read_text()
     assert ("Bonjour Zoë," in text, "1.50 minutes" in text) == (True, True)
 
@@ -48,9 +45,8 @@ def test_preview_takes_a_commands_choices(tmp_path):
         (["secure_message", "--variables", "{}"], "variables.sign_in_url is required"),
     ],
 )
-def test_preview_writes_nothing_after_a_mistake(tmp_path, arguments, complaint):
-    with pytest.raises(PostroomError, match=complaint):
-        postroom("preview", EXAMPLE, *arguments, "--out", tmp_path)
+async def test_preview_writes_nothing_after_a_mistake(tmp_path, arguments, complaint):
+    assert complaint in await postroom("preview", EXAMPLE, *arguments, "--out", tmp_path, status=1)
     assert list(tmp_path.iterdir()) == []
 
 
@@ -62,16 +58,15 @@ def test_preview_writes_nothing_after_a_mistake(tmp_path, arguments, complaint):
         ("Hi".encode("utf-16-le"), "save it as UTF-8"),
     ],
 )
-def test_a_problem_in_a_body_file_names_the_file(tmp_path, saved, complaint):
+async def test_a_problem_in_a_body_file_names_the_file(tmp_path, saved, complaint):
     (tmp_path / "hi.md").write_bytes(saved)
     (tmp_path / "postroom.yaml").write_text("templates: [{name: hi, subject: Hi, body_file: hi.md}]")
-    with pytest.raises(PostroomError, match=complaint):
-        postroom("preview", tmp_path / "postroom.yaml", "--out", tmp_path)
+    assert complaint in await postroom("preview", tmp_path / "postroom.yaml", "--out", tmp_path, status=1)
 
 
 async def test_the_example_applies_and_its_versions_can_be_operated(office, environ):
     async def run(*arguments):
-        return " ".join((await asyncio.to_thread(postroom, *arguments, environ=environ)).split())
+        return " ".join((await output_of(environ, *arguments)).split())
 
     file = read_configuration(EXAMPLE)
     assert await apply_configuration(office.runtime, file, EXAMPLE.parent)
@@ -87,3 +82,5 @@ async def test_the_example_applies_and_its_versions_can_be_operated(office, envi
     assert "approved by privacy@example.com" in await run("templates", "approve", "appointment_reminder", 1)
     assert "fernleaf Fernleaf yes #14684a" in await run("brands", "list")
     assert "accent #14684a #6fd3a7" in await run("brands", "show", "fernleaf")
+    assert (await run("templates", "test", "receipt", 1, "--to", "kim@example.com")).startswith("QUEUED ")
+    assert await office.count("email_message WHERE subject LIKE '[Test] %'") == 1

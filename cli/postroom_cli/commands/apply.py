@@ -8,7 +8,8 @@ import typer
 from postroom_cli.applying import apply_configuration
 from postroom_cli.configuration_file import read_configuration
 from postroom_cli.operator import operate
-from postroom_cli.output import AsJson, print_json, say
+from postroom_cli.options import AsJson
+from postroom_cli.output import print_json, say
 
 app = typer.Typer()
 

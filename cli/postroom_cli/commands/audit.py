@@ -7,7 +7,8 @@ import typer
 
 from postroom.access.audit import find_audit_entries
 from postroom_cli.operator import transact
-from postroom_cli.output import AsJson, print_json, print_table
+from postroom_cli.options import AsJson, Before, Limit
+from postroom_cli.output import print_json, print_table
 
 app = typer.Typer()
 
@@ -17,8 +18,8 @@ def audit(
     actor: Annotated[str | None, typer.Option(help="Such as cli:root or key:billing#3.")] = None,
     action: Annotated[str | None, typer.Option(help="Such as message.read_body.")] = None,
     target: Annotated[str | None, typer.Option(help="A message's id, a template's name and so on.")] = None,
-    before: Annotated[int | None, typer.Option(min=1, max=10**18, help="The last id of the previous page.")] = None,
-    limit: Annotated[int, typer.Option(min=1, max=100_000)] = 50,
+    before: Before = None,
+    limit: Limit = 50,
     as_json: AsJson = False,
 ) -> None:
     """List who changed something or read a body, newest first."""

@@ -7,7 +7,8 @@ import typer
 
 from postroom.templates.brand_store import get_brand, list_brands
 from postroom_cli.operator import transact
-from postroom_cli.output import AsJson, print_fields, print_json, print_table
+from postroom_cli.options import AsJson
+from postroom_cli.output import print_fields, print_json, print_table
 
 app = typer.Typer(help="Look at brands. `postroom apply` writes them.", no_args_is_help=True)
 

@@ -4,7 +4,8 @@ import typer
 
 from postroom_cli.diagnosis import diagnose
 from postroom_cli.operator import operate
-from postroom_cli.output import AsJson, print_json, print_table
+from postroom_cli.options import AsJson
+from postroom_cli.output import print_json, print_table
 
 app = typer.Typer()
 

@@ -11,7 +11,8 @@ from postroom.retention import erasing
 from postroom.retention.searching import SHARED_BY_ALL_MAIL
 from postroom_cli.caller import local_caller
 from postroom_cli.operator import operate
-from postroom_cli.output import AsJson, complain, print_fields, print_json
+from postroom_cli.options import AsJson
+from postroom_cli.output import complain, print_fields, print_json
 
 app = typer.Typer()
 

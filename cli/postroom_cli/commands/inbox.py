@@ -11,19 +11,18 @@ from postroom.feedback.inbox import InboxStatus
 from postroom.operations import inbox as operations
 from postroom_cli.caller import local_caller
 from postroom_cli.operator import operate, transact
-from postroom_cli.output import AsJson, print_fields, print_json, print_table, say
+from postroom_cli.options import AsJson, Before, Id, Limit
+from postroom_cli.output import print_fields, print_json, print_table, say
 
 app = typer.Typer(help="The webhook inbox: what providers and unsubscribe links have posted.", no_args_is_help=True)
-
-Id = Annotated[str, typer.Argument(metavar="ID")]
 
 
 @app.command("list")
 def list_entries(
     status: Annotated[InboxStatus | None, typer.Option(case_sensitive=False)] = None,
     provider: str | None = None,
-    before: Annotated[int | None, typer.Option(min=1, max=2**63 - 1, help="The last id of the previous page.")] = None,
-    limit: Annotated[int, typer.Option(min=1, max=10_000)] = 50,
+    before: Before = None,
+    limit: Limit = 50,
     as_json: AsJson = False,
 ) -> None:
     """List entries, newest first."""

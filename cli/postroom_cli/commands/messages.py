@@ -1,6 +1,6 @@
 """`postroom messages`"""
 
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Annotated
 
 import typer
@@ -10,30 +10,25 @@ from postroom.email.lookup import find_messages, get_message, parse_id
 from postroom.email.message import Message, MessageStatus, MessageSummary
 from postroom.errors import PostroomError
 from postroom.intake.refusals import find_refusals
+from postroom.moments import read_moment
 from postroom.operations import messages as operations
 from postroom.results import ResultStatus
 from postroom_cli.caller import local_caller
 from postroom_cli.operator import operate, transact
-from postroom_cli.output import AsJson, print_fields, print_json, print_result, print_table, reason_text, say
+from postroom_cli.options import AsJson, Before, Id, Key, Limit, Text
+from postroom_cli.output import print_fields, print_json, print_result, print_table, reason_text, say
 
 app = typer.Typer(help="Find mail, see what happened to it, and act on it.", no_args_is_help=True)
 
-Id = Annotated[str, typer.Argument(metavar="ID")]
-Text = Annotated[str | None, typer.Option()]
 Address = Annotated[str | None, typer.Option("--address", "--to", help="A recipient.")]
 Time = Annotated[str | None, typer.Option(help="An ISO 8601 date or time; UTC unless it has an offset.")]
-Before = Annotated[int | None, typer.Option(min=1, max=2**63 - 1, help="The last id of the previous page.")]
-Limit = Annotated[int, typer.Option(min=1, max=10_000)]
 
 
 def _moment(option: str, typed: str | None) -> datetime | None:
-    if typed is None:
-        return None
     try:
-        moment = datetime.fromisoformat(typed.strip().upper())
-    except ValueError:
-        raise PostroomError(f"{option} must be like 2027-03-14 or 2027-03-14T09:00:00+05:30") from None
-    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+        return None if typed is None else read_moment(typed)
+    except ValueError as error:
+        raise PostroomError(f"{option} {error}") from None
 
 
 def _recipients(message: MessageSummary) -> str:
@@ -44,7 +39,7 @@ def _recipients(message: MessageSummary) -> str:
 @app.command("list")
 def list_messages(
     address: Address = None,
-    key: Text = None,
+    key: Key = None,
     key_prefix: Text = None,
     message_id: Annotated[str | None, typer.Option(help="The Message-ID header.")] = None,
     linked_table: Text = None,
@@ -107,7 +102,7 @@ def show(id: Id, as_json: AsJson = False) -> None:
 @app.command()
 def refusals(
     address: Address = None,
-    key: Text = None,
+    key: Key = None,
     producer: Text = None,
     before: Before = None,
     limit: Limit = 50,
@@ -159,6 +154,8 @@ def replay(
     """Give dead letters new attempts, under the same Message-ID and only for recipients that are still owed."""
     if bool(ids) == every:
         raise PostroomError("name the dead letters by id, or give --all")
+    if ids and (template or since or until):
+        raise PostroomError("--template, --since and --until go with --all")
     if not ids:
         wanted = MessageFilter(template=template, since=_moment("--since", since), until=_moment("--until", until))
         count = operate(lambda runtime: operations.replay_matching(runtime, local_caller(), wanted))

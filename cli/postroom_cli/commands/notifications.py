@@ -1,6 +1,5 @@
 """`postroom notifications`"""
 
-import json
 from collections.abc import Mapping
 from typing import Annotated
 
@@ -8,25 +7,19 @@ import typer
 
 from postroom.email.lookup import parse_id
 from postroom.errors import PostroomError
-from postroom.intake.command import DEFAULT_PRODUCER
-from postroom.intake.intake import Intake, receive
 from postroom.notifications import explaining, lookup
 from postroom.notifications.dead_letters import find_dead_letters
 from postroom.notifications.intake import NotificationKind
 from postroom.notifications.resolvers import USER
 from postroom.operations import notifications as operations
-from postroom.results import Result, ResultStatus
-from postroom.service.runtime import Runtime
+from postroom.results import ResultStatus
 from postroom_cli.caller import local_caller
 from postroom_cli.operator import operate, transact
-from postroom_cli.output import AsJson, print_fields, print_json, print_result, print_table, say
+from postroom_cli.options import AsJson, Before, DryRun, Id, Key, Limit, SendAfter, Text
+from postroom_cli.output import print_fields, print_json, print_result, print_table, say
+from postroom_cli.typed_commands import command_body, submit
 
 app = typer.Typer(help="Send notifications, and see who got them and why not.", no_args_is_help=True)
-
-Id = Annotated[str, typer.Argument(metavar="ID")]
-Text = Annotated[str | None, typer.Option()]
-Before = Annotated[int | None, typer.Option(min=1, max=2**63 - 1, help="The last id of the previous page.")]
-Limit = Annotated[int, typer.Option(min=1, max=10_000)]
 
 
 @app.command()
@@ -40,27 +33,17 @@ def send(
     payload: Annotated[str, typer.Option(help="A JSON object.")] = "{}",
     severity: Text = None,
     dedup_key: Text = None,
-    send_after: Annotated[str | None, typer.Option(help="ISO 8601 with an offset.")] = None,
-    key: Annotated[str | None, typer.Option("--key", "--idempotency-key", help="The idempotency key.")] = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Check it; store nothing.")] = False,
+    send_after: SendAfter = None,
+    key: Key = None,
+    dry_run: DryRun = False,
     as_json: AsJson = False,
 ) -> None:
     """Store one notification for its fan-out. Exits 1 if it is refused."""
-    try:
-        json.loads(payload)
-    except (ValueError, RecursionError):
-        raise PostroomError("""--payload must be JSON, such as '{"number": "A17"}'""") from None
     fields = {"topic": topic, "title": title, "body": body, "url": url, "severity": severity, "dedup_key": dedup_key}
     fields |= {"send_after": send_after, "idempotency_key": key, "source": "postroom notifications send"}
-    rest = json.dumps({"recipients": [*(f"{USER}:{one}" for one in user or ()), *(to or ())], **fields})
-    # The payload goes in as it was typed, so that 19.90 keeps its last digit.
-    command = f'{{"payload": {payload}, {rest[1:]}'.encode(errors="surrogateescape")
-
-    async def submit(runtime: Runtime) -> Result:
-        intake = Intake(runtime, NotificationKind(runtime))
-        return (await (intake.check if dry_run else intake.take_in)(receive(command, DEFAULT_PRODUCER).commands))[0]
-
-    result = operate(submit)
+    recipients = [*(f"{USER}:{one}" for one in user or ()), *(to or ())]
+    command = command_body({"recipients": recipients, **fields}, "payload", payload)
+    result = submit(NotificationKind, command, dry_run=dry_run)
     print_result(result, as_json)
     raise typer.Exit(result.status is ResultStatus.REFUSED)
 
@@ -70,7 +53,7 @@ def list_notifications(
     topic: Text = None,
     user: Text = None,
     producer: Text = None,
-    key: Annotated[str | None, typer.Option("--key", "--idempotency-key")] = None,
+    key: Key = None,
     before: Before = None,
     limit: Limit = 50,
     as_json: AsJson = False,

@@ -10,7 +10,8 @@ from postroom.database import Database, is_outage
 from postroom.errors import PostroomError
 from postroom.service.runtime import Runtime
 from postroom_cli.operator import operate
-from postroom_cli.output import AsJson, print_fields, print_json, print_table, reason_text, say
+from postroom_cli.options import AsJson, Limit
+from postroom_cli.output import print_fields, print_json, print_table, reason_text, say
 from postroom_enqueue.forwarder import table
 
 T = TypeVar("T")
@@ -63,7 +64,7 @@ def status(as_json: AsJson = False) -> None:
 
 
 @app.command()
-def refused(limit: Annotated[int, typer.Option(min=1, max=10_000)] = 50, as_json: AsJson = False) -> None:
+def refused(limit: Limit = 50, as_json: AsJson = False) -> None:
     """List refused rows with their reasons, newest first."""
     found = _in_outbox(lambda connection: table.find_refused(connection, limit))
     if as_json:

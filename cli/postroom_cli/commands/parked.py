@@ -1,7 +1,5 @@
 """`postroom parked`"""
 
-from typing import Annotated
-
 import typer
 
 from postroom.email.lookup import parse_id
@@ -9,17 +7,16 @@ from postroom.intake.parking import find_parked
 from postroom.operations import messages as operations
 from postroom_cli.caller import local_caller
 from postroom_cli.operator import operate, transact
-from postroom_cli.output import AsJson, print_json, print_result, print_table, say
+from postroom_cli.options import AsJson, Before, Id, Limit
+from postroom_cli.output import print_json, print_result, print_table, say
 
 app = typer.Typer(help="Commands that crashed intake, kept until they are replayed.", no_args_is_help=True)
 
-Id = Annotated[str, typer.Argument(metavar="ID")]
-
 
 @app.command("list")
-def list_parked(limit: Annotated[int, typer.Option(min=1, max=10_000)] = 50, as_json: AsJson = False) -> None:
+def list_parked(before: Before = None, limit: Limit = 50, as_json: AsJson = False) -> None:
     """List parked commands, newest first."""
-    found = transact(lambda connection: find_parked(connection, limit=limit))
+    found = transact(lambda connection: find_parked(connection, before=before, limit=limit))
     if as_json:
         print_json(found)
         return

@@ -10,7 +10,8 @@ from postroom.intake.decoding import decode_body
 from postroom.results import Refusal
 from postroom.templates.locales import LOCALE_RULE, read_locale
 from postroom_cli.configuration_file import read_configuration
-from postroom_cli.output import AsJson, print_json, print_table, say
+from postroom_cli.options import AsJson
+from postroom_cli.output import print_json, print_table, say
 from postroom_cli.previewing import Choices, write_previews
 
 app = typer.Typer()

@@ -18,7 +18,8 @@ from postroom.operations import providers as operations
 from postroom.service.runtime import Runtime
 from postroom_cli.caller import local_caller
 from postroom_cli.operator import operate
-from postroom_cli.output import AsJson, print_json, print_table, say
+from postroom_cli.options import AsJson
+from postroom_cli.output import print_json, print_table, say
 from postroom_dispatcher.channels.email.staging import Staging
 from postroom_dispatcher.channels.email.transport_pool import TransportPool
 

@@ -7,7 +7,8 @@ from postroom.retention import rekeying
 from postroom.retention.rekeying import Tally
 from postroom_cli.caller import local_caller
 from postroom_cli.operator import operate
-from postroom_cli.output import AsJson, complain, print_json, say
+from postroom_cli.options import AsJson
+from postroom_cli.output import complain, print_json, say
 
 app = typer.Typer()
 

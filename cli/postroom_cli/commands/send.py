@@ -1,6 +1,5 @@
 """`postroom send`"""
 
-import json
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,16 +9,13 @@ from postroom.choices import Lane
 from postroom.commands import MAX_COMMAND_BYTES, Attachment
 from postroom.email.intake import EmailKind
 from postroom.errors import PostroomError
-from postroom.intake.command import DEFAULT_PRODUCER
-from postroom.intake.intake import Intake, receive
-from postroom.results import Result, ResultStatus
-from postroom.service.runtime import Runtime
-from postroom_cli.operator import operate
-from postroom_cli.output import AsJson, print_result
+from postroom.results import ResultStatus
+from postroom_cli.options import AsJson, DryRun, Key, SendAfter, Text
+from postroom_cli.output import print_result
+from postroom_cli.typed_commands import command_body, submit
 
 app = typer.Typer()
 
-Text = Annotated[str | None, typer.Option()]
 Addresses = Annotated[list[str] | None, typer.Option(help="May be repeated.")]
 
 
@@ -46,32 +42,18 @@ def send(
     category: Text = None,
     provider: Text = None,
     attach: Annotated[list[Path] | None, typer.Option(exists=True, dir_okay=False, help="May be repeated.")] = None,
-    send_after: Annotated[str | None, typer.Option(help="ISO 8601 with an offset.")] = None,
-    key: Annotated[str | None, typer.Option("--key", "--idempotency-key", help="The idempotency key.")] = None,
+    send_after: SendAfter = None,
+    key: Key = None,
     bulk: Annotated[bool, typer.Option("--bulk", help="Use the bulk lane.")] = False,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Check it; store nothing.")] = False,
+    dry_run: DryRun = False,
     as_json: AsJson = False,
 ) -> None:
     """Store one mail for sending. Exits 1 if it is refused or all its recipients are suppressed."""
-    try:
-        json.loads(variables)
-    except (ValueError, RecursionError):
-        raise PostroomError("""--variables must be JSON, such as '{"name": "Pat"}'""") from None
     fields = {"to": to, "cc": cc, "bcc": bcc, "from": sender, "subject": subject, "markdown": markdown, "html": html}
     fields |= {"text": text, "template": template, "locale": locale, "brand": brand, "category": category}
     fields |= {"provider": provider, "send_after": send_after, "idempotency_key": key, "source": "postroom send"}
-    rest = json.dumps(fields | {"attachments": [_attachment(path) for path in attach] if attach else None})
-    # The variables go in as they were typed, so that 19.90 keeps its last digit.
-    body = f'{{"variables": {variables}, {rest[1:]}'.encode(errors="surrogateescape")
-
-    async def submit(runtime: Runtime) -> Result:
-        intake = Intake(runtime, EmailKind(runtime))
-        commands = receive(body, DEFAULT_PRODUCER, Lane.BULK if bulk else Lane.URGENT).commands
-        try:
-            return (await (intake.check if dry_run else intake.take_in)(commands))[0]
-        finally:
-            await intake.kind.close()
-
-    result = operate(submit)
+    attachments = [_attachment(path) for path in attach] if attach else None
+    body = command_body(fields | {"attachments": attachments}, "variables", variables)
+    result = submit(EmailKind, body, dry_run=dry_run, lane=Lane.BULK if bulk else Lane.URGENT)
     print_result(result, as_json)
     raise typer.Exit(result.status in (ResultStatus.REFUSED, ResultStatus.SUPPRESSED))

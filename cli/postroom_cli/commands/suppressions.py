@@ -17,7 +17,8 @@ from postroom.suppressions.managing import Suppression, SuppressionFilter
 from postroom.suppressions.suppression import Scope, SuppressionReason, read_expiry
 from postroom_cli.caller import local_caller
 from postroom_cli.operator import operate
-from postroom_cli.output import AsJson, complain, print_json, print_table, say
+from postroom_cli.options import AsJson, Before, Limit
+from postroom_cli.output import complain, print_json, print_table, say
 
 app = typer.Typer(help="Addresses that must not be written to.", no_args_is_help=True)
 
@@ -33,8 +34,8 @@ def list_suppressions(
     search: Annotated[str | None, typer.Option(help="Part of an address, such as @example.com.")] = None,
     scope: AnyScope = None,
     reason: AnyReason = None,
-    before: Annotated[int | None, typer.Option(min=1, max=2**63 - 1, help="The last id of the previous page.")] = None,
-    limit: Annotated[int, typer.Option(min=1, max=100_000)] = 1000,
+    before: Before = None,
+    limit: Limit = 1000,
     as_json: AsJson = False,
 ) -> None:
     """List the suppressions in force, newest first."""

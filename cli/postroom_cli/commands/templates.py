@@ -5,15 +5,17 @@ from typing import Annotated
 import typer
 
 from postroom.operations import templates as operations
+from postroom.results import ResultStatus
 from postroom.templates import store
 from postroom.templates.definition import Status, Version
 from postroom.templates.variables import walk
 from postroom_cli.caller import local_caller
 from postroom_cli.operator import operate, transact
-from postroom_cli.output import AsJson, print_fields, print_json, print_table, say
+from postroom_cli.options import AsJson
+from postroom_cli.output import print_fields, print_json, print_result, print_table, say
 
 app = typer.Typer(
-    help="Look at templates, and activate, retire or approve their versions. `postroom apply` writes them.",
+    help="Look at templates, and activate, retire, approve or test their versions. `postroom apply` writes them.",
     no_args_is_help=True,
 )
 
@@ -119,3 +121,13 @@ def approve(
     """Approve one version for its classified variables. A draft still has to be activated."""
     version = operate(lambda runtime: operations.approve(runtime, local_caller(), name, number, by))
     _tell(version, f"is approved by {version.phi_approved_by}", as_json)
+
+
+@app.command()
+def test(
+    name: Name, number: Number, to: Annotated[str, typer.Option(help="Who gets it.")], as_json: AsJson = False
+) -> None:
+    """Queue a mail of any version, a draft too, with its sample."""
+    result = operate(lambda runtime: operations.send_test(runtime, local_caller(), name, number, to))
+    print_result(result, as_json)
+    raise typer.Exit(result.status is ResultStatus.SUPPRESSED)

@@ -3,10 +3,14 @@
 from collections.abc import Callable
 from typing import Any
 
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+
+from postroom.access.callers import Caller
+from postroom.access.gate import Gate, TooManyWrongKeysError
 from postroom.intake.intake import Intake
 from postroom.intake.kind import Kind
 from postroom.service.runtime import Runtime
-from postroom_api.gate import Gate
 from postroom_api.outages import Outages
 
 KindFactory = Callable[[Runtime], Kind[Any]]
@@ -17,9 +21,20 @@ class Backend:
         self.runtime = runtime
         self.database = runtime.database
         self.keyring = runtime.keyring
-        self.gate = Gate(runtime.database)
+        self._gate = Gate(runtime.database)
         self.outages = Outages(runtime)
         self._intakes: dict[KindFactory, Intake[Any]] = {}
+
+    async def admit(self, request: Request, key: str) -> Caller:
+        """Raises HTTPException: 401 for a wrong key, 429 after too many."""
+        try:
+            caller = await self._gate.admit(key, request.client.host if request.client else "")
+        except TooManyWrongKeysError as error:
+            wait = {"Retry-After": str(error.wait_seconds)}
+            raise HTTPException(429, "too many wrong keys came from this address; wait a minute", wait) from None
+        if caller is None:
+            raise HTTPException(401, "the key is unknown or has been revoked", {"WWW-Authenticate": "Bearer"})
+        return caller
 
     def intake(self, kind: KindFactory) -> Intake[Any]:
         """One for each kind of command, so that concurrent requests share their commits."""
@@ -29,4 +44,4 @@ class Backend:
 
     async def aclose(self) -> None:
         for intake in self._intakes.values():
-            await intake.kind.close()
+            await intake.aclose()

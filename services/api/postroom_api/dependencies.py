@@ -31,7 +31,7 @@ class Needs:
             raise HTTPException(
                 401, "send a key in the header `Authorization: Bearer KEY`", {"WWW-Authenticate": "Bearer"}
             )
-        caller = await (await _backend(request)).gate.admit(request, bearer.credentials)
+        caller = await (await _backend(request)).admit(request, bearer.credentials)
         caller.require(*self.any_of)
         return caller
 

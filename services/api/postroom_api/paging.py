@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Annotated, Any, Generic, Protocol, TypeVar
 
-from fastapi import Depends, Query
+from fastapi import Query
 from pydantic import BaseModel, Field
 
 from postroom_api.parameters import Given
@@ -43,13 +43,6 @@ PageSize = Annotated[int, Query(ge=1, le=MAX_PAGE_SIZE, description="The most it
 
 
 Cursor = Annotated[str | None, Query(pattern=r"^[0-9]{1,18}$", description="A page's `next_cursor`.")]
-
-
-async def _window(cursor: Cursor = None, limit: PageSize = 50) -> Window:
-    return Window(None if cursor is None else int(cursor), limit)
-
-
-Paging = Annotated[Window, Depends(_window)]
 
 
 class PageQuery(Given):

@@ -1,6 +1,6 @@
 """Kinds of value that several routes take."""
 
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Annotated
 
 from fastapi import Depends, Path
@@ -9,6 +9,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 from postroom.commands import MAX_KEY_LENGTH
 from postroom.email.addresses import MAX_MAILBOX_LENGTH
 from postroom.email.lookup import parse_id
+from postroom.moments import read_moment
 
 
 class Given(BaseModel):
@@ -19,10 +20,9 @@ class Given(BaseModel):
 
 def _read_time(typed: object) -> datetime:
     try:
-        moment = datetime.fromisoformat(str(typed).upper())
-        return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).astimezone(UTC)
-    except (ValueError, OverflowError):
-        raise ValueError("must be like 2027-03-14 or 2027-03-14T09:00:00Z; in a URL, write + as %2B") from None
+        return read_moment(str(typed))
+    except ValueError as error:
+        raise ValueError(f"{error}; in a URL, write + as %2B") from None
 
 
 async def _id(id: Annotated[str, Path()]) -> int:

@@ -34,4 +34,4 @@ async def serve(runtime: Runtime) -> None:
         tasks.create_task(repeat("backlog", Backlog(runtime.database).run_once, MEASURE_SECONDS, runtime.stopping))
         await Consumers(runtime, subscriptions).run()
     await replies.close()
-    await emails.kind.close()
+    await emails.aclose()

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from postroom.events.status import EventType, StatusEvent, Subscribers, describe_messages
+from postroom.events.status import StatusEvent, Subscribers, describe_messages
+from postroom.events.types import EventType
 from postroom.feedback.email_events import FeedbackType
 from postroom_inbox_processor.event_rows import Event
 

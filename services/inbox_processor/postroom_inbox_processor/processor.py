@@ -10,7 +10,8 @@ from postroom.configuration import Snapshot
 from postroom.delivery.transitions import confirm_if_attempted
 from postroom.email.provider import Provider
 from postroom.email.provider_store import load_providers
-from postroom.events.status import EventType, StatusEvents, Subscribers
+from postroom.events.status import StatusEvents, Subscribers
+from postroom.events.types import EventType
 from postroom.feedback.email_events import Bounce, FeedbackType
 from postroom.feedback.inbox import CHOICE_KIND, PAYLOAD_PURPOSE
 from postroom.service.runtime import Runtime

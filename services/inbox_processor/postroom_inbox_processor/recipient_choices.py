@@ -3,7 +3,8 @@
 from sqlalchemy import text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from postroom.events.status import EventType, StatusEvent, Subscribers, describe_messages
+from postroom.events.status import StatusEvent, Subscribers, describe_messages
+from postroom.events.types import EventType
 from postroom.feedback.choices import CategoryChoice, ChannelChoice, apply_channel_choice, read_choice
 from postroom.feedback.email_events import FeedbackType
 from postroom.notifications.directory import lock_users, users_with_address

@@ -1,6 +1,5 @@
 """Limits on what a producer may send, and how much. A producer without an entry has none."""
 
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated
@@ -9,7 +8,7 @@ from pydantic import AfterValidator, BaseModel, Field
 from sqlalchemy import delete, insert, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from postroom.configuration import Change, ConfigModel, ConfigurationError, Slug
+from postroom.configuration import Change, ConfigModel, ConfigurationError, Slug, difference, listed_twice
 from postroom.delivery.quota import DAY, MINUTE, Quota
 from postroom.email.addresses import AddressError, address_key, parse_domain, parse_mailbox
 from postroom.intake.command import DEFAULT_PRODUCER, OPERATOR_PRODUCER
@@ -113,16 +112,14 @@ async def producer_states(connection: AsyncConnection) -> list[ProducerState]:
 
 async def apply_producers(connection: AsyncConnection, producers: Sequence[Producer]) -> list[Change]:
     """The list is the whole set: a producer that is left out loses its limits."""
-    if repeated := [name for name, count in Counter(one.name for one in producers).items() if count > 1]:
-        raise ConfigurationError(f"producer {name} is listed more than once" for name in repeated)
+    if problems := listed_twice(f"producer {one.name}" for one in producers):
+        raise ConfigurationError(problems)
     stored = (await load_producers(connection)).by_name
     wanted = {one.name: one for one in producers}
     changes = [Change("remove", "producer", name, "its limits are lifted") for name in stored if name not in wanted]
     for name, one in wanted.items():
-        if name not in stored:
-            changes.append(Change("add", "producer", name))
-        elif fields := [field for field, value in one if value != getattr(stored[name], field)]:
-            changes.append(Change("change", "producer", name, ", ".join(fields)))
+        if change := difference("producer", name, stored.get(name), one):
+            changes.append(change)
     if changes:
         await connection.execute(delete(producer_table))
         for name, one in wanted.items():

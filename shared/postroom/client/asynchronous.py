@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 from urllib.parse import quote, urlsplit
@@ -12,9 +12,9 @@ from pydantic_core import from_json, to_json
 
 from postroom.broker.topology import EMAIL_SEND, EMAIL_SEND_BULK, NOTIFICATION_SEND
 from postroom.client.amqp import AmqpCarrier
-from postroom.client.encoding import Encoded, encode
+from postroom.client.encoding import array_json, encode, in_arrays
 from postroom.client.errors import ApiError, UnconfirmedError
-from postroom.commands import MAX_COMMAND_BYTES, MAX_COMMANDS, Email
+from postroom.commands import MAX_COMMAND_BYTES, Email
 from postroom.email.message import Message, MessageSummary
 from postroom.errors import PostroomError
 from postroom.notifications.command import Notification
@@ -33,19 +33,6 @@ class Receipt:
     idempotency_key: str
     result: Result | None
     """None unless you waited for it. Over HTTP it is always there."""
-
-
-def _batches(commands: Sequence[Encoded]) -> Iterator[list[Encoded]]:
-    batch: list[Encoded] = []
-    size = 0
-    for command in commands:
-        if batch and (len(batch) == MAX_COMMANDS or size + len(command.json) > MAX_COMMAND_BYTES):
-            yield batch
-            batch, size = [], 0
-        batch.append(command)
-        size += len(command.json)
-    if batch:
-        yield batch
 
 
 def _carrier(url: str | None, api_key: str | None) -> "AmqpCarrier | HttpCarrier":
@@ -136,16 +123,15 @@ class AsyncClient:
             if len(command.json) > MAX_COMMAND_BYTES:
                 raise PostroomError(f"command {position} is over {MAX_COMMAND_BYTES:,} bytes, so none was sent")
         receipts = []
-        for batch in _batches(encoded):
-            body = b"[%b]" % b",".join(command.json for command in batch)
+        for batch in in_arrays(encoded, MAX_COMMAND_BYTES):
             try:
                 async with asyncio.timeout(self._timeout):
-                    reply = await self._carrier.carry(routing_key, body, wait=wait)
+                    reply = await self._carrier.carry(routing_key, array_json(batch), wait=wait)
             except TimeoutError:
                 silent = f"{self._carrier.silence(wait=wait)} within {self._timeout:g} seconds"
                 raise UnconfirmedError(silent, [command.idempotency_key for command in encoded]) from None
             results: Sequence[Result | None] = _RESULTS.validate_json(reply) if reply else [None] * len(batch)
-            receipts += [Receipt(one.idempotency_key, result) for one, result in zip(batch, results, strict=True)]
+            receipts += [Receipt(key, result) for (key, _), result in zip(batch, results, strict=True)]
         return receipts
 
     async def close(self) -> None:

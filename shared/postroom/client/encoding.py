@@ -1,12 +1,16 @@
 """Commands as JSON."""
 
 import uuid
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from decimal import Decimal
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from pydantic import BaseModel
 from pydantic_core import to_json
+
+from postroom.commands import MAX_COMMANDS
+
+T = TypeVar("T")
 
 
 class Encoded(NamedTuple):
@@ -30,3 +34,21 @@ def _json(value: object) -> bytes:
     if isinstance(value, list | tuple):
         return b"[%b]" % b",".join(map(_json, value))
     return to_json(value)
+
+
+def in_arrays(commands: Iterable[tuple[T, bytes]], most_bytes: int) -> Iterator[list[tuple[T, bytes]]]:
+    """Pairs of anything and a command's JSON, in as few arrays as the limits allow."""
+    array: list[tuple[T, bytes]] = []
+    size = 0
+    for command in commands:
+        if array and (len(array) == MAX_COMMANDS or size + len(command[1]) > most_bytes):
+            yield array
+            array, size = [], 0
+        array.append(command)
+        size += len(command[1])
+    if array:
+        yield array
+
+
+def array_json(commands: Iterable[tuple[object, bytes]]) -> bytes:
+    return b"[%b]" % b",".join(json for _, json in commands)

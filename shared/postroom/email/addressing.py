@@ -77,12 +77,13 @@ def _enveloped(found: Addressing, named: Mapping[str, Recipient], email: Email) 
 
 def readable_address_keys(fields: Mapping[str, Any]) -> list[str]:
     """The recipients that can be made out in a command, however wrong the rest of it is."""
-    keys = set()
-    for name in RECIPIENT_FIELDS:
-        given = fields.get(name)
-        for one in given[:MAX_RECIPIENTS] if isinstance(given, list) else [given]:
-            address = one.get("address") if isinstance(one, dict) else one
-            if isinstance(address, str):
-                with suppress(AddressError):
-                    keys.add(address_key(parse_mailbox(address).address))
-    return sorted(keys)
+    keys = (key for name in RECIPIENT_FIELDS for key in address_keys_in(fields.get(name), "address", MAX_RECIPIENTS))
+    return sorted(set(keys))
+
+
+def address_keys_in(given: object, member: str, most: int) -> Iterator[str]:
+    """`given` may be an address, an object that has one as `member`, a list of those, or anything else."""
+    for one in given[:most] if isinstance(given, list) else [given]:
+        if isinstance(address := one.get(member) if isinstance(one, dict) else one, str):
+            with suppress(AddressError):
+                yield address_key(parse_mailbox(address).address)

@@ -1,6 +1,5 @@
 """Everything that can be wrong with an `email.send` command, found in one pass."""
 
-import mimetypes
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ from postroom.commands import Attachment, Email
 from postroom.email.addressing import RECIPIENT_FIELDS, Addressing, read_addressing
 from postroom.email.content import FileLabel
 from postroom.email.headers import header_problems, one_line
+from postroom.email.media_types import KNOWN_TYPES
 from postroom.email.provider import Provider
 from postroom.email.provider_store import Providers
 from postroom.intake.command import Command
@@ -24,8 +24,6 @@ from postroom.templates.library import Library
 _CONTENT_FIELDS = {"template", "variables", "locale", "template_version", "subject", "markdown", "html", "text"}
 _CONTENT_TYPE = re.compile(r"[\w.+-]+/[\w.+-]+(; ?[\w-]+=([\w.+-]+|\"[\w .+-]+\"))*", re.ASCII)
 _CONTENT_ID = re.compile(r"<?([\w.@$%&*+/=?!#~{}|^-]+)>?", re.ASCII)
-# Without the machine's own mime.types, so that every replica guesses alike.
-_KNOWN_TYPES = mimetypes.MimeTypes(filenames=())
 
 
 @dataclass(frozen=True, slots=True)
@@ -121,7 +119,7 @@ def _label(position: int, attachment: Attachment, reasons: list[Reason]) -> File
     filename = one_line(attachment.filename).strip()
     if not filename:
         refuse("filename", "must not be empty")
-    guessed, compression = _KNOWN_TYPES.guess_type(f"./{filename}")
+    guessed, compression = KNOWN_TYPES.guess_type(f"./{filename}")
     content_type = attachment.content_type or (guessed if not compression else None) or "application/octet-stream"
     if not _CONTENT_TYPE.fullmatch(content_type) or content_type.lower().startswith("multipart/"):
         refuse("content_type", "must be the media type of one file, such as application/pdf")

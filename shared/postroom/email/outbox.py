@@ -11,7 +11,8 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom.delivery.states import State
 from postroom.delivery.transitions import NewDelivery, add_deliveries
-from postroom.events.status import EventType, StatusEvents
+from postroom.events.status import StatusEvents
+from postroom.events.types import EventType
 from postroom.intake.command import DEFAULT_PRODUCER
 from postroom.results import Result
 

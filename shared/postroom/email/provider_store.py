@@ -1,6 +1,5 @@
 """Providers as rows."""
 
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from importlib.metadata import entry_points
@@ -9,8 +8,8 @@ from sqlalchemy import func, select, update
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from postroom.configuration import Change, ConfigurationError
-from postroom.credentials import CredentialError, Credentials
+from postroom.configuration import Change, ConfigurationError, difference, listed_twice
+from postroom.credentials import Credentials
 from postroom.delivery.states import State
 from postroom.email.provider import Provider
 from postroom.email.transport import ENTRY_POINT_GROUP
@@ -50,9 +49,7 @@ def provider_problems(providers: Sequence[Provider], credentials: Credentials) -
     """What is wrong with these as the whole set."""
     kinds = sorted(entry_points(group=ENTRY_POINT_GROUP).names)
     fallbacks = {provider.name: provider.fallback for provider in providers}
-    for name, count in Counter(provider.name for provider in providers).items():
-        if count > 1:
-            yield f"provider {name} is listed {count} times"
+    yield from listed_twice(f"provider {provider.name}" for provider in providers)
     defaults = [provider for provider in providers if provider.default]
     if len(defaults) != 1 or not defaults[0].enabled:
         found = ", ".join(provider.name + ("" if provider.enabled else " (disabled)") for provider in defaults)
@@ -60,11 +57,7 @@ def provider_problems(providers: Sequence[Provider], credentials: Credentials) -
     for provider in providers:
         if provider.kind not in kinds:
             yield f"provider {provider.name}: its kind must be one of {', '.join(kinds)}"
-        for variable in provider.variable_names:
-            try:
-                credentials.check_allowed(variable)
-            except CredentialError as error:
-                yield f"provider {provider.name}: {error}"
+        yield from credentials.naming_problems(f"provider {provider.name}", provider.variable_names)
         if provider.fallback and provider.fallback not in fallbacks:
             yield f"provider {provider.name}: its fallback {provider.fallback} is not a provider"
         chain = [provider.name]
@@ -90,14 +83,9 @@ async def apply_providers(
         changes += [Change("remove", "provider", name, "disabled; its history is kept") for name in dropped]
     # The default goes last, after its predecessor has stepped down.
     for provider in sorted(providers, key=lambda provider: provider.default):
-        before = stored.get(provider.name)
-        if before is None:
-            changes.append(Change("add", "provider", provider.name, provider.kind))
-        elif fields := [name for name, value in provider if value != getattr(before, name)]:
-            changes.append(Change("change", "provider", provider.name, ", ".join(fields)))
-        else:
-            continue
-        await _store(connection, provider)
+        if change := difference("provider", provider.name, stored.get(provider.name), provider, provider.kind):
+            changes.append(change)
+            await _store(connection, provider)
     for name, provider in (await load_providers(connection)).by_name.items():
         if not provider.enabled and not provider.fallback and await _has_waiting_mail(connection, name):
             changes.append(Change("warn", "provider", name, "is disabled, and its mail waits until it has a fallback"))

@@ -1,6 +1,5 @@
 """Endpoints: a URL, or the events exchange, and the status events that go there."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 from typing import Annotated, Self
@@ -11,8 +10,8 @@ from sqlalchemy import delete, func, select, update
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from postroom.configuration import Change, ConfigModel, ConfigurationError, Slug
-from postroom.credentials import CredentialError, Credentials, VariableName
+from postroom.configuration import Change, ConfigModel, ConfigurationError, Slug, difference, listed_twice
+from postroom.credentials import Credentials, VariableName
 from postroom.events.types import EventType
 from postroom.settings import CommaSeparated
 from postroom_schema.tables.events import endpoint as endpoint_table
@@ -73,17 +72,11 @@ async def load_endpoints(connection: AsyncConnection) -> dict[str, Endpoint]:
 
 
 def endpoint_problems(endpoints: Sequence[Endpoint], credentials: Credentials) -> Iterator[str]:
-    for name, count in Counter(endpoint.name for endpoint in endpoints).items():
-        if count > 1:
-            yield f"endpoint {name} is listed {count} times"
+    yield from listed_twice(f"endpoint {endpoint.name}" for endpoint in endpoints)
     if len(on_exchange := {endpoint.name for endpoint in endpoints if not endpoint.url}) > 1:
         yield f"endpoints {', '.join(sorted(on_exchange))} have no url; only one may stand for the events exchange"
     for endpoint in endpoints:
-        if endpoint.secret_env:
-            try:
-                credentials.check_allowed(endpoint.secret_env)
-            except CredentialError as error:
-                yield f"endpoint {endpoint.name}: {error}"
+        yield from credentials.naming_problems(f"endpoint {endpoint.name}", [endpoint.secret_env])
 
 
 async def apply_endpoints(
@@ -97,13 +90,10 @@ async def apply_endpoints(
     await connection.execute(delete(endpoint_table).where(endpoint_table.c.name.in_(dropped)))
     changes = [Change("remove", "endpoint", name) for name in dropped]
     for endpoint in endpoints:
-        before = stored.get(endpoint.name)
-        if before is None:
-            changes.append(Change("add", "endpoint", endpoint.name, ", ".join(endpoint.events)))
-        elif fields := [name for name, value in endpoint if value != getattr(before, name)]:
-            changes.append(Change("change", "endpoint", endpoint.name, ", ".join(fields)))
-        else:
+        change = difference("endpoint", endpoint.name, stored.get(endpoint.name), endpoint, ", ".join(endpoint.events))
+        if change is None:
             continue
+        changes.append(change)
         settings = endpoint.model_dump(mode="json", exclude={"name", "enabled"}, exclude_defaults=True)
         row = {"enabled": endpoint.enabled, "settings": settings}
         await connection.execute(

@@ -13,8 +13,6 @@ from postroom.delivery.transitions import NewDelivery, add_deliveries, reserve_i
 from postroom.events.endpoints import Endpoint, load_endpoints
 from postroom.events.types import EventBody, EventType
 
-__all__ = ["STATUS_EVENT_CHANNEL", "EventType", "StatusEvent", "StatusEvents", "Subscribers", "describe_messages"]
-
 STATUS_EVENT_CHANNEL = "status_event"
 # An endpoint that is down, disabled or removed must not gather events for ever.
 LIFETIME = timedelta(days=7)

@@ -113,6 +113,9 @@ class Intake(Generic[Draft]):
             await self._commit(results, drafts, ration)
         return [results[command] for command in commands]
 
+    async def aclose(self) -> None:
+        await self.kind.close()
+
     async def _take_in_messages(self, messages: Sequence[Sequence[Command]]) -> list[list[Result | Exception]]:
         answers = iter(await isolating(self.take_in, [command for message in messages for command in message]))
         return [[next(answers) for _ in message] for message in messages]

@@ -9,7 +9,8 @@ from sqlalchemy import insert, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom.email.addresses import address_key, mask_address
-from postroom.events.status import EventType, StatusEvent, Subscribers
+from postroom.events.status import StatusEvent, Subscribers
+from postroom.events.types import EventType
 from postroom.intake.command import Command
 from postroom.intake.kind import Kind
 from postroom.results import Reason

@@ -28,7 +28,7 @@ async def replay_parked(runtime: Runtime, parked_id: int) -> Result:
             raise
         raise ConflictError(f"it still fails, and stays parked: {' '.join(describe(error).values())}") from None
     finally:
-        await intake.kind.close()
+        await intake.aclose()
     async with runtime.database.transaction() as connection:
         await forget_parked(connection, parked_id)
     return result

@@ -1,6 +1,5 @@
 """The configuration file's sections for notifications."""
 
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -9,8 +8,8 @@ from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom.choices import Category
-from postroom.configuration import Change, ConfigModel, ConfigurationError
-from postroom.credentials import CredentialError, Credentials
+from postroom.configuration import Change, ConfigModel, ConfigurationError, difference, listed_twice
+from postroom.credentials import Credentials
 from postroom.email.provider_store import load_providers
 from postroom.events.endpoints import load_endpoints
 from postroom.notifications.accounts import PushApp, load_channel_accounts, load_push_apps
@@ -64,15 +63,11 @@ def _section_problems(sections: NotificationSections, credentials: Credentials) 
         *((f"{one.channel} account {one.name}", one) for one in sections.channel_accounts or ()),
     ]
     names = [*(f"topic {topic.name}" for topic in sections.topics or ()), *(name for name, _ in accounts)]
-    yield from (f"{name} is listed {count} times" for name, count in Counter(names).items() if count > 1)
+    yield from listed_twice(names)
     for name, account in accounts:
         if isinstance(account, ChannelAccount) and account.channel not in plugin_channels():
             yield f"{name}: no installed package adds that channel; found {', '.join(plugin_channels()) or 'none'}"
-        try:
-            if account.secret_env:
-                credentials.check_allowed(account.secret_env)
-        except CredentialError as error:
-            yield f"{name}: {error}"
+        yield from credentials.naming_problems(name, [account.secret_env])
 
 
 async def _known(connection: AsyncConnection) -> _Known:
@@ -108,13 +103,6 @@ def _unknown(topic: Topic, known: _Known) -> Iterator[str]:
         yield f"there is no brand {topic.brand}"
 
 
-def _difference(kind: str, name: str, before: ConfigModel | None, after: ConfigModel) -> Change | None:
-    if before is None:
-        return Change("add", kind, name)
-    fields = [field for field, value in after if value != getattr(before, field)]
-    return Change("change", kind, name, ", ".join(fields)) if fields else None
-
-
 def _account_kind(channel: str) -> str:
     return "push app" if channel == PUSH else f"{channel} account"
 
@@ -129,7 +117,7 @@ async def _apply_accounts(
         await connection.execute(delete(channel_account).filter_by(channel=channel, name=name))
         changes.append(Change("remove", _account_kind(channel), name))
     for (channel, name), account in wanted.items():
-        if change := _difference(_account_kind(channel), name, stored.get((channel, name)), account):
+        if change := difference(_account_kind(channel), name, stored.get((channel, name)), account):
             settings = account.model_dump(mode="json", exclude_defaults=True)
             await connection.execute(
                 insert(channel_account)
@@ -149,7 +137,7 @@ async def _apply_topics(connection: AsyncConnection, topics: Sequence[Topic]) ->
     await connection.execute(retire.where(notification_topic.c.name.in_(dropped)))
     changes = [Change("remove", "topic", name, "retired; its history and preferences are kept") for name in dropped]
     for topic in topics:
-        if change := _difference("topic", topic.name, stored.get(topic.name), topic):
+        if change := difference("topic", topic.name, stored.get(topic.name), topic):
             settings = topic.model_dump(mode="json", exclude={"name", "retention_days"}, exclude_defaults=True)
             row = {"retired": False, "retention_days": topic.retention_days, "settings": settings}
             await connection.execute(

@@ -3,7 +3,6 @@
 import asyncio
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,7 +15,7 @@ from postroom.access.producers import Producer
 from postroom.choices import Lane
 from postroom.configuration import Snapshot
 from postroom.delivery.transitions import NewDelivery, add_deliveries, reserve_ids
-from postroom.email.addresses import AddressError, address_key, parse_mailbox
+from postroom.email.addressing import address_keys_in
 from postroom.intake.command import Command
 from postroom.intake.kind import Kind
 from postroom.intake.validation import validate
@@ -122,13 +121,7 @@ class NotificationKind(Kind[NewNotification]):
         await connection.execute(_STORE, {"rows": rows, "sealed": [draft.sealed_command for draft in drafts]})
 
     def address_keys(self, command: Command) -> list[str]:
-        keys = set()
-        given = command.fields.get("recipients")
-        for one in given[:MAX_NAMED_RECIPIENTS] if isinstance(given, list) else [given]:
-            if isinstance(address := one.get("email") if isinstance(one, dict) else one, str):
-                with suppress(AddressError):
-                    keys.add(address_key(parse_mailbox(address).address))
-        return sorted(keys)
+        return sorted(set(address_keys_in(command.fields.get("recipients"), "email", MAX_NAMED_RECIPIENTS)))
 
 
 def _check(command: Command, topics: Mapping[str, Topic], library: Library) -> _Checked:

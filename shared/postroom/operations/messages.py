@@ -13,6 +13,7 @@ from postroom.email.content import Content, ContentSealer
 from postroom.email.filtering import MessageFilter, find_message_ids
 from postroom.email.lookup import get_message
 from postroom.email.message import MessageStatus
+from postroom.email.resending import resending
 from postroom.errors import ConflictError
 from postroom.intake import parking, replaying
 from postroom.results import Result
@@ -35,7 +36,7 @@ async def read_body(runtime: Runtime, caller: Caller, message_id: int) -> Conten
 
 async def resend(runtime: Runtime, caller: Caller, message_id: int) -> Result:
     caller.require(Permission.MANAGE, to="resend mail")
-    async with actions.resending(runtime, message_id) as (connection, result):
+    async with resending(runtime, message_id) as (connection, result):
         await audit(connection, caller.actor, "message.resend", message_id, {"copy": result.message_id})
     return result
 

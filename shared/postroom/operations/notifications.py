@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from postroom.access.audit import audit
+from postroom.access.audit import audit, audit_each
 from postroom.access.callers import Caller, Permission
 from postroom.delivery.transitions import cancel_if_waiting
 from postroom.email.addresses import mask_address
@@ -95,6 +95,5 @@ async def replay_deliveries(runtime: Runtime, caller: Caller, ids: Sequence[int]
     caller.require(Permission.MANAGE, to="replay dead letters")
     async with runtime.database.transaction() as connection:
         replayed = await dead_letters.replay_deliveries(connection, ids)
-        for delivery_id in replayed:
-            await audit(connection, caller.actor, "delivery.replay", delivery_id)
+        await audit_each(connection, caller.actor, "delivery.replay", replayed)
     return replayed

@@ -12,7 +12,8 @@ from postroom.delivery.transitions import cancel_if_waiting
 from postroom.email.addresses import address_key
 from postroom.email.content import ContentSealer
 from postroom.email.mail import Mailbox
-from postroom.events.status import EventType, StatusEvents
+from postroom.events.status import StatusEvents
+from postroom.events.types import EventType
 from postroom.retention.deleting import delete_bodies, delete_deliveries
 from postroom.retention.mentions import ERASED_ADDRESS
 from postroom.service.runtime import Runtime

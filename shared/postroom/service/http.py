@@ -1,8 +1,6 @@
 """Serves an ASGI application as part of a role."""
 
 import asyncio
-import os
-import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Literal
@@ -13,10 +11,10 @@ from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from postroom.logs import log
+from postroom.service.ports import BACKLOG, listening_socket
 from postroom.service.runtime import Runtime
-from postroom.settings import NetworkSettings, SettingError
+from postroom.settings import NetworkSettings
 
-BACKLOG = 2048
 BODY_SECONDS = 60
 DRAIN_SECONDS = 20
 # Longer than a load balancer's usual 60, so that it never reuses a connection that is being closed.
@@ -64,15 +62,6 @@ class _Server(uvicorn.Server):
         yield
 
 
-def _listen(host: str, port: int, variable: str) -> socket.socket:
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    try:
-        return socket.create_server((host, port), family=family, backlog=BACKLOG)
-    except OSError as error:
-        cause = os.strerror(error.errno).lower() if error.errno and error.errno > 0 else "unknown host"
-        raise SettingError(f"cannot listen on {host}:{port} ({cause}); change {variable} or POSTROOM_HOST") from None
-
-
 async def serve_http(
     runtime: Runtime,
     role: Literal["api", "webhooks"],
@@ -107,7 +96,7 @@ async def serve_http(
         await runtime.stopping.wait()
         server.should_exit = True
 
-    with _listen(network.host, port, f"POSTROOM_{role.upper()}_PORT") as listener:
+    with listening_socket(network.host, port, f"POSTROOM_{role.upper()}_PORT") as listener:
         runtime.readiness[role] = lambda: server.started and not server.should_exit
         log.info("listening", role=role, host=network.host, port=listener.getsockname()[1])
         stopper = asyncio.create_task(stop_when_told())

@@ -1,12 +1,13 @@
 """What a suppression is."""
 
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime
 
 from postroom.choices import Category, Choice
 from postroom.email.addresses import AddressError, address_key, parse_mailbox
 from postroom.email.headers import one_line
 from postroom.errors import PostroomError
+from postroom.moments import read_moment
 
 OPTIONAL_CATEGORIES = tuple(category for category in Category if category.optional)
 MAX_NOTE_LENGTH = 500
@@ -51,12 +52,10 @@ def key_of(address: str) -> str:
 
 
 def read_expiry(typed: str) -> datetime:
-    """UTC unless it has an offset. Other spellings are refused, since 01/02/2030 is two different days."""
     try:
-        moment = datetime.fromisoformat(typed.strip().upper().removesuffix("UTC").rstrip())
-        return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).astimezone(UTC)
-    except (ValueError, OverflowError):
-        raise SuppressionError("the expiry must be like 2030-03-14 or 2030-03-14T09:00:00+05:30") from None
+        return read_moment(typed)
+    except ValueError as error:
+        raise SuppressionError(f"the expiry {error}") from None
 
 
 def checked(

@@ -17,7 +17,7 @@ from postroom.operations.notifications import open_inbox, require_inbox_access
 from postroom_api.dependencies import Needs, Sender, Shared
 from postroom_api.notifications import tokens
 from postroom_api.notifications.streams import InboxStream
-from postroom_api.paging import Page, Paging
+from postroom_api.paging import Page, PageQuery
 
 router = APIRouter(tags=["inboxes"])
 
@@ -59,6 +59,10 @@ async def _stream_reader(
 Owner = Annotated[Reader, Depends(_reader)]
 
 
+class ItemQuery(PageQuery):
+    unread: bool = False
+
+
 class Unread(BaseModel, frozen=True):
     unread: int = Field(description="Items that are neither read nor dismissed.")
 
@@ -80,18 +84,21 @@ async def create_inbox_token(
 
 
 @router.get("/users/{user_id}/inbox")
-async def list_inbox(
-    backend: Shared, reader: Owner, window: Paging, response: Response, unread: bool = False
-) -> InboxPage:
+async def list_inbox(backend: Shared, reader: Owner, query: Annotated[ItemQuery, Query()]) -> InboxPage:
     """Newest first, without what has been dismissed."""
+    window = query.window
     if reader.caller:
         await open_inbox(backend.runtime, reader.caller, reader.user_id, "user.read_inbox")
     async with backend.database.autocommit() as connection:
         found = await inbox.list_items(
-            connection, Sealer(backend.keyring), reader.user_id, unread=unread, before=window.before, limit=window.fetch
+            connection,
+            Sealer(backend.keyring),
+            reader.user_id,
+            unread=query.unread,
+            before=window.before,
+            limit=window.fetch,
         )
         count = await inbox.unread_count(connection, reader.user_id)
-    response.headers["cache-control"] = "no-store"
     page = window.page(found)
     return InboxPage(items=page.items, next_cursor=page.next_cursor and str(page.items[-1].position), unread=count)
 

@@ -19,11 +19,23 @@ from postroom.operations import notifications as operations
 from postroom.results import Result
 from postroom_api.commands import DryRun, answer_commands
 from postroom_api.dependencies import Manager, Sender, Shared, Viewer, ViewerOrSender
-from postroom_api.paging import Page, PageSize, Paging
+from postroom_api.paging import Page, PageQuery, PageSize
+from postroom_api.parameters import Id, Text
 
 router = APIRouter(tags=["notifications"])
 
-Sought = Annotated[str | None, Query(max_length=500, pattern=r"^[^\x00]*$")]
+
+class NotificationQuery(PageQuery):
+    topic: Text | None = None
+    user_id: Text | None = None
+    producer: Text | None = None
+    idempotency_key: Text | None = None
+    linked_table: Text | None = None
+    linked_id: Text | None = None
+
+
+class DeadLetterQuery(PageQuery):
+    channel: Text | None = None
 
 
 class Replay(CommandPart):
@@ -34,8 +46,8 @@ class Replayed(BaseModel, frozen=True):
     ids: list[str] = Field(description="Those that were dead letters.")
 
 
-async def _visible(connection: AsyncConnection, caller: Caller, id: str) -> int:
-    summary = await lookup.get_summary(connection, parse_id(id))
+async def _visible(connection: AsyncConnection, caller: Caller, id: int) -> int:
+    summary = await lookup.get_summary(connection, id)
     if caller.only_producer not in (None, summary.producer):
         raise NotFoundError(f"there is no notification {summary.id}")
     return int(summary.id)
@@ -51,25 +63,13 @@ async def send_notifications(request: Request, backend: Shared, caller: Sender, 
 async def list_notifications(
     backend: Shared,
     caller: ViewerOrSender,
-    window: Paging,
-    topic: Sought = None,
-    user_id: Sought = None,
-    producer: Sought = None,
-    idempotency_key: Sought = None,
-    linked_table: Sought = None,
-    linked_id: Sought = None,
+    query: Annotated[NotificationQuery, Query()],
 ) -> Page[lookup.NotificationSummary]:
     """Newest first."""
-    if caller.only_producer and producer not in (None, caller.only_producer):
+    if caller.only_producer and query.producer not in (None, caller.only_producer):
         return Page(items=[])
-    wanted = lookup.NotificationFilter(
-        topic=topic,
-        user_id=user_id,
-        producer=caller.only_producer or producer,
-        idempotency_key=idempotency_key,
-        linked_table=linked_table,
-        linked_id=linked_id,
-    )
+    wanted = lookup.NotificationFilter(**query.filters | {"producer": caller.only_producer or query.producer})
+    window = query.window
     async with backend.database.autocommit() as connection:
         return window.page(
             await lookup.find_notifications(connection, wanted, before=window.before, limit=window.fetch)
@@ -77,14 +77,14 @@ async def list_notifications(
 
 
 @router.get("/notifications/{id}")
-async def get_notification(backend: Shared, caller: ViewerOrSender, id: str) -> lookup.NotificationDetail:
+async def get_notification(backend: Shared, caller: ViewerOrSender, id: Id) -> lookup.NotificationDetail:
     async with backend.database.autocommit() as connection:
         return await lookup.get_notification(connection, await _visible(connection, caller, id))
 
 
 @router.get("/notifications/{id}/users")
 async def explain_notification(
-    backend: Shared, caller: ViewerOrSender, id: str, cursor: Sought = None, limit: PageSize = 50
+    backend: Shared, caller: ViewerOrSender, id: Id, cursor: Text | None = None, limit: PageSize = 50
 ) -> Page[explaining.RecipientDecisions]:
     """Each channel's decision for every recipient, by user id."""
     async with backend.database.autocommit() as connection:
@@ -95,7 +95,7 @@ async def explain_notification(
 
 @router.get("/notifications/{id}/users/{user_id}")
 async def explain_for_user(
-    backend: Shared, caller: ViewerOrSender, id: str, user_id: UserId
+    backend: Shared, caller: ViewerOrSender, id: Id, user_id: UserId
 ) -> explaining.RecipientDecisions:
     """Why the user did or did not get it, channel by channel. A 404 says why they were no recipient."""
     async with backend.database.autocommit() as connection:
@@ -103,11 +103,11 @@ async def explain_for_user(
 
 
 @router.post("/notifications/{id}/cancel")
-async def cancel_notification(backend: Shared, caller: Manager, id: str) -> lookup.NotificationSummary:
+async def cancel_notification(backend: Shared, caller: Manager, id: Id) -> lookup.NotificationSummary:
     """Only while its fan-out waits, as one with `send_after` does."""
-    await operations.cancel_notification(backend.runtime, caller, parse_id(id))
+    await operations.cancel_notification(backend.runtime, caller, id)
     async with backend.database.autocommit() as connection:
-        return await lookup.get_summary(connection, parse_id(id))
+        return await lookup.get_summary(connection, id)
 
 
 @router.get("/topics")
@@ -117,11 +117,14 @@ async def list_topics(backend: Shared, _: ViewerOrSender) -> Page[Topic]:
 
 
 @router.get("/deliveries/dead-letters")
-async def list_dead_deliveries(backend: Shared, _: Viewer, window: Paging, channel: Sought = None) -> Page[DeadLetter]:
+async def list_dead_deliveries(
+    backend: Shared, _: Viewer, query: Annotated[DeadLetterQuery, Query()]
+) -> Page[DeadLetter]:
     """Newest first. Without `channel`, those of every channel but email."""
+    window = query.window
     async with backend.database.autocommit() as connection:
         return window.page(
-            await find_dead_letters(connection, channel=channel, before=window.before, limit=window.fetch)
+            await find_dead_letters(connection, channel=query.channel, before=window.before, limit=window.fetch)
         )
 
 

@@ -13,6 +13,7 @@ from postroom.events.signing import read_keys, sign
 from postroom.logs import log
 from postroom.service.runtime import Runtime
 from postroom_dispatcher.channels.address_guard import GuardedBackend, GuardSettings, InternalAddressError
+from postroom_dispatcher.retry_after import seconds_to_wait
 
 CONNECT_SECONDS = 10
 POST_SECONDS = 30
@@ -82,6 +83,5 @@ def _outcome(status: int, headers: httpx.Headers) -> Outcome:
     """The reply's body is never kept: it is whatever the URL's owner likes."""
     if 200 <= status < 300:
         return Outcome(Verdict.ACCEPTED, str(status))
-    wait = headers.get("retry-after", "")
     verdict = Verdict.THROTTLED if status == 429 else Verdict.TRANSIENT
-    return Outcome(verdict, str(status), retry_after=float(wait) if wait.isdecimal() else None)
+    return Outcome(verdict, str(status), retry_after=seconds_to_wait(headers.get("retry-after", "")))

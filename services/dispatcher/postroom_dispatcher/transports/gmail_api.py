@@ -11,8 +11,9 @@ from postroom.email.mail import Mail
 from postroom.email.mime import build_mime
 from postroom.email.provider import Provider
 from postroom.email.provider_fields import OAuth
+from postroom_dispatcher.retry_after import seconds_to_wait
 from postroom_dispatcher.transports.http_api import HttpTransport, blaming
-from postroom_dispatcher.transports.http_client import Reply, seconds_to_wait
+from postroom_dispatcher.transports.http_client import Reply
 from postroom_dispatcher.transports.oauth import AccessTokens
 from postroom_dispatcher.transports.recipients import owed_only
 

@@ -3,16 +3,13 @@
 import asyncio
 import json
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass
-from datetime import datetime
-from email.utils import parsedate_to_datetime
-from time import time
 from typing import Any, Self
 
 import httpx
 
 from postroom.delivery.outcome import Outcome, Verdict
+from postroom_dispatcher.retry_after import seconds_to_wait
 from postroom_dispatcher.transports.failure import AttemptError
 
 CONNECT_SECONDS = 10
@@ -66,16 +63,6 @@ class Reply:
         if self.status in (413, 415) or (self.status in (400, 422) and self.fields):
             return Verdict.PERMANENT
         return Verdict.TRANSIENT
-
-
-def seconds_to_wait(retry_after: str) -> float | None:
-    """From seconds, or from a date as HTTP or ISO 8601 writes it."""
-    with suppress(ValueError):
-        return max(0, float(retry_after))
-    for read_date in (parsedate_to_datetime, datetime.fromisoformat):
-        with suppress(ValueError, OverflowError):
-            return max(0, read_date(retry_after).timestamp() - time())
-    return None
 
 
 class HttpClient:

@@ -8,8 +8,9 @@ from postroom.delivery.outcome import Outcome, Verdict
 from postroom.email.mail import Mail
 from postroom.email.mime import build_mime
 from postroom.email.transport import METADATA_KEY
+from postroom_dispatcher.retry_after import seconds_to_wait
 from postroom_dispatcher.transports.http_api import HttpTransport, blaming, named_in
-from postroom_dispatcher.transports.http_client import Reply, seconds_to_wait
+from postroom_dispatcher.transports.http_client import Reply
 
 _WAIT = re.compile(r"try again after (\d{1,9}(?= seconds)|\w{3}, [\w :]{19,20} UTC)")
 # Not in Mailgun's manual: users report 420 for a domain's recipient limit, and 421 for an account not yet activated.

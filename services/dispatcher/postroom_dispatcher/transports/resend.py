@@ -1,14 +1,15 @@
 """Resend."""
 
-import mimetypes
 from dataclasses import replace
 from hashlib import sha256
 
 from postroom.delivery.outcome import Outcome, Verdict
 from postroom.email.mail import File, Mail
+from postroom.email.media_types import KNOWN_TYPES
 from postroom.email.transport import METADATA_KEY
+from postroom_dispatcher.retry_after import seconds_to_wait
 from postroom_dispatcher.transports.http_api import AssemblingTransport
-from postroom_dispatcher.transports.http_client import Reply, seconds_to_wait
+from postroom_dispatcher.transports.http_client import Reply
 from postroom_dispatcher.transports.mail_fields import (
     NOT_EMPTY,
     base64_content,
@@ -24,8 +25,6 @@ _VERDICTS = {
     # An earlier attempt with other content may have been sent, and a new key would send it again.
     "invalid_idempotent_request": Verdict.PERMANENT,
 }
-# Without the machine's own mime.types: every replica must send the same payload under one key.
-_KNOWN_TYPES = mimetypes.MimeTypes(filenames=())
 
 
 class ResendTransport(AssemblingTransport):
@@ -59,7 +58,7 @@ def _body(mail: Mail) -> dict[str, object]:
 
 
 def _attachment(file: File) -> dict[str, object]:
-    implied, compression = _KNOWN_TYPES.guess_type(f"./{file.filename}")
+    implied, compression = KNOWN_TYPES.guess_type(f"./{file.filename}")
     # Resend accepts a mail whose file has a type at odds with its extension, and then drops it without a word.
     agrees = compression or implied in (None, file.content_type.partition(";")[0].lower())
     return without_empty(

@@ -1,13 +1,13 @@
 """Turns rows into arrays of commands. Each gets a key of its own, so it does not matter which array it is in."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from pydantic import RootModel
 
-from postroom.client.encoding import encode
-from postroom.commands import MAX_BODY_BYTES, MAX_COMMANDS
+from postroom.client.encoding import encode, in_arrays
+from postroom.commands import MAX_BODY_BYTES
 from postroom.intake.decoding import Body, Decoded, decode_body
 from postroom.results import Reason, Refusal
 from postroom_enqueue.forwarder.table import BYTES_PER_CLAIM, Refused, Row
@@ -53,24 +53,10 @@ def prepare(rows: Sequence[Row]) -> tuple[list[Batch], list[Refused]]:
                 refusals.append(entry.refused(decoded.flaws))
             else:
                 entries.append(entry)
-    return list(_batches(entries)), refusals
+    return list(in_arrays(((entry, entry.json()) for entry in entries), BYTES_PER_CLAIM)), refusals
 
 
 def _decode(row: Row) -> Body:
     if row.command is None:
         raise Refusal.because("too_large", None, f"a row may hold at most {MAX_BODY_BYTES:,} bytes")
     return decode_body(row.command.encode())
-
-
-def _batches(entries: Sequence[Entry]) -> Iterator[Batch]:
-    batch: Batch = []
-    size = 0
-    for entry in entries:
-        json = entry.json()
-        if batch and (len(batch) == MAX_COMMANDS or size + len(json) > BYTES_PER_CLAIM):
-            yield batch
-            batch, size = [], 0
-        batch.append((entry, json))
-        size += len(json)
-    if batch:
-        yield batch

@@ -7,6 +7,7 @@ from prometheus_client import Counter
 from pydantic import TypeAdapter
 
 from postroom.broker.publisher import BrokerError, TooLargeError
+from postroom.client.encoding import array_json
 from postroom.database import Database
 from postroom.logs import describe, log
 from postroom.results import Reason, Result, ResultStatus
@@ -68,8 +69,7 @@ class Forwarder:
 
     async def _send(self, batch: Batch) -> list[Refused]:
         try:
-            body = b"[%b]" % b",".join(json for _, json in batch)
-            results = _RESULTS.validate_json(await self._asker.ask(self._routing_key, body))
+            results = _RESULTS.validate_json(await self._asker.ask(self._routing_key, array_json(batch)))
         except TooLargeError:
             if middle := len(batch) // 2:
                 return await self._send(batch[:middle]) + await self._send(batch[middle:])

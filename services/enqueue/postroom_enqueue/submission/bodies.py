@@ -1,13 +1,13 @@
 """Finds the text, HTML, invitation and files in a tree of MIME parts."""
 
 import html
-import mimetypes
 import re
 from binascii import b2a_base64
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import unquote
 
+from postroom.email.media_types import KNOWN_TYPES
 from postroom.results import Refusal
 from postroom_enqueue.submission.charsets import decode_text
 from postroom_enqueue.submission.parts import Part
@@ -28,7 +28,6 @@ _SPARE_ALTERNATIVES = ("text/x-amp-html", "text/watch-html", "text/enriched")
 _KEPT_PARAMETERS = ("charset", "method")
 _WORD = re.compile(r"[\w.+-]+", re.ASCII)
 _CID_LINK = re.compile(r"""cid:([^\s"'<>()]++)""", re.IGNORECASE)
-_KNOWN_TYPES = mimetypes.MimeTypes(filenames=())
 
 
 @dataclass(frozen=True, slots=True)
@@ -131,7 +130,7 @@ def _attachment(number: int, part: Part, filename: str, page: str | None, linked
     if media_type == "message/rfc822" and part.keyword("content-transfer-encoding") != "base64":
         # Its line ends are the transport's, not its own.
         content = content.replace(b"\r\n", b"\n").replace(b"\n", b"\r\n").removesuffix(b"\r\n") + b"\r\n"
-    extension = ".ics" if media_type == "text/calendar" else _KNOWN_TYPES.guess_extension(media_type) or ""
+    extension = ".ics" if media_type == "text/calendar" else KNOWN_TYPES.guess_extension(media_type) or ""
     attachment = {
         "filename": filename or f"attachment-{number}{extension}",
         "content_type": media_type + "".join(f"; {n}={v}" for n, v in parameters.items() if _WORD.fullmatch(v)),

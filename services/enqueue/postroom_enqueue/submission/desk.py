@@ -13,9 +13,10 @@ from postroom.intake.intake import BYTES_PER_WEIGHT, COMMANDS, Intake
 from postroom.results import Reason, Refusal, ResultStatus
 from postroom.service.loops import outlast_outage
 from postroom.service.runtime import Runtime
-from postroom_enqueue.submission.logins import OUTAGE_PATIENCE_SECONDS
 from postroom_enqueue.submission.translation import SOURCE, translate
 
+# Long enough for the pool to shed connections that a restart of PostgreSQL has left dead.
+OUTAGE_PATIENCE_SECONDS = 5.0
 MAX_REASON_LINES = 10
 # Taking a mail apart needs several times its size in memory.
 TRANSLATED_AT_ONCE = 2
@@ -56,7 +57,7 @@ class Desk:
         return f"250 2.0.0 {result.status} {result.message_id}"
 
     async def close(self) -> None:
-        await self._intake.kind.close()
+        await self._intake.aclose()
 
 
 def _refusal_reply(reasons: Sequence[Reason]) -> str:

@@ -1,17 +1,17 @@
 """The `smtp` role."""
 
 import asyncio
-import os
 from contextlib import suppress
 
 from prometheus_client import Gauge
 
+from postroom.access.gate import Gate
 from postroom.logs import log
 from postroom.service.loops import repeat
+from postroom.service.ports import listening_socket
 from postroom.service.runtime import Runtime
-from postroom.settings import NetworkSettings, SettingError
+from postroom.settings import NetworkSettings
 from postroom_enqueue.submission.desk import Desk
-from postroom_enqueue.submission.logins import Logins
 from postroom_enqueue.submission.session import MAILS, Connection, Listener
 from postroom_enqueue.submission.settings import Security, SmtpSettings, is_loopback
 
@@ -29,7 +29,7 @@ async def serve(runtime: Runtime) -> None:
     listener = Listener(
         settings,
         Desk(runtime),
-        Logins(runtime.database),
+        Gate(runtime.database),
         starttls=None if implicit else context,
         requires_starttls=not implicit and not is_loopback(network.host),
         stopping=runtime.stopping,
@@ -38,18 +38,12 @@ async def serve(runtime: Runtime) -> None:
     for reply in ("2xx", "4xx", "5xx"):
         MAILS.labels(reply)
     runtime.readiness["smtp"] = lambda: False
-    try:
-        server = await asyncio.get_running_loop().create_server(
-            lambda: Connection(listener),
-            network.host,
-            network.smtp_port,
-            ssl=context if implicit else None,
-            ssl_handshake_timeout=HANDSHAKE_SECONDS if implicit else None,
-        )
-    except OSError as error:
-        cause = os.strerror(error.errno).lower() if error.errno and error.errno > 0 else "unknown host"
-        problem = f"cannot listen on {network.host}:{network.smtp_port} ({cause})"
-        raise SettingError(f"{problem}; change POSTROOM_SMTP_PORT or POSTROOM_HOST") from None
+    server = await asyncio.get_running_loop().create_server(
+        lambda: Connection(listener),
+        sock=listening_socket(network.host, network.smtp_port, "POSTROOM_SMTP_PORT"),
+        ssl=context if implicit else None,
+        ssl_handshake_timeout=HANDSHAKE_SECONDS if implicit else None,
+    )
     runtime.readiness["smtp"] = server.is_serving
     log.info("listening", role="smtp", host=network.host, port=server.sockets[0].getsockname()[1])
 

@@ -10,11 +10,12 @@ from aiosmtpd.smtp import SMTP, AuthResult, Envelope, Session, TLSSetupException
 from prometheus_client import Counter
 
 from postroom.access.callers import Caller, Permission
+from postroom.access.gate import Gate, TooManyWrongKeysError
 from postroom.commands import MAX_RECIPIENTS
 from postroom.email.addresses import AddressError, parse_mailbox
 from postroom.logs import describe, log
-from postroom_enqueue.submission.desk import Desk
-from postroom_enqueue.submission.logins import Logins, TooManyFailuresError
+from postroom.service.loops import outlast_outage
+from postroom_enqueue.submission.desk import OUTAGE_PATIENCE_SECONDS, Desk
 from postroom_enqueue.submission.mail_data import MAX_MAIL_BYTES, OverLimitError, read_mail
 from postroom_enqueue.submission.settings import SmtpSettings
 
@@ -43,7 +44,7 @@ class Listener:
 
     settings: SmtpSettings
     desk: Desk
-    logins: Logins
+    gate: Gate
     starttls: ssl.SSLContext | None
     requires_starttls: bool
     stopping: asyncio.Event
@@ -186,8 +187,11 @@ class Connection(SMTP):
 
     async def _caller_or_reply(self) -> Caller | str:
         try:
-            caller = await self._listener.logins.check(self._key, self._peer)
-        except TooManyFailuresError:
+            caller = await outlast_outage(
+                lambda: self._listener.gate.admit(self._key, self._peer),
+                lambda waited: waited > OUTAGE_PATIENCE_SECONDS,
+            )
+        except TooManyWrongKeysError:
             return "454 4.7.0 Too many failed logins from this address; try again in a minute"
         except Exception as error:
             log.warning("smtp_login_failed", **describe(error))

@@ -7,7 +7,6 @@ from pydantic import TypeAdapter, ValidationError
 
 from postroom.email.headers import one_line
 
-OUR_ID = "postroom_id"
 OUR_HEADER = "x-postroom-id"
 
 _MOMENT = TypeAdapter(datetime)

@@ -2,8 +2,9 @@
 
 import re
 
+from postroom.email.transport import METADATA_KEY
 from postroom.feedback.email_events import Bounce, FeedbackType
-from postroom_inbox_processor.parsers.fields import OUR_ID, Fields, joined
+from postroom_inbox_processor.parsers.fields import Fields, joined
 from postroom_inbox_processor.report import Report
 
 _TYPES = {
@@ -45,7 +46,7 @@ def parse(post: Fields) -> list[Report]:
         Report(
             type=type,
             bounce=bounce,
-            our_id=event["user-variables"][OUR_ID].text,
+            our_id=event["user-variables"][METADATA_KEY].text,
             provider_id=event["message"]["headers"]["message-id"].text.strip("<>"),
             addresses=event["recipient"].texts,
             event_id=event["id"].text,

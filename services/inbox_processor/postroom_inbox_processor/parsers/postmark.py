@@ -1,7 +1,8 @@
 """Postmark's webhooks, one record to a post."""
 
+from postroom.email.transport import METADATA_KEY
 from postroom.feedback.email_events import Bounce, FeedbackType
-from postroom_inbox_processor.parsers.fields import OUR_ID, Fields, joined
+from postroom_inbox_processor.parsers.fields import Fields, joined
 from postroom_inbox_processor.report import Report
 
 Meaning = tuple[FeedbackType, Bounce | None]
@@ -52,7 +53,7 @@ def parse(record: Fields) -> list[Report]:
         Report(
             type=meaning[0],
             bounce=meaning[1],
-            our_id=record["Metadata"][OUR_ID].text,
+            our_id=record["Metadata"][METADATA_KEY].text,
             provider_id=record["MessageID"].text,
             addresses=record["Recipient"].texts or record["Email"].texts,
             event_id=record["ID"].text,

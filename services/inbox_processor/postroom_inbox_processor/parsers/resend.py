@@ -1,7 +1,8 @@
 """Resend's events, one to a post."""
 
+from postroom.email.transport import METADATA_KEY
 from postroom.feedback.email_events import Bounce, FeedbackType
-from postroom_inbox_processor.parsers.fields import OUR_HEADER, OUR_ID, Fields, joined
+from postroom_inbox_processor.parsers.fields import OUR_HEADER, Fields, joined
 from postroom_inbox_processor.report import Report
 
 _TYPES = {
@@ -30,7 +31,7 @@ def parse(event: Fields) -> list[Report]:
         Report(
             type=_TYPES[name],
             bounce=_BOUNCES.get(bounce["type"].text, Bounce.UNDETERMINED) if name == "email.bounced" else None,
-            our_id=tags[OUR_ID].text or tags.value_named(OUR_ID) or data["headers"].value_named(OUR_HEADER),
+            our_id=tags[METADATA_KEY].text or tags.value_named(METADATA_KEY) or data["headers"].value_named(OUR_HEADER),
             provider_id=data["email_id"].text,
             addresses=data["to"].texts,
             may_echo_to=True,

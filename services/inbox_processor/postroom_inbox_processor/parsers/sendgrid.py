@@ -1,7 +1,8 @@
 """SendGrid's events, many to a post."""
 
+from postroom.email.transport import METADATA_KEY
 from postroom.feedback.email_events import Bounce, FeedbackType
-from postroom_inbox_processor.parsers.fields import OUR_ID, Fields, joined
+from postroom_inbox_processor.parsers.fields import Fields, joined
 from postroom_inbox_processor.report import Report
 
 _TYPES = {
@@ -27,7 +28,7 @@ def parse(event: Fields) -> list[Report]:
         Report(
             type=_TYPES[name],
             bounce=_BOUNCES.get(event["type"].text, Bounce.UNDETERMINED) if name == "bounce" else None,
-            our_id=event[OUR_ID].text,
+            our_id=event[METADATA_KEY].text,
             # The id that the send was answered with, then a dot and a suffix for the recipient.
             provider_id=event["sg_message_id"].text.partition(".")[0],
             addresses=event["email"].texts,

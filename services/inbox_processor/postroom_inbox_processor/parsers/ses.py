@@ -2,8 +2,9 @@
 
 from dataclasses import replace
 
+from postroom.email.transport import METADATA_KEY
 from postroom.feedback.email_events import Bounce, FeedbackType
-from postroom_inbox_processor.parsers.fields import OUR_HEADER, OUR_ID, Fields, joined
+from postroom_inbox_processor.parsers.fields import OUR_HEADER, Fields, joined
 from postroom_inbox_processor.report import Report
 
 _BOUNCES = {"Permanent": Bounce.HARD, "Transient": Bounce.SOFT}
@@ -21,7 +22,7 @@ def parse(envelope: Fields) -> list[Report]:
     body = event[kind[0].lower() + kind[1:]]
     base = Report(
         type=None,
-        our_id=joined(mail["tags"][OUR_ID]) or mail["headers"].value_named(OUR_HEADER),
+        our_id=joined(mail["tags"][METADATA_KEY]) or mail["headers"].value_named(OUR_HEADER),
         provider_id=mail["messageId"].text,
         # Another installation may use the same account and the same ids, but hardly for the same recipients.
         addresses=mail["destination"].texts,

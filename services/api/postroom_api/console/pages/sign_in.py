@@ -36,7 +36,7 @@ async def form(visit: Visit) -> Response:
 @pages.post("/sign-in", None)
 async def with_key(visit: Visit) -> Response:
     try:
-        caller = await visit.backend.gate.admit(visit.request, visit.field("key"))
+        caller = await visit.backend.admit(visit.request, visit.field("key"))
     except HTTPException as refusal:
         return _form(visit, visit.field("next"), sentence(refusal.detail), refusal.status_code)
     return await _let_in(visit, caller, visit.field("next"))

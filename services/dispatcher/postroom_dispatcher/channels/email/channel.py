@@ -14,7 +14,8 @@ from postroom.delivery.states import State
 from postroom.delivery.transitions import confirm_if_attempted
 from postroom.email.provider import Provider
 from postroom.email.provider_store import EMAIL_CHANNEL, load_providers
-from postroom.events.status import EventType, StatusEvent, StatusEvents
+from postroom.events.status import StatusEvent, StatusEvents
+from postroom.events.types import EventType
 from postroom.service.runtime import Runtime
 from postroom.suppressions.blocklist import Blocklist
 from postroom_dispatcher.channels.email.loading import Loader

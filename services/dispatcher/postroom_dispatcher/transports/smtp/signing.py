@@ -4,14 +4,13 @@ import re
 from base64 import b64encode
 from hashlib import sha256
 
-from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives.asymmetric.padding import PKCS1v15
 from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey
 from cryptography.hazmat.primitives.hashes import SHA256
-from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
 from postroom.credentials import CredentialError, Credentials
 from postroom.email.provider_fields import Dkim
+from postroom_dispatcher.private_keys import read_private_key
 
 MIN_RSA_BITS = 1024
 _SIGNED = (
@@ -55,12 +54,7 @@ def _relaxed(field: bytes) -> bytes:
 
 
 def _load_key(variable: str, credentials: Credentials) -> RSAPrivateKey:
-    # Env files often hold a key on one line, with its line breaks written out.
-    pem = credentials.read(variable).replace("\\n", "\n")
-    try:
-        key = load_pem_private_key(pem.encode(), password=None)
-    except (ValueError, TypeError, UnsupportedAlgorithm):
-        key = None
+    key = read_private_key(credentials.read(variable))
     if isinstance(key, RSAPrivateKey) and key.key_size >= MIN_RSA_BITS:
         return key
     raise CredentialError(f"{variable} must hold an RSA key of {MIN_RSA_BITS} bits or more, in PEM without a password")

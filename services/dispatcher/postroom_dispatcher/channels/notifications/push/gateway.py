@@ -13,6 +13,7 @@ from postroom.credentials import Credentials
 from postroom.delivery.outcome import Outcome, Verdict
 from postroom.notifications.accounts import PushApp
 from postroom_dispatcher.channels.notifications.account_channel import Parcel
+from postroom_dispatcher.retry_after import seconds_to_wait
 
 CONNECT_SECONDS = 10
 SEND_SECONDS = 30
@@ -45,8 +46,7 @@ def reply_code(reply: httpx.Response, reason: object) -> str:
 
 
 def retry_after(reply: httpx.Response) -> float | None:
-    wait = reply.headers.get("retry-after", "")
-    return float(wait) if wait.isdecimal() else None
+    return seconds_to_wait(reply.headers.get("retry-after", ""))
 
 
 class Gateway(ABC):

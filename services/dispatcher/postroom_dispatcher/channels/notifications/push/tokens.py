@@ -3,14 +3,13 @@
 import base64
 from collections.abc import Mapping
 
-from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec, padding, rsa
 from cryptography.hazmat.primitives.asymmetric.utils import decode_dss_signature
-from cryptography.hazmat.primitives.serialization import load_pem_private_key
 from pydantic_core import to_json
 
 from postroom.credentials import CredentialError
+from postroom_dispatcher.private_keys import read_private_key
 
 
 def _base64(data: bytes) -> bytes:
@@ -19,11 +18,7 @@ def _base64(data: bytes) -> bytes:
 
 def signed_token(algorithm: str, pem: str, key_id: str | None, claims: Mapping[str, object], variable: str) -> str:
     """ES256 or RS256. `variable` is where the key came from, for the error."""
-    try:
-        # Environment files often hold a key on one line, with its line breaks spelt out.
-        key = load_pem_private_key(pem.replace("\\n", "\n").encode(), password=None)
-    except (ValueError, TypeError, UnsupportedAlgorithm):
-        key = None
+    key = read_private_key(pem)
     header = {"alg": algorithm, "typ": "JWT"} | ({"kid": key_id} if key_id else {})
     signed = _base64(to_json(header)) + b"." + _base64(to_json(claims))
     if algorithm == "ES256" and isinstance(key, ec.EllipticCurvePrivateKey) and key.key_size == 256:

@@ -1,10 +1,7 @@
-"""Lets keys in, for the API and the console's sign-in, and limits how many wrong ones a client may try."""
+"""Lets keys in, over HTTP and SMTP, and limits how many wrong ones a client may try."""
 
 import math
 import time
-
-from starlette.exceptions import HTTPException
-from starlette.requests import Request
 
 from postroom.access.callers import Caller
 from postroom.access.keys import authenticate, key_digest
@@ -12,6 +9,11 @@ from postroom.database import Database
 
 WRONG_KEYS_PER_MINUTE = 20
 MAX_CLIENTS = 10_000
+
+
+class TooManyWrongKeysError(Exception):
+    def __init__(self, wait_seconds: int) -> None:
+        self.wait_seconds = wait_seconds
 
 
 class Gate:
@@ -27,21 +29,20 @@ class Gate:
         self._wrong: dict[str, set[bytes]] = {}
         self._forget_at = 0.0
 
-    async def admit(self, request: Request, key: str) -> Caller:
-        """Raises HTTPException: 401 for a wrong key, 429 after too many."""
+    async def admit(self, key: str, client: str) -> Caller | None:
+        """None for a key that is unknown or revoked. `client` is its network address."""
         digest = key_digest(key)
-        tried = self._tried_by(request.client.host if request.client else "")
+        tried = self._tried_by(client)
         if digest not in self._let_in:
             if len(tried) >= WRONG_KEYS_PER_MINUTE:
-                wait = {"Retry-After": str(math.ceil(self._forget_at - time.monotonic()))}
-                raise HTTPException(429, "too many wrong keys came from this address; wait a minute", wait)
+                raise TooManyWrongKeysError(math.ceil(self._forget_at - time.monotonic()))
             # Counted before the answer is known, or a burst would pass while the database is asked.
             tried.add(digest)
         async with self._database.autocommit() as connection:
             caller = await authenticate(connection, key)
         if caller is None:
             self._let_in.discard(digest)
-            raise HTTPException(401, "the key is unknown or has been revoked", {"WWW-Authenticate": "Bearer"})
+            return None
         tried.discard(digest)
         self._let_in.add(digest)
         return caller

@@ -1,0 +1,14 @@
+"""Arguments and options that several commands take."""
+
+from typing import Annotated
+
+import typer
+
+Id = Annotated[str, typer.Argument(metavar="ID")]
+Text = Annotated[str | None, typer.Option()]
+Before = Annotated[int | None, typer.Option(min=1, max=2**63 - 1, help="The last id of the previous page.")]
+Limit = Annotated[int, typer.Option(min=1, max=100_000)]
+Key = Annotated[str | None, typer.Option("--key", "--idempotency-key", help="The idempotency key.")]
+SendAfter = Annotated[str | None, typer.Option(help="ISO 8601 with an offset.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Check it; store nothing.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]

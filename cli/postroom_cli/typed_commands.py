@@ -1,0 +1,33 @@
+"""Takes in a command that was typed as options."""
+
+import json
+from collections.abc import Callable, Mapping
+from contextlib import aclosing
+from typing import Any
+
+from postroom.choices import Lane
+from postroom.errors import PostroomError
+from postroom.intake.command import DEFAULT_PRODUCER
+from postroom.intake.intake import Intake, receive
+from postroom.intake.kind import Kind
+from postroom.results import Result
+from postroom.service.runtime import Runtime
+from postroom_cli.operator import operate
+
+
+def command_body(fields: Mapping[str, object], name: str, typed_json: str) -> bytes:
+    """The field `name` goes in as it was typed, so that 19.90 keeps its last digit."""
+    try:
+        json.loads(typed_json)
+    except (ValueError, RecursionError):
+        raise PostroomError(f"""--{name} must be JSON, such as '{{"name": "Pat"}}'""") from None
+    return f'{{"{name}": {typed_json}, {json.dumps(fields)[1:]}'.encode(errors="surrogateescape")
+
+
+def submit(kind: Callable[[Runtime], Kind[Any]], body: bytes, *, dry_run: bool, lane: Lane = Lane.URGENT) -> Result:
+    async def take_in(runtime: Runtime) -> Result:
+        async with aclosing(Intake(runtime, kind(runtime))) as intake:
+            commands = receive(body, DEFAULT_PRODUCER, lane).commands
+            return (await (intake.check if dry_run else intake.take_in)(commands))[0]
+
+    return operate(take_in)

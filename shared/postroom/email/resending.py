@@ -1,0 +1,97 @@
+"""Sends a finished message again, as a new one."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import replace
+
+from sqlalchemy import select
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from postroom.attachments.store import AttachmentStore
+from postroom.choices import Category, Lane
+from postroom.delivery import transitions
+from postroom.delivery.states import State
+from postroom.email.content import ContentSealer
+from postroom.email.lookup import get_message
+from postroom.email.outbox import MessageRow, NewMessage, RecipientRow, add_messages, rfc_message_id
+from postroom.email.provider_store import EMAIL_CHANNEL, load_providers
+from postroom.errors import ConflictError
+from postroom.events.status import StatusEvents
+from postroom.results import Reason, Result, ResultStatus
+from postroom.service.runtime import Runtime
+from postroom.suppressions.blocklist import Blocklist
+from postroom_schema.tables.delivery import delivery
+from postroom_schema.tables.email import email_content, email_message, email_recipient
+
+
+@asynccontextmanager
+async def resending(runtime: Runtime, message_id: int) -> AsyncIterator[tuple[AsyncConnection, Result]]:
+    """Stores a copy under a new id and Message-ID. The block runs in the transaction that does."""
+    attachments = AttachmentStore(runtime)
+    try:
+        async with runtime.database.autocommit() as connection:
+            copy = await _copy(runtime, connection, attachments, message_id)
+        staged = [await attachments.stage(copy.id, copy.attachments)] if copy.attachments else []
+        async with runtime.database.transaction() as connection:
+            await add_messages(connection, [copy], StatusEvents())
+            if staged:
+                await attachments.save(connection, staged)
+            yield connection, copy.result
+    finally:
+        await attachments.close()
+
+
+async def _copy(
+    runtime: Runtime, connection: AsyncConnection, attachments: AttachmentStore, message_id: int
+) -> NewMessage:
+    message = await get_message(connection, message_id)
+    if message.finished_at is None:
+        raise ConflictError(f"message {message_id} is still {message.status}; a copy now could arrive twice")
+    stored = select(email_message, delivery.c.destination, email_content.c.sealed).join(delivery).join(email_content)
+    original = (await connection.execute(stored.where(email_message.c.id == message_id))).mappings().one_or_none()
+    if original is None:
+        raise ConflictError(f"the content of message {message_id} has been deleted, so it cannot be sent again")
+    (new_id,), now = await transitions.reserve_ids(connection, 1)
+    sealer = ContentSealer(runtime.keyring)
+    content = replace(sealer.open(original["sealed"], message_id), date=now)
+    row = MessageRow(*(original[name] for name in MessageRow._fields))._replace(
+        id=new_id,
+        resent_from=message_id,
+        idempotency_key=None,
+        rfc_message_id=rfc_message_id(message.producer, None, content.sender.domain),
+    )
+    listed = select(email_recipient).filter_by(message_id=message_id).order_by(email_recipient.c.position)
+    people = (await connection.execute(listed)).all()
+    blocked = await Blocklist(runtime).look_up(connection, [person.address for person in people])
+    recipients = [
+        RecipientRow(new_id, p.position, p.kind, p.address, p.address_key, blocked.reason(p.address, message.category))
+        for p in people
+    ]
+    reasons = [
+        Reason(code="suppressed", field=f"recipients[{one.position}]", message=f"is suppressed: {one.reason}")
+        for one in recipients
+        if one.reason
+    ]
+    nobody_left = len(reasons) == len(recipients)
+    new_delivery = transitions.NewDelivery(
+        id=new_id,
+        channel=EMAIL_CHANNEL,
+        destination=await _provider_now(connection, original["destination"], content.sender.domain, message.classified),
+        lane=Lane.BULK if message.category is Category.MARKETING else Lane.URGENT,
+        state=State.SUPPRESSED if nobody_left else State.WAITING,
+    )
+    status = ResultStatus.SUPPRESSED if nobody_left else ResultStatus.QUEUED
+    result = Result(status=status, message_id=str(new_id), rfc_message_id=row.rfc_message_id, reasons=reasons)
+    files = (await attachments.load(connection, [message_id]))[message_id] if content.files else []
+    return NewMessage(new_delivery, row, recipients, sealer.seal(content, new_id), result, files)
+
+
+async def _provider_now(connection: AsyncConnection, name: str, domain: str, classified: bool) -> str:
+    """The message's own provider; if that has been retired since, the default, where it may carry this mail."""
+    providers = await load_providers(connection)
+    own, default = providers.named(name), providers.default
+    if own.enabled or own.fallback:
+        return name
+    if default and default.owns_domain(domain) and (default.phi_allowed or not classified):
+        return default.name
+    raise ConflictError(f"provider {name} is disabled, and the default provider may not carry this mail")

@@ -1,0 +1,18 @@
+"""The socket that a role listens on."""
+
+import os
+import socket
+
+from postroom.settings import SettingError
+
+BACKLOG = 2048
+
+
+def listening_socket(host: str, port: int, variable: str) -> socket.socket:
+    """`variable` is the setting that chose the port."""
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server((host, port), family=family, backlog=BACKLOG)
+    except OSError as error:
+        cause = os.strerror(error.errno).lower() if error.errno and error.errno > 0 else "unknown host"
+        raise SettingError(f"cannot listen on {host}:{port} ({cause}); change {variable} or POSTROOM_HOST") from None
