@@ -5,6 +5,7 @@ import argparse
 import uvloop
 
 from benchmarks import latency, memory, stages, throughput
+from benchmarks.report import noting_stolen_time
 from benchmarks.servers import servers
 
 PARTS = {
@@ -25,4 +26,5 @@ parser.add_argument("--rounds", type=int, default=3)
 options = parser.parse_args()
 with servers() as running:
     for name in PARTS if "all" in options.parts else USUAL if "usual" in options.parts else options.parts:
-        uvloop.run(PARTS[name](running, options.rounds))
+        with noting_stolen_time():
+            uvloop.run(PARTS[name](running, options.rounds))

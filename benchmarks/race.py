@@ -79,7 +79,7 @@ async def postroom(array, stack, servers, sink, course, environ, stored=0):
 
 async def bare_loop(stack, servers, sink, course, environ):
     process = await stack.enter_async_context(_program(environ, sys.executable, "benchmarks.peers.bare_loop"))
-    return process, []
+    return process, _family(process)
 
 
 async def post_office(stack, servers, sink, course, environ):
@@ -127,4 +127,4 @@ async def race(contender, servers, course):
         busy = _busy_seconds() - busy
         assert {one.recipient for one in sink.arrivals} == set(map(workload.recipient, range(course.mails)))
         rate = course.mails / (sink.arrivals[-1].at - started)
-        return Finish(rate, busy / course.mails * 1000, peak_mib(workers) if workers else 0)
+        return Finish(rate, busy / course.mails * 1000, peak_mib(workers))

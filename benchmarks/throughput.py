@@ -19,7 +19,7 @@ async def _medians(title, entries, servers, rounds):
     for name, runs in finishes.items():
         rates[name], cpu_ms, mib = Finish(*map(median, zip(*runs, strict=True)))
         each = " ".join(f"{run.rate:.0f}" for run in runs)
-        print(f"{name:<34}{rates[name]:>8,.0f}{cpu_ms:>13.2f}{f'{mib:.0f}' if mib else '':>6}   {each}", flush=True)
+        print(f"{name:<34}{rates[name]:>8,.0f}{cpu_ms:>13.2f}{mib:>6.0f}   {each}", flush=True)
     return rates
 
 

@@ -25,6 +25,8 @@ async def main():
 
     cue.wait_for_start()
     await asyncio.gather(*(keep_sending() for _ in range(cue.CONNECTIONS)))
+    # Its peak memory can be read only while it lives.
+    await asyncio.Event().wait()
 
 
 if __name__ == "__main__":
