@@ -1,6 +1,8 @@
 import asyncio
 import json
+import time
 from contextlib import asynccontextmanager
+from types import SimpleNamespace
 
 import httpx
 import pytest
@@ -144,9 +146,12 @@ async def test_streams_are_limited_and_end_with_their_token(desk, replica, monke
         async with http.stream("GET", f"/v1/users/pat/inbox/stream?token={token}") as reply:
             return reply.status_code
 
-    async with stream(http, await token_of(desk, "pat", seconds=2)) as events, asyncio.timeout(10):
+    async with stream(http, await token_of(desk, "pat", seconds=60)) as events, asyncio.timeout(10):
         assert await status() == 429
-        assert [event async for event in events] == [("unread", 0, 0)]
+        assert await anext(events) == ("unread", 0, 0)
+        monkeypatch.setattr(streams, "time", SimpleNamespace(time=lambda: time.time() + 60, monotonic=time.monotonic))
+        await desk.call("POST", "/users/pat/inbox/read")
+        assert [event async for event in events] == []
     for _ in range(2):
 
         async def admitted():
