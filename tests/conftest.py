@@ -1,3 +1,4 @@
+import gc
 import logging
 import os
 
@@ -35,6 +36,12 @@ settings.register_profile(
     "quick", derandomize=True, max_examples=50, deadline=None, suppress_health_check=[HealthCheck.too_slow]
 )
 settings.load_profile("quick")
+
+
+def pytest_collection_finish():
+    # Each full collection would otherwise walk everything that the tests import.
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(autouse=True)

@@ -24,7 +24,7 @@ from postroom_cli.stack.programs import install
 from postroom_cli.stack.rabbitmq import RabbitMQ
 
 # Tests crash processes, never the machine, so nothing needs to reach the disk.
-QUICK_POSTGRES = {"fsync": "off", "full_page_writes": "off", "max_connections": 500}
+QUICK_POSTGRES = {"fsync": "off", "full_page_writes": "off", "autovacuum": "off", "max_connections": 500}
 
 KIND = os.environ.get("POSTROOM_TEST_SERVERS", "")
 NAMED_DATABASE = os.environ.get("POSTROOM_TEST_DATABASE_URL")
@@ -158,7 +158,7 @@ def temporary_database(server_url, template_url=None):
     name = f"postroom_test_{secrets.token_hex(8)}"
     template = urlsplit(template_url).path.lstrip("/") if template_url else "template0"
     with psycopg.connect(server_url, autocommit=True) as connection:
-        connection.execute(f'CREATE DATABASE {name} TEMPLATE "{template}"')
+        connection.execute(f'CREATE DATABASE {name} TEMPLATE "{template}" STRATEGY file_copy')
     try:
         yield urlsplit(server_url)._replace(path=f"/{name}").geturl()
     finally:
