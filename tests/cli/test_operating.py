@@ -65,3 +65,10 @@ async def test_every_change_is_audited(environ, office):
         "parked.discard",
         "provider.pause",
     ]
+
+
+async def test_each_listing_has_its_own_longest_page(environ, office):
+    longest = {"messages list": 10_000, "parked list": 10_000, "suppressions list": 100_000, "audit": 100_000}
+    for command, limit in longest.items():
+        assert (await run_cli(environ, *command.split(), "--limit", str(limit))).status == 0, command
+        assert (await run_cli(environ, *command.split(), "--limit", str(limit + 1))).status == 2, command

@@ -7,7 +7,7 @@ import typer
 
 from postroom.access.audit import find_audit_entries
 from postroom_cli.operator import transact
-from postroom_cli.options import AsJson, Before, Limit
+from postroom_cli.options import AsJson, Before, LongLimit
 from postroom_cli.output import print_json, print_table
 
 app = typer.Typer()
@@ -19,7 +19,7 @@ def audit(
     action: Annotated[str | None, typer.Option(help="Such as message.read_body.")] = None,
     target: Annotated[str | None, typer.Option(help="A message's id, a template's name and so on.")] = None,
     before: Before = None,
-    limit: Limit = 50,
+    limit: LongLimit = 50,
     as_json: AsJson = False,
 ) -> None:
     """List who changed something or read a body, newest first."""

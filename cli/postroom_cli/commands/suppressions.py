@@ -17,7 +17,7 @@ from postroom.suppressions.managing import Suppression, SuppressionFilter
 from postroom.suppressions.suppression import Scope, SuppressionReason, read_expiry
 from postroom_cli.caller import local_caller
 from postroom_cli.operator import operate
-from postroom_cli.options import AsJson, Before, Limit
+from postroom_cli.options import AsJson, Before, LongLimit
 from postroom_cli.output import complain, print_json, print_table, say
 
 app = typer.Typer(help="Addresses that must not be written to.", no_args_is_help=True)
@@ -35,7 +35,7 @@ def list_suppressions(
     scope: AnyScope = None,
     reason: AnyReason = None,
     before: Before = None,
-    limit: Limit = 1000,
+    limit: LongLimit = 1000,
     as_json: AsJson = False,
 ) -> None:
     """List the suppressions in force, newest first."""

@@ -4,7 +4,7 @@ from sqlalchemy import func, update
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from postroom.configuration import Change, ConfigurationError
+from postroom.configuration import Change, ConfigurationError, difference
 from postroom.errors import NotFoundError
 from postroom.templates.brand import Brand
 from postroom.templates.rows import load_context
@@ -28,12 +28,10 @@ async def put_brand(connection: AsyncConnection, brand: Brand) -> list[Change]:
         raise ConfigurationError(problems)
     context = await load_context(connection)
     before, default = context.brands.get(brand.name), context.default_brand
-    if before is None:
-        changes = [Change("add", "brand", brand.name)]
-    elif fields := [name for name, value in brand.model_dump().items() if value != before.model_dump()[name]]:
-        changes = [Change("change", "brand", brand.name, ", ".join(fields))]
-    else:
+    change = difference("brand", brand.name, before, brand)
+    if change is None:
         return []
+    changes = [change]
     if before and before.postal_address and not brand.postal_address:
         changes.append(Change("warn", "brand", brand.name, "has no postal_address now, so it refuses MARKETING mail"))
     if brand.default and default and default.name != brand.name:

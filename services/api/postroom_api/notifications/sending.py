@@ -46,11 +46,10 @@ class Replayed(BaseModel, frozen=True):
     ids: list[str] = Field(description="Those that were dead letters.")
 
 
-async def _visible(connection: AsyncConnection, caller: Caller, id: int) -> int:
+async def _require_visible(connection: AsyncConnection, caller: Caller, id: int) -> None:
     summary = await lookup.get_summary(connection, id)
     if caller.only_producer not in (None, summary.producer):
         raise NotFoundError(f"there is no notification {summary.id}")
-    return int(summary.id)
 
 
 @router.post("/notifications", status_code=202, response_model=Result | list[Result])
@@ -79,7 +78,8 @@ async def list_notifications(
 @router.get("/notifications/{id}")
 async def get_notification(backend: Shared, caller: ViewerOrSender, id: Id) -> lookup.NotificationDetail:
     async with backend.database.autocommit() as connection:
-        return await lookup.get_notification(connection, await _visible(connection, caller, id))
+        await _require_visible(connection, caller, id)
+        return await lookup.get_notification(connection, id)
 
 
 @router.get("/notifications/{id}/users")
@@ -88,8 +88,8 @@ async def explain_notification(
 ) -> Page[explaining.RecipientDecisions]:
     """Each channel's decision for every recipient, by user id."""
     async with backend.database.autocommit() as connection:
-        notification_id = await _visible(connection, caller, id)
-        found = await explaining.explain_recipients(connection, notification_id, after=cursor, limit=limit + 1)
+        await _require_visible(connection, caller, id)
+        found = await explaining.explain_recipients(connection, id, after=cursor, limit=limit + 1)
     return Page(items=found[:limit], next_cursor=found[limit - 1].user_id if len(found) > limit else None)
 
 
@@ -99,7 +99,8 @@ async def explain_for_user(
 ) -> explaining.RecipientDecisions:
     """Why the user did or did not get it, channel by channel. A 404 says why they were no recipient."""
     async with backend.database.autocommit() as connection:
-        return await explaining.explain(connection, await _visible(connection, caller, id), user_id)
+        await _require_visible(connection, caller, id)
+        return await explaining.explain(connection, id, user_id)
 
 
 @router.post("/notifications/{id}/cancel")
