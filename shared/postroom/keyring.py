@@ -21,6 +21,10 @@ class UnsealError(PostroomError):
     """Sealed data names a key that is not in the ring, or was altered or moved."""
 
 
+class UnknownKeyError(UnsealError):
+    """The data may be sound: a process that has the key can read it."""
+
+
 def generate_key() -> str:
     return base64.b64encode(os.urandom(KEY_BYTES)).decode()
 
@@ -51,7 +55,7 @@ class Subkeys:
     def open(self, sealed: bytes, row: object) -> bytes:
         key = self._sealing.get(sealed[:_HEADER_BYTES])
         if key is None:
-            raise UnsealError("the key that encrypted this is not in POSTROOM_SECRET_KEYS")
+            raise UnknownKeyError("the key that encrypted this is not in POSTROOM_SECRET_KEYS")
         cipher = AESGCM(_derive(key, sealed[_HEADER_BYTES:_SALT_END]))
         try:
             return cipher.decrypt(sealed[_SALT_END:_NONCE_END], sealed[_NONCE_END:], str(row).encode())

@@ -9,11 +9,13 @@ from sqlalchemy import (
     Identity,
     Index,
     Integer,
+    SmallInteger,
     Table,
     Text,
     false,
     text,
 )
+from sqlalchemy.dialects.postgresql import ARRAY, JSONB
 
 from postroom_schema.metadata import Moment, metadata, one_of, stamped
 
@@ -24,14 +26,28 @@ delivery = Table(
     stamped(),
     # WAITING: when it may be claimed. SENDING: when the lease runs out.
     Column("due_at", Moment, nullable=False),
-    # When the relay may announce it next. In no index, so that announcing rewrites no index entry.
+    # Later than due_at once the relay has announced it: from then on any dispatcher may fetch it. It is in no
+    # index, so that announcing rewrites no index entry.
     Column("wake_at", Moment, nullable=False),
     Column("expires_at", Moment),
     Column("finished_at", Moment),
+    # When it first fell due, for as long as it is delayed by its account and not by a fault of its own.
+    Column("due_since", Moment),
     # The number of the latest attempt, which fences out the results of earlier ones.
     Column("attempt", Integer, nullable=False, server_default="0"),
     # How many attempts count towards MAX_ATTEMPTS.
     Column("spent", Integer, nullable=False, server_default="0"),
+    # About how many bytes it takes to send.
+    Column("size_bytes", Integer, nullable=False, server_default="0"),
+    Column("priority", SmallInteger, nullable=False, server_default="2"),
+    # See postroom.delivery.traits.
+    Column("sender_hash", SmallInteger),
+    Column("domain_hash", SmallInteger),
+    Column("recipient_hash", SmallInteger),
+    # The producer, or empty for Postroom's own work.
+    Column("queued_by", Text, nullable=False, server_default=""),
+    # The accounts that it has been passed on from since it last backed off.
+    Column("failed_through", ARRAY(Text)),
     Column("channel", Text, nullable=False),
     Column("destination", Text, nullable=False),
     Column("lane", Text, nullable=False),
@@ -40,7 +56,9 @@ delivery = Table(
     one_of("state", "WAITING", "SENDING", "SENT", "DEAD_LETTER", "SUPPRESSED", "CANCELLED", "EXPIRED"),
     CheckConstraint("(finished_at IS NULL) = (state IN ('WAITING', 'SENDING'))", name="finished_when_final"),
     Index(
-        "delivery_waiting", "channel", "destination", "lane", "due_at", "id", postgresql_where=text("state = 'WAITING'")
+        "delivery_waiting",
+        *("channel", "destination", "priority", "queued_by", "due_at", "id"),
+        postgresql_where=text("state = 'WAITING'"),
     ),
     Index("delivery_leased", "due_at", postgresql_where=text("state = 'SENDING'")),
     Index("delivery_expiring", "expires_at", postgresql_where=text("state = 'WAITING' AND expires_at IS NOT NULL")),
@@ -89,6 +107,16 @@ destination_health = Table(
     Column("last_success_at", Moment),
     Column("last_failure_at", Moment),
     Column("last_failure_reason", Text),
+    # The first failure since the last success.
+    Column("failing_since", Moment),
+    Column("probed_at", Moment),
+    # What the latest failure points to, and whether it took long to come.
+    Column("cause", Text),
+    Column("fails_slowly", Boolean, nullable=False, server_default=false()),
+    # The sender_hash of the last success.
+    Column("working_sender", SmallInteger),
+    # The latest failures since the last success. See postroom.delivery.blame.
+    Column("failures", JSONB, nullable=False, server_default="[]"),
 )
 
 destination_usage = Table(

@@ -9,6 +9,7 @@ from sqlalchemy import delete, insert, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom.configuration import Change, ConfigModel, ConfigurationError, Slug, difference, listed_twice
+from postroom.delivery.health import PRODUCERS
 from postroom.delivery.quota import DAY, MINUTE, Quota
 from postroom.email.addresses import AddressError, address_key, parse_domain, parse_mailbox
 from postroom.intake.command import DEFAULT_PRODUCER, OPERATOR_PRODUCER
@@ -17,7 +18,6 @@ from postroom_schema.tables.access import producer as producer_table
 from postroom_schema.tables.templates import template
 
 EVERYONE_ELSE = "*"
-QUOTA_CHANNEL = "producer"
 MAX_LISTED = 1000
 
 
@@ -86,7 +86,7 @@ class Producers:
         """Those under `*` have one each."""
         limits = self.limits_of(name)
         if limits and (limits.max_per_minute or limits.max_per_day):
-            return Quota(QUOTA_CHANNEL, name, limits.max_per_minute, limits.max_per_day)
+            return Quota(PRODUCERS, name, limits.max_per_minute, limits.max_per_day)
         return None
 
 

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from postroom.access.producers import QUOTA_CHANNEL, Producers
-from postroom.delivery.health import lock_health
+from postroom.access.producers import Producers
+from postroom.delivery.health import PRODUCERS, lock_health
 from postroom.delivery.quota import DAY
 from postroom.results import Reason
 
@@ -31,7 +31,7 @@ class Ration:
     async def read(self, connection: AsyncConnection, *, lock: bool) -> None:
         for name, quota in self._quotas.items():
             if lock:
-                await lock_health(connection, QUOTA_CHANNEL, name)
+                await lock_health(connection, PRODUCERS, name)
             self._left[name] = await quota.left(connection)
 
     def take(self, name: str) -> Reason | None:

@@ -10,6 +10,9 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from postroom.delivery.outcome import Outcome, Verdict
 from postroom.delivery.retries import asked_wait
 
+PRODUCERS = "producer"
+"""The channel under which producers are paused and held to their quotas, just as destinations are."""
+
 FAILURES_BEFORE_UNHEALTHY = 10
 FIRST_PROBE_SECONDS = 1.0
 THROTTLE_SECONDS = 5.0

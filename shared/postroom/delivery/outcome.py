@@ -20,6 +20,25 @@ class Verdict(StrEnum):
     """The request went out and no answer came, so a retry may repeat it."""
 
 
+class Cause(StrEnum):
+    """What a failure points to. Unless it is conclusive this is a first guess, which other deliveries settle."""
+
+    CONNECTION = "connection"
+    """No connection could be made, or TLS failed."""
+    LOGIN = "login"
+    """A key is missing, or the other side refused us before it had heard of any delivery."""
+    ACCOUNT = "account"
+    """The answer names the account, the sender or the server."""
+    UNCLEAR = "unclear"
+    DELIVERY = "delivery"
+    """The answer names this delivery or its recipients."""
+
+    @property
+    def conclusive(self) -> bool:
+        """Whether it is something that no single delivery can bring about."""
+        return self in (Cause.CONNECTION, Cause.LOGIN)
+
+
 @dataclass(frozen=True, slots=True)
 class Outcome:
     verdict: Verdict
@@ -33,3 +52,5 @@ class Outcome:
     """With BAD_RECIPIENT: the mailbox does not exist, so the address is suppressed."""
     recipients: Mapping[str, "Outcome"] = field(default_factory=dict)
     """The addresses that got an answer of their own. All others share this outcome."""
+    cause: Cause | None = None
+    """When it is left out, the verdict and the code decide."""

@@ -1,17 +1,19 @@
 """Every change to a delivery. Each is one guarded statement on the database's clock, and says which rows it won."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple
 
 from sqlalchemy import Integer, bindparam, text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from postroom.choices import Lane
+from postroom.choices import Category, Lane
 from postroom.delivery.outcome import Outcome
+from postroom.delivery.priority import priority_of
 from postroom.delivery.retries import Step
 from postroom.delivery.states import State
+from postroom.delivery.traits import Traits
 
 DUE_TOPIC = "postroom_due"
 
@@ -30,6 +32,12 @@ class NewDelivery:
     channel: str
     destination: str
     lane: Lane
+    category: Category | None = None
+    producer: str = ""
+    """Empty for Postroom's own work."""
+    size: int = 0
+    """About how many bytes it takes to send. Leave it out for what is always small."""
+    traits: Traits = field(default_factory=Traits)
     due_at: datetime | None = None
     expires_at: datetime | None = None
     state: State = State.WAITING
@@ -60,12 +68,17 @@ async def reserve_ids(connection: AsyncConnection, count: int) -> tuple[list[int
 
 _ADD = text(f"""
     WITH added AS (
-        INSERT INTO delivery (id, channel, destination, lane, state, due_at, wake_at, expires_at, finished_at)
-        SELECT id, channel, destination, lane, state, greatest(due_at, now()), now(), expires_at,
-               CASE WHEN state <> 'WAITING' THEN now() END
-        FROM unnest(CAST(:ids AS bigint[]), CAST(:channels AS text[]), CAST(:destinations AS text[]),
-                    CAST(:lanes AS text[]), CAST(:states AS text[]), CAST(:due AS timestamptz[]),
-                    CAST(:expires AS timestamptz[])) AS new (id, channel, destination, lane, state, due_at, expires_at)
+        INSERT INTO delivery (id, channel, destination, lane, priority, queued_by, size_bytes, sender_hash,
+                              domain_hash, recipient_hash, state, expires_at, due_at, wake_at, finished_at)
+        SELECT id, channel, destination, lane, priority, producer, size, sender, domain, recipient, state, expires_at,
+               greatest(due_at, now()), now(), CASE WHEN state <> 'WAITING' THEN now() END
+        FROM unnest(
+            CAST(:ids AS bigint[]), CAST(:channels AS text[]), CAST(:destinations AS text[]), CAST(:lanes AS text[]),
+            CAST(:priorities AS int[]), CAST(:producers AS text[]), CAST(:sizes AS int[]), CAST(:senders AS int[]),
+            CAST(:domains AS int[]), CAST(:recipients AS int[]), CAST(:states AS text[]),
+            CAST(:expires AS timestamptz[]), CAST(:due AS timestamptz[])
+        ) AS new (id, channel, destination, lane, priority, producer, size, sender, domain, recipient, state,
+                  expires_at, due_at)
     )
     {_WAKE_RELAY}
 """)
@@ -80,6 +93,12 @@ async def add_deliveries(connection: AsyncConnection, deliveries: Sequence[NewDe
             "channels": [new.channel for new in deliveries],
             "destinations": [new.destination for new in deliveries],
             "lanes": [new.lane for new in deliveries],
+            "priorities": [priority_of(new.lane, new.category) for new in deliveries],
+            "producers": [new.producer for new in deliveries],
+            "sizes": [new.size for new in deliveries],
+            "senders": [new.traits.sender for new in deliveries],
+            "domains": [new.traits.domain for new in deliveries],
+            "recipients": [new.traits.recipient for new in deliveries],
             "states": [new.state for new in deliveries],
             "due": [new.due_at for new in deliveries],
             "expires": [new.expires_at for new in deliveries],

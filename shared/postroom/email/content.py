@@ -1,7 +1,9 @@
 """What is rendered once and stored encrypted: everything in a mail that its recipients read."""
 
 import hashlib
+import sys
 import zlib
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -39,6 +41,10 @@ class Content:
     files: tuple[FileLabel, ...] = ()
     variables: Any = None
     """The snapshot, in which classified values are hashes or markers."""
+
+    def size_with(self, files: Iterable[bytes]) -> int:
+        """About how many bytes the mail takes in memory."""
+        return sum(map(sys.getsizeof, (self.text, self.html, self.calendar))) + sum(map(len, files))
 
 
 _JSON = TypeAdapter(Content)

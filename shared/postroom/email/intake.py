@@ -16,7 +16,7 @@ from postroom.email.addresses import parse_mailbox
 from postroom.email.addressing import readable_address_keys
 from postroom.email.checking import Checked, Rules
 from postroom.email.content import Content, ContentSealer
-from postroom.email.outbox import MessageRow, NewMessage, RecipientRow, add_messages, rfc_message_id
+from postroom.email.outbox import MessageRow, NewMessage, RecipientRow, add_messages, mail_traits, rfc_message_id
 from postroom.email.provider_store import EMAIL_CHANNEL, load_providers
 from postroom.events.status import StatusEvents
 from postroom.intake.command import Command
@@ -154,11 +154,16 @@ class EmailKind(Kind[NewMessage]):
             source=email.source,
             body_sha256=self._sealer.body_sha256(content, private=private),
         )
+        attachments = [attachment.content for attachment in email.attachments]
         delivery = NewDelivery(
             id=message_id,
             channel=EMAIL_CHANNEL,
             destination=checked.provider.name,
             lane=Lane.BULK if design.category is Category.MARKETING else command.lane,
+            category=design.category,
+            producer=command.producer,
+            size=content.size_with(attachments),
+            traits=mail_traits(row.sender, recipients),
             due_at=email.send_after,
             expires_at=email.expires_at,
             state=State.SUPPRESSED if nobody_left else State.WAITING,
@@ -169,5 +174,4 @@ class EmailKind(Kind[NewMessage]):
             rfc_message_id=row.rfc_message_id,
             reasons=reasons,
         )
-        attachments = [attachment.content for attachment in email.attachments]
         return NewMessage(delivery, row, recipients, self._sealer.seal(content, message_id), result, attachments)

@@ -10,6 +10,7 @@ from sqlalchemy import text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom.delivery.states import State
+from postroom.delivery.traits import Traits, short_hash
 from postroom.delivery.transitions import NewDelivery, add_deliveries
 from postroom.events.status import StatusEvents
 from postroom.events.types import EventType
@@ -60,6 +61,11 @@ class NewMessage:
     @property
     def id(self) -> int:
         return self.row.id
+
+
+def mail_traits(sender: str, recipients: Sequence[RecipientRow]) -> Traits:
+    first = recipients[0].address_key
+    return Traits(short_hash(sender), short_hash(first.rpartition("@")[2]), short_hash(first))
 
 
 def rfc_message_id(producer: str, key: str | None, domain: str) -> str:

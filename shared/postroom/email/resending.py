@@ -13,7 +13,7 @@ from postroom.delivery import transitions
 from postroom.delivery.states import State
 from postroom.email.content import ContentSealer
 from postroom.email.lookup import get_message
-from postroom.email.outbox import MessageRow, NewMessage, RecipientRow, add_messages, rfc_message_id
+from postroom.email.outbox import MessageRow, NewMessage, RecipientRow, add_messages, mail_traits, rfc_message_id
 from postroom.email.provider_store import EMAIL_CHANNEL, load_providers
 from postroom.errors import ConflictError
 from postroom.events.status import StatusEvents
@@ -73,16 +73,20 @@ async def _copy(
         if one.reason
     ]
     nobody_left = len(reasons) == len(recipients)
+    files = (await attachments.load(connection, [message_id]))[message_id] if content.files else []
     new_delivery = transitions.NewDelivery(
         id=new_id,
         channel=EMAIL_CHANNEL,
         destination=await _provider_now(connection, original["destination"], content.sender.domain, message.classified),
         lane=Lane.BULK if message.category is Category.MARKETING else Lane.URGENT,
+        category=message.category,
+        producer=message.producer,
+        size=content.size_with(files),
+        traits=mail_traits(row.sender, recipients),
         state=State.SUPPRESSED if nobody_left else State.WAITING,
     )
     status = ResultStatus.SUPPRESSED if nobody_left else ResultStatus.QUEUED
     result = Result(status=status, message_id=str(new_id), rfc_message_id=row.rfc_message_id, reasons=reasons)
-    files = (await attachments.load(connection, [message_id]))[message_id] if content.files else []
     return NewMessage(new_delivery, row, recipients, sealer.seal(content, new_id), result, files)
 
 

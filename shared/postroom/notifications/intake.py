@@ -87,11 +87,14 @@ class NotificationKind(Kind[NewNotification]):
     def _new(self, id: int, command: Command, checked: _Checked) -> NewNotification:
         notification, linked = checked.notification, checked.notification.linked_record
         named = list(dict.fromkeys(f"{USER}:{user.user_id}" for user in checked.users))
+        many = checked.groups or len(named) > URGENT_USERS
         delivery = NewDelivery(
             id=id,
             channel=FAN_OUT,
             destination=DATABASE,
-            lane=Lane.BULK if checked.groups or len(named) > URGENT_USERS else command.lane,
+            lane=Lane.BULK if many else command.lane,
+            category=None if many else checked.topic.category,
+            producer=command.producer,
             due_at=notification.send_after,
             expires_at=notification.expires_at,
         )

@@ -23,6 +23,8 @@ class Runtime:
         """Set on SIGTERM: services take no new work, finish what they hold, and return."""
         self.readiness: dict[str, Callable[[], bool]] = {}
         """Named checks; /readyz passes while all do."""
+        self.unfit: set[str] = set()
+        """The names of failing checks that would make every attempt fail. While there is one, nothing is claimed."""
 
     def settings(self, group: type[S]) -> S:
         return group.read(self.environ)

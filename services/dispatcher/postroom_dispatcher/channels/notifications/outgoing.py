@@ -10,6 +10,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom.choices import Lane
 from postroom.configuration import Snapshot
+from postroom.delivery.traits import Traits, short_hash
 from postroom.delivery.transitions import NewDelivery, add_deliveries, reserve_ids
 from postroom.email.intake import EmailKind
 from postroom.intake.command import Command
@@ -190,6 +191,10 @@ class Outgoing:
                     channel=message.channel,
                     destination=message.target.destination,
                     lane=message.source.lane,
+                    category=message.source.wording.topic.category,
+                    producer=message.source.producer,
+                    size=len(message.content_json),
+                    traits=Traits(domain=short_hash(message.user_id), recipient=short_hash(message.user_id)),
                     due_at=message.due_at,
                     expires_at=message.source.wording.command.expires_at,
                 )
