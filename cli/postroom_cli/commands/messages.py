@@ -1,5 +1,6 @@
 """`postroom messages`"""
 
+import sys
 from datetime import datetime
 from typing import Annotated
 
@@ -11,12 +12,13 @@ from postroom.email.message import Message, MessageStatus, MessageSummary
 from postroom.errors import PostroomError
 from postroom.intake.refusals import find_refusals
 from postroom.moments import read_moment
+from postroom.operations import bulk_cancel
 from postroom.operations import messages as operations
 from postroom.results import ResultStatus
 from postroom_cli.caller import local_caller
 from postroom_cli.operator import operate, transact
 from postroom_cli.options import AsJson, Before, Id, Key, Limit, Text
-from postroom_cli.output import print_fields, print_json, print_result, print_table, reason_text, say
+from postroom_cli.output import complain, print_fields, print_json, print_result, print_table, reason_text, say
 
 app = typer.Typer(help="Find mail, see what happened to it, and act on it.", no_args_is_help=True)
 
@@ -130,10 +132,77 @@ def resend(id: Id, as_json: AsJson = False) -> None:
 
 
 @app.command()
-def cancel(id: Id) -> None:
-    """Cancel a message that is waiting."""
-    operate(lambda runtime: operations.cancel(runtime, local_caller(), parse_id(id)))
-    say(f"Cancelled message {id}.")
+def cancel(
+    id: Annotated[str | None, typer.Argument(metavar="[ID]")] = None,
+    producer: Text = None,
+    template: Text = None,
+    key_prefix: Annotated[str | None, typer.Option(help="How the idempotency key starts.")] = None,
+    status: Annotated[MessageStatus | None, typer.Option(case_sensitive=False, metavar="QUEUED|RETRY_WAIT")] = None,
+    since: Time = None,
+    until: Time = None,
+    notifications: Annotated[
+        bool, typer.Option("--notifications", help="Also the producer's notifications, on every channel.")
+    ] = False,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not count and ask first.")] = False,
+) -> None:
+    """Cancel a waiting message by its id, or all the waiting mail of a producer, a template or a key prefix."""
+    wanted = MessageFilter(
+        producer=producer,
+        template=template,
+        key_prefix=key_prefix,
+        status=status,
+        since=_moment("--since", since),
+        until=_moment("--until", until),
+    )
+    filtered = notifications or wanted != MessageFilter()
+    if (id is not None) == filtered:
+        raise PostroomError("give either a message's id, or any of --producer, --template and --key-prefix")
+    if id is not None:
+        operate(lambda runtime: operations.cancel(runtime, local_caller(), parse_id(id)))
+        say(f"Cancelled message {id}.")
+        return
+    up_to_id = None if yes else _confirm_cancelling(wanted, notifications)
+    done = operate(
+        lambda runtime: bulk_cancel.cancel_matching(
+            runtime, local_caller(), wanted, notifications=notifications, up_to_id=up_to_id
+        )
+    )
+    say(f"Cancelled {_counted(done.cancelled, 'message')}.")
+    if notifications:
+        say(f"Cancelled {_notifications(done.cancelled_notifications, done.cancelled_other_deliveries)}.")
+    left = done.waiting
+    if left.messages:
+        complain(f"warning: still waiting, because it came meanwhile: {_counted(left.messages, 'message')}")
+    if left.notifications or left.other_deliveries:
+        advice = "" if notifications else "; to cancel them, give only --producer and --notifications"
+        complain(f"warning: still waiting: {_notifications(left.notifications, left.other_deliveries)}{advice}")
+
+
+def _counted(count: int, thing: str) -> str:
+    return f"{count} {thing}{'' if count == 1 else 's'}"
+
+
+def _notifications(fan_outs: int | None, others: int | None) -> str:
+    deliveries = f"{others} {'delivery' if others == 1 else 'deliveries'}"
+    return f"{_counted(fan_outs or 0, 'notification')} and {deliveries} on other channels"
+
+
+def _confirm_cancelling(wanted: MessageFilter, notifications: bool) -> int:
+    """Says how much matches, and asks. Returns the newest id that the count covers."""
+    waiting = operate(
+        lambda runtime: bulk_cancel.count_waiting(runtime, local_caller(), wanted, notifications=notifications)
+    )
+    terms = ", ".join(f"{name.replace('_', ' ')} {value}" for name, value in bulk_cancel.filter_terms(wanted).items())
+    say(f"Waiting, with {terms}: {_counted(waiting.messages, 'message')}, {waiting.security} of them SECURITY mail.")
+    if others := waiting.notifications or waiting.other_deliveries:
+        fate = "Also to be cancelled" if notifications else "Not cancelled"
+        say(f"{fate}: {_notifications(waiting.notifications, waiting.other_deliveries)}.")
+    if not sys.stdin.isatty():
+        raise PostroomError("nothing was cancelled; there is no terminal to ask at, so give --yes")
+    if not (waiting.messages or (notifications and others)):
+        raise PostroomError("there is nothing to cancel")
+    typer.confirm("Cancel them? This cannot be undone.", abort=True, err=True)
+    return int(waiting.up_to_id)
 
 
 @app.command()

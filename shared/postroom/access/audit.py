@@ -4,10 +4,15 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 
 from pydantic import BaseModel, JsonValue
-from sqlalchemy import insert, select
+from sqlalchemy import insert, select, text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom_schema.tables.access import audit_entry
+
+_AUDIT_EACH = text("""
+    INSERT INTO audit_entry (actor, action, target, detail)
+    SELECT :actor, :action, unnest(CAST(:targets AS text[])), '{}'
+""")
 
 
 class AuditEntry(BaseModel, frozen=True):
@@ -34,8 +39,7 @@ async def audit(
 async def audit_each(connection: AsyncConnection, actor: str, action: str, targets: Sequence[object]) -> None:
     """An entry for each, so that a bulk action shows in the history of everything that it touched."""
     if targets:
-        entries = [{"actor": actor, "action": action, "target": str(target), "detail": {}} for target in targets]
-        await connection.execute(insert(audit_entry), entries)
+        await connection.execute(_AUDIT_EACH, {"actor": actor, "action": action, "targets": list(map(str, targets))})
 
 
 async def find_audit_entries(

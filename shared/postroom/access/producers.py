@@ -4,13 +4,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated
 
-from pydantic import AfterValidator, BaseModel, Field
+from pydantic import AfterValidator, Field
 from sqlalchemy import delete, insert, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom.configuration import Change, ConfigModel, ConfigurationError, Slug, difference, listed_twice
 from postroom.delivery.health import PRODUCERS
-from postroom.delivery.quota import DAY, MINUTE, Quota
+from postroom.delivery.quota import Quota
 from postroom.email.addresses import AddressError, address_key, parse_domain, parse_mailbox
 from postroom.intake.command import DEFAULT_PRODUCER, OPERATOR_PRODUCER
 from postroom.results import Reason
@@ -90,24 +90,9 @@ class Producers:
         return None
 
 
-class ProducerState(BaseModel, frozen=True):
-    limits: Producer
-    left_this_minute: int | None
-    left_today: int | None = Field(description="Of the last 24 hours' quota.")
-
-
 async def load_producers(connection: AsyncConnection) -> Producers:
     rows = await connection.execute(select(producer_table).order_by(producer_table.c.name))
     return Producers({row.name: Producer.model_validate(row.settings | {"name": row.name}) for row in rows})
-
-
-async def producer_states(connection: AsyncConnection) -> list[ProducerState]:
-    producers, states = await load_producers(connection), []
-    for name, limits in producers.by_name.items():
-        quota = None if name == EVERYONE_ELSE else producers.quota_of(name)
-        left = await quota.left(connection) if quota else {}
-        states.append(ProducerState(limits=limits, left_this_minute=left.get(MINUTE), left_today=left.get(DAY)))
-    return states
 
 
 async def apply_producers(connection: AsyncConnection, producers: Sequence[Producer]) -> list[Change]:

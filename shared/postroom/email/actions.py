@@ -18,10 +18,16 @@ from postroom_schema.tables.email import email_content, email_recipient
 
 async def cancel(connection: AsyncConnection, message_id: int) -> None:
     await get_message(connection, message_id)
-    if not await transitions.cancel_if_waiting(connection, [message_id]):
+    if not await cancel_waiting(connection, [message_id]):
         raise await _too_late(connection, message_id, "cancelled")
-    subscribers = await StatusEvents().subscribers(connection)
-    await subscribers.emit_for_messages(connection, EventType.EMAIL_CANCELLED, [message_id])
+
+
+async def cancel_waiting(connection: AsyncConnection, ids: Sequence[int]) -> Sequence[int]:
+    """Returns those that were still waiting. Each of them gets its event."""
+    if cancelled := await transitions.cancel_if_waiting(connection, ids):
+        subscribers = await StatusEvents().subscribers(connection)
+        await subscribers.emit_for_messages(connection, EventType.EMAIL_CANCELLED, cancelled)
+    return cancelled
 
 
 async def send_now(connection: AsyncConnection, keyring: KeyRing, message_id: int) -> None:

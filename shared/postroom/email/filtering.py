@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 
-from sqlalchemy import ColumnElement, func, literal_column, select, text
+from sqlalchemy import ColumnElement, Select, func, literal_column, select, text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from postroom.choices import Category
 from postroom.delivery.states import State
 from postroom.email.addresses import address_key
 from postroom.email.message import MessageStatus
@@ -15,7 +16,8 @@ from postroom_schema.tables.delivery import delivery, delivery_attempt
 from postroom_schema.tables.email import email_message, email_recipient
 
 REPORTED = (MessageStatus.DELIVERED, MessageStatus.BOUNCED, MessageStatus.COMPLAINED)
-_UNFINISHED = (MessageStatus.QUEUED, MessageStatus.RETRY_WAIT, MessageStatus.SENDING)
+WAITING = (MessageStatus.QUEUED, MessageStatus.RETRY_WAIT)
+_UNFINISHED = (*WAITING, MessageStatus.SENDING)
 _LAST_CHARACTER = "\U0010ffff"
 
 # Halving finds the ids around a moment, so that sending need not keep up an index of times. An id is taken a little
@@ -51,6 +53,8 @@ class MessageFilter:
     linked_table: str | None = None
     linked_id: str | None = None
     status: MessageStatus | None = None
+    waiting: bool = False
+    """Either QUEUED or RETRY_WAIT."""
     template: str | None = None
     producer: str | None = None
     since: datetime | None = None
@@ -60,9 +64,38 @@ class MessageFilter:
 async def find_message_ids(
     connection: AsyncConnection, wanted: MessageFilter, *, before: int | None = None, limit: int = 50
 ) -> list[int]:
-    """Newest first. `before` is the last id of the previous page.
+    """Newest first. `before` is the last id of the previous page."""
+    id, query = await _matching(connection, wanted, before)
+    by_prefix = wanted.key_prefix is not None and id is email_message.c.id
+    if by_prefix:
+        newest = select(func.max(delivery.c.id)).scalar_subquery() if before is None else before
+        recent = query.where(id > newest - _RECENT_IDS).order_by(id.desc()).limit(limit)
+        if len(found := (await connection.scalars(recent)).all()) == limit:
+            return list(found)
+    # These have indexes of their own, which the planner would pass over for one that is in the order of ids.
+    unfinished = id is delivery.c.id and (wanted.waiting or wanted.status in _UNFINISHED)
+    order = id + 0 if by_prefix or unfinished else id
+    return list(dict.fromkeys(await connection.scalars(query.order_by(order.desc()).limit(limit))))
 
-    One table leads, and the others are asked row by row. Given joins, the planner walks them all down from the newest.
+
+async def count_messages(
+    connection: AsyncConnection, wanted: MessageFilter, *, before: int | None = None
+) -> tuple[int, int]:
+    """How many match, and how many of those are SECURITY mail. It reads them all, so it is for waiting mail."""
+    _, query = await _matching(connection, wanted, before)
+    found = query.distinct().subquery()
+    category = select(email_message.c.category).where(email_message.c.id == found.c[0]).scalar_subquery()
+    counts = select(func.count(), func.count().filter(category == Category.SECURITY)).select_from(found)
+    total, security = (await connection.execute(counts)).one()
+    return total, security
+
+
+async def _matching(
+    connection: AsyncConnection, wanted: MessageFilter, before: int | None
+) -> tuple[ColumnElement[int], Select[int]]:
+    """The id column of the table that leads, and the query for its values.
+
+    The other tables are asked row by row. Given joins, the planner walks them all down from the newest.
     """
     conditions = {
         email_message.c.id: list(_on_message(wanted)),
@@ -73,6 +106,8 @@ async def find_message_ids(
         id = email_message.c.id
     elif wanted.address is not None:
         id = email_recipient.c.message_id
+    elif wanted.waiting:
+        id = delivery.c.id
     else:
         id = email_message.c.id if wanted.status in (None, MessageStatus.SENT, *REPORTED) else delivery.c.id
     query = select(id).where(*conditions.pop(id))
@@ -85,15 +120,7 @@ async def find_message_ids(
         query = query.where(id > await _last_id_before(connection, wanted.since, _MARGIN_MINUTES))
     if wanted.until is not None:
         query = query.where(id <= await _last_id_before(connection, wanted.until, -_MARGIN_MINUTES))
-    by_prefix = wanted.key_prefix is not None and id is email_message.c.id
-    if by_prefix:
-        newest = select(func.max(delivery.c.id)).scalar_subquery() if before is None else before
-        recent = query.where(id > newest - _RECENT_IDS).order_by(id.desc()).limit(limit)
-        if len(found := (await connection.scalars(recent)).all()) == limit:
-            return list(found)
-    # These have indexes of their own, which the planner would pass over for one that is in the order of ids.
-    order = id + 0 if by_prefix or (id is delivery.c.id and wanted.status in _UNFINISHED) else id
-    return list(dict.fromkeys(await connection.scalars(query.order_by(order.desc()).limit(limit))))
+    return id, query
 
 
 async def _last_id_before(connection: AsyncConnection, moment: datetime, margin_minutes: int) -> int:
@@ -136,13 +163,19 @@ def _on_delivery(wanted: MessageFilter) -> Iterator[ColumnElement[bool]]:
         yield delivery.c.created_at >= wanted.since
     if wanted.until is not None:
         yield delivery.c.created_at < wanted.until
+    if wanted.waiting:
+        yield from _in_state(State.WAITING)
     if (status := wanted.status) is None:
         return
-    if status in (MessageStatus.QUEUED, MessageStatus.RETRY_WAIT):
+    if status in WAITING:
         yield delivery.c.attempt == 0 if status is MessageStatus.QUEUED else delivery.c.attempt > 0
         state = State.WAITING
     else:
         state = State.SENT if status in REPORTED else State(status.value)
+    yield from _in_state(state)
+
+
+def _in_state(state: State) -> Iterator[ColumnElement[bool]]:
     yield delivery.c.channel == EMAIL_CHANNEL
     # Spelt out, because a prepared statement's generic plan cannot match a parameter to a partial index.
     yield delivery.c.state == literal_column(f"'{state}'")

@@ -15,6 +15,7 @@ from postroom.email.addresses import AddressError, parse_mailbox
 from postroom.email.filtering import MessageFilter
 from postroom.email.lookup import find_messages
 from postroom.email.message import MessageStatus, MessageSummary
+from postroom_api.console.visit import Visit
 
 MAX_TEXT_LENGTH = 1000
 
@@ -45,16 +46,33 @@ class Search(BaseModel, frozen=True):
     text: Text = ""
     status: MessageStatus | None = None
     template: Text | None = None
+    producer: Annotated[str, Field(max_length=MAX_TEXT_LENGTH)] | None = None
     since: UtcTime | None = None
     until: UtcTime | None = None
 
     @property
     def narrowed(self) -> bool:
-        return any((self.status, self.template, self.since, self.until))
+        return any((self.status, self.template, self.producer, self.since, self.until))
 
     @property
     def filter(self) -> MessageFilter:
-        return MessageFilter(status=self.status, template=self.template, since=self.since, until=self.until)
+        return MessageFilter(
+            status=self.status, template=self.template, producer=self.producer, since=self.since, until=self.until
+        )
+
+    @property
+    def as_one_filter(self) -> MessageFilter | None:
+        """The filter together with the text. None if the text is anything but the start of a key."""
+        prefix = read_text(self.text).key_prefix
+        return None if self.text and prefix is None else replace(self.filter, key_prefix=prefix)
+
+
+def seal_search(visit: Visit, search: Search) -> str:
+    return visit.seal(search.model_dump_json(exclude_defaults=True), "search")
+
+
+def unseal_search(visit: Visit, sealed: str) -> Search:
+    return Search.model_validate_json(visit.unseal(sealed, "search"))
 
 
 @dataclass(frozen=True, slots=True)

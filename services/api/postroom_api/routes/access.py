@@ -1,4 +1,4 @@
-"""Keys, producers' limits and the audit log."""
+"""Keys, producers and the audit log."""
 
 from typing import Annotated
 
@@ -9,12 +9,14 @@ from postroom.access import keys
 from postroom.access.audit import AuditEntry, find_audit_entries
 from postroom.access.callers import Permission
 from postroom.access.keys import ApiKey, NewApiKey
-from postroom.access.producers import Producer, ProducerState, load_producers, producer_states
+from postroom.access.producers import Producer, load_producers
 from postroom_api.dependencies import Admin, Anyone, Shared, Viewer
 from postroom_api.paging import Page, PageQuery
 from postroom_api.parameters import Given, Id, Text
+from postroom_api.routes import producers
 
 router = APIRouter(tags=["access"])
+router.include_router(producers.router)
 
 
 class Identity(BaseModel, frozen=True):
@@ -60,13 +62,6 @@ async def revoke_key(backend: Shared, caller: Admin, id: Id) -> ApiKey:
     """It stops working at once, on every replica, and its console sessions end."""
     async with backend.database.transaction() as connection:
         return await keys.revoke_key(connection, caller.actor, id)
-
-
-@router.get("/producers")
-async def list_producers(backend: Shared, _: Viewer) -> Page[ProducerState]:
-    """Those that have limits, with what is left of their quotas."""
-    async with backend.database.autocommit() as connection:
-        return Page(items=await producer_states(connection))
 
 
 @router.get("/audit")

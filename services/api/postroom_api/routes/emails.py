@@ -12,7 +12,9 @@ from postroom.email.filtering import MessageFilter
 from postroom.email.intake import EmailKind
 from postroom.email.lookup import find_messages, get_message, parse_id
 from postroom.email.message import Message, MessageStatus, MessageSummary
+from postroom.operations import bulk_cancel
 from postroom.operations import messages as operations
+from postroom.operations.bulk_cancel import Cancellation
 from postroom.results import Result
 from postroom_api.backend import Backend
 from postroom_api.commands import DryRun, answer_commands, http_status
@@ -64,6 +66,35 @@ class EmailsReplayed(BaseModel, frozen=True):
     skipped: list[str] = Field(description="Of `ids`: no dead letter, or its content has been deleted.")
 
 
+class WaitingFilter(Given):
+    """All that is given must hold, and at least one of `producer`, `template` and `key_prefix` must be given."""
+
+    producer: Text | None = None
+    template: Text | None = None
+    key_prefix: Text | None = Field(None, description="How the idempotency key starts; no character is a wildcard.")
+    status: MessageStatus | None = Field(None, description="QUEUED or RETRY_WAIT; both, when left out.")
+    since: Time | None = None
+    until: Time | None = None
+
+
+class EmailCancel(Given):
+    matching: WaitingFilter
+    notifications: bool = Field(
+        False,
+        description="Also cancel the producer's waiting notifications, and its deliveries on other channels. "
+        "`matching` must then hold only `producer`.",
+    )
+    up_to_id: str | None = Field(
+        None, pattern=r"^[0-9]{1,18}$", description="A dry run's `up_to_id`, to spare what has been stored since."
+    )
+
+
+class CancelQuery(Given):
+    """A misspelt `dry_run` is refused, where it would otherwise cancel the mail."""
+
+    dry_run: bool = Field(False, description="Only count.")
+
+
 async def _message(backend: Backend, id: int, only_producer: str | None = None) -> Message:
     async with backend.database.autocommit() as connection:
         return await get_message(connection, id, only_producer=only_producer)
@@ -103,6 +134,21 @@ async def replay_emails(backend: Shared, caller: Manager, replay: EmailReplay) -
     ids = {parse_id(id) for id in replay.ids or ()}
     replayed = await operations.replay_dead_letters(backend.runtime, caller, ids)
     return EmailsReplayed(replayed=len(replayed), skipped=[str(id) for id in sorted(ids.difference(replayed))])
+
+
+@router.post("/cancel")
+async def cancel_emails(
+    backend: Shared, caller: Manager, order: EmailCancel, query: Annotated[CancelQuery, Query()]
+) -> Cancellation:
+    """Cancel the QUEUED and RETRY_WAIT mail that matches. Mail that is stored during the call is left alone."""
+    runtime, wanted = backend.runtime, MessageFilter(**dict(order.matching))
+    if query.dry_run:
+        waiting = await bulk_cancel.count_waiting(runtime, caller, wanted, notifications=order.notifications)
+        return Cancellation(cancelled=0, cancelled_notifications=0, cancelled_other_deliveries=0, waiting=waiting)
+    up_to_id = None if order.up_to_id is None else int(order.up_to_id)
+    return await bulk_cancel.cancel_matching(
+        runtime, caller, wanted, notifications=order.notifications, up_to_id=up_to_id
+    )
 
 
 @router.get("/{id}")

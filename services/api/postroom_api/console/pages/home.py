@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from starlette.responses import Response
 
 from postroom.access.callers import Permission
+from postroom.access.producer_state import paused_producers
 from postroom.email.filtering import MessageFilter
 from postroom.email.lookup import find_messages
 from postroom.email.provider_state import Condition, ProviderState, provider_states
@@ -65,19 +66,26 @@ def _concerns(figures: Statistics, providers: Sequence[ProviderState]) -> Iterat
             yield Concern("bad", f"{_at_least(count, thing)}.", detail, "Review", url)
 
 
+def _paused_concerns(producers: Sequence[str]) -> Iterator[Concern]:
+    for name in producers:
+        detail = "Nothing of it goes out until it is resumed, not even SECURITY mail."
+        yield Concern("warn", f"The producer {name} is paused.", detail, "See the producer", "/producers")
+
+
 @pages.get("/", Permission.VIEW)
 async def home(visit: Visit) -> Response:
     week = visit.query("period") == "week"
     async with visit.database.autocommit() as connection:
         figures = await read_statistics(connection)
         states = await provider_states(connection, visit.runtime.credentials)
+        paused = await paused_producers(connection)
         latest = await find_messages(connection, MessageFilter(), limit=LATEST)
         captions = await captions_of(connection, latest)
     providers = [state for state in states if state.condition is not Condition.DISABLED]
     return visit.render(
         "home.html",
         week=week,
-        concerns=list(_concerns(figures, providers)),
+        concerns=[*_paused_concerns(paused), *_concerns(figures, providers)],
         totals=figures.last_7_days if week else figures.last_24_hours,
         other_totals=figures.last_24_hours if week else figures.last_7_days,
         sent_chart=hourly_chart(figures.sent_per_hour if week else figures.sent_per_hour[-24:]),

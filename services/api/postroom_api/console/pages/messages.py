@@ -1,5 +1,7 @@
 """Finding mail, what happened to it, and what can be done about it."""
 
+from collections.abc import Mapping
+
 from starlette.responses import Response
 
 from postroom.access.callers import Permission
@@ -8,13 +10,14 @@ from postroom.email.message import MessageStatus
 from postroom.email.provider_state import provider_states
 from postroom.errors import PostroomError
 from postroom.operations import messages as operations
+from postroom.operations.bulk_cancel import filter_problem
 from postroom.suppressions.blocklist import Blocklist
 from postroom.templates.rows import load_templates
 from postroom_api.console.captions import captions_of
 from postroom_api.console.related import Related, find_related, similar_addresses, suppressions_against
 from postroom_api.console.rendering import SENT_MAIL_POLICY
 from postroom_api.console.routing import Pages
-from postroom_api.console.search import Search, read_text, search_messages
+from postroom_api.console.search import Search, read_text, seal_search, search_messages, unseal_search
 from postroom_api.console.standing import read_circumstances, standing_of
 from postroom_api.console.timeline import deeds_on, timeline_of
 from postroom_api.console.visit import PAGE_SIZE, Visit
@@ -23,25 +26,25 @@ from postroom_api.console.wording import counted
 pages = Pages()
 
 
-def _sealed(visit: Visit, search: Search) -> str:
-    return visit.seal(search.model_dump_json(exclude_defaults=True), "search")
-
-
-def _unsealed(visit: Visit, sealed: str) -> Search:
-    return Search.model_validate_json(visit.unseal(sealed, "search"))
+def _typed_search(given: Mapping[str, str]) -> Search:
+    """A producer's name is taken as it is, because a broker user's may end in a space."""
+    typed = {name: given.get(name, "") for name in Search.model_fields}
+    return Search.model_validate(
+        {name: value if name == "producer" else value.strip() for name, value in typed.items() if value.strip()}
+    )
 
 
 @pages.post("/search", Permission.VIEW)
 async def submit_search(visit: Visit) -> Response:
     """Posted and then sealed, since it is usually an address, and proxies log URLs."""
-    search = Search.model_validate(visit.filled(*Search.model_fields))
-    return visit.redirect(f"/messages?q={_sealed(visit, search)}")
+    search = _typed_search({name: visit.field(name) for name in Search.model_fields})
+    return visit.redirect(f"/messages?q={seal_search(visit, search)}")
 
 
 @pages.get("/messages", Permission.VIEW)
 async def listing(visit: Visit) -> Response:
-    sealed, plain = visit.query("q"), {name: value for name in Search.model_fields if (value := visit.query(name))}
-    search = _unsealed(visit, sealed) if sealed else Search.model_validate(plain)
+    sealed = visit.query("q")
+    search = unseal_search(visit, sealed) if sealed else _typed_search(visit.request.query_params)
     related, similar = Related(), []
     async with visit.database.autocommit() as connection:
         found = await search_messages(connection, search, before=visit.before, limit=PAGE_SIZE + 1)
@@ -54,7 +57,8 @@ async def listing(visit: Visit) -> Response:
     return visit.render(
         "messages/list.html",
         search=search,
-        sealed=_sealed(visit, search),
+        sealed=seal_search(visit, search),
+        cancellable=(wanted := search.as_one_filter) is not None and not filter_problem(wanted),
         page=visit.page(found),
         captions=captions,
         related=related,
@@ -116,7 +120,7 @@ async def send_now(visit: Visit) -> str:
 @pages.action("/dead-letters/replay", Permission.MANAGE, back="/messages?status=DEAD_LETTER")
 async def replay(visit: Visit) -> str:
     if matching := visit.field("matching"):
-        count = await operations.replay_matching(visit.runtime, visit.caller, _unsealed(visit, matching).filter)
+        count = await operations.replay_matching(visit.runtime, visit.caller, unseal_search(visit, matching).filter)
         return f"Replayed {counted(count, 'dead letter')}."
     if not (ids := visit.ids("id")):
         raise PostroomError("choose the dead letters to replay")
