@@ -1,5 +1,6 @@
 # docs/production.md says what to do for each alert. No rule depends on how you name your jobs.
 # Every replica reports the same backlog and provider health, hence max and min.
+# postroom_oldest_due_seconds leaves out paused producers, so their mail is never late. PostroomProducerPaused covers it.
 groups:
   - name: postroom
     rules:
@@ -30,6 +31,13 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A provider's report has waited {{ $value | humanizeDuration }} to be processed
+
+      - alert: PostroomProducerPaused
+        expr: max by (producer) (postroom_producer_paused) > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: The producer {{ $labels.producer }} has been paused for over an hour
 
       - alert: PostroomNoConsumer
         # A role without any replica reports nothing, so each queue is asked for by name.

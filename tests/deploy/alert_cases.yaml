@@ -35,6 +35,24 @@ tests:
           - exp_labels: {severity: warning, channel: status_event}
             exp_annotations: {summary: A delivery on status_event has been due for 21m 0s}
 
+  - name: a paused producer's mail is not late, but a pause that lasts is noticed
+    interval: 1m
+    input_series:
+      - {series: 'postroom_oldest_due_seconds{instance="a", channel="email", lane="urgent"}', values: 0x80}
+      - series: 'postroom_producer_oldest_due_seconds{instance="a", channel="email", lane="urgent", producer="shop"}'
+        values: 0+60x80
+      - {series: 'postroom_producer_paused{instance="a", producer="shop"}', values: 1x80}
+      - {series: 'postroom_producer_paused{instance="b", producer="shop"}', values: 1x80}
+      - {series: 'postroom_producer_paused{instance="a", producer="resumed"}', values: 1x58 stale}
+    alert_rule_test:
+      - {alertname: PostroomUrgentMailLate, eval_time: 60m}
+      - {alertname: PostroomProducerPaused, eval_time: 59m}
+      - alertname: PostroomProducerPaused
+        eval_time: 60m
+        exp_alerts:
+          - exp_labels: {severity: warning, producer: shop}
+            exp_annotations: {summary: The producer shop has been paused for over an hour}
+
   - name: one consumer is enough; none is noticed, whether it says so or has vanished
     interval: 1m
     input_series:

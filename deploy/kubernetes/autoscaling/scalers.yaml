@@ -1,4 +1,5 @@
 # Every enqueue replica reports the whole backlog, hence `max by`. A threshold is the backlog per replica.
+# postroom_backlog leaves out paused producers, whose deliveries no further replica could send.
 apiVersion: keda.sh/v1alpha1
 kind: ScaledObject
 metadata:

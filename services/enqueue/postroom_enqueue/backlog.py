@@ -1,33 +1,83 @@
 """Measures what is waiting, for alerts and autoscaling."""
 
-from prometheus_client import Gauge
-from sqlalchemy import text
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 
+from prometheus_client import Gauge
+
+from postroom.access.producer_state import paused_producers
+from postroom.access.producers import EVERYONE_ELSE
 from postroom.choices import Lane
 from postroom.database import Database
 from postroom.email.provider_store import EMAIL_CHANNEL
+from postroom.statistics.waiting import WaitingGroup, read_waiting
 
 MEASURE_SECONDS = 5.0
+MAX_NAMED_PRODUCERS = 20
 
-BACKLOG = Gauge("postroom_backlog", "Deliveries that are due and not yet claimed", ["channel", "lane"])
+# These two have no producer label, because queries take the `max` over replicas and would get only the largest
+# producer. They leave out paused producers, whose mail is held on purpose and needs no further dispatchers.
+BACKLOG = Gauge("postroom_backlog", "Deliveries that are due, unclaimed and of no paused producer", ["channel", "lane"])
 OLDEST_DUE = Gauge("postroom_oldest_due_seconds", "How long the oldest of them has been due", ["channel", "lane"])
 
-_DUE = text("""
-    SELECT channel, lane, count(*), CAST(extract(epoch FROM now() - min(due_at)) AS float8) FROM delivery
-    WHERE state = 'WAITING' AND due_at <= now() GROUP BY channel, lane
-""")
+_BY_PRODUCER = ["channel", "lane", "producer"]
+PRODUCER_BACKLOG = Gauge("postroom_producer_backlog", "A producer's due and unclaimed deliveries", _BY_PRODUCER)
+PRODUCER_OLDEST_DUE = Gauge(
+    "postroom_producer_oldest_due_seconds", "How long a producer's oldest delivery has been due", _BY_PRODUCER
+)
+PRODUCER_PAUSED = Gauge("postroom_producer_paused", "How many producers under this label are paused", ["producer"])
+
+Labels = tuple[str, ...]
+
+
+def _producer_labels(names: Sequence[str]) -> dict[str, str]:
+    """The first few keep their names. A broker user that is called `*` takes no place, and counts among the rest."""
+    named = [name for name in names if name != EVERYONE_ELSE][:MAX_NAMED_PRODUCERS]
+    return dict.fromkeys(names, EVERYONE_ELSE) | {name: name for name in named}
+
+
+def _set_series(gauge: Gauge, values: Mapping[Labels, float]) -> None:
+    """Removes the other series one by one. After `clear`, a scrape could find the gauge empty."""
+    for labels, value in values.items():
+        gauge.labels(*labels).set(value)
+    shown = {tuple(sample.labels.values()) for family in gauge.collect() for sample in family.samples}
+    for labels in shown - values.keys():
+        gauge.remove(*labels)
+
+
+def _report(
+    backlog: Gauge, oldest_due: Gauge, groups: Iterable[tuple[Labels, WaitingGroup]], always: Iterable[Labels] = ()
+) -> None:
+    counts: dict[Labels, float] = dict.fromkeys(always, 0)
+    ages = counts.copy()
+    for labels, group in groups:
+        counts[labels] = counts.get(labels, 0) + group.due
+        ages[labels] = max(ages.get(labels, 0), group.oldest_due_seconds)
+    _set_series(backlog, counts)
+    _set_series(oldest_due, ages)
 
 
 class Backlog:
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._seen: set[tuple[str, str]] = {(EMAIL_CHANNEL, lane) for lane in Lane}
+        self._seen: set[Labels] = {(EMAIL_CHANNEL, lane) for lane in Lane}
 
     async def run_once(self) -> None:
         async with self._database.autocommit() as connection:
-            found = {(channel, lane): rest for channel, lane, *rest in (await connection.execute(_DUE)).all()}
-        self._seen |= found.keys()
-        for line in self._seen:
-            count, age = found.get(line, (0, 0))
-            BACKLOG.labels(*line).set(count)
-            OLDEST_DUE.labels(*line).set(age)
+            due = [group for group in await read_waiting(connection) if group.due]
+            paused = await paused_producers(connection)
+
+        self._seen |= {(group.channel, group.lane) for group in due}
+        sendable = [((group.channel, group.lane), group) for group in due if group.producer not in paused]
+        _report(BACKLOG, OLDEST_DUE, sendable, always=self._seen)
+
+        totals: Counter[str] = Counter()
+        for group in due:
+            if group.producer:
+                totals[group.producer] += group.due
+        # Names break ties, so that every replica chooses the same producers.
+        label = _producer_labels(sorted(totals, key=lambda name: (-totals[name], name)))
+        own = [((group.channel, group.lane, label[group.producer]), group) for group in due if group.producer]
+        _report(PRODUCER_BACKLOG, PRODUCER_OLDEST_DUE, own)
+
+        _set_series(PRODUCER_PAUSED, Counter((label,) for label in _producer_labels(paused).values()))
