@@ -1,7 +1,7 @@
 """What a package needs in order to add a kind of provider, a channel or a kind of recipient through an entry point."""
 
 from postroom.credentials import CredentialError, Credentials
-from postroom.delivery.outcome import Outcome, Verdict
+from postroom.delivery.outcome import Cause, Outcome, Verdict
 from postroom.email.mail import File, Mail, Mailbox
 from postroom.email.mime import build_mime
 from postroom.email.provider import Provider
@@ -10,6 +10,7 @@ from postroom.notifications.channels import ChannelAccount, ChannelMessage, Noti
 from postroom.notifications.resolvers import Resolver
 
 __all__ = [
+    "Cause",
     "ChannelAccount",
     "ChannelMessage",
     "CredentialError",

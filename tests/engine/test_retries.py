@@ -7,8 +7,8 @@ from postroom.delivery.states import State
 POLICY = RetryPolicy()
 
 
-def after(outcome, spent=0, down=False):
-    return POLICY.after(outcome, spent, destination_down=down)
+def after(outcome, spent=0):
+    return POLICY.after(outcome, spent)
 
 
 @pytest.mark.parametrize(("spent", "seconds"), list(enumerate([60, 300, 900, 3600, 14400])))
@@ -31,17 +31,3 @@ def test_a_senseless_retry_after_is_ignored(asked):
 @pytest.mark.parametrize("verdict", [Verdict.TRANSIENT, Verdict.UNKNOWN])
 def test_the_last_attempt_ends_as_a_dead_letter(verdict):
     assert after(Outcome(verdict), spent=5).state is State.DEAD_LETTER
-
-
-@pytest.mark.parametrize(
-    ("verdict", "down", "spends"),
-    [
-        (Verdict.THROTTLED, False, False),
-        (Verdict.ACCOUNT_FAULT, False, False),
-        (Verdict.TRANSIENT, True, False),
-        (Verdict.TRANSIENT, False, True),
-        (Verdict.UNKNOWN, True, True),
-    ],
-)
-def test_what_spends_an_attempt(verdict, down, spends):
-    assert after(Outcome(verdict), down=down).spends is spends

@@ -5,10 +5,11 @@ import pytest
 from sqlalchemy import text
 
 from postroom.choices import Lane
-from postroom.delivery import transitions
+from postroom.delivery import health, transitions
 from postroom.delivery.outcome import Outcome, Verdict
 from postroom.delivery.retries import Step
 from postroom.delivery.states import State
+from tests.support.engine import pass_time
 
 SENT = (Outcome(Verdict.ACCEPTED, provider_message_id="p-1"), Step(State.SENT, spends=True))
 FAILED = (Outcome(Verdict.PERMANENT, "554"), Step(State.DEAD_LETTER, spends=True))
@@ -98,16 +99,40 @@ async def test_only_the_holder_renews_a_lease(deliveries, connection):
     assert await transitions.renew_if_held(connection, [first], 60) == []
 
 
-async def test_each_line_is_announced_up_to_its_window_and_again_later(deliveries, connection):
-    bulk = await deliveries.add(5, lane=Lane.BULK)
+async def announced(connection, window):
+    return [due.id for due in await transitions.announce_due(connection, window)]
+
+
+async def test_producers_share_the_window_and_each_wait_is_announced_once(deliveries, connection):
+    flood = await deliveries.add(50, lane=Lane.BULK, producer="flood")
+    quiet = await deliveries.add(1, lane=Lane.BULK, producer="quiet")
     urgent = await deliveries.add(1)
     other = await deliveries.add(1, destination="other", lane=Lane.BULK)
-    await deliveries.add(1, due_at=in_hours(1))
-    expected = urgent + bulk[:3] + other
-    assert [due.id for due in await transitions.announce_due(connection, 3, 60)] == expected
-    assert await transitions.announce_due(connection, 3, 60) == []
-    await connection.execute(text("UPDATE delivery SET wake_at = now()"))
-    assert [due.id for due in await transitions.announce_due(connection, 3, 60)] == expected
+    await deliveries.add(1, lane=Lane.BULK, producer="scheduled", due_at=in_hours(1))
+    assert await announced(connection, 40) == urgent + flood[:20] + quiet + other
+    await pass_time(deliveries, 3600 - 60)
+    assert await announced(connection, 40) == []
+    (first,) = await claim(connection, {flood[0]: 0})
+    await transitions.record_if_current(connection, [(first, *LAPSED)])
+    assert await announced(connection, 40) == [flood[20]]
+
+
+@pytest.mark.parametrize("paused", [("scripted", "main"), (health.PRODUCERS, "shop")])
+async def test_what_is_paused_is_not_announced_and_no_row_is_written(deliveries, connection, paused):
+    ids = await deliveries.add(30, producer="shop")
+    await health.set_paused(connection, *paused, True)
+    versions = text("SELECT CAST(xmin AS text), CAST(xmax AS text) FROM delivery")
+    before = (await connection.execute(versions)).all()
+    assert await announced(connection, 1000) == []
+    assert (await connection.execute(versions)).all() == before
+    await health.set_paused(connection, *paused, False)
+    assert await announced(connection, 1000) == ids
+
+
+async def test_a_paused_producers_delivery_is_not_claimed_though_it_was_announced(deliveries, connection):
+    (held,), (free,) = await deliveries.add(producer="shop"), await deliveries.add(producer="auth")
+    await health.set_paused(connection, health.PRODUCERS, "shop", True)
+    assert [one.id for one in await claim(connection, {held: 0, free: 0})] == [free]
 
 
 async def test_a_report_confirms_only_what_was_attempted(deliveries, connection):

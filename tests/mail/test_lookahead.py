@@ -1,14 +1,14 @@
-"""A line with one connection, moved a step at a time, so that the mail behind the first has been prepared ahead."""
+"""A scheduler with one connection, moved a step at a time, so that the mail behind the first has been prepared ahead."""
 
 import pytest
 
-from postroom.choices import Lane
 from postroom.delivery import lookahead
-from postroom.delivery.line import Line
+from postroom.delivery.scheduler import Schedulers
 from postroom.delivery.sender import Sender
 from postroom.operations import messages, suppressions
 from postroom_cli.caller import local_caller
 from postroom_dispatcher.channels.email.channel import EmailChannel
+from tests.support.engine import find_due
 from tests.support.office import mail
 
 
@@ -18,15 +18,17 @@ async def queue(office, runtime, sink, monkeypatch):
     monkeypatch.setattr(lookahead, "FRESH_SECONDS", 3600)
     await office.configure(providers=[sink.provider(max_connections=1)])
     sender = Sender(runtime, EmailChannel(runtime))
-    line = Line(runtime, sender, "relay", Lane.URGENT)
+    schedulers = Schedulers(runtime, sender, on_work=lambda _: None)
 
     async def step():
-        moved = await line.run_once()
+        moved = await schedulers["relay"].run_once()
+        await schedulers["relay"].settle()
         await sender.drain()
         return moved
 
     async def queue(commands):
-        line.offer((int(result.message_id), 0) for result in await office.submit(commands))
+        await office.submit(commands)
+        schedulers.offer(await find_due(runtime))
         return step
 
     yield queue

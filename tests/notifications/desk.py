@@ -1,14 +1,11 @@
 """Notifications as their users meet them: through the API, with a dispatcher that a test turns by hand."""
 
-from collections import defaultdict
-
 from postroom.access.callers import Permission
 from postroom.access.keys import create_key
-from postroom.choices import Lane
-from postroom.delivery.line import Line
 from postroom.delivery.sender import Sender
 from postroom_dispatcher.channels.email.channel import EmailChannel
 from postroom_dispatcher.channels.notifications.all_channels import notification_channels
+from tests.support.engine import attempt_once, find_due
 
 PAT = {"user_id": "pat", "email": "pat@example.com"}
 PHONE = "ab" * 32
@@ -74,32 +71,15 @@ class Desk:
         return (await self.why(id, channel, user))["decision"]
 
     async def due(self, *channels):
-        """The attempt numbers of what is due, by line and id."""
-        lines = defaultdict(dict)
-        for *line, id, attempt in await self.sql(
-            "SELECT channel, destination, lane, id, attempt FROM delivery"
-            " WHERE state = 'WAITING' AND due_at <= now() AND channel = ANY (:channels) ORDER BY id",
-            channels=list(channels or self.senders),
-        ):
-            lines[tuple(line)][id] = attempt
-        return lines
+        return [one for one in await find_due(self.runtime) if one.channel in (channels or self.senders)]
 
     async def dispatch(self, *channels):
         """Gives each delivery that is due, or that follows from one, a single attempt."""
         tried = set()
-        while True:
-            lines = [
-                (line, {id: own[id] for id in own if id not in tried})
-                for line, own in (await self.due(*channels)).items()
-            ]
-            if not any(attempts for _, attempts in lines):
-                return
-            for (channel, destination, lane), attempts in lines:
-                tried.update(attempts)
-                line = Line(self.runtime, self.senders[channel], destination, Lane(lane))
-                line.offer(attempts.items())
-                while attempts and await line.run_once():
-                    await self.senders[channel].drain()
+        while due := [one for one in await self.due(*channels) if one.id not in tried]:
+            tried.update(one.id for one in due)
+            for name in dict.fromkeys(one.channel for one in due):
+                await attempt_once(self.runtime, self.senders[name], [one for one in due if one.channel == name])
 
     async def pass_time(self):
         """Whatever waits falls due, and no destination is held."""

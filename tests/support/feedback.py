@@ -5,9 +5,7 @@ import re
 import httpx
 import pytest
 
-from postroom.choices import Lane
 from postroom.delivery import transitions
-from postroom.delivery.line import Line
 from postroom.delivery.outcome import Outcome, Verdict
 from postroom.delivery.retries import Step
 from postroom.delivery.sender import Sender
@@ -20,6 +18,7 @@ from postroom_cli.stack.ports import free_port
 from postroom_inbox_processor.channel import InboxChannel
 from postroom_webhooks.app import build_app
 from postroom_webhooks.service import MAX_BODY_BYTES
+from tests.support.engine import attempt_once, find_due
 from tests.support.hooks import CERTIFICATE_URL, VENDORS, About
 from tests.support.office import mail
 
@@ -116,14 +115,8 @@ class Feedback:
 
 async def work_off(runtime, channel):
     """One attempt at each of the channel's due deliveries, through the engine but without a broker."""
-    sender = Sender(runtime, channel)
-    async with runtime.database.autocommit() as connection:
-        due = await transitions.announce_due(connection, window=1000, repeat_seconds=0)
-    for key in dict.fromkeys((one.destination, one.lane) for one in due if one.channel == channel.name):
-        line = Line(runtime, sender, key[0], Lane(key[1]))
-        line.offer((one.id, one.attempt) for one in due if one[:3] == (channel.name, *key))
-        while await line.run_once():
-            await sender.drain()
+    due = [one for one in await find_due(runtime) if one.channel == channel.name]
+    await attempt_once(runtime, Sender(runtime, channel), due)
     await channel.close()
 
 

@@ -1,4 +1,4 @@
-"""Announces due deliveries to the dispatchers. Any number may run, and nothing is ever marked as published."""
+"""Announces due deliveries to the dispatchers. Any number may run. What none announces, dispatchers find themselves."""
 
 import asyncio
 from itertools import groupby
@@ -8,14 +8,13 @@ from postroom.broker.topology import due_queue
 from postroom.choices import Lane
 from postroom.delivery.due_events import ANNOUNCE_WINDOW, DueEvent
 from postroom.delivery.transitions import DUE_TOPIC, announce_due
+from postroom.email.provider_store import EMAIL_CHANNEL
 from postroom.logs import describe, log
 from postroom.service.listening import listen
 from postroom.service.loops import AFTER_FAILURE_SECONDS, wait_for_event
 from postroom.service.runtime import Runtime
 from postroom.settings import BrokerSettings
 
-# What a lost event costs.
-REPEAT_SECONDS = 5.0
 # Small enough to spread a burst over several dispatchers.
 IDS_PER_EVENT = 100
 # No commit tells of a retry that falls due, or of room in a window. The wait doubles while nothing is found.
@@ -24,6 +23,8 @@ LONGEST_POLL_SECONDS = 0.25
 # Each look reads a whole window, so under load there is a pause, in proportion to what the last one found.
 PAUSE_PER_DELIVERY_SECONDS = 0.0001
 
+_NOTHING = DueEvent(channel=EMAIL_CHANNEL, destination="", lane=Lane.URGENT, deliveries=[])
+
 
 class Relay:
     def __init__(self, runtime: Runtime) -> None:
@@ -31,6 +32,7 @@ class Relay:
         self._database = runtime.database
         self._publisher = Publisher(runtime.settings(BrokerSettings).broker_url)
         self._committed = asyncio.Event()
+        self._broker_works = True
 
     async def run(self) -> None:
         listening = asyncio.create_task(listen(self._database, DUE_TOPIC, lambda _: self._committed.set()))
@@ -54,18 +56,16 @@ class Relay:
 
     async def run_once(self) -> int:
         """How many deliveries it announced."""
+        if not self._broker_works:
+            # Dispatchers leave what has been announced to the broker for a few seconds, so it is tried first.
+            await self._publish(_NOTHING)
         async with self._database.autocommit() as connection:
-            due = await announce_due(connection, ANNOUNCE_WINDOW, REPEAT_SECONDS)
-        events = []
-        for (channel, destination, lane), line in groupby(due, key=lambda row: row[:3]):
-            pairs = [(row.id, row.attempt) for row in line]
-            events += [
-                DueEvent(
-                    channel=channel, destination=destination, lane=Lane(lane), deliveries=pairs[at : at + IDS_PER_EVENT]
-                )
-                for at in range(0, len(pairs), IDS_PER_EVENT)
-            ]
-        await asyncio.gather(*map(self._publish, events))
+            due = await announce_due(connection, ANNOUNCE_WINDOW)
+        lines = [list(line) for _, line in groupby(due, key=lambda row: row[:4])]
+        parts = [line[at : at + IDS_PER_EVENT] for line in lines for at in range(0, len(line), IDS_PER_EVENT)]
+        self._broker_works = False
+        await asyncio.gather(*(self._publish(DueEvent.of(part)) for part in parts))
+        self._broker_works = True
         return len(due)
 
     async def _publish(self, event: DueEvent) -> None:

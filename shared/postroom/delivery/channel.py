@@ -1,7 +1,7 @@
 """What the engine asks of a channel: to prepare, send and record."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
@@ -26,6 +26,11 @@ class Destination:
     enabled: bool = True
     tracks_health: bool = True
     """False where failures say nothing about the next delivery, as for work inside the database."""
+    max_per_second: int | None = None
+    counts_recipients: Collection[int] = ()
+    """The limits, by their windows in seconds, that count each recipient and not each delivery."""
+    default_sender: int | None = None
+    """Its `short_hash`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,7 +53,7 @@ class Settled(Generic[Parcel]):
     state: State | None
     """The state just entered; None when a late result lost to a newer attempt and moved nothing."""
     outcome: Outcome | None = None
-    """None when there was no attempt: `Finish`, or expiry."""
+    """None when no attempt has just ended: `Finish`, expiry, or a refusal that was in doubt until now."""
     parcel: Parcel | None = None
     """None unless this process called `send`."""
 
@@ -65,14 +70,18 @@ class Channel(ABC, Generic[Parcel]):
     async def destinations(self, connection: AsyncConnection) -> Mapping[str, Destination]:
         """Asked before every claim. Deliveries to a name that is missing or disabled wait."""
 
+    async def carriers(self, connection: AsyncConnection, ids: Collection[int]) -> Mapping[int, Collection[str]]:
+        """The destinations that may carry each of these. Any may carry one that is left out."""
+        return {}
+
     @abstractmethod
     async def prepare(
         self, connection: AsyncConnection, ids: Sequence[int], destination: str
-    ) -> Mapping[int, Parcel | Finish | Postpone]:
+    ) -> Mapping[int, Parcel | Finish | Postpone | Outcome]:
         """Load what is needed to send these through `destination`, which may be their own one's fallback.
 
         It runs just before the claim, outside a transaction, also for ids whose claim will be lost. An id that is
-        left out, or that makes this raise, spends an attempt.
+        left out, that makes this raise, or that is given an outcome spends an attempt.
         """
 
     async def prepare_ahead(
@@ -80,6 +89,9 @@ class Channel(ABC, Generic[Parcel]):
     ) -> Mapping[int, Parcel]:
         """As `prepare`, if `prepares_ahead`, but only those that are small and ready to go."""
         return {}
+
+    def recipient_count(self, parcel: Parcel) -> int:
+        return 1
 
     def records_success(self, parcel: Parcel, outcome: Outcome) -> bool:
         """False if `record` would write nothing for this accepted attempt, which then needs no transaction."""
@@ -91,6 +103,10 @@ class Channel(ABC, Generic[Parcel]):
 
     async def record(self, connection: AsyncConnection, settled: Sequence[Settled[Parcel]]) -> None:
         """Write what follows from these, in the transaction that moved them."""
+
+    async def revive(self, connection: AsyncConnection, ids: Sequence[int]) -> Collection[int]:
+        """These were refused by their account's fault. Undo what `record` wrote, and return those that can go again."""
+        return ids
 
     async def health_changed(self, connection: AsyncConnection, destination: str, healthy: bool) -> None:
         """Called in the transaction that found `destination` unhealthy, or recovered."""

@@ -1,4 +1,4 @@
-"""Runs channels off the due queues."""
+"""Runs channels off the due queues, and off the database where those fail."""
 
 import asyncio
 from collections.abc import Sequence
@@ -12,7 +12,8 @@ from postroom.broker.topology import due_queue
 from postroom.choices import Lane
 from postroom.delivery.channel import Channel
 from postroom.delivery.due_events import DueEvent
-from postroom.delivery.line import Line
+from postroom.delivery.poller import POLL_SECONDS, Poller
+from postroom.delivery.scheduler import Scheduler, Schedulers
 from postroom.delivery.sender import Sender
 from postroom.delivery.upkeep import Upkeep
 from postroom.logs import log
@@ -28,7 +29,10 @@ class Engine:
     def __init__(self, runtime: Runtime, channels: Sequence[Channel[Any]]) -> None:
         self._runtime = runtime
         self._senders = {channel.name: Sender(runtime, channel) for channel in channels}
-        self._lines: dict[tuple[str, str, Lane], tuple[Line[Any], asyncio.Task[None]]] = {}
+        self._schedulers = {
+            name: Schedulers(runtime, sender, self._keep_working) for name, sender in self._senders.items()
+        }
+        self._working: dict[Scheduler[Any], asyncio.Task[None]] = {}
         queues = dict.fromkeys(due_queue(channel.name, lane) for channel in channels for lane in Lane)
         self._consumers = Consumers(runtime, [Subscription(queue, self._receive, PREFETCH) for queue in queues])
 
@@ -40,12 +44,19 @@ class Engine:
                 upkeep = Upkeep(self._runtime, sender)
                 tasks.create_task(repeat("upkeep", upkeep.run_once, UPKEEP_SECONDS, self._runtime.stopping))
                 tasks.create_task(repeat("leases", sender.renew_leases, sender.settings.lease_seconds / 4, drained))
+            poller = Poller(self._runtime, self._schedulers)
+            polling = tasks.create_task(repeat("poll", poller.run_once, POLL_SECONDS, self._runtime.stopping))
             await self._consumers.run()
-            await asyncio.gather(*(task for _, task in self._lines.values()))
+            await polling
+            await asyncio.gather(*self._working.values())
             for sender in self._senders.values():
                 await sender.drain()
                 await sender.channel.close()
             drained.set()
+
+    def _keep_working(self, scheduler: Scheduler[Any]) -> None:
+        if scheduler not in self._working or self._working[scheduler].done():
+            self._working[scheduler] = asyncio.create_task(scheduler.work_off())
 
     async def _receive(self, message: AbstractIncomingMessage) -> None:
         try:
@@ -56,11 +67,7 @@ class Engine:
         if event.channel not in self._senders:
             log.warning("due_event_for_unknown_channel", channel=event.channel)
             return
-        key = (event.channel, event.destination, event.lane)
-        if key not in self._lines or self._lines[key][1].done():
-            line = Line(self._runtime, self._senders[event.channel], event.destination, event.lane)
-            self._lines[key] = (line, asyncio.create_task(line.work_off()))
-        self._lines[key][0].offer(event.deliveries)
+        self._schedulers[event.channel].offer(event.unpack())
 
 
 async def serve_channels(runtime: Runtime, channels: Sequence[Channel[Any]]) -> None:

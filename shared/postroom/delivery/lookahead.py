@@ -1,13 +1,13 @@
-"""Parcels that a busy line has prepared before their turn. Loading many at once costs a fraction of loading few."""
+"""Parcels that are prepared before their turn. Loading many at once costs a fraction of loading few."""
 
 import time
 from collections.abc import Mapping
 from typing import Generic
 
 from postroom.delivery.channel import Parcel
-from postroom.delivery.routing import Route
+from postroom.delivery.routing import Accounts
 
-# The longest by which a busy line can be behind on a pause or a new suppression. A cancel is caught by the claim.
+# The longest by which a busy scheduler can be behind on a pause or a new suppression. A cancel is caught by the claim.
 FRESH_SECONDS = 0.2
 # What grows stale is loaded twice, so a lot is sized to end well before that.
 PLANNED_SECONDS = 0.14
@@ -18,7 +18,7 @@ MOST = 200
 class Lookahead(Generic[Parcel]):
     def __init__(self) -> None:
         self._parcels: dict[tuple[int, int], Parcel] = {}
-        self._route: Route | None = None
+        self._accounts: Accounts | None = None
         self._read_at = 0.0
         self._setbacks = 0
         self._taken = 0
@@ -32,15 +32,16 @@ class Lookahead(Generic[Parcel]):
         per_second = self._taken / (time.monotonic() - self._read_at)
         return min(max(int(per_second * PLANNED_SECONDS), FEWEST), MOST)
 
-    def fill(self, route: Route, parcels: dict[tuple[int, int], Parcel], read_at: float, setbacks: int) -> None:
+    def fill(self, accounts: Accounts, parcels: dict[tuple[int, int], Parcel], read_at: float, setbacks: int) -> None:
         """`parcels` is by id and attempt number."""
-        self._route, self._parcels, self._read_at, self._setbacks, self._taken = route, parcels, read_at, setbacks, 0
+        self._accounts, self._parcels, self._read_at = accounts, parcels, read_at
+        self._setbacks, self._taken = setbacks, 0
 
-    def route(self, setbacks: int) -> Route | None:
+    def accounts(self, setbacks: int) -> Accounts | None:
         """None, and the parcels are dropped, once they are old or any attempt has failed since."""
         if not self._parcels or setbacks != self._setbacks or time.monotonic() > self._read_at + FRESH_SECONDS:
-            self._route, self._parcels = None, {}
-        return self._route
+            self._accounts, self._parcels = None, {}
+        return self._accounts
 
     def take(self, attempts: Mapping[int, int]) -> dict[int, Parcel]:
         taken = {pair[0]: self._parcels.pop(pair) for pair in attempts.items() if pair in self._parcels}

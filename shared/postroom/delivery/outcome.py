@@ -8,11 +8,11 @@ from enum import StrEnum
 class Verdict(StrEnum):
     ACCEPTED = "accepted"
     TRANSIENT = "transient"
-    """An outage, or no connection was made. Spends an attempt."""
+    """It did not leave, and may go later."""
     THROTTLED = "throttled"
-    """Too fast. Waits, and spends no attempt."""
+    """Too fast."""
     ACCOUNT_FAULT = "account_fault"
-    """The key, sender or account is wrong, or its quota is spent. Holds the destination; spends no attempt."""
+    """The key, sender or account is wrong, or its quota is spent."""
     BAD_RECIPIENT = "bad_recipient"
     PERMANENT = "permanent"
     """It can never be sent as it is."""
@@ -54,3 +54,24 @@ class Outcome:
     """The addresses that got an answer of their own. All others share this outcome."""
     cause: Cause | None = None
     """When it is left out, the verdict and the code decide."""
+
+    @property
+    def likely_cause(self) -> Cause:
+        if self.cause:
+            return self.cause
+        if self.verdict is Verdict.BAD_RECIPIENT:
+            return Cause.DELIVERY
+        if self.verdict is Verdict.TRANSIENT and self.code == "no_connection":
+            return Cause.CONNECTION
+        if self.verdict is Verdict.ACCOUNT_FAULT and self.code.partition(" ")[0] in ("401", "credential"):
+            return Cause.LOGIN
+        return Cause.ACCOUNT if self.verdict in (Verdict.ACCOUNT_FAULT, Verdict.THROTTLED) else Cause.UNCLEAR
+
+    @property
+    def recipients_reached(self) -> int:
+        """How many of those with an answer of their own may have got it."""
+        return sum(own.verdict in (Verdict.ACCEPTED, Verdict.UNKNOWN) for own in self.recipients.values())
+
+    @property
+    def accepted_for_anyone(self) -> bool:
+        return any(one.verdict is Verdict.ACCEPTED for one in (self, *self.recipients.values()))

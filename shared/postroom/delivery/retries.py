@@ -33,21 +33,21 @@ class Step:
     state: State
     spends: bool
     wait_seconds: float = 0
+    passed_on_from: str | None = None
+    """The account that it leaves for a fallback."""
+
+
+AT_ONCE = Step(State.WAITING, spends=False)
 
 
 class RetryPolicy(Settings, frozen=True):
     retry_seconds: _Schedule = (60, 300, 900, 3600, 14400, 43200)
     max_attempts: Annotated[int, Field(ge=1, le=1000)] = 6
 
-    def after(self, outcome: Outcome, spent_before: int, *, destination_down: bool) -> Step:
-        verdict = outcome.verdict
-        if verdict in _FINAL_STATES:
-            return Step(_FINAL_STATES[verdict], spends=True)
-        # The destination is held instead of the delivery. An unknown outcome always counts: each may add a copy.
-        if verdict in (Verdict.THROTTLED, Verdict.ACCOUNT_FAULT) or (
-            destination_down and verdict is Verdict.TRANSIENT and not outcome.recipients
-        ):
-            return Step(State.WAITING, spends=False)
+    def after(self, outcome: Outcome, spent_before: int) -> Step:
+        """The step if the outcome is the delivery's own."""
+        if outcome.verdict in _FINAL_STATES:
+            return Step(_FINAL_STATES[outcome.verdict], spends=True)
         if spent_before + 1 >= self.max_attempts:
             return Step(State.DEAD_LETTER, spends=True)
         scheduled = self.retry_seconds[min(spent_before, len(self.retry_seconds) - 1)]

@@ -1,31 +1,127 @@
-"""Which destination takes a delivery right now: its own, a fallback, or none."""
+"""The one rule of failover: the first account in the chain that is usable and may carry the delivery takes it."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field
 
+from postroom.choices import Choice
 from postroom.delivery.channel import Destination
 from postroom.delivery.health import Health
+from postroom.delivery.outcome import Cause
+from postroom.delivery.priority import Priority
+from postroom.delivery.traits import Traits
+
+# However many deliveries may probe before the gap is over, they keep this far apart.
+_EARLY_PROBE_SECONDS = {Priority.FRONT: 0, Priority.SECURITY: 0, Priority.URGENT: 0.2, Priority.BULK: 1}
+# Urgent mail's gap grows with a sixtieth of the outage's length, from the first of these to the second.
+_URGENT_GAP_SECONDS = (2, 10)
+
+
+class Condition(Choice):
+    HEALTHY = "healthy"
+    FAILING = "failing"
+    """Its latest attempts failed, but that may be the fault of those deliveries. It is still used."""
+    THROTTLED = "throttled"
+    UNHEALTHY = "unhealthy"
+    PAUSED = "paused"
+    DISABLED = "disabled"
+
+    @property
+    def usable(self) -> bool:
+        return self in (Condition.HEALTHY, Condition.FAILING)
 
 
 @dataclass(frozen=True, slots=True)
-class Route:
-    via: Destination
-    probe: bool = False
-    """The destination is unhealthy, and a single delivery may find out whether it has recovered."""
+class Candidate:
+    """A delivery that is looking for an account."""
+
+    destination: str
+    priority: Priority = Priority.URGENT
+    carriers: Collection[str] | None = None
+    """The accounts that may carry it. None stands for all."""
+    failed_through: tuple[str, ...] = ()
+    attempts: int = 0
+    due_seconds: float = 0
+    traits: Traits = field(default_factory=Traits)
 
 
-def find_route(name: str | None, destinations: Mapping[str, Destination], health: Mapping[str, Health]) -> Route | None:
-    """A pause or a throttle holds deliveries; only an unhealthy or disabled destination hands them on."""
-    for _ in destinations:
-        if name is None or name not in destinations:
-            break
-        destination, state = destinations[name], health.get(name, Health())
-        if state.paused:
-            break
-        if destination.enabled:
-            if not state.held_seconds:
-                return Route(destination, probe=not state.healthy)
-            if state.healthy:
+@dataclass(frozen=True, slots=True)
+class Accounts:
+    """One channel's accounts at one moment."""
+
+    destinations: Mapping[str, Destination]
+    healths: Mapping[str, Health]
+
+    def health(self, name: str) -> Health:
+        return self.healths.get(name) or Health()
+
+    def condition(self, name: str) -> Condition:
+        health = self.health(name)
+        if name not in self.destinations or not self.destinations[name].enabled:
+            return Condition.DISABLED
+        if health.paused:
+            return Condition.PAUSED
+        if not health.healthy:
+            return Condition.UNHEALTHY
+        if health.held_seconds:
+            return Condition.THROTTLED
+        return Condition.FAILING if health.failing else Condition.HEALTHY
+
+    def chain(self, name: str | None) -> Iterator[Destination]:
+        """The account and its fallbacks."""
+        for _ in self.destinations:
+            if name is None or name not in self.destinations:
+                return
+            yield self.destinations[name]
+            name = self.destinations[name].fallback
+
+    def carriers(self, delivery: Candidate) -> list[Destination]:
+        """The enabled accounts of its chain that may carry it, however they are doing."""
+        allowed = self.destinations if delivery.carriers is None else delivery.carriers
+        return [account for account in self.chain(delivery.destination) if account.enabled and account.name in allowed]
+
+    def route(self, delivery: Candidate) -> Destination | None:
+        """None while it must wait. One that it has just failed through is taken only if there is no other."""
+        if self.holds_back(delivery):
+            return None
+        usable = [account for account in self.carriers(delivery) if self.condition(account.name).usable]
+        return min(usable, key=lambda account: account.name in delivery.failed_through, default=None)
+
+    def probe_route(self, delivery: Candidate) -> Destination | None:
+        """An account ahead of its route that is not usable, and that it may try all the same."""
+        if self.holds_back(delivery):
+            return None
+        route = self.route(delivery)
+        for account in self.carriers(delivery):
+            if account is route:
                 break
-        name = destination.fallback
-    return None
+            held = self.condition(account.name) in (Condition.UNHEALTHY, Condition.THROTTLED)
+            if held and _may_probe(self.health(account.name), delivery, has_route=route is not None):
+                return account
+        return None
+
+    def holds_back(self, delivery: Candidate) -> bool:
+        """Whether its own account keeps it from the fallbacks too.
+
+        A pause is the operator's wish, and a throttle passes so soon that only SECURITY mail does not wait for it.
+        """
+        throttled = self.condition(delivery.destination) is Condition.THROTTLED
+        return self.health(delivery.destination).paused or (throttled and delivery.priority > Priority.SECURITY)
+
+
+def _may_probe(health: Health, delivery: Candidate, *, has_route: bool) -> bool:
+    security, urgent = delivery.priority <= Priority.SECURITY, delivery.priority < Priority.BULK
+    if health.healthy:
+        return security and not delivery.attempts and not has_route
+    if has_route:
+        # A password reset that can go now is not spent on waiting for a timeout.
+        return not health.held_seconds and not (security and health.fails_slowly)
+    if not health.held_seconds:
+        return True
+    certain = health.cause is not None and health.cause.conclusive
+    if not delivery.attempts and (not certain or (urgent and delivery.due_seconds < health.probed_seconds_ago)):
+        return health.probed_seconds_ago >= _EARLY_PROBE_SECONDS[delivery.priority]
+    # A refused login is left out, since repeating it gets an account locked.
+    if (urgent and health.cause is Cause.CONNECTION) or (security and not certain):
+        shortest, longest = _URGENT_GAP_SECONDS
+        return health.probed_seconds_ago >= min(max(health.unhealthy_seconds / 60, shortest), longest)
+    return False

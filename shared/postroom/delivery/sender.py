@@ -1,21 +1,22 @@
 """Runs one channel's claimed attempts, in tasks that nothing on the broker's side can cancel."""
 
 import asyncio
+import math
 import time
 from collections import defaultdict
 from typing import Generic
 
 from prometheus_client import Histogram
 
-from postroom.choices import Lane
 from postroom.credentials import CredentialError
 from postroom.delivery import transitions
-from postroom.delivery.channel import Channel, Parcel
+from postroom.delivery.attempt import Attempt
+from postroom.delivery.channel import Channel, Destination, Parcel
 from postroom.delivery.outcome import Outcome, Verdict
-from postroom.delivery.recorder import Attempt, Recorder
+from postroom.delivery.quota import DailyCharge
+from postroom.delivery.recorder import Recorder
 from postroom.delivery.retries import EngineSettings
-from postroom.delivery.routing import Route
-from postroom.delivery.slots import Slots
+from postroom.delivery.slots import Slot, Slots
 from postroom.delivery.transitions import Claim
 from postroom.logs import describe, log
 from postroom.service.runtime import Runtime
@@ -42,29 +43,46 @@ class Sender(Generic[Parcel]):
         """How many attempts have been recorded that were not accepted."""
         self._running: dict[Claim, asyncio.Task[None]] = {}
 
-    def start(self, claim: Claim, parcel: Parcel | Outcome, route: Route, lane: Lane) -> None:
-        """Takes over a slot. Given an outcome in place of a parcel, it records that and sends nothing."""
-        self._running[claim] = asyncio.create_task(self._attempt(claim, parcel, route, lane))
+    def start(
+        self,
+        claim: Claim,
+        parcel: Parcel | Outcome,
+        via: Destination,
+        slot: Slot,
+        probe: bool,
+        charge: DailyCharge | None,
+    ) -> None:
+        """Takes over the slot. Given an outcome in place of a parcel, it records that and sends nothing."""
+        self._running[claim] = asyncio.create_task(self._attempt(claim, parcel, via, slot, probe, charge))
 
-    async def _attempt(self, claim: Claim, parcel: Parcel | Outcome, route: Route, lane: Lane) -> None:
-        provider = route.via.name
+    async def _attempt(
+        self,
+        claim: Claim,
+        parcel: Parcel | Outcome,
+        via: Destination,
+        slot: Slot,
+        probe: bool,
+        charge: DailyCharge | None,
+    ) -> None:
         try:
             if isinstance(parcel, Outcome):
-                attempt: Attempt[Parcel] = Attempt(claim, provider, parcel)
+                attempt: Attempt[Parcel] = Attempt(claim, via, parcel, charge=charge)
             else:
-                outcome = await self._send(claim, parcel, provider)
-                attempt = Attempt(claim, provider, outcome, parcel, route.via.tracks_health, route.probe)
+                started = slot.sending_since = time.monotonic()
+                outcome = await self._send(claim, parcel)
+                attempt = Attempt(claim, via, outcome, parcel, probe, time.monotonic() - started, charge)
+                SEND_SECONDS.labels(self.channel.name, via.name).observe(attempt.seconds)
+                slot.sending_since = math.inf
             await self.recorder.record(attempt)
             self.setbacks += attempt.outcome.verdict is not Verdict.ACCEPTED
         except Exception as error:
             log.error("result_not_recorded", channel=self.channel.name, delivery_id=claim.id, **describe(error))
         finally:
             # Only now, so that a crash can repeat no more deliveries than there are connections.
-            self.slots[provider].release(lane)
+            self.slots[via.name].release(slot)
             del self._running[claim]
 
-    async def _send(self, claim: Claim, parcel: Parcel, provider: str) -> Outcome:
-        started = time.monotonic()
+    async def _send(self, claim: Claim, parcel: Parcel) -> Outcome:
         try:
             async with asyncio.timeout(SEND_LIMIT_SECONDS):
                 return await self.channel.send(parcel)
@@ -73,8 +91,6 @@ class Sender(Generic[Parcel]):
         except Exception as error:
             log.error("send_crashed", channel=self.channel.name, delivery_id=claim.id, **describe(error))
             return Outcome(Verdict.UNKNOWN, type(error).__name__)
-        finally:
-            SEND_SECONDS.labels(self.channel.name, provider).observe(time.monotonic() - started)
 
     async def renew_leases(self) -> None:
         if self._running:

@@ -9,11 +9,13 @@ from sqlalchemy import Integer, bindparam, text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom.choices import Category, Lane
+from postroom.delivery.health import PRODUCERS
 from postroom.delivery.outcome import Outcome
-from postroom.delivery.priority import priority_of
+from postroom.delivery.priority import Priority, priority_of
 from postroom.delivery.retries import Step
 from postroom.delivery.states import State
 from postroom.delivery.traits import Traits
+from postroom.delivery.waiting import DUE_COLUMNS, DUE_LINES, Due, line_end
 
 DUE_TOPIC = "postroom_due"
 
@@ -47,14 +49,6 @@ class Claim(NamedTuple):
     id: int
     number: int
     spent_before: int
-
-
-class Due(NamedTuple):
-    channel: str
-    destination: str
-    lane: str
-    id: int
-    attempt: int
 
 
 _RESERVE_IDS = text("SELECT now(), ARRAY(SELECT nextval('delivery_id_seq') FROM generate_series(1, :count))")
@@ -106,46 +100,33 @@ async def add_deliveries(connection: AsyncConnection, deliveries: Sequence[NewDe
     )
 
 
-# The recursion hops along the index from one line (channel, destination, lane) to the next without reading the
-# rows between. Only a line's first rows are looked at, so one that is stuck costs little and hides no other.
-# The window is written out, so that one plan serves every call.
+# Each wait is announced once, so a line that is stuck writes nothing. The window is written out, so that one plan
+# serves every call.
 _ANNOUNCE = text(f"""
-    WITH RECURSIVE line AS (
-        (SELECT channel, destination, lane FROM delivery WHERE state = 'WAITING' ORDER BY 1, 2, 3 LIMIT 1)
-        UNION ALL
-        SELECT following.* FROM line, LATERAL (
-            SELECT channel, destination, lane FROM delivery
-            WHERE state = 'WAITING' AND (channel, destination, lane) > (line.channel, line.destination, line.lane)
-            ORDER BY 1, 2, 3 LIMIT 1
-        ) AS following
-    ), silent AS (
-        SELECT head.id FROM line, LATERAL (
-            SELECT id, wake_at FROM delivery
-            WHERE state = 'WAITING' AND channel = line.channel AND destination = line.destination
-              AND lane = line.lane AND due_at <= now()
-            ORDER BY due_at, id LIMIT :window
-        ) AS head
-        WHERE head.wake_at <= now()
+    WITH RECURSIVE {DUE_LINES}, silent AS (
+        SELECT head.id FROM line, LATERAL {line_end(":window")} AS head WHERE head.wake_at <= head.due_at
     ), announced AS (
-        UPDATE delivery SET wake_at = now() + make_interval(secs => :repeat_seconds)
+        UPDATE delivery SET wake_at = now() + make_interval(secs => (CAST(:patience AS float8[]))[priority + 1])
         WHERE id = ANY (ARRAY(
             SELECT id FROM delivery
-            WHERE id = ANY (ARRAY(SELECT id FROM silent)) AND {_STATE} = 'WAITING' AND wake_at <= now()
+            WHERE id = ANY (ARRAY(SELECT id FROM silent)) AND {_STATE} = 'WAITING' AND wake_at <= due_at
             FOR NO KEY UPDATE SKIP LOCKED
         ))
-        RETURNING channel, destination, lane, id, attempt, due_at
+        RETURNING *
     )
     -- If a crash undoes this, the rows are only announced again, so the commit need not wait for the disk.
-    SELECT channel, destination, lane, id, attempt
-    FROM announced, set_config('synchronous_commit', 'off', true)
-    ORDER BY lane DESC, channel, destination, due_at, id
+    SELECT {DUE_COLUMNS} FROM announced, set_config('synchronous_commit', 'off', true)
+    ORDER BY priority, channel, destination, queued_by, due_at, id
 """).bindparams(bindparam("window", type_=Integer, literal_execute=True))
 
+# What a lost event costs: after this long, any dispatcher fetches the delivery by itself.
+_PATIENCE_SECONDS = {Priority.FRONT: 0.5, Priority.SECURITY: 0.5, Priority.URGENT: 2.0, Priority.BULK: 5.0}
 
-async def announce_due(connection: AsyncConnection, window: int, repeat_seconds: float) -> list[Due]:
-    """Of each line's first `window` due rows, those not announced lately; the urgent lane first."""
-    rows = await connection.execute(_ANNOUNCE, {"window": window, "repeat_seconds": repeat_seconds})
-    return [Due(*row) for row in rows.all()]
+
+async def announce_due(connection: AsyncConnection, window: int) -> list[Due]:
+    """Of the first `window` due rows of each destination and priority, those not announced yet, line by line."""
+    values = {"window": window, "patience": [_PATIENCE_SECONDS[priority] for priority in Priority]}
+    return [Due(*row) for row in (await connection.execute(_ANNOUNCE, values)).all()]
 
 
 _STILL_DUE = f"""
@@ -154,12 +135,14 @@ _STILL_DUE = f"""
       ON announced.id = delivery.id AND announced.attempt = delivery.attempt
     WHERE delivery.id = ANY ({_IDS}) AND {_STATE} = 'WAITING' AND due_at <= now()
       AND (expires_at IS NULL OR expires_at > now())
+      AND queued_by <> ALL (ARRAY(SELECT name FROM destination_health WHERE channel = '{PRODUCERS}' AND paused))
     FOR NO KEY UPDATE OF delivery SKIP LOCKED
 """
 
 _CLAIM = text(f"""
     WITH claimed AS (
-        UPDATE delivery SET state = 'SENDING', attempt = attempt + 1, due_at = now() + make_interval(secs => :lease)
+        UPDATE delivery SET state = 'SENDING', attempt = attempt + 1, due_at = now() + make_interval(secs => :lease),
+                            due_since = least(due_since, due_at)
         WHERE id = ANY (ARRAY({_STILL_DUE}))
         RETURNING id, attempt, spent
     ), inserted AS (
@@ -192,7 +175,8 @@ async def finish_if_due(connection: AsyncConnection, attempts: Mapping[int, int]
 
 
 _POSTPONE = text(f"""
-    UPDATE delivery SET due_at = now() + make_interval(secs => :seconds), wake_at = now()
+    UPDATE delivery SET due_at = now() + make_interval(secs => :seconds), wake_at = now(),
+                        due_since = least(due_since, due_at)
     WHERE id = ANY (ARRAY({_STILL_DUE})) RETURNING id
 """)
 
@@ -235,8 +219,8 @@ _RECORD = text(f"""
         SELECT * FROM unnest(
             CAST(:ids AS bigint[]), CAST(:numbers AS int[]), CAST(:verdicts AS text[]), CAST(:codes AS text[]),
             CAST(:errors AS text[]), CAST(:provider_ids AS text[]), CAST(:states AS text[]), CAST(:spends AS int[]),
-            CAST(:waits AS float8[])
-        ) AS result (id, number, verdict, code, error, provider_message_id, state, spends, wait)
+            CAST(:waits AS float8[]), CAST(:passed AS text[])
+        ) AS result (id, number, verdict, code, error, provider_message_id, state, spends, wait, passed_on_from)
     ), closed AS (
         UPDATE delivery_attempt AS attempt
         SET ended_at = CASE WHEN {_AWAITS_RESULT} THEN now() ELSE attempt.ended_at END,
@@ -250,7 +234,9 @@ _RECORD = text(f"""
     )
     UPDATE delivery
     SET state = result.state, spent = spent + result.spends, due_at = now() + make_interval(secs => result.wait),
-        wake_at = now(), finished_at = CASE WHEN result.state <> 'WAITING' THEN now() END
+        wake_at = now(), finished_at = CASE WHEN result.state NOT IN ('WAITING', 'SENDING') THEN now() END,
+        due_since = CASE WHEN result.spends = 0 THEN due_since END,
+        failed_through = CASE WHEN result.passed_on_from IS NOT NULL THEN failed_through || result.passed_on_from END
     FROM (SELECT DISTINCT ON (id) * FROM result ORDER BY id, state = 'SENT' DESC, number DESC) AS result
     WHERE delivery.id = ANY ({_IDS}) AND delivery.id = result.id
       AND ({_STATE} = 'SENDING' AND delivery.attempt = result.number OR result.state = 'SENT' AND {_STATE} <> 'SENT')
@@ -274,6 +260,7 @@ async def record_if_current(
             "states": [step.state for _, _, step in results],
             "spends": [int(step.spends) for _, _, step in results],
             "waits": [step.wait_seconds for _, _, step in results],
+            "passed": [step.passed_on_from for _, _, step in results],
         },
     )
     won = rows.all()
@@ -293,9 +280,77 @@ async def any_overdue(connection: AsyncConnection) -> bool:
     return bool(await connection.scalar(_ANY_OVERDUE))
 
 
-_LOCK_LAPSED = text("""
+# A refusal that may be the account's has closed its attempt, and keeps the claim for a moment.
+_IN_DOUBT = """EXISTS (
+    SELECT FROM delivery_attempt WHERE delivery_id = delivery.id AND number = delivery.attempt AND outcome = 'permanent'
+)"""
+_GIVE_UP = text(f"""
+    UPDATE delivery SET state = 'DEAD_LETTER', finished_at = now()
+    WHERE id = ANY (ARRAY(
+        SELECT id FROM delivery
+        WHERE state = 'SENDING' AND due_at <= now() AND channel || '' = :channel AND {_IN_DOUBT}
+        ORDER BY due_at LIMIT :limit FOR NO KEY UPDATE SKIP LOCKED
+    ))
+    RETURNING id, (SELECT provider FROM delivery_attempt WHERE delivery_id = delivery.id AND number = delivery.attempt)
+""")
+
+
+async def give_up_on_refused(connection: AsyncConnection, channel: str, limit: int) -> dict[int, str]:
+    """Nothing has shown these refusals to be the account's. Returns the account that refused each."""
+    return dict((await connection.execute(_GIVE_UP, {"channel": channel, "limit": limit})).all())
+
+
+# By the time that a dead letter is older, an operator may have dealt with it in some other way.
+_LOCK_REFUSED = text(f"""
+    SELECT delivery.id FROM delivery
+    JOIN unnest(CAST(:ids AS bigint[]), CAST(:attempts AS int[])) AS latest (id, attempt) USING (id, attempt)
+    WHERE delivery.id = ANY (:ids)
+      AND ({_STATE} = 'SENDING' OR {_STATE} = 'DEAD_LETTER' AND finished_at > now() - interval '1 hour')
+    ORDER BY delivery.id FOR NO KEY UPDATE OF delivery
+""")
+
+
+async def lock_lately_refused(connection: AsyncConnection, attempts: Mapping[int, int]) -> Sequence[int]:
+    """`attempts` maps each id to the number of the attempt that ended it."""
+    return (await connection.scalars(_LOCK_REFUSED, _announced(attempts))).all()
+
+
+_EXCUSE = text(f"""
+    UPDATE delivery
+    SET state = 'WAITING', spent = greatest(spent - refund, 0), due_at = now(), wake_at = now(), finished_at = NULL,
+        due_since = coalesce(due_since, now())
+    FROM unnest(CAST(:ids AS bigint[]), CAST(:attempts AS int[]), CAST(:refunds AS int[]))
+        AS failed (id, number, refund)
+    WHERE delivery.id = ANY (:ids) AND delivery.id = failed.id AND attempt = number
+      AND {_STATE} IN ('WAITING', 'SENDING', 'DEAD_LETTER')
+""")
+
+
+async def excuse_if_current(
+    connection: AsyncConnection, attempts: Mapping[int, int], refunds: Mapping[int, int]
+) -> None:
+    """These recorded attempts failed by the account's fault. Unless a newer one has begun, they are due again."""
+    await connection.execute(_EXCUSE, _announced(attempts) | {"refunds": [refunds.get(id, 0) for id in attempts]})
+
+
+_WAKE_DELAYED = text("""
+    UPDATE delivery SET due_at = now(), wake_at = now()
+    WHERE id = ANY (ARRAY(
+        SELECT id FROM delivery
+        WHERE state = 'WAITING' AND channel = :channel AND due_at > now() AND due_since IS NOT NULL
+        FOR NO KEY UPDATE SKIP LOCKED
+    ))
+""")
+
+
+async def wake_delayed(connection: AsyncConnection, channel: str) -> None:
+    """An account has recovered, so whatever was put off through no fault of its own is due again."""
+    await connection.execute(_WAKE_DELAYED, {"channel": channel})
+
+
+_LOCK_LAPSED = text(f"""
     SELECT destination, id, attempt, spent FROM delivery
-    WHERE state = 'SENDING' AND due_at <= now() AND channel || '' = :channel
+    WHERE state = 'SENDING' AND due_at <= now() AND channel || '' = :channel AND NOT {_IN_DOUBT}
     ORDER BY due_at LIMIT :limit FOR NO KEY UPDATE SKIP LOCKED
 """)
 
@@ -331,12 +386,13 @@ async def cancel_if_waiting(connection: AsyncConnection, ids: Sequence[int]) -> 
 
 
 _HURRY = text(f"""
-    UPDATE delivery SET due_at = least(due_at, now()), wake_at = now()
+    UPDATE delivery SET due_at = least(due_at, now()), wake_at = least(due_at, now()), priority = {Priority.FRONT:d}
     WHERE id = ANY (:ids) AND {_STATE} = 'WAITING' RETURNING id
 """)
 
 
 async def hurry_if_waiting(connection: AsyncConnection, ids: Sequence[int]) -> Sequence[int]:
+    """Makes them due, and moves them to the front of their accounts' queues."""
     won = (await connection.scalars(_HURRY, {"ids": ids})).all()
     await connection.execute(_WAKE_RELAY)
     return won

@@ -1,16 +1,17 @@
-"""Moves the deliveries that nobody is working on: lapsed leases and expired rows."""
+"""Moves the deliveries that nobody is working on: lapsed leases, refusals in doubt and expired rows."""
 
 from dataclasses import replace
 from typing import Generic
 
 from prometheus_client import Gauge
-from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom.delivery import transitions
-from postroom.delivery.channel import Parcel, Settled
-from postroom.delivery.health import Health, read_health
+from postroom.delivery.attempt import Attempt
+from postroom.delivery.channel import Destination, Parcel, Settled
+from postroom.delivery.failover import read_accounts
 from postroom.delivery.outcome import Outcome, Verdict
-from postroom.delivery.recorder import ATTEMPTS, DEAD_LETTERS, Attempt
+from postroom.delivery.recorder import ATTEMPTS, DEAD_LETTERS
+from postroom.delivery.routing import Accounts
 from postroom.delivery.sender import Sender
 from postroom.delivery.states import State
 from postroom.service.runtime import Runtime
@@ -26,26 +27,45 @@ class Upkeep(Generic[Parcel]):
         self._database = runtime.database
         self._channel = sender.channel
         self._recorder = sender.recorder
+        self._slots = sender.slots
         self._published: set[str] = set()
 
     async def run_once(self) -> bool:
         """True when there may be more to do."""
         async with self._database.autocommit() as connection:
-            await self._publish_health(connection)
+            accounts = await read_accounts(connection, self._channel)
             overdue = await transitions.any_overdue(connection)
-        return overdue and BATCH in (await self._rescue(), await self._expire())
+        self._publish_health(accounts)
+        await self._report_stalls(accounts)
+        return overdue and BATCH in (await self._rescue(), await self._give_up(), await self._expire())
+
+    async def _report_stalls(self, accounts: Accounts) -> None:
+        for name, account in accounts.destinations.items():
+            watched = account.tracks_health and name in self._slots
+            if watched and (stalled := self._slots[name].many_stalled(account.max_connections)):
+                async with self._database.transaction() as connection:
+                    await self._recorder.monitor.report_stall(connection, name, len(stalled))
+                for slot in stalled:
+                    slot.stall_reported = True
+
+    async def _give_up(self) -> int:
+        async with self._database.transaction() as connection:
+            if refused := await transitions.give_up_on_refused(connection, self._channel.name, BATCH):
+                await self._channel.record(connection, [Settled(id, State.DEAD_LETTER) for id in refused])
+        for provider in refused.values():
+            DEAD_LETTERS.labels(self._channel.name, provider).inc()
+        return len(refused)
 
     async def _rescue(self) -> int:
         async with self._database.transaction() as connection:
             lapsed = await transitions.lock_lapsed(connection, self._channel.name, BATCH)
             if not lapsed:
                 return 0
-            attempts: list[Attempt[Parcel]] = [Attempt(claim, destination, LAPSED) for destination, claim in lapsed]
+            attempts: list[Attempt[Parcel]] = [Attempt(claim, Destination(name), LAPSED) for name, claim in lapsed]
             # It spends an attempt, or a delivery that kills its dispatcher would go round for ever. The lease
             # was its wait.
             steps = [
-                replace(self._recorder.policy.after(LAPSED, claim.spent_before, destination_down=False), wait_seconds=0)
-                for _, claim in lapsed
+                replace(self._recorder.policy.after(LAPSED, claim.spent_before), wait_seconds=0) for _, claim in lapsed
             ]
             settled = await self._recorder.write(connection, attempts, steps)
         self._recorder.report(attempts, settled)
@@ -57,11 +77,9 @@ class Upkeep(Generic[Parcel]):
                 await self._channel.record(connection, [Settled(id, State.EXPIRED) for id in expired])
         return len(expired)
 
-    async def _publish_health(self, connection: AsyncConnection) -> None:
+    def _publish_health(self, accounts: Accounts) -> None:
         channel = self._channel.name
-        destinations = await self._channel.destinations(connection)
-        states = await read_health(connection, channel)
-        enabled = {name for name, destination in destinations.items() if destination.enabled}
+        enabled = {name for name, destination in accounts.destinations.items() if destination.enabled}
         for name in self._published - enabled:
             HEALTHY.remove(channel, name)
         for name in enabled - self._published:
@@ -69,5 +87,5 @@ class Upkeep(Generic[Parcel]):
             DEAD_LETTERS.labels(channel, name)
             ATTEMPTS.labels(channel, name, Verdict.ACCEPTED)
         for name in enabled:
-            HEALTHY.labels(channel, name).set(states.get(name, Health()).healthy)
+            HEALTHY.labels(channel, name).set(accounts.health(name).healthy)
         self._published = enabled

@@ -60,8 +60,11 @@ class Provider(ConfigModel):
     senders: Annotated[tuple[Sender, ...], Field(max_length=MAX_SENDERS)] = ()
 
     max_connections: Annotated[int, Field(ge=1, le=1000)] = 20
+    max_per_second: Annotated[int, Field(ge=1, lt=2**31)] | None = None
     max_per_minute: Annotated[int, Field(ge=1, lt=2**31)] | None = None
     max_per_day: Annotated[int, Field(ge=1, lt=2**31)] | None = None
+    count_recipients: bool | None = None
+    """Whether the limits count each recipient. When left out, they do where the vendor's own limits do."""
     track_opens: bool = False
     track_clicks: bool = False
     phi_allowed: bool = False
@@ -108,12 +111,6 @@ class Provider(ConfigModel):
         if self.senders:
             return address_key(address) in map(address_key, self.sender_addresses)
         return self.sending_domain is None or self.owns_domain(address.rpartition("@")[2])
-
-    def vouches_for(self, address: str) -> bool:
-        """Whether the operator said that the provider takes this From, as opposed to not ruling it out."""
-        if self.senders or self.sending_domain:
-            return self.may_send_as(address)
-        return address_key(address) == address_key(self.default_sender.address)
 
     def owns_domain(self, domain: str) -> bool:
         """The `sending_domain` and those below it; without one, exactly the domains of its senders."""

@@ -5,20 +5,14 @@ from datetime import datetime
 from pydantic import BaseModel, Field
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from postroom.choices import Choice
 from postroom.credentials import Credentials
-from postroom.delivery.health import Health, read_health, set_paused
+from postroom.delivery.health import set_paused
 from postroom.delivery.quota import DAY, MINUTE, Quota
-from postroom.email.provider import Provider
+from postroom.delivery.routing import Condition
 from postroom.email.provider_store import EMAIL_CHANNEL, load_providers
+from postroom.email.routing import read_provider_accounts
 
-
-class Condition(Choice):
-    HEALTHY = "healthy"
-    THROTTLED = "throttled"
-    UNHEALTHY = "unhealthy"
-    PAUSED = "paused"
-    DISABLED = "disabled"
+__all__ = ["Condition", "ProviderState", "pause_provider", "provider_states"]
 
 
 class ProviderState(BaseModel, frozen=True):
@@ -29,6 +23,7 @@ class ProviderState(BaseModel, frozen=True):
     fallback: str | None
     phi_allowed: bool
     variables: dict[str, bool] = Field(description="Whether each is set in the process that answers.")
+    max_per_second: int | None
     max_per_minute: int | None
     max_per_day: int | None
     left_this_minute: int | None
@@ -40,31 +35,22 @@ class ProviderState(BaseModel, frozen=True):
     last_failure_reason: str | None
 
 
-def _condition(provider: Provider, health: Health) -> Condition:
-    if not provider.enabled:
-        return Condition.DISABLED
-    if health.paused:
-        return Condition.PAUSED
-    if not health.healthy:
-        return Condition.UNHEALTHY
-    return Condition.THROTTLED if health.held_seconds else Condition.HEALTHY
-
-
 async def provider_states(connection: AsyncConnection, credentials: Credentials) -> list[ProviderState]:
-    healths = await read_health(connection, EMAIL_CHANNEL)
-    states = []
-    for name, provider in (await load_providers(connection)).by_name.items():
-        health = healths.get(name, Health())
-        left = await Quota(EMAIL_CHANNEL, name, provider.max_per_minute, provider.max_per_day).left(connection)
+    providers = (await load_providers(connection)).by_name
+    accounts, states = await read_provider_accounts(connection, providers), []
+    for name, provider in providers.items():
+        health = accounts.health(name)
+        left = await Quota.of(EMAIL_CHANNEL, accounts.destinations[name]).left(connection)
         states.append(
             ProviderState(
                 name=name,
                 kind=provider.kind,
                 default=provider.default,
-                condition=_condition(provider, health),
+                condition=accounts.condition(name),
                 fallback=provider.fallback,
                 phi_allowed=provider.phi_allowed,
                 variables={variable: credentials.is_set(variable) for variable in provider.variable_names},
+                max_per_second=provider.max_per_second,
                 max_per_minute=provider.max_per_minute,
                 max_per_day=provider.max_per_day,
                 left_this_minute=left.get(MINUTE),

@@ -1,6 +1,6 @@
 """Whether mail of each category could go out now, and if not, why."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from pydantic import BaseModel, Field
 from sqlalchemy import text
@@ -9,11 +9,16 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from postroom.access.producers import load_producers
 from postroom.access.rationing import over_quota
 from postroom.choices import Category, Lane
-from postroom.delivery.health import Health, read_health
-from postroom.delivery.quota import Quota
+from postroom.delivery.channel import Destination
+from postroom.delivery.health import PRODUCERS, Health, read_health
+from postroom.delivery.priority import Priority, priority_of
+from postroom.delivery.quota import DAY, MINUTE, Quota
+from postroom.delivery.routing import Accounts, Candidate, Condition
+from postroom.delivery.waiting import DUE_LINES
 from postroom.email.checking import marketing_problems
 from postroom.email.provider import Provider
-from postroom.email.provider_store import EMAIL_CHANNEL, Providers, load_providers
+from postroom.email.provider_store import EMAIL_CHANNEL, load_providers
+from postroom.email.routing import carriers_of, read_provider_accounts
 from postroom.results import Reason, Refusal
 from postroom.templates.brand_store import get_brand
 from postroom.templates.rows import load_context
@@ -21,9 +26,11 @@ from postroom.templates.rows import load_context
 STALLED_SECONDS = 120
 
 _OVERDUE = text(f"""
+    WITH RECURSIVE {DUE_LINES}
     SELECT EXISTS (
-        SELECT FROM delivery WHERE state = 'WAITING' AND channel = :channel AND destination = :name AND lane = :lane
+        SELECT FROM line WHERE channel = :channel AND destination = :name
           AND due_at < now() - interval '{STALLED_SECONDS} seconds'
+          AND (priority = {Priority.BULK:d}) = (:lane = 'bulk')
     ) AND NOT EXISTS (
         SELECT FROM destination_health WHERE channel = :channel AND name = :via
           AND greatest(last_success_at, last_failure_at) > now() - interval '{STALLED_SECONDS} seconds'
@@ -55,20 +62,23 @@ async def read_readiness(
     common = [
         over_quota(window) for window, left in (await quota.left(connection) if quota else {}).items() if not left
     ]
-    by_lane = {lane: common + list(outages.get(lane, ())) for lane in Lane}
-    via = None
-    try:
-        own = _usable(own)
-        via = _carrier(own, providers, await read_health(connection, EMAIL_CHANNEL))
-        for lane, reasons in by_lane.items():
-            reasons += await _holdups(connection, own, via, lane)
-    except Refusal as refusal:
-        by_lane = {lane: refusal.reasons + reasons for lane, reasons in by_lane.items()}
+    if (await read_health(connection, PRODUCERS)).get(producer, Health()).paused:
+        common.append(Reason(code="producer_paused", field=None, message="an operator has paused this producer"))
+    accounts = await read_provider_accounts(connection, providers.by_name)
     answers = []
     for category in Category:
-        reasons = by_lane[Lane.URGENT]
-        if category is Category.MARKETING:
-            reasons = [*marketing_problems(has_public_url, brand), *by_lane[Lane.BULK]]
+        lane = Lane.BULK if category is Category.MARKETING else Lane.URGENT
+        reasons = [*marketing_problems(has_public_url, brand)] if category is Category.MARKETING else []
+        via, holdups = None, []
+        try:
+            own = _usable(own)
+            carriers = carriers_of(providers.by_name, own.name, own.default_sender.address, classified=False)
+            mail = Candidate(own.name, priority_of(lane, category), carriers)
+            via = _route(accounts, mail)
+            holdups = await _holdups(connection, mail, via)
+        except Refusal as refusal:
+            reasons += refusal.reasons
+        reasons += [*common, *outages.get(lane, ()), *holdups]
         answers.append(Readiness(category=category, ready=not reasons, provider=via and via.name, reasons=reasons))
     return answers
 
@@ -81,34 +91,26 @@ def _usable(provider: Provider | None) -> Provider:
     return provider
 
 
-def _with_fallbacks(provider: Provider, providers: Providers) -> Iterator[Provider]:
-    for _ in providers.by_name:
-        yield provider
-        if provider.fallback is None or provider.fallback not in providers.by_name:
-            return
-        provider = providers.by_name[provider.fallback]
+def _route(accounts: Accounts, mail: Candidate) -> Destination:
+    """A chance to probe an unhealthy provider does not count as a way out."""
+    if via := accounts.route(mail):
+        return via
+    match accounts.condition(name := mail.destination):
+        case Condition.PAUSED:
+            raise Refusal.because("provider_paused", None, f"provider {name} is paused")
+        case Condition.THROTTLED:
+            raise Refusal.because("provider_throttled", None, f"provider {name} has asked for a pause")
+    raise Refusal.because("provider_unhealthy", None, f"provider {name} is failing, and no fallback can step in")
 
 
-def _carrier(own: Provider, providers: Providers, healths: Mapping[str, Health]) -> Provider:
-    """As the engine routes, except that a chance to probe an unhealthy provider does not count as a way out."""
-    for provider in _with_fallbacks(own, providers):
-        health = healths.get(provider.name, Health())
-        if health.paused:
-            raise Refusal.because("provider_paused", None, f"provider {provider.name} is paused")
-        if provider.enabled and health.healthy:
-            if health.held_seconds:
-                raise Refusal.because("provider_throttled", None, f"provider {provider.name} has asked for a pause")
-            if provider.owns_domain(own.default_sender.domain):
-                return provider
-            break
-    raise Refusal.because("provider_unhealthy", None, f"provider {own.name} is failing, and no fallback can step in")
-
-
-async def _holdups(connection: AsyncConnection, own: Provider, via: Provider, lane: Lane) -> list[Reason]:
-    if not await Quota(EMAIL_CHANNEL, via.name, via.max_per_minute, via.max_per_day).permits(connection, lane, 1):
+async def _holdups(connection: AsyncConnection, mail: Candidate, via: Destination) -> list[Reason]:
+    lane = mail.priority.lane
+    # A second's permits come back before anyone could act on the answer.
+    if (await Quota.of(EMAIL_CHANNEL, via).permits(connection)).lacking(lane) in (MINUTE, DAY):
         message = f"provider {via.name} has no quota left for the {lane} lane"
         return [Reason(code="provider_quota_spent", field=None, message=message)]
-    if await connection.scalar(_OVERDUE, {"channel": EMAIL_CHANNEL, "name": own.name, "via": via.name, "lane": lane}):
+    values = {"channel": EMAIL_CHANNEL, "name": mail.destination, "via": via.name, "lane": lane}
+    if await connection.scalar(_OVERDUE, values):
         message = f"mail has been due for over {STALLED_SECONDS} seconds with no attempt made; is a dispatcher running?"
         return [Reason(code="stalled", field=None, message=message)]
     return []

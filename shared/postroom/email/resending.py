@@ -10,11 +10,13 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from postroom.attachments.store import AttachmentStore
 from postroom.choices import Category, Lane
 from postroom.delivery import transitions
+from postroom.delivery.routing import Candidate
 from postroom.delivery.states import State
 from postroom.email.content import ContentSealer
 from postroom.email.lookup import get_message
 from postroom.email.outbox import MessageRow, NewMessage, RecipientRow, add_messages, mail_traits, rfc_message_id
 from postroom.email.provider_store import EMAIL_CHANNEL, load_providers
+from postroom.email.routing import carriers_of, read_provider_accounts
 from postroom.errors import ConflictError
 from postroom.events.status import StatusEvents
 from postroom.results import Reason, Result, ResultStatus
@@ -77,7 +79,7 @@ async def _copy(
     new_delivery = transitions.NewDelivery(
         id=new_id,
         channel=EMAIL_CHANNEL,
-        destination=await _provider_now(connection, original["destination"], content.sender.domain, message.classified),
+        destination=await _provider_now(connection, original["destination"], row.sender, message.classified),
         lane=Lane.BULK if message.category is Category.MARKETING else Lane.URGENT,
         category=message.category,
         producer=message.producer,
@@ -90,12 +92,13 @@ async def _copy(
     return NewMessage(new_delivery, row, recipients, sealer.seal(content, new_id), result, files)
 
 
-async def _provider_now(connection: AsyncConnection, name: str, domain: str, classified: bool) -> str:
-    """The message's own provider; if that has been retired since, the default, where it may carry this mail."""
+async def _provider_now(connection: AsyncConnection, name: str, sender: str, classified: bool) -> str:
+    """The message's own provider, unless nothing in its chain may carry the mail any more and the default's may."""
     providers = await load_providers(connection)
-    own, default = providers.named(name), providers.default
-    if own.enabled or own.fallback:
+    accounts = await read_provider_accounts(connection, providers.by_name)
+    carriers = carriers_of(providers.by_name, name, sender, classified)
+    if accounts.carriers(Candidate(name, carriers=carriers)):
         return name
-    if default and default.owns_domain(domain) and (default.phi_allowed or not classified):
-        return default.name
-    raise ConflictError(f"provider {name} is disabled, and the default provider may not carry this mail")
+    if providers.default and (others := accounts.carriers(Candidate(providers.default.name, carriers=carriers))):
+        return others[0].name
+    raise ConflictError(f"provider {name} cannot take this mail any more, and no other provider may carry it")

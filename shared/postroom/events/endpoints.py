@@ -50,6 +50,7 @@ class Endpoint(ConfigModel):
     phi_allowed: bool = False
     """For notifications, which carry content. Status events carry none."""
     max_connections: Annotated[int, Field(ge=1, le=1000)] = 20
+    max_per_second: Annotated[int, Field(ge=1, lt=2**31)] | None = None
     max_per_minute: Annotated[int, Field(ge=1, lt=2**31)] | None = None
 
     @model_validator(mode="after")

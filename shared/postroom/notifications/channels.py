@@ -37,6 +37,7 @@ class Account(ConfigModel):
     enabled: bool = True
     phi_allowed: bool = False
     max_connections: Annotated[int, Field(ge=1, le=1000)] = 20
+    max_per_second: Annotated[int, Field(ge=1, lt=2**31)] | None = None
     max_per_minute: Annotated[int, Field(ge=1, lt=2**31)] | None = None
 
 

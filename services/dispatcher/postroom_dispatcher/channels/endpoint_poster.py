@@ -7,7 +7,7 @@ import httpcore
 import httpx
 
 from postroom.configuration import changing_configuration
-from postroom.delivery.outcome import Outcome, Verdict
+from postroom.delivery.outcome import Cause, Outcome, Verdict
 from postroom.events.endpoints import Endpoint, disable_endpoint
 from postroom.events.signing import read_keys, sign
 from postroom.logs import log
@@ -50,9 +50,9 @@ class EndpointPoster:
             async with asyncio.timeout(POST_SECONDS):
                 status, reply_headers = await self._exchange(httpx.URL(endpoint.url), headers, body)
         except InternalAddressError as error:
-            return Outcome(Verdict.ACCOUNT_FAULT, "internal_address", str(error))
+            return Outcome(Verdict.ACCOUNT_FAULT, "internal_address", str(error), cause=Cause.LOGIN)
         except (httpcore.ConnectError, httpcore.ConnectTimeout) as error:
-            return Outcome(Verdict.TRANSIENT, type(error).__name__)
+            return Outcome(Verdict.TRANSIENT, type(error).__name__, cause=Cause.CONNECTION)
         except (httpcore.NetworkError, httpcore.ProtocolError, OSError) as error:
             return Outcome(Verdict.UNKNOWN, type(error).__name__)
         if status == 410:
@@ -84,4 +84,6 @@ def _outcome(status: int, headers: httpx.Headers) -> Outcome:
     if 200 <= status < 300:
         return Outcome(Verdict.ACCEPTED, str(status))
     verdict = Verdict.THROTTLED if status == 429 else Verdict.TRANSIENT
-    return Outcome(verdict, str(status), retry_after=seconds_to_wait(headers.get("retry-after", "")))
+    # A handler that crashes on one event answers 500 or 400, so those say less than a gateway's errors do.
+    cause = Cause.UNCLEAR if status in (400, 413, 422, 500) else Cause.ACCOUNT
+    return Outcome(verdict, str(status), retry_after=seconds_to_wait(headers.get("retry-after", "")), cause=cause)

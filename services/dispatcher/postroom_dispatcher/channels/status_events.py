@@ -10,12 +10,13 @@ from postroom.broker.publisher import BrokerError, Publisher
 from postroom.broker.topology import EVENTS_EXCHANGE
 from postroom.configuration import Snapshot
 from postroom.delivery.channel import Channel, Destination, Finish, Postpone
-from postroom.delivery.outcome import Outcome, Verdict
+from postroom.delivery.outcome import Cause, Outcome, Verdict
 from postroom.delivery.retries import RetryPolicy
 from postroom.events.endpoints import Endpoint, load_endpoints
 from postroom.events.status import STATUS_EVENT_CHANNEL
 from postroom.service.runtime import Runtime
 from postroom.settings import BrokerSettings
+from postroom_dispatcher.channels.destinations import destination_of
 from postroom_dispatcher.channels.endpoint_poster import EndpointPoster
 
 HOUR = 3600
@@ -44,8 +45,7 @@ class StatusEventChannel(Channel[OutgoingEvent]):
 
     async def destinations(self, connection: AsyncConnection) -> Mapping[str, Destination]:
         return {
-            name: Destination(name, endpoint.max_connections, endpoint.max_per_minute, enabled=endpoint.enabled)
-            for name, endpoint in (await self._endpoints.current(connection)).items()
+            name: destination_of(endpoint) for name, endpoint in (await self._endpoints.current(connection)).items()
         }
 
     async def prepare(
@@ -64,7 +64,7 @@ class StatusEventChannel(Channel[OutgoingEvent]):
                 EVENTS_EXCHANGE, parcel.type, parcel.body, mandatory=False, message_id=parcel.id
             )
         except BrokerError as error:
-            return Outcome(Verdict.TRANSIENT, "broker", str(error))
+            return Outcome(Verdict.TRANSIENT, "broker", str(error), cause=Cause.CONNECTION)
         return Outcome(Verdict.ACCEPTED)
 
     async def close(self) -> None:

@@ -1,22 +1,12 @@
 """What all transports do with a failure."""
 
-import re
 from collections.abc import Collection
 from dataclasses import replace
 
 from postroom.delivery.outcome import Outcome, Verdict
-from postroom.email.mail import Mail
-from postroom.email.provider import Provider
 from postroom.email.scrubbing import without_secrets
-from postroom_dispatcher.transports.recipients import nobody_accepted
 
 LONGEST_THROTTLE_SECONDS = 300
-
-_SENDER_REFUSED = re.compile(
-    r"is not verified|verified sender|sender signature|sender address rejected|sender verify failed|sendasdenied"
-    r"|not authorized to (send emails from|perform .* on resource \S*:identity/)",
-    re.IGNORECASE,
-)
 
 
 class AttemptError(Exception):
@@ -27,18 +17,11 @@ class AttemptError(Exception):
         self.outcome = outcome
 
 
-def concluded(outcome: Outcome, mail: Mail, provider: Provider, secrets: Collection[str]) -> Outcome:
+def concluded(outcome: Outcome, secrets: Collection[str]) -> Outcome:
     """The last step of every send."""
     if outcome.verdict is Verdict.THROTTLED and (outcome.retry_after or 0) > LONGEST_THROTTLE_SECONDS:
         # A spent quota in all but name. As a throttle it would keep mail from the fallback.
         outcome = replace(outcome, verdict=Verdict.ACCOUNT_FAULT)
-    elif (
-        outcome.verdict is Verdict.ACCOUNT_FAULT
-        and not provider.vouches_for(mail.sender.address)
-        and _SENDER_REFUSED.search(outcome.detail[:2000])
-    ):
-        # One producer's stray From must not make the provider unhealthy for everybody, again at each recovery.
-        outcome = nobody_accepted(dict.fromkeys(mail.recipients, replace(outcome, verdict=Verdict.TRANSIENT)))
     return hiding(secrets, outcome)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from postroom.credentials import CredentialError, Credentials
-from postroom.delivery.outcome import Outcome, Verdict
+from postroom.delivery.outcome import Cause, Outcome, Verdict
 from postroom.email.mail import Mail, Mailbox
 from postroom.email.provider import Provider
 from postroom.email.transport import Transport
@@ -39,7 +39,7 @@ class HttpTransport(Transport):
 
     async def send(self, mail: Mail) -> Outcome:
         outcome = await send_to_ascii_addresses(mail, self.deliver)
-        return concluded(outcome, mail, self.provider, self.secrets)
+        return concluded(outcome, self.secrets)
 
     async def deliver(self, mail: Mail) -> Outcome:
         """One bad address fails a whole request, so the request is made again without it."""
@@ -97,6 +97,7 @@ def named_in(text: str, mail: Mail) -> list[str]:
 
 def blaming(addresses: Collection[str], mail: Mail, refusal: Outcome) -> Outcome:
     """A refusal for a bad address. When the vendor does not say which of several, the whole mail fails."""
+    refusal = replace(refusal, cause=Cause.DELIVERY)
     if not addresses and len(mail.recipients) > 1:
         return replace(refusal, verdict=Verdict.PERMANENT)
     return nobody_accepted(dict.fromkeys(addresses or mail.recipients, replace(refusal, verdict=Verdict.BAD_RECIPIENT)))

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import httpx
 
-from postroom.delivery.outcome import Outcome, Verdict
+from postroom.delivery.outcome import Cause, Outcome, Verdict
 from postroom_dispatcher.retry_after import seconds_to_wait
 from postroom_dispatcher.transports.failure import AttemptError
 
@@ -17,6 +17,7 @@ CALL_SECONDS = 120
 MAX_REPLY_BYTES = 65536
 
 _ACCOUNT_STATUSES = {401, 402, 403, 404, 405, 407, 410}
+_GATEWAY_STATUSES = {502, 503, 504}
 _NOT_CONNECTED = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout, httpx.ProxyError)
 
 
@@ -48,7 +49,14 @@ class Reply:
         """`name` is the vendor's own for the error. It is logged, so it is kept only if it looks like one."""
         label = str(name) if str(name).replace("_", "").isalnum() and len(str(name)) <= 50 else ""
         wait = seconds_to_wait(self.headers.get("retry-after", ""))
-        return Outcome(verdict, f"{self.status} {label}".strip(), detail or self.text, retry_after=wait)
+        return Outcome(
+            verdict, f"{self.status} {label}".strip(), detail or self.text, retry_after=wait, cause=self._cause(verdict)
+        )
+
+    def _cause(self, verdict: Verdict) -> Cause | None:
+        if self.status == 413:
+            return Cause.DELIVERY
+        return Cause.ACCOUNT if verdict is Verdict.TRANSIENT and self.status in _GATEWAY_STATUSES else None
 
     @property
     def usual_verdict(self) -> Verdict:
@@ -69,7 +77,8 @@ class HttpClient:
     def __init__(self, max_connections: int) -> None:
         self._client = httpx.AsyncClient(
             headers={"User-Agent": "Postroom", "Accept": "application/json", "Accept-Encoding": "identity"},
-            limits=httpx.Limits(max_connections=max_connections, max_keepalive_connections=max_connections),
+            # The engine bounds the sends, and lets urgent ones pass those that have stalled.
+            limits=httpx.Limits(max_connections=None, max_keepalive_connections=max_connections),
             timeout=httpx.Timeout(None, connect=CONNECT_SECONDS),
         )
 

@@ -4,7 +4,7 @@ import re
 from base64 import b64encode
 from dataclasses import replace
 
-from postroom.delivery.outcome import Outcome, Verdict
+from postroom.delivery.outcome import Cause, Outcome, Verdict
 from postroom.email.mail import Mail
 from postroom.email.mime import build_mime
 from postroom.email.transport import METADATA_KEY
@@ -15,6 +15,7 @@ from postroom_dispatcher.transports.http_client import Reply
 _WAIT = re.compile(r"try again after (\d{1,9}(?= seconds)|\w{3}, [\w :]{19,20} UTC)")
 # Not in Mailgun's manual: users report 420 for a domain's recipient limit, and 421 for an account not yet activated.
 _UNLISTED = {420: Verdict.THROTTLED, 421: Verdict.ACCOUNT_FAULT}
+_MAY_NOT_SEND = re.compile(r"\bdomain \S+ is not allowed to send|for test purposes only", re.IGNORECASE)
 _BAD_ADDRESS = re.compile(r"\bto'? parameter is not a valid address")
 
 
@@ -49,10 +50,16 @@ class MailgunTransport(HttpTransport):
 
 def _refusal(reply: Reply, mail: Mail) -> Outcome:
     if "Mailgun Magnificent API" in reply.text:
-        return reply.outcome(Verdict.ACCOUNT_FAULT, "wrong_url", "base_url does not lead to Mailgun's sending API")
+        detail = "base_url does not lead to Mailgun's sending API"
+        return replace(reply.outcome(Verdict.ACCOUNT_FAULT, "wrong_url", detail), cause=Cause.LOGIN)
     refusal = reply.outcome(_UNLISTED.get(reply.status, reply.usual_verdict), detail=reply.string("message"))
     if wait := _WAIT.search(refusal.detail):
         return replace(refusal, retry_after=seconds_to_wait(wait[1]))
+    if _MAY_NOT_SEND.search(refusal.detail):
+        return replace(refusal, verdict=Verdict.ACCOUNT_FAULT)
+    if reply.status == 403:
+        # Mailgun also answers this to one request that is too large for it.
+        return replace(refusal, cause=Cause.UNCLEAR)
     if reply.status == 400 and _BAD_ADDRESS.search(refusal.detail):
         return blaming(named_in(refusal.detail, mail), mail, refusal)
     return refusal

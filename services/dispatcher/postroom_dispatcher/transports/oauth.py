@@ -5,7 +5,7 @@ import time
 from dataclasses import replace
 
 from postroom.credentials import Credentials
-from postroom.delivery.outcome import Outcome, Verdict
+from postroom.delivery.outcome import Cause, Outcome, Verdict
 from postroom.email.provider_fields import OAuth
 from postroom_dispatcher.transports.failure import AttemptError, hiding
 from postroom_dispatcher.transports.http_client import HttpClient
@@ -36,13 +36,16 @@ class AccessTokens:
                     await self._renew()
                 return self._token
         except TimeoutError:
-            raise AttemptError(Outcome(Verdict.TRANSIENT, "oauth timeout", "no access token came in time")) from None
+            late = Outcome(Verdict.TRANSIENT, "oauth timeout", "no access token came in time", cause=Cause.CONNECTION)
+            raise AttemptError(late) from None
         except AttemptError as error:
             # Whatever became of this request, the mail itself has not been offered yet.
             verdict = {Verdict.UNKNOWN: Verdict.TRANSIENT, Verdict.PERMANENT: Verdict.ACCOUNT_FAULT}.get(
                 error.outcome.verdict, error.outcome.verdict
             )
-            raise AttemptError(replace(error.outcome, verdict=verdict, code=f"oauth {error.outcome.code}")) from None
+            cause = Cause.CONNECTION if verdict is Verdict.TRANSIENT else Cause.LOGIN
+            refusal = replace(error.outcome, verdict=verdict, code=f"oauth {error.outcome.code}", cause=cause)
+            raise AttemptError(refusal) from None
 
     def forget(self, refused_token: str) -> None:
         """Of many sends that were refused together, only the first causes a renewal."""

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from postroom.delivery.outcome import Outcome, Verdict
+from postroom.delivery.outcome import Cause, Outcome, Verdict
 from postroom.email.mail import Mail
 from postroom.email.transport import METADATA_KEY
 from postroom_dispatcher.transports.http_api import AssemblingTransport, blaming, named_in
@@ -18,6 +18,7 @@ from postroom_dispatcher.transports.mail_fields import (
 
 # Postmark's own error codes, which only look like HTTP statuses.
 _ACCOUNT_CODES = (10, 400, 401, 405, 412, 413, 422, 1235, 1236, 1480)
+_WRONG_TOKEN = 10
 _INVALID_REQUEST = 300
 _ALL_INACTIVE = 406
 _BAD_ADDRESS = tuple(f"{start} '{field}'" for start in ("Invalid", "Error parsing") for field in ("To", "Cc", "Bcc"))
@@ -64,7 +65,7 @@ def _outcome(reply: Reply, mail: Mail) -> Outcome:
         return replace(reply.accepted(reply.string("MessageID")), recipients=dict.fromkeys(skipped, inactive))
     refusal = reply.outcome(reply.usual_verdict, code or "", message)
     if code in _ACCOUNT_CODES:
-        return replace(refusal, verdict=Verdict.ACCOUNT_FAULT)
+        return replace(refusal, verdict=Verdict.ACCOUNT_FAULT, cause=Cause.LOGIN if code == _WRONG_TOKEN else None)
     if code == _ALL_INACTIVE:
         return blaming(mail.recipients, mail, refusal)
     if code == _INVALID_REQUEST and message.startswith(_BAD_ADDRESS):

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
 
-from postroom.delivery.outcome import Outcome, Verdict
+from postroom.delivery.outcome import Cause, Outcome, Verdict
 from postroom.email.addresses import address_key
 from postroom.email.mail import Mail, Mailbox
 
@@ -11,6 +11,7 @@ _NEEDS_SMTPUTF8 = Outcome(
     Verdict.PERMANENT,
     "smtputf8_unsupported",
     "an address that is not ASCII before the @ needs SMTPUTF8, which this provider does not offer",
+    cause=Cause.DELIVERY,
 )
 _FINAL = (Verdict.BAD_RECIPIENT, Verdict.PERMANENT)
 
@@ -18,9 +19,11 @@ _FINAL = (Verdict.BAD_RECIPIENT, Verdict.PERMANENT)
 def nobody_accepted(refusals: Mapping[str, Outcome]) -> Outcome:
     """The outcome when each recipient got a refusal of its own."""
     if deferred := [one for one in refusals.values() if one.verdict not in _FINAL]:
-        return Outcome(Verdict.TRANSIENT, deferred[0].code, deferred[0].detail, recipients=refusals)
+        return Outcome(
+            Verdict.TRANSIENT, deferred[0].code, deferred[0].detail, recipients=refusals, cause=deferred[0].cause
+        )
     first = next(iter(refusals.values()))
-    return Outcome(Verdict.BAD_RECIPIENT, first.code, first.detail, recipients=refusals)
+    return Outcome(Verdict.BAD_RECIPIENT, first.code, first.detail, recipients=refusals, cause=first.cause)
 
 
 def with_refusals(outcome: Outcome, refusals: Mapping[str, Outcome]) -> Outcome:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from hashlib import sha256
 
-from postroom.delivery.outcome import Outcome, Verdict
+from postroom.delivery.outcome import Cause, Outcome, Verdict
 from postroom.email.mail import File, Mail
 from postroom.email.media_types import KNOWN_TYPES
 from postroom.email.transport import METADATA_KEY
@@ -73,7 +73,9 @@ def _attachment(file: File) -> dict[str, object]:
 
 def _refusal(reply: Reply) -> Outcome:
     name, message = reply.string("name"), reply.string("message")
-    verdict = Verdict.ACCOUNT_FAULT if "API key is invalid" in message else _VERDICTS.get(name, reply.usual_verdict)
+    if "API key is invalid" in message:
+        return replace(reply.outcome(Verdict.ACCOUNT_FAULT, name, message), cause=Cause.LOGIN)
+    verdict = _VERDICTS.get(name, reply.usual_verdict)
     refusal = reply.outcome(verdict, name, message)
     if verdict is Verdict.THROTTLED and refusal.retry_after is None:
         return replace(refusal, retry_after=seconds_to_wait(reply.headers.get("ratelimit-reset", "")))

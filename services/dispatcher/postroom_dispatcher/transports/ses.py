@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import AsyncExitStack
+from dataclasses import replace
 from typing import Any
 
 import aioboto3
@@ -9,7 +10,8 @@ from aiobotocore.config import AioConfig
 from botocore import exceptions as aws
 
 from postroom.credentials import Credentials
-from postroom.delivery.outcome import Outcome, Verdict
+from postroom.delivery.outcome import Cause, Outcome, Verdict
+from postroom.delivery.slots import OVERDRAFT
 from postroom.email.header_encoding import encode_mailbox, unfolded
 from postroom.email.mail import Mail
 from postroom.email.mime import build_mime
@@ -27,11 +29,9 @@ _VERDICTS = {
     "SendingPausedException": Verdict.ACCOUNT_FAULT,
     "AccountSuspendedException": Verdict.ACCOUNT_FAULT,
     "MailFromDomainNotVerifiedException": Verdict.ACCOUNT_FAULT,
-    "ExpiredTokenException": Verdict.ACCOUNT_FAULT,
-    "UnrecognizedClientException": Verdict.ACCOUNT_FAULT,
-    "InvalidSignatureException": Verdict.ACCOUNT_FAULT,
     "AccessDeniedException": Verdict.ACCOUNT_FAULT,
 }
+_WRONG_KEY = ("ExpiredTokenException", "UnrecognizedClientException", "InvalidSignatureException")
 _ACCOUNT_TEXTS = ("daily message quota exceeded", "address is not verified")
 
 
@@ -45,7 +45,7 @@ class SesTransport(Transport):
 
     async def send(self, mail: Mail) -> Outcome:
         outcome = await send_to_ascii_addresses(mail, self._submit)
-        return concluded(outcome, mail, self.provider, self._keys.values())
+        return concluded(outcome, self._keys.values())
 
     async def _submit(self, mail: Mail) -> Outcome:
         try:
@@ -54,12 +54,12 @@ class SesTransport(Transport):
             if "reply" in error.response:
                 return _outcome(error.response["reply"])
             # From STS, while the default chain was getting credentials.
-            return Outcome(Verdict.ACCOUNT_FAULT, "aws_credentials", str(error))
+            return Outcome(Verdict.ACCOUNT_FAULT, "aws_credentials", str(error), cause=Cause.LOGIN)
         except (aws.ConnectionError, aws.HTTPClientError) as error:
             return _without_reply(error)
         except aws.BotoCoreError as error:
             # No region, no credentials, or none to be had from the default chain.
-            return Outcome(Verdict.ACCOUNT_FAULT, type(error).__name__, str(error))
+            return Outcome(Verdict.ACCOUNT_FAULT, type(error).__name__, str(error), cause=Cause.LOGIN)
 
     def _request(self, mail: Mail) -> dict[str, object]:
         owed = owed_only(mail)
@@ -88,7 +88,7 @@ class SesTransport(Transport):
                     retries={"total_max_attempts": 1},
                     connect_timeout=CONNECT_SECONDS,
                     read_timeout=CALL_SECONDS,
-                    max_pool_connections=provider.max_connections,
+                    max_pool_connections=provider.max_connections * max(OVERDRAFT.values()),
                 )
                 session = aioboto3.Session(region_name=provider.region, **self._keys)
                 # A client made while the default chain had nothing would never ask it again.
@@ -115,6 +115,8 @@ def _outcome(reply: Reply) -> Outcome:
         return reply.accepted(reply.string("MessageId"))
     name = reply.headers.get("x-amzn-errortype", "").partition(":")[0]
     message = reply.string("message") or reply.string("Message")
+    if name in _WRONG_KEY:
+        return replace(reply.outcome(Verdict.ACCOUNT_FAULT, name, message), cause=Cause.LOGIN)
     about_the_account = any(text in message.lower() for text in _ACCOUNT_TEXTS)
     verdict = Verdict.ACCOUNT_FAULT if about_the_account else _VERDICTS.get(name, reply.usual_verdict)
     return reply.outcome(verdict, name, message)

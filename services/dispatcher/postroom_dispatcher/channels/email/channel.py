@@ -1,7 +1,7 @@
 """Prepares, sends and records mail."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from sqlalchemy import text
 from sqlalchemy.ext.asyncio import AsyncConnection
@@ -14,6 +14,7 @@ from postroom.delivery.states import State
 from postroom.delivery.transitions import confirm_if_attempted
 from postroom.email.provider import Provider
 from postroom.email.provider_store import EMAIL_CHANNEL, load_providers
+from postroom.email.routing import destinations_of, read_carriers
 from postroom.events.status import StatusEvent, StatusEvents
 from postroom.events.types import EventType
 from postroom.service.runtime import Runtime
@@ -28,6 +29,7 @@ _EVENTS = {
     State.SUPPRESSED: EventType.EMAIL_SUPPRESSED,
     State.EXPIRED: EventType.EMAIL_EXPIRED,
 }
+_NOBODY_LEFT = (State.SENT, State.SUPPRESSED)
 
 # Only where nothing is known yet: a webhook may have told of a delivery or a bounce already.
 _UPDATE_RECIPIENTS = text("""
@@ -41,6 +43,20 @@ _KIND = text("SELECT kind FROM email_recipient WHERE message_id = :id AND positi
 _STILL_OWED = text("""
     SELECT message_id, position, address, category FROM email_recipient JOIN email_message ON id = message_id
     WHERE message_id = ANY (:ids) AND status IS NULL
+""")
+# One that an operator has resent stays as it is, or it would arrive twice.
+_REVIVE = text("""
+    WITH revived AS (
+        SELECT message_id FROM email_content
+        WHERE message_id = ANY (:ids) AND message_id <> ALL (ARRAY(
+            SELECT resent_from FROM email_message WHERE id > :first AND resent_from = ANY (:ids)
+        ))
+        FOR KEY SHARE
+    ), owed_again AS (
+        UPDATE email_recipient SET status = NULL, reason = NULL
+        WHERE message_id = ANY (ARRAY(SELECT message_id FROM revived)) AND status = 'FAILED'
+    )
+    SELECT message_id FROM revived
 """)
 
 
@@ -60,13 +76,13 @@ class EmailChannel(Channel[EmailParcel]):
     async def _load_destinations(self, connection: AsyncConnection) -> dict[str, Destination]:
         self._providers = (await load_providers(connection)).by_name
         self._tells_of_sent = (await self._status_events.subscribers(connection)).want(EventType.EMAIL_SENT)
-        return {
-            name: Destination(name, own.max_connections, own.max_per_minute, own.max_per_day, own.fallback, own.enabled)
-            for name, own in self._providers.items()
-        }
+        return destinations_of(self._providers)
 
     async def destinations(self, connection: AsyncConnection) -> Mapping[str, Destination]:
         return await self._snapshot.current(connection)
+
+    async def carriers(self, connection: AsyncConnection, ids: Collection[int]) -> Mapping[int, Collection[str]]:
+        return await read_carriers(connection, self._providers, ids)
 
     async def prepare(
         self, connection: AsyncConnection, ids: Sequence[int], destination: str
@@ -78,6 +94,9 @@ class EmailChannel(Channel[EmailParcel]):
     ) -> Mapping[int, EmailParcel]:
         loaded = await self._loader.load(connection, ids, self._providers[destination], only_small=True)
         return {id: parcel for id, parcel in loaded.items() if isinstance(parcel, EmailParcel)}
+
+    def recipient_count(self, parcel: EmailParcel) -> int:
+        return len(parcel.mail.recipients)
 
     def records_success(self, parcel: EmailParcel, outcome: Outcome) -> bool:
         return self._tells_of_sent or bool(parcel.dropped or outcome.recipients)
@@ -102,7 +121,7 @@ class EmailChannel(Channel[EmailParcel]):
                     state = State.SENT
             if state in _EVENTS:
                 entered[state].append(one.id)
-        if unattempted := [one.id for one in settled if one.outcome is None and one.state is not State.EXPIRED]:
+        if unattempted := [one.id for one in settled if one.outcome is None and one.state in _NOBODY_LEFT]:
             updates += await self._dropped_recipients(connection, unattempted)
         if updates:
             await connection.execute(
@@ -125,6 +144,9 @@ class EmailChannel(Channel[EmailParcel]):
             RecipientUpdate(id, position, "SUPPRESSED", self._loader.why_dropped(address, Category(category), blocked))
             for id, position, address, category in rows
         ]
+
+    async def revive(self, connection: AsyncConnection, ids: Sequence[int]) -> Collection[int]:
+        return (await connection.scalars(_REVIVE, {"ids": ids, "first": min(ids)})).all()
 
     async def health_changed(self, connection: AsyncConnection, destination: str, healthy: bool) -> None:
         event_type = EventType.PROVIDER_RECOVERED if healthy else EventType.PROVIDER_UNHEALTHY

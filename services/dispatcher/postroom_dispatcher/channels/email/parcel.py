@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from postroom.delivery.outcome import Outcome, Verdict
+from postroom.delivery.outcome import Cause, Outcome, Verdict
 from postroom.email.mail import Mail
 from postroom.email.provider import Provider
 from postroom.email.scrubbing import scrub
@@ -44,9 +44,11 @@ class EmailParcel:
                 # An unknown outcome for anyone stays one: it is what explains a second copy.
                 unknown = [one for one in deferred if one.verdict is Verdict.UNKNOWN]
                 first = unknown[0] if unknown else replace(deferred[0], verdict=Verdict.TRANSIENT)
+                if any(one.verdict is Verdict.ACCEPTED for one in own.values()):
+                    first = replace(first, cause=Cause.DELIVERY)
                 answer = replace(first, provider_message_id=answer.provider_message_id)
             elif answer.verdict is Verdict.BAD_RECIPIENT and not self.partly_sent:
-                answer = replace(answer, verdict=Verdict.PERMANENT)
+                answer = replace(answer, verdict=Verdict.PERMANENT, cause=answer.likely_cause)
         if not own and not answer.detail:
             return answer
         return replace(

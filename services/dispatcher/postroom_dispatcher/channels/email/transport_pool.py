@@ -4,7 +4,7 @@ from collections import Counter
 from importlib.metadata import entry_points
 
 from postroom.credentials import Credentials
-from postroom.delivery.outcome import Outcome, Verdict
+from postroom.delivery.outcome import Cause, Outcome, Verdict
 from postroom.email.mail import Mail
 from postroom.email.provider import Provider
 from postroom.email.transport import ENTRY_POINT_GROUP, Transport
@@ -29,7 +29,7 @@ class TransportPool:
                 failure = describe(error)
                 log.error("transport_not_made", provider=provider.name, **failure)
                 detail = failure.get("reason", f"the {provider.kind} transport could not be made ({failure['error']})")
-                return Outcome(Verdict.ACCOUNT_FAULT, "no_transport", detail)
+                return Outcome(Verdict.ACCOUNT_FAULT, "no_transport", detail, cause=Cause.LOGIN)
         # Equal settings from a newer snapshot: from now on the cheaper comparison suffices.
         transport.provider = provider
         self._sending[transport] += 1

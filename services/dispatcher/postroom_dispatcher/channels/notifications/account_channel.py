@@ -11,11 +11,12 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom.configuration import Snapshot
 from postroom.delivery.channel import Channel, Destination, Finish
-from postroom.delivery.outcome import Outcome, Verdict
+from postroom.delivery.outcome import Cause, Outcome, Verdict
 from postroom.events.endpoints import Endpoint
 from postroom.notifications.channels import Account, ChannelMessage
 from postroom.notifications.content import Sealer
 from postroom.service.runtime import Runtime
+from postroom_dispatcher.channels.destinations import destination_of
 
 A = TypeVar("A", bound=Account | Endpoint)
 
@@ -42,10 +43,7 @@ class AccountChannel(Channel[Parcel[A]]):
         self._sealer = Sealer(runtime.keyring)
 
     async def destinations(self, connection: AsyncConnection) -> Mapping[str, Destination]:
-        return {
-            name: Destination(name, account.max_connections, account.max_per_minute, enabled=account.enabled)
-            for name, account in (await self._accounts.current(connection)).items()
-        }
+        return {name: destination_of(account) for name, account in (await self._accounts.current(connection)).items()}
 
     async def prepare(
         self, connection: AsyncConnection, ids: Sequence[int], destination: str
@@ -76,7 +74,8 @@ class AccountChannel(Channel[Parcel[A]]):
 
     async def send(self, parcel: Parcel[A]) -> Outcome:
         if parcel.classified and not parcel.account.phi_allowed:
-            return Outcome(Verdict.PERMANENT, "phi_not_allowed", f"{parcel.account.name} is no longer phi_allowed")
+            detail = f"{parcel.account.name} is no longer phi_allowed"
+            return Outcome(Verdict.PERMANENT, "phi_not_allowed", detail, cause=Cause.DELIVERY)
         return await self.deliver(parcel)
 
     @abstractmethod

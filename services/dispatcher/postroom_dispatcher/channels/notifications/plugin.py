@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom.credentials import CredentialError
 from postroom.delivery.channel import Finish
-from postroom.delivery.outcome import Outcome, Verdict
+from postroom.delivery.outcome import Cause, Outcome, Verdict
 from postroom.delivery.states import State
 from postroom.email.scrubbing import scrub
 from postroom.logs import describe
@@ -44,13 +45,15 @@ class PluginChannel(AccountChannel[ChannelAccount]):
                 self._made[settings] = self._plugin(account, self._credentials)
             except Exception as error:
                 failure = describe(error)
-                return Outcome(Verdict.ACCOUNT_FAULT, "no_channel", failure.get("reason", failure["error"]))
+                return Outcome(
+                    Verdict.ACCOUNT_FAULT, "no_channel", failure.get("reason", failure["error"]), cause=Cause.LOGIN
+                )
         outcome = await self._made[settings].send(message)
         private = [message.title, message.body, message.url or "", message.address or ""]
         with suppress(CredentialError):
             private += [self._credentials.read(account.secret_env)] if account.secret_env else []
         detail = "" if parcel.classified else scrub(outcome.detail, private)
-        return Outcome(outcome.verdict, outcome.code, detail, outcome.provider_message_id, outcome.retry_after)
+        return replace(outcome, detail=detail, recipients={})
 
     async def close(self) -> None:
         for channel in self._made.values():

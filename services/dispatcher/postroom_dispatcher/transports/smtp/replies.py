@@ -5,13 +5,14 @@ from enum import Enum, auto
 
 from aiosmtplib import SMTPResponse
 
-from postroom.delivery.outcome import Outcome, Verdict
+from postroom.delivery.outcome import Cause, Outcome, Verdict
 
 CLOSING = 421
 
 _ENHANCED_STATUS = re.compile(r"#?([245]\.\d{1,3}\.\d{1,3})\b")
 _NO_SUCH_MAILBOX = {"5.1.1", "5.1.2", "5.1.3", "5.1.6", "5.1.10", "5.2.1"}
 _LOGIN_NEEDED = {530, 534, 535, 538}
+_LOGIN_LATER = 454
 _TOO_LARGE = 552
 
 _QUOTA_SPENT = re.compile(
@@ -23,11 +24,23 @@ _TOO_FAST = re.compile(
     r"|too many (messages|e?mails|connections|login|requests)"
 )
 # Postfix holds back its refusal of a client or a sender until RCPT; SES and Microsoft 365 until after the data.
-_ABOUT_THE_SENDER = re.compile(
-    r"relay(ing)? (access |is )?(denied|not permitted|not allowed|prohibited)|(unable|not permitted) to relay"
-    r"|(sender address|client host|helo command) rejected|sender verify failed|authentication (is )?required"
+_ABOUT_THE_ACCOUNT = re.compile(
+    r"(sender address|client host|helo command) rejected|sender verify failed|authentication (is )?required"
     r"|address is not verified|verified sender|sendasdenied|sending (is )?(paused|suspended)|storedrv.*mailbox.?full"
-    r"|mailbox full.*storedrv"
+    r"|mailbox full.*storedrv|outboundspamexception|not authorized to perform"
+)
+# Microsoft 365 has blocked the sender or its address, and only a person can lift that.
+_BLOCKED = re.compile(r"5\.1\.8|5\.2\.25[1-5]|5\.7\.(6[0-4]\d|705|708)")
+# A relay says this to every mail when it does not know us, and to one mail when it has no route for that domain.
+_NO_RELAY = re.compile(
+    r"relay(ing)? (access |is )?(denied|not permitted|not allowed|prohibited)|(unable|not permitted) to relay"
+)
+_LIMITS_ONE_RECIPIENT = re.compile(
+    r"\b(for|to|per) (this|that|the) (\w+ )?(domain|recipient|mailbox)|recipient address"
+)
+_ABOUT_THE_MAIL = re.compile(
+    r"gr[ae]y.?list|no such|unknown (user|recipient|address)|(user|recipient|address) unknown|not exist|not found"
+    r"|mailbox (is )?(unavailable|full|disabled)|unroute?able|invalid (recipient|address|mailbox)|too (large|big)"
 )
 
 
@@ -41,10 +54,10 @@ class Stage(Enum):
 
 def refusal(stage: Stage, reply: SMTPResponse) -> Outcome:
     status = _enhanced_status(reply)
-    verdict = _verdict(stage, reply, status)
+    verdict, cause = _first_guess(stage, reply, status)
     hard_bounce = verdict is Verdict.BAD_RECIPIENT and status in _NO_SUCH_MAILBOX
     detail = reply.message.removeprefix(status).strip()
-    return Outcome(verdict, f"{reply.code} {status}".strip(), detail, hard_bounce=hard_bounce)
+    return Outcome(verdict, f"{reply.code} {status}".strip(), detail, hard_bounce=hard_bounce, cause=cause)
 
 
 def too_many_recipients(reply: SMTPResponse) -> bool:
@@ -59,22 +72,42 @@ def _enhanced_status(reply: SMTPResponse) -> str:
     return found[1] if found else ""
 
 
-def _verdict(stage: Stage, reply: SMTPResponse, status: str) -> Verdict:
+def _first_guess(stage: Stage, reply: SMTPResponse, status: str) -> tuple[Verdict, Cause]:
     final = 500 <= reply.code < 600
     # Replies quote addresses, and throttle@example.com must not hold up a provider.
     words = " ".join(word for word in reply.message.lower().split() if "@" not in word)
+    if stage is Stage.SESSION:
+        # The server has heard of no mail yet. A login that it only puts off is still not to be tried every moment.
+        verdict = _limit(words, status) or (Verdict.ACCOUNT_FAULT if final else Verdict.TRANSIENT)
+        return (
+            verdict,
+            Cause.LOGIN if verdict is Verdict.ACCOUNT_FAULT or reply.code == _LOGIN_LATER else Cause.CONNECTION,
+        )
+    if _BLOCKED.fullmatch(status):
+        return Verdict.ACCOUNT_FAULT, Cause.ACCOUNT
     # x.2.x at RCPT is the state of that one mailbox, whose quota and rate are not ours.
-    if not (stage is Stage.RCPT and (status[1:4] == ".2." or status in _NO_SUCH_MAILBOX)):
-        if status == "5.4.5" or _QUOTA_SPENT.search(words):
-            return Verdict.ACCOUNT_FAULT
-        if _TOO_FAST.search(words):
-            return Verdict.THROTTLED
+    if stage is Stage.RCPT and reply.code != CLOSING and (status[1:4] == ".2." or status in _NO_SUCH_MAILBOX):
+        return Verdict.BAD_RECIPIENT if final else Verdict.TRANSIENT, Cause.DELIVERY
+    if limit := _limit(words, status):
+        own = stage is not Stage.MAIL and _LIMITS_ONE_RECIPIENT.search(words)
+        return (Verdict.TRANSIENT, Cause.DELIVERY) if own else (limit, Cause.ACCOUNT)
+    if final and (reply.code in _LOGIN_NEEDED or _ABOUT_THE_ACCOUNT.search(words)):
+        return (
+            Verdict.ACCOUNT_FAULT,
+            Cause.LOGIN if stage is Stage.MAIL and reply.code in _LOGIN_NEEDED else Cause.ACCOUNT,
+        )
+    if _NO_RELAY.search(words):
+        return Verdict.TRANSIENT, Cause.UNCLEAR
+    too_large = reply.code == _TOO_LARGE or status == "5.3.4"
+    if stage is Stage.MAIL and not too_large:
+        return Verdict.ACCOUNT_FAULT if final else Verdict.TRANSIENT, Cause.ACCOUNT
+    cause = Cause.DELIVERY if too_large or status[1:4] == ".6." or _ABOUT_THE_MAIL.search(words) else Cause.UNCLEAR
     if not final:
-        return Verdict.TRANSIENT
-    if stage is Stage.SESSION or reply.code in _LOGIN_NEEDED or _ABOUT_THE_SENDER.search(words):
+        return Verdict.TRANSIENT, cause
+    return Verdict.BAD_RECIPIENT if stage is Stage.RCPT and not status.startswith("5.7.") else Verdict.PERMANENT, cause
+
+
+def _limit(words: str, status: str) -> Verdict | None:
+    if status == "5.4.5" or _QUOTA_SPENT.search(words):
         return Verdict.ACCOUNT_FAULT
-    if stage is Stage.MAIL:
-        return Verdict.PERMANENT if reply.code == _TOO_LARGE or status == "5.3.4" else Verdict.ACCOUNT_FAULT
-    if stage is Stage.RCPT and not status.startswith("5.7."):
-        return Verdict.BAD_RECIPIENT
-    return Verdict.PERMANENT
+    return Verdict.THROTTLED if _TOO_FAST.search(words) else None

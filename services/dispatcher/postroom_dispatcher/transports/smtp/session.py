@@ -9,7 +9,7 @@ from functools import cache
 from aiosmtplib import SMTP, SMTPAuthenticationError, SMTPException, SMTPHeloError, SMTPResponse, SMTPResponseException
 
 from postroom.credentials import Credentials
-from postroom.delivery.outcome import Outcome, Verdict
+from postroom.delivery.outcome import Cause, Outcome, Verdict
 from postroom.email.provider import Provider, Security
 from postroom_dispatcher.transports.failure import AttemptError
 from postroom_dispatcher.transports.smtp.connection import Connection
@@ -99,21 +99,23 @@ class Sessions:
                 self._tls_context = ssl.create_default_context(cafile=self._provider.ca_file)
             except OSError:
                 detail = f"ca_file {self._provider.ca_file} is not a PEM file that the dispatcher can read"
-                raise AttemptError(Outcome(Verdict.ACCOUNT_FAULT, "ca_file", detail)) from None
+                raise AttemptError(Outcome(Verdict.ACCOUNT_FAULT, "ca_file", detail, cause=Cause.LOGIN)) from None
         return self._tls_context
 
     def _explain(self, error: Exception) -> Outcome:
         if isinstance(error, SMTPResponseException):
             return refusal(Stage.SESSION, SMTPResponse(error.code, error.message))
         if isinstance(cause := error.__cause__ or error, ssl.SSLCertVerificationError):
-            return Outcome(Verdict.ACCOUNT_FAULT, "certificate", f"{self._host}: {cause.verify_message}")
+            detail = f"{self._host}: {cause.verify_message}"
+            return Outcome(Verdict.ACCOUNT_FAULT, "certificate", detail, cause=Cause.CONNECTION)
         if isinstance(error, TimeoutError):
             wrong_mode = self._port == _PORTS[Security.TLS] and self._provider.security is not Security.TLS
-            return Outcome(Verdict.TRANSIENT, "timeout", str(error) + (_IMPLICIT_TLS_HINT if wrong_mode else ""))
+            detail = str(error) + (_IMPLICIT_TLS_HINT if wrong_mode else "")
+            return Outcome(Verdict.TRANSIENT, "timeout", detail, cause=Cause.CONNECTION)
         if isinstance(error, OSError):
             return Outcome(Verdict.TRANSIENT, "no_connection", str(error))
         # The server lacks STARTTLS or a way to log in. Carrying on without would expose the mail.
-        return Outcome(Verdict.ACCOUNT_FAULT, "not_offered", str(error))
+        return Outcome(Verdict.ACCOUNT_FAULT, "not_offered", str(error), cause=Cause.LOGIN)
 
     async def close(self) -> None:
         if self._tokens:

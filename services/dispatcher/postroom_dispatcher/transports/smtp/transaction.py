@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from aiosmtplib import SMTPResponse
 
-from postroom.delivery.outcome import Outcome, Verdict
+from postroom.delivery.outcome import Cause, Outcome, Verdict
 from postroom_dispatcher.transports.recipients import nobody_accepted, with_refusals
 from postroom_dispatcher.transports.smtp.connection import Connection
 from postroom_dispatcher.transports.smtp.replies import CLOSING, Stage, refusal, too_many_recipients
@@ -65,7 +65,7 @@ class Transaction:
         refused: dict[str, SMTPResponse] = {}
         for address, command in zip(recipients, rcpt_to, strict=True):
             if (reply := await self._answer_to(command)).code == CLOSING:
-                return refusal(Stage.SESSION, reply)
+                return refusal(Stage.RCPT, reply)
             if not _positive(reply):
                 refused[address] = reply
         refusals = {address: _for_one_recipient(reply) for address, reply in refused.items()}
@@ -122,5 +122,5 @@ def _positive(reply: SMTPResponse) -> bool:
 def _for_one_recipient(reply: SMTPResponse) -> Outcome:
     outcome = refusal(Stage.RCPT, reply)
     if outcome.verdict in _ABOUT_THE_PROVIDER or too_many_recipients(reply):
-        return Outcome(Verdict.TRANSIENT, outcome.code, outcome.detail)
+        return Outcome(Verdict.TRANSIENT, outcome.code, outcome.detail, cause=Cause.DELIVERY)
     return outcome

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from postroom.credentials import Credentials
-from postroom.delivery.outcome import Outcome, Verdict
+from postroom.delivery.outcome import Cause, Outcome, Verdict
 from postroom.email.mail import Mail
 from postroom.email.mime import build_mime
 from postroom.email.provider import Provider
@@ -43,7 +43,7 @@ class SmtpTransport(Transport):
                 outcome = await self._send_over(await self._sessions.open(), mail)
         except AttemptError as error:
             outcome = error.outcome
-        return concluded(outcome, mail, self.provider, self._sessions.secrets)
+        return concluded(outcome, self._sessions.secrets)
 
     def _take_idle(self) -> Connection | None:
         while self._idle:
@@ -69,7 +69,8 @@ class SmtpTransport(Transport):
         data = self._message(mail)
         limit = connection.extensions.get("size", "")
         if limit.isdecimal() and 0 < int(limit) < len(data):
-            return Outcome(Verdict.PERMANENT, "too_large", f"the mail has {len(data)} bytes; the server takes {limit}")
+            detail = f"the mail has {len(data)} bytes; the server takes {limit}"
+            return Outcome(Verdict.PERMANENT, "too_large", detail, cause=Cause.DELIVERY)
         sender, utf8, pooled = mail.sender.address, is_international(mail), connection.transactions > 0
         transaction = Transaction(connection, self.timeouts)
         outcome = await transaction.run(sender, mail.recipients, data, utf8=utf8)

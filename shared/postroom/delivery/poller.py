@@ -1,0 +1,62 @@
+"""Finds in PostgreSQL what the broker has not brought: after a lost event, while it is away, and for probes."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from postroom.delivery.failover import read_accounts
+from postroom.delivery.priority import Priority
+from postroom.delivery.routing import Accounts, Candidate
+from postroom.delivery.scheduler import Schedulers
+from postroom.delivery.waiting import find_heads, find_lingering, find_probes
+from postroom.service.runtime import Runtime
+
+POLL_SECONDS = 0.25
+# For each destination and priority, so a poll a few times a second keeps up with a busy dispatcher.
+WINDOW = 300
+# A scheduler that has work of a line leaves the rest to the replica that was told of it, but only for this long.
+BUSY_PATIENCE_SECONDS = 5
+
+
+class Poller:
+    def __init__(self, runtime: Runtime, channels: Mapping[str, Schedulers[Any]]) -> None:
+        self._runtime = runtime
+        self._channels = channels
+        self._were_held: set[tuple[str, str, int]] = set()
+
+    async def run_once(self) -> None:
+        if self._runtime.unfit:
+            return
+        held: set[tuple[str, str, int]] = set()
+        async with self._runtime.database.autocommit() as connection:
+            accounts: dict[str, Accounts] = {}
+            for channel, name, priorities in await find_lingering(connection):
+                if channel in self._channels:
+                    if channel not in accounts:
+                        accounts[channel] = await read_accounts(connection, self._channels[channel].sender.channel)
+                    routed = [one for one in priorities if accounts[channel].route(Candidate(name, Priority(one)))]
+                    held |= {(channel, name, priority) for priority in priorities if priority not in routed}
+                    await self._fetch(connection, channel, name, routed)
+                    await self._fetch_probes(connection, accounts[channel], channel, name, priorities)
+        self._were_held = held
+
+    async def _fetch(self, connection: AsyncConnection, channel: str, name: str, priorities: Sequence[int]) -> None:
+        if not priorities:
+            return
+        schedulers = self._channels[channel]
+        schedulers.offer(
+            due
+            for due, overdue in await find_heads(connection, channel, name, priorities, WINDOW)
+            # Schedulers drop the hints for what is held, so nobody has those any more.
+            if (channel, name, due.priority) in self._were_held
+            or overdue
+            > (BUSY_PATIENCE_SECONDS if due.priority > Priority.SECURITY and schedulers[name].is_busy(due) else 0)
+        )
+
+    async def _fetch_probes(
+        self, connection: AsyncConnection, accounts: Accounts, channel: str, name: str, priorities: Sequence[int]
+    ) -> None:
+        # No delivery could do more to deserve a probe than one that is new.
+        if wanted := [one for one in priorities if accounts.probe_route(Candidate(name, Priority(one)))]:
+            self._channels[channel].offer(await find_probes(connection, channel, name, wanted), anew=True)

@@ -1,0 +1,43 @@
+"""The engine turned by hand, without a broker, and a clock that tests can move."""
+
+import asyncio
+
+from sqlalchemy import text
+
+from postroom.delivery.scheduler import Schedulers
+from postroom.delivery.waiting import DUE_COLUMNS, Due
+
+_DUE = text(f"SELECT {DUE_COLUMNS} FROM delivery WHERE state = 'WAITING' AND due_at <= now() ORDER BY id")
+# The health rows come first, as they do in the engine, and every moment in the engine's tables is listed.
+_MOMENTS = {
+    "destination_health": "unhealthy_since held_until last_success_at last_failure_at failing_since probed_at",
+    "destination_usage": "counts_until",
+    "delivery": "created_at due_at wake_at due_since expires_at finished_at",
+    "delivery_attempt": "started_at ended_at",
+}
+
+
+async def find_due(runtime):
+    async with runtime.database.autocommit() as connection:
+        return [Due(*row) for row in await connection.execute(_DUE)]
+
+
+async def attempt_once(runtime, sender, deliveries):
+    """Gives each of these that can have one a single attempt."""
+    schedulers = Schedulers(runtime, sender, on_work=lambda _: None)
+    schedulers.offer(deliveries)
+    while any([await scheduler.run_once() for scheduler in schedulers]) or any(one.has_news for one in schedulers):
+        await asyncio.gather(*(one.settle() for one in schedulers))
+        await sender.drain()
+
+
+async def pass_time(runtime, seconds):
+    """The engine reads only the database's clock, so moving every stored moment back is moving that clock on."""
+    async with runtime.database.transaction() as connection:
+        await connection.execute(text(f"LOCK {', '.join(_MOMENTS)} IN EXCLUSIVE MODE"))
+        for table, columns in _MOMENTS.items():
+            moved = ", ".join(f"{column} = {column} - make_interval(secs => :seconds)" for column in columns.split())
+            # The lease of a running send is renewed by a timer of its own.
+            running = "WHERE NOT EXISTS (SELECT FROM delivery_attempt WHERE delivery_id = id AND ended_at IS NULL)"
+            statement = f"UPDATE {table} SET {moved} {running if table == 'delivery' else ''}"
+            await connection.execute(text(statement), {"seconds": seconds})
