@@ -11,6 +11,7 @@ pytest_plugins = [
     "tests.support.fixtures",
     "tests.support.office",
     "tests.support.api",
+    "tests.support.providers",
     "tests.support.browser",
     "tests.support.canary",
 ]

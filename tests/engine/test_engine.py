@@ -4,6 +4,7 @@ from datetime import UTC, datetime, timedelta
 import aio_pika
 import pytest
 from sqlalchemy import text
+from structlog.testing import capture_logs
 
 from postroom.broker.topology import URGENT_DUE
 from postroom.choices import Lane
@@ -11,10 +12,19 @@ from postroom.credentials import CredentialError
 from postroom.delivery import health
 from postroom.delivery.channel import Destination, Finish, Postpone
 from postroom.delivery.outcome import Outcome, Verdict
+from postroom.delivery.sender import Sender
 from postroom.delivery.states import State
+from postroom.keyring import UnknownKeyError
+from tests.support.engine import attempt_once, find_due
 from tests.support.waiting import until
 
 ACCEPTED = Outcome(Verdict.ACCEPTED)
+
+
+@pytest.fixture
+def logs():
+    with capture_logs() as entries:
+        yield entries
 
 
 def answering(channel, outcome_for):
@@ -94,7 +104,8 @@ async def test_stopping_drains_running_sends_and_claims_no_more(start_engine, de
     await until(lambda: len(channel.sent) == 2)
     engine.stopping.set()
     released.set()
-    await deliveries.reach("SENT", "SENT", "WAITING", "WAITING")
+    await engine.task
+    assert await deliveries.states() == ["SENT", "SENT", "WAITING", "WAITING"]
 
 
 async def test_a_stalled_destination_holds_up_no_other(start_engine, deliveries, channel):
@@ -158,6 +169,58 @@ async def test_deliveries_fail_over_and_return(start_engine, deliveries, channel
     await until(lambda: (last, "main") in channel.sent)
 
 
+async def test_a_success_between_a_probes_routing_and_its_claim_holds_nothing(runtime, deliveries, channel):
+    earlier, probe = await deliveries.add(2)
+    prepare = channel.prepare
+
+    async def recovering_meanwhile(connection, ids, destination):
+        await health.note_success(connection, "scripted", "main", earlier)
+        return await prepare(connection, ids, destination)
+
+    channel.prepare = recovering_meanwhile
+    released = stalling(channel, lambda *_: True)
+    async with runtime.database.autocommit() as connection:
+        await health.lock_health(connection, "scripted", "main")
+        await connection.execute(text("UPDATE destination_health SET unhealthy_since = now()"))
+        due = [one for one in await find_due(runtime) if one.id == probe]
+        probing = asyncio.create_task(attempt_once(runtime, Sender(runtime, channel), due))
+        await until(lambda: channel.sent)
+        state = (await health.read_health(connection, "scripted"))["main"]
+    released.set()
+    await probing
+    assert (state.healthy, state.held_seconds) == (True, 0)
+
+
+async def test_a_batch_that_is_slow_to_load_holds_up_no_urgent_one(start_engine, deliveries, channel):
+    (slow,), loading, released, prepare = (
+        await deliveries.add(lane=Lane.BULK),
+        asyncio.Event(),
+        asyncio.Event(),
+        channel.prepare,
+    )
+
+    async def hanging(connection, ids, destination):
+        if slow in ids:
+            loading.set()
+            await released.wait()
+        return await prepare(connection, ids, destination)
+
+    channel.prepare = hanging
+    await start_engine()
+    await until(loading.is_set)
+    await deliveries.add()
+    await deliveries.reach("WAITING", "SENT")
+    released.set()
+    await deliveries.reach("SENT")
+
+
+async def test_a_delivery_whose_key_is_missing_here_spends_nothing(runtime, deliveries, channel):
+    locked, _ = await deliveries.add(2)
+    channel.prepared = {locked: UnknownKeyError("not in the ring")}
+    await attempt_once(runtime, Sender(runtime, channel), await find_due(runtime))
+    assert [(row.state, row.attempt) for row in await deliveries.rows()] == [("WAITING", 0), ("SENT", 1)]
+
+
 async def test_a_pause_holds_deliveries_back_from_the_fallback_too(start_engine, runtime, deliveries, channel):
     channel.known = {"main": Destination("main", fallback="spare"), "spare": Destination("spare")}
     async with runtime.database.autocommit() as connection:
@@ -202,12 +265,16 @@ async def test_three_replicas_share_a_limit_of_which_a_tenth_is_for_urgent_mail(
     assert 190 <= await sent_by_now(190) <= 200
 
 
-async def test_malformed_due_events_are_dropped(start_engine, broker, deliveries):
-    await start_engine()
+async def test_malformed_due_events_leave_the_queue(start_engine, broker, logs):
+    engine = await start_engine()
     for body in (b"", b"\xff", b"[]", b'{"channel":"other","destination":"x","lane":"bulk","deliveries":[[1,0]]}') * 2:
         await broker.default_exchange.publish(aio_pika.Message(body), URGENT_DUE.name)
-    await deliveries.add()
-    await deliveries.reach("SENT")
+    await until(lambda: sum(entry["event"].startswith("due_event_") for entry in logs) >= 8)
+    # What a consumer has not acknowledged returns to the queue when it stops.
+    engine.stopping.set()
+    await engine.task
+    assert (await broker.declare_queue(URGENT_DUE.name, passive=True)).declaration_result.message_count == 0
+    assert sum(entry["event"].startswith("due_event_") for entry in logs) == 8
 
 
 async def test_a_deleted_queue_comes_back_and_the_service_is_not_ready_meanwhile(start_engine, broker, deliveries):

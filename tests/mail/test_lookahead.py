@@ -1,4 +1,4 @@
-"""A scheduler with one connection, moved a step at a time, so that the mail behind the first has been prepared ahead."""
+"""A scheduler with one connection, moved a step at a time, so that the mail behind the first is prepared ahead."""
 
 import pytest
 

@@ -146,7 +146,7 @@ async def test_templates_follow_the_locale_and_the_phi_rules(desk, way, canary):
 async def test_a_dead_dispatchers_claim_is_taken_over_and_what_expires_stays_unsent(desk, way):
     id = await desk.submit()
     await desk.dispatch("fan_out")
-    (attempts,) = (await desk.due(way.channel)).values()
+    attempts = {one.id: one.attempt for one in await desk.due(way.channel)}
     async with desk.runtime.database.autocommit() as connection:
         assert await claim_if_due(connection, attempts, worker="dead", provider=way.destination, lease_seconds=0)
     late = await desk.submit(title="Late", expires_at=(datetime.now(UTC) + timedelta(hours=1)).isoformat())

@@ -26,9 +26,14 @@ async def attempt_once(runtime, sender, deliveries):
     """Gives each of these that can have one a single attempt."""
     schedulers = Schedulers(runtime, sender, on_work=lambda _: None)
     schedulers.offer(deliveries)
+    await turn(schedulers)
+
+
+async def turn(schedulers):
+    """Until they have nothing more that can start."""
     while any([await scheduler.run_once() for scheduler in schedulers]) or any(one.has_news for one in schedulers):
         await asyncio.gather(*(one.settle() for one in schedulers))
-        await sender.drain()
+        await schedulers.sender.drain()
 
 
 async def pass_time(runtime, seconds):

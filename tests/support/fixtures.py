@@ -79,7 +79,7 @@ async def serve(environ, runtime):
 
     async def start(serve_role, **variables):
         own = Runtime(environ | variables)
-        task = asyncio.create_task(serve_role(own))
+        task = own.task = asyncio.create_task(serve_role(own))
         started.append((own, task))
 
         def ready():

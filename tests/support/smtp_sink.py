@@ -48,6 +48,8 @@ class SmtpSink:
     A step is "CONNECT", a verb, a recipient's address, "BODY" (before the mail is read) or "END" (the final dot).
     A reply is a line such as "451 4.3.0 later", DROP, STALL, or None for the usual one. A mail that is stalled or
     dropped at "END" is kept, as the client cannot know whether it was.
+
+    `rule(step, sender, recipients)` gives the reply to "MAIL", "RCPT" and "END" where nothing is scripted.
     """
 
     def __init__(
@@ -73,6 +75,7 @@ class SmtpSink:
         self.connections = 0
         self.stalled = 0
         self.always = {}
+        self.rule = lambda step, sender, recipients: None
         self._scripts = defaultdict(deque)
         self._released = asyncio.Event()
         self._sessions = {}
@@ -217,7 +220,7 @@ class _Session:
             usual = "503 5.5.1 nested MAIL command"
         elif self.sink.login and not self.user:
             usual = "530 5.7.0 authentication required"
-        if await self.answer(scripted, usual):
+        if await self.answer(scripted or self.sink.rule("MAIL", address, []), usual):
             self.sender, self.options = address, options.split()
 
     async def on_rcpt(self, argument, scripted):
@@ -229,7 +232,9 @@ class _Session:
             usual = "553 5.6.7 need SMTPUTF8"
         elif len(self.recipients) >= self.sink.max_recipients:
             usual = "452 4.5.3 too many recipients"
-        if await self.answer(scripted or self.sink.scripted(address), usual):
+        if await self.answer(
+            scripted or self.sink.scripted(address) or self.sink.rule("RCPT", self.sender, [address]), usual
+        ):
             self.recipients.append(address)
 
     async def on_data(self, _, scripted):
@@ -243,7 +248,7 @@ class _Session:
                 await self.answer(early, None)
             self.writer.transport.resume_reading()
         data = (await self.reader.readuntil(b"\r\n.\r\n"))[:-3].replace(b"\r\n.", b"\r\n")
-        scripted = self.sink.scripted("END")
+        scripted = self.sink.scripted("END") or self.sink.rule("END", self.sender, self.recipients)
         if scripted in (None, STALL, DROP) or scripted.startswith("2"):
             mail = Received(self.sender, self.recipients, data, self.options, self.encrypted, self.user)
             self.sink.received.append(mail)

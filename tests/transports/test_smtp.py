@@ -2,7 +2,7 @@
 
 import pytest
 
-from postroom.delivery.outcome import Verdict
+from postroom.delivery.outcome import Cause, Verdict
 from postroom.email.mail import File
 from postroom.email.mime import build_mime
 from postroom_dispatcher.transports.smtp import SmtpTransport
@@ -82,7 +82,7 @@ REPLIES = [
     ("MAIL", "not smtp", TRANSIENT),
     ("MAIL", "451-" + "x" * 300_000, TRANSIENT),
     ("RCPT", "421 4.4.2 closing", TRANSIENT),
-    ("RCPT", "554 5.7.1 <pat@example.com>: Relay access denied", ACCOUNT),
+    ("RCPT", "550 5.1.8 Access denied, bad outbound sender", ACCOUNT),
     ("RCPT", "550 5.1.0 <hello@example.com>: Sender address rejected: User unknown", ACCOUNT),
     ("RCPT", "450 4.7.1 Rate limit reached", THROTTLED),
     ("DATA", "451 4.3.0 later", TRANSIENT),
@@ -94,6 +94,11 @@ REPLIES = [
     ("END", "554 5.2.0 STOREDRV.Submission.Exception:SubmissionQuotaExceededException", ACCOUNT),
     ("END", "554 5.2.2 mailbox full; STOREDRV.Submission.Exception:QuotaExceededException", ACCOUNT),
     ("END", "554 Message rejected: Email address is not verified.", ACCOUNT),
+    ("END", "554 5.2.0 STOREDRV.Submission.Exception:OutboundSpamException", ACCOUNT),
+    ("END", "554 Access denied: User `arn:aws:iam::1:user/a' is not authorized to perform `ses:SendRawEmail'", ACCOUNT),
+    *(("END", f"550 {status} Sender throttled", ACCOUNT) for status in ("5.2.251", "5.2.252", "5.2.255")),
+    *(("END", f"550 {status} Access denied", ACCOUNT) for status in ("5.7.606", "5.7.705", "5.7.708")),
+    ("END", "451 4.7.1 Rate limit exceeded for this domain", TRANSIENT),
     ("END", "554 5.7.1 looks like spam", PERMANENT),
     ("END", "554 5.7.1 spam phrase: free credits", PERMANENT),
     ("MAIL", "451 Authentication failed: Maximum credits exceeded", ACCOUNT),
@@ -111,6 +116,27 @@ async def test_a_reply_about_the_whole_mail_has_its_outcome_and_the_next_mail_go
         outcome = await transport.send(make_mail())
         assert (outcome.verdict, outcome.recipients) == (verdict, {}), (step, reply[:80])
         assert (await transport.send(make_mail())).verdict is ACCEPTED
+
+
+async def test_only_what_comes_before_any_mail_is_conclusive(sink, connect):
+    for step, reply, cause in [
+        ("CONNECT", "421 4.3.2 shutting down", Cause.CONNECTION),
+        ("CONNECT", DROP, Cause.CONNECTION),
+        ("CONNECT", "554 5.7.1 go away", Cause.LOGIN),
+        ("MAIL", "530 5.7.0 Authentication required", Cause.LOGIN),
+        ("MAIL", "451 4.3.0 later", Cause.ACCOUNT),
+        ("MAIL", "552 5.3.4 too big", Cause.DELIVERY),
+        ("RCPT", "421 4.4.2 closing", Cause.UNCLEAR),
+        ("RCPT", "530 5.7.0 Authentication required", Cause.ACCOUNT),
+        ("RCPT", "554 5.7.1 Relay access denied", Cause.UNCLEAR),
+        ("RCPT", "550 Your account has been frozen", Cause.UNCLEAR),
+        ("RCPT", "550 No such user here", Cause.DELIVERY),
+        ("RCPT", "450 4.7.1 Recipient address rejected: rate limit exceeded for this domain", Cause.DELIVERY),
+        ("END", "451 4.7.1 Greylisted", Cause.DELIVERY),
+        ("END", DROP, Cause.UNCLEAR),
+    ]:
+        sink.script(step, reply)
+        assert (await connect(sink).send(make_mail())).likely_cause is cause, (step, reply)
 
 
 async def test_only_a_dead_mailbox_is_a_hard_bounce(sink, transport):

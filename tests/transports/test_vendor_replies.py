@@ -7,7 +7,7 @@ from email.utils import formatdate
 import pytest
 
 from postroom.credentials import CredentialError
-from postroom.delivery.outcome import Verdict
+from postroom.delivery.outcome import Cause, Verdict
 from postroom.email.mail import File, Mailbox
 from postroom_dispatcher.transports import http_client, ses
 from tests.support.mails import make_mail
@@ -164,21 +164,14 @@ async def test_the_key_follows_no_redirect(vendor, transport):
         ("smtp", "554 5.2.252 SendAsDenied; hello@example.com not allowed to send as news@example.com"),
     ],
 )
-async def test_a_refused_from_is_the_accounts_fault_only_if_the_operator_named_it(kind, vendor, connect, answer):
+async def test_a_refused_from_is_only_a_guess_and_a_refused_key_is_conclusive(kind, vendor, connect, answer):
     vendor.always = {"MAIL": answer} if kind == "smtp" else answer
     mail = make_mail(sender=Mailbox("news@example.com"))
-    for named in (
-        {"from_address": "News@example.com"},
-        {"senders": ["news@example.com"]},
-        {"sending_domain": "example.com"},
-    ):
-        assert (await connect(vendor, **named).send(mail)).verdict is ACCOUNT
-
     outcome = await connect(vendor).send(mail)
-    assert outcome.verdict is outcome.recipients["pat@example.com"].verdict is TRANSIENT
+    assert (outcome.verdict, outcome.likely_cause) == (ACCOUNT, Cause.ACCOUNT)
 
     vendor.always = {"MAIL": "530 5.7.0 log in first"} if kind == "smtp" else Answer(401)
-    assert (await connect(vendor).send(mail)).verdict is ACCOUNT
+    assert (await connect(vendor).send(mail)).likely_cause is Cause.LOGIN
 
 
 @pytest.mark.parametrize("kind", ["ses", "sendgrid"])

@@ -44,15 +44,16 @@ class Monitor(Generic[Parcel]):
         self._policy = policy
         self._probe_seconds = probe_seconds
         self._success_reported: dict[str, float] = {}
-        self._last_success: dict[str, float] = {}
+        self._unreported_success: dict[str, float] = {}
 
     def may_skip(self, attempt: Attempt[Parcel]) -> bool:
         """Whether it is a success that the health row need not hear of yet."""
         if not attempt.is_plain_success:
             return False
         name, now = attempt.account.name, time.monotonic()
-        self._last_success[name] = now
-        return not attempt.reflects_health or now < self._success_reported.get(name, 0) + SUCCESS_REPORT_SECONDS
+        if skipped := now < self._success_reported.get(name, 0) + SUCCESS_REPORT_SECONDS:
+            self._unreported_success[name] = now
+        return skipped or not attempt.reflects_health
 
     async def decide(self, connection: AsyncConnection, attempts: Sequence[Attempt[Parcel]]) -> list[Step]:
         """In the transaction that records them."""
@@ -100,10 +101,11 @@ class Monitor(Generic[Parcel]):
         worked = [at for at, one in enumerate(attempts) if one.outcome.accepted_for_anyone]
         failed = [one for one in attempts if one.outcome.verdict is not Verdict.ACCEPTED]
         self._success_reported[name] = 0 if failed else time.monotonic()
+        unreported = self._unreported_success.pop(name, None)
         if worked:
             state = await health.note_success(connection, channel, name, attempts[worked[-1]].claim.id)
-        elif name in self._last_success:
-            await health.note_earlier_success(connection, channel, name, time.monotonic() - self._last_success[name])
+        elif unreported:
+            await health.note_earlier_success(connection, channel, name, time.monotonic() - unreported)
         healthy = state.healthy
         if failed:
             since = attempts[worked[-1] + 1 :] if worked else attempts

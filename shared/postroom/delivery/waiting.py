@@ -33,9 +33,8 @@ class Due(NamedTuple):
 
 DUE_COLUMNS = "channel, destination, priority, queued_by, id, attempt, size_bytes, due_since IS NOT NULL"
 
-# The recursion hops along the index from one line to the next without reading the rows between. Producers share
-# their priority's window, so the work does not grow with their number, and none of them hides another.
-DUE_LINES = f"""
+# The first row of each line. The recursion hops along the index without reading the rows between.
+LINE_HEADS = """
     hop AS (
         (SELECT channel, destination, priority, queued_by, due_at FROM delivery
          WHERE state = 'WAITING' ORDER BY 1, 2, 3, 4, 5 LIMIT 1)
@@ -46,7 +45,11 @@ DUE_LINES = f"""
                                       > (hop.channel, hop.destination, hop.priority, hop.queued_by)
             ORDER BY 1, 2, 3, 4, 5 LIMIT 1
         ) AS following
-    ), line AS (
+    )
+"""
+# Producers share their priority's window, so the work does not grow with their number, and none hides another.
+DUE_LINES = f"""
+    {LINE_HEADS}, line AS (
         SELECT *, count(*) OVER (PARTITION BY channel, destination, priority) AS producers FROM hop
         WHERE due_at <= now() AND NOT EXISTS (
             SELECT FROM destination_health AS stop

@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field
 from sqlalchemy import text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from postroom.delivery.waiting import LINE_HEADS
 from postroom.statistics.sent_counts import sent_by_hour
 
 HOURS = 7 * 24
@@ -60,9 +61,22 @@ _SUPPRESSIONS = text("""
     SELECT start, (SELECT count(*) FROM suppression WHERE created_at >= start AND created_at < start + interval '24h')
     FROM unnest(CAST(:days AS timestamptz[])) AS start ORDER BY start
 """)
+_DUE_IN_LINE = """
+    SELECT id, due_at, due_since FROM delivery
+    WHERE state = 'WAITING' AND channel = line.channel AND destination = line.destination
+      AND priority = line.priority AND queued_by = line.queued_by AND due_at <= now()
+    ORDER BY due_at, id
+"""
 _BACKLOG = text(f"""
-    SELECT count(*) AS due, min(due_at) AS oldest_due_at,
-           CAST((array_agg(id ORDER BY due_at, id))[1] AS text) AS oldest_due_id,
+    WITH RECURSIVE {LINE_HEADS}, line AS (SELECT * FROM hop WHERE channel = 'email' AND due_at <= now()),
+    oldest AS (
+        SELECT least(due_since, head.due_at) AS at, id FROM line, LATERAL ({_DUE_IN_LINE} LIMIT 1) AS head
+        ORDER BY 1, 2 LIMIT 1
+    )
+    SELECT (SELECT count(*) FROM (
+                SELECT FROM line, LATERAL ({_DUE_IN_LINE} LIMIT {COUNTED_UP_TO}) AS own LIMIT {COUNTED_UP_TO}
+           ) AS due) AS due,
+           (SELECT at FROM oldest) AS oldest_due_at, (SELECT CAST(id AS text) FROM oldest) AS oldest_due_id,
            (SELECT count(*) FROM (
                 SELECT FROM delivery WHERE channel = 'email' AND state = 'DEAD_LETTER' LIMIT {COUNTED_UP_TO}
            ) AS dead) AS dead_letters,
@@ -70,15 +84,6 @@ _BACKLOG = text(f"""
                 SELECT FROM delivery WHERE channel <> 'email' AND state = 'DEAD_LETTER' LIMIT {COUNTED_UP_TO}
            ) AS dead) AS other_dead_letters,
            (SELECT count(*) FROM (SELECT FROM parked_command LIMIT {COUNTED_UP_TO}) AS kept) AS parked
-    FROM (
-        SELECT head.* FROM email_provider, unnest(ARRAY['urgent', 'bulk']) AS lanes (lane), LATERAL (
-            SELECT due_at, id FROM delivery
-            WHERE state = 'WAITING' AND channel = 'email' AND destination = email_provider.name
-              AND lane = lanes.lane AND due_at <= now()
-            ORDER BY due_at LIMIT {COUNTED_UP_TO}
-        ) AS head
-        ORDER BY due_at LIMIT {COUNTED_UP_TO}
-    ) AS due
 """)
 
 

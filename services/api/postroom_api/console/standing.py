@@ -1,16 +1,13 @@
 """Says in plain words where a message stands, and why."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
 
 from sqlalchemy import text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from postroom.choices import Lane
-from postroom.delivery.quota import kept_for_urgent
 from postroom.email.message import Message, MessageAttempt, MessageStatus
-from postroom.email.provider_state import Condition, ProviderState
+from postroom_api.console.holds import Hold, find_hold
 from postroom_api.console.wording import Tone, counted, duration, exact_time, relative_time
 
 # The relay announces a due message at once, and again every few seconds.
@@ -39,21 +36,27 @@ class Standing:
 @dataclass(frozen=True, slots=True)
 class Circumstances:
     now: datetime
-    destination: str
     has_content: bool
+    due_since: datetime | None
+    """When it first fell due, if a provider has delayed it since."""
     ahead: int
     dispatching: bool
     """Whether any mail is being sent, or was in the last minute."""
+    hold: Hold | None
 
 
+# Other producers take turns with this one, so only its own earlier mail and higher priorities are surely ahead.
 _CIRCUMSTANCES = text(f"""
-    SELECT now(), destination, EXISTS (SELECT FROM email_content WHERE message_id = own.id),
-           (SELECT count(*) FROM (
+    SELECT now(), EXISTS (SELECT FROM email_content WHERE message_id = own.id), due_since,
+           (SELECT count(*) FROM ((
                 SELECT FROM delivery
-                WHERE own.state = 'WAITING' AND state = 'WAITING' AND channel = own.channel
-                  AND destination = own.destination AND lane = own.lane AND (due_at, id) < (own.due_at, own.id)
-                LIMIT {_COUNTED_AHEAD}
-           ) AS ahead),
+                WHERE state = 'WAITING' AND channel = own.channel AND destination = own.destination
+                  AND priority = own.priority AND queued_by = own.queued_by AND (due_at, id) < (own.due_at, own.id)
+                UNION ALL
+                SELECT FROM delivery
+                WHERE state = 'WAITING' AND channel = own.channel AND destination = own.destination
+                  AND priority < own.priority AND due_at <= now()
+           ) LIMIT {_COUNTED_AHEAD}) AS ahead WHERE own.state = 'WAITING'),
            EXISTS (SELECT FROM delivery WHERE state = 'SENDING' AND due_at > now() AND channel || '' = 'email')
            OR coalesce((SELECT max(finished_at) FROM delivery WHERE channel = 'email' AND state = 'SENT')
                        > now() - interval '1 minute', false)
@@ -61,17 +64,19 @@ _CIRCUMSTANCES = text(f"""
 """)
 
 
-async def read_circumstances(connection: AsyncConnection, message_id: int) -> Circumstances:
-    return Circumstances(*(await connection.execute(_CIRCUMSTANCES, {"id": message_id})).one())
+async def read_circumstances(connection: AsyncConnection, message: Message) -> Circumstances:
+    now, has_content, due_since, ahead, dispatching = (
+        await connection.execute(_CIRCUMSTANCES, {"id": int(message.id)})
+    ).one()
+    hold = await find_hold(connection, message) if message.next_attempt_at else None
+    return Circumstances(now, has_content, due_since, ahead, dispatching, hold)
 
 
-def standing_of(
-    message: Message, around: Circumstances, providers: Mapping[str, ProviderState], *, still_suppressed: bool
-) -> Standing:
+def standing_of(message: Message, around: Circumstances, *, still_suppressed: bool) -> Standing:
     if message.status is MessageStatus.SUPPRESSED:
         return _suppressed(message, still_suppressed)
     if message.next_attempt_at:
-        return _waiting(message, message.next_attempt_at, around, providers)
+        return _waiting(message, message.next_attempt_at, around)
     if message.finished_at is None:
         return _sending(message, around)
     standing = _finished(message, relative_time(message.finished_at, around.now))
@@ -91,11 +96,11 @@ def _last_answer(message: Message) -> str:
     return f" The last attempt ended at {_answer(message.attempts[-1])}." if message.attempts else ""
 
 
-def _waiting(
-    message: Message, due: datetime, around: Circumstances, providers: Mapping[str, ProviderState]
-) -> Standing:
-    held = _held(message, around.destination, providers)
+def _waiting(message: Message, due: datetime, around: Circumstances) -> Standing:
+    held = around.hold and Standing(*around.hold)
     late = (around.now - due).total_seconds()
+    if held and around.due_since:
+        return held
     if late < 0:
         when = f"{relative_time(due, around.now)}, on {exact_time(due)}"
         also = f" {held.headline}." if held else ""
@@ -103,6 +108,10 @@ def _waiting(
         if message.attempts:
             headline = f"Not sent yet: {counted(len(message.attempts), 'attempt')} failed"
             return Standing("warn", headline, f"The next is due {when}.{_last_answer(message)}{also}", provider)
+        if around.due_since:
+            return Standing(
+                "warn", "Put off for a moment", f"It could not go when it fell due. It is tried again {when}."
+            )
         return Standing("busy", "Scheduled for later", f"The producer asked for it to go {when}.{also}", provider)
     if held:
         return held
@@ -111,49 +120,13 @@ def _waiting(
     if around.dispatching and around.ahead:
         ahead = ("at least " if around.ahead == _COUNTED_AHEAD else "") + counted(around.ahead, "message")
         detail = f"It has been due for {duration(late)}. Mail is going out; more dispatchers may clear the line sooner."
-        return Standing("warn", f"Waiting behind {ahead} in the {message.lane} lane", detail)
+        return Standing("warn", f"Waiting behind {ahead}", detail)
     return Standing(
         "bad",
         "No dispatcher has claimed it",
-        f"It has been due for {duration(late)}, and no provider holds it. Check that the dispatcher and enqueue "
-        "services are running and can reach the broker; postroom doctor tests that.",
+        f"It has been due for {duration(late)}, and no provider holds it. Check that a dispatcher is running, "
+        "and that it has the keys to read the mail; postroom doctor tests that.",
     )
-
-
-def _held(message: Message, name: str, providers: Mapping[str, ProviderState]) -> Standing | None:
-    """Follows fallbacks as the dispatcher does: only an unhealthy or disabled provider hands its mail on."""
-    provider = providers[name]
-    fault = _fault(provider, message.lane)
-    if provider.condition in (Condition.UNHEALTHY, Condition.DISABLED) and provider.fallback:
-        fallback = providers[provider.fallback]
-        if fallback.phi_allowed or not message.classified:
-            return _held(message, fallback.name, providers)
-        if fault:
-            return Standing(*fault[:2], f"{fault[2]} Its fallback, {fallback.name}, may not carry PHI.", name)
-    return Standing(*fault, name) if fault else None
-
-
-def _fault(provider: ProviderState, lane: Lane) -> tuple[Tone, str, str] | None:
-    name = provider.name
-    match provider.condition:
-        case Condition.PAUSED:
-            return "warn", f"Held: {name} is paused", "It goes out once the provider is resumed."
-        case Condition.DISABLED:
-            return "bad", f"Held: {name} is disabled", "Enable it or give it a fallback with postroom apply."
-        case Condition.UNHEALTHY:
-            reason = f"Its last failure: “{provider.last_failure_reason}”. The mail goes out when it recovers."
-            return "bad", f"Held: {name} is unhealthy", reason
-        case Condition.THROTTLED:
-            return "warn", f"Held: {name} asked us to slow down", "Sending goes on by itself when the wait is over."
-    for window, left, limit in (
-        ("day", provider.left_today, provider.max_per_day),
-        ("minute", provider.left_this_minute, provider.max_per_minute),
-    ):
-        if limit and left is not None and left <= kept_for_urgent(limit, lane):
-            rest = " What is left is kept for urgent mail." if left else ""
-            detail = f"It goes out as earlier mail leaves the window, or when max_per_{window} is raised.{rest}"
-            return "warn", f"Held: the quota of {limit:,} a {window} at {name} is spent", detail
-    return None
 
 
 def _sending(message: Message, around: Circumstances) -> Standing:

@@ -55,7 +55,7 @@ def _refusal(reply: Reply, mail: Mail) -> Outcome:
     refusal = reply.outcome(_UNLISTED.get(reply.status, reply.usual_verdict), detail=reply.string("message"))
     if wait := _WAIT.search(refusal.detail):
         return replace(refusal, retry_after=seconds_to_wait(wait[1]))
-    if _MAY_NOT_SEND.search(refusal.detail):
+    if reply.status in (400, 403) and _MAY_NOT_SEND.search(refusal.detail):
         return replace(refusal, verdict=Verdict.ACCOUNT_FAULT)
     if reply.status == 403:
         # Mailgun also answers this to one request that is too large for it.

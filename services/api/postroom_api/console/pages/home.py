@@ -43,6 +43,9 @@ def _concerns(figures: Statistics, providers: Sequence[ProviderState]) -> Iterat
         name, link = provider.name, ("See the provider", f"/providers#{provider.name}")
         if provider.condition is Condition.UNHEALTHY:
             yield Concern("bad", f"{name} is unhealthy.", sentence(provider.last_failure_reason or "no answer"), *link)
+        elif provider.condition is Condition.FAILING:
+            reason = sentence(provider.last_failure_reason or "no answer")
+            yield Concern("warn", f"The latest mail through {name} has failed.", reason, *link)
         elif provider.condition is Condition.PAUSED:
             yield Concern("warn", f"{name} is paused.", "Its mail waits until it is resumed.", *link)
         elif provider.left_today == 0:

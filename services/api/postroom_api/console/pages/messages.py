@@ -7,7 +7,6 @@ from starlette.responses import Response
 from postroom.access.callers import Permission
 from postroom.email.lookup import get_message
 from postroom.email.message import MessageStatus
-from postroom.email.provider_state import provider_states
 from postroom.errors import PostroomError
 from postroom.operations import messages as operations
 from postroom.operations.bulk_cancel import filter_problem
@@ -74,8 +73,7 @@ async def show(visit: Visit) -> Response:
         # One moment for all of it, or a send in between would make the parts contradict each other.
         await connection.exec_driver_sql("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
         message = await get_message(connection, visit.id)
-        around = await read_circumstances(connection, visit.id)
-        providers = {state.name: state for state in await provider_states(connection, visit.runtime.credentials)}
+        around = await read_circumstances(connection, message)
         captions = await captions_of(connection, [message])
         deeds = await deeds_on(connection, visit.id)
         suppressed = await suppressions_against(connection, Blocklist(visit.runtime), message)
@@ -83,7 +81,7 @@ async def show(visit: Visit) -> Response:
         "messages/message.html",
         message=message,
         captions=captions,
-        standing=standing_of(message, around, providers, still_suppressed=bool(suppressed)),
+        standing=standing_of(message, around, still_suppressed=bool(suppressed)),
         has_content=around.has_content,
         suppressed=suppressed,
         timeline=timeline_of(message, deeds, with_actors=visit.caller.may(Permission.ADMIN)),
