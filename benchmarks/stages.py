@@ -12,6 +12,7 @@ from benchmarks.report import target
 from benchmarks.sink import Sink
 from postroom import AsyncClient, Email, Notification
 from postroom.templates.library import Libraries
+from postroom.templates.offloading import Renderings
 
 RENDERS = 5000
 USERS = 100_000
@@ -33,7 +34,9 @@ async def render(servers, rounds):
     print("\nChecking five variables and rendering subject, HTML and text")
     for template in (workload.TEMPLATE, markdown):
         email = Email(**workload.command(1) | {"template": template["name"]})
-        runs = timeit.repeat(lambda email=email: library.design(email).render(None), number=RENDERS, repeat=rounds)
+        runs = timeit.repeat(
+            lambda email=email: library.design(email, Renderings()).render(None), number=RENDERS, repeat=rounds
+        )
         target(f"{template['kind']}, ms", sorted(runs)[rounds // 2] / RENDERS * 1000, under=0.2)
 
 

@@ -24,6 +24,8 @@ from postroom.choices import Category
 MAX_BODY_BYTES = 16 * 1024 * 1024
 MAX_COMMANDS = 1000
 MAX_COMMAND_BYTES = 10 * 1024 * 1024
+# Five times what a template's declared lists may hold. Decoded, this many take up to 15 MB.
+MAX_COMMAND_VALUES = 100_000
 MAX_NESTING = 32
 MAX_RECIPIENTS = 50
 MAX_ATTACHMENTS = 100

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Hashable, Sequence
 from typing import Generic, TypeVar
 
 from postroom.database import is_outage
@@ -26,18 +26,21 @@ async def isolating(work: Callable[[Sequence[T]], Awaitable[Sequence[R]]], items
 
 
 class Grouper(Generic[T, R]):
-    """`work` takes a group and returns a result for each item, in order. One group runs at a time."""
+    """`work` takes a group and returns a result for each item, in order. One group runs at a time.
+
+    Items of one owner keep their order, and owners take turns.
+    """
 
     def __init__(self, work: Callable[[Sequence[T]], Awaitable[Sequence[R]]], *, limit: int) -> None:
         self._work = work
         self._limit = limit
-        self._waiting: deque[tuple[T, int, asyncio.Future[R]]] = deque()
+        self._waiting: dict[Hashable, deque[tuple[T, int, asyncio.Future[R]]]] = {}
         self._worker: asyncio.Task[None] | None = None
 
-    async def submit(self, item: T, weight: int = 1) -> R:
+    async def submit(self, item: T, weight: int = 1, owner: Hashable = None) -> R:
         """Cancelling the caller does not interrupt a group that has started."""
         result: asyncio.Future[R] = asyncio.get_running_loop().create_future()
-        self._waiting.append((item, weight, result))
+        self._waiting.setdefault(owner, deque()).append((item, weight, result))
         if self._worker is None or self._worker.done():
             self._worker = asyncio.create_task(self._work_off())
         return await result
@@ -45,8 +48,14 @@ class Grouper(Generic[T, R]):
     def _next_group(self) -> list[tuple[T, asyncio.Future[R]]]:
         group: list[tuple[T, asyncio.Future[R]]] = []
         room = self._limit
-        while self._waiting and (not group or self._waiting[0][1] <= room):
-            item, weight, result = self._waiting.popleft()
+        while self._waiting:
+            owner, items = next(iter(self._waiting.items()))
+            if group and items[0][1] > room:
+                break
+            item, weight, result = items.popleft()
+            del self._waiting[owner]
+            if items:
+                self._waiting[owner] = items
             if not result.cancelled():
                 group.append((item, result))
                 room -= weight

@@ -1,12 +1,12 @@
 import asyncio
 
-from postroom.broker import holding
+from postroom import byte_limit
 from postroom.broker.consumer import Consumers, Subscription
 from postroom.broker.topology import URGENT_EMAIL_COMMANDS
 from tests.support.office import publish
 from tests.support.waiting import until
 
-LARGE = holding.SMALL_BYTES + 1
+LARGE = byte_limit.SMALL_BYTES + 1
 
 
 def consuming(handle):
@@ -14,7 +14,7 @@ def consuming(handle):
 
 
 async def test_large_messages_wait_in_the_broker_and_each_is_handled_once(broker, serve, monkeypatch):
-    monkeypatch.setattr(holding, "MOST_BYTES", LARGE)
+    monkeypatch.setattr(byte_limit, "MEDIUM_ROOM", LARGE)
     begun, go_on = [], asyncio.Event()
 
     async def handle(message):

@@ -40,7 +40,7 @@ def nested(depth):
 def test_a_flaw_spares_its_neighbours(command, code, field):
     before, flawed, after = decode_body(f"[{GOOD}, {command}, {GOOD}]".encode()).commands
     assert [(flaw.code, flaw.field) for flaw in flawed.flaws] == [(code, field)]
-    assert before == after
+    assert before.fields == after.fields
     assert (after.fields, after.flaws) == ({"to": "a@example.com"}, ())
 
 
@@ -89,4 +89,4 @@ VALUES = st.recursive(
 def test_sound_commands_are_read_as_the_standard_library_reads_them(commands, indent):
     body = decode_body(json.dumps(commands, indent=indent).encode())
     assert [command.fields for command in body.commands] == commands
-    assert [json.loads(command.text) for command in body.commands] == commands
+    assert [json.loads(command.json) for command in body.commands] == commands

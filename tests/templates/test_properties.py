@@ -12,7 +12,6 @@ from postroom.templates.definition import Content
 from postroom.templates.layout import Layout
 from postroom.templates.markup import VOID_ELEMENTS
 from postroom.templates.syntax import MARK_START
-from postroom.templates.values import Faults
 from tests.templates.rendering import Page, card, declare, try_out
 
 TAGS = ["{{x}}", "{{x|y}}", "{{u}}", "{{this}}", "{{#if on}}", "{{#if off}}", "{{#each l}}", "{{else}}", "{{/if}}"]
@@ -99,9 +98,9 @@ COMPILED = {
 @pytest.mark.parametrize("kind", EVERYWHERE)
 @given(values)
 def test_no_value_changes_a_mails_structure(kind, value):
-    compiled, faults = COMPILED[kind], Faults()
-    plain, mail = (compiled.expand(variables_with(one), "", faults) for one in ("word", value))
-    assert (compiled.problems, faults.reasons) == ([], [])
+    compiled = COMPILED[kind]
+    (plain, _), (mail, reasons) = (compiled.expand(variables_with(one), "") for one in ("word", value))
+    assert (compiled.problems, reasons) == ([], [])
     page, plain_page = Page(mail.html), Page(plain.html)
     assert page.structure == plain_page.structure
     assert page.text == plain_page.text.replace("word", value)

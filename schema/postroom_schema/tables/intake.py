@@ -1,6 +1,6 @@
 """What intake remembers about commands."""
 
-from sqlalchemy import BigInteger, Column, Identity, Index, Integer, LargeBinary, Table, Text, text
+from sqlalchemy import BigInteger, Boolean, Column, Identity, Index, Integer, LargeBinary, Table, Text, text
 from sqlalchemy.dialects.postgresql import ARRAY, JSONB
 
 from postroom_schema.metadata import Moment, metadata, stamped
@@ -57,4 +57,17 @@ parked_command = Table(
     Column("address_keys", ARRAY(Text), nullable=False),
     Column("error", Text, nullable=False),
     Column("sealed_command", LargeBinary, nullable=False),
+)
+
+# Written before a redelivered message is handled, and deleted however that ends. Only a process's death leaves one.
+command_attempt = Table(
+    "command_attempt",
+    metadata,
+    # A keyed hash of the message.
+    Column("digest", LargeBinary, primary_key=True),
+    # Random, and new at each start.
+    Column("process", LargeBinary, primary_key=True),
+    # Whether the process was handling no other message.
+    Column("alone", Boolean, nullable=False),
+    stamped(),
 )

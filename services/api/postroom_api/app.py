@@ -5,7 +5,9 @@ from importlib.metadata import version
 from fastapi import FastAPI
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from postroom.commands import MAX_BODY_BYTES
 from postroom.results import Error
+from postroom.service.http import HeldBodies
 from postroom_api.backend import Backend
 from postroom_api.console.app import create_console
 from postroom_api.errors import explain_errors
@@ -38,7 +40,7 @@ def create_api(backend: Backend) -> FastAPI:
 
 
 def create_app(backend: Backend) -> ASGIApp:
-    api, console = create_api(backend), create_console(backend)
+    api, console = create_api(backend), HeldBodies(create_console(backend), MAX_BODY_BYTES)
 
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
         for_programs = scope["path"].startswith("/v1/") or scope["path"] in ("/v1", "/openapi.json")

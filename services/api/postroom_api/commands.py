@@ -8,7 +8,7 @@ from pydantic_core import to_json
 from postroom.access.callers import Caller
 from postroom.choices import Lane
 from postroom.commands import MAX_KEY_LENGTH
-from postroom.intake.intake import receive
+from postroom.intake.intake import receive_paced
 from postroom.results import Result, ResultStatus
 from postroom_api.backend import Backend, KindFactory
 
@@ -33,7 +33,7 @@ async def answer_commands(
     # A misspelt dry_run must not send.
     if not set(request.query_params) <= {"dry_run", "bulk"}:
         raise HTTPException(400, "the query has a parameter that this route does not know")
-    received = receive(await request.body(), caller.name, lane, carried_id)
+    received = await receive_paced(await request.body(), caller.name, lane, carried_id)
     intake = backend.intake(kind)
     results = await (intake.check if dry_run else intake.submit)(received.commands)
     if received.is_array:

@@ -14,6 +14,7 @@ from postroom.access.callers import ForbiddenError
 from postroom.configuration import ConfigurationError
 from postroom.database import is_outage, sqlstate
 from postroom.errors import ConflictError, NotFoundError, PostroomError
+from postroom.intake.scheduling import StoppingError
 from postroom.intake.validation import MAX_REASONS, field_path, plain_words
 from postroom.keyring import UnsealError
 from postroom.logs import describe, log
@@ -81,6 +82,8 @@ async def _explain(request: Request, error: Exception) -> Response:
     if sqlstate(error) in _UNSTORABLE_TEXT:
         return _answer(422, "text cannot hold a NUL character")
     route = getattr(request.scope.get("route"), "path", None)
+    if isinstance(error, StoppingError):
+        return _answer(503, "this process is stopping; try again", headers={"Retry-After": "1"})
     if is_outage(error):
         log.warning("request_postponed", route=route, **describe(error))
         return _answer(503, "the database is unavailable; try again", headers={"Retry-After": "1"})

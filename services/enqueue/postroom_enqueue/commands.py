@@ -1,7 +1,9 @@
 """Takes commands off the broker. A message is acknowledged only after its results have been committed."""
 
-import asyncio
-from contextlib import nullcontext
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from aio_pika.abc import AbstractIncomingMessage
@@ -10,45 +12,91 @@ from pydantic_core import to_json
 from postroom.broker.publisher import BrokerError, Publisher
 from postroom.choices import Lane
 from postroom.email.headers import one_line
-from postroom.intake.command import DEFAULT_PRODUCER
-from postroom.intake.intake import Intake, receive
+from postroom.intake.command import DEFAULT_PRODUCER, Command
+from postroom.intake.decoding import Decoded
+from postroom.intake.intake import Intake, Received, receive, receive_paced
+from postroom.intake.parking import Labels, labels_of, park, report_parked
 from postroom.logs import describe, log
+from postroom.results import Result
 from postroom.service.loops import outlast_outage
 from postroom.service.runtime import Runtime
+from postroom.service.worker import WORKERS, TimeLimitError, WorkerError
+from postroom_enqueue.crashes import CrashGuard
 
 # Well inside RabbitMQ's 30 minutes for an acknowledgement.
 OUTAGE_PATIENCE_SECONDS = 300
-# Decoded, an array takes ten times its size, so large ones wait their turn as bytes. A few keep intake busy.
-LARGE_BYTES = 32 * 1024
-LARGE_AT_ONCE = 3
+LABEL_SECONDS = 30.0
+_KILLED = {"error": "ConsumerKilled", "reason": "the process died again and again while it had this message in hand"}
+
+
+@dataclass(slots=True)
+class _Progress:
+    """What a try that met an outage leaves for the next, so that nothing is stored or answered twice."""
+
+    received: Received | None = None
+    answers: dict[Command, Result | Exception] = field(default_factory=dict)
 
 
 class CommandHandler:
-    def __init__(self, runtime: Runtime, intake: Intake[Any], lane: Lane, replies: Publisher) -> None:
-        self._stopping = runtime.stopping
+    def __init__(
+        self, runtime: Runtime, intake: Intake[Any], lane: Lane, replies: Publisher, guard: CrashGuard
+    ) -> None:
+        self._runtime = runtime
         self._intake = intake
         self._lane = lane
         self._replies = replies
-        self._large = asyncio.Semaphore(LARGE_AT_ONCE)
+        self._guard = guard
 
     async def __call__(self, message: AbstractIncomingMessage) -> None:
-        async with self._large if len(message.body) > LARGE_BYTES else nullcontext():
-            await self._take_in(message)
-
-    async def _take_in(self, message: AbstractIncomingMessage) -> None:
-        producer = one_line(message.user_id) if message.user_id else DEFAULT_PRODUCER
-        message_id = one_line(str(message.message_id)) if message.message_id else None
-        received = receive(message.body, producer, self._lane, message_id)
-        results = await outlast_outage(
-            lambda: self._intake.submit(received.commands),
-            give_up=lambda waited: waited > OUTAGE_PATIENCE_SECONDS or self._stopping.is_set(),
+        take_in = partial(self._take_in, message, _Progress())
+        answer = await outlast_outage(
+            lambda: self._guard.run(message, take_in, partial(self._park, message)),
+            give_up=lambda waited: waited > OUTAGE_PATIENCE_SECONDS or self._runtime.stopping.is_set(),
         )
         if message.reply_to:
-            answer = to_json(results if received.is_array else results[0])
             try:
                 # Not mandatory: a producer that has stopped waiting is no reason to run the command again.
                 await self._replies.publish(
-                    "", message.reply_to, answer, mandatory=False, correlation_id=message.correlation_id
+                    "", message.reply_to, to_json(answer), mandatory=False, correlation_id=message.correlation_id
                 )
             except BrokerError as error:
                 log.warning("reply_failed", **describe(error))
+
+    async def _take_in(self, message: AbstractIncomingMessage, progress: _Progress) -> Result | list[Result]:
+        if progress.received is None:
+            progress.received = await receive_paced(message.body, _producer(message), self._lane, _message_id(message))
+        results = await self._intake.submit(progress.received.commands, progress.answers)
+        return results if progress.received.is_array else results[0]
+
+    async def _park(self, message: AbstractIncomingMessage) -> Result | list[Result]:
+        """The whole message, as it came. Only a worker decodes it, since that may be what kills a process."""
+        kind = self._intake.kind
+        whole = Command(Decoded(message.body), _producer(message), self._lane, _message_id(message))
+        labels, array_length = Labels(None, []), None
+        with suppress(TimeLimitError, WorkerError):
+            async with WORKERS.lease(whole.producer) as worker:
+                labels, array_length = await worker.run(LABEL_SECONDS, _read_labels, message.body, kind.address_keys)
+        async with self._runtime.database.transaction() as connection:
+            parked_id = await park(connection, self._runtime.keyring, kind.name, whole, labels, _KILLED)
+        result = report_parked(kind.name, parked_id, _KILLED)
+        return result if array_length is None else [result] * array_length
+
+
+def _producer(message: AbstractIncomingMessage) -> str:
+    return one_line(message.user_id) if message.user_id else DEFAULT_PRODUCER
+
+
+def _message_id(message: AbstractIncomingMessage) -> str | None:
+    return one_line(str(message.message_id)) if message.message_id else None
+
+
+def _read_labels(body: bytes, address_keys: Callable[[Command], list[str]]) -> tuple[Labels, int | None]:
+    """The first key and all addresses of a message, and how many commands it holds if it is an array."""
+    received = receive(body, DEFAULT_PRODUCER)
+    key, addresses = None, set()
+    for command in received.commands:
+        labels = labels_of(command, address_keys)
+        command.decoded.forget()
+        key = key or labels.key
+        addresses.update(labels.address_keys)
+    return Labels(key, sorted(addresses)), len(received.commands) if received.is_array else None

@@ -41,7 +41,7 @@ class Entry:
 def read_reports(entry: Entry) -> list[Report]:
     """An event that cannot be read is counted, and costs the others nothing."""
     try:
-        events = Fields.parse(entry.payload.decode(errors="replace")).each
+        events = Fields.parse(entry.payload).each
     except UnreadableError:
         entry.left_out[UNREADABLE] += 1
         return []

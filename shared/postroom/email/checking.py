@@ -58,7 +58,7 @@ class Rules:
         design = None
         if malformed.isdisjoint(_CONTENT_FIELDS):
             try:
-                design = await self.library.choose(connection, email)
+                design = await self.library.choose(connection, email, command.renderings)
             except Refusal as refusal:
                 reasons += refusal.reasons
         if design is not None:

@@ -1,6 +1,6 @@
 """The `email.send` command: checked, rendered once and stored."""
 
-import asyncio
+import sys
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 
@@ -20,16 +20,22 @@ from postroom.email.outbox import MessageRow, NewMessage, RecipientRow, add_mess
 from postroom.email.provider_store import EMAIL_CHANNEL, load_providers
 from postroom.events.status import StatusEvents
 from postroom.intake.command import Command
-from postroom.intake.kind import Kind
+from postroom.intake.kind import GroupBudget, Kind
 from postroom.results import Reason, Refusal, Result, ResultStatus
+from postroom.service.pacing import Pacer
 from postroom.service.runtime import Runtime
 from postroom.settings import NetworkSettings
 from postroom.suppressions.blocklist import Blocklist, Found
 from postroom.suppressions.unsubscribe import UnsubscribeLinks
 from postroom.templates.library import Libraries
+from postroom.templates.offloading import CostlyError
 
-# Rendering a large array must not keep the event loop from an urgent command.
-COMMANDS_BETWEEN_PAUSES = 25
+
+def _rendered_bytes(checked: Checked) -> int:
+    """As they lie in memory, where one emoji makes every character of a text take four bytes."""
+    expansion, email = checked.design.expansion, checked.email
+    texts = (expansion.text, expansion.html, email.calendar)
+    return sum(map(sys.getsizeof, texts)) + sum(len(attachment.content) for attachment in email.attachments)
 
 
 class EmailKind(Kind[NewMessage]):
@@ -48,29 +54,35 @@ class EmailKind(Kind[NewMessage]):
     async def _load_rules(self, connection: AsyncConnection) -> Rules:
         return Rules(await self._libraries.current(connection), await load_providers(connection), self._has_public_url)
 
-    async def draft(self, connection: AsyncConnection, commands: Sequence[Command]) -> list[NewMessage | Refusal]:
+    async def draft(
+        self, connection: AsyncConnection, commands: Sequence[Command]
+    ) -> list[NewMessage | Refusal | CostlyError]:
         rules = await self._rules.current(connection)
         checked: dict[Command, Checked] = {}
-        drafts: dict[Command, NewMessage | Refusal] = {}
-        for count, command in enumerate(commands, 1):
+        drafts: dict[Command, NewMessage | Refusal | CostlyError] = {}
+        budget, pacer = GroupBudget(), Pacer()
+        for command in commands:
             try:
                 checked[command] = await rules.check(connection, command)
-            except Refusal as refusal:
-                drafts[command] = refusal
-            if count % COMMANDS_BETWEEN_PAUSES == 0:
-                await asyncio.sleep(0)
+                budget.rendered_bytes += _rendered_bytes(checked[command])
+            except (Refusal, CostlyError) as problem:
+                # Its traceback would keep all that was rendered for it.
+                drafts[command] = problem.with_traceback(None)
+            await pacer.pause()
+            if budget.spent:
+                break
         if checked:
             addresses = [recipient.address for one in checked.values() for recipient in one.addressing.recipients]
             blocked = await self._blocklist.look_up(connection, addresses)
             ids, now = await reserve_ids(connection, len(checked))
-            for count, (message_id, (command, one)) in enumerate(zip(ids, checked.items(), strict=True), 1):
+            pacer = Pacer()
+            for message_id, (command, one) in zip(ids, checked.items(), strict=True):
                 try:
                     drafts[command] = self._new_message(message_id, now, command, one, blocked)
                 except Refusal as refusal:
                     drafts[command] = refusal
-                if count % COMMANDS_BETWEEN_PAUSES == 0:
-                    await asyncio.sleep(0)
-        return [drafts[command] for command in commands]
+                await pacer.pause()
+        return [drafts[command] for command in commands[: len(drafts)]]
 
     async def stage(self, drafts: Sequence[NewMessage]) -> None:
         for draft in drafts:
@@ -89,7 +101,8 @@ class EmailKind(Kind[NewMessage]):
         if staged := [one for draft in drafts for one in draft.staged]:
             await self._attachments.discard(staged)
 
-    def address_keys(self, command: Command) -> list[str]:
+    @staticmethod
+    def address_keys(command: Command) -> list[str]:
         return readable_address_keys(command.fields)
 
     async def close(self) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 from postroom.choices import Lane
 from postroom.commands import MAX_KEY_LENGTH
 from postroom.intake.decoding import Decoded
+from postroom.templates.offloading import Renderings
 
 DEFAULT_PRODUCER = "default"
 # Of test mail. No key can have this name.
@@ -24,6 +25,7 @@ class Command:
     """In its array, so that two equal commands in one message are two mails."""
     receipt: bytes = field(default_factory=lambda: os.urandom(16))
     """The key of last resort: it makes a second try safe when the answer to a commit was lost."""
+    renderings: Renderings = field(default_factory=Renderings)
 
     @property
     def fields(self) -> dict[str, Any]:

@@ -1,36 +1,34 @@
 """Takes commands in: each is stored, recognised as a repeat, refused or parked, and only then answered."""
 
 from collections import Counter as Tally
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Generic
+from typing import Generic, TypeVar
 
 from prometheus_client import Counter
 
 from postroom.access.producers import Producers, load_producers
 from postroom.access.rationing import Ration
 from postroom.choices import Lane
-from postroom.commands import MAX_COMMANDS
 from postroom.configuration import Snapshot
-from postroom.database import is_outage
 from postroom.events.status import StatusEvents
-from postroom.grouping import Grouper, isolating
 from postroom.intake.command import Command
-from postroom.intake.decoding import Decoded, decode_body
+from postroom.intake.decoding import Decoded, split_body
 from postroom.intake.idempotency import Key, Keys
 from postroom.intake.kind import Draft, Kind
-from postroom.intake.parking import park
+from postroom.intake.parking import labels_of, park, report_parked
 from postroom.intake.refusals import store_refusals
+from postroom.intake.scheduling import Scheduler
 from postroom.intake.validation import MAX_REASONS
-from postroom.logs import describe, log
+from postroom.logs import describe
 from postroom.results import Reason, Refusal, Result, ResultStatus
+from postroom.service.pacing import Pacer, Steps, run_at_once, run_paced
 from postroom.service.runtime import Runtime
+from postroom.templates.offloading import CostlyError
 
-# A group is full at 1,000 commands, or at about 16 MB.
-BYTES_PER_WEIGHT = 16_384
+R = TypeVar("R")
 
 COMMANDS = Counter("postroom_commands", "Commands by result", ["kind", "status"])
-PARKED = Counter("postroom_commands_parked", "Commands that crashed intake and wait to be replayed")
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,10 +39,19 @@ class Received:
 
 def receive(body: bytes, producer: str, lane: Lane = Lane.URGENT, message_id: str | None = None) -> Received:
     """A body that cannot be split counts as one flawed command, so that its refusal is stored like any other."""
+    return run_at_once(_receive(body, producer, lane, message_id))
+
+
+async def receive_paced(body: bytes, producer: str, lane: Lane, message_id: str | None) -> Received:
+    """`receive`, for a service: it shares the event loop while it reads a large body."""
+    return await run_paced(_receive(body, producer, lane, message_id))
+
+
+def _receive(body: bytes, producer: str, lane: Lane, message_id: str | None) -> Steps[Received]:
     try:
-        split = decode_body(body)
+        split = yield from split_body(body)
     except Refusal as refusal:
-        return Received([Command(Decoded("", {}, tuple(refusal.reasons)), producer, lane, message_id)], False)
+        return Received([Command(Decoded(fields={}, flaws=tuple(refusal.reasons)), producer, lane, message_id)], False)
     commands = [Command(decoded, producer, lane, message_id, at) for at, decoded in enumerate(split.commands)]
     return Received(commands, split.is_array)
 
@@ -53,18 +60,29 @@ def _refused(reasons: Sequence[Reason]) -> Result:
     return Result(status=ResultStatus.REFUSED, reasons=list(reasons[:MAX_REASONS]))
 
 
-def _over_quota(ration: Ration, drafts: dict[Command, tuple[Key, Draft]]) -> dict[Command, Result]:
+def _over_quota(ration: Ration, drafted: Mapping[Command, tuple[Key, Result]]) -> dict[Command, Result]:
     """Only what would be queued counts, and a key counts once."""
     over: dict[Command, Result] = {}
     if ration:
         asked: dict[bytes, Reason | None] = {}
-        for command, (key, draft) in drafts.items():
-            if draft.result.status is ResultStatus.QUEUED:
+        for command, (key, result) in drafted.items():
+            if result.status is ResultStatus.QUEUED:
                 if key.hash not in asked:
                     asked[key.hash] = ration.take(command.producer)
                 if reason := asked[key.hash]:
                     over[command] = _refused([reason])
     return over
+
+
+async def _run_or_raise(scheduler: Scheduler[R], commands: Sequence[Command]) -> list[R]:
+    answers: dict[Command, R | Exception] = {}
+    await scheduler.run(commands, answers)
+    results = []
+    for command in commands:
+        if isinstance(answer := answers[command], Exception):
+            raise answer
+        results.append(answer)
+    return results
 
 
 class Intake(Generic[Draft]):
@@ -75,59 +93,85 @@ class Intake(Generic[Draft]):
         self._keys = Keys(runtime.keyring, kind.name)
         self._status_events = StatusEvents()
         self._producers = Snapshot(load_producers)
-        # One each, so that an urgent command never waits for a bulk group.
-        self._groupers = {lane: Grouper(self._take_in_messages, limit=MAX_COMMANDS) for lane in Lane}
+        self._storing = Scheduler(self._store_group, runtime.stopping)
+        self._checking = Scheduler(self._check_group, runtime.stopping)
         for status in ResultStatus:
             COMMANDS.labels(kind.name, status)
 
-    async def submit(self, commands: Sequence[Command]) -> list[Result]:
-        """The results, once they are committed. If it raises, call it again with the same objects: none doubles."""
-        if not commands:
-            return []
-        weight = len(commands) + sum(len(command.decoded.text) for command in commands) // BYTES_PER_WEIGHT
-        answers = await self._groupers[commands[0].lane].submit(commands, weight)
-        results = [
-            await self._park(command, answer) if isinstance(answer, Exception) else answer
-            for command, answer in zip(commands, answers, strict=True)
-        ]
+    def slow_messages(self, lane: Lane) -> int:
+        """How many of the messages in hand are large or costly."""
+        return self._storing.slow_messages[lane]
+
+    async def submit(
+        self, commands: Sequence[Command], answers: dict[Command, Result | Exception] | None = None
+    ) -> list[Result]:
+        """The results, once they are committed. If it raises, call it again with the same objects: none doubles.
+
+        An array may take several transactions. `answers` keeps the results of those that an earlier call committed.
+        """
+        answers = {} if answers is None else answers
+        await self._storing.run(commands, answers)
+        results = []
+        for command in commands:
+            if isinstance(answer := answers[command], Exception):
+                answer = answers[command] = await self._park(command, answer)
+            results.append(answer)
         for status, count in Tally(result.status for result in results).items():
             COMMANDS.labels(self.kind.name, status).inc(count)
         return results
 
     async def check(self, commands: Sequence[Command]) -> list[Result]:
         """A dry run: what `submit` would answer, without the ids of new messages."""
-        results, drafts, ration = await self._draft(commands)
-        if ration:
+        answers = dict(zip(commands, await _run_or_raise(self._checking, commands), strict=True))
+        drafted = {command: (key, result) for command, (key, result) in answers.items() if key is not None}
+        over: dict[Command, Result] = {}
+        if drafted:
             async with self._database.autocommit() as connection:
+                ration = Ration(await self._producers.current(connection), (command.producer for command in drafted))
                 await ration.read(connection, lock=False)
-        for command, (_, draft) in drafts.items():
-            results[command] = Result(status=draft.result.status, reasons=draft.result.reasons)
-        results |= _over_quota(ration, drafts)
-        return [results[command] for command in commands]
+            over = _over_quota(ration, drafted)
+        return [over.get(command, result) for command, (_, result) in answers.items()]
 
     async def take_in(self, commands: Sequence[Command]) -> list[Result]:
-        """One transaction for all of them. A crash is raised, not parked."""
-        results, drafts, ration = await self._draft(commands)
-        if drafts or any(result.status is ResultStatus.REFUSED for result in results.values()):
-            await self.kind.stage([draft for _, draft in drafts.values()])
-            await self._commit(results, drafts, ration)
-        return [results[command] for command in commands]
+        """As `submit`, but a crash is raised, not parked."""
+        return await _run_or_raise(self._storing, commands)
 
     async def aclose(self) -> None:
         await self.kind.close()
 
-    async def _take_in_messages(self, messages: Sequence[Sequence[Command]]) -> list[list[Result | Exception]]:
-        answers = iter(await isolating(self.take_in, [command for message in messages for command in message]))
-        return [[next(answers) for _ in message] for message in messages]
+    async def _store_group(self, commands: Sequence[Command]) -> list[Result | CostlyError | None]:
+        results, drafts, costly, ration = await self._draft(commands)
+        if drafts or any(result.status is ResultStatus.REFUSED for result in results.values()):
+            await self.kind.stage([draft for _, draft in drafts.values()])
+            await self._commit(results, drafts, ration)
+        return [results.get(command) or costly.get(command) for command in commands]
+
+    async def _check_group(self, commands: Sequence[Command]) -> list[tuple[Key | None, Result] | CostlyError | None]:
+        """The key comes only with what would be stored, and so counts towards a quota."""
+        results, drafts, costly, _ = await self._draft(commands)
+        checked: dict[Command, tuple[Key | None, Result]] = {command: (None, one) for command, one in results.items()}
+        for command, (key, draft) in drafts.items():
+            checked[command] = (key, Result(status=draft.result.status, reasons=draft.result.reasons))
+        return [checked.get(command) or costly.get(command) for command in commands]
 
     async def _draft(
         self, commands: Sequence[Command]
-    ) -> tuple[dict[Command, Result], dict[Command, tuple[Key, Draft]], Ration]:
-        results = {command: _refused(command.decoded.flaws) for command in commands if command.decoded.flaws}
-        keys = {command: self._keys.of(command) for command in commands if command not in results}
+    ) -> tuple[dict[Command, Result], dict[Command, tuple[Key, Draft]], dict[Command, CostlyError], Ration]:
+        """A command that did not fit into the group is in none of the three."""
+        results: dict[Command, Result] = {}
+        keys: dict[Command, Key] = {}
         drafts: dict[Command, tuple[Key, Draft]] = {}
+        costly: dict[Command, CostlyError] = {}
+        pacer = Pacer()
+        for command in commands:
+            flaws = command.decoded.flaws
+            await pacer.pause()
+            if flaws:
+                results[command] = _refused(flaws)
+            else:
+                keys[command] = self._keys.of(command)
         if not keys:
-            return results, drafts, Ration(Producers({}), ())
+            return results, drafts, costly, Ration(Producers({}), ())
         async with self._database.autocommit() as connection:
             # Before validation: a repeat is a repeat, even if its template or provider has gone since.
             earlier = await self._keys.earlier_results(connection, list(keys.values()))
@@ -135,21 +179,23 @@ class Intake(Generic[Draft]):
             new = [command for command in keys if command not in results]
             drafted = await self.kind.draft(connection, new) if new else []
             producers = await self._producers.current(connection)
-        for command, draft in zip(new, drafted, strict=True):
-            if isinstance(draft, Refusal):
+        for command, draft in zip(new, drafted, strict=False):
+            if isinstance(draft, CostlyError):
+                costly[command] = draft
+            elif isinstance(draft, Refusal):
                 results[command] = _refused(draft.reasons)
             elif (limits := producers.limits_of(command.producer)) and (why := [*self.kind.trespasses(draft, limits)]):
                 results[command] = _refused(why)
             else:
                 drafts[command] = (keys[command], draft)
-        return results, drafts, Ration(producers, (command.producer for command in drafts))
+        return results, drafts, costly, Ration(producers, (command.producer for command in drafts))
 
     async def _commit(
         self, results: dict[Command, Result], drafts: dict[Command, tuple[Key, Draft]], ration: Ration
     ) -> None:
         async with self._database.transaction() as connection:
             await ration.read(connection, lock=True)
-            over = _over_quota(ration, drafts)
+            over = _over_quota(ration, {command: (key, draft.result) for command, (key, draft) in drafts.items()})
             allowed = [keyed for command, keyed in drafts.items() if command not in over]
             won = await self._keys.take(connection, allowed) if allowed else set()
             if won:
@@ -168,11 +214,8 @@ class Intake(Generic[Draft]):
         await self.kind.discard([draft for _, draft in lost])
 
     async def _park(self, command: Command, error: Exception) -> Result:
-        if is_outage(error):
-            raise error
+        labels, cause = labels_of(command, self.kind.address_keys), describe(error)
         async with self._database.transaction() as connection:
-            parked_id = await park(connection, self._keyring, self.kind, command, error)
-        PARKED.inc()
-        log.error("command_parked", kind=self.kind.name, parked_id=parked_id, **describe(error))
-        message = f"Postroom failed on this command and keeps it as parked command {parked_id}, for an operator"
-        return _refused([Reason(code="parked", field=None, message=message)])
+            parked_id = await park(connection, self._keyring, self.kind.name, command, labels, cause)
+        command.decoded.forget()
+        return report_parked(self.kind.name, parked_id, cause)

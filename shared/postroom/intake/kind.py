@@ -1,5 +1,6 @@
 """What intake asks of a kind of command."""
 
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from typing import Generic, Protocol, TypeVar
@@ -9,6 +10,12 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from postroom.access.producers import Producer
 from postroom.intake.command import Command
 from postroom.results import Reason, Refusal, Result
+from postroom.templates.offloading import CostlyError
+
+# About 600 ordinary mails. A group holds what it has rendered until all of it is encrypted.
+GROUP_RENDERED_BYTES = 12 * 1024 * 1024
+# The next group waits for this one, and may hold an urgent command.
+GROUP_SECONDS = 0.15
 
 
 class Drafted(Protocol):
@@ -23,12 +30,29 @@ class Drafted(Protocol):
 Draft = TypeVar("Draft", bound=Drafted)
 
 
+class GroupBudget:
+    """Says when a group has rendered enough."""
+
+    def __init__(self) -> None:
+        self.rendered_bytes = 0
+        self._deadline = time.monotonic() + GROUP_SECONDS
+
+    @property
+    def spent(self) -> bool:
+        return self.rendered_bytes >= GROUP_RENDERED_BYTES or time.monotonic() >= self._deadline
+
+
 class Kind(ABC, Generic[Draft]):
     name: str
 
     @abstractmethod
-    async def draft(self, connection: AsyncConnection, commands: Sequence[Command]) -> Sequence[Draft | Refusal]:
-        """Check and render, writing nothing. A dry run ends here."""
+    async def draft(
+        self, connection: AsyncConnection, commands: Sequence[Command]
+    ) -> Sequence[Draft | Refusal | CostlyError]:
+        """Check and render, writing nothing. A dry run ends here.
+
+        It answers the first command, and those after it until a `GroupBudget` is spent. Offer the rest again.
+        """
 
     def trespasses(self, draft: Draft, limits: Producer) -> Iterable[Reason]:
         """Why a producer with these limits may not send it."""
@@ -44,7 +68,8 @@ class Kind(ABC, Generic[Draft]):
     async def discard(self, drafts: Sequence[Draft]) -> None:
         """Undo `stage` for drafts whose key another command took first."""
 
-    def address_keys(self, command: Command) -> list[str]:
+    @staticmethod
+    def address_keys(command: Command) -> list[str]:
         """The addresses by which a refused or parked command can be found, and erased."""
         return []
 

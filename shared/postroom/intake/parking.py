@@ -1,8 +1,11 @@
 """A command that crashes intake is kept, encrypted, to be replayed once the fault has been fixed."""
 
+import hashlib
+from collections.abc import Callable, Mapping
 from datetime import datetime
-from typing import Any
+from typing import NamedTuple
 
+from prometheus_client import Counter
 from pydantic import BaseModel
 from sqlalchemy import delete, func, insert, select
 from sqlalchemy.ext.asyncio import AsyncConnection
@@ -11,13 +14,15 @@ from postroom.choices import Lane
 from postroom.email.addresses import address_key, mask_address
 from postroom.errors import NotFoundError
 from postroom.intake.command import Command
-from postroom.intake.decoding import decode_body
-from postroom.intake.kind import Kind
+from postroom.intake.decoding import Decoded, decode_body
 from postroom.keyring import KeyRing
-from postroom.logs import describe
+from postroom.logs import log
+from postroom.results import Reason, Refusal, Result, ResultStatus
 from postroom_schema.tables.intake import parked_command
 
 _PURPOSE = "parked_command"
+
+PARKED = Counter("postroom_commands_parked", "Commands that crashed intake and wait to be replayed")
 
 
 class ParkedCommand(BaseModel, frozen=True):
@@ -32,26 +37,46 @@ class ParkedCommand(BaseModel, frozen=True):
     error: str
 
 
+class Labels(NamedTuple):
+    """What a parked command is found by, and erased by."""
+
+    key: str | None
+    address_keys: list[str]
+
+
+def labels_of(command: Command, address_keys: Callable[[Command], list[str]]) -> Labels:
+    return Labels(command.key, address_keys(command))
+
+
 async def park(
-    connection: AsyncConnection, keyring: KeyRing, kind: Kind[Any], command: Command, error: Exception
+    connection: AsyncConnection, keyring: KeyRing, kind: str, command: Command, labels: Labels, cause: Mapping[str, str]
 ) -> int:
+    """The command is not decoded here, and may be a whole array. Call `report_parked` after the commit."""
     parked_id: int = (await connection.execute(select(func.nextval("parked_command_id_seq")))).scalar_one()
     await connection.execute(
         insert(parked_command).values(
             id=parked_id,
-            kind=kind.name,
+            kind=kind,
             producer=command.producer,
             lane=command.lane,
-            idempotency_key=command.key,
+            idempotency_key=labels.key,
             amqp_message_id=command.message_id,
             position=command.position,
             receipt=command.receipt,
-            address_keys=kind.address_keys(command),
-            error=" ".join(describe(error).values()),
-            sealed_command=keyring.subkeys(_PURPOSE).seal(command.decoded.text.encode(), parked_id),
+            address_keys=labels.address_keys,
+            error=" ".join(cause.values()),
+            sealed_command=keyring.subkeys(_PURPOSE).seal(command.decoded.json, parked_id),
         )
     )
     return parked_id
+
+
+def report_parked(kind: str, parked_id: int, cause: Mapping[str, str]) -> Result:
+    """Tells the operator, and returns what to tell the producer."""
+    PARKED.inc()
+    log.error("command_parked", kind=kind, parked_id=parked_id, **cause)
+    message = f"Postroom failed on this command and keeps it as parked command {parked_id}, for an operator"
+    return Result(status=ResultStatus.REFUSED, reasons=[Reason(code="parked", field=None, message=message)])
 
 
 async def find_parked(
@@ -80,13 +105,20 @@ async def find_parked(
     ]
 
 
-async def load_parked(connection: AsyncConnection, keyring: KeyRing, parked_id: int) -> tuple[str, Command]:
-    """Its kind's name and the command, with the key that it had, so that replaying it twice stores it once."""
+async def load_parked(connection: AsyncConnection, keyring: KeyRing, parked_id: int) -> tuple[str, list[Command]]:
+    """Its kind's name and its commands, with the keys that they had, so that replaying it twice stores them once."""
     row = (await connection.execute(select(parked_command).filter_by(id=parked_id))).one_or_none()
     if row is None:
         raise NotFoundError(f"there is no parked command {parked_id}")
-    (decoded,) = decode_body(keyring.subkeys(_PURPOSE).open(row.sealed_command, parked_id)).commands
-    return row.kind, Command(decoded, row.producer, Lane(row.lane), row.amqp_message_id, row.position, row.receipt)
+    try:
+        decoded = decode_body(keyring.subkeys(_PURPOSE).open(row.sealed_command, parked_id)).commands
+    except Refusal as refusal:
+        decoded = [Decoded(fields={}, flaws=tuple(refusal.reasons))]
+    commands = []
+    for at, one in enumerate(decoded):
+        receipt = hashlib.sha256(row.receipt + at.to_bytes(4)).digest() if at else row.receipt
+        commands.append(Command(one, row.producer, Lane(row.lane), row.amqp_message_id, row.position + at, receipt))
+    return row.kind, commands
 
 
 async def forget_parked(connection: AsyncConnection, parked_id: int) -> None:

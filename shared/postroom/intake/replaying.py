@@ -11,18 +11,19 @@ from postroom.intake.kind import Kind
 from postroom.intake.parking import forget_parked, load_parked
 from postroom.logs import describe
 from postroom.notifications.intake import NotificationKind
-from postroom.results import Result
+from postroom.results import Result, ResultStatus
 from postroom.service.runtime import Runtime
 
 _KINDS: dict[str, Callable[[Runtime], Kind[Any]]] = {EmailKind.name: EmailKind, NotificationKind.name: NotificationKind}
 
 
 async def replay_parked(runtime: Runtime, parked_id: int) -> Result:
+    """Of a whole array, the result is the first refusal, or else the first command's."""
     async with runtime.database.autocommit() as connection:
-        kind, command = await load_parked(connection, runtime.keyring, parked_id)
+        kind, commands = await load_parked(connection, runtime.keyring, parked_id)
     intake = Intake(runtime, _KINDS[kind](runtime))
     try:
-        (result,) = await intake.take_in([command])
+        results = await intake.take_in(commands)
     except Exception as error:
         if is_outage(error):
             raise
@@ -31,4 +32,6 @@ async def replay_parked(runtime: Runtime, parked_id: int) -> Result:
         await intake.aclose()
     async with runtime.database.transaction() as connection:
         await forget_parked(connection, parked_id)
-    return result
+    refused = [result for result in results if result.status is ResultStatus.REFUSED]
+    # An empty array holds nothing that is not stored already.
+    return next(iter(refused or results), Result(status=ResultStatus.DUPLICATE))

@@ -13,6 +13,8 @@ from postroom.results import Reason
 M = TypeVar("M", bound=BaseModel)
 
 MAX_REASONS = 100
+# Describing a mistake takes about 1 KB, and a command can hold 100,000.
+MAX_DESCRIBED_ERRORS = 5000
 
 _PLAINER = {
     "missing": "is required",
@@ -31,6 +33,9 @@ def validate(model: type[M], fields: Mapping[str, Any]) -> tuple[M | None, list[
     try:
         return model.model_validate(fields, by_name=False), []
     except ValidationError as invalid:
+        if invalid.error_count() > MAX_DESCRIBED_ERRORS:
+            problem = f"the command has more than {MAX_DESCRIBED_ERRORS:,} unknown or invalid fields"
+            return None, [Reason(code="invalid_command", field=None, message=problem)]
         errors = invalid.errors(include_url=False, include_context=False, include_input=False)
     reasons = list(dict.fromkeys(_reason(model, error) for error in errors[:MAX_REASONS]))
     failed = {error["loc"][0] for error in errors if error["loc"]}

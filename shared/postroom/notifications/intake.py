@@ -1,6 +1,5 @@
 """The `notification.send` command: checked and stored. Who gets what is decided later, by its fan-out."""
 
-import asyncio
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -17,7 +16,7 @@ from postroom.configuration import Snapshot
 from postroom.delivery.transitions import NewDelivery, add_deliveries, reserve_ids
 from postroom.email.addressing import address_keys_in
 from postroom.intake.command import Command
-from postroom.intake.kind import Kind
+from postroom.intake.kind import GroupBudget, Kind
 from postroom.intake.validation import validate
 from postroom.notifications.channels import DATABASE, FAN_OUT
 from postroom.notifications.command import MAX_NAMED_RECIPIENTS, MAX_PAYLOAD_BYTES, Notification, User
@@ -27,8 +26,10 @@ from postroom.notifications.resolvers import ROLE, SUBSCRIBERS, URGENT_USERS, US
 from postroom.notifications.topics import Topic, load_topics
 from postroom.notifications.wording import Wording
 from postroom.results import Reason, Refusal, Result, ResultStatus
+from postroom.service.pacing import Pacer
 from postroom.service.runtime import Runtime
 from postroom.templates.library import Libraries, Library
+from postroom.templates.offloading import CostlyError
 
 _STORE = text("""
     INSERT INTO notification (
@@ -71,17 +72,22 @@ class NotificationKind(Kind[NewNotification]):
         self._libraries = Libraries(runtime.keyring)
         self._sealer = Sealer(runtime.keyring)
 
-    async def draft(self, connection: AsyncConnection, commands: Sequence[Command]) -> list[NewNotification | Refusal]:
+    async def draft(
+        self, connection: AsyncConnection, commands: Sequence[Command]
+    ) -> list[NewNotification | Refusal | CostlyError]:
         topics, library = await self._topics.current(connection), await self._libraries.current(connection)
         ids, _ = await reserve_ids(connection, len(commands))
-        drafts: list[NewNotification | Refusal] = []
+        drafts: list[NewNotification | Refusal | CostlyError] = []
+        budget, pacer = GroupBudget(), Pacer()
         for notification_id, command in zip(ids, commands, strict=True):
             try:
                 drafts.append(self._new(notification_id, command, _check(command, topics, library)))
-            except Refusal as refusal:
-                drafts.append(refusal)
-            # One command may name a thousand users, and mail shares this event loop.
-            await asyncio.sleep(0)
+            except (Refusal, CostlyError) as problem:
+                # Its traceback would keep all that was rendered for it.
+                drafts.append(problem.with_traceback(None))
+            await pacer.pause()
+            if budget.spent:
+                break
         return drafts
 
     def _new(self, id: int, command: Command, checked: _Checked) -> NewNotification:
@@ -123,7 +129,8 @@ class NotificationKind(Kind[NewNotification]):
         rows = json.dumps([draft.row for draft in drafts])
         await connection.execute(_STORE, {"rows": rows, "sealed": [draft.sealed_command for draft in drafts]})
 
-    def address_keys(self, command: Command) -> list[str]:
+    @staticmethod
+    def address_keys(command: Command) -> list[str]:
         return sorted(set(address_keys_in(command.fields.get("recipients"), "email", MAX_NAMED_RECIPIENTS)))
 
 
@@ -142,7 +149,8 @@ def _check(command: Command, topics: Mapping[str, Topic], library: Library) -> _
     if topic is None:
         reasons.append(Reason(code="unknown_topic", field="topic", message="names no configured topic"))
     elif well_formed:
-        reasons += dict.fromkeys(_wording_problems(Wording(notification, topic, topic.templates), library))
+        wording = Wording(notification, topic, topic.templates, command.renderings)
+        reasons += dict.fromkeys(_wording_problems(wording, library))
     if reasons or topic is None:
         raise Refusal(reasons)
     return _Checked(notification, topic, users, groups)

@@ -14,6 +14,7 @@ from postroom.notifications.content import Content
 from postroom.notifications.topics import Topic
 from postroom.results import Reason, Refusal
 from postroom.templates.library import Library
+from postroom.templates.offloading import Renderings
 
 _PUNCTUATION = re.compile(r"[!-/:-@\[-`{-~]")
 _FIELD_IN_COMMAND = {"variables": "payload", "markdown": "body", "subject": "title"}
@@ -35,6 +36,7 @@ class Wording:
     topic: Topic
     templates: Mapping[str, str]
     """By channel."""
+    renderings: Renderings
 
     @property
     def title(self) -> str:
@@ -59,14 +61,17 @@ class Wording:
         return {"template": self.templates[channel], "variables": own | self.command.payload}
 
     def render(self, library: Library, channel: str, locale: str | None) -> Content:
-        """A title and plain text: a template's subject and its text without the mail's footer. Raises `Refusal`."""
+        """A title and plain text: a template's subject and its text without the mail's footer.
+
+        Raises `Refusal` and `CostlyError`.
+        """
         command, templated = self.command, channel in self.templates
         severity, payload = command.severity or self.topic.severity, _plain_json(command.payload)
         if not templated and not (command.body or "").strip():
             return Content(severity=severity, title=self.title, body="", url=command.url, payload=payload)
         fields = self._templated(channel) if templated else {"subject": self.title, "markdown": command.body}
         try:
-            design = library.design(Email(**fields, brand=self.topic.brand, locale=locale))
+            design = library.design(Email(**fields, brand=self.topic.brand, locale=locale), self.renderings)
         except Refusal as refusal:
             raise Refusal(map(in_our_terms, refusal.reasons)) from None
         return Content(

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AsyncExitStack, contextmanager
 from typing import Literal
 
 import uvicorn
@@ -10,12 +10,15 @@ from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from postroom.byte_limit import SMALL_BYTES, ByteLimit
 from postroom.logs import log
 from postroom.service.ports import BACKLOG, listening_socket
 from postroom.service.runtime import Runtime
 from postroom.settings import NetworkSettings
 
 BODY_SECONDS = 60
+# Less than a load balancer's usual 60, after which the client would get an error without our words.
+ROOM_SECONDS = 45
 DRAIN_SECONDS = 20
 # Longer than a load balancer's usual 60, so that it never reuses a connection that is being closed.
 KEEP_ALIVE_SECONDS = 75
@@ -30,12 +33,15 @@ class BodyLimit:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         announced = int(Headers(scope=scope).get("content-length", 0))
-        received = 0
-        deadline: float | None = asyncio.get_running_loop().time() + BODY_SECONDS
+        received, begun = 0, False
+        deadline: float | None = None
 
         async def receive_within_limits() -> Message:
-            nonlocal received, deadline
+            nonlocal received, begun, deadline
             self._check(announced)
+            if not begun:
+                # Not before: the request may have waited for room.
+                begun, deadline = True, asyncio.get_running_loop().time() + BODY_SECONDS
             try:
                 async with asyncio.timeout_at(deadline):
                     message = await receive()
@@ -53,6 +59,39 @@ class BodyLimit:
     def _check(self, size: int) -> None:
         if size > self._max_bytes:
             raise HTTPException(413, f"the body is larger than {self._max_bytes:,} bytes")
+
+
+class HeldBodies:
+    """Bounds the bytes of the bodies in hand. One that does not fit is not read until there is room, or gets a 503."""
+
+    def __init__(self, app: ASGIApp, max_body_bytes: int) -> None:
+        self._app = app
+        self._max_body_bytes = max_body_bytes
+        self._limit = ByteLimit(max_body_bytes)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        headers = Headers(scope=scope)
+        announced = int(headers.get("content-length", 0))
+        owner = headers.get("authorization") or headers.get("cookie")
+        received, has_room = 0, False
+
+        async def receive_when_there_is_room() -> Message:
+            nonlocal received, has_room
+            # A body that is announced as too large is refused at once, by the `receive` below.
+            if not has_room and max(announced, received) > SMALL_BYTES and announced <= self._max_body_bytes:
+                try:
+                    async with asyncio.timeout(ROOM_SECONDS):
+                        await room.enter_async_context(self._limit.hold(owner, announced or self._max_body_bytes))
+                except TimeoutError:
+                    problem = "too many large requests are in hand; try again"
+                    raise HTTPException(503, problem, {"Retry-After": "1"}) from None
+                has_room = True
+            message = await receive()
+            received += len(message.get("body", b""))
+            return message
+
+        async with AsyncExitStack() as room:
+            await self._app(scope, receive_when_there_is_room, send)
 
 
 class _Server(uvicorn.Server):

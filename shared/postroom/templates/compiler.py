@@ -7,6 +7,8 @@ from html import escape
 from typing import Any
 
 from postroom.email.headers import one_line
+from postroom.results import Reason
+from postroom.templates.costs import INLINE_LIST_VALUES, INLINE_OUTPUT_LENGTH
 from postroom.templates.definition import MAX_SUBJECT_LENGTH, Content, Kind
 from postroom.templates.layout import Layout, hidden_preheader
 from postroom.templates.markdown import marked_markdown_html
@@ -14,10 +16,10 @@ from postroom.templates.markup import body_span
 from postroom.templates.mjml import mjml_html
 from postroom.templates.places import Places, place_in_text
 from postroom.templates.plain_text import plain_text
-from postroom.templates.program import Assembler, TooLargeError
+from postroom.templates.program import MAX_OUTPUT_LENGTH, Assembler, TooLargeError
 from postroom.templates.scopes import Scope
 from postroom.templates.syntax import BLOCK_MARK, MARK, MARK_START, Tags
-from postroom.templates.values import Faults, Reader
+from postroom.templates.values import MAX_LIST_VALUES, Faults, Reader
 from postroom.templates.variables import Type, Variable, walk
 
 _BRAND_FIELDS = ("label", "site_url", "logo_url", "postal_address")
@@ -72,22 +74,31 @@ class Compiled:
         )
         self.loose_uses = list(assembler.uses)
 
-    def expand(self, variables: Mapping[str, Any], locale: str, faults: Faults) -> Expansion:
-        """What is wrong with the variables goes to `faults`; the result is then of no use."""
-        values = Reader(variables, locale, faults).read(self.content.variables)
+    def expand(
+        self, variables: Mapping[str, Any], locale: str, *, briefly: bool = False
+    ) -> tuple[Expansion, list[Reason]]:
+        """With reasons, the expansion is of no use. If it must work `briefly` and cannot, it raises `TooLargeError`."""
+        faults = Faults()
+        room = INLINE_OUTPUT_LENGTH if briefly else MAX_OUTPUT_LENGTH
+        reader = Reader(variables, locale, faults, INLINE_LIST_VALUES if briefly else MAX_LIST_VALUES)
+        values = reader.read(self.content.variables)
+        if briefly and reader.out_of_room:
+            raise TooLargeError
         if not self._own_brand_variable:
             values["brand"] = self._brand
         try:
-            subject = one_line(self._subject.expand(values, faults)).strip()
+            subject = one_line(self._subject.expand(values, faults, room)).strip()
             expansion = Expansion(
-                subject, self._text.expand(values, faults).strip("\n"), self._html.expand(values, faults)
+                subject, self._text.expand(values, faults, room).strip("\n"), self._html.expand(values, faults, room)
             )
         except TooLargeError as error:
+            if briefly:
+                raise
             faults.add("too_large", "variables", str(error))
-            return Expansion("", "", None)
+            return Expansion("", "", None), faults.reasons
         if not faults.reasons and not 0 < len(subject) <= MAX_SUBJECT_LENGTH:
             faults.add("invalid_variable", "variables", f"must make a subject of 1 to {MAX_SUBJECT_LENGTH} characters")
-        return expansion
+        return expansion, faults.reasons
 
 
 def _without_spaces(line: re.Match[str]) -> str:

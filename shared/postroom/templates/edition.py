@@ -1,15 +1,34 @@
 """One version of a template, ready to be filled in."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from postroom.choices import Category
+from postroom.results import Reason
+from postroom.templates.brand import Brand
 from postroom.templates.compiler import Compiled, Expansion
+from postroom.templates.costs import INLINE_COMPILE_MICROSECONDS, compile_cost
 from postroom.templates.definition import Content, Template
 from postroom.templates.layout import Ending, Layout
 from postroom.templates.locales import language_of
+from postroom.templates.offloading import COMPILE_SECONDS, Renderings
+from postroom.templates.program import TooLargeError
 from postroom.templates.values import Faults
 from postroom.templates.variables import Tables, classified_names
+
+
+def _compile(content: Content, brand: Brand) -> Compiled:
+    return Compiled(content, Layout(brand))
+
+
+def _expand_or_offload(
+    compiled: Compiled, variables: Mapping[str, Any], locale: str, renderings: Renderings
+) -> tuple[Expansion, list[Reason]]:
+    if (compiled, locale) not in renderings:
+        with suppress(TooLargeError):
+            return compiled.expand(variables, locale, briefly=True)
+    return renderings.get((compiled, locale), "variables", Compiled.expand, compiled, variables, locale)
 
 
 class Edition:
@@ -23,9 +42,15 @@ class Edition:
         self._compiled: dict[Layout, Compiled] = {}
         self._endings: dict[tuple[Layout, bool], Ending] = {}
 
-    def compiled(self, layout: Layout) -> Compiled:
+    def compiled(self, layout: Layout, renderings: Renderings | None) -> Compiled:
+        """Without `renderings`, here and below, the work is done in this process, however long it takes."""
         if layout not in self._compiled:
-            self._compiled[layout] = Compiled(self.content, layout)
+            if renderings is None or compile_cost(self.content) <= INLINE_COMPILE_MICROSECONDS:
+                self._compiled[layout] = Compiled(self.content, layout)
+            else:
+                self._compiled[layout] = renderings.get(
+                    (self, layout), "template", _compile, self.content, layout.brand, seconds=COMPILE_SECONDS
+                )
         return self._compiled[layout]
 
     def locale_for(self, wanted: str) -> str:
@@ -33,17 +58,28 @@ class Edition:
         own = self.content.locale
         return wanted if not own or (language_of(wanted) == language_of(own) and "-" in wanted) else own
 
-    def expand(self, variables: Mapping[str, Any], locale: str, layout: Layout, faults: Faults) -> Expansion:
-        compiled = self.compiled(layout)
+    def expand(
+        self, variables: Mapping[str, Any], locale: str, layout: Layout, faults: Faults, renderings: Renderings | None
+    ) -> Expansion:
+        """One `renderings` serves one set of variables."""
+        compiled = self.compiled(layout, renderings)
         if compiled.problems:
             faults.add("invalid_template", "template", f"no longer compiles: {compiled.problems[0]}")
             return Expansion("", "", None)
-        return compiled.expand(variables, self.locale_for(locale), faults)
+        locale = self.locale_for(locale)
+        if renderings is None:
+            expansion, reasons = compiled.expand(variables, locale)
+        else:
+            expansion, reasons = _expand_or_offload(compiled, variables, locale, renderings)
+        for reason in reasons:
+            faults.add(reason.code, reason.field or "variables", reason.message)
+        return expansion
 
     def ending(self, layout: Layout, category: Category) -> Ending:
+        """Call it after `expand`."""
         marketing = category is Category.MARKETING
         if (layout, marketing) not in self._endings:
-            closing, locale = self.compiled(layout).closing_html, self.content.locale
+            closing, locale = self._compiled[layout].closing_html, self.content.locale
             self._endings[layout, marketing] = (
                 layout.ending(locale) if closing is None else layout.bare_ending(locale, marketing, closing)
             )

@@ -1,7 +1,6 @@
 """The page around Markdown mail, and the footer that any kind of mail may need."""
 
 from dataclasses import dataclass
-from functools import lru_cache
 from html import escape
 
 from postroom.templates.brand import Brand
@@ -9,7 +8,6 @@ from postroom.templates.locales import language_of
 from postroom.templates.markdown import markdown_html
 from postroom.templates.plain_text import plain_text
 from postroom.templates.styles import FONT, body_styles, footer_styles, style_sheet
-from postroom.templates.syntax import without_marks
 
 # An announcement is the same Markdown, many times in a row.
 _REMEMBERED_BODIES = 4
@@ -75,12 +73,13 @@ class Layout:
         self._footer = self._brand_footer()
         self._footer_text = plain_text(self._footer).replace("\n\n", "\n")
         self._header = self._brand_header()
-        self.markdown = lru_cache(maxsize=_REMEMBERED_BODIES)(self._markdown)
-        """The HTML and plain text of Markdown that is no template."""
+        self.recent_markdown: dict[str, tuple[str, str]] = {}
+        """The HTML and plain text of Markdown that is no template, by its source."""
 
-    def _markdown(self, source: str) -> tuple[str, str]:
-        html = markdown_html(without_marks(source), self.styles)
-        return html, plain_text(html)
+    def remember_markdown(self, source: str, rendered: tuple[str, str]) -> None:
+        self.recent_markdown[source] = rendered
+        if len(self.recent_markdown) > _REMEMBERED_BODIES:
+            del self.recent_markdown[next(iter(self.recent_markdown))]
 
     def beginning(self, locale: str, preheader_html: str = "") -> str:
         colors = self._palette

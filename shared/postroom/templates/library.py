@@ -16,6 +16,7 @@ from postroom.templates.design import Design
 from postroom.templates.edition import Edition
 from postroom.templates.layout import Layout
 from postroom.templates.locales import LOCALE_RULE, best_locale, read_locale
+from postroom.templates.offloading import Renderings
 from postroom.templates.rows import StoredTemplate, TemplateContext, load_context, load_templates, load_versions
 from postroom.templates.snapshot import HASH_PURPOSE, VariableRecorder
 from postroom.templates.untemplated import check_untemplated, expand_untemplated
@@ -55,17 +56,20 @@ class Library:
         self._numbered[version.template, version.number] = edition
         return edition
 
-    async def choose(self, connection: AsyncConnection, command: Email) -> Design:
-        """Raises `Refusal` with every reason. Only the first use of a pinned, earlier version makes a query."""
+    async def choose(self, connection: AsyncConnection, command: Email, renderings: Renderings) -> Design:
+        """Raises `Refusal` with every reason, or `CostlyError`.
+
+        Only the first use of a pinned, earlier version makes a query.
+        """
         name, number = command.template, command.template_version
         if name in self._active and number is not None and (name, number) not in self._numbered:
             columns = template_version.c
             once_active = (columns.template == name, columns.number == number, columns.activated_at.is_not(None))
             for version in await load_versions(connection, *once_active):
                 self._keep(version)
-        return self.design(command)
+        return self.design(command, renderings)
 
-    def design(self, command: Email) -> Design:
+    def design(self, command: Email, renderings: Renderings) -> Design:
         """`choose`, among the versions that are in memory."""
         faults = Faults()
         locale = NO_LOCALE
@@ -75,22 +79,24 @@ class Library:
             except ValueError:
                 faults.add("invalid_locale", "locale", LOCALE_RULE)
         if command.template is None:
-            design = self._untemplated(command, locale, faults)
+            design = self._untemplated(command, locale, faults, renderings)
         else:
-            design = self._templated(command, command.template, locale, faults)
+            design = self._templated(command, command.template, locale, faults, renderings)
         if design is None or faults.reasons:
             raise Refusal(faults.reasons)
         return design
 
-    def _untemplated(self, command: Email, locale: str, faults: Faults) -> Design | None:
+    def _untemplated(self, command: Email, locale: str, faults: Faults, renderings: Renderings) -> Design | None:
         brand = self._brand(command.brand, faults)
         check_untemplated(command, faults)
         if faults.reasons:
             return None
-        expansion, ending = expand_untemplated(command, self._layout(brand), locale, faults)
+        expansion, ending = expand_untemplated(command, self._layout(brand), locale, faults, renderings)
         return Design(command.category or Category.TRANSACTIONAL, brand, expansion, ending, {}, locale=locale or None)
 
-    def _templated(self, command: Email, name: str, locale: str, faults: Faults) -> Design | None:
+    def _templated(
+        self, command: Email, name: str, locale: str, faults: Faults, renderings: Renderings
+    ) -> Design | None:
         if not (command.subject is command.markdown is command.html is command.text is None):
             for field in ("subject", "markdown", "html", "text"):
                 if getattr(command, field) is not None:
@@ -103,7 +109,7 @@ class Library:
         if edition.classified and not edition.approved:
             faults.add("phi_not_approved", "template", "has classified variables, and this version is not approved")
         layout = self._layout(brand)
-        expansion = edition.expand(command.variables, locale, layout, faults)
+        expansion = edition.expand(command.variables, locale, layout, faults, renderings)
         if faults.reasons:
             return None
         return Design(

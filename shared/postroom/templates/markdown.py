@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from functools import lru_cache
 from html import escape
 
 from markdown_it import MarkdownIt
@@ -155,6 +156,8 @@ def _trim_url(url: str) -> str:
     return url.removesuffix(")").rstrip(".,;:!?") if url.count(")") > url.count("(") else url
 
 
+# Every brand's footer is checked again whenever the configuration is loaded.
+@lru_cache(maxsize=256)
 def checked_markdown(source: str) -> str:
     try:
         _PARSER.parse(source)

@@ -30,9 +30,9 @@ class TooLargeError(Exception):
 class _Run:
     values: list[Any]
     faults: Faults
+    room: int
     out: list[str] = field(default_factory=list)
     counters: list[int] = field(default_factory=list)
-    room: int = MAX_OUTPUT_LENGTH
 
     def spend(self, cost: int) -> None:
         self.room -= cost
@@ -61,8 +61,8 @@ class Program:
             else:
                 step(run)
 
-    def expand(self, values: dict[str, Any], faults: Faults) -> str:
-        run = _Run([values], faults)
+    def expand(self, values: dict[str, Any], faults: Faults, room: int) -> str:
+        run = _Run([values], faults, room)
         self(run)
         return "".join(run.out)
 

@@ -1,14 +1,20 @@
 """Tries a version out: everything that stands in the way of activating it, and what it would look like."""
 
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from postroom.choices import Category
+from postroom.service.worker import TimeLimitError, Worker
+from postroom.templates import offloading
 from postroom.templates.brand import PLAIN_BRAND, Brand
 from postroom.templates.definition import Content, Template
 from postroom.templates.design import Design, Rendered
 from postroom.templates.edition import Edition
 from postroom.templates.layout import Layout
+from postroom.templates.offloading import CostlyError, Renderings
 from postroom.templates.rows import TemplateContext
 from postroom.templates.sample import as_sent, sample_variables
 from postroom.templates.syntax import Problem
@@ -16,6 +22,11 @@ from postroom.templates.values import Faults
 from postroom.templates.variables import classified_names, walk
 
 SAMPLE_UNSUBSCRIBE_URL = "https://example.com/unsubscribe"
+
+# Previews have a worker of their own, so that mail never waits for one.
+_WORKER = Worker()
+# Not the loop's own executor, whose few threads also resolve host names.
+_THREADS = ThreadPoolExecutor(2)
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,17 +48,43 @@ def review(
     variables: dict[str, Any] | None = None,
     locale: str = "",
 ) -> Review:
-    """With `variables`, those are used in place of the sample. `locale` is the reader's."""
+    """With `variables`, those are used in place of the sample. `locale` is the reader's.
+
+    What would take long runs in a worker process, under the time limit of a mail, and this call waits for it.
+    """
+    with suppress(CostlyError):
+        return _review(template, content, context, variables, locale, Renderings())
+    try:
+        return _WORKER.call(offloading.RENDER_SECONDS, _review, template, content, context, variables, locale, None)
+    except TimeLimitError:
+        problem = Problem("body", None, offloading.too_slow())
+        return Review([problem], classified_names(content.variables, context.tables), variables or {}, None)
+
+
+async def review_in_thread(
+    template: Template, content: Content, context: TemplateContext, variables: dict[str, Any] | None = None
+) -> Review:
+    return await asyncio.get_running_loop().run_in_executor(_THREADS, review, template, content, context, variables)
+
+
+def _review(
+    template: Template,
+    content: Content,
+    context: TemplateContext,
+    variables: dict[str, Any] | None,
+    locale: str,
+    renderings: Renderings | None,
+) -> Review:
     brand = context.brands.get(template.brand) if template.brand else context.default_brand
     layout = Layout(brand or PLAIN_BRAND)
     edition = Edition(template, None, content, False, context.tables)
-    compiled = edition.compiled(layout)
+    compiled = edition.compiled(layout, renderings)
     problems = list(compiled.problems)
     rendered = None
     if not problems:
         faults = Faults()
         variables = sample_variables(compiled) if variables is None else as_sent(variables)
-        expansion = edition.expand(variables, locale or content.locale, layout, faults)
+        expansion = edition.expand(variables, locale or content.locale, layout, faults, renderings)
         problems += [Problem("sample", None, f"{reason.field} {reason.message}") for reason in faults.reasons]
         if not problems:
             design = Design(template.category, brand, expansion, edition.ending(layout, template.category), {})

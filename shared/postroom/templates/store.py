@@ -12,7 +12,7 @@ from postroom.configuration import ConfigurationError
 from postroom.errors import ConflictError, NotFoundError
 from postroom.templates.brand_store import get_brand
 from postroom.templates.definition import Content, Kind, Status, Template, Version
-from postroom.templates.review import Review, review, unapproved
+from postroom.templates.review import Review, review_in_thread, unapproved
 from postroom.templates.rows import StoredTemplate, load_context, load_templates, load_versions
 from postroom.templates.syntax import Problem
 from postroom.templates.variables import classified_names
@@ -88,8 +88,10 @@ async def update_template(connection: AsyncConnection, template: Template) -> No
         await get_brand(connection, template.brand)
     context = await load_context(connection)
     for version in stored.versions:
-        if version.status is Status.ACTIVE and (problems := review(template, version.content, context).problems):
-            raise TemplateError(problems)
+        if version.status is Status.ACTIVE:
+            found = await review_in_thread(template, version.content, context)
+            if found.problems:
+                raise TemplateError(found.problems)
     await put_template(connection, template, stored.default_locale)
 
 
@@ -100,7 +102,7 @@ async def create_template(connection: AsyncConnection, template: Template, conte
     """
     if await load_templates(connection, template_table.c.name == template.name):
         return None
-    found = review(template, content, await load_context(connection))
+    found = await review_content(connection, template, content)
     if found.problems:
         raise TemplateError(found.problems)
     await put_template(connection, template, content.locale)
@@ -130,7 +132,7 @@ async def review_content(
     connection: AsyncConnection, template: Template, content: Content, variables: dict[str, Any] | None = None
 ) -> Review:
     """Validates and previews source that need not be saved."""
-    return review(template, content, await load_context(connection), variables)
+    return await review_in_thread(template, content, await load_context(connection), variables)
 
 
 async def review_version(connection: AsyncConnection, name: str, number: int) -> Review:

@@ -1,16 +1,24 @@
 """Mail whose command holds its subject and body."""
 
+from collections.abc import Callable
+from typing import TypeVar
+
 from postroom.choices import Category
 from postroom.commands import Email
 from postroom.email.headers import one_line
 from postroom.templates.compiler import Expansion
+from postroom.templates.costs import INLINE_MICROSECONDS, html_cost, markdown_cost
 from postroom.templates.definition import MAX_SOURCE_LENGTH
 from postroom.templates.layout import Ending, Layout
+from postroom.templates.markdown import Styles, markdown_html
 from postroom.templates.markup import body_span
+from postroom.templates.offloading import Renderings
 from postroom.templates.plain_text import plain_text
 from postroom.templates.program import MAX_OUTPUT_LENGTH, TooLargeError
 from postroom.templates.syntax import without_marks
 from postroom.templates.values import Faults
+
+T = TypeVar("T")
 
 
 def check_untemplated(command: Email, faults: Faults) -> None:
@@ -26,19 +34,52 @@ def check_untemplated(command: Email, faults: Faults) -> None:
             faults.add("too_large", name, f"may hold at most {limit} characters")
 
 
-def expand_untemplated(command: Email, layout: Layout, locale: str, faults: Faults) -> tuple[Expansion, Ending]:
+def expand_untemplated(
+    command: Email, layout: Layout, locale: str, faults: Faults, renderings: Renderings
+) -> tuple[Expansion, Ending]:
     """The producer's own HTML and text go out as they came, apart from a footer that the category calls for."""
     subject = one_line(command.subject or "").strip()
-    try:
-        body, text = layout.markdown(command.markdown) if command.markdown else (None, "")
-    except TooLargeError as error:
-        faults.add("too_large", "markdown", str(error))
-        body, text = None, ""
-    text = command.text or text or plain_text(without_marks(command.html or ""))
+    body, text = _markdown(command.markdown, layout, faults, renderings) if command.markdown else (None, "")
+    text = command.text or text
+    if not text and command.html:
+        text = _parse_html(_html_text, command.html, renderings)
     if body is not None and not command.html:
         return Expansion(subject, text, layout.beginning(locale) + body), layout.ending(locale)
     html, closing = command.html or None, ""
     if html and command.category and command.category.optional:
-        end = body_span(html)[1]
+        end = _parse_html(body_span, html, renderings)[1]
         html, closing = html[:end], html[end:]
     return Expansion(subject, text, html), layout.bare_ending(locale, command.category is Category.MARKETING, closing)
+
+
+def _markdown(source: str, layout: Layout, faults: Faults, renderings: Renderings) -> tuple[str | None, str]:
+    if recent := layout.recent_markdown.get(source):
+        return recent
+    if markdown_cost(source) <= INLINE_MICROSECONDS:
+        rendered = _render_markdown(source, layout.styles)
+    else:
+        rendered = renderings.get((layout, source), "markdown", _render_markdown, source, layout.styles)
+    if isinstance(rendered, TooLargeError):
+        faults.add("too_large", "markdown", str(rendered))
+        return None, ""
+    layout.remember_markdown(source, rendered)
+    return rendered
+
+
+def _render_markdown(source: str, styles: Styles) -> tuple[str, str] | TooLargeError:
+    """The error is returned, since a worker process passes on nothing of what is raised."""
+    try:
+        html = markdown_html(without_marks(source), styles)
+    except TooLargeError as error:
+        return error
+    return html, plain_text(html)
+
+
+def _parse_html(parse: Callable[[str], T], html: str, renderings: Renderings) -> T:
+    if html_cost(html) <= INLINE_MICROSECONDS:
+        return parse(html)
+    return renderings.get((parse, html), "html", parse, html)
+
+
+def _html_text(html: str) -> str:
+    return plain_text(without_marks(html))

@@ -70,11 +70,15 @@ class Reader:
 
     __slots__ = ("_faults", "_given", "_locale", "_room")
 
-    def __init__(self, given: Mapping[str, Any], locale: str, faults: Faults) -> None:
+    def __init__(self, given: Mapping[str, Any], locale: str, faults: Faults, room: int) -> None:
         self._given = given
         self._locale = locale
         self._faults = faults
-        self._room = MAX_LIST_VALUES
+        self._room = room
+
+    @property
+    def out_of_room(self) -> bool:
+        return self._room < 0
 
     def read(self, variables: Sequence[Variable]) -> dict[str, Any]:
         return self._record(variables, self._given, "variables")

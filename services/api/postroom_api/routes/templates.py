@@ -9,7 +9,8 @@ from postroom.operations import templates as operations
 from postroom.results import Refusal, Result
 from postroom.templates import store
 from postroom.templates.definition import Content, Template, Version
-from postroom.templates.review import Review
+from postroom.templates.review import Review, review_in_thread
+from postroom.templates.rows import load_context
 from postroom.templates.store import TemplateDetail, TemplateSummary
 from postroom_api.backend import Backend
 from postroom_api.commands import http_status
@@ -64,7 +65,8 @@ async def ensure_template(backend: Shared, caller: Manager, new: NewTemplate, re
 async def preview_source(backend: Shared, _: Manager, source: NewTemplate) -> Review:
     """Check and render source that is not stored, with its `sample`."""
     async with backend.database.autocommit() as connection:
-        return await store.review_content(connection, *source.parts())
+        context = await load_context(connection)
+    return await review_in_thread(*source.parts(), context)
 
 
 @router.get("/{name}")
@@ -96,7 +98,10 @@ async def get_version(backend: Shared, _: Viewer, name: str, number: int) -> Ver
 @router.get("/{name}/versions/{number}/preview")
 async def preview_version(backend: Shared, _: Viewer, name: str, number: int) -> Review:
     async with backend.database.autocommit() as connection:
-        return await store.review_version(connection, name, number)
+        template = await store.get_template(connection, name)
+        version = await store.get_version(connection, name, number)
+        context = await load_context(connection)
+    return await review_in_thread(template, version.content, context)
 
 
 @router.post("/{name}/versions/{number}/activate")

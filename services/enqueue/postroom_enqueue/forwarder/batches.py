@@ -28,11 +28,15 @@ class Entry:
 
     def json(self) -> bytes:
         if "idempotency_key" in self.decoded.fields:
-            return self.decoded.text.encode()
+            return self.decoded.json
         return encode(_Fields(self.decoded.fields | {"idempotency_key": self.fallback_key})).json
 
     def refused(self, reasons: Sequence[Reason]) -> Refused:
-        return Refused(self.row, reasons, None if self.position is None else (self.fallback_key, self.decoded.text))
+        return Refused(
+            self.row,
+            reasons,
+            None if self.position is None else (self.fallback_key, self.decoded.json.decode(errors="replace")),
+        )
 
 
 Batch = list[tuple[Entry, bytes]]
@@ -52,8 +56,9 @@ def prepare(rows: Sequence[Row]) -> tuple[list[Batch], list[Refused]]:
             if decoded.flaws:
                 refusals.append(entry.refused(decoded.flaws))
             else:
-                entries.append(entry)
-    return list(in_arrays(((entry, entry.json()) for entry in entries), BYTES_PER_CLAIM)), refusals
+                entries.append((entry, entry.json()))
+            decoded.forget()
+    return list(in_arrays(entries, BYTES_PER_CLAIM)), refusals
 
 
 def _decode(row: Row) -> Body:

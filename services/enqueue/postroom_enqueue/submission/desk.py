@@ -3,16 +3,16 @@
 import asyncio
 from collections.abc import Sequence
 
-from postroom.commands import MAX_COMMANDS
 from postroom.email.headers import one_line
 from postroom.email.intake import EmailKind
-from postroom.grouping import Grouper
 from postroom.intake.command import Command
 from postroom.intake.decoding import Decoded
-from postroom.intake.intake import BYTES_PER_WEIGHT, COMMANDS, Intake
+from postroom.intake.intake import COMMANDS, Intake
 from postroom.results import Reason, Refusal, ResultStatus
 from postroom.service.loops import outlast_outage
 from postroom.service.runtime import Runtime
+from postroom.service.worker import WORKERS, TimeLimitError
+from postroom_enqueue.submission.mail_data import SMALL_MAIL_BYTES
 from postroom_enqueue.submission.translation import SOURCE, translate
 
 # Long enough for the pool to shed connections that a restart of PostgreSQL has left dead.
@@ -20,6 +20,7 @@ OUTAGE_PATIENCE_SECONDS = 5.0
 MAX_REASON_LINES = 10
 # Taking a mail apart needs several times its size in memory.
 TRANSLATED_AT_ONCE = 2
+TRANSLATE_SECONDS = 10.0
 
 _CODES = {
     # Ours to fix, so the client should keep the mail.
@@ -34,27 +35,35 @@ _HEADER_OF_FIELD = {"category": "X-Postroom-Category", "idempotency_key": "X-Pos
 class Desk:
     def __init__(self, runtime: Runtime) -> None:
         self._intake = Intake(runtime, EmailKind(runtime))
-        # Not `submit`, which parks a command that crashes intake. After a 4xx the client still has it, and tries again.
-        self._grouper = Grouper(self._intake.take_in, limit=MAX_COMMANDS)
         self._translating = asyncio.Semaphore(TRANSLATED_AT_ONCE)
 
     async def take(self, data: bytes, sender: str, recipients: Sequence[str], producer: str) -> str:
         """The reply, after the commit."""
         try:
-            async with self._translating:
-                command = await asyncio.to_thread(translate, data, sender, recipients, producer)
+            command = await self._translate(data, sender, recipients, producer)
         except Refusal as refusal:
             # Stored like any other refusal, since many applications throw the reply away.
             known = {"envelope": list(recipients), "source": SOURCE}
-            command = Command(Decoded("", known, tuple(refusal.reasons)), producer)
-        weight = 1 + len(command.decoded.text) // BYTES_PER_WEIGHT
-        result = await outlast_outage(
-            lambda: self._grouper.submit(command, weight), give_up=lambda waited: waited > OUTAGE_PATIENCE_SECONDS
+            command = Command(Decoded(fields=known, flaws=tuple(refusal.reasons)), producer)
+        # Not `submit`, which parks a command that crashes intake. After a 4xx the client still has it, and tries again.
+        (result,) = await outlast_outage(
+            lambda: self._intake.take_in([command]), give_up=lambda waited: waited > OUTAGE_PATIENCE_SECONDS
         )
         COMMANDS.labels(self._intake.kind.name, result.status).inc()
         if result.status is ResultStatus.REFUSED:
             return _refusal_reply(result.reasons)
         return f"250 2.0.0 {result.status} {result.message_id}"
+
+    async def _translate(self, data: bytes, sender: str, recipients: Sequence[str], producer: str) -> Command:
+        if len(data) <= SMALL_MAIL_BYTES:
+            async with self._translating:
+                return await asyncio.to_thread(translate, data, sender, recipients, producer)
+        try:
+            async with WORKERS.lease(producer) as worker:
+                return await worker.run(TRANSLATE_SECONDS, translate, data, sender, list(recipients), producer)
+        except TimeLimitError:
+            problem = f"the mail takes more than {TRANSLATE_SECONDS:g} seconds to take apart"
+            raise Refusal.because("render_timeout", None, problem) from None
 
     async def close(self) -> None:
         await self._intake.aclose()

@@ -6,9 +6,12 @@ it when given bytes, for one line.
 
 import asyncio
 import re
+from collections.abc import Awaitable, Callable
 
 # In base64, this and its headers still fit into one command.
 MAX_MAIL_BYTES = 7 * 1024 * 1024
+# The number of connections bounds these. Larger mails share a limit, and are taken apart in a worker process.
+SMALL_MAIL_BYTES = 256 * 1024
 # RFC 5321 says 998, but applications send whole pages of minified HTML as one line, and we wrap them anew.
 MAX_LINE_BYTES = 1_000_000
 
@@ -23,10 +26,16 @@ class OverLimitError(Exception):
     """Its text is the reply. The mail has been read to its end, so the session can go on."""
 
 
-async def read_mail(reader: asyncio.StreamReader) -> bytes:
-    """Only CRLF, dot, CRLF ends a mail: a dot between bare LFs is content."""
-    data, too_large = bytearray(b"\r\n"), False
+async def read_mail(reader: asyncio.StreamReader, wait_for_room: Callable[[], Awaitable[None]]) -> bytes:
+    """Only CRLF, dot, CRLF ends a mail: a dot between bare LFs is content.
+
+    `wait_for_room` is called once, when the mail turns out not to be small.
+    """
+    data, too_large, has_room = bytearray(b"\r\n"), False, False
     while not data.endswith(_END):
+        if len(data) > SMALL_MAIL_BYTES and not has_room:
+            await wait_for_room()
+            has_room = True
         # Doubled dots do not count towards SIZE, and make a mail at most a third longer.
         if len(data) > 2 * MAX_MAIL_BYTES:
             too_large = True

@@ -3,6 +3,8 @@
 import asyncio
 import re
 import ssl
+from collections.abc import Awaitable
+from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from typing import Any, AnyStr
 
@@ -11,6 +13,7 @@ from prometheus_client import Counter
 
 from postroom.access.callers import Caller, Permission
 from postroom.access.gate import Gate, TooManyWrongKeysError
+from postroom.byte_limit import ByteLimit
 from postroom.commands import MAX_RECIPIENTS
 from postroom.email.addresses import AddressError, parse_mailbox
 from postroom.logs import describe, log
@@ -24,6 +27,8 @@ DATA_SECONDS = 600.0
 # Some clients try a wrong key with each mechanism in turn.
 MAX_FAILED_LOGINS = 4
 GOODBYE_SECONDS = 2.0
+# Half of them for one key. The other clients are not read from meanwhile, so their mail waits with them.
+LARGE_MAILS_AT_ONCE = 4
 
 MAILS = Counter("postroom_smtp_mails", "Mails submitted over SMTP, by the reply's class", ["reply"])
 FAILED_LOGINS = Counter("postroom_smtp_failed_logins", "AUTH commands that were turned down")
@@ -49,6 +54,7 @@ class Listener:
     requires_starttls: bool
     stopping: asyncio.Event
     connections: set["Connection"] = field(default_factory=set)
+    large_mails: ByteLimit = field(default_factory=lambda: ByteLimit(LARGE_MAILS_AT_ONCE * MAX_MAIL_BYTES))
 
 
 class _Session(Session):
@@ -216,7 +222,8 @@ class Connection(SMTP):
             reply = _TOO_MANY_RECIPIENTS
         else:
             await self.push("354 End the mail with <CR><LF>.<CR><LF>")
-            reply = await self._receive(envelope)
+            async with AsyncExitStack() as room:
+                reply = await self._receive(envelope, room)
         MAILS.labels(f"{reply[0]}xx").inc()
         self._set_post_data_state()  # type: ignore[no-untyped-call]
         await self.push(reply)
@@ -224,10 +231,14 @@ class Connection(SMTP):
             self.hang_up()
         return None
 
-    async def _receive(self, envelope: Envelope) -> str:
+    async def _receive(self, envelope: Envelope, room: AsyncExitStack) -> str:
+        def wait_for_room() -> Awaitable[None]:
+            # Its size is not known before its end.
+            return room.enter_async_context(self._listener.large_mails.hold(self._key, MAX_MAIL_BYTES))
+
         deadline = self.loop.call_later(DATA_SECONDS, self.hang_up, "421 4.4.2 The mail took too long to arrive")
         try:
-            data = await read_mail(self._reader)
+            data = await read_mail(self._reader, wait_for_room)
         except OverLimitError as over:
             return str(over)
         finally:

@@ -6,8 +6,12 @@ from datetime import UTC, datetime
 from pydantic import TypeAdapter, ValidationError
 
 from postroom.email.headers import one_line
+from postroom.json_scanning import has_more_values_than
 
 OUR_HEADER = "x-postroom-id"
+# SendGrid's posts are the longest, at under 1 MB. Even 5 MiB of its shortest events stay below both limits.
+MAX_VALUES = 400_000
+MAX_ITEMS = 50_000
 
 _MOMENT = TypeAdapter(datetime)
 
@@ -23,9 +27,11 @@ class Fields:
         self._value = value
 
     @classmethod
-    def parse(cls, document: str) -> "Fields":
+    def parse(cls, document: bytes) -> "Fields":
+        if has_more_values_than(MAX_VALUES, document):
+            raise UnreadableError
         try:
-            return cls(json.loads(document))
+            return cls(json.loads(document.decode(errors="replace")))
         except (ValueError, RecursionError):
             raise UnreadableError from None
 
@@ -36,6 +42,8 @@ class Fields:
     def each(self) -> list["Fields"]:
         """The items of a list; any other value counts as a list of one."""
         if isinstance(self._value, list):
+            if len(self._value) > MAX_ITEMS:
+                raise UnreadableError
             return [Fields(item) for item in self._value]
         return [] if self._value is None else [self]
 

@@ -16,7 +16,7 @@ def parse(envelope: Fields) -> list[Report]:
     message = envelope["Message"].raw_text
     if envelope["Type"].text != "Notification" or message.startswith("Successfully validated SNS topic"):
         return []
-    event = Fields.parse(message)
+    event = Fields.parse(message.encode(errors="replace"))
     mail = event["mail"]
     kind = event["eventType"].text or event["notificationType"].required_text
     body = event[kind[0].lower() + kind[1:]]

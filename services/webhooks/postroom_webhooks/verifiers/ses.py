@@ -14,6 +14,7 @@ from pydantic import AwareDatetime, BaseModel, TypeAdapter, ValidationError
 
 from postroom.email.provider import Provider
 from postroom.errors import PostroomError
+from postroom.json_scanning import has_more_values_than
 from postroom.logs import log
 from postroom_webhooks.verifiers.verifier import Post, UnverifiedError, Verified, check_fresh
 
@@ -25,6 +26,8 @@ REMEMBER_FAILURE_SECONDS = 5
 # Certificates are fetched before anything is verified, so strangers can ask for them. Amazon has a few a year.
 MAX_UNFETCHED = 16
 MAX_CERTIFICATES = 64
+# The envelope must be parsed to be verified. It has a dozen values and some attributes; the event is one string in it.
+MAX_ENVELOPE_VALUES = 1000
 
 _TOPIC = re.compile(r"arn:(aws[a-z-]*):sns:([a-z0-9-]+):[0-9]{12}:[\w.-]+")
 _CERTIFICATE_PATH = r"[\w-]{1,200}\.pem"
@@ -83,6 +86,8 @@ class SesVerifier:
         origin = _sns_origin(post.provider)
         if post.headers.get("x-amz-sns-rawdelivery") == "true":
             raise UnverifiedError("raw message delivery removes the signature; turn it off for this subscription")
+        if has_more_values_than(MAX_ENVELOPE_VALUES, post.body):
+            raise UnverifiedError("the body is not a signed SNS message")
         try:
             envelope = _Envelope.model_validate_json(post.body)
             signed_at = _MOMENT.validate_python(envelope.Timestamp)

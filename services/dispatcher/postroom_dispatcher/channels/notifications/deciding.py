@@ -1,6 +1,5 @@
 """Decides, in one transaction, what some users get of some notifications on each channel."""
 
-import asyncio
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,13 +14,13 @@ from postroom.notifications.command import Notification
 from postroom.notifications.decisions import Decision, Ruling
 from postroom.notifications.topics import DigestPeriod
 from postroom.notifications.wording import Wording
+from postroom.service.pacing import Pacer
+from postroom.templates.offloading import Renderings
 from postroom_dispatcher.channels.notifications.dedup import DedupKey, Repeats
 from postroom_dispatcher.channels.notifications.digest_items import DigestItems
 from postroom_dispatcher.channels.notifications.outgoing import Outboxes, Outgoing, Source, Undeliverable
 from postroom_dispatcher.channels.notifications.people import Person, lock_people
 
-# Mail shares this event loop.
-USERS_BETWEEN_PAUSES = 50
 _GOES_OUT = (Ruling.SEND, Ruling.QUIET_HOURS, Ruling.DIGEST)
 
 _DECIDED = text("""
@@ -54,6 +53,7 @@ class Chunk:
     notification: Stored
     user_ids: Sequence[str]
     lane: Lane
+    renderings: Renderings
 
 
 @dataclass(slots=True)
@@ -79,15 +79,15 @@ async def decide(connection: AsyncConnection, outboxes: Outboxes, chunks: Sequen
     repeats, items = Repeats(), DigestItems(outboxes.sealer)
     await repeats.load(connection, [(one.person.user_id, one.key) for one in recipients if one.key])
     reached = dict.fromkeys((chunk.notification.id for chunk in chunks), 0)
-    for count, one in enumerate(recipients, 1):
+    pacer = Pacer()
+    for one in recipients:
         original = repeats.original(one.person.user_id, one.key) if one.key else None
         for channel in one.source.wording.topic.channels:
             one.decisions[channel] = _decide_channel(outgoing, items, one.source, one.person, channel, original, now)
         if key := one.counted_key:
             repeats.remember(one.person.user_id, key, one.notification.id)
         reached[one.notification.id] += 1
-        if count % USERS_BETWEEN_PAUSES == 0:
-            await asyncio.sleep(0)
+        await pacer.pause()
     await outgoing.write(connection)
     await items.write(connection)
     await _store(connection, recipients)
@@ -133,7 +133,8 @@ async def _undecided(
         about = (
             {"table": linked.table, "id": str(linked.id)} if linked else {"table": "notification", "id": str(stored.id)}
         )
-        source = Source(Wording(command, topic, topic.templates), stored.id, stored.producer, chunk.lane, about)
+        wording = Wording(command, topic, topic.templates, chunk.renderings)
+        source = Source(wording, stored.id, stored.producer, chunk.lane, about)
         window = timedelta(seconds=topic.dedup_seconds)
         key = DedupKey(stored.dedup_hashes, stored.due_at, window) if stored.dedup_hashes else None
         for user_id in chunk.user_ids:

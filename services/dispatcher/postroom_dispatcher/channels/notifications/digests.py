@@ -1,10 +1,10 @@
 """Closes digests that have fallen due. Closing one and storing its message are one transaction."""
 
-import asyncio
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
+from functools import partial
 
 from sqlalchemy import text
 from sqlalchemy.ext.asyncio import AsyncConnection
@@ -19,7 +19,9 @@ from postroom.notifications.content import Content
 from postroom.notifications.decisions import Decision, Ruling
 from postroom.notifications.topics import Topic
 from postroom.notifications.wording import Wording, as_markdown, markdown_link
+from postroom.service.pacing import Pacer
 from postroom.service.runtime import Runtime
+from postroom.templates.offloading import Renderings, retry_with_worker
 from postroom_dispatcher.channels.notifications.database_work import DatabaseChannel, unless_outage
 from postroom_dispatcher.channels.notifications.outgoing import Outboxes, Outgoing, Source, Undeliverable
 from postroom_dispatcher.channels.notifications.people import Person, lock_people
@@ -45,12 +47,14 @@ _CLOSE = text("""
 """)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Digest:
     id: int
     user_id: str
     topic: str
     channel: str
+    renderings: Renderings = field(default_factory=Renderings)
+    rendered_count: int = 0
 
 
 class DigestChannel(DatabaseChannel[Digest]):
@@ -65,7 +69,8 @@ class DigestChannel(DatabaseChannel[Digest]):
         return {row.id: Digest(*row) for row in (await connection.execute(_LOAD, {"ids": ids})).all()}
 
     async def send(self, parcel: Digest) -> Outcome:
-        return await unless_outage(self._grouper.submit(parcel))
+        submit = partial(self._grouper.submit, parcel)
+        return await unless_outage(retry_with_worker(DIGEST, parcel.renderings, submit))
 
     async def _close_group(self, group: Sequence[Digest]) -> list[Outcome]:
         digests = {digest.id: digest for digest in group}
@@ -73,13 +78,20 @@ class DigestChannel(DatabaseChannel[Digest]):
             outgoing = await self._outboxes.begin(connection)
             people, now = await lock_people(connection, {one.user_id for one in group}, {one.topic for one in group})
             decisions = {}
-            for id, count, sealed in (await connection.execute(_ITEMS, {"ids": list(digests)})).all():
+            rows = (await connection.execute(_ITEMS, {"ids": list(digests)})).all()
+            pacer = Pacer()
+            for id, count, sealed in rows:
                 digest, items = digests[id], [self._outboxes.sealer.open(one, id) for one in sealed]
                 topic = outgoing.catalog.topics[digest.topic]
-                wording = Wording(_summary(topic, digest.channel, items, count), topic, topic.digest_templates)
+                summary = _summary(topic, digest.channel, items, count)
+                if digest.rendered_count != count:
+                    # An item has come since a worker rendered this digest, and would be missing from that rendering.
+                    digest.renderings.clear()
+                    digest.rendered_count = count
+                wording = Wording(summary, topic, topic.digest_templates, digest.renderings)
                 source = Source(wording, None, DEFAULT_PRODUCER, Lane.BULK, {"table": "digest", "id": str(id)})
                 decisions[id] = _decide(outgoing, source, people[digest.user_id], digest.channel, now)
-                await asyncio.sleep(0)
+                await pacer.pause()
             await outgoing.write(connection)
             stored = [json.dumps(decision.stored()) for decision in decisions.values()]
             await connection.execute(_CLOSE, {"ids": list(decisions), "decisions": stored})

@@ -4,6 +4,7 @@ import json
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from sqlalchemy import text
 from sqlalchemy.ext.asyncio import AsyncConnection
@@ -16,6 +17,7 @@ from postroom.grouping import Grouper
 from postroom.notifications.channels import FAN_OUT
 from postroom.notifications.resolvers import URGENT_USERS
 from postroom.service.runtime import Runtime
+from postroom.templates.offloading import Renderings, retry_with_worker
 from postroom_dispatcher.channels.notifications.audience import Audiences, Progress, ResolverError
 from postroom_dispatcher.channels.notifications.database_work import DatabaseChannel, unless_outage
 from postroom_dispatcher.channels.notifications.deciding import Chunk, Stored, decide
@@ -92,7 +94,9 @@ class FanOutChannel(DatabaseChannel[FanOut]):
             user_ids, progress = await self._audiences.next_page(notification.command.topic, progress, CHUNK_USERS)
             named += len(user_ids)
             lane = Lane.URGENT if named <= URGENT_USERS else Lane.BULK
-            await self._groupers[lane].submit((Chunk(notification, user_ids, lane), progress), len(user_ids))
+            chunk = Chunk(notification, user_ids, lane, Renderings())
+            submit = partial(self._groupers[lane].submit, (chunk, progress), len(user_ids), notification.producer)
+            await retry_with_worker(notification.producer, chunk.renderings, submit)
             if not progress.remaining:
                 return Outcome(Verdict.ACCEPTED)
             if self._runtime.stopping.is_set() or time.monotonic() > deadline:

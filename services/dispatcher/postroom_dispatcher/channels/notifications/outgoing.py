@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from itertools import accumulate
 from typing import NamedTuple
 
 from sqlalchemy import text
@@ -15,6 +16,7 @@ from postroom.delivery.transitions import NewDelivery, add_deliveries, reserve_i
 from postroom.email.intake import EmailKind
 from postroom.intake.command import Command
 from postroom.intake.decoding import Decoded
+from postroom.intake.kind import GROUP_RENDERED_BYTES
 from postroom.notifications.catalog import Catalog, load_catalog
 from postroom.notifications.channels import BUILT_IN, DATABASE, EMAIL, IN_APP, PUSH, plugin_channels
 from postroom.notifications.content import Content, Sealer, as_json
@@ -23,6 +25,7 @@ from postroom.notifications.wording import Wording, in_our_terms
 from postroom.results import Reason, Refusal, ResultStatus
 from postroom.service.runtime import Runtime
 from postroom.templates.library import Libraries, Library
+from postroom.templates.offloading import CostlyError
 from postroom_dispatcher.channels.notifications.people import Person
 
 _STORE = text("""
@@ -156,30 +159,38 @@ class Outgoing:
             "send_after": due_at,
             "expires_at": wording.command.expires_at,
         }
-        return Command(Decoded("", fields), source.producer, source.lane)
+        return Command(Decoded(fields=fields), source.producer, source.lane, renderings=wording.renderings)
 
     async def write(self, connection: AsyncConnection) -> None:
-        if self._mail:
+        """In batches that are bounded by bytes. Raises `CostlyError`, as `render` and `add` do."""
+        while self._mail:
             await self._write_mail(connection)
-        if self._messages:
+        while self._messages:
             await self._write_messages(connection)
 
     async def _write_mail(self, connection: AsyncConnection) -> None:
         drafts = await self._emails.draft(connection, [command for _, command in self._mail])
-        for (decision, _), draft in zip(self._mail, drafts, strict=True):
+        drafted, self._mail = self._mail[: len(drafts)], self._mail[len(drafts) :]
+        sound = []
+        for (decision, _), draft in zip(drafted, drafts, strict=True):
+            if isinstance(draft, CostlyError):
+                raise draft
             if isinstance(draft, Refusal):
                 decision.ruling, decision.detail = Ruling.RENDER_ERROR, _in_words(map(in_our_terms, draft.reasons))
                 continue
             # The subject is the notification's title, which exists only encrypted.
             draft.row = draft.row._replace(subject=None)
             decision.ids.append(draft.id)
+            sound.append(draft)
             if draft.result.status is ResultStatus.SUPPRESSED:
                 decision.ruling, decision.detail = Ruling.SUPPRESSED, f"The address {draft.result.reasons[0].message}."
-        if sound := [draft for draft in drafts if not isinstance(draft, Refusal)]:
+        if sound:
             await self._emails.store(connection, sound)
 
     async def _write_messages(self, connection: AsyncConnection) -> None:
-        messages = self._messages
+        sizes = accumulate(len(message.content_json) for message in self._messages)
+        count = max(1, sum(size <= GROUP_RENDERED_BYTES for size in sizes))
+        messages, self._messages = self._messages[:count], self._messages[count:]
         ids, _ = await reserve_ids(connection, len(messages))
         deliveries, sealed = [], []
         for id, message in zip(ids, messages, strict=True):

@@ -1,0 +1,191 @@
+"""Finds the message that kills its consumer.
+
+The broker's delivery count cannot: it also counts nacks, lost connections and shutdowns, and it is the same for all
+messages that were prefetched together. So a process records each redelivered message in PostgreSQL while it has it in
+hand, and only its death leaves the record behind. A message with such a record is handled alone from then on, where a
+death can be nobody else's fault.
+"""
+
+import asyncio
+import os
+from collections import Counter
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager
+from typing import TypeVar
+
+from aio_pika.abc import AbstractIncomingMessage
+from sqlalchemy import text
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from postroom.database import is_outage
+from postroom.grouping import Grouper
+from postroom.logs import log
+from postroom.service.runtime import Runtime
+
+T = TypeVar("T")
+
+# The first death leaves no record, and the second leaves one among its neighbours'. These are the ones after that.
+DEATHS_ALONE = 2
+CLEAR_SECONDS = 0.5
+GROUP_LIMIT = 1000
+
+# It returns the digests that another process has left a record of.
+_RECORD = text("""
+    WITH recorded AS (
+        INSERT INTO command_attempt (digest, process, alone)
+        SELECT unnest(CAST(:digests AS bytea[])), :process, false ON CONFLICT DO NOTHING
+    )
+    SELECT digest FROM command_attempt WHERE digest = ANY (:digests) AND process <> :process
+""")
+_RECORD_ALONE = text("""
+    INSERT INTO command_attempt (digest, process, alone) VALUES (:digest, :process, true)
+    ON CONFLICT (digest, process) DO UPDATE SET alone = true
+""")
+_LOCK = text("SELECT pg_advisory_xact_lock(:key)")
+_DEATHS_ALONE = text("SELECT count(*) FROM command_attempt WHERE digest = :digest AND alone AND process <> :process")
+# Old records are of messages that were purged from their queue, or were acknowledged just before a death.
+_CLEAR = text("""
+    DELETE FROM command_attempt
+    WHERE digest = ANY (:finished) OR (digest = ANY (:returned) AND process = :process)
+        OR created_at < now() - interval '7 days'
+""")
+
+
+class CrashGuard:
+    """One for the process, since a message on any queue can kill it. Call `clear` regularly, and before exiting."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._database = runtime.database
+        self._keys = runtime.keyring.subkeys("command_attempt")
+        self._process = os.urandom(16)
+        self._records = Grouper(self._record, limit=GROUP_LIMIT)
+        self._gate = _ReadWriteLock()
+        self._one_suspect = asyncio.Lock()
+        self._in_hand: Counter[bytes] = Counter()
+        self._finished: set[bytes] = set()
+        self._returned: set[bytes] = set()
+
+    async def run(
+        self, message: AbstractIncomingMessage, handle: Callable[[], Awaitable[T]], park: Callable[[], Awaitable[T]]
+    ) -> T:
+        """Calls `handle`, or `park` if the message has killed enough processes."""
+        if not message.redelivered:
+            return await self._among_others(handle)
+        properties = repr((message.routing_key, message.user_id, message.message_id))
+        digest = self._keys.digest(properties.encode() + self._keys.digest(message.body))
+        self._in_hand[digest] += 1
+        suspect = False
+        try:
+            suspect = await self._records.submit(digest)
+            result = await (self._alone(digest, handle, park) if suspect else self._among_others(handle))
+            self._finished.add(digest)
+            return result
+        finally:
+            self._returned.add(digest)
+            self._in_hand[digest] -= 1
+            if not self._in_hand[digest]:
+                del self._in_hand[digest]
+
+    async def clear(self) -> None:
+        """Deletes the records of messages that have left this process's hands. After an outage, the next call does."""
+        finished = self._finished - self._in_hand.keys()
+        returned = self._returned - self._in_hand.keys()
+        if not returned:
+            return
+        self._finished -= finished
+        self._returned -= returned
+        try:
+            await self._delete(finished, returned)
+        except Exception:
+            self._finished |= finished
+            self._returned |= returned
+            raise
+
+    async def _among_others(self, handle: Callable[[], Awaitable[T]]) -> T:
+        async with self._gate.shared():
+            return await handle()
+
+    async def _alone(self, digest: bytes, handle: Callable[[], Awaitable[T]], park: Callable[[], Awaitable[T]]) -> T:
+        own = {"digest": digest, "process": self._process}
+        async with self._one_suspect, self._locking(digest) as connection:
+            if (await connection.execute(_DEATHS_ALONE, own)).scalar_one() >= DEATHS_ALONE:
+                result = await park()
+                await self._delete_if_possible({digest}, set())
+                return result
+            async with self._gate.exclusive():
+                log.warning("message_handled_alone")
+                finished: set[bytes] = set()
+                try:
+                    async with self._database.autocommit() as other:
+                        await other.execute(_RECORD_ALONE, own)
+                    result = await handle()
+                    finished.add(digest)
+                    return result
+                finally:
+                    # Before any other message goes on, since that one may be what kills the process.
+                    await self._delete_if_possible(finished, {digest})
+
+    @asynccontextmanager
+    async def _locking(self, digest: bytes) -> AsyncIterator[AsyncConnection]:
+        """Equal messages have one digest. Under this lock, no record of one alone is that of a living replica."""
+        worked = False
+        try:
+            async with self._database.transaction() as connection:
+                await connection.execute(_LOCK, {"key": int.from_bytes(digest[:8], signed=True)})
+                yield connection
+                worked = True
+        except Exception as error:
+            # The transaction wrote nothing, so its failure to commit must not make the message come again.
+            if not (worked and is_outage(error)):
+                raise
+
+    async def _record(self, digests: Sequence[bytes]) -> list[bool]:
+        async with self._database.autocommit() as connection:
+            suspects = set(await connection.scalars(_RECORD, {"digests": list(digests), "process": self._process}))
+        return [digest in suspects for digest in digests]
+
+    async def _delete(self, finished: set[bytes], returned: set[bytes]) -> None:
+        values = {"finished": list(finished), "returned": list(returned), "process": self._process}
+        async with self._database.autocommit() as connection:
+            await connection.execute(_CLEAR, values)
+
+    async def _delete_if_possible(self, finished: set[bytes], returned: set[bytes]) -> None:
+        """What an outage leaves is deleted by `clear`."""
+        try:
+            await self._delete(finished, returned)
+        except Exception as error:
+            if not is_outage(error):
+                raise
+
+
+class _ReadWriteLock:
+    """For one writer at a time. A writer that waits keeps new readers out."""
+
+    def __init__(self) -> None:
+        self._readers = 0
+        self._open = asyncio.Event()
+        self._empty = asyncio.Event()
+        self._open.set()
+        self._empty.set()
+
+    @asynccontextmanager
+    async def shared(self) -> AsyncIterator[None]:
+        while not self._open.is_set():
+            await self._open.wait()
+        self._readers += 1
+        self._empty.clear()
+        try:
+            yield
+        finally:
+            self._readers -= 1
+            if not self._readers:
+                self._empty.set()
+
+    @asynccontextmanager
+    async def exclusive(self) -> AsyncIterator[None]:
+        self._open.clear()
+        try:
+            await self._empty.wait()
+            yield
+        finally:
+            self._open.set()

@@ -1,0 +1,55 @@
+"""Lets long computations share the event loop with urgent work."""
+
+import asyncio
+import time
+from collections.abc import Generator
+from typing import TypeVar
+from weakref import WeakKeyDictionary
+
+T = TypeVar("T")
+
+Steps = Generator[None, None, T]
+"""A computation that yields wherever it may be interrupted."""
+
+SLICE_SECONDS = 0.003
+# An urgent mail needs dozens of passes of the loop. After a step this long, one pass for each step would be too few.
+LONG_STEP_SECONDS = 0.01
+
+_turns: WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Lock] = WeakKeyDictionary()
+
+
+class Pacer:
+    """Make one where a loop of computation begins, and call `pause` in each round."""
+
+    def __init__(self) -> None:
+        self._resumed = time.monotonic()
+
+    async def pause(self) -> None:
+        """It returns at once while the computation has been short, so small work is never delayed."""
+        worked = time.monotonic() - self._resumed
+        if worked < SLICE_SECONDS:
+            return
+        # Computations resume one at a time. Otherwise each would run during the pause of the others.
+        async with _turns.setdefault(asyncio.get_running_loop(), asyncio.Lock()):
+            await asyncio.sleep(0 if worked < LONG_STEP_SECONDS else min(worked / 2, 0.05))
+        self._resumed = time.monotonic()
+
+
+async def run_paced(steps: Steps[T]) -> T:
+    pacer = Pacer()
+    while True:
+        try:
+            next(steps)
+        except StopIteration as end:
+            result: T = end.value
+            return result
+        await pacer.pause()
+
+
+def run_at_once(steps: Steps[T]) -> T:
+    while True:
+        try:
+            next(steps)
+        except StopIteration as end:
+            result: T = end.value
+            return result
