@@ -60,6 +60,10 @@ class Failure:
         """It failed like this before, and the account has worked since, so the fault is its own."""
         return self.strikes >= (THROTTLES_BEFORE_BLAME if self.verdict is Verdict.THROTTLED else 1)
 
+    @property
+    def throttle_seconds(self) -> float:
+        return self.asked_seconds or THROTTLE_SECONDS
+
     def sounds_like(self, other: "Failure") -> bool:
         return self.code == other.code and (self.words == other.words or None in (self.words, other.words))
 
@@ -117,7 +121,7 @@ class Judge:
             ]
             cause = certain[-1].cause if certain else Cause.ACCOUNT if accused else Cause.UNCLEAR
             return Judgement(False, self._probe_gap(new), cause, accused, _settled(run, excused), excused)
-        asked = [one.asked_seconds or THROTTLE_SECONDS for one in throttles if one in new]
+        asked = [one.throttle_seconds for one in throttles if one in new and self._holds_account(one)]
         still_accused = accused or bool(self.health.accused_seconds)
         held_seconds = max([self.health.held_seconds, *asked])
         return Judgement(True, held_seconds, new[-1].cause, still_accused, _settled(run, throttles), throttles)
@@ -133,8 +137,10 @@ class Judge:
         if latest.cause is Cause.DELIVERY:
             return Judgement(False, 0, self.health.cause, True, self.earlier, excused)
         # An answer unlike those that condemned the account may be this delivery's own, so the next one goes soon.
-        unlike = latest.cause is Cause.UNCLEAR and self.earlier and not any(map(latest.sounds_like, self.earlier))
-        gap = FIRST_PROBE_SECONDS if unlike and latest.verdict is not Verdict.UNKNOWN else self._probe_gap(probes)
+        unlike = self.earlier and not any(map(latest.sounds_like, self.earlier))
+        gap = self._probe_gap(probes)
+        if unlike and not latest.cause.conclusive and latest.verdict is not Verdict.UNKNOWN:
+            gap = FIRST_PROBE_SECONDS if latest.cause is Cause.UNCLEAR else min(gap, latest.throttle_seconds)
         return Judgement(False, min(gap, self.longest_probe_seconds), latest.cause, True, self.earlier, excused)
 
     def _probe_gap(self, failures: Sequence[Failure]) -> float:
@@ -151,6 +157,11 @@ class Judge:
         latest = [one for one in throttles if one in new]
         confirmed = any(one.cause.conclusive for one in latest) or _recipients(throttles) >= THROTTLED_RECIPIENTS
         return throttles if latest and confirmed else []
+
+    def _holds_account(self, throttle: Failure) -> bool:
+        """A real rate limit soon meets a new delivery. The same few, throttled again, must not hold up the rest."""
+        repeated = throttle.strikes or any(one.id == throttle.id for one in self.earlier)
+        return not repeated or throttle.cause.conclusive or throttle.asked_seconds > 0
 
     def _failed_for_many(self, witnesses: Sequence[Failure]) -> bool:
         naming = [one for one in witnesses if one.cause is Cause.ACCOUNT]

@@ -37,7 +37,7 @@ class Routes:
     accounts: dict[int, str] = field(default_factory=dict)
     """The account that is to take each delivery, by its id. One that is left out waits."""
     probe: tuple[Due, Candidate] | None = None
-    """The delivery that is to try the asking account, which is not usable."""
+    """The delivery that is to try the asking account, which is not usable, and the one that has earned the try."""
 
 
 async def find_routes(
@@ -76,9 +76,20 @@ async def find_routes(
             routes.accounts[due.id] = route.name
         elif accounts.route(_any_like(due)):
             stranded[due.id] = due.attempt
+    if routes.probe and routes.probe[0].attempt and accounts.health(asking).failures_in_a_row % 2:
+        # Every other probe goes to one that has been passed over, or a few stubborn urgent ones would make them all.
+        idle = [due for due in unclear if due.id in candidates and due.id not in routes.accounts and has_room(due)]
+        fit = [due for due in idle if accounts.may_take(asking, candidates[due.id])]
+        passed_over = min(fit, key=lambda due: _neglect(due, candidates[due.id]), default=routes.probe[0])
+        routes.probe = (passed_over, routes.probe[1])
     if beyond := dict(islice(stranded.items(), STRANDED_KEPT, None)):
         await transitions.postpone_if_due(connection, beyond, STRANDED_SECONDS)
     return routes
+
+
+def _neglect(due: Due, candidate: Candidate) -> tuple[float, ...]:
+    """First those that were never tried, the most urgent and newest of them. Then the longest since its last try."""
+    return (1, -candidate.due_seconds) if due.attempt else (0, due.priority, -due.id)
 
 
 def _any_like(due: Due) -> Candidate:

@@ -12,7 +12,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom.delivery import health, transitions
 from postroom.delivery.attempt import Attempt
-from postroom.delivery.blame import FIRST_PROBE_SECONDS, THROTTLE_SECONDS, Failure, Judge, words_of
+from postroom.delivery.blame import FIRST_PROBE_SECONDS, Failure, Judge, words_of
 from postroom.delivery.channel import Channel, Parcel
 from postroom.delivery.failover import read_accounts, read_routable
 from postroom.delivery.health import FailureReport, Health
@@ -141,9 +141,12 @@ class Monitor(Generic[Parcel]):
 
         judgement = judge.weigh(new)
         for attempt, failure in failures.items():
-            # A throttled delivery that is only waiting keeps its wait, so that others are tried first.
-            if failure in judgement.excused and (failure.spent or not judgement.healthy):
+            if failure not in judgement.excused:
+                continue
+            if not judgement.healthy:
                 steps[attempt] = AT_ONCE
+            elif failure.spent:
+                steps[attempt] = replace(AT_ONCE, wait_seconds=failure.throttle_seconds)
         await self._refund(connection, [one for one in judgement.excused if one not in new], judgement.healthy)
         counted = [one for one in since_success if not _ends_by_its_own_fault(failures[one])]
         latest = counted[-1].outcome if counted else None
@@ -176,7 +179,7 @@ class Monitor(Generic[Parcel]):
         if hurried and _has_other_way(accounts, candidate, name):
             return replace(AT_ONCE, passed_on_from=name)
         if verdict is Verdict.THROTTLED and not failure.blamed and failure.cause is not Cause.DELIVERY:
-            return replace(AT_ONCE, wait_seconds=failure.asked_seconds or THROTTLE_SECONDS)
+            return replace(AT_ONCE, wait_seconds=failure.throttle_seconds)
         if verdict is Verdict.ACCOUNT_FAULT and judge.accuses_account(failure):
             wait = max(judge.health.accused_seconds, FIRST_PROBE_SECONDS, failure.asked_seconds)
             return replace(AT_ONCE, wait_seconds=min(wait, self._probe_seconds))

@@ -59,4 +59,6 @@ class Poller:
     ) -> None:
         # No delivery could do more to deserve a probe than one that is new.
         if wanted := [one for one in priorities if accounts.probe_route(Candidate(name, Priority(one)))]:
-            self._channels[channel].offer(await find_probes(connection, channel, name, wanted), anew=True)
+            likeliest = await find_probes(connection, channel, name, wanted)
+            longest = [due for due, _ in await find_heads(connection, channel, name, wanted, 1)]
+            self._channels[channel].offer({*likeliest, *longest}, anew=True)

@@ -14,6 +14,7 @@ from postroom.delivery.traits import Traits
 _EARLY_PROBE_SECONDS = {Priority.FRONT: 0, Priority.SECURITY: 0, Priority.URGENT: 0.2, Priority.BULK: 1}
 # Urgent mail's gap grows with a sixtieth of the outage's length, from the first of these to the second.
 _URGENT_GAP_SECONDS = (2, 10)
+_SECURITY_TRIES = 3
 
 
 class Condition(Choice):
@@ -79,6 +80,10 @@ class Accounts:
         allowed = self.destinations if delivery.carriers is None else delivery.carriers
         return [account for account in self.chain(delivery.destination) if account.enabled and account.name in allowed]
 
+    def may_take(self, name: str, delivery: Candidate) -> bool:
+        """Whether nothing but the account's own health keeps the delivery from it."""
+        return not self.holds_back(delivery) and self.destinations[name] in self.carriers(delivery)
+
     def route(self, delivery: Candidate) -> Destination | None:
         """None while it must wait. One that it has just failed through is taken only if there is no other."""
         if self.holds_back(delivery):
@@ -120,8 +125,11 @@ def _may_probe(health: Health, delivery: Candidate, *, has_route: bool) -> bool:
     certain = health.cause is not None and health.cause.conclusive
     if not delivery.attempts and (not certain or (urgent and delivery.due_seconds < health.probed_seconds_ago)):
         return health.probed_seconds_ago >= _EARLY_PROBE_SECONDS[delivery.priority]
+    shortest, longest = _URGENT_GAP_SECONDS
+    # A stream of new mail that keeps probing must not use up every chance that a password reset has.
+    if security and not certain and delivery.attempts < _SECURITY_TRIES and delivery.due_seconds >= shortest:
+        return True
     # A refused login is left out, since repeating it gets an account locked.
     if (urgent and health.cause is Cause.CONNECTION) or (security and not certain):
-        shortest, longest = _URGENT_GAP_SECONDS
         return health.probed_seconds_ago >= min(max(health.unhealthy_seconds / 60, shortest), longest)
     return False

@@ -16,6 +16,7 @@ from postroom.delivery.states import State
 from postroom.email.content import Content, ContentSealer
 from postroom.email.mail import File, Mail, Mailbox
 from postroom.email.provider import Provider
+from postroom.email.routing import may_carry
 from postroom.logs import describe, log
 from postroom.service.runtime import Runtime
 from postroom.suppressions.blocklist import Blocklist, Found
@@ -60,7 +61,7 @@ class Loader:
         loaded: dict[int, EmailParcel | Finish | Postpone] = {}
         contents = {}
         for message_id, (first, *_) in messages.items():
-            if not _may_carry(provider, first):
+            if not may_carry(provider, first.destination, first.sender, first.classified):
                 loaded[message_id] = self._later
             elif first.sealed is not None:
                 content = self._sealer.open(first.sealed, message_id)
@@ -143,9 +144,3 @@ class Loader:
 
 def _is_small(content: Content) -> bool:
     return not content.files and len(content.text) + len(content.html or "") <= 4 * SMALL_BYTES
-
-
-def _may_carry(provider: Provider, message: Row[Any]) -> bool:
-    if message.classified and not provider.phi_allowed:
-        return False
-    return bool(provider.name == message.destination or provider.owns_domain(message.sender.rpartition("@")[2]))

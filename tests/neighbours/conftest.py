@@ -1,0 +1,68 @@
+"""Enqueue and a dispatcher with every timer at its default. Tests move the clock where they must wait."""
+
+import asyncio
+
+import pytest
+
+from postroom_dispatcher import service as dispatcher
+from postroom_enqueue import service as enqueue
+from tests.support.engine import pass_time
+from tests.support.office import mail
+from tests.support.smtp_sink import SmtpSink
+from tests.support.waiting import until
+
+
+class Running:
+    def __init__(self, office):
+        self.office = office
+
+    async def reset(self, producer="default", **fields):
+        """Sends a password reset, and gives the message once it is sent. No clock moves meanwhile."""
+        result = await self.office.submit(mail(to="owner@example.org", category="SECURITY", **fields), producer)
+        return await self.office.reach(result, "SENT")
+
+    async def have(self, count, rows):
+        async def counted():
+            return await self.office.count(rows) >= count
+
+        await until(counted)
+
+    async def ended(self, attempts):
+        await self.have(attempts, "delivery_attempt WHERE ended_at IS NOT NULL")
+
+    async def live_until(self, condition, step_seconds=6 * 3600):
+        async def holds():
+            if found := await condition():
+                return found
+            await pass_time(self.office.runtime, step_seconds)
+            return None
+
+        return await until(holds)
+
+    async def live_until_all_end(self, step_seconds=6 * 3600):
+        async def none_left():
+            return not await self.office.count("delivery WHERE finished_at IS NULL")
+
+        await self.live_until(none_left, step_seconds)
+
+    async def ends_of(self, results):
+        """The set of these messages' states, each with the attempts that it has spent."""
+        ids = [int(result.message_id) for result in results]
+        return set(await self.office.sql("SELECT state, spent FROM delivery WHERE id = ANY (:ids)", ids=ids))
+
+
+@pytest.fixture
+async def spare():
+    async with SmtpSink() as sink:
+        yield sink
+
+
+@pytest.fixture
+def start(office, spare, start_vendor, broker, serve):
+    """The stand-ins come first, so that they outlive the dispatchers."""
+
+    async def start(dispatchers=1):
+        await asyncio.gather(serve(enqueue.serve), *(serve(dispatcher.serve) for _ in range(dispatchers)))
+        return Running(office)
+
+    return start

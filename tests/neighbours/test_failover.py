@@ -1,0 +1,145 @@
+"""Mail goes to the first provider in its chain that is usable and may carry it."""
+
+import pytest
+
+from postroom.choices import Lane
+from postroom.delivery import slots
+from postroom.email.readiness import read_readiness
+from postroom.operations import messages
+from postroom_cli.caller import local_caller
+from tests.support.engine import pass_time
+from tests.support.office import mail
+from tests.support.smtp_sink import STALL, SmtpSink
+from tests.support.waiting import until
+
+
+@pytest.fixture
+async def with_fallback(office, sink, spare):
+    await office.configure(providers=[sink.provider(fallback="spare"), spare.provider(name="spare", default=False)])
+
+
+@pytest.fixture
+def age_sends(monkeypatch):
+    """Moves the clock by which sends count as stalled."""
+    older_than = slots.Slots._older_than
+    aged = {}
+
+    def age(seconds):
+        aged["at"], aged["seconds"] = slots.time.monotonic(), seconds
+
+    def with_moved_clock(self, seconds):
+        earlier = (
+            {one for one in older_than(self, seconds - aged.get("seconds", 0)) if one.sending_since < aged["at"]}
+            if aged
+            else set()
+        )
+        return older_than(self, seconds) | earlier
+
+    monkeypatch.setattr(slots.Slots, "_older_than", with_moved_clock)
+    return age
+
+
+def tried(message):
+    return [(attempt.provider, attempt.outcome) for attempt in message.attempts]
+
+
+async def test_no_connection_fails_over_at_once_and_shows(with_fallback, start, office, sink, becomes):
+    await sink.stop()
+    running = await start()
+    assert tried(await running.reset()) == [("relay", "transient"), ("spare", "accepted")]
+    await becomes("relay", "unhealthy")
+    await pass_time(office.runtime, 60)
+    assert (await running.reset()).provider == "spare"
+    await sink.start()
+    await pass_time(office.runtime, 120)
+    assert tried(await running.reset()) == [("relay", "accepted")]
+    await becomes("relay", "healthy")
+
+
+async def test_one_mail_that_did_not_leave_goes_on_at_once_and_one_that_may_have_does_not(
+    with_fallback, start, office, sink, spare
+):
+    sink.script("END", "451 4.3.0 later", "drop")
+    running = await start()
+    assert tried(await running.reset()) == [("relay", "transient"), ("spare", "accepted")]
+    unknown = await office.submit(mail())
+    await running.ended(3)
+    assert await running.ends_of([unknown]) == {("WAITING", 1)}
+
+
+async def test_a_mail_that_the_whole_chain_refuses_spends_one_attempt_for_each_round(
+    with_fallback, start, office, sink, spare
+):
+    sink.always["END"] = spare.always["END"] = "451 4.7.1 Greylisted"
+    running = await start()
+    result = await office.submit(mail())
+    await running.live_until_all_end()
+    assert tried(await office.reach(result, "DEAD_LETTER")) == [("relay", "transient"), ("spare", "transient")] * 6
+
+
+async def test_without_a_fallback_urgent_mail_is_tried_within_seconds_however_long_the_gap(
+    start, office, sink, becomes
+):
+    await sink.stop()
+    running = await start()
+    result = await office.submit(mail())
+    await becomes("relay", "unhealthy")
+    await pass_time(office.runtime, 3600)
+    await running.have(1, "destination_health WHERE held_until > now() + interval '4 minutes'")
+    await sink.start()
+    await pass_time(office.runtime, 10)
+    await office.reach(result, "SENT")
+    assert await running.ends_of([result]) == {("SENT", 1)}
+
+
+@pytest.mark.parametrize("category", ["SECURITY", "TRANSACTIONAL"])
+async def test_stalled_sends_leave_a_connection_and_then_fail_over(
+    with_fallback, start, office, sink, becomes, age_sends, category
+):
+    sink.rule = lambda step, _, to: STALL if step == "END" and to[0].startswith("slow") else None
+    running = await start()
+    await office.submit([mail(to="slow@example.org")] * 25, lane=Lane.BULK)
+    await until(lambda: sink.stalled == 18)
+    await office.submit([mail(to="slow@example.org")] * 2)
+    await until(lambda: sink.stalled == 20)
+    age_sends(3 if category == "SECURITY" else 10)
+    assert (await office.reach(await office.submit(mail(category=category)), "SENT")).provider == "relay"
+
+    age_sends(15)
+    assert "stalled" in (await becomes("relay", "unhealthy")).last_failure_reason
+    assert (await running.reset()).provider == "spare"
+    await running.have(7 + 1, "delivery_attempt WHERE provider = 'spare' AND outcome = 'accepted'")
+    sink.release()
+    await becomes("relay", "healthy")
+    await running.have(29, "delivery WHERE state = 'SENT' AND attempt = 1")
+
+
+async def test_the_second_fallback_is_used_when_the_first_may_not_carry_the_mail(start, office, sink, spare):
+    async with SmtpSink() as foreign:
+        chain = [
+            sink.provider(fallback="foreign"),
+            foreign.provider(name="foreign", default=False, from_address="a@example.net", fallback="spare"),
+            spare.provider(name="spare", default=False),
+        ]
+        await office.configure(providers=chain)
+        await sink.stop()
+        running = await start()
+        first = await running.reset()
+        async with office.runtime.database.autocommit() as connection:
+            ready = await read_readiness(connection, producer="default", has_public_url=True, outages={})
+        copy = await messages.resend(office.runtime, local_caller(), int(first.id))
+        assert {first.provider, (await office.reach(copy, "SENT")).provider, ready[0].provider} == {"spare"}
+        assert foreign.connections == 0
+
+
+async def test_mail_that_no_fallback_may_carry_hides_no_other_and_goes_on_recovery(
+    with_fallback, start, office, sink, spare
+):
+    await sink.stop()
+    stranded = await office.submit([mail(**{"from": "a@example.net"})] * 1000)
+    behind = await office.submit(mail())
+    running = await start()
+    assert (await office.reach(behind, "SENT")).provider == "spare"
+    await sink.start()
+    await running.have(1001, "delivery WHERE state = 'SENT'")
+    assert (await running.ends_of(stranded), len(spare.received)) == ({("SENT", 1)}, 1)

@@ -1,0 +1,105 @@
+"""Mail that a working provider will not take fails alone."""
+
+import pytest
+
+from tests.support.office import mail
+from tests.support.postfix import postfix
+from tests.support.vendors.mime_apis import Mailgun
+from tests.support.vendors.server import Answer
+
+LIMITED = "450 4.7.1 Recipient address rejected: rate limit exceeded for this domain"
+UNLISTED = {"from": "unlisted@example.com"}
+
+
+def stubborn(count, **fields):
+    return [mail(to=f"bad{number}@domain{number}.example", **fields) for number in range(count)]
+
+
+async def fails_alone(running, office, commands):
+    results = await office.submit(commands)
+    await running.ended(len(commands))
+    assert await running.ends_of(results) == {("WAITING", 1)}
+    assert await office.count("destination_health WHERE unhealthy_since IS NOT NULL OR held_until > now()") == 0
+    assert len((await running.reset()).attempts) == 1
+    await running.live_until_all_end()
+    assert await running.ends_of(results) == {("DEAD_LETTER", 6)}
+    assert await office.count("destination_health WHERE unhealthy_since IS NOT NULL") == 0
+
+
+@pytest.mark.parametrize(
+    ("commands", "step", "reply"),
+    [
+        (stubborn(5), "RCPT", "554 5.7.1 Relay access denied"),
+        (stubborn(1), "RCPT", "550 5.7.54 Unable to relay"),
+        (stubborn(10, **UNLISTED), "RCPT", "550 5.1.0 Sender address rejected"),
+        (stubborn(50), "END", "451 4.7.1 Greylisted"),
+    ],
+    ids=["relay", "relay_once", "sender", "greylisted"],
+)
+async def test_it_backs_off_spends_its_attempts_and_ends(start, office, sink, commands, step, reply):
+    await office.configure(providers=[sink.provider(sending_domain="example.com")])
+    sink.rule = lambda at, _, to: reply if at == step and to[0].startswith("bad") else None
+    await fails_alone(await start(), office, commands)
+
+
+@pytest.mark.parametrize(
+    ("commands", "words"),
+    [
+        (stubborn(5), "Relay access denied"),
+        ([mail(to=f"pat{number}@example.org", **UNLISTED) for number in range(10)], "Sender address rejected"),
+    ],
+    ids=["relay", "sender"],
+)
+async def test_the_same_with_postfix(start, office, sink, commands, words):
+    async with postfix() as port:
+        await office.configure(providers=[sink.provider(port=port, sending_domain="example.com")])
+        await fails_alone(await start(), office, commands)
+    assert all(
+        words in error for (error,) in await office.sql("SELECT error FROM delivery_attempt WHERE code <> '250'")
+    )
+
+
+async def test_one_limited_recipient_throttles_no_other(start, office, sink):
+    await office.configure(providers=[sink.provider(max_per_day=20)])
+    sink.always["bad0@domain0.example"] = LIMITED
+    await fails_alone(await start(), office, stubborn(1))
+
+
+async def test_refused_attempts_give_the_days_quota_back(start, office, sink, becomes):
+    await office.configure(providers=[sink.provider(max_per_day=20)])
+    sink.rule = lambda at, _, to: LIMITED if at == "RCPT" and to[0].startswith("bad") else None
+    running = await start()
+    await office.submit(stubborn(30))
+    await running.ended(30)
+    await running.reset()
+    assert (await becomes("relay", "healthy")).left_today == 19
+
+
+async def test_mailguns_403_for_one_request(start, office, start_vendor):
+    vendor = await start_vendor(Mailgun)
+    await office.configure(providers=[vendor.provider()])
+    usual = vendor.handle
+    vendor.handle = lambda request: Answer(403, "Forbidden") if len(request.body) > 200_000 else usual(request)
+    await fails_alone(await start(), office, stubborn(1, text="word " * 50_000))
+
+
+async def test_an_answer_that_names_the_account_is_one_mails_once_others_get_through(start, office, sink):
+    sink.rule = lambda at, _, to: "550 5.7.1 Sending paused" if at == "END" and to[0].startswith("bad") else None
+    running = await start()
+    results = await office.submit(stubborn(1))
+    await running.ended(1)
+    await running.reset()
+    await running.live_until_all_end()
+    assert await running.ends_of(results) == {("DEAD_LETTER", 6)}
+
+
+async def test_a_stubborn_crowd_that_looks_like_an_outage_holds_up_nobody_and_ends(start, office, sink, becomes):
+    sink.rule = lambda at, _, to: "451 4.3.0 Computer says no" if at == "END" and to[0].startswith("bad") else None
+    running = await start()
+    results = await office.submit(stubborn(15))
+    await becomes("relay", "unhealthy")
+    await running.ended(15)
+    await office.sql("UPDATE destination_health SET held_until = now() + interval '5 minutes'")
+    assert len((await running.reset()).attempts) == 1
+    await running.live_until_all_end()
+    assert await running.ends_of(results) == {("DEAD_LETTER", 6)}
