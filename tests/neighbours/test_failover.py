@@ -2,11 +2,13 @@
 
 import pytest
 
+from postroom import AsyncClient, Notification
 from postroom.choices import Lane
 from postroom.delivery import slots
 from postroom.email.readiness import read_readiness
 from postroom.operations import messages
 from postroom_cli.caller import local_caller
+from tests.notifications.desk import notification
 from tests.support.engine import pass_time
 from tests.support.office import mail
 from tests.support.smtp_sink import STALL, SmtpSink
@@ -143,3 +145,14 @@ async def test_mail_that_no_fallback_may_carry_hides_no_other_and_goes_on_recove
     await sink.start()
     await running.have(1001, "delivery WHERE state = 'SENT'")
     assert (await running.ends_of(stranded), len(spare.received)) == ({("SENT", 1)}, 1)
+
+
+async def test_a_topics_mail_for_a_disabled_provider_fails_over(start, office, sink, spare):
+    providers = [sink.provider(default=False, enabled=False, fallback="spare"), spare.provider(name="spare")]
+    topic = {"name": "news", "default_channels": ["email"], "accounts": {"email": "relay"}}
+    await office.configure(providers=providers, topics=[topic])
+    await start()
+    async with AsyncClient(office.runtime.environ["POSTROOM_BROKER_URL"]) as client:
+        await client.notify(Notification.model_validate(notification()))
+    assert (await spare.wait_for(1))[0].message["Subject"] == "Hello"
+    assert (await office.submit(mail(provider="relay"))).reasons[0].code == "unknown_provider"

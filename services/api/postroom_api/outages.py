@@ -50,7 +50,7 @@ async def _ask(url: str) -> dict[Lane, list[Reason]]:
         async with asyncio.timeout(ANSWER_SECONDS), await aio_pika.connect(url) as connection:
             channel = await connection.channel()
             for lane, reasons in found.items():
-                # Mail that came over HTTP needs enqueue too: its relay wakes the dispatchers.
+                # Without enqueue, commands stay in the broker, and mail that came over HTTP waits for a poll.
                 for queue in (URGENT_EMAIL_COMMANDS, due_queue(EMAIL_CHANNEL, lane)):
                     if not (await channel.declare_queue(queue.name, passive=True)).declaration_result.consumer_count:
                         reasons.append(_reason(f"no_{queue.role}", f"no `postroom run {queue.role}` is connected"))

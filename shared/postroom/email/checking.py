@@ -8,12 +8,14 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom.choices import Category
 from postroom.commands import Attachment, Email
+from postroom.delivery.routing import Accounts, Candidate
 from postroom.email.addressing import RECIPIENT_FIELDS, Addressing, read_addressing
 from postroom.email.content import FileLabel
 from postroom.email.headers import header_problems, one_line
 from postroom.email.media_types import KNOWN_TYPES
 from postroom.email.provider import Provider
 from postroom.email.provider_store import Providers
+from postroom.email.routing import carriers_of, destinations_of
 from postroom.intake.command import Command
 from postroom.intake.validation import validate
 from postroom.results import Reason, Refusal
@@ -63,7 +65,8 @@ class Rules:
                 reasons += refusal.reasons
         if design is not None:
             reasons += self._category_problems(design, addressing)
-        provider = self._choose_provider(email, addressing, design is not None and design.classified, reasons)
+        classified = design is not None and design.classified
+        provider = self._choose_provider(email, addressing, classified, reasons, command.provider_is_configured)
         files = tuple(_label(at, attachment, reasons) for at, attachment in enumerate(email.attachments))
         reasons += header_problems(email.headers)
         if email.send_after and email.expires_at and email.expires_at <= email.send_after:
@@ -80,10 +83,10 @@ class Rules:
             yield from marketing_problems(self.has_public_url, design.brand)
 
     def _choose_provider(
-        self, email: Email, addressing: Addressing, classified: bool, reasons: list[Reason]
+        self, email: Email, addressing: Addressing, classified: bool, reasons: list[Reason], fails_over: bool
     ) -> Provider | None:
         provider = self.providers.by_name.get(email.provider) if email.provider else self.providers.default
-        if provider is None or not provider.enabled:
+        if provider is None or not (provider.enabled or (fails_over and self._has_fallback(provider, classified))):
             if email.provider:
                 reasons.append(Reason(code="unknown_provider", field="provider", message="names no enabled provider"))
             else:
@@ -101,6 +104,11 @@ class Rules:
             message = f"is not among the senders of provider {provider.name}"
             reasons.append(Reason(code="sender_not_allowed", field="from", message=message))
         return provider
+
+    def _has_fallback(self, provider: Provider, classified: bool) -> bool:
+        known = self.providers.by_name
+        carriers = carriers_of(known, provider.name, provider.default_sender.address, classified)
+        return bool(Accounts(destinations_of(known), {}).carriers(Candidate(provider.name, carriers=carriers)))
 
 
 def marketing_problems(has_public_url: bool, brand: Brand | None) -> Iterator[Reason]:

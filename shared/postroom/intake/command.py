@@ -26,6 +26,8 @@ class Command:
     receipt: bytes = field(default_factory=lambda: os.urandom(16))
     """The key of last resort: it makes a second try safe when the answer to a commit was lost."""
     renderings: Renderings = field(default_factory=Renderings)
+    provider_is_configured: bool = False
+    """A topic chose the provider. Nobody would hear a refusal, so a disabled one fails over."""
 
     @property
     def fields(self) -> dict[str, Any]:

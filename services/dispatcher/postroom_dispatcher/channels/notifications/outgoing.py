@@ -159,7 +159,13 @@ class Outgoing:
             "send_after": due_at,
             "expires_at": wording.command.expires_at,
         }
-        return Command(Decoded(fields=fields), source.producer, source.lane, renderings=wording.renderings)
+        return Command(
+            Decoded(fields=fields),
+            source.producer,
+            source.lane,
+            renderings=wording.renderings,
+            provider_is_configured=True,
+        )
 
     async def write(self, connection: AsyncConnection) -> None:
         """In batches that are bounded by bytes. Raises `CostlyError`, as `render` and `add` do."""
