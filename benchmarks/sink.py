@@ -15,6 +15,17 @@ class Arrival(NamedTuple):
     head: bytes
 
 
+class Rule(NamedTuple):
+    """How some recipients' mail fares."""
+
+    at_rcpt: bytes | None = None
+    after_data: bytes | None = None
+    delay: float = 0
+
+
+_USUAL = Rule()
+
+
 class Sink:
     """A mail has arrived once its final dot has, whether or not the sender lives to hear the 250."""
 
@@ -22,16 +33,31 @@ class Sink:
         self.delay = delay
         self.refusal = None
         """While set, the answer to every mail."""
+        self.rules = {}
+        """By how a recipient's address begins."""
+        self.port = 0
         self.arrivals = []
         self.sessions = set()
         self._arrived = asyncio.Event()
 
     async def __aenter__(self):
+        await self.listen()
+        return self
+
+    async def listen(self):
         self._server = await asyncio.get_running_loop().create_server(
-            lambda: _Session(self), "127.0.0.1", 0, backlog=512
+            lambda: _Session(self), "127.0.0.1", self.port, backlog=512
         )
         self.port = self._server.sockets[0].getsockname()[1]
-        return self
+
+    def shut_down(self):
+        """As a server does that is stopped in good order, so that no mail's outcome is left unknown."""
+        self._server.close()
+        for session in self.sessions:
+            session.closing = True
+
+    def rule(self, recipient):
+        return next((rule for start, rule in self.rules.items() if recipient.startswith(start)), _USUAL)
 
     async def __aexit__(self, *_):
         self._server.close()
@@ -61,6 +87,8 @@ class _Session(asyncio.Protocol):
         self._unread = bytearray()
         self._in_data = False
         self._recipient = None
+        self._rule = _USUAL
+        self.closing = False
 
     def connection_made(self, transport):
         self.socket = transport
@@ -74,21 +102,28 @@ class _Session(asyncio.Protocol):
         self._unread += data
         if self._in_data:
             if self._unread.endswith(_END):
-                reply = self._sink.take(self._recipient, self._unread)
+                reply = self._rule.after_data or self._sink.take(self._recipient, self._unread)
                 self._unread, self._in_data = bytearray(), False
-                if self._sink.delay:
-                    asyncio.get_running_loop().call_later(self._sink.delay, self._answer, reply)
+                if delay := self._rule.delay or self._sink.delay:
+                    asyncio.get_running_loop().call_later(delay, self._answer, reply)
                 else:
                     self._answer(reply)
+            return
+        if self.closing:
+            self._answer(b"421 4.3.2 Shutting down\r\n")
+            self.socket.close()
             return
         *lines, self._unread = self._unread.split(b"\r\n")
         self._answer(b"".join(map(self._reply_to, lines)))
 
     def _reply_to(self, line):
         verb = bytes(line[:4].upper())
-        self._in_data = verb == b"DATA"
         if verb == b"RCPT":
             self._recipient = line[line.index(b"<") + 1 : line.index(b">")].decode()
+            self._rule = self._sink.rule(self._recipient)
+        if self._rule.at_rcpt and verb in (b"RCPT", b"DATA"):
+            return self._rule.at_rcpt if verb == b"RCPT" else b"554 5.5.1 No valid recipients\r\n"
+        self._in_data = verb == b"DATA"
         return _REPLIES.get(verb, b"250 OK\r\n")
 
     def _answer(self, reply):

@@ -7,10 +7,27 @@ from typing import NamedTuple
 import psycopg
 from psycopg.rows import namedtuple_row
 
+LONGEST_RESET_SECONDS = 5
+
 
 class Copy(NamedTuple):
     recipient: str
     message_id: str
+
+
+class Reset(NamedTuple):
+    recipient: str
+    asked_at: float
+    by_broker: bool
+
+
+class Downtime(NamedTuple):
+    """A time in which nobody could expect mail to go: a kill, a freeze, or no provider at all."""
+
+    start: float
+    end: float
+    only_broker: bool = False
+    """It excuses only mail whose command had to pass the broker."""
 
 
 class Kill(NamedTuple):
@@ -32,12 +49,20 @@ class Evidence:
     reports: dict[str, str] = field(default_factory=dict)
     """DELIVERED or BOUNCED, by Message-ID, for each webhook that was answered with 200."""
     kills: list[Kill] = field(default_factory=list)
+    stubborn: set[str] = field(default_factory=set)
+    """The keys of those that no provider takes."""
+    resets: list[Reset] = field(default_factory=list)
+    first_arrivals: dict[str, float] = field(default_factory=dict)
+    """By recipient."""
+    downtimes: list[Downtime] = field(default_factory=list)
 
 
 class Verdict(NamedTuple):
     violations: dict[str, list]
     repeats: int
     repeats_by_kill: list[int]
+    reset_delays: list[float]
+    """In seconds, the shortest first."""
 
 
 _MESSAGES = """
@@ -50,7 +75,7 @@ _UNKNOWN = """
     FROM delivery_attempt WHERE outcome = 'unknown'
 """
 _STUCK = """
-    SELECT id FROM delivery WHERE state NOT IN ('SENT', 'SUPPRESSED')
+    SELECT id FROM delivery WHERE finished_at IS NULL
     UNION SELECT delivery_id FROM delivery_attempt WHERE ended_at IS NULL
 """
 
@@ -76,12 +101,23 @@ def check(database_url, evidence):
     def reported(message):
         return evidence.reports.get(message.rfc_message_id)
 
+    unwanted = evidence.barred | evidence.stubborn
+    delays = {one: _delay(one, evidence) for one in evidence.resets if one.recipient in evidence.first_arrivals}
     violations = {
         "commands not stored exactly once": [key for key in evidence.commands if stored[key] != 1],
-        "mails lost": keys(lambda message, count: not count and message.key not in evidence.barred),
+        "mails lost": keys(lambda message, count: not count and message.key not in unwanted),
         "mails that arrived but are not SENT": keys(lambda message, count: count and message.state != "SENT"),
         "deliveries stuck": stuck,
         "suppressed addresses mailed": keys(lambda message, count: count and message.key in evidence.barred),
+        "suppressed or refused mails with the wrong end": keys(
+            lambda message, _: (
+                (message.key in evidence.barred and message.state != "SUPPRESSED")
+                or (message.key in evidence.stubborn and message.state not in ("DEAD_LETTER", "CANCELLED"))
+            )
+        ),
+        f"SECURITY mails over {LONGEST_RESET_SECONDS} s late": [
+            f"{one.recipient} ({delay:.1f} s)" for one, delay in delays.items() if delay > LONGEST_RESET_SECONDS
+        ],
         "copies with another Message-ID or recipient": [copy for copy in evidence.copies if copy not in expected],
         "repeats without an unknown attempt": keys(lambda message, count: count - 1 > excuses[message.id]),
         "kills with more repeats than sends in flight": [
@@ -92,4 +128,14 @@ def check(database_url, evidence):
             lambda message, _: reported(message) == "BOUNCED" and evidence.commands[message.key] not in suppressed
         ),
     }
-    return Verdict(violations, copies.total() - len(copies), [counts.total() for counts in by_kill.values()])
+    repeats_by_kill = [counts.total() for counts in by_kill.values()]
+    return Verdict(violations, copies.total() - len(copies), repeats_by_kill, sorted(delays.values()))
+
+
+def _delay(reset, evidence):
+    """From the producer's call to the mail's arrival, less the downtimes in between."""
+    delay, since, arrived = 0, reset.asked_at, evidence.first_arrivals[reset.recipient]
+    for start, end, only_broker in sorted(evidence.downtimes):
+        if start < arrived and end > since and (reset.by_broker or not only_broker):
+            delay, since = delay + max(start - since, 0), end
+    return delay + max(arrived - since, 0)

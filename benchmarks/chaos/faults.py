@@ -5,23 +5,43 @@ import os
 import signal
 import time
 from collections import Counter, defaultdict
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 import aio_pika
 import psycopg
 
-from benchmarks.chaos.checker import Kill
+from benchmarks.chaos.checker import Downtime, Kill
 from postroom.broker.topology import QUEUES
 from tests.support.vendors.server import Answer
 
 LEASE_SECONDS = 3
+# A mail that a kill has caught in flight goes again when its lease and one retry's wait are over.
+RECOVERY_SECONDS = LEASE_SECONDS + 1.2
+# How often aio-pika tries to connect again, in producers and in enqueue.
+RECONNECT_SECONDS = 5
 
+_SENDING_ROLES = [("api",), ("enqueue",), ("dispatcher",)]
 _DUE_EVENTS = """
     SELECT lane, CAST(json_build_object('channel', channel, 'destination', destination, 'lane', lane,
+                                        'priority', priority, 'producer', queued_by,
                                         'deliveries', json_agg(ARRAY[id, attempt] ORDER BY id)) AS text)
     FROM (SELECT * FROM delivery WHERE state = 'WAITING' AND channel = 'email' ORDER BY id LIMIT 100) AS waiting
-    GROUP BY channel, destination, lane
+    GROUP BY channel, destination, lane, priority, queued_by
 """
+
+
+@contextmanager
+def downtime(evidence, and_seconds=0, *, only_broker=False):
+    start = time.time()
+    yield
+    evidence.downtimes.append(Downtime(start, time.time() + and_seconds, only_broker))
+
+
+async def stop_broker(rabbitmq, evidence, seconds):
+    with downtime(evidence, RECONNECT_SECONDS, only_broker=True):
+        await asyncio.to_thread(rabbitmq.stop)
+        await asyncio.sleep(seconds)
+        await asyncio.to_thread(rabbitmq.start)
 
 
 class Faults:
@@ -72,21 +92,28 @@ class Faults:
     async def kill(self, service):
         if service.roles == ("dispatcher",):
             self._evidence.kills.append(Kill(service.process.pid, time.time()))
+        start = time.time()
         await service.end()
         await service.start()
+        if service.roles in _SENDING_ROLES:
+            self._evidence.downtimes.append(Downtime(start, max(time.time(), start + RECOVERY_SECONDS)))
 
     async def freeze(self, service):
+        start = time.time()
         service.freeze()
         await asyncio.sleep(LEASE_SECONDS * 2)
         service.resume()
+        if service.roles in _SENDING_ROLES:
+            self._evidence.downtimes.append(Downtime(start, time.time()))
 
     async def restart_postgres(self, postgres, how):
         """SIGQUIT is a crash: the next start replays the log."""
-        os.kill(postgres.process.pid, how)
-        await asyncio.to_thread(postgres.restart)
+        with downtime(self._evidence):
+            os.kill(postgres.process.pid, how)
+            await asyncio.to_thread(postgres.restart)
 
     async def restart_rabbitmq(self, rabbitmq):
-        await asyncio.to_thread(rabbitmq.restart)
+        await stop_broker(rabbitmq, self._evidence, 0)
 
     async def cut_database_connections(self, postgres):
         async with await psycopg.AsyncConnection.connect(postgres.url) as connection:
@@ -95,7 +122,8 @@ class Faults:
             )
 
     async def cut_broker_connections(self, rabbitmq):
-        await asyncio.to_thread(rabbitmq.control, "close_all_connections", "--global", "chaos")
+        with downtime(self._evidence, RECONNECT_SECONDS, only_broker=True):
+            await asyncio.to_thread(rabbitmq.control, "close_all_connections", "--global", "chaos")
 
     async def purge_due_queues(self, rabbitmq):
         async with await aio_pika.connect(rabbitmq.url) as connection:
@@ -128,6 +156,7 @@ class Faults:
     async def flap_providers(self, vendor):
         for _ in range(3):
             self._sink.refusal, vendor.always = b"451 4.3.0 Try again later\r\n", Answer(503)
-            await asyncio.sleep(1)
+            with downtime(self._evidence):
+                await asyncio.sleep(1)
             self._sink.refusal = vendor.always = None
             await asyncio.sleep(1)
