@@ -3,6 +3,7 @@ import uuid
 
 import boto3
 import pytest
+from moto.s3.exceptions import S3AccessDeniedError
 from moto.server import ThreadedMotoServer
 
 
@@ -38,3 +39,9 @@ def bucket(s3, environ):
     bucket = Bucket(s3)
     environ.update(POSTROOM_S3_BUCKET=bucket.name, POSTROOM_S3_ENDPOINT_URL=s3.meta.endpoint_url)
     return bucket
+
+
+@pytest.fixture
+def without_list_permission(monkeypatch):
+    """Amazon then answers AccessDenied for a missing object, which moto does not do by itself."""
+    monkeypatch.setattr("moto.s3.responses.MissingKey", lambda key: S3AccessDeniedError())

@@ -1,11 +1,15 @@
 import base64
+import json
 import socket
 
 import pytest
 
 from postroom.attachments.store import AttachmentStore
+from postroom.delivery.sender import Sender
 from postroom.keyring import UnsealError
 from postroom.service.runtime import Runtime
+from postroom_dispatcher.channels.email.channel import EmailChannel
+from tests.support.engine import attempt_once, find_due, pass_time
 from tests.support.office import Office, mail
 from tests.support.waiting import until
 
@@ -30,6 +34,23 @@ def assert_whole(arrived):
         "empty.txt": b"",
     }
     assert (parts[0]["Content-ID"], 'src="cid:chart"' in arrived.html) == ("<chart>", True)
+
+
+def lose_an_object(bucket, result):
+    bucket.remove(next(key for key in bucket.objects() if key.startswith(f"attachments/{result.message_id}-")))
+
+
+@pytest.fixture
+async def dispatch(runtime):
+    """Moves the clock on by some seconds, then takes all that is due as one batch."""
+
+    async def dispatch(seconds=0):
+        await pass_time(runtime, seconds)
+        await attempt_once(runtime, sender, await find_due(runtime))
+
+    sender = Sender(runtime, EmailChannel(runtime))
+    yield dispatch
+    await sender.channel.close()
 
 
 @pytest.fixture
@@ -117,8 +138,36 @@ async def test_mail_waits_for_its_bucket_without_spending_attempts(bucket, start
 
 async def test_a_lost_object_fails_its_own_mail_and_no_other(bucket, start_sending, office, sink):
     lost, whole = await office.submit([with_files(), with_files()])
-    bucket.remove(next(key for key in bucket.objects() if key.startswith(f"attachments/{lost.message_id}-")))
+    lose_an_object(bucket, lost)
     await start_sending(POSTROOM_MAX_ATTEMPTS="1")
     await office.reach(whole, "SENT")
     assert (await office.reach(lost, "DEAD_LETTER")).attempts[0].code == "AttachmentMissingError"
     assert len(sink.received) == 1
+
+
+async def test_access_denied_for_a_lost_object_holds_no_other_mail_and_ends_its_own(
+    bucket, without_list_permission, office, sink, dispatch
+):
+    lost, *_ = await office.submit([mail(attachments=[file("a.txt", b"a")]), with_files(), with_files(), mail()])
+    lose_an_object(bucket, lost)
+    await dispatch()
+    assert len(sink.received) == 3
+
+    for _ in range(8):
+        await dispatch(86400)
+    message = await office.message(lost)
+    assert (message.status, {one.code for one in message.attempts}) == ("DEAD_LETTER", {"AttachmentMissingError"})
+
+
+async def test_access_denied_for_every_object_spends_no_attempt(bucket, office, sink, dispatch):
+    await office.submit(with_files())
+    await dispatch()
+    *waiting, _ = await office.submit([with_files(), with_files(), mail()])
+    denial = {"Effect": "Deny", "Principal": "*", "Action": "s3:GetObject", "Resource": f"arn:aws:s3:::{bucket.name}/*"}
+    bucket.s3.put_bucket_policy(Bucket=bucket.name, Policy=json.dumps({"Statement": [denial]}))
+    await dispatch()
+    assert (len(sink.received), [(await office.message(one)).attempts for one in waiting]) == (2, [[], []])
+
+    bucket.s3.delete_bucket_policy(Bucket=bucket.name)
+    await dispatch(15)
+    assert len(sink.received) == 4

@@ -10,7 +10,7 @@ from aiobotocore.config import AioConfig
 from aiohttp import ClientError as HttpError
 from botocore.exceptions import BotoCoreError, ClientError
 
-from postroom.attachments.settings import AttachmentMissingError, StorageAwayError, StorageSettings
+from postroom.attachments.settings import AttachmentMissingError, StorageAwayError, StorageRefusedError, StorageSettings
 
 _CONNECTIONS = 10
 _CONNECT_SECONDS = 3
@@ -26,6 +26,7 @@ class Bucket:
         self._opening = asyncio.Lock()
         self._turns = asyncio.Semaphore(_CONNECTIONS)
         self._client: Any = None
+        self._last_read: str | None = None
 
     async def _open(self) -> Any:
         async with self._opening:
@@ -55,7 +56,10 @@ class Bucket:
         except ClientError as error:
             if (code := error.response["Error"].get("Code")) == "NoSuchKey":
                 raise AttachmentMissingError("an attachment is missing from the bucket") from None
-            raise StorageAwayError(f"attachment storage answered {code}") from None
+            refused = error.response["ResponseMetadata"]["HTTPStatusCode"] < 500
+            raise (StorageRefusedError if refused else StorageAwayError)(
+                f"attachment storage answered {code}"
+            ) from None
         except (BotoCoreError, HttpError, OSError) as error:
             raise StorageAwayError(f"attachment storage cannot be used ({type(error).__name__})") from None
 
@@ -64,8 +68,26 @@ class Bucket:
             await client.put_object(Bucket=self._settings.s3_bucket, Key=key, Body=sealed)
 
     async def get(self, key: str) -> bytes:
+        try:
+            sealed = await self._read(key)
+        except StorageRefusedError as error:
+            # Without s3:ListBucket, a missing object gets the same AccessDenied as a revoked permission does.
+            if await self._reads_others():
+                raise AttachmentMissingError(f"{error} for one attachment, which may be missing") from None
+            raise
+        self._last_read = key
+        return sealed
+
+    async def _reads_others(self) -> bool:
+        if self._last_read:
+            with suppress(StorageAwayError, AttachmentMissingError):
+                await self._read(self._last_read, Range="bytes=0-0")
+                return True
+        return False
+
+    async def _read(self, key: str, **options: str) -> bytes:
         async with self._request() as client:
-            body = (await client.get_object(Bucket=self._settings.s3_bucket, Key=key))["Body"]
+            body = (await client.get_object(Bucket=self._settings.s3_bucket, Key=key, **options))["Body"]
             async with body:
                 return bytes(await body.read())
 

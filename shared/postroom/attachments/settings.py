@@ -12,8 +12,12 @@ class StorageAwayError(PostroomError):
     """The bucket cannot be used now. Try again later."""
 
 
+class StorageRefusedError(StorageAwayError):
+    """The bucket refused a request, and it is not known whether it would refuse those for other objects too."""
+
+
 class AttachmentMissingError(PostroomError):
-    """The bucket answers, and lacks an object. Waiting would hold up other mail, and would not bring it back."""
+    """The bucket works, but does not hand out this object. Waiting would not bring it back."""
 
 
 class StorageSettings(Settings, frozen=True):

@@ -7,7 +7,7 @@ from typing import Any
 from sqlalchemy import Row, text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from postroom.attachments.settings import StorageAwayError
+from postroom.attachments.settings import StorageAwayError, StorageRefusedError
 from postroom.attachments.store import AttachmentStore
 from postroom.choices import Category
 from postroom.delivery.channel import Finish, Postpone
@@ -84,6 +84,9 @@ class Loader:
         try:
             return await self._attachments.load(connection, ids) if ids else {}
         except StorageAwayError as error:
+            if isinstance(error, StorageRefusedError) and len(ids) > 1:
+                # It may concern one object. The engine halves a batch that raises until that mail stands alone.
+                raise
             log.warning("attachment_storage_away", **describe(error))
             return None
 
