@@ -5,6 +5,7 @@ from html import escape
 import httpx
 
 from postroom.plugins import (
+    Cause,
     ChannelAccount,
     ChannelMessage,
     CredentialError,
@@ -24,6 +25,8 @@ VERDICTS = {
     "service_unavailable": Verdict.TRANSIENT,
     "internal_error": Verdict.UNKNOWN,
 }
+# No single message can bring these about, so one such answer is enough to hold the account.
+REFUSED_LOGINS = ("invalid_auth", "token_revoked", "account_inactive")
 
 
 class SlackChannel(NotificationChannel):
@@ -46,7 +49,7 @@ class SlackChannel(NotificationChannel):
         try:
             reply = await self._client.post("chat.postMessage", json=post)
         except (httpx.ConnectError, httpx.ConnectTimeout) as error:
-            return Outcome(Verdict.TRANSIENT, type(error).__name__)
+            return Outcome(Verdict.TRANSIENT, type(error).__name__, cause=Cause.CONNECTION)
         except httpx.HTTPError as error:
             return Outcome(Verdict.UNKNOWN, type(error).__name__)
         if reply.status_code == 429:
@@ -56,7 +59,10 @@ class SlackChannel(NotificationChannel):
         answer = reply.json()
         if answer["ok"]:
             return Outcome(Verdict.ACCEPTED, provider_message_id=answer["ts"])
-        return Outcome(VERDICTS.get(answer["error"], Verdict.PERMANENT), answer["error"])
+        code = answer["error"]
+        return Outcome(
+            VERDICTS.get(code, Verdict.PERMANENT), code, cause=Cause.LOGIN if code in REFUSED_LOGINS else None
+        )
 
     async def close(self) -> None:
         await self._client.aclose()

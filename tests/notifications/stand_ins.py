@@ -11,13 +11,15 @@ from urllib.parse import parse_qs
 import h2.config
 import h2.connection
 import h2.events
+import h2.settings
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec, padding, rsa
 from cryptography.hazmat.primitives.asymmetric.utils import encode_dss_signature
+from hyperframe.frame import GoAwayFrame
 from standardwebhooks import Webhook
 
-from tests.support.smtp_sink import DROP
+from tests.support.smtp_sink import DROP, STALL
 from tests.support.vendors.server import Answer, Request, Vendor, require
 
 
@@ -45,8 +47,37 @@ def _verified(token, key):
     return None
 
 
+class Peer(h2.connection.H2Connection):
+    """The server's end of an HTTP/2 connection. h2 ends it if the client goes over a limit that it has acknowledged."""
+
+    def __init__(self, writer):
+        super().__init__(h2.config.H2Configuration(client_side=False, header_encoding="utf-8"))
+        self.writer = writer
+        self.initiate_connection()
+
+    def flush(self):
+        self.writer.write(self.data_to_send())
+
+    def answer(self, stream_id, answer):
+        self.send_headers(stream_id, [(":status", str(answer.status)), *answer.headers.items()])
+        self.send_data(stream_id, json.dumps(answer.body).encode() if answer.body else b"", True)
+
+    def limit_streams(self, limit):
+        self.update_settings({h2.settings.SettingCodes.MAX_CONCURRENT_STREAMS: limit})
+        self.flush()
+
+    def go_away(self, last_stream_id):
+        """Written past h2, which would send nothing after it."""
+        self.flush()
+        self.writer.write(GoAwayFrame(last_stream_id=last_stream_id).serialize())
+
+
 class Apns(Vendor):
-    """It speaks nothing but HTTP/2."""
+    """It speaks nothing but HTTP/2. An answer may also be a function of the peer and the stream's id."""
+
+    def __init__(self):
+        super().__init__()
+        self.peers = []
 
     @property
     def environ(self):
@@ -72,14 +103,13 @@ class Apns(Vendor):
     async def _serve(self, reader, writer):
         self.connections += 1
         self._sessions.add(asyncio.current_task())
-        peer = h2.connection.H2Connection(h2.config.H2Configuration(client_side=False, header_encoding="utf-8"))
-        peer.initiate_connection()
+        self.peers.append(peer := Peer(writer))
         streams = {}
         with suppress(OSError, asyncio.CancelledError):
             while (data := await reader.read(65536)) and all(
                 self._take(peer, streams, event) for event in peer.receive_data(data)
             ):
-                writer.write(peer.data_to_send())
+                peer.flush()
         writer.transport.abort()
 
     def _take(self, peer, streams, event):
@@ -91,10 +121,13 @@ class Apns(Vendor):
                 streams[event.stream_id].body += event.data
                 peer.acknowledge_received_data(event.flow_controlled_length, event.stream_id)
             case h2.events.StreamEnded():
-                if (answer := self._answer(streams.pop(event.stream_id))) == DROP:
+                request = streams.pop(event.stream_id)
+                if self._scripted and callable(self._scripted[0]):
+                    self._scripted.popleft()(peer, event.stream_id)
+                elif (answer := self._answer(request)) == DROP:
                     return False
-                peer.send_headers(event.stream_id, [(":status", str(answer.status)), *answer.headers.items()])
-                peer.send_data(event.stream_id, json.dumps(answer.body).encode() if answer.body else b"", True)
+                elif answer != STALL:
+                    peer.answer(event.stream_id, answer)
         return True
 
 
@@ -109,6 +142,8 @@ class Fcm(Vendor):
     def __init__(self):
         super().__init__()
         self.granted = []
+        self.refusals = {}
+        """The answer for each of these device tokens."""
 
     @property
     def environ(self):
@@ -139,6 +174,8 @@ class Fcm(Vendor):
         assert request.path == "/v1/projects/shop/messages:send"
         require(request.headers["authorization"] == f"Bearer {self.granted[-1]}", 401, {"error": {"code": 401}})
         message = request.json["message"]
+        if message["token"] in self.refusals:
+            return self.refusals[message["token"]]
         said = message["notification"] | message["data"]
         assert all(isinstance(value, str) for value in said.values())
         if sum(len(f"{name}{value}".encode()) for name, value in said.items()) > 4096:

@@ -54,6 +54,39 @@ async def test_the_example_needs_an_address_escapes_text_and_reports_a_bad_token
     assert (delivery["state"], delivery["outcome"], delivery["code"]) == ("WAITING", "account_fault", "invalid_auth")
 
 
+async def test_one_recipients_failure_backs_off_alone_and_an_outage_costs_no_attempt(desk, slack_installed, stand_in):
+    def users(*ids):
+        return [{"user_id": id, "addresses": {"slack": id}} for id in ids]
+
+    def states():
+        return desk.sql(
+            "SELECT state, spent, count(*) FROM delivery WHERE channel = 'slack' GROUP BY 1, 2 ORDER BY 1, 2"
+        )
+
+    slack = await stand_in(Slack)
+    await desk.topic("slack", accounts={"slack": "work"}, sections={"channel_accounts": [slack.settings()]})
+    # The example gives this answer no cause, so only the other deliveries can tell whose fault it is.
+    slack.always = Answer(503)
+    for _ in range(12):
+        await desk.submit(recipients=users("stubborn"))
+    await desk.dispatch()
+    slack.always = None
+    await desk.notify(recipients=users("pat"))
+    assert await states() == [("SENT", 1, 1), ("WAITING", 1, 12)]
+    await desk.pass_time()
+
+    slack.always = Answer(503)
+    await desk.notify(recipients=users(*(f"user-{number}" for number in range(12))))
+    for _ in range(8):
+        await desk.pass_time()
+    assert await states() == [("SENT", 1, 1), ("SENT", 2, 12), ("WAITING", 0, 12)]
+    slack.always = None
+    # The first round is the probe.
+    await desk.pass_time()
+    await desk.dispatch()
+    assert await states() == [("SENT", 1, 13), ("SENT", 2, 12)]
+
+
 async def test_an_account_of_a_channel_that_is_not_installed_is_refused(desk):
     with pytest.raises(ConfigurationError, match="no installed package adds that channel"):
         await desk.configure(channel_accounts=[{"channel": "slack", "name": "work"}])

@@ -7,7 +7,7 @@ import httpx
 from pydantic_core import to_json
 
 from postroom.credentials import Credentials
-from postroom.delivery.outcome import Outcome, Verdict
+from postroom.delivery.outcome import Cause, Outcome, Verdict
 from postroom.notifications.accounts import PushApp
 from postroom.notifications.channels import ChannelMessage
 from postroom_dispatcher.channels.notifications.push.fitting import fit
@@ -19,11 +19,14 @@ from postroom_dispatcher.channels.notifications.push.gateway import (
     reply_fields,
     retry_after,
 )
+from postroom_dispatcher.channels.notifications.push.http2_client import Http2Client
 from postroom_dispatcher.channels.notifications.push.tokens import signed_token
 
 # Apple refuses a token that is over an hour old, and one that is replaced within 20 minutes.
 TOKEN_SECONDS = 40 * 60
 _ABOUT_THE_APP = ("BadTopic", "MissingTopic", "TopicDisallowed")
+_ABOUT_THE_PUSH = ("BadDeviceToken", "MissingDeviceToken", "BadExpirationDate", "BadCollapseId", "PayloadEmpty")
+_ABOUT_THE_KEY = ("InvalidProviderToken", "ExpiredProviderToken", "MissingProviderToken")
 
 
 def _body(message: ChannelMessage) -> dict[str, object]:
@@ -44,8 +47,8 @@ def _body(message: ChannelMessage) -> dict[str, object]:
 
 class Apns(Gateway):
     def __init__(self, app: PushApp, credentials: Credentials) -> None:
-        super().__init__(app, credentials, only_http2=True)
-        self._url = app.base_url or f"https://api{'.sandbox' if app.sandbox else ''}.push.apple.com"
+        super().__init__(app, credentials)
+        self._client = Http2Client(app.base_url or f"https://api{'.sandbox' if app.sandbox else ''}.push.apple.com")
         self._token = ""
         self._renew_at = 0.0
 
@@ -59,8 +62,12 @@ class Apns(Gateway):
 
     async def _exchange(self, push: Push) -> Outcome:
         reply = await self._post(push, token := self._current_token())
-        if reply_fields(reply).get("reason") == "ExpiredProviderToken":
-            reply = await self._post(push, self._current_token(refused=token))
+        match reply_fields(reply).get("reason"):
+            case "ExpiredProviderToken":
+                reply = await self._post(push, self._current_token(refused=token))
+            case "IdleTimeout":
+                self._client.retire_connection()
+                reply = await self._post(push, token)
         return _outcome(reply)
 
     async def _post(self, push: Push, token: str) -> httpx.Response:
@@ -75,7 +82,10 @@ class Apns(Gateway):
         if push.expires_at:
             headers["apns-expiration"] = str(int(push.expires_at.timestamp()))
         body = to_json(fit(push.message, _body))
-        return await self._client.post(f"{self._url}/3/device/{push.token}", headers=headers, content=body)
+        return await self._client.post(f"/3/device/{push.token}", headers, body)
+
+    async def close(self) -> None:
+        await self._client.aclose()
 
 
 def _outcome(reply: httpx.Response) -> Outcome:
@@ -90,14 +100,27 @@ def _outcome(reply: httpx.Response) -> Outcome:
         return DeadToken(
             Verdict.BAD_RECIPIENT,
             code,
+            cause=Cause.DELIVERY,
             since=datetime.fromtimestamp(fields["timestamp"] / 1000, UTC) if known else None,
         )
+    verdict, cause = _judge(status, reason)
+    return Outcome(verdict, code, retry_after=retry_after(reply), cause=cause)
+
+
+def _judge(status: int, reason: object) -> tuple[Verdict, Cause]:
     # TooManyRequests is about one device, so it must not hold the whole app as a throttle would.
-    if status >= 500 or reason in ("TooManyRequests", "IdleTimeout"):
-        return Outcome(Verdict.TRANSIENT, code, retry_after=retry_after(reply))
+    if reason == "TooManyRequests":
+        return Verdict.TRANSIENT, Cause.DELIVERY
+    if reason == "IdleTimeout":
+        return Verdict.TRANSIENT, Cause.CONNECTION
+    if status >= 500:
+        return Verdict.TRANSIENT, Cause.ACCOUNT
     if status == 429:
-        return Outcome(Verdict.THROTTLED, code, retry_after=retry_after(reply))
-    # BadDeviceToken also follows from a wrong `sandbox` or bundle id, so it switches no device off.
-    if status in (400, 413) and reason not in _ABOUT_THE_APP:
-        return Outcome(Verdict.PERMANENT, code)
-    return Outcome(Verdict.ACCOUNT_FAULT, code)
+        return Verdict.THROTTLED, Cause.ACCOUNT
+    # BadDeviceToken also follows from a wrong `sandbox`, so it switches no device off.
+    if status == 413 or reason in _ABOUT_THE_PUSH:
+        return Verdict.PERMANENT, Cause.DELIVERY
+    # DeviceTokenNotForTopic, for one, is a device of another app, or a wrong bundle id.
+    if status == 400 and reason not in _ABOUT_THE_APP:
+        return Verdict.PERMANENT, Cause.UNCLEAR
+    return Verdict.ACCOUNT_FAULT, Cause.LOGIN if reason in _ABOUT_THE_KEY else Cause.ACCOUNT

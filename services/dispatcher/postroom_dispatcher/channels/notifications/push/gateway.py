@@ -1,6 +1,5 @@
 """What APNs and FCM have in common."""
 
-import asyncio
 import re
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -10,13 +9,12 @@ from typing import Any
 import httpx
 
 from postroom.credentials import Credentials
-from postroom.delivery.outcome import Outcome, Verdict
+from postroom.delivery.outcome import Cause, Outcome, Verdict
 from postroom.notifications.accounts import PushApp
 from postroom_dispatcher.channels.notifications.account_channel import Parcel
 from postroom_dispatcher.retry_after import seconds_to_wait
 
 CONNECT_SECONDS = 10
-SEND_SECONDS = 30
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,29 +47,27 @@ def retry_after(reply: httpx.Response) -> float | None:
     return seconds_to_wait(reply.headers.get("retry-after", ""))
 
 
+def no_connection(error: Exception) -> Outcome:
+    """For a push that certainly did not leave."""
+    return Outcome(Verdict.TRANSIENT, "no_connection", type(error.__cause__ or error).__name__, cause=Cause.CONNECTION)
+
+
 class Gateway(ABC):
-    def __init__(self, app: PushApp, credentials: Credentials, *, only_http2: bool) -> None:
+    def __init__(self, app: PushApp, credentials: Credentials) -> None:
         self._app = app
         self._credentials = credentials
-        self._client = httpx.AsyncClient(
-            http1=not only_http2,
-            http2=True,
-            timeout=httpx.Timeout(None, connect=CONNECT_SECONDS),
-            # Apple takes frequent reconnecting for an attack.
-            limits=httpx.Limits(max_connections=None, keepalive_expiry=600),
-        )
 
     async def send(self, push: Push) -> Outcome:
         try:
-            async with asyncio.timeout(SEND_SECONDS):
-                return await self._exchange(push)
-        except (httpx.ConnectError, httpx.ConnectTimeout) as error:
-            return Outcome(Verdict.TRANSIENT, type(error).__name__)
+            return await self._exchange(push)
+        except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
+            return no_connection(error)
         except (httpx.HTTPError, TimeoutError) as error:
-            return Outcome(Verdict.UNKNOWN, type(error).__name__)
+            return Outcome(Verdict.UNKNOWN, type(error).__name__, cause=Cause.UNCLEAR)
 
     @abstractmethod
-    async def _exchange(self, push: Push) -> Outcome: ...
+    async def _exchange(self, push: Push) -> Outcome:
+        """Ends within a bounded time."""
 
-    async def close(self) -> None:
-        await self._client.aclose()
+    @abstractmethod
+    async def close(self) -> None: ...
