@@ -1,24 +1,27 @@
 """The checks behind `postroom doctor`. They change nothing, and print no secret."""
 
 from collections.abc import AsyncIterator
+from contextlib import aclosing
 from dataclasses import dataclass
 from typing import Literal
 
 import aio_pika
 from aiormq.exceptions import ChannelNotFoundEntity
-from sqlalchemy import select, text
+from sqlalchemy import text
 
+from postroom.access.producer_state import paused_producers
+from postroom.broker.publisher import BlockedError, BrokerError
 from postroom.broker.topology import CONNECT_SECONDS, QUEUES
 from postroom.delivery.retries import EngineSettings, RetryPolicy
-from postroom.email.content import ContentSealer
 from postroom.email.provider_state import Condition, provider_states
 from postroom.errors import PostroomError
 from postroom.logs import LogSettings
 from postroom.service.runtime import Runtime
 from postroom.settings import BrokerSettings, KeySettings, NetworkSettings
-from postroom_cli.operator import NOT_MIGRATED, server_problem
+from postroom_cli.alarm_probe import AlarmProbe
+from postroom_cli.key_check import WRONG_KEYS, sample_newest, sample_oldest
+from postroom_cli.operator import NOT_MIGRATED, READ_ONLY, server_problem
 from postroom_dispatcher.channels.email.staging import Staging
-from postroom_schema.tables.email import email_content
 from postroom_schema.upgrade import pending
 
 
@@ -31,7 +34,14 @@ class Finding:
 
 async def diagnose(runtime: Runtime) -> list[Finding]:
     findings: list[Finding] = []
-    checks = {"settings": _settings, "keys": _keys, "database": _database, "broker": _broker, "providers": _providers}
+    checks = {
+        "settings": _settings,
+        "database": _database,
+        "keys": _keys,
+        "broker": _broker,
+        "providers": _providers,
+        "producers": _producers,
+    }
     for name, check in checks.items():
         try:
             async for finding in check(runtime):
@@ -55,7 +65,18 @@ async def _settings(runtime: Runtime) -> AsyncIterator[Finding]:
 
 
 async def _keys(runtime: Runtime) -> AsyncIterator[Finding]:
-    yield Finding("ok", "keys", f"{len(runtime.settings(KeySettings).secret_keys)} in POSTROOM_SECRET_KEYS")
+    count = len(runtime.settings(KeySettings).secret_keys)
+    async with runtime.database.autocommit() as connection:
+        newest = await sample_newest(connection, runtime.keyring)
+        oldest = await sample_oldest(connection, runtime.keyring)
+    if newest.ring_is_wrong:
+        yield Finding("fail", "keys", WRONG_KEYS)
+        return
+    yield Finding("ok", "keys", f"{count} in POSTROOM_SECRET_KEYS")
+    for end, sample in {"newest": newest, "oldest": oldest}.items():
+        if sample.unreadable:
+            share = f"{sample.unreadable} of the {len(sample.readable)} {end} stored values"
+            yield Finding("warn", "keys", f"{share} are under a key that is not in POSTROOM_SECRET_KEYS")
 
 
 async def _database(runtime: Runtime) -> AsyncIterator[Finding]:
@@ -67,9 +88,8 @@ async def _database(runtime: Runtime) -> AsyncIterator[Finding]:
         for setting in ("fsync", "synchronous_commit"):
             if await connection.scalar(text(f"SHOW {setting}")) == "off":
                 yield Finding("warn", "database", f"{setting} is off: a crash of the server can lose accepted mail")
-        for end in (email_content.c.message_id.asc(), email_content.c.message_id.desc()):
-            for row in await connection.execute(select(email_content).order_by(end).limit(1)):
-                ContentSealer(runtime.keyring).open(row.sealed, row.message_id)
+        if await connection.scalar(text("SHOW transaction_read_only")) == "on":
+            yield Finding("fail", "database", READ_ONLY)
 
 
 async def _broker(runtime: Runtime) -> AsyncIterator[Finding]:
@@ -86,6 +106,11 @@ async def _broker(runtime: Runtime) -> AsyncIterator[Finding]:
                 yield Finding("ok", "broker", f"{state}, {found.consumer_count} consuming")
             else:
                 yield Finding("warn", "broker", f"{state}, and no consumer; run `postroom run {queue.role}`")
+    async with aclosing(AlarmProbe(url)) as probe:
+        try:
+            await probe.publish()
+        except BrokerError as error:
+            yield Finding("fail" if isinstance(error, BlockedError) else "warn", "broker", str(error))
 
 
 async def _providers(runtime: Runtime) -> AsyncIterator[Finding]:
@@ -97,6 +122,8 @@ async def _providers(runtime: Runtime) -> AsyncIterator[Finding]:
         check = f"provider {state.name}"
         if state.condition is Condition.UNHEALTHY:
             yield Finding("fail", check, f"unhealthy: {state.last_failure_reason}")
+        elif state.condition is Condition.FAILING:
+            yield Finding("warn", check, f"failing: {state.last_failure_reason}")
         else:
             yield Finding("warn" if state.condition is Condition.PAUSED else "ok", check, state.condition)
         for variable, is_set in state.variables.items():
@@ -104,3 +131,10 @@ async def _providers(runtime: Runtime) -> AsyncIterator[Finding]:
                 yield Finding("ok", check, f"{variable} is set")
             elif state.condition is not Condition.DISABLED:
                 yield Finding("fail", check, f"{variable} is not set here")
+
+
+async def _producers(runtime: Runtime) -> AsyncIterator[Finding]:
+    async with runtime.database.autocommit() as connection:
+        paused = await paused_producers(connection)
+    for name in paused:
+        yield Finding("warn", f"producer {name}", "paused: nothing of it is sent until `postroom producers resume`")

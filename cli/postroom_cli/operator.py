@@ -16,6 +16,7 @@ from postroom.service.runtime import Runtime
 T = TypeVar("T")
 
 NOT_MIGRATED = "the database's schema is missing or out of date; run `postroom migrate`"
+READ_ONLY = "PostgreSQL at POSTROOM_DATABASE_URL is read-only: it is a standby, or default_transaction_read_only is on"
 _BAD_LOGIN = "PostgreSQL refused the user or password in POSTROOM_DATABASE_URL"
 _BY_SQLSTATE = {
     "42P01": NOT_MIGRATED,
@@ -38,6 +39,8 @@ def server_problem(error: Exception) -> str | None:
         return problem
     if isinstance(error, AMQPError):
         return f"cannot use RabbitMQ at POSTROOM_BROKER_URL ({type(error).__name__})"
+    if sqlstate(error) == "25006":
+        return READ_ONLY
     if sqlstate(error) == "55P03":
         return "another session holds a lock that this needs; try again"
     if isinstance(error, OSError) and error.filename:

@@ -10,12 +10,14 @@ from importlib import import_module
 
 from postroom.errors import PostroomError
 from postroom.logs import LogSettings, configure_logs, describe, first_failure, log
+from postroom.service.loops import wait_for_event
 from postroom.service.runtime import Runtime
 from postroom_cli.probes import serving_probes
-from postroom_cli.server_checks import check_broker_login, watch_database
+from postroom_cli.server_checks import DatabaseWatch, watch_broker
 
 # At Python's 700, one group of commands is walked dozens of times while it is being built.
 OBJECTS_BETWEEN_COLLECTIONS = 20_000
+FIRST_CHECK_SECONDS = 3
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,11 +59,15 @@ async def run_roles(names: Sequence[str]) -> int:
         gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
         try:
             async with asyncio.TaskGroup() as tasks:
-                serving = [tasks.create_task(serve(runtime)) for serve in services]
+                watching = []
                 if any(role.database for role in roles):
-                    tasks.create_task(watch_database(runtime))
+                    database = DatabaseWatch(runtime)
+                    watching.append(tasks.create_task(database.run()))
+                    # Nothing can be sealed until the key ring has been checked, so a role's first work would fail.
+                    await wait_for_event(database.tried, FIRST_CHECK_SECONDS)
+                serving = [tasks.create_task(serve(runtime)) for serve in services]
                 if any(role.broker for role in roles):
-                    tasks.create_task(check_broker_login(runtime))
+                    watching.append(tasks.create_task(watch_broker(runtime)))
                 # Each role has now read its settings, so a wrong one is the only line that is printed.
                 await asyncio.sleep(0)
                 await asyncio.sleep(0)
@@ -70,6 +76,8 @@ async def run_roles(names: Sequence[str]) -> int:
                     await asyncio.wait(serving, return_when=asyncio.FIRST_COMPLETED)
                     runtime.stopping.set()
                     await asyncio.wait(serving)
+                for watch in watching:
+                    watch.cancel()
         except ExceptionGroup as failures:
             cause = first_failure(failures)
             if isinstance(cause, PostroomError):

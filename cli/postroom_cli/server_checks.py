@@ -1,50 +1,123 @@
 """Watches the servers that a process's roles need."""
 
 import asyncio
+from contextlib import aclosing
 
 import aio_pika
 from prometheus_client import REGISTRY, Gauge
 from sqlalchemy import text
 
+from postroom.broker.publisher import BlockedError, BrokerError, ForbiddenError
 from postroom.broker.topology import CONNECT_SECONDS
 from postroom.logs import describe, log
 from postroom.service.loops import wait_for_event
-from postroom.service.runtime import Runtime
+from postroom.service.runtime import KEY_RING_CHECK, Runtime
 from postroom.settings import BrokerSettings, SettingError
-from postroom_cli.operator import NOT_MIGRATED, wrong_setting
+from postroom_cli.alarm_probe import AlarmProbe
+from postroom_cli.key_check import WRONG_KEYS, sample_newest
+from postroom_cli.operator import NOT_MIGRATED, READ_ONLY, wrong_setting
 from postroom_schema.upgrade import pending
 
-DATABASE_CHECK_SECONDS = 2
+CHECK_SECONDS = 2
+RECHECK_SECONDS = 0.5
+# Each refusal is a line in RabbitMQ's log.
+REFUSED_PROBE_SECONDS = 3600
+
 # Registered only where it is watched, so that a role without a database does not report it as down.
 DATABASE_UP = Gauge("postroom_database_up", "Whether this process reaches PostgreSQL", registry=None)
+CHECK_FAILING = Gauge("postroom_check_failing", "1 while a server answers but cannot be worked with", ["check"])
 
 
-async def watch_database(runtime: Runtime) -> None:
-    """A server that is away is waited for. One that turns us down from the start ends the process."""
-    database, reachable, ever_reached = runtime.database, False, False
-    runtime.readiness["database"] = lambda: reachable
-    DATABASE_UP.set_function(lambda: reachable)
-    REGISTRY.register(DATABASE_UP)
-    while not runtime.stopping.is_set():
+class Check:
+    """Shows a fault in /readyz, in a gauge, and in the log when it begins and ends."""
+
+    def __init__(self, runtime: Runtime, name: str, problem: str, *, stops_claims: bool) -> None:
+        self._runtime = runtime
+        self._name = name
+        self._gauge = CHECK_FAILING.labels(name)
+        self._problem = problem
+        self._stops_claims = stops_claims
+        self._failing = False
+        runtime.readiness[name] = lambda: not self._failing
+
+    def update(self, *, failing: bool) -> None:
+        if failing and not self._failing:
+            log.error("check_failed", check=self._name, reason=self._problem)
+        elif self._failing and not failing:
+            log.info("check_recovered", check=self._name)
+        self._failing = failing
+        self._gauge.set(failing)
+        if failing and self._stops_claims:
+            self._runtime.unfit.add(self._name)
+        else:
+            self._runtime.unfit.discard(self._name)
+
+
+class DatabaseWatch:
+    """While the server is away, the checks that need it keep their last result."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._database, self._keyring = runtime.database, runtime.keyring
+        self._reachable = self._ever_reached = False
+        self.tried = asyncio.Event()
+        """Set when the first check has ended, whatever it found."""
+        runtime.readiness["database"] = lambda: self._reachable
+        self._writable = Check(runtime, "database_writable", READ_ONLY, stops_claims=True)
+        self._keys = Check(runtime, KEY_RING_CHECK, WRONG_KEYS, stops_claims=True)
+        # The ring is not trusted until it has been compared with the stored data.
+        runtime.unfit.add(KEY_RING_CHECK)
+
+    async def run(self) -> None:
+        REGISTRY.register(DATABASE_UP)
+        while not self._runtime.stopping.is_set():
+            await self.run_once()
+            self.tried.set()
+            await wait_for_event(self._runtime.stopping, CHECK_SECONDS if self._reachable else RECHECK_SECONDS)
+
+    async def run_once(self) -> None:
+        """A server that is away is waited for. One that turns us down from the start ends the process."""
         try:
-            async with database.autocommit() as connection:
-                missing = [] if ever_reached else await connection.run_sync(pending)
-                if missing:
+            async with self._database.autocommit() as connection:
+                if not self._ever_reached and await connection.run_sync(pending):
                     raise SettingError(NOT_MIGRATED)
-                await connection.execute(text("SELECT 1"))
-            reachable = ever_reached = True
+                self._writable.update(failing=await connection.scalar(text("SHOW transaction_read_only")) == "on")
+                sample = await sample_newest(connection, self._keyring)
+            self._keys.update(failing=sample.ring_is_wrong)
+            self._reachable = self._ever_reached = True
         except SettingError:
             raise
         except Exception as error:
-            if not ever_reached and (problem := wrong_setting(error)):
+            if not self._ever_reached and (problem := wrong_setting(error)):
                 raise SettingError(problem) from None
-            reachable = False
+            self._reachable = False
             log.warning("database_unavailable", setting="POSTROOM_DATABASE_URL", **describe(error))
-        await wait_for_event(runtime.stopping, DATABASE_CHECK_SECONDS if reachable else 0.5)
+        DATABASE_UP.set(self._reachable)
 
 
-async def check_broker_login(runtime: Runtime) -> None:
+async def watch_broker(runtime: Runtime) -> None:
+    """An alarm stops no claim, as mail can be sent without the broker. The consumers report a broker that is away."""
     url = runtime.settings(BrokerSettings).broker_url
+    unblocked = Check(runtime, "broker_unblocked", str(BlockedError()), stops_claims=False)
+    await _check_login(url)
+    async with aclosing(AlarmProbe(url)) as probe:
+        while not runtime.stopping.is_set():
+            blocked, pause = False, CHECK_SECONDS
+            try:
+                await probe.publish()
+            except BlockedError:
+                blocked = True
+            except ForbiddenError as error:
+                # A forwarder may run as a producer's user, who can declare no queue.
+                log.info("broker_alarms_unwatched", **describe(error))
+                pause = REFUSED_PROBE_SECONDS
+            except BrokerError:
+                pass
+            unblocked.update(failing=blocked)
+            await wait_for_event(runtime.stopping, RECHECK_SECONDS if blocked else pause)
+
+
+async def _check_login(url: str) -> None:
     (answer,) = await asyncio.gather(aio_pika.connect(url, timeout=CONNECT_SECONDS), return_exceptions=True)
     if not isinstance(answer, BaseException):
         await asyncio.gather(answer.close(), return_exceptions=True)

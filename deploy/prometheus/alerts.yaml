@@ -61,6 +61,13 @@ groups:
         annotations:
           summary: No service can reach PostgreSQL
 
+      - alert: PostroomCheckFailing
+        expr: max by (check) (postroom_check_failing) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: A service fails its readiness check {{ $labels.check }}
+
       - alert: PostroomProviderUnhealthy
         expr: min by (provider) (postroom_provider_healthy{channel="email"}) == 0
         for: 5m

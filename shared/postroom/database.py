@@ -1,16 +1,23 @@
 """Connections to PostgreSQL."""
 
+import time
 from contextlib import AbstractAsyncContextManager
 from typing import Any
 
 import asyncpg
-from sqlalchemy.exc import DBAPIError
+from sqlalchemy import event
+from sqlalchemy.exc import DBAPIError, DisconnectionError
 from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 from sqlalchemy.ext.asyncio import AsyncConnection, create_async_engine
+from sqlalchemy.pool import ConnectionPoolEntry
+
+from postroom.keyring import SealingSuspendedError
 
 CONNECT_SECONDS = 10
 # A server that vanished without closing its sockets would otherwise hang a statement for ever.
 STATEMENT_SECONDS = 60
+# A session can stay read-only after new ones have become writable, as when the name has moved to another server.
+READ_ONLY_REUSE_SECONDS = 1
 
 # A connection keeps its plans, those that check foreign keys too, until autovacuum next analyses a table. One that
 # was made for a small table would read all of it for each row of a sudden burst. Compiling a plan never pays here.
@@ -29,13 +36,26 @@ def sqlstate(error: BaseException) -> str | None:
 
 def is_outage(error: BaseException) -> bool:
     """Whether the same work may succeed later, so that waiting is better than giving up on it."""
-    if isinstance(error, OSError | PoolTimeoutError):
+    if isinstance(error, OSError | PoolTimeoutError | SealingSuspendedError):
         return True
     if isinstance(error, DBAPIError) and error.connection_invalidated:
         return True
     if state := sqlstate(error):
         return state.startswith(_PASSING_CLASSES) or state in _PASSING_STATES
     return isinstance(error, asyncpg.InterfaceError | asyncpg.InternalClientError)
+
+
+def is_read_only(connection: Any) -> bool:
+    """For an asyncpg connection. The server reports these two settings whenever they change, so this sends nothing."""
+    settings = connection.get_settings()
+    return "on" in (getattr(settings, "default_transaction_read_only", ""), getattr(settings, "in_hot_standby", ""))
+
+
+def _replace_if_read_only(_: object, entry: ConnectionPoolEntry, __: object) -> None:
+    """The pool answers DisconnectionError by connecting again, so the caller notices nothing."""
+    first_used = entry.info.setdefault("first_used", time.monotonic())
+    if is_read_only(entry.driver_connection) and time.monotonic() > first_used + READ_ONLY_REUSE_SECONDS:
+        raise DisconnectionError
 
 
 class Database:
@@ -57,6 +77,7 @@ class Database:
             hide_parameters=True,
             isolation_level="AUTOCOMMIT",
         )
+        event.listen(self._engine.sync_engine, "checkout", _replace_if_read_only)
         self._transactions = self._engine.execution_options(isolation_level="READ COMMITTED")
 
     async def connect_directly(self) -> Any:

@@ -3,7 +3,7 @@
 import base64
 import hmac
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
@@ -12,8 +12,8 @@ from postroom.errors import PostroomError
 from postroom.settings import KEY_BYTES
 
 _FORMAT = b"\x01"
-_HEADER_BYTES = 5
-_SALT_END = _HEADER_BYTES + 12
+HEADER_BYTES = 5
+_SALT_END = HEADER_BYTES + 12
 _NONCE_END = _SALT_END + 12
 
 
@@ -25,12 +25,20 @@ class UnknownKeyError(UnsealError):
     """The data may be sound: a process that has the key can read it."""
 
 
+class SealingSuspendedError(Exception):
+    """The ring is not known to be the right one. This is the process's fault, so callers treat it as an outage."""
+
+
 def generate_key() -> str:
     return base64.b64encode(os.urandom(KEY_BYTES)).decode()
 
 
 def _derive(key: bytes, label: bytes) -> bytes:
     return hmac.digest(key, label, "sha256")
+
+
+def _header(key: bytes) -> bytes:
+    return _FORMAT + _derive(key, b"id")[:4]
 
 
 class Subkeys:
@@ -40,23 +48,26 @@ class Subkeys:
     The salt gives each value its own AES key, as one key is good for only 2**32 random nonces.
     """
 
-    def __init__(self, keys: Sequence[bytes], purpose: str) -> None:
-        self._sealing = {_FORMAT + _derive(key, b"id")[:4]: _derive(key, b"seal:" + purpose.encode()) for key in keys}
+    def __init__(self, keys: Sequence[bytes], purpose: str, may_seal: Callable[[], bool]) -> None:
+        self._may_seal = may_seal
+        self._sealing = {_header(key): _derive(key, b"seal:" + purpose.encode()) for key in keys}
         self._hashing = [_derive(key, b"hash:" + purpose.encode()) for key in keys]
         self.newest_header = next(iter(self._sealing))
         """How everything sealed with the first key begins."""
 
     def seal(self, plain: bytes, row: object) -> bytes:
         """Encrypt `plain` so that it opens only for the same `row`."""
+        if not self._may_seal():
+            raise SealingSuspendedError
         random = os.urandom(24)
         cipher = AESGCM(_derive(self._sealing[self.newest_header], random[:12]))
         return self.newest_header + random + cipher.encrypt(random[12:], plain, str(row).encode())
 
     def open(self, sealed: bytes, row: object) -> bytes:
-        key = self._sealing.get(sealed[:_HEADER_BYTES])
+        key = self._sealing.get(sealed[:HEADER_BYTES])
         if key is None:
             raise UnknownKeyError("the key that encrypted this is not in POSTROOM_SECRET_KEYS")
-        cipher = AESGCM(_derive(key, sealed[_HEADER_BYTES:_SALT_END]))
+        cipher = AESGCM(_derive(key, sealed[HEADER_BYTES:_SALT_END]))
         try:
             return cipher.decrypt(sealed[_SALT_END:_NONCE_END], sealed[_NONCE_END:], str(row).encode())
         except (InvalidTag, ValueError):
@@ -71,12 +82,15 @@ class Subkeys:
 
 
 class KeyRing:
-    def __init__(self, keys: Sequence[bytes]) -> None:
+    def __init__(self, keys: Sequence[bytes], may_seal: Callable[[], bool] = lambda: True) -> None:
         self._keys = keys
+        self._may_seal = may_seal
+        self.headers = frozenset(map(_header, keys))
+        """How the values that this ring can read begin, whatever their purpose."""
         self._subkeys: dict[str, Subkeys] = {}
 
     def subkeys(self, purpose: str) -> Subkeys:
         """A purpose is part of the stored format: renaming one makes its data unreadable."""
         if purpose not in self._subkeys:
-            self._subkeys[purpose] = Subkeys(self._keys, purpose)
+            self._subkeys[purpose] = Subkeys(self._keys, purpose, self._may_seal)
         return self._subkeys[purpose]

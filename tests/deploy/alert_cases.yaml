@@ -78,6 +78,8 @@ tests:
     input_series:
       - {series: 'postroom_database_up{instance="a"}', values: 0x20}
       - {series: 'postroom_database_up{instance="b"}', values: 1x9 0x10}
+      - {series: 'postroom_check_failing{instance="a", check="key_ring"}', values: 0x20}
+      - {series: 'postroom_check_failing{instance="b", check="key_ring"}', values: 0x9 1x10}
       - {series: 'postroom_provider_healthy{channel="email", provider="ses"}', values: 1x4 0x15}
       - {series: 'postroom_provider_healthy{channel="email", provider="relay"}', values: 1x7 0 0 0 1x9}
     alert_rule_test:
@@ -86,6 +88,12 @@ tests:
         eval_time: 11m
         exp_alerts:
           - {exp_labels: {severity: critical}, exp_annotations: {summary: No service can reach PostgreSQL}}
+      - {alertname: PostroomCheckFailing, eval_time: 10m}
+      - alertname: PostroomCheckFailing
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: critical, check: key_ring}
+            exp_annotations: {summary: A service fails its readiness check key_ring}
       - {alertname: PostroomProviderUnhealthy, eval_time: 9m}
       - alertname: PostroomProviderUnhealthy
         eval_time: 10m

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable
 
-from postroom.database import Database
+from postroom.database import Database, is_read_only
 from postroom.logs import describe, log
 from postroom.service.loops import AFTER_FAILURE_SECONDS
 
@@ -30,5 +30,8 @@ async def _listen_while_connected(database: Database, topic: str, heard: Callabl
         heard("")
         while not (await asyncio.wait([lost], timeout=PING_SECONDS))[0]:
             await connection.execute("SELECT 1")
+            if is_read_only(connection):
+                # Commits may now happen on another server, whose notices never reach this one.
+                return
     finally:
         connection.terminate()

@@ -13,6 +13,8 @@ from postroom.settings import CredentialSettings, DatabaseSettings, KeySettings,
 
 S = TypeVar("S", bound=Settings)
 
+KEY_RING_CHECK = "key_ring"
+
 
 class Runtime:
     """Each resource is made on first use, so a role needs only the settings that it touches."""
@@ -36,7 +38,8 @@ class Runtime:
 
     @cached_property
     def keyring(self) -> KeyRing:
-        return KeyRing(self.settings(KeySettings).secret_keys)
+        # What a process seals under the wrong key, no other process can read.
+        return KeyRing(self.settings(KeySettings).secret_keys, may_seal=lambda: KEY_RING_CHECK not in self.unfit)
 
     @cached_property
     def credentials(self) -> Credentials:
