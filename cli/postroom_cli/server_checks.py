@@ -79,7 +79,8 @@ class DatabaseWatch:
         """A server that is away is waited for. One that turns us down from the start ends the process."""
         try:
             async with self._database.autocommit() as connection:
-                if not self._ever_reached and await connection.run_sync(pending):
+                missing = [] if self._ever_reached else await connection.run_sync(pending)
+                if missing:
                     raise SettingError(NOT_MIGRATED)
                 self._writable.update(failing=await connection.scalar(text("SHOW transaction_read_only")) == "on")
                 sample = await sample_newest(connection, self._keyring)

@@ -69,7 +69,8 @@ class Http2Connection:
         """Raises NotSentError, or one of httpx's errors if the request may have been processed."""
         await self._wait_for_turn(len(body))
         stream_id = self._h2.get_next_available_stream_id()
-        target = {":method": "POST", ":scheme": url.scheme, ":authority": url.netloc, ":path": url.raw_path}
+        authority, path = url.netloc.decode(), url.raw_path.decode()
+        target = {":method": "POST", ":scheme": url.scheme, ":authority": authority, ":path": path}
         self._h2.send_headers(stream_id, [*target.items(), *headers.items()])
         self._h2.send_data(stream_id, body, end_stream=True)
         stream = self._streams[stream_id] = _Stream()
