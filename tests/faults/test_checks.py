@@ -222,7 +222,7 @@ async def assert_stops_promptly(service):
 
 async def assert_sends_from_the_database(office, service):
     results = await office.submit([mail(category="SECURITY"), *[mail()] * 30])
-    # The relay marks them as announced before it notices the fault, which leaves them to the broker for 5 s.
+    # The relay marks them as announced before it notices the fault, which leaves them to the broker for up to 5 s.
     await until(lambda: any(event["loop"] == "relay" for event in service.events("loop_failed")))
     await pass_time(office.runtime, 5)
     await until(lambda: office.sql("SELECT 1 FROM delivery HAVING bool_and(state = 'SENT' AND attempt = 1)"))
