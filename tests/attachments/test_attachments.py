@@ -36,8 +36,10 @@ def assert_whole(arrived):
     assert (parts[0]["Content-ID"], 'src="cid:chart"' in arrived.html) == ("<chart>", True)
 
 
-def lose_an_object(bucket, result):
-    bucket.remove(next(key for key in bucket.objects() if key.startswith(f"attachments/{result.message_id}-")))
+def lose_objects(bucket, result):
+    for key in bucket.objects():
+        if key.startswith(f"attachments/{result.message_id}-"):
+            bucket.remove(key)
 
 
 @pytest.fixture
@@ -138,7 +140,7 @@ async def test_mail_waits_for_its_bucket_without_spending_attempts(bucket, start
 
 async def test_a_lost_object_fails_its_own_mail_and_no_other(bucket, start_sending, office, sink):
     lost, whole = await office.submit([with_files(), with_files()])
-    lose_an_object(bucket, lost)
+    lose_objects(bucket, lost)
     await start_sending(POSTROOM_MAX_ATTEMPTS="1")
     await office.reach(whole, "SENT")
     assert (await office.reach(lost, "DEAD_LETTER")).attempts[0].code == "AttachmentMissingError"
@@ -148,8 +150,9 @@ async def test_a_lost_object_fails_its_own_mail_and_no_other(bucket, start_sendi
 async def test_access_denied_for_a_lost_object_holds_no_other_mail_and_ends_its_own(
     bucket, without_list_permission, office, sink, dispatch
 ):
-    lost, *_ = await office.submit([mail(attachments=[file("a.txt", b"a")]), with_files(), with_files(), mail()])
-    lose_an_object(bucket, lost)
+    # All are small, so they form one batch. The first takes every connection, so nothing is read before its refusal.
+    lost, *_ = await office.submit([mail(attachments=[file("a.txt", b"a")] * count) for count in (10, 1, 1, 0)])
+    lose_objects(bucket, lost)
     await dispatch()
     assert len(sink.received) == 3
 
