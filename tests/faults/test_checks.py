@@ -12,8 +12,7 @@ import pytest
 from sqlalchemy import text
 
 from postroom.broker.publisher import BlockedError, Publisher
-from postroom.broker.topology import declare_topology, due_queue
-from postroom.choices import Lane
+from postroom.broker.topology import QUEUES, declare_topology
 from postroom.database import is_outage
 from postroom.delivery.health import PRODUCERS, set_paused
 from postroom.delivery.sender import Sender
@@ -26,7 +25,6 @@ from postroom_cli.server_checks import DatabaseWatch, watch_broker
 from postroom_cli.stack.ports import free_port
 from postroom_dispatcher import service as dispatcher
 from postroom_dispatcher.channels.email.channel import EmailChannel
-from postroom_enqueue.relay import Relay
 from tests.support.api import Api
 from tests.support.engine import attempt_once, find_due, pass_time
 from tests.support.office import Office, ask, mail
@@ -143,22 +141,20 @@ async def test_an_altered_row_stops_nothing_even_if_it_is_the_only_mail(environ,
 async def test_a_process_with_the_wrong_key_claims_nothing_and_its_api_asks_for_a_repeat(
     office, runtime, broker, launch, serve
 ):
-    async def hint_taken():
-        queue = await broker.declare_queue(due_queue("email", Lane.URGENT).name, passive=True)
-        return queue.declaration_result.message_count == 0
-
     stored, port = await office.submit(mail()), free_port()
     await pass_time(runtime, 60)
     before = await office.sql("SELECT state, attempt, due_at FROM delivery")
-    service = await launch("dispatcher", "api", POSTROOM_SECRET_KEYS=generate_key(), POSTROOM_API_PORT=str(port))
-    await until_only_failing(service, "key_ring")
+    service = await launch(
+        "enqueue", "dispatcher", "api", POSTROOM_SECRET_KEYS=generate_key(), POSTROOM_API_PORT=str(port)
+    )
+    await until(lambda: service.events("check_failed"), timeout=90)
+    assert (await service.get("/readyz")).json()["key_ring"] is False
     assert "POSTROOM_SECRET_KEYS" in service.events("check_failed")[0]["reason"]
     async with AsyncExitStack() as stack:
-        stack.push_async_callback((relay := Relay(runtime)).close)
-        assert await relay.run_once() == 1
-        await until(hint_taken)
         client = await Api(runtime, port, stack).client("send")
         assert (await client.post("/emails", json=mail())).status_code == 503
+    for queue in QUEUES:
+        assert (await broker.declare_queue(queue.name, passive=True)).declaration_result.consumer_count == 0
     assert await service.end(signal.SIGTERM) == 0
     assert await office.sql("SELECT state, attempt, due_at FROM delivery") == before
 

@@ -17,7 +17,7 @@ from postroom.broker.prefetch import ExtraConsumers
 from postroom.broker.topology import CONNECT_SECONDS, Queue, declare_topology
 from postroom.logs import describe, log
 from postroom.service.loops import AFTER_FAILURE_SECONDS, wait_for_event
-from postroom.service.runtime import Runtime
+from postroom.service.runtime import KEY_RING_CHECK, Runtime
 from postroom.settings import BrokerSettings
 
 CHECK_SECONDS = 0.25
@@ -55,9 +55,17 @@ class Consumers:
             runtime.readiness[subscription.queue.name] = lambda: self._subscribed
             CONSUMER_UP.labels(subscription.queue.name).set_function(lambda: self._subscribed)
 
+    @property
+    def _lacks_key(self) -> bool:
+        """Such a process could only hold on to messages that another replica can act on."""
+        return KEY_RING_CHECK in self._runtime.unfit
+
     async def run(self) -> None:
         """Returns after `runtime.stopping`, once running handlers have finished."""
         while not self._runtime.stopping.is_set():
+            if self._lacks_key:
+                await wait_for_event(self._runtime.stopping, CHECK_SECONDS)
+                continue
             # In a task of its own, because aiormq answers a lost connection by cancelling its callers.
             (failure,) = await asyncio.gather(self._consume_until_lost(), return_exceptions=True)
             if failure is not None:
@@ -83,6 +91,8 @@ class Consumers:
                 self._subscribed = all(not channel.is_closed and channel.consumers for channel in live)
                 if not self._subscribed:
                     raise ConnectionError
+                if self._lacks_key:
+                    return
                 for handler in handlers:
                     await handler.adjust()
                 busy = any(handler.slow_messages for handler in handlers)

@@ -26,7 +26,7 @@ class Cause(StrEnum):
     CONNECTION = "connection"
     """No connection could be made, or TLS failed."""
     LOGIN = "login"
-    """A key is missing, or the other side refused us before it had heard of any delivery."""
+    """A key is missing, or the other side turns us away whatever the delivery."""
     ACCOUNT = "account"
     """The answer names the account, the sender or the server."""
     UNCLEAR = "unclear"

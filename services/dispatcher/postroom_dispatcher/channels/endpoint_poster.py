@@ -86,4 +86,8 @@ def _outcome(status: int, headers: httpx.Headers) -> Outcome:
     verdict = Verdict.THROTTLED if status == 429 else Verdict.TRANSIENT
     # A handler that crashes on one event answers 500 or 400, so those say less than a gateway's errors do.
     cause = Cause.UNCLEAR if status in (400, 413, 422, 500) else Cause.ACCOUNT
-    return Outcome(verdict, str(status), retry_after=seconds_to_wait(headers.get("retry-after", "")), cause=cause)
+    wait = seconds_to_wait(headers.get("retry-after", ""))
+    if verdict is Verdict.THROTTLED and wait:
+        # An endpoint has no recipients of its own to throttle, so the wait that it asks for is for every post.
+        cause = Cause.LOGIN
+    return Outcome(verdict, str(status), retry_after=wait, cause=cause)
