@@ -67,6 +67,15 @@ async def test_from_an_address_to_the_cause_and_the_cure(office, admin, runtime,
     assert ("It was resent as message 2." in page, "by key:ada#1" in page) == (True, True)
 
 
+async def test_mail_that_is_due_can_be_moved_to_the_front(office, admin, runtime, sink):
+    await office.configure(providers=[sink.provider(max_connections=1)])
+    await office.submit([mail(subject="Earlier"), mail(subject="Hurried")])
+    await admin.open("/messages/2")
+    assert "first in line" in await admin.press("Send now")
+    await dispatch(runtime)
+    assert [one.message["Subject"] for one in sink.received] == ["Hurried", "Earlier"]
+
+
 async def test_send_now_and_cancel_and_a_stale_button(office, admin, operator, runtime, sink):
     await office.submit([mail(send_after=TOMORROW)] * 2)
     assert "Scheduled for later" in await admin.open("/messages/1")

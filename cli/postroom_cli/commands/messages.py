@@ -207,9 +207,9 @@ def _confirm_cancelling(wanted: MessageFilter, notifications: bool) -> int:
 
 @app.command()
 def send_now(id: Id) -> None:
-    """End a message's wait for its send_after or its next retry."""
+    """Move a message to the front of the line, and end its wait for its send_after or its next retry."""
     operate(lambda runtime: operations.send_now(runtime, local_caller(), parse_id(id)))
-    say(f"Message {id} is due now.")
+    say(f"Message {id} is due now, and first in line.")
 
 
 @app.command()

@@ -31,7 +31,7 @@ async def cancel_waiting(connection: AsyncConnection, ids: Sequence[int]) -> Seq
 
 
 async def send_now(connection: AsyncConnection, keyring: KeyRing, message_id: int) -> None:
-    """Ends the wait for `send_after` or for a retry. Rate limits and a provider's pause still hold."""
+    """Moves it to the front, and ends the wait for `send_after` or a retry. Rate limits and pauses still hold."""
     await get_message(connection, message_id)
     if not await transitions.hurry_if_waiting(connection, [message_id]):
         raise await _too_late(connection, message_id, "hurried")

@@ -112,7 +112,7 @@ async def cancel(visit: Visit) -> str:
 @pages.action("/messages/{id}/send-now", Permission.MANAGE, back="/messages/{id}")
 async def send_now(visit: Visit) -> str:
     await operations.send_now(visit.runtime, visit.caller, visit.id)
-    return "It is due now."
+    return "It is due now, and first in line. A pause or a rate limit still holds."
 
 
 @pages.action("/dead-letters/replay", Permission.MANAGE, back="/messages?status=DEAD_LETTER")
