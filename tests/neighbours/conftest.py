@@ -1,9 +1,11 @@
 """Enqueue and a dispatcher with every timer at its default. Tests move the clock where they must wait."""
 
 import asyncio
+import time
 
 import pytest
 
+from postroom.delivery.slots import Slots
 from postroom_dispatcher import service as dispatcher
 from postroom_enqueue import service as enqueue
 from tests.support.engine import pass_time
@@ -66,3 +68,25 @@ def start(office, spare, start_vendor, broker, serve):
         return Running(office)
 
     return start
+
+
+@pytest.fixture
+async def with_fallback(office, sink, spare):
+    await office.configure(providers=[sink.provider(fallback="spare"), spare.provider(name="spare", default=False)])
+
+
+@pytest.fixture
+def age_sends(monkeypatch):
+    """`age_sends(3)` makes the sends that have begun so far three seconds older."""
+    older_than, moved = Slots._older_than, {"at": 0, "seconds": 0}
+
+    def with_moved_clock(self, seconds):
+        aged = {one for one in older_than(self, seconds - moved["seconds"]) if one.waiting_since < moved["at"]}
+        return older_than(self, seconds) | aged
+
+    monkeypatch.setattr(Slots, "_older_than", with_moved_clock)
+    return lambda seconds: moved.update(at=time.monotonic(), seconds=seconds)
+
+
+def tried(message):
+    return [(attempt.provider, attempt.outcome) for attempt in message.attempts]

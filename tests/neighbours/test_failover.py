@@ -4,45 +4,15 @@ import pytest
 
 from postroom import AsyncClient, Notification
 from postroom.choices import Lane
-from postroom.delivery import slots
 from postroom.email.readiness import read_readiness
 from postroom.operations import messages
 from postroom_cli.caller import local_caller
+from tests.neighbours.conftest import tried
 from tests.notifications.desk import notification
 from tests.support.engine import pass_time
 from tests.support.office import mail
 from tests.support.smtp_sink import STALL, SmtpSink
 from tests.support.waiting import until
-
-
-@pytest.fixture
-async def with_fallback(office, sink, spare):
-    await office.configure(providers=[sink.provider(fallback="spare"), spare.provider(name="spare", default=False)])
-
-
-@pytest.fixture
-def age_sends(monkeypatch):
-    """Moves the clock by which sends count as stalled."""
-    older_than = slots.Slots._older_than
-    aged = {}
-
-    def age(seconds):
-        aged["at"], aged["seconds"] = slots.time.monotonic(), seconds
-
-    def with_moved_clock(self, seconds):
-        earlier = (
-            {one for one in older_than(self, seconds - aged.get("seconds", 0)) if one.sending_since < aged["at"]}
-            if aged
-            else set()
-        )
-        return older_than(self, seconds) | earlier
-
-    monkeypatch.setattr(slots.Slots, "_older_than", with_moved_clock)
-    return age
-
-
-def tried(message):
-    return [(attempt.provider, attempt.outcome) for attempt in message.attempts]
 
 
 async def test_no_connection_fails_over_at_once_and_shows(with_fallback, start, office, sink, becomes):

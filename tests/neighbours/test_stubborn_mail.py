@@ -1,11 +1,20 @@
 """Mail that a working provider will not take fails alone."""
 
+import asyncio
+
 import pytest
 
+from postroom.choices import Lane
+from postroom_dispatcher import service as dispatcher
+from tests.attachments.conftest import bucket, s3
+from tests.support.engine import pass_time
 from tests.support.office import mail
 from tests.support.postfix import postfix
 from tests.support.vendors.mime_apis import Mailgun
 from tests.support.vendors.server import Answer
+from tests.support.waiting import until
+
+__all__ = ["bucket", "s3"]
 
 LIMITED = "450 4.7.1 Recipient address rejected: rate limit exceeded for this domain"
 UNLISTED = {"from": "unlisted@example.com"}
@@ -103,3 +112,35 @@ async def test_a_stubborn_crowd_that_looks_like_an_outage_holds_up_nobody_and_en
     assert len((await running.reset()).attempts) == 1
     await running.live_until_all_end()
     assert await running.ends_of(results) == {("DEAD_LETTER", 6)}
+
+
+@pytest.mark.parametrize("first_reply", ["451 4.7.1 Greylisted", "451 4.3.0 later"])
+async def test_a_refused_campaign_keeps_no_urgent_retry_waiting(start, office, sink, first_reply):
+    sink.script("END", first_reply)
+    running = await start()
+    receipt = await office.submit(mail(), "billing")
+    await running.ended(1)
+    sink.rule = lambda at, _, to: "550 5.7.1 Rejected as spam" if at == "END" and to[0].startswith("bad") else None
+    await office.submit(stubborn(200), "shop", lane=Lane.BULK)
+    await running.have(10, "delivery WHERE attempt > 0")
+    await pass_time(office.runtime, 75)
+    await office.reach(receipt, "SENT")
+
+
+@pytest.mark.parametrize(("bulk", "category"), [(0, "TRANSACTIONAL"), (18, "SECURITY")])
+async def test_a_silent_bucket_holds_up_no_mail_without_attachments(
+    bucket, office, broker, serve, age_sends, bulk, category
+):
+    asking = []
+    with_file = mail(attachments=[{"filename": "a.txt", "content": "aGk="}])
+    async with await asyncio.start_server(lambda _, writer: asking.append(writer), "127.0.0.1") as silent:
+        await office.submit([with_file] * 2, "shop")
+        for _ in range(bulk):
+            await office.submit(with_file, "shop", lane=Lane.BULK)
+        await serve(dispatcher.serve, POSTROOM_S3_ENDPOINT_URL=f"http://127.0.0.1:{silent.sockets[0].getsockname()[1]}")
+        await until(lambda: len(asking) > 2 * bool(bulk))
+        age_sends(3)
+        await office.reach(await office.submit(mail(category=category), "auth"), "SENT")
+        assert await office.count("delivery WHERE due_since IS NOT NULL") == 0
+    for writer in asking:
+        writer.transport.abort()

@@ -1,27 +1,36 @@
 """Applies the rule in `routing` to due deliveries, and reads what it needs to know."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any
 
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from postroom.choices import Lane
 from postroom.delivery import transitions
-from postroom.delivery.channel import Channel
+from postroom.delivery.channel import Channel, Destination
 from postroom.delivery.health import read_health
 from postroom.delivery.priority import Priority
-from postroom.delivery.routing import Accounts, Candidate
+from postroom.delivery.quota import DAY, MINUTE, Quota
+from postroom.delivery.routing import Accounts, Candidate, Condition
 from postroom.delivery.waiting import Due, read_candidates
 
 # Deliveries that no working fallback may carry are put off, or they would fill the window and hide those that one
 # may. A few stay to be probes, and a recovery brings back the rest.
 STRANDED_KEPT = 5
 STRANDED_SECONDS = 60
+# A delivery that its own account failed waits this long for room at a fallback. Then its own account gets it back.
+PASSED_ON_SECONDS = 2
 
 
 async def read_accounts(connection: AsyncConnection, channel: Channel[Any]) -> Accounts:
-    return Accounts(await channel.destinations(connection), await read_health(connection, channel.name))
+    destinations, spent = await channel.destinations(connection), set()
+    for name in destinations.keys() & {one.fallback for one in destinations.values()}:
+        if (quota := Quota.of(channel.name, destinations[name])).per_minute or quota.per_day:
+            permits = await quota.permits(connection)
+            spent |= {(name, lane) for lane in Lane if permits.lacking(lane) in (MINUTE, DAY)}
+    return Accounts(destinations, await read_health(connection, channel.name), spent)
 
 
 async def read_routable(
@@ -60,36 +69,63 @@ async def find_routes(
     if not unclear:
         return routes
     candidates = await read_routable(connection, channel, [due.id for due in unclear])
-    probes: dict[str, Due] = {}
+    probes: set[str] = set()
     stranded: dict[int, int] = {}
+    given_up: dict[int, int] = {}
     # A probe is the most urgent delivery with the fewest attempts.
     for due in sorted(unclear, key=lambda due: (due.priority, due.attempt, -due.id)):
         if (candidate := candidates.get(due.id)) is None:
             continue
         probed, route = accounts.probe_route(candidate), accounts.route(candidate)
         if probed and probed.name == asking and asking not in probes and has_room(due):
-            probes[asking], routes.probe = due, (due, candidate)
+            probes.add(asking)
+            routes.probe = (due, candidate)
         elif probed and probed.name not in (asking, *probes) and due.destination == asking:
             # Only a delivery's own account sends it to probe another, or two could pass it back and forth.
-            probes[probed.name], routes.accounts[due.id] = due, probed.name
+            probes.add(probed.name)
+            routes.accounts[due.id] = probed.name
         elif route:
+            if route.name == asking and (other := _way_back(accounts, candidate, asking)) and not has_room(due):
+                route, given_up[due.id] = other, due.attempt
             routes.accounts[due.id] = route.name
-        elif accounts.route(_any_like(due)):
+        elif _is_stranded(accounts, due, candidate):
             stranded[due.id] = due.attempt
-    if routes.probe and routes.probe[0].attempt and accounts.health(asking).failures_in_a_row % 2:
-        # Every other probe goes to one that has been passed over, or a few stubborn urgent ones would make them all.
+    if routes.probe and accounts.health(asking).failures_in_a_row % 2:
         idle = [due for due in unclear if due.id in candidates and due.id not in routes.accounts and has_room(due)]
-        fit = [due for due in idle if accounts.may_take(asking, candidates[due.id])]
-        passed_over = min(fit, key=lambda due: _neglect(due, candidates[due.id]), default=routes.probe[0])
-        routes.probe = (passed_over, routes.probe[1])
+        others = {due: candidates[due.id] for due in idle if accounts.may_take(asking, candidates[due.id])}
+        routes.probe = (_passed_over(routes.probe[1], others) or routes.probe[0], routes.probe[1])
+    if given_up:
+        await transitions.pass_on_if_due(connection, given_up, asking)
     if beyond := dict(islice(stranded.items(), STRANDED_KEPT, None)):
         await transitions.postpone_if_due(connection, beyond, STRANDED_SECONDS)
     return routes
 
 
-def _neglect(due: Due, candidate: Candidate) -> tuple[float, ...]:
-    """First those that were never tried, the most urgent and newest of them. Then the longest since its last try."""
-    return (1, -candidate.due_seconds) if due.attempt else (0, due.priority, -due.id)
+def _way_back(accounts: Accounts, candidate: Candidate, fallback: str) -> Destination | None:
+    """Where a delivery can go that was passed on to `fallback`, and has waited there for too long."""
+    tried = candidate.failed_through
+    if not tried or fallback in tried or candidate.due_seconds < PASSED_ON_SECONDS:
+        return None
+    route = accounts.route(replace(candidate, failed_through=(*tried, fallback)))
+    return route if route and route.name != fallback else None
+
+
+def _is_stranded(accounts: Accounts, due: Due, candidate: Candidate) -> bool:
+    """The end of a throttle wakes nothing, so a delivery that only waits for that is not put off."""
+    throttled = any(accounts.condition(one.name) is Condition.THROTTLED for one in accounts.carriers(candidate))
+    return not throttled and accounts.route(_any_like(due)) is not None
+
+
+def _passed_over(usual: Candidate, others: Mapping[Due, Candidate]) -> Due | None:
+    """Who gets every other probe, so that no stubborn group makes them all. New urgent deliveries keep theirs."""
+    if usual.fresh and usual.priority < Priority.BULK:
+        return None
+    tried = [due for due, one in others.items() if not one.fresh]
+    if usual.fresh:
+        return min(tried, key=lambda due: (due.priority, -others[due].due_seconds), default=None)
+    if fresh := others.keys() - tried:
+        return min(fresh, key=lambda due: (due.priority, -due.id))
+    return max(tried, key=lambda due: others[due].due_seconds, default=None)
 
 
 def _any_like(due: Due) -> Candidate:

@@ -35,7 +35,8 @@ class FairQueue:
     def add(self, due: Due) -> bool:
         """False if its line is full."""
         if room := len(part := self._part(due)) < LONGEST_LINE:
-            part.append(due)
+            # The poller offers a line's oldest delivery again and again as a probe, and that must not cost its place.
+            (part.appendleft if part and due.id <= part[0].id else part.append)(due)
             self._length += 1
         return room
 

@@ -3,7 +3,8 @@
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 
-from postroom.choices import Choice
+from postroom.choices import Choice, Lane
+from postroom.delivery.blame import LASTING_SECONDS
 from postroom.delivery.channel import Destination
 from postroom.delivery.health import Health
 from postroom.delivery.outcome import Cause
@@ -43,6 +44,13 @@ class Candidate:
     attempts: int = 0
     due_seconds: float = 0
     traits: Traits = field(default_factory=Traits)
+    delayed: bool = False
+    """An account has held it or passed it on since its last own failure."""
+
+    @property
+    def fresh(self) -> bool:
+        """It has not failed during its account's present trouble, so trying it tells something new."""
+        return not (self.attempts and self.delayed)
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,6 +59,8 @@ class Accounts:
 
     destinations: Mapping[str, Destination]
     healths: Mapping[str, Health]
+    spent: Collection[tuple[str, Lane]] = ()
+    """The fallbacks that have no permit left for a lane, this minute or this day."""
 
     def health(self, name: str) -> Health:
         return self.healths.get(name) or Health()
@@ -96,21 +106,26 @@ class Accounts:
         if self.holds_back(delivery):
             return None
         route = self.route(delivery)
+        has_route = route is not None and (route.name, delivery.priority.lane) not in self.spent
         for account in self.carriers(delivery):
             if account is route:
                 break
+            if route and account.name in delivery.failed_through:
+                continue
             held = self.condition(account.name) in (Condition.UNHEALTHY, Condition.THROTTLED)
-            if held and _may_probe(self.health(account.name), delivery, has_route=route is not None):
+            if held and _may_probe(self.health(account.name), delivery, has_route=has_route):
                 return account
         return None
 
     def holds_back(self, delivery: Candidate) -> bool:
         """Whether its own account keeps it from the fallbacks too.
 
-        A pause is the operator's wish, and a throttle passes so soon that only SECURITY mail does not wait for it.
+        A pause is the operator's wish. A short throttle passes so soon that only SECURITY mail does not wait for it.
         """
+        health = self.health(delivery.destination)
         throttled = self.condition(delivery.destination) is Condition.THROTTLED
-        return self.health(delivery.destination).paused or (throttled and delivery.priority > Priority.SECURITY)
+        short = health.accused_seconds + health.held_seconds <= LASTING_SECONDS
+        return health.paused or (throttled and short and delivery.priority > Priority.SECURITY)
 
 
 def _may_probe(health: Health, delivery: Candidate, *, has_route: bool) -> bool:
@@ -123,7 +138,7 @@ def _may_probe(health: Health, delivery: Candidate, *, has_route: bool) -> bool:
     if not health.held_seconds:
         return True
     certain = health.cause is not None and health.cause.conclusive
-    if not delivery.attempts and (not certain or (urgent and delivery.due_seconds < health.probed_seconds_ago)):
+    if delivery.fresh and (not certain or (urgent and delivery.due_seconds < health.probed_seconds_ago)):
         return health.probed_seconds_ago >= _EARLY_PROBE_SECONDS[delivery.priority]
     shortest, longest = _URGENT_GAP_SECONDS
     # A stream of new mail that keeps probing must not use up every chance that a password reset has.

@@ -177,7 +177,10 @@ class Scheduler(Generic[Parcel]):
     ) -> tuple[Due, Candidate] | None:
         """Queues what this account is to take, and hands on what another is. Returns the probe, if there is one."""
         conditions = {name: accounts.condition(name) for name in accounts.destinations}
-        standing = (accounts.destinations, [one.usable or one for one in conditions.values()])
+        # What was passed on to a fallback is looked at every second, as it may have to go back.
+        backs_up = any(one.fallback == self._name for one in accounts.destinations.values())
+        second = int(time.monotonic()) if backs_up and sum(one.usable for one in conditions.values()) > 1 else None
+        standing = (accounts.destinations, [one.usable or one for one in conditions.values()], second)
         if standing != self._routed_for or not accounts.condition(self._name).usable:
             self._unrouted[:0] = self._queue.empty()
             self._routed_for = standing

@@ -68,11 +68,12 @@ class Sender(Generic[Parcel]):
             if isinstance(parcel, Outcome):
                 attempt: Attempt[Parcel] = Attempt(claim, via, parcel, charge=charge)
             else:
-                started = slot.sending_since = time.monotonic()
+                started = slot.waiting_since = time.monotonic()
+                slot.sending = True
                 outcome = await self._send(claim, parcel)
                 attempt = Attempt(claim, via, outcome, parcel, probe, time.monotonic() - started, charge)
                 SEND_SECONDS.labels(self.channel.name, via.name).observe(attempt.seconds)
-                slot.sending_since = math.inf
+                slot.waiting_since = math.inf
             await self.recorder.record(attempt)
             self.setbacks += attempt.outcome.verdict is not Verdict.ACCEPTED
         except Exception as error:

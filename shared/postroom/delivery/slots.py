@@ -1,10 +1,9 @@
 """One account's connections in this process, and the memory that its sends take."""
 
 import asyncio
-import math
 import time
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from postroom.delivery.priority import Priority
 
@@ -28,8 +27,9 @@ FEWEST_STALLS = 3
 class Slot:
     priority: int
     size: int
-    sending_since: float = math.inf
-    """Only time with the other side makes a stall. Loading and recording do not."""
+    waiting_since: float = field(default_factory=time.monotonic)
+    """For its content to load, and then for the other side. Recording is no wait: more sends would only pile up."""
+    sending: bool = False
     stall_reported: bool = False
 
 
@@ -72,9 +72,10 @@ class Slots:
 
     def many_stalled(self, connections: int) -> list[Slot]:
         """Those that have not been reported yet, if they are enough to make the account unhealthy."""
-        stalled = [slot for slot in self._older_than(UNHEALTHY_STALL_SECONDS) if not slot.stall_reported]
+        old = self._older_than(UNHEALTHY_STALL_SECONDS)
+        stalled = [slot for slot in old if slot.sending and not slot.stall_reported]
         return stalled if len(stalled) >= max(connections / 2, FEWEST_STALLS) else []
 
     def _older_than(self, seconds: float) -> set[Slot]:
         then = time.monotonic() - seconds
-        return {slot for slot in self._taken if slot.sending_since < then}
+        return {slot for slot in self._taken if slot.waiting_since < then}

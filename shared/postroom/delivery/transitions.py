@@ -185,6 +185,16 @@ async def postpone_if_due(connection: AsyncConnection, attempts: Mapping[int, in
     return (await connection.scalars(_POSTPONE, _announced(attempts) | {"seconds": seconds})).all()
 
 
+_PASS_ON = text(f"""
+    UPDATE delivery SET failed_through = failed_through || CAST(:name AS text) WHERE id = ANY (ARRAY({_STILL_DUE}))
+""")
+
+
+async def pass_on_if_due(connection: AsyncConnection, attempts: Mapping[int, int], name: str) -> None:
+    """For this round they count as having been through that account, which had no room for them."""
+    await connection.execute(_PASS_ON, _announced(attempts) | {"name": name})
+
+
 _RENEW = text(f"""
     UPDATE delivery SET due_at = now() + make_interval(secs => :lease)
     WHERE id = ANY (ARRAY(

@@ -115,7 +115,7 @@ _PROBES = text(f"""
             {line_end(str(PROBE_REACH))} UNION ALL {line_end(str(PROBE_REACH), "DESC")}
         ) AS near WHERE {_OF_DESTINATION}
     ) AS ends
-    ORDER BY priority, attempt,
+    ORDER BY priority, attempt > 0 AND due_since IS NOT NULL, attempt,
              num_nonnulls(array_position(senders, sender_hash), array_position(domains, domain_hash),
                           array_position(recipients, recipient_hash)),
              id DESC
@@ -123,14 +123,15 @@ _PROBES = text(f"""
 
 
 async def find_probes(connection: AsyncConnection, channel: str, name: str, priorities: Collection[int]) -> list[Due]:
-    """For each priority, the delivery with the fewest attempts that is least like those that failed."""
+    """For each priority, a fresh delivery with the fewest attempts that is least like those that failed."""
     rows = await connection.execute(_PROBES, {"channel": channel, "name": name, "priorities": list(priorities)})
     return [Due(*row) for row in rows]
 
 
 _CANDIDATES = text("""
     SELECT id, destination, priority, coalesce(failed_through, '{}'), attempt,
-           CAST(extract(epoch FROM now() - due_at) AS float8), sender_hash, domain_hash, recipient_hash
+           CAST(extract(epoch FROM now() - due_at) AS float8), due_since IS NOT NULL,
+           sender_hash, domain_hash, recipient_hash
     FROM delivery WHERE id = ANY (:ids)
 """)
 
@@ -139,6 +140,6 @@ async def read_candidates(connection: AsyncConnection, ids: Collection[int]) -> 
     """Without their `carriers`, which only the channel knows."""
     rows = await connection.execute(_CANDIDATES, {"ids": list(ids)})
     return {
-        id: Candidate(destination, Priority(priority), None, tuple(passed), attempts, due_seconds, Traits(*traits))
-        for id, destination, priority, passed, attempts, due_seconds, *traits in rows
+        id: Candidate(name, Priority(priority), None, tuple(passed), attempts, due_seconds, Traits(*traits), delayed)
+        for id, name, priority, passed, attempts, due_seconds, delayed, *traits in rows
     }

@@ -10,6 +10,7 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
+from postroom.delivery.slots import SMALL_BYTES
 from postroom.email.mail import Mailbox
 from postroom.keyring import KeyRing
 
@@ -43,8 +44,9 @@ class Content:
     """The snapshot, in which classified values are hashes or markers."""
 
     def size_with(self, files: Iterable[bytes]) -> int:
-        """About how many bytes the mail takes in memory."""
-        return sum(map(sys.getsizeof, (self.text, self.html, self.calendar))) + sum(map(len, files))
+        """About how many bytes the mail takes in memory. With files it is never small, as they may load slowly."""
+        size = sum(map(sys.getsizeof, (self.text, self.html, self.calendar))) + sum(map(len, files))
+        return max(size, SMALL_BYTES + 1) if self.files else size
 
 
 _JSON = TypeAdapter(Content)

@@ -10,6 +10,8 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom.configuration import Change, ConfigurationError, difference, listed_twice
 from postroom.credentials import Credentials
+from postroom.delivery.channel import Destination
+from postroom.delivery.routing import Accounts, Candidate
 from postroom.delivery.states import State
 from postroom.email.provider import Provider
 from postroom.email.transport import ENTRY_POINT_GROUP
@@ -86,8 +88,10 @@ async def apply_providers(
         if change := difference("provider", provider.name, stored.get(provider.name), provider, provider.kind):
             changes.append(change)
             await _store(connection, provider)
-    for name, provider in (await load_providers(connection)).by_name.items():
-        if not provider.enabled and not provider.fallback and await _has_waiting_mail(connection, name):
+    applied = (await load_providers(connection)).by_name
+    chains = {name: Destination(name, fallback=one.fallback, enabled=one.enabled) for name, one in applied.items()}
+    for name in applied:
+        if not Accounts(chains, {}).carriers(Candidate(name)) and await _has_waiting_mail(connection, name):
             changes.append(Change("warn", "provider", name, "is disabled, and its mail waits until it has a fallback"))
     return changes
 
