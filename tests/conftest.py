@@ -14,6 +14,7 @@ pytest_plugins = [
     "tests.support.providers",
     "tests.support.browser",
     "tests.support.canary",
+    "tests.support.work",
 ]
 
 # Set on import, so that child processes have them too: no test may find a real account or ask a metadata service.

@@ -120,10 +120,13 @@ class SendGrid(Vendor):
 
     def sign(self, events, age=0):
         body = json.dumps(events if isinstance(events, list) else [events]).encode() + b"\r\n"
+        return Post(body, self.headers_for(body, age))
+
+    def headers_for(self, body, age=0):
         timestamp = str(int(time.time() - age))
         signature = self._key.sign(timestamp.encode() + body, ec.ECDSA(hashes.SHA256()))
         prefix = "X-Twilio-Email-Event-Webhook"
-        return Post(body, {f"{prefix}-Timestamp": timestamp, f"{prefix}-Signature": b64(signature)})
+        return {f"{prefix}-Timestamp": timestamp, f"{prefix}-Signature": b64(signature)}
 
     def event(self, name, about):
         own = {

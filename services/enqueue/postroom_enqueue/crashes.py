@@ -3,7 +3,7 @@
 The broker's delivery count cannot: it also counts nacks, lost connections and shutdowns, and it is the same for all
 messages that were prefetched together. So a process records each redelivered message in PostgreSQL while it has it in
 hand, and only its death leaves the record behind. A message with such a record is handled alone from then on, where a
-death can be nobody else's fault.
+death can be nobody else's fault. Only small, new messages may pass it, and only if it keeps them waiting.
 """
 
 import asyncio
@@ -17,15 +17,19 @@ from aio_pika.abc import AbstractIncomingMessage
 from sqlalchemy import text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from postroom.byte_limit import SMALL_BYTES
 from postroom.database import is_outage
 from postroom.grouping import Grouper
 from postroom.logs import log
+from postroom.service.loops import wait_for_event
 from postroom.service.runtime import Runtime
 
 T = TypeVar("T")
 
 # The first death leaves no record, and the second leaves one among its neighbours'. These are the ones after that.
 DEATHS_ALONE = 2
+# A suspect, or what it waits for, can take minutes. A password reset must not wait for that.
+PASS_AFTER_SECONDS = 0.5
 CLEAR_SECONDS = 0.5
 GROUP_LIMIT = 1000
 
@@ -70,6 +74,8 @@ class CrashGuard:
     ) -> T:
         """Calls `handle`, or `park` if the message has killed enough processes."""
         if not message.redelivered:
+            if len(message.body) <= SMALL_BYTES and not await self._gate.opens_within(PASS_AFTER_SECONDS):
+                return await handle()
             return await self._among_others(handle)
         properties = repr((message.routing_key, message.user_id, message.message_id))
         digest = self._keys.digest(properties.encode() + self._keys.digest(message.body))
@@ -167,6 +173,11 @@ class _ReadWriteLock:
         self._empty = asyncio.Event()
         self._open.set()
         self._empty.set()
+
+    async def opens_within(self, seconds: float) -> bool:
+        if not self._open.is_set():
+            await wait_for_event(self._open, seconds)
+        return self._open.is_set()
 
     @asynccontextmanager
     async def shared(self) -> AsyncIterator[None]:

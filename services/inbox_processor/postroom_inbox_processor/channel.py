@@ -20,7 +20,7 @@ from postroom.service.runtime import Runtime
 from postroom.settings import CommaSeparated, Settings
 from postroom_inbox_processor.matching import NOT_YET_RECORDED
 from postroom_inbox_processor.processor import Processor
-from postroom_inbox_processor.reading import UNREADABLE
+from postroom_inbox_processor.reading import TOO_LARGE, UNREADABLE
 
 TRIES = 6
 ROWS_AT_ONCE = 500
@@ -75,6 +75,8 @@ class InboxChannel(Channel[Row]):
             return Outcome(Verdict.TRANSIENT, failure["error"], failure.get("reason", ""))
         if entry.left_out[NOT_YET_RECORDED]:
             return Outcome(Verdict.TRANSIENT, "send_not_recorded", "it may be about a send that is still running")
+        if entry.left_out[TOO_LARGE]:
+            return Outcome(Verdict.PERMANENT, "too_large", f"it holds something {TOO_LARGE}")
         if entry.left_out[UNREADABLE]:
             return Outcome(Verdict.PERMANENT, "unreadable", f"it holds something that is no {entry.kind} event")
         return Outcome(Verdict.ACCEPTED)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from postroom_inbox_processor.parsers import mailgun, postmark, resend, sendgrid, ses
-from postroom_inbox_processor.parsers.fields import Fields, UnreadableError
+from postroom_inbox_processor.parsers.fields import MAX_ITEMS, MAX_VALUES, Fields, TooLargeError, UnreadableError
 from postroom_inbox_processor.report import Report
 
 _PARSERS = {
@@ -17,6 +17,7 @@ _PARSERS = {
 }
 
 UNREADABLE = "unreadable"
+TOO_LARGE = f"with more than {MAX_VALUES:,} JSON values, or {MAX_ITEMS:,} in one list"
 NOT_KEPT = "of a kind that is not kept"
 
 
@@ -38,19 +39,23 @@ class Entry:
         return "; ".join(f"{count} {why}" for why, count in self.left_out.items()) or None
 
 
+def _why(error: UnreadableError) -> str:
+    return TOO_LARGE if isinstance(error, TooLargeError) else UNREADABLE
+
+
 def read_reports(entry: Entry) -> list[Report]:
     """An event that cannot be read is counted, and costs the others nothing."""
     try:
         events = Fields.parse(entry.payload).each
-    except UnreadableError:
-        entry.left_out[UNREADABLE] += 1
+    except UnreadableError as error:
+        entry.left_out[_why(error)] += 1
         return []
     reports = []
     for event in events:
         try:
             found = _PARSERS[entry.kind](event)
-        except UnreadableError:
-            entry.left_out[UNREADABLE] += 1
+        except UnreadableError as error:
+            entry.left_out[_why(error)] += 1
             continue
         reports += found
         if not found:

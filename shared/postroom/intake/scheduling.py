@@ -3,7 +3,9 @@
 import asyncio
 from collections import Counter, deque
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import nullcontext
 from typing import Generic, TypeVar
+from weakref import WeakValueDictionary
 
 from postroom.byte_limit import SMALL_BYTES
 from postroom.choices import Lane
@@ -32,7 +34,8 @@ class Scheduler(Generic[R]):
     """Each lane has two queues of groups, in which producers take turns: one for small messages and one for the rest.
 
     `work` answers a group in one transaction. Its answer is None for a command that did not fit into the group, and
-    `CostlyError` for one that needs a worker process first.
+    `CostlyError` for one that needs a worker process first. A producer has a worker for each lane, so that its urgent
+    mail does not wait behind its own bulk mail.
     """
 
     def __init__(
@@ -44,6 +47,7 @@ class Scheduler(Generic[R]):
         self._stopping = stopping
         self._small = {lane: Grouper(self._work_on_group, limit=GROUP_WEIGHT) for lane in Lane}
         self._large = {lane: Grouper(self._work_on_group, limit=GROUP_WEIGHT) for lane in Lane}
+        self._costly_arrays: WeakValueDictionary[tuple[str, Lane], asyncio.Lock] = WeakValueDictionary()
         self.slow_messages: Counter[Lane] = Counter()
         """How many are in hand that the queue for small messages has not answered."""
 
@@ -60,7 +64,10 @@ class Scheduler(Generic[R]):
             self.slow_messages[lane] += 1
             try:
                 await self._run_in_slices(waiting, answers, costly)
-                await self._run_costly(costly, answers)
+                # A producer's long arrays go one by one. In turns, a crash would leave each of them half done.
+                lock = self._costly_arrays.setdefault((commands[0].producer, lane), asyncio.Lock())
+                async with lock if len(costly) > SMALL_ARRAY else nullcontext():
+                    await self._run_costly(costly, answers)
             finally:
                 self.slow_messages[lane] -= 1
 
@@ -83,7 +90,7 @@ class Scheduler(Generic[R]):
                 problem = f"the commands before it in its array took {ARRAY_RENDER_SECONDS:g} seconds to render"
                 command.decoded.add_flaw(Reason(code="render_timeout", field=None, message=problem))
             # One command for each lease, so that other producers get their turn inside a long array.
-            async with WORKERS.lease(command.producer) as worker:
+            async with WORKERS.lease((command.producer, command.lane)) as worker:
                 if self._stopping.is_set() and not answers:
                     raise StoppingError
                 before = worker.cpu_seconds

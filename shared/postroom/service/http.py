@@ -1,6 +1,7 @@
 """Serves an ASGI application as part of a role."""
 
 import asyncio
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import AsyncExitStack, contextmanager
 from typing import Literal
@@ -19,6 +20,9 @@ from postroom.settings import NetworkSettings
 BODY_SECONDS = 60
 # Less than a load balancer's usual 60, after which the client would get an error without our words.
 ROOM_SECONDS = 45
+MAX_REQUESTS = 1000
+# The server has read up to 256 KB of each large body that waits for room.
+MAX_LARGE_REQUESTS = 100
 DRAIN_SECONDS = 20
 # Longer than a load balancer's usual 60, so that it never reuses a connection that is being closed.
 KEEP_ALIVE_SECONDS = 75
@@ -61,30 +65,67 @@ class BodyLimit:
             raise HTTPException(413, f"the body is larger than {self._max_bytes:,} bytes")
 
 
+def _busy(problem: str) -> HTTPException:
+    return HTTPException(503, f"{problem}; try again", {"Retry-After": "1"})
+
+
+class _RequestLimit:
+    """An owner gets half of it, so that one client's flood leaves the other half to the rest."""
+
+    def __init__(self, limit: int, what: str) -> None:
+        self._limit = limit
+        self._what = what
+        self._counts: Counter[str | None] = Counter()
+
+    @contextmanager
+    def hold(self, owner: str | None) -> Iterator[None]:
+        if self._counts.total() >= self._limit or self._counts[owner] >= self._limit // 2:
+            raise _busy(f"too many {self._what} are in hand")
+        self._counts[owner] += 1
+        try:
+            yield
+        finally:
+            self._counts[owner] -= 1
+            if not self._counts[owner]:
+                del self._counts[owner]
+
+
 class HeldBodies:
-    """Bounds the bytes of the bodies in hand. One that does not fit is not read until there is room, or gets a 503."""
+    """Bounds the number and the bytes of the bodies in hand. A large one is not read until there is room for it.
+
+    A request counts from when the application begins to read its body, which may be after checking its key.
+    """
 
     def __init__(self, app: ASGIApp, max_body_bytes: int) -> None:
         self._app = app
         self._max_body_bytes = max_body_bytes
-        self._limit = ByteLimit(max_body_bytes)
+        self._bytes = ByteLimit(max_body_bytes)
+        self._requests = _RequestLimit(MAX_REQUESTS, "requests")
+        self._large_requests = _RequestLimit(MAX_LARGE_REQUESTS, "large requests")
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers = Headers(scope=scope)
         announced = int(headers.get("content-length", 0))
+        if not announced and "transfer-encoding" not in headers:
+            # It has no body, and may be a stream of events that stays open for hours.
+            await self._app(scope, receive, send)
+            return
         owner = headers.get("authorization") or headers.get("cookie")
-        received, has_room = 0, False
+        received, counted, has_room = 0, False, False
 
         async def receive_when_there_is_room() -> Message:
-            nonlocal received, has_room
+            nonlocal received, counted, has_room
+            if not counted:
+                room.enter_context(self._requests.hold(owner))
+                counted = True
             # A body that is announced as too large is refused at once, by the `receive` below.
             if not has_room and max(announced, received) > SMALL_BYTES and announced <= self._max_body_bytes:
+                room.enter_context(self._large_requests.hold(owner))
                 try:
                     async with asyncio.timeout(ROOM_SECONDS):
-                        await room.enter_async_context(self._limit.hold(owner, announced or self._max_body_bytes))
+                        await room.enter_async_context(self._bytes.hold(owner, announced or self._max_body_bytes))
                 except TimeoutError:
-                    problem = "too many large requests are in hand; try again"
-                    raise HTTPException(503, problem, {"Retry-After": "1"}) from None
+                    raise _busy("too many large requests are in hand") from None
                 has_room = True
             message = await receive()
             received += len(message.get("body", b""))

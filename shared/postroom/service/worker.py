@@ -22,7 +22,7 @@ T = TypeVar("T")
 _Answer = tuple[str | list[Reason] | None, Any, float]
 """An error's description or a refusal's reasons, the result, and the CPU seconds that were used."""
 
-# Each takes about 90 MiB while it lives. With two, one producer's costly work leaves a worker for the others.
+# Each takes about 90 MiB while it lives. With two, one owner's costly work leaves a worker for the others.
 POOL_SIZE = 2
 
 JOBS = Counter("postroom_worker_jobs", "Computations that ran in a worker process", ["result"])
@@ -116,7 +116,7 @@ def _start() -> subprocess.Popen[bytes]:
 
 
 class WorkerPool:
-    """An owner, such as a producer, has one worker at a time, and owners take turns."""
+    """An owner, such as a producer's lane, has one worker at a time, and owners take turns."""
 
     def __init__(self, size: int) -> None:
         self._idle = [Worker() for _ in range(size)]

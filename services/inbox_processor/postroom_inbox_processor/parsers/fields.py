@@ -20,6 +20,10 @@ class UnreadableError(Exception):
     """Not an event at all."""
 
 
+class TooLargeError(UnreadableError):
+    """It holds more than `MAX_VALUES` values, or a list of more than `MAX_ITEMS`."""
+
+
 class Fields:
     """A JSON value. What is missing, or of another type than asked for, reads as empty."""
 
@@ -29,7 +33,7 @@ class Fields:
     @classmethod
     def parse(cls, document: bytes) -> "Fields":
         if has_more_values_than(MAX_VALUES, document):
-            raise UnreadableError
+            raise TooLargeError
         try:
             return cls(json.loads(document.decode(errors="replace")))
         except (ValueError, RecursionError):
@@ -43,7 +47,7 @@ class Fields:
         """The items of a list; any other value counts as a list of one."""
         if isinstance(self._value, list):
             if len(self._value) > MAX_ITEMS:
-                raise UnreadableError
+                raise TooLargeError
             return [Fields(item) for item in self._value]
         return [] if self._value is None else [self]
 

@@ -96,7 +96,7 @@ class FanOutChannel(DatabaseChannel[FanOut]):
             lane = Lane.URGENT if named <= URGENT_USERS else Lane.BULK
             chunk = Chunk(notification, user_ids, lane, Renderings())
             submit = partial(self._groupers[lane].submit, (chunk, progress), len(user_ids), notification.producer)
-            await retry_with_worker(notification.producer, chunk.renderings, submit)
+            await retry_with_worker((notification.producer, lane), chunk.renderings, submit)
             if not progress.remaining:
                 return Outcome(Verdict.ACCEPTED)
             if self._runtime.stopping.is_set() or time.monotonic() > deadline:
