@@ -14,6 +14,9 @@ Steps = Generator[None, None, T]
 SLICE_SECONDS = 0.003
 # An urgent mail needs dozens of passes of the loop. After a step this long, one pass for each step would be too few.
 LONG_STEP_SECONDS = 0.01
+# Only megabytes of input make a step this long. More of them may be on their way in, with an urgent command behind.
+HUGE_STEP_SECONDS = 0.03
+LONGEST_WAIT_FOR_IDLE_SECONDS = 0.3
 
 _turns: WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Lock] = WeakKeyDictionary()
 
@@ -29,10 +32,21 @@ class Pacer:
         worked = time.monotonic() - self._resumed
         if worked < SLICE_SECONDS:
             return
+        if worked >= HUGE_STEP_SECONDS:
+            await _wait_until_idle()
         # Computations resume one at a time. Otherwise each would run during the pause of the others.
         async with _turns.setdefault(asyncio.get_running_loop(), asyncio.Lock()):
             await asyncio.sleep(0 if worked < LONG_STEP_SECONDS else min(worked / 2, 0.05))
         self._resumed = time.monotonic()
+
+
+async def _wait_until_idle() -> None:
+    deadline = time.monotonic() + LONGEST_WAIT_FOR_IDLE_SECONDS
+    while time.monotonic() < deadline:
+        used = time.thread_time()
+        await asyncio.sleep(LONG_STEP_SECONDS)
+        if time.thread_time() - used < LONG_STEP_SECONDS / 5:
+            return
 
 
 async def run_paced(steps: Steps[T]) -> T:
