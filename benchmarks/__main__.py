@@ -4,7 +4,7 @@ import argparse
 
 import uvloop
 
-from benchmarks import latency, memory, stages, throughput
+from benchmarks import costly, latency, released, stages, throughput
 from benchmarks.report import noting_stolen_time
 from benchmarks.servers import servers
 
@@ -15,10 +15,11 @@ PARTS = {
     "render": stages.render,
     "fan-out": stages.fan_out,
     "backlog": latency.backlog,
-    "attachments": memory.attachments,
+    "costly": costly.inputs,
+    "released": released.rates,
     "scale": throughput.scale,
 }
-USUAL = ["instant", "slow", "idle", "render"]
+USUAL = ["instant", "slow", "idle", "render", "costly", "released"]
 
 parser = argparse.ArgumentParser(prog="make bench", description=__doc__)
 parser.add_argument("parts", nargs="*", choices=[*PARTS, "usual", "all"], default="usual")

@@ -1,12 +1,15 @@
 """A Postroom of real processes on a new database, sending to a sink."""
 
 import asyncio
+import os
+import tempfile
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 import aio_pika
 import psutil
+import yaml
 
 from benchmarks import workload
 from postroom.broker.topology import QUEUES
@@ -15,7 +18,7 @@ from postroom.service.migrate import migrate
 from postroom.service.runtime import Runtime
 from postroom_cli.applying import apply_configuration
 from postroom_cli.configuration_file import ConfigurationFile
-from tests.support.processes import Service
+from tests.support.processes import POSTROOM, Service
 from tests.support.servers import temporary_database
 
 
@@ -32,7 +35,20 @@ class Installation:
         await asyncio.gather(self.start("enqueue"), self.start("dispatcher"))
 
     async def configure(self, **sections):
-        await apply_configuration(self.runtime, ConfigurationFile.model_validate(sections), Path())
+        if "PYTHONPATH" not in self.runtime.environ:
+            await apply_configuration(self.runtime, ConfigurationFile.model_validate(sections), Path())
+            return
+        with tempfile.NamedTemporaryFile("w", suffix=".yaml") as file:
+            yaml.safe_dump(sections, file)
+            await self.command("apply", file.name)
+
+    async def command(self, *arguments):
+        pipes = {"stdout": asyncio.subprocess.PIPE, "stderr": asyncio.subprocess.STDOUT}
+        process = await asyncio.create_subprocess_exec(
+            *POSTROOM, *arguments, env=os.environ | self.runtime.environ, **pipes
+        )
+        output, _ = await process.communicate()
+        assert process.returncode == 0, output.decode()
 
     @property
     def processes(self):
@@ -45,17 +61,22 @@ def provider(sink, connections):
 
 
 @asynccontextmanager
-async def installation(postgres, rabbitmq, sink=None, connections=20, **variables):
-    """Configured for the workload if there is a sink. No service runs yet."""
+async def installation(postgres, rabbitmq, sink=None, connections=20, search_path=None, **variables):
+    """Configured for the workload if there is a sink. No service runs yet.
+
+    With `search_path`, the version of Postroom found there makes the schema, applies the configuration and runs.
+    """
+    if search_path:
+        variables["PYTHONPATH"] = search_path
     with temporary_database(postgres.url) as url:
         environ = {"POSTROOM_DATABASE_URL": url, "POSTROOM_BROKER_URL": rabbitmq.url}
         async with Runtime(environ | {"POSTROOM_SECRET_KEYS": generate_key()} | variables) as runtime:
-            await migrate(runtime)
+            installed = Installation(runtime, [])
+            await (installed.command("migrate") if search_path else migrate(runtime))
             async with await aio_pika.connect(rabbitmq.url) as connection:
                 channel = await connection.channel()
                 for queue in QUEUES:
                     await (await channel.get_queue(queue.name)).purge()
-            installed = Installation(runtime, [])
             if sink:
                 await installed.configure(providers=[provider(sink, connections)], templates=[workload.TEMPLATE])
             try:
@@ -65,7 +86,15 @@ async def installation(postgres, rabbitmq, sink=None, connections=20, **variable
                     await service.end()
 
 
+def own_peak_mib(process):
+    """0 for one that has ended."""
+    try:
+        status = Path(f"/proc/{process.pid}/status").read_text()
+    except OSError:
+        return 0
+    return int(status.partition("VmHWM:")[2].split()[0]) / 1024 if "VmHWM:" in status else 0
+
+
 def peak_mib(processes):
-    """Of the largest."""
-    peaks = (Path(f"/proc/{one.pid}/status").read_text().partition("VmHWM:")[2].split()[0] for one in processes)
-    return max(map(int, peaks)) / 1024
+    """Of the largest, worker processes included."""
+    return max(own_peak_mib(one) for process in processes for one in (process, *process.children()))

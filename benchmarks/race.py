@@ -68,8 +68,8 @@ def _family(process):
     return [parent := psutil.Process(process.pid), *parent.children(recursive=True)]
 
 
-async def postroom(array, stack, servers, sink, course, environ, stored=0):
-    installed = await stack.enter_async_context(installation(*servers, sink, course.connections))
+async def postroom(array, stack, servers, sink, course, environ, stored=0, search_path=None):
+    installed = await stack.enter_async_context(installation(*servers, sink, course.connections, search_path))
     if stored:
         await million.fill_with_history(installed.runtime, stored)
     await installed.start_sending()

@@ -9,7 +9,7 @@ from benchmarks.report import target
 ARRAYS, SINGLES, POST_OFFICE, CELERY, BARE = CONTENDERS
 
 
-async def _medians(title, entries, servers, rounds):
+async def medians(title, entries, servers, rounds):
     finishes = {name: [] for name in entries}
     for _ in range(rounds):
         for name, (contender, course) in entries.items():
@@ -25,7 +25,7 @@ async def _medians(title, entries, servers, rounds):
 
 async def instant(servers, rounds):
     entries = {name: (contender, Course()) for name, contender in CONTENDERS.items()}
-    rates = await _medians("Instant sink, 20 connections", entries, servers, rounds)
+    rates = await medians("Instant sink, 20 connections", entries, servers, rounds)
     target("arrays / the fastest peer", rates[ARRAYS] / max(rates[POST_OFFICE], rates[CELERY]), at_least=1.5)
     target("one by one / Celery", rates[SINGLES] / rates[CELERY], at_least=1)
     target("arrays / the bare loop", rates[ARRAYS] / rates[BARE], at_least=0.5)
@@ -34,7 +34,7 @@ async def instant(servers, rounds):
 
 async def slow(servers, rounds):
     entries = {name: (contender, Course(delay=0.05, connections=100)) for name, contender in CONTENDERS.items()}
-    rates = await _medians("50 ms sink, 100 connections", entries, servers, rounds)
+    rates = await medians("50 ms sink, 100 connections", entries, servers, rounds)
     target("arrays / the fastest peer", rates[ARRAYS] / max(rates[POST_OFFICE], rates[CELERY]), at_least=2)
 
 
@@ -44,6 +44,6 @@ async def scale(servers, rounds):
         "50,000 mails": (CONTENDERS[ARRAYS], Course(mails=50_000)),
         "5,000 after a million": (partial(postroom, ARRAY, stored=1_000_000), Course()),
     }
-    base, many, after = (await _medians("Postroom, arrays", entries, servers, rounds)).values()
+    base, many, after = (await medians("Postroom, arrays", entries, servers, rounds)).values()
     target("ten times the mails", many / base, at_least=0.9)
     target("a million already stored", after / base, at_least=0.9)
