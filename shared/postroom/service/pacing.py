@@ -25,19 +25,24 @@ class Pacer:
     """Make one where a loop of computation begins, and call `pause` in each round."""
 
     def __init__(self) -> None:
-        self._resumed = time.monotonic()
+        self._resume()
+
+    def _resume(self) -> None:
+        self._slice_ends = time.monotonic() + SLICE_SECONDS
+        self._cpu_seconds = time.thread_time()
 
     async def pause(self) -> None:
         """It returns at once while the computation has been short, so small work is never delayed."""
-        worked = time.monotonic() - self._resumed
-        if worked < SLICE_SECONDS:
+        if time.monotonic() < self._slice_ends:
             return
+        # CPU time, since on a busy machine ordinary steps would otherwise look long, and be followed by sleep.
+        worked = time.thread_time() - self._cpu_seconds
         if worked >= HUGE_STEP_SECONDS:
             await _wait_until_idle()
         # Computations resume one at a time. Otherwise each would run during the pause of the others.
         async with _turns.setdefault(asyncio.get_running_loop(), asyncio.Lock()):
             await asyncio.sleep(0 if worked < LONG_STEP_SECONDS else min(worked / 2, 0.05))
-        self._resumed = time.monotonic()
+        self._resume()
 
 
 async def _wait_until_idle() -> None:
