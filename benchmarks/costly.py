@@ -214,6 +214,7 @@ INPUTS = [
     Input("800,000 unknown fields, 16 MB of 1.5 and 10 MB of {}", lambda: _over_the_limits() * 3),
     Input("The same over HTTP, all at once", lambda: _over_the_limits() * AT_ONCE, through_api, ("api",)),
     Input("16 MB arrays of such commands, each just within the limits", _just_within_the_limits),
+    Input("The same over HTTP, all at once", _just_within_the_limits, through_api, ("api",)),
     Input(
         "Unsigned 5 MB Mailgun posts of {}",
         lambda: _empty_events(b'{"event-data": {"values": %b}}'),
