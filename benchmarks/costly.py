@@ -15,6 +15,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from email.message import EmailMessage
+from statistics import median_high
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
@@ -47,8 +48,11 @@ SENDING_SECONDS = 10
 AT_ONCE = 8
 ATTACHED_MAILS = 60
 PAUSED_MAILS = 100_000
-PAUSED_SECONDS = 30
+PAUSED_SECONDS = 60
+# The relay goes over all due mail once in this time.
+WAL_SECONDS = 5
 
+_WAL_POSITION = "SELECT pg_current_wal_insert_lsn() - '0/0'"
 _RESETS_STORED = text("""
     SELECT address, delivery.created_at FROM email_recipient JOIN delivery ON delivery.id = message_id
     WHERE address LIKE 'reset%'
@@ -138,10 +142,14 @@ async def fill_paused_provider(installed):
 
 
 async def watch_wal(scene, _):
-    before = await scene.scalar("SELECT pg_current_wal_lsn() - '0/0'")
-    await asyncio.sleep(PAUSED_SECONDS)
-    written = await scene.scalar("SELECT pg_current_wal_lsn() - '0/0'") - before
-    scene.outcomes["bytes of WAL a minute"] = int(written) * 60 // PAUSED_SECONDS
+    """The median leaves out what autovacuum writes once, after the tables have been filled."""
+    written = []
+    for _ in range(PAUSED_SECONDS // WAL_SECONDS):
+        before = await scene.scalar(_WAL_POSITION)
+        await asyncio.sleep(WAL_SECONDS)
+        written.append(int(await scene.scalar(_WAL_POSITION) - before))
+    scene.outcomes["bytes of WAL in all"] = sum(written)
+    scene.outcomes[f"in the median {WAL_SECONDS} s"] = median_high(written)
 
 
 def _attached():
@@ -214,7 +222,7 @@ INPUTS = [
     Input("800,000 unknown fields, 16 MB of 1.5 and 10 MB of {}", lambda: _over_the_limits() * 3),
     Input("The same over HTTP, all at once", lambda: _over_the_limits() * AT_ONCE, through_api, ("api",)),
     Input("16 MB arrays of such commands, each just within the limits", _just_within_the_limits),
-    Input("The same over HTTP, all at once", _just_within_the_limits, through_api, ("api",)),
+    Input("Those arrays over HTTP, all at once", _just_within_the_limits, through_api, ("api",)),
     Input(
         "Unsigned 5 MB Mailgun posts of {}",
         lambda: _empty_events(b'{"event-data": {"values": %b}}'),
@@ -253,10 +261,11 @@ class Probes:
         body = encoded(mail(to=address, category="SECURITY", provider=self._provider))
         await self._exchange.publish(aio_pika.Message(body, delivery_mode=2, user_id=self._producer), "email.send")
 
-    async def keep_sending(self, seconds):
+    async def keep_sending(self, after_seconds):
+        await asyncio.sleep(after_seconds)
         while True:
             await self.send()
-            await asyncio.sleep(seconds)
+            await asyncio.sleep(PROBE_SECONDS)
 
     async def waits_ms(self, database):
         """For each mail, its whole wait and the part before it was stored. One that never comes counts a minute."""
@@ -320,12 +329,12 @@ async def _measure(running, one):
         peaks, started = {}, time.time()
         async with asyncio.timeout(600), asyncio.TaskGroup() as tasks:
             noting = tasks.create_task(_note_peaks(installed, peaks))
-            # Few beside a paused provider, since their own WAL is counted too.
-            probing = tasks.create_task(probes.keep_sending(PAUSED_SECONDS / 3 if paused else PROBE_SECONDS))
+            # Beside a paused provider they begin later, since their own WAL would be counted too.
+            probing = tasks.create_task(probes.keep_sending(after_seconds=PAUSED_SECONDS + 1 if paused else 0))
             await one.send(scene, bodies)
             seconds = time.time() - started
             with suppress(TimeoutError):
-                async with asyncio.timeout(0 if paused else SENDING_SECONDS):
+                async with asyncio.timeout(SENDING_SECONDS):
                     await scene.until("SELECT NOT EXISTS (SELECT FROM delivery WHERE finished_at IS NULL)")
             probing.cancel()
             waits = await probes.waits_ms(installed.runtime.database)

@@ -39,6 +39,7 @@ _PROVIDER = {"name": "relay", "kind": "log", "default": True, "from_address": "h
 async def fill_with_history(runtime: Runtime, count: int, waiting: float = 0) -> None:
     """`waiting` is the share, at the end, that has yet to be sent."""
     script = Path(__file__).with_suffix(".sql").read_text()
+    script = script.replace(":key_header", runtime.keyring.subkeys("fingerprint").newest_header.hex())
     loader = await runtime.database.connect_directly()
     await loader.execute(script.replace(":count", str(count)).replace(":waiting", str(waiting)), timeout=3600)
     await loader.execute("VACUUM", timeout=3600)

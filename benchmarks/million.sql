@@ -43,8 +43,9 @@ SELECT 'email', 'shop', 'refused:' || n, ARRAY['pat' || n || '@example.com'],
        '[{"code": "unknown_template", "field": "template", "message": "there is no template of that name"}]'
 FROM generate_series(1, :count / 100) AS n;
 
+-- A service is not ready while stored values name a key that it lacks.
 INSERT INTO idempotency_key (key_hash, message_id, rfc_message_id, sealed_fingerprint)
-SELECT sha256(int8send(id)), id, rfc_message_id, sha256(int8send(-id)) FROM email_message;
+SELECT sha256(int8send(id)), id, rfc_message_id, decode(':key_header', 'hex') || sha256(int8send(-id)) FROM email_message;
 
 SELECT setval('delivery_id_seq', :count);
 

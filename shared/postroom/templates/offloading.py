@@ -13,7 +13,7 @@ from postroom.service.worker import WORKERS, TimeLimitError, Worker
 
 T = TypeVar("T")
 
-# Ordinary Markdown or HTML at the size limit takes under 2 seconds.
+# Ordinary Markdown or HTML at the size limit takes up to about 2 seconds.
 RENDER_SECONDS = 5.0
 # Activation has held the version to the limit above. Mail must not fail because a slower machine compiles it.
 COMPILE_SECONDS = 60.0
