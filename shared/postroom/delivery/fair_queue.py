@@ -32,6 +32,9 @@ class FairQueue:
     def waiting(self, priority: int, producer: str | None = None) -> bool:
         return bool(self._turns[priority]) if producer is None else producer in self._turns[priority]
 
+    def count(self, priority: int) -> int:
+        return sum(len(part) for line in self._turns[priority].values() for part in line)
+
     def add(self, due: Due) -> bool:
         """False if its line is full."""
         if room := len(part := self._part(due)) < LONGEST_LINE:

@@ -9,7 +9,7 @@ from postroom.delivery.failover import read_accounts
 from postroom.delivery.priority import Priority
 from postroom.delivery.routing import Accounts, Candidate
 from postroom.delivery.scheduler import Schedulers
-from postroom.delivery.waiting import find_heads, find_lingering, find_probes
+from postroom.delivery.waiting import SMALLEST_SHARE, find_heads, find_lingering, find_probes
 from postroom.service.runtime import Runtime
 
 POLL_SECONDS = 0.25
@@ -37,17 +37,18 @@ class Poller:
                         accounts[channel] = await read_accounts(connection, self._channels[channel].sender.channel)
                     routed = [one for one in priorities if accounts[channel].route(Candidate(name, Priority(one)))]
                     held |= {(channel, name, priority) for priority in priorities if priority not in routed}
-                    await self._fetch(connection, channel, name, routed)
+                    for priority in routed:
+                        await self._fetch(connection, channel, name, priority)
                     await self._fetch_probes(connection, accounts[channel], channel, name, priorities)
         self._were_held = held
 
-    async def _fetch(self, connection: AsyncConnection, channel: str, name: str, priorities: Sequence[int]) -> None:
-        if not priorities:
-            return
+    async def _fetch(self, connection: AsyncConnection, channel: str, name: str, priority: int) -> None:
         schedulers = self._channels[channel]
+        # One that has plenty to do needs only the front of each line, so that every producer gets its turns.
+        window = SMALLEST_SHARE if schedulers[name].backlog(priority) > WINDOW else WINDOW
         schedulers.offer(
             due
-            for due, overdue in await find_heads(connection, channel, name, priorities, WINDOW)
+            for due, overdue in await find_heads(connection, channel, name, [priority], window)
             # Schedulers drop the hints for what is held, so nobody has those any more.
             if (channel, name, due.priority) in self._were_held
             or overdue

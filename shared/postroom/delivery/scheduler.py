@@ -104,6 +104,9 @@ class Scheduler(Generic[Parcel]):
     def has_news(self) -> bool:
         return bool(self._unrouted)
 
+    def backlog(self, priority: int) -> int:
+        return self._queue.count(priority)
+
     def is_busy(self, due: Due) -> bool:
         """Whether it has deliveries of the same line."""
         return self._queue.waiting(due.priority, due.producer)
@@ -144,7 +147,10 @@ class Scheduler(Generic[Parcel]):
         return True
 
     async def _next_batches(self) -> list[Batch[Parcel]]:
-        if (accounts := self._ahead.accounts(self._sender.setbacks)) and not self._unrouted:
+        accounts = self._ahead.accounts(self._sender.setbacks)
+        if accounts and all(due.destination == self._name and not due.delayed for due in self._unrouted):
+            unrouted, self._unrouted = self._unrouted, []
+            self._schedulers.forget([due for due in unrouted if not self._queue.add(due)])
             return self._pick(accounts, Permits(self._quota(accounts.destinations[self._name])))
         async with self._runtime.database.autocommit() as connection:
             accounts = await read_accounts(connection, self._channel)
