@@ -122,15 +122,17 @@ class Email(CommandPart):
 
     model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
 
-    to: Mailboxes = []
-    cc: Mailboxes = []
-    bcc: Mailboxes = []
-    reply_to: Mailboxes = []
+    to: Mailboxes = Field(default_factory=list)
+    cc: Mailboxes = Field(default_factory=list)
+    bcc: Mailboxes = Field(default_factory=list)
+    reply_to: Mailboxes = Field(default_factory=list)
     from_: OneMailbox | None = Field(default=None, validation_alias="from", serialization_alias="from")
-    envelope: Mailboxes = Field(default=[], description="Who gets it, when that differs from what `to` and `cc` show.")
+    envelope: Mailboxes = Field(
+        default_factory=list, description="Who gets it, when that differs from what `to` and `cc` show."
+    )
 
     template: Name | None = None
-    variables: dict[str, Any] = {}
+    variables: dict[str, Any] = Field(default_factory=dict)
     locale: Name | None = None
     brand: Name | None = None
     template_version: Annotated[StrictInt, Field(ge=1, lt=2**31)] | None = None
@@ -143,11 +145,11 @@ class Email(CommandPart):
 
     category: Category | None = Field(default=None, description="The template's, else TRANSACTIONAL.")
     provider: Name | None = None
-    headers: dict[str, str] = {}
+    headers: dict[str, str] = Field(default_factory=dict)
     rfc_message_id: Annotated[str, Field(pattern=f"^{RFC_MESSAGE_ID}$")] | None = Field(
         default=None, description="A Message-ID of your own, in angle brackets."
     )
-    attachments: Annotated[list[Attachment], Field(max_length=MAX_ATTACHMENTS)] = []
+    attachments: list[Attachment] = Field(default_factory=list, max_length=MAX_ATTACHMENTS)
 
     send_after: Moment | None = None
     expires_at: Moment | None = None

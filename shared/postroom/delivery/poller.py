@@ -15,6 +15,7 @@ from postroom.service.runtime import Runtime
 POLL_SECONDS = 0.25
 # For each destination and priority, so a poll a few times a second keeps up with a busy dispatcher.
 WINDOW = 300
+BUSY_POLLS = 4
 # A scheduler that has work of a line leaves the rest to the replica that was told of it, but only for this long.
 BUSY_PATIENCE_SECONDS = 5
 
@@ -23,11 +24,13 @@ class Poller:
     def __init__(self, runtime: Runtime, channels: Mapping[str, Schedulers[Any]]) -> None:
         self._runtime = runtime
         self._channels = channels
+        self._polls = 0
         self._were_held: set[tuple[str, str, int]] = set()
 
     async def run_once(self) -> None:
         if self._runtime.unfit:
             return
+        self._polls += 1
         held: set[tuple[str, str, int]] = set()
         async with self._runtime.database.autocommit() as connection:
             accounts: dict[str, Accounts] = {}
@@ -44,8 +47,10 @@ class Poller:
 
     async def _fetch(self, connection: AsyncConnection, channel: str, name: str, priority: int) -> None:
         schedulers = self._channels[channel]
-        # One that has plenty to do needs only the front of each line, so that every producer gets its turns.
+        # One that has plenty to do needs only the front of each line, now and then, so that every producer has turns.
         window = SMALLEST_SHARE if schedulers[name].backlog(priority) > WINDOW else WINDOW
+        if window < WINDOW and self._polls % BUSY_POLLS:
+            return
         schedulers.offer(
             due
             for due, overdue in await find_heads(connection, channel, name, [priority], window)

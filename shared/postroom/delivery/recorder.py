@@ -1,5 +1,6 @@
 """Writes the results of one channel's attempts, promptly and in groups."""
 
+from collections import Counter as Tally
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Generic
@@ -85,9 +86,10 @@ class Recorder(Generic[Parcel]):
     def report(self, attempts: Sequence[Attempt[Parcel]], settled: Sequence[Settled[Parcel]]) -> None:
         """After the commit, so that a write that is repeated counts once."""
         channel = self._channel.name
+        for labels, count in Tally((one.account.name, one.outcome.verdict) for one in attempts).items():
+            ATTEMPTS.labels(channel, *labels).inc(count)
         for attempt, result in zip(attempts, settled, strict=True):
             verdict, provider = attempt.outcome.verdict, attempt.account.name
-            ATTEMPTS.labels(channel, provider, verdict).inc()
             if result.state is State.DEAD_LETTER:
                 DEAD_LETTERS.labels(channel, provider).inc()
             (log.debug if verdict is Verdict.ACCEPTED else log.warning)(

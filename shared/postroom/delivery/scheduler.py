@@ -210,6 +210,9 @@ class Scheduler(Generic[Parcel]):
         batches: dict[tuple[int, bool], Batch[Parcel]] = {}
         for priority in filter(self._queue.waiting, Priority):
             room = self._slots.room(priority, via.max_connections, bulk_waits=bulk_waits)
+            if priority > Priority.SECURITY and self._ahead:
+                # A few more would need a load of their own, just before the next lot is loaded.
+                room = min(room, len(self._ahead))
             for due in self._take(priority, min(room, permits.count(priority.lane))):
                 if (kind := _kind(due)) not in batches:
                     batches[kind] = Batch(accounts, via)
