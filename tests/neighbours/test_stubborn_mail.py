@@ -7,7 +7,6 @@ import pytest
 from postroom.choices import Lane
 from postroom_dispatcher import service as dispatcher
 from tests.attachments.conftest import bucket, s3
-from tests.support.engine import pass_time
 from tests.support.office import mail
 from tests.support.postfix import postfix
 from tests.support.vendors.mime_apis import Mailgun
@@ -115,15 +114,21 @@ async def test_a_stubborn_crowd_that_looks_like_an_outage_holds_up_nobody_and_en
 
 
 @pytest.mark.parametrize("first_reply", ["451 4.7.1 Greylisted", "451 4.3.0 later"])
-async def test_a_refused_campaign_keeps_no_urgent_retry_waiting(start, office, sink, first_reply):
+async def test_a_refused_campaign_keeps_no_urgent_retry_waiting(start, office, sink, becomes, first_reply):
     sink.script("END", first_reply)
     running = await start()
     receipt = await office.submit(mail(), "billing")
     await running.ended(1)
+    # Without a success in between, its failure could count as the account's, and it would be tried again at once.
+    await running.reset()
     sink.rule = lambda at, _, to: "550 5.7.1 Rejected as spam" if at == "END" and to[0].startswith("bad") else None
-    await office.submit(stubborn(200), "shop", lane=Lane.BULK)
-    await running.have(10, "delivery WHERE attempt > 0")
-    await pass_time(office.runtime, 75)
+    await office.submit(stubborn(500), "shop", lane=Lane.BULK)
+    await becomes("relay", "unhealthy")
+    # After ten minutes, each of the campaign's probes renews a hold that outlasts this test.
+    await office.sql("UPDATE destination_health SET unhealthy_since = now() - interval '10 minutes'")
+    await running.have(1, "destination_health WHERE held_until > now() + interval '2 minutes'")
+    assert await running.ends_of([receipt]) == {("WAITING", 1)}
+    await office.sql("UPDATE delivery SET due_at = now() WHERE id = :id", id=int(receipt.message_id))
     await office.reach(receipt, "SENT")
 
 
