@@ -193,7 +193,7 @@ def _confirm_cancelling(wanted: MessageFilter, notifications: bool) -> int:
         lambda runtime: bulk_cancel.count_waiting(runtime, local_caller(), wanted, notifications=notifications)
     )
     terms = ", ".join(f"{name.replace('_', ' ')} {value}" for name, value in bulk_cancel.filter_terms(wanted).items())
-    say(f"Waiting, with {terms}: {_counted(waiting.messages, 'message')}, {waiting.security} of them SECURITY mail.")
+    say(f"Waiting ({terms}): {_counted(waiting.messages, 'message')}, {waiting.security} of them SECURITY mail.")
     if others := waiting.notifications or waiting.other_deliveries:
         fate = "Also to be cancelled" if notifications else "Not cancelled"
         say(f"{fate}: {_notifications(waiting.notifications, waiting.other_deliveries)}.")
