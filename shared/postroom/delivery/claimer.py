@@ -39,7 +39,7 @@ class Batch(Generic[Parcel]):
     slots: dict[Due, Slot] = field(default_factory=dict)
     prepared: Mapping[int, Parcel] = field(default_factory=dict)
     probe: Candidate | None = None
-    """Given if the batch is a single delivery that tries an account which is not usable: who has earned the try."""
+    """Given if the batch is one try of an account that is not usable. The claim checks that this may still probe."""
 
 
 @dataclass(slots=True)

@@ -46,7 +46,10 @@ class Routes:
     accounts: dict[int, str] = field(default_factory=dict)
     """The account that is to take each delivery, by its id. One that is left out waits."""
     probe: tuple[Due, Candidate] | None = None
-    """The delivery that is to try the asking account, which is not usable, and the one that has earned the try."""
+    """The delivery that is to try the asking account, which is not usable, and the one that `probe_route` allowed.
+
+    They differ when the try goes to a delivery that has been passed over.
+    """
 
 
 async def find_routes(
@@ -103,11 +106,8 @@ async def find_routes(
 
 def _way_back(accounts: Accounts, candidate: Candidate, fallback: str) -> Destination | None:
     """Where a delivery can go that was passed on to `fallback`, and has waited there for too long."""
-    tried = candidate.failed_through
-    if not tried or fallback in tried or candidate.due_seconds < PASSED_ON_SECONDS:
-        return None
-    route = accounts.route(replace(candidate, failed_through=(*tried, fallback)))
-    return route if route and route.name != fallback else None
+    overdue = candidate.failed_through and candidate.due_seconds >= PASSED_ON_SECONDS
+    return accounts.route_after(candidate, fallback) if overdue else None
 
 
 def _is_stranded(accounts: Accounts, due: Due, candidate: Candidate) -> bool:
@@ -117,7 +117,10 @@ def _is_stranded(accounts: Accounts, due: Due, candidate: Candidate) -> bool:
 
 
 def _passed_over(usual: Candidate, others: Mapping[Due, Candidate]) -> Due | None:
-    """Who gets every other probe, so that no stubborn group makes them all. New urgent deliveries keep theirs."""
+    """The delivery that probes in place of `usual`, so that no stubborn group makes every probe.
+
+    None if `usual` keeps its turn, as a fresh urgent delivery always does.
+    """
     if usual.fresh and usual.priority < Priority.BULK:
         return None
     tried = [due for due, one in others.items() if not one.fresh]

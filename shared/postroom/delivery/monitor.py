@@ -175,12 +175,13 @@ class Monitor(Generic[Parcel]):
         if verdict is Verdict.PERMANENT:
             sure = failure.cause is Cause.DELIVERY or failure.blamed
             return own_fault if sure else Step(State.SENDING, spends=True, wait_seconds=DOUBT_SECONDS)
+        onward = accounts.route_after(candidate, name)
         # One account's wish to be left alone is no reason to keep a delivery from those that it has been through.
         told_to_wait = verdict is Verdict.THROTTLED or failure.asked_seconds
-        if told_to_wait and candidate.failed_through and _next_account(accounts, candidate, name):
+        if told_to_wait and candidate.failed_through and onward:
             return replace(AT_ONCE, passed_on_from=name)
         hurried = verdict is not Verdict.THROTTLED or candidate.priority <= Priority.SECURITY
-        if hurried and _next_account(accounts, candidate, name) not in (None, *candidate.failed_through):
+        if hurried and onward and onward.name not in candidate.failed_through:
             return replace(AT_ONCE, passed_on_from=name)
         if verdict is Verdict.THROTTLED and not failure.blamed and failure.cause is not Cause.DELIVERY:
             return replace(AT_ONCE, wait_seconds=failure.throttle_seconds)
@@ -231,9 +232,3 @@ def _failure(attempt: Attempt[Any], candidate: Candidate, strikes: int) -> Failu
 def _ends_by_its_own_fault(failure: Failure) -> bool:
     """Such as a dead mailbox, which is no failure of the account in any sense."""
     return failure.cause is Cause.DELIVERY and failure.verdict in (Verdict.PERMANENT, Verdict.BAD_RECIPIENT)
-
-
-def _next_account(accounts: Accounts, candidate: Candidate, name: str) -> str | None:
-    """Where it would go after failing through `name`. A second failure there ends the round."""
-    route = accounts.route(replace(candidate, failed_through=(*candidate.failed_through, name)))
-    return route.name if route and route.name != name and name not in candidate.failed_through else None

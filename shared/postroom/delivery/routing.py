@@ -1,7 +1,7 @@
 """The one rule of failover: the first account in the chain that is usable and may carry the delivery takes it."""
 
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from postroom.choices import Choice, Lane
 from postroom.delivery.blame import LASTING_SECONDS
@@ -100,6 +100,13 @@ class Accounts:
             return None
         usable = [account for account in self.carriers(delivery) if self.condition(account.name).usable]
         return min(usable, key=lambda account: account.name in delivery.failed_through, default=None)
+
+    def route_after(self, delivery: Candidate, name: str) -> Destination | None:
+        """Where it would go next if it failed through `name`. None if it has before, since that ends its round."""
+        if name in delivery.failed_through:
+            return None
+        route = self.route(replace(delivery, failed_through=(*delivery.failed_through, name)))
+        return route if route and route.name != name else None
 
     def probe_route(self, delivery: Candidate) -> Destination | None:
         """An account ahead of its route that is not usable, and that it may try all the same."""

@@ -183,7 +183,7 @@ class Scheduler(Generic[Parcel]):
     ) -> tuple[Due, Candidate] | None:
         """Queues what this account is to take, and hands on what another is. Returns the probe, if there is one."""
         conditions = {name: accounts.condition(name) for name in accounts.destinations}
-        # What was passed on to a fallback is looked at every second, as it may have to go back.
+        # A delivery that was passed on may have to go back, so a fallback routes its queue again every second.
         backs_up = any(one.fallback == self._name for one in accounts.destinations.values())
         second = int(time.monotonic()) if backs_up and sum(one.usable for one in conditions.values()) > 1 else None
         standing = (accounts.destinations, [one.usable or one for one in conditions.values()], second)
