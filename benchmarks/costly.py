@@ -31,8 +31,6 @@ from benchmarks.producer import commands_exchange
 from benchmarks.report import target
 from benchmarks.servers import servers
 from benchmarks.sink import Sink
-from postroom.access.callers import Permission
-from postroom.access.keys import create_key
 from postroom.operations import providers
 from postroom_cli.caller import local_caller
 from postroom_cli.stack.ports import free_port
@@ -314,8 +312,7 @@ async def _measure(running, one):
             templates=costly.TEMPLATES,
             topics=[{"name": "statement", "default_channels": ["email"], "templates": {"email": "statement"}}],
         )
-        async with installed.runtime.database.transaction() as connection:
-            key = (await create_key(connection, "bench", "bench", [Permission.SEND])).key
+        key = await installed.key_for("bench")
         if one.set_up:
             await one.set_up(installed)
         await asyncio.gather(installed.start_sending(), *map(installed.start, one.roles))

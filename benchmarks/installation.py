@@ -12,6 +12,8 @@ import psutil
 import yaml
 
 from benchmarks import workload
+from postroom.access.callers import Permission
+from postroom.access.keys import create_key
 from postroom.broker.topology import QUEUES
 from postroom.keyring import generate_key
 from postroom.service.migrate import migrate
@@ -41,6 +43,10 @@ class Installation:
         with tempfile.NamedTemporaryFile("w", suffix=".yaml") as file:
             yaml.safe_dump(sections, file)
             await self.command("apply", file.name)
+
+    async def key_for(self, producer):
+        async with self.runtime.database.transaction() as connection:
+            return (await create_key(connection, "bench", producer, [Permission.SEND])).key
 
     async def command(self, *arguments):
         pipes = {"stdout": asyncio.subprocess.PIPE, "stderr": asyncio.subprocess.STDOUT}

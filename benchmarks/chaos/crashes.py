@@ -7,7 +7,7 @@ from random import Random
 from benchmarks import workload
 from benchmarks.chaos.checker import Copy, Evidence
 from benchmarks.chaos.faults import LEASE_SECONDS, Faults
-from benchmarks.chaos.harness import CONNECTIONS, SETTLE_SECONDS, key_for, report, settle, start_replicas
+from benchmarks.chaos.harness import CONNECTIONS, SETTLE_SECONDS, report, settle, start_replicas
 from benchmarks.chaos.resets import resets
 from benchmarks.chaos.traffic import SUPPRESSED, Traffic
 from benchmarks.installation import installation, provider
@@ -44,7 +44,7 @@ async def run(running, options):
         database_url, broker_url = installed.runtime.environ["POSTROOM_DATABASE_URL"], running[1].url
         await _set_up(installed, sink, vendor, signer)
         # The key is the broker's producer's, so that a repeat may take the other way.
-        api_key = await key_for(installed, USER)
+        api_key = await installed.key_for(USER)
         api_urls, webhook_urls = await start_replicas(installed, *ROLES)
         traffic = Traffic(Random(options.seed), evidence, vendor, signer)
         faults = Faults(Random(options.seed), running, database_url, installed.services, sink, vendor, evidence)

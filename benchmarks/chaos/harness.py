@@ -8,8 +8,6 @@ from statistics import median
 import psycopg
 
 from benchmarks.chaos.checker import LONGEST_RESET_SECONDS, Copy, check
-from postroom.access.callers import Permission
-from postroom.access.keys import create_key
 from postroom_cli.stack.ports import free_port
 
 CONNECTIONS = 20
@@ -18,11 +16,6 @@ SETTLE_SECONDS = 120
 _PROGRESS = """
     SELECT (SELECT count(*) FROM email_message), (SELECT count(*) FROM delivery WHERE finished_at IS NULL)
 """
-
-
-async def key_for(installed, producer):
-    async with installed.runtime.database.transaction() as connection:
-        return (await create_key(connection, "chaos", producer, [Permission.SEND])).key
 
 
 async def start_replicas(installed, *roles):

@@ -8,7 +8,7 @@ from random import Random
 from benchmarks import workload
 from benchmarks.chaos.checker import Evidence
 from benchmarks.chaos.faults import downtime, stop_broker
-from benchmarks.chaos.harness import CONNECTIONS, SETTLE_SECONDS, key_for, report, settle, start_replicas
+from benchmarks.chaos.harness import CONNECTIONS, SETTLE_SECONDS, report, settle, start_replicas
 from benchmarks.chaos.resets import resets
 from benchmarks.chaos.traffic import PATIENCE_SECONDS
 from benchmarks.installation import installation, provider
@@ -105,8 +105,8 @@ async def run(running, options):
         api_urls, _ = await start_replicas(installed, "enqueue", "dispatcher", "api")
         print(f"Bad neighbours: each trouble {rounds} times, seed {options.seed}", flush=True)
         async with (
-            AsyncClient(api_urls[0], api_key=await key_for(installed, "shop"), timeout=PATIENCE_SECONDS) as shop,
-            resets(evidence, running[1].url, api_urls, await key_for(installed, "auth")),
+            AsyncClient(api_urls[0], api_key=await installed.key_for("shop"), timeout=PATIENCE_SECONDS) as shop,
+            resets(evidence, running[1].url, api_urls, await installed.key_for("auth")),
         ):
             neighbours = Neighbours(shop, evidence, sink, running[1])
             for _ in range(rounds):

@@ -3,11 +3,11 @@
 import asyncio
 import itertools
 import time
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import asynccontextmanager
 
 from benchmarks.chaos.checker import Reset
-from benchmarks.chaos.traffic import PATIENCE_SECONDS
-from postroom import AsyncClient, Email
+from benchmarks.chaos.traffic import open_clients
+from postroom import Email
 
 GAP_SECONDS = 0.25
 
@@ -27,13 +27,7 @@ async def resets(evidence, broker_url, api_urls, api_key):
             tasks.create_task(send(clients[at], number, by_broker=not at))
             await asyncio.sleep(GAP_SECONDS)
 
-    ways = [(broker_url, None), *((url, api_key) for url in api_urls)]
-    async with AsyncExitStack() as stack:
-        clients = [
-            await stack.enter_async_context(AsyncClient(url, api_key=key, timeout=PATIENCE_SECONDS))
-            for url, key in ways
-        ]
-        async with asyncio.TaskGroup() as tasks:
-            stream = tasks.create_task(keep_sending())
-            yield
-            stream.cancel()
+    async with open_clients(broker_url, api_urls, api_key) as clients, asyncio.TaskGroup() as tasks:
+        stream = tasks.create_task(keep_sending())
+        yield
+        stream.cancel()

@@ -1,7 +1,7 @@
 """The producers, and the provider that posts webhooks. Both try until they are answered."""
 
 import asyncio
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
 import httpx
 
@@ -11,6 +11,17 @@ from tests.support.hooks import About
 
 PATIENCE_SECONDS = 300
 SUPPRESSED = [f"gone{number}@example.com" for number in range(20)]
+
+
+@asynccontextmanager
+async def open_clients(broker_url, api_urls, api_key):
+    """The first goes through the broker, and the others through each replica of the API."""
+    ways = [(broker_url, None), *((url, api_key) for url in api_urls)]
+    async with AsyncExitStack() as stack:
+        yield [
+            await stack.enter_async_context(AsyncClient(url, api_key=key, timeout=PATIENCE_SECONDS))
+            for url, key in ways
+        ]
 
 
 class Traffic:
@@ -32,11 +43,7 @@ class Traffic:
     async def publish(self, count, seconds, broker_url, api_urls, api_key):
         """In bursts, on both lanes, a fifth of them over HTTP. A tenth of the bursts are published again later."""
         random = self._random
-        async with AsyncExitStack() as stack, asyncio.TaskGroup() as tasks:
-            ways = [(broker_url, None), *((url, api_key) for url in api_urls)]
-            clients = [AsyncClient(url, api_key=key, timeout=PATIENCE_SECONDS) for url, key in ways]
-            for client in clients:
-                await stack.enter_async_context(client)
+        async with open_clients(broker_url, api_urls, api_key) as clients, asyncio.TaskGroup() as tasks:
 
             async def send(client, emails, bulk, after):
                 await asyncio.sleep(after)
