@@ -6,7 +6,6 @@ from prometheus_client import REGISTRY
 from postroom.operations import messages
 from postroom_cli.caller import local_caller
 from postroom_enqueue.backlog import Backlog
-from tests.support.engine import pass_time
 from tests.support.office import mail
 from tests.support.vendors.mime_apis import Mailgun
 from tests.support.vendors.server import Answer
@@ -20,8 +19,12 @@ async def held_and_then_sent(running, office, becomes, name, results, recover):
     await becomes(name, "unhealthy")
     await running.have(len(results), "delivery WHERE state = 'WAITING' AND spent = 0")
     attempts = await office.count("delivery_attempt")
-    await pass_time(office.runtime, 86400)
-    await running.ended(attempts + 1)
+
+    async def failed_again():
+        return await office.count("delivery_attempt WHERE ended_at IS NOT NULL") > attempts
+
+    # Moving the clock once is not enough: a probe that is running at that moment starts a new hold when it ends.
+    await running.live_until(failed_again, 86400)
     recover()
     await running.live_until_all_end()
     assert await running.ends_of(results) == {("SENT", 1)}
