@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from email.message import Message
 from pathlib import Path
 
-from postroom.email.bounces import Diagnosis, classify_bounce
+from postroom_core.mime.bounces import BounceDiagnosis, classify_bounce
 
 _RETURNED_MAIL = re.compile(r"^\W*(?:Received|Return-Path|DKIM-Signature|Message-ID):", re.MULTILINE | re.IGNORECASE)
 
@@ -67,7 +67,7 @@ def read_samples(folder: Path) -> Iterator[Sample]:
             yield Sample(name, form, status, text, recipient["reason"], recipient["hard"])
 
 
-def _result(sample: Sample, diagnosis: Diagnosis) -> str:
+def _result(sample: Sample, diagnosis: BounceDiagnosis) -> str:
     if diagnosis.dead:
         return "found" if sample.hard else "wrong"
     return "missed" if sample.hard else "spared"

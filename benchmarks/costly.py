@@ -31,12 +31,12 @@ from benchmarks.producer import commands_exchange
 from benchmarks.report import target
 from benchmarks.servers import servers
 from benchmarks.sink import Sink
-from postroom.operations import providers
 from postroom_cli.caller import local_caller
 from postroom_cli.stack.ports import free_port
+from postroom_core.admin import accounts
 from tests.support import costly
+from tests.support.harness import encoded, mail
 from tests.support.hooks import VENDORS
-from tests.support.office import encoded, mail
 
 MIB_TARGET = 250
 WAIT_TARGET_MS = 1000
@@ -135,7 +135,7 @@ async def fan_out(scene, bodies):
 
 async def fill_paused_provider(installed):
     """The history's mail is all for `relay`. Urgent mail goes through `spare`."""
-    await providers.pause(installed.runtime, local_caller(), "relay")
+    await accounts.pause(installed.runtime, local_caller(), "relay")
     await million.fill_with_history(installed.runtime, PAUSED_MAILS, waiting=1)
 
 

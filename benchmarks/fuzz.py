@@ -15,16 +15,16 @@ from pydantic import ValidationError
 
 from benchmarks.installation import installation
 from benchmarks.servers import servers
-from postroom.email.intake import EmailKind
-from postroom.intake.intake import Intake, receive
-from postroom.notifications.intake import NotificationKind
-from postroom.templates.definition import Content, Template
-from postroom.templates.review import review
-from postroom.templates.rows import TemplateContext
-from postroom_cli.applying import apply_configuration
 from postroom_cli.configuration_file import read_configuration
-from postroom_inbox_processor.reading import Entry, read_reports
-from tests.feedback.test_parsers import EVENTS
+from postroom_core.admin.apply import apply_configuration
+from postroom_core.email.intake import EmailHandler
+from postroom_core.intake.intake import Intake, receive
+from postroom_core.notifications.intake import NotificationHandler
+from postroom_core.templates.definition import Template, TemplateSource
+from postroom_core.templates.review import review
+from postroom_core.templates.rows import TemplateContext
+from postroom_inbox_processor.reports import Entry, read_reports
+from tests.services.inbox_processor.test_parsers import EVENTS
 from tests.support.hooks import VENDORS, About
 
 EXAMPLE = Path(__file__).parents[1] / "examples/postroom.yaml"
@@ -71,7 +71,7 @@ async def templates(random, _):
     fields |= {"kind": random.choice([entry.get("kind", "markdown"), "html"]), "body": mutate_text(random, source)}
     yield (fields := mutate(random, fields) if random.random() < 0.3 else fields)
     try:
-        content = Content.model_validate(fields)
+        content = TemplateSource.model_validate(fields)
     except ValidationError:
         return
     review(Template(name="fuzzed"), content, TemplateContext({}, {}))
@@ -131,7 +131,7 @@ async def run(running, options):
         runtime = installed.runtime
         await apply_configuration(runtime, read_configuration(EXAMPLE), EXAMPLE.parent)
         await installed.configure(topics=[{"name": "news", "default_channels": ["in_app", "email"]}])
-        intakes = {kind.name: Intake(runtime, kind(runtime)) for kind in (EmailKind, NotificationKind)}
+        intakes = {kind.name: Intake(runtime, kind(runtime)) for kind in (EmailHandler, NotificationHandler)}
         return [await fuzz(one, intakes, options.seed, options.seconds) for one in (templates, commands, webhooks)]
 
 

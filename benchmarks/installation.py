@@ -12,14 +12,14 @@ import psutil
 import yaml
 
 from benchmarks import workload
-from postroom.access.callers import Permission
-from postroom.access.keys import create_key
-from postroom.broker.topology import QUEUES, declare_topology
-from postroom.keyring import generate_key
-from postroom.service.migrate import migrate
-from postroom.service.runtime import Runtime
-from postroom_cli.applying import apply_configuration
 from postroom_cli.configuration_file import ConfigurationFile
+from postroom_cli.migration import migrate
+from postroom_core.access.callers import Permission
+from postroom_core.access.keys import create_key
+from postroom_core.admin.apply import apply_configuration
+from postroom_core.broker.topology import QUEUES, declare_topology
+from postroom_core.runtime.keyring import generate_key
+from postroom_core.runtime.resources import Runtime
 from tests.support.processes import POSTROOM, Service
 from tests.support.servers import temporary_database
 

@@ -17,17 +17,17 @@ from pathlib import Path
 import httpx
 
 from benchmarks.servers import servers
-from postroom.access.callers import Permission
-from postroom.access.keys import create_key
-from postroom.keyring import generate_key
-from postroom.service.migrate import upgrade_schema
-from postroom.service.runtime import Runtime
-from postroom.statistics.sent_counts import count_sent
 from postroom_api.backend import Backend
 from postroom_api.console.app import create_console
 from postroom_api.console.sessions import sign_in_link
-from postroom_cli.applying import apply_configuration
 from postroom_cli.configuration_file import ConfigurationFile
+from postroom_cli.migration import upgrade_schema
+from postroom_core.access.callers import Permission
+from postroom_core.access.keys import create_key
+from postroom_core.admin.apply import apply_configuration
+from postroom_core.admin.sent_counts import count_sent
+from postroom_core.runtime.keyring import generate_key
+from postroom_core.runtime.resources import Runtime
 
 TARGET_MS = 200
 # PostgreSQL may change a prepared statement's plan at its sixth run.

@@ -11,8 +11,8 @@ from benchmarks.installation import installation, peak_mib
 from benchmarks.report import target
 from benchmarks.sink import Sink
 from postroom import AsyncClient, Email, Notification
-from postroom.templates.library import Libraries
-from postroom.templates.offloading import Renderings
+from postroom_core.templates.library import Libraries
+from postroom_core.templates.render_worker import WorkerResults
 
 RENDERS = 5000
 USERS = 100_000
@@ -35,7 +35,7 @@ async def render(servers, rounds):
     for template in (workload.TEMPLATE, markdown):
         email = Email(**workload.command(1) | {"template": template["name"]})
         runs = timeit.repeat(
-            lambda email=email: library.design(email, Renderings()).render(None), number=RENDERS, repeat=rounds
+            lambda email=email: library.design(email, WorkerResults()).render(None), number=RENDERS, repeat=rounds
         )
         target(f"{template['kind']}, ms", sorted(runs)[rounds // 2] / RENDERS * 1000, under=0.2)
 

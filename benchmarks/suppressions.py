@@ -9,8 +9,8 @@ import time
 from pathlib import Path
 
 from benchmarks.servers import servers
-from postroom.keyring import generate_key
-from postroom.service.migrate import upgrade_schema
+from postroom_cli.migration import upgrade_schema
+from postroom_core.runtime.keyring import generate_key
 from tests.support.processes import POSTROOM
 
 

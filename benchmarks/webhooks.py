@@ -14,27 +14,27 @@ import uvloop
 from sqlalchemy import text
 
 from benchmarks.servers import servers
-from postroom.delivery.outcome import Outcome, Verdict
-from postroom.delivery.retries import Step
-from postroom.delivery.states import State
-from postroom.delivery.transitions import claim_if_due, record_if_current
-from postroom.keyring import generate_key
-from postroom.service.migrate import migrate
-from postroom.service.runtime import Runtime
+from postroom_cli.migration import migrate
 from postroom_cli.stack.ports import free_port
+from postroom_core.delivery.outcome import Outcome, Verdict
+from postroom_core.delivery.retries import RetryDecision
+from postroom_core.delivery.states import State
+from postroom_core.delivery.transitions import claim_if_due, record_if_current
+from postroom_core.runtime.keyring import generate_key
+from postroom_core.runtime.resources import Runtime
+from tests.support.harness import Harness, mail
 from tests.support.hooks import VENDORS, About
-from tests.support.office import Office, mail
 from tests.support.processes import Service
 
 KINDS = [kind for kind in VENDORS if kind != "ses"]
-ACCEPTED = (Outcome(Verdict.ACCEPTED), Step(State.SENT, spends=True))
+ACCEPTED = (Outcome(Verdict.ACCEPTED), RetryDecision(State.SENT, spends=True))
 
 
-async def sent_mail(office, provider, count):
+async def sent_mail(harness, provider, count):
     ids = []
     for start in range(0, count, 1000):
-        results = await office.submit([mail(provider=provider)] * min(1000, count - start))
-        async with office.runtime.database.transaction() as connection:
+        results = await harness.submit([mail(provider=provider)] * min(1000, count - start))
+        async with harness.runtime.database.transaction() as connection:
             due = {int(result.message_id): 0 for result in results}
             claims = await claim_if_due(connection, due, worker="benchmark", provider=provider, lease_seconds=60)
             await record_if_current(connection, [(claim, *ACCEPTED) for claim in claims])
@@ -72,12 +72,12 @@ def cpu_seconds(service):
     return sum(psutil.Process(service.process.pid).cpu_times()[:2])
 
 
-async def measure_storing(office, service, port, vendor, options):
-    requests = [as_request(vendor, id) for id in await sent_mail(office, vendor.kind, options.posts)]
+async def measure_storing(harness, service, port, vendor, options):
+    requests = [as_request(vendor, id) for id in await sent_mail(harness, vendor.kind, options.posts)]
     started, cpu_before = time.perf_counter(), cpu_seconds(service)
     latencies = await post_all(port, requests, options.connections)
     seconds, cpu = time.perf_counter() - started, cpu_seconds(service) - cpu_before
-    assert await office.count(f"email_webhook_inbox WHERE kind = '{vendor.kind}'") == options.posts
+    assert await harness.count(f"email_webhook_inbox WHERE kind = '{vendor.kind}'") == options.posts
     percentiles = statistics.quantiles(latencies, n=100)
     print(
         f"{vendor.kind:9} {options.posts / seconds:7,.0f} posts/s stored   p50 {percentiles[49] * 1000:4.0f} ms   "
@@ -85,14 +85,14 @@ async def measure_storing(office, service, port, vendor, options):
     )
 
 
-async def measure_processing(office, service, posts):
+async def measure_processing(harness, service, posts):
     await service.start()
-    async with office.runtime.database.autocommit() as connection, asyncio.timeout(60 + posts / 100):
+    async with harness.runtime.database.autocommit() as connection, asyncio.timeout(60 + posts / 100):
         while await connection.scalar(text("SELECT EXISTS (SELECT FROM delivery WHERE state = 'WAITING')")):  # noqa: ASYNC110
             await asyncio.sleep(0.5)
     await service.end(signal.SIGTERM)
-    assert await office.count("email_message WHERE feedback = 'DELIVERED'") == posts
-    ((span,),) = await office.sql(
+    assert await harness.count("email_message WHERE feedback = 'DELIVERED'") == posts
+    ((span,),) = await harness.sql(
         "SELECT max(ended_at) - min(started_at) FROM delivery_attempt WHERE provider = 'inbox'"
     )
     print(f"{'inbox':9} {posts / span.total_seconds():7,.0f} rows/s processed")
@@ -109,13 +109,13 @@ async def run(options, database_url, broker_url):
     webhooks, processor = Service(environ, "webhooks"), Service(environ, "enqueue", "inbox-processor")
     async with Runtime(environ) as runtime:
         await migrate(runtime)
-        office = Office(runtime, sink=None)
-        await office.configure(providers=[vendor.provider(default=vendor is vendors[0]) for vendor in vendors])
+        harness = Harness(runtime, sink=None)
+        await harness.configure(providers=[vendor.provider(default=vendor is vendors[0]) for vendor in vendors])
         try:
             await webhooks.start()
             for vendor in vendors:
-                await measure_storing(office, webhooks, port, vendor, options)
-            await measure_processing(office, processor, options.posts * len(vendors))
+                await measure_storing(harness, webhooks, port, vendor, options)
+            await measure_processing(harness, processor, options.posts * len(vendors))
         finally:
             for service in (webhooks, processor):
                 if service.process:

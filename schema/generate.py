@@ -7,12 +7,13 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from postroom.broker import topology
+from postroom import commands
 from postroom.commands import MAX_COMMANDS, Email
-from postroom.events.types import EventBody
-from postroom.notifications.command import Notification
+from postroom.notifications import Notification
 from postroom.results import Result
 from postroom_cli.configuration_file import ConfigurationFile
+from postroom_core.broker import topology
+from postroom_core.events.types import EventBody
 
 FOLDER = Path(__file__).parent
 
@@ -24,9 +25,9 @@ _MODELS: dict[str, type[BaseModel]] = {
     "configuration": ConfigurationFile,
 }
 _COMMANDS = {
-    topology.EMAIL_SEND: ("email", "Mail in the urgent lane. MARKETING goes on in the bulk lane."),
-    topology.EMAIL_SEND_BULK: ("email", "Mail in the bulk lane, which never holds up urgent mail."),
-    topology.NOTIFICATION_SEND: ("notification", "A notification, for every channel that its recipients use."),
+    commands.EMAIL_SEND: ("email", "Mail in the urgent lane. MARKETING goes on in the bulk lane."),
+    commands.EMAIL_SEND_BULK: ("email", "Mail in the bulk lane, which never holds up urgent mail."),
+    commands.NOTIFICATION_SEND: ("notification", "A notification, for every channel that its recipients use."),
 }
 
 
@@ -60,7 +61,7 @@ def _asyncapi() -> dict[str, Any]:
             "address": routing_key,
             "description": description,
             "messages": _message(model, or_array=True),
-            "bindings": _on_exchange(topology.COMMANDS_EXCHANGE),
+            "bindings": _on_exchange(commands.COMMANDS_EXCHANGE),
         }
         operations[routing_key] = {
             "action": "receive",

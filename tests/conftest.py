@@ -9,7 +9,11 @@ from hypothesis import HealthCheck, settings
 pytest_plugins = [
     "tests.support.servers",
     "tests.support.fixtures",
-    "tests.support.office",
+    "tests.support.harness",
+    "tests.support.feedback",
+    "tests.support.console",
+    "tests.support.notifications",
+    "tests.support.filled_database",
     "tests.support.api",
     "tests.support.providers",
     "tests.support.browser",

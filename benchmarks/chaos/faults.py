@@ -11,7 +11,7 @@ import aio_pika
 import psycopg
 
 from benchmarks.chaos.checker import Downtime, Kill
-from postroom.broker.topology import QUEUES
+from postroom_core.broker.topology import QUEUES
 from tests.support.vendors.server import Answer
 
 LEASE_SECONDS = 3

@@ -2,8 +2,8 @@
 
 from sqlalchemy import text
 
-from postroom.delivery import transitions
 from postroom_cli.main import main
+from postroom_core.delivery import transitions
 
 _EVERY_ROW = "SELECT id FROM delivery WHERE id = ANY (:ids) AND CAST(:attempts AS int[]) IS NOT NULL"
 

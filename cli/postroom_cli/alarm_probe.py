@@ -4,7 +4,7 @@ import secrets
 
 from aio_pika.abc import AbstractChannel
 
-from postroom.broker.publisher import Publisher
+from postroom.wire.publisher import Publisher
 
 
 class AlarmProbe:

@@ -3,8 +3,8 @@
 import getpass
 import os
 
-from postroom.access.callers import Caller, Permission
-from postroom.intake.command import DEFAULT_PRODUCER
+from postroom_core.access.callers import Caller, Permission
+from postroom_core.access.producers import DEFAULT_PRODUCER
 
 
 def local_caller() -> Caller:

@@ -8,14 +8,14 @@ import yaml
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from postroom.access.producers import Producer
-from postroom.configuration import ConfigurationError
-from postroom.email.provider import Provider
-from postroom.events.endpoints import Endpoint
-from postroom.intake.validation import field_path, plain_words
-from postroom.notifications.apply import NotificationSections
-from postroom.templates.sections import TemplateSections
-from postroom.yaml_text import parse_yaml
+from postroom_core.access.producers import Producer
+from postroom_core.config.changes import ConfigurationError
+from postroom_core.config.yaml_text import parse_yaml
+from postroom_core.email.provider import Provider
+from postroom_core.events.endpoints import Endpoint
+from postroom_core.intake.validation import describe_validation_error, field_path
+from postroom_core.notifications.apply import NotificationSections
+from postroom_core.templates.sections import TemplateSections
 
 MAX_BYTES = 10 * 1024 * 1024
 
@@ -65,7 +65,7 @@ def _words(error: ErrorDetails) -> str:
     if error["type"] == "string_type" and not isinstance(error["input"], dict | list):
         return f"{place} must be text; put it in quotes, also if it starts with #"
     if error["type"] != "extra_forbidden":
-        return f"{place}{':' if error['type'] == 'value_error' else ''} {plain_words(error)}"
+        return f"{place}{':' if error['type'] == 'value_error' else ''} {describe_validation_error(error)}"
     known = _keys_at(ConfigurationFile, error["loc"][:-1])
     close = difflib.get_close_matches(str(error["loc"][-1]).lower(), known, 1)
     return f"{place} is not a known key" + (f"; did you mean `{close[0]}`?" if close else "")

@@ -10,29 +10,29 @@ from aiormq.exceptions import ChannelNotFoundEntity
 from sqlalchemy import text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from postroom.access.producer_state import paused_producers
-from postroom.access.producers import load_producers
-from postroom.broker.connection import connect_to_broker
-from postroom.broker.publisher import BlockedError, BrokerError
-from postroom.broker.topology import QUEUES
-from postroom.database import Database
-from postroom.database_connection import transport_of
-from postroom.database_tls import CHANNEL_BINDING_NOTICE
-from postroom.delivery.retries import EngineSettings, RetryPolicy
-from postroom.delivery.waiting import find_producers_over_quota
-from postroom.email.provider_state import Condition, provider_states
 from postroom.errors import PostroomError
-from postroom.events.status import endpoint_outages
-from postroom.logs import LogSettings
-from postroom.loopback import is_loopback
-from postroom.notifications.ownership import rival_producers
-from postroom.service.runtime import Runtime
-from postroom.settings import BrokerSettings, KeySettings, NetworkSettings
+from postroom.wire.connection import connect_to_broker
+from postroom.wire.publisher import BlockedError, BrokerError
 from postroom_cli.alarm_probe import AlarmProbe
 from postroom_cli.key_check import WRONG_KEYS, sample_newest, sample_oldest
 from postroom_cli.operator import NOT_MIGRATED, READ_ONLY, server_problem
 from postroom_cli.outbox_database import outbox_transaction
-from postroom_dispatcher.channels.email.staging import Staging
+from postroom_core.access.producer_state import paused_producers
+from postroom_core.access.producers import load_producers
+from postroom_core.accounts.state import Availability, provider_states
+from postroom_core.broker.topology import QUEUES
+from postroom_core.delivery.retries import EngineSettings, RetryPolicy
+from postroom_core.delivery.waiting import find_producers_over_quota
+from postroom_core.events.status import endpoint_outages
+from postroom_core.notifications.ownership import rival_producers
+from postroom_core.runtime.database import Database
+from postroom_core.runtime.logs import LogSettings
+from postroom_core.runtime.loopback import is_loopback
+from postroom_core.runtime.postgres.connection import transport_of
+from postroom_core.runtime.postgres.tls import CHANNEL_BINDING_NOTICE
+from postroom_core.runtime.resources import Runtime
+from postroom_core.runtime.settings import BrokerSettings, KeySettings, NetworkSettings
+from postroom_dispatcher.channels.staging import Staging
 from postroom_enqueue.forwarder.table import measure
 from postroom_schema.upgrade import pending
 
@@ -176,16 +176,16 @@ async def _providers(runtime: Runtime) -> AsyncIterator[Finding]:
         yield Finding("fail", "providers", "there is no default provider; run `postroom apply FILE`")
     for state in states:
         check = f"provider {state.name}"
-        if state.condition is Condition.UNHEALTHY:
+        if state.condition is Availability.UNHEALTHY:
             yield Finding("fail", check, f"unhealthy: {state.last_failure_reason}")
-        elif state.condition is Condition.FAILING:
+        elif state.condition is Availability.FAILING:
             yield Finding("warn", check, f"failing: {state.last_failure_reason}")
         else:
-            yield Finding("warn" if state.condition is Condition.PAUSED else "ok", check, state.condition)
+            yield Finding("warn" if state.condition is Availability.PAUSED else "ok", check, state.condition)
         for variable, is_set in state.variables.items():
             if is_set:
                 yield Finding("ok", check, f"{variable} is set")
-            elif state.condition is not Condition.DISABLED:
+            elif state.condition is not Availability.DISABLED:
                 yield Finding("fail", check, f"{variable} is not set here")
 
 

@@ -10,7 +10,7 @@ from typing import Any
 from sqlalchemy import BigInteger, ColumnElement, Select, asc, desc, func, literal, select, union_all
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from postroom.keyring import HEADER_BYTES, KeyRing
+from postroom_core.runtime.keyring import HEADER_BYTES, KeyRing
 from postroom_schema.tables.email import email_content
 from postroom_schema.tables.feedback import email_webhook_inbox
 from postroom_schema.tables.intake import idempotency_key

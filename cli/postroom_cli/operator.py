@@ -7,13 +7,13 @@ from typing import TypeVar
 from aio_pika.exceptions import AMQPError
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from postroom.broker.publisher import login_problem
-from postroom.database import is_outage, sqlstate
-from postroom.database_connection import CannotConnectError, UrlRefusedError
-from postroom.database_url import FEWEST_CONNECTIONS
 from postroom.errors import PostroomError
-from postroom.logs import Level, configure_logs
-from postroom.service.runtime import Runtime
+from postroom.wire.publisher import login_problem
+from postroom_core.runtime.database import is_outage, sqlstate
+from postroom_core.runtime.logs import Level, configure_logs
+from postroom_core.runtime.postgres.connection import CannotConnectError, UrlRefusedError
+from postroom_core.runtime.postgres.url import FEWEST_CONNECTIONS
+from postroom_core.runtime.resources import Runtime
 
 T = TypeVar("T")
 

@@ -5,10 +5,10 @@ from contextlib import asynccontextmanager
 
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from postroom.database import Database, is_outage
-from postroom.database_connection import CannotConnectError
 from postroom.errors import PostroomError
-from postroom.service.runtime import Runtime
+from postroom_core.runtime.database import Database, is_outage
+from postroom_core.runtime.postgres.connection import CannotConnectError
+from postroom_core.runtime.resources import Runtime
 from postroom_enqueue.forwarder.table import OutboxSettings, setup_problem
 
 

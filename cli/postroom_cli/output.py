@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 
 from pydantic_core import to_json
 
-from postroom.email.headers import one_line
 from postroom.results import Reason, Result
+from postroom_core.runtime.addresses import one_line
 
 
 def say(line: str) -> None:

@@ -11,9 +11,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from prometheus_client import CONTENT_TYPE_LATEST, disable_created_metrics, generate_latest
 
-from postroom.logs import log
-from postroom.service.runtime import Runtime
-from postroom.settings import NetworkSettings, SettingError
+from postroom_core.runtime.logs import log
+from postroom_core.runtime.resources import Runtime
+from postroom_core.runtime.settings import NetworkSettings, SettingError
 
 STUCK_SECONDS = 10
 

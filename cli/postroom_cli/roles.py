@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from importlib import import_module
 
 from postroom.errors import PostroomError
-from postroom.logs import LogSettings, configure_logs, describe, first_failure, log
-from postroom.service.loops import wait_for_event
-from postroom.service.runtime import Runtime
 from postroom_cli.probes import serving_probes
 from postroom_cli.server_checks import DatabaseWatch, watch_broker
+from postroom_core.runtime.logs import LogSettings, configure_logs, describe_error, first_failure, log
+from postroom_core.runtime.loops import wait_for_event
+from postroom_core.runtime.resources import Runtime
 
 # At Python's 700, one group of commands is walked dozens of times while it is being built.
 OBJECTS_BETWEEN_COLLECTIONS = 20_000
@@ -98,7 +98,7 @@ async def _serve_until_stopped(names: Sequence[str]) -> int:
             cause = first_failure(failures)
             if isinstance(cause, PostroomError):
                 raise cause from None
-            log.error("crashed", **describe(cause))
+            log.error("crashed", **describe_error(cause))
             return 1
     log.info("stopped")
     return 0

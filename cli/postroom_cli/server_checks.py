@@ -6,16 +6,16 @@ from contextlib import aclosing
 from prometheus_client import REGISTRY, Gauge
 from sqlalchemy import text
 
-from postroom.broker.connection import connect_to_broker
-from postroom.broker.publisher import BlockedError, BrokerError, ForbiddenError
-from postroom.database_tls import CHANNEL_BINDING_NOTICE
-from postroom.logs import describe, log
-from postroom.service.loops import wait_for_event
-from postroom.service.runtime import KEY_RING_CHECK, Runtime
-from postroom.settings import BrokerSettings, SettingError
+from postroom.wire.connection import connect_to_broker
+from postroom.wire.publisher import BlockedError, BrokerError, ForbiddenError
 from postroom_cli.alarm_probe import AlarmProbe
 from postroom_cli.key_check import WRONG_KEYS, sample_newest
 from postroom_cli.operator import NOT_MIGRATED, READ_ONLY, wrong_setting
+from postroom_core.runtime.logs import describe_error, log
+from postroom_core.runtime.loops import wait_for_event
+from postroom_core.runtime.postgres.tls import CHANNEL_BINDING_NOTICE
+from postroom_core.runtime.resources import KEY_RING_CHECK, Runtime
+from postroom_core.runtime.settings import BrokerSettings, SettingError
 from postroom_schema.upgrade import pending
 
 CHECK_SECONDS = 2
@@ -94,7 +94,7 @@ class DatabaseWatch:
             if not self._ever_reached and (problem := wrong_setting(error)):
                 raise SettingError(problem) from None
             self._reachable = False
-            log.warning("database_unavailable", setting="POSTROOM_DATABASE_URL", **describe(error))
+            log.warning("database_unavailable", setting="POSTROOM_DATABASE_URL", **describe_error(error))
         DATABASE_UP.set(self._reachable)
 
 
@@ -112,7 +112,7 @@ async def watch_broker(runtime: Runtime) -> None:
                 blocked = True
             except ForbiddenError as error:
                 # A forwarder may run as a producer's user, who can declare no queue.
-                log.info("broker_alarms_unwatched", **describe(error))
+                log.info("broker_alarms_unwatched", **describe_error(error))
                 pause = REFUSED_PROBE_SECONDS
             except BrokerError:
                 pass

@@ -5,14 +5,14 @@ from collections.abc import Callable, Mapping
 from contextlib import aclosing
 from typing import Any
 
-from postroom.choices import Lane
+from postroom.enums import Lane
 from postroom.errors import PostroomError
-from postroom.intake.command import DEFAULT_PRODUCER
-from postroom.intake.intake import Intake, receive
-from postroom.intake.kind import Kind
 from postroom.results import Result
-from postroom.service.runtime import Runtime
 from postroom_cli.operator import operate
+from postroom_core.access.producers import DEFAULT_PRODUCER
+from postroom_core.intake.handler import CommandHandler
+from postroom_core.intake.intake import Intake, receive
+from postroom_core.runtime.resources import Runtime
 
 
 def command_body(fields: Mapping[str, object], name: str, typed_json: str) -> bytes:
@@ -24,7 +24,9 @@ def command_body(fields: Mapping[str, object], name: str, typed_json: str) -> by
     return f'{{"{name}": {typed_json}, {json.dumps(fields)[1:]}'.encode(errors="surrogateescape")
 
 
-def submit(kind: Callable[[Runtime], Kind[Any]], body: bytes, *, dry_run: bool, lane: Lane = Lane.URGENT) -> Result:
+def submit(
+    kind: Callable[[Runtime], CommandHandler[Any]], body: bytes, *, dry_run: bool, lane: Lane = Lane.URGENT
+) -> Result:
     async def take_in(runtime: Runtime) -> Result:
         async with aclosing(Intake(runtime, kind(runtime))) as intake:
             commands = receive(body, DEFAULT_PRODUCER, lane).commands

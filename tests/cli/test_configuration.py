@@ -1,9 +1,9 @@
 import pytest
 
-from postroom.configuration import ConfigurationError
-from postroom.email.provider_store import load_providers
-from postroom_cli.applying import apply_configuration
 from postroom_cli.configuration_file import read_configuration
+from postroom_core.admin.apply import apply_configuration
+from postroom_core.config.changes import ConfigurationError
+from postroom_core.email.provider_store import load_providers
 
 CLEAN = "providers:\n  - name: relay\n    kind: smtp\n    default: true\n    from_address: a@example.com\n    host: h\n"
 BOMB = "a: &a [x, x, x, x, x, x, x, x, x]\n" + "".join(
@@ -69,24 +69,24 @@ def test_a_problem_is_named_with_its_line(read, content, words):
         ({"username_env": "EMAIL_USER", "secret_env": "AWS_SECRET_ACCESS_KEY"}, {}, "POSTROOM_ALLOWED_SECRETS"),
     ],
 )
-async def test_providers_are_checked_as_a_set(office, sink, first, second, words):
+async def test_providers_are_checked_as_a_set(harness, sink, first, second, words):
     providers = [sink.provider(**first), sink.provider(**{"name": "spare", "default": False} | second)]
     with pytest.raises(ConfigurationError, match=words):
-        await office.configure(providers=providers)
+        await harness.configure(providers=providers)
 
 
-async def test_apply_is_all_or_nothing_and_repeats_change_nothing(office, read, tmp_path):
+async def test_apply_is_all_or_nothing_and_repeats_change_nothing(harness, read, tmp_path):
     async def stored():
-        async with office.runtime.database.autocommit() as connection:
+        async with harness.runtime.database.autocommit() as connection:
             return {name: one.enabled for name, one in (await load_providers(connection)).by_name.items()}
 
     renamed = CLEAN.replace("relay", "other")
     with pytest.raises(ConfigurationError):
         await apply_configuration(
-            office.runtime, read(renamed + "templates: [{name: t, subject: s, body: '{{x}}'}]"), tmp_path
+            harness.runtime, read(renamed + "templates: [{name: t, subject: s, body: '{{x}}'}]"), tmp_path
         )
-    planned = await apply_configuration(office.runtime, read(renamed), tmp_path, check_only=True)
+    planned = await apply_configuration(harness.runtime, read(renamed), tmp_path, check_only=True)
     assert await stored() == {"relay": True}
-    assert await apply_configuration(office.runtime, read(renamed), tmp_path) == planned
+    assert await apply_configuration(harness.runtime, read(renamed), tmp_path) == planned
     assert await stored() == {"other": True, "relay": False}
-    assert await apply_configuration(office.runtime, read(renamed), tmp_path) == []
+    assert await apply_configuration(harness.runtime, read(renamed), tmp_path) == []

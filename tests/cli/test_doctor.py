@@ -1,10 +1,10 @@
 import pytest
 
-from postroom.email.intake import EmailKind
-from postroom.intake.intake import Intake
-from postroom.service.runtime import Runtime
 from postroom_cli.diagnosis import diagnose
-from tests.support.office import mail
+from postroom_core.email.intake import EmailHandler
+from postroom_core.intake.intake import Intake
+from postroom_core.runtime.resources import Runtime
+from tests.support.harness import mail
 
 
 async def found(environ, check, result="fail"):
@@ -35,28 +35,28 @@ async def test_a_missing_authority_file_of_the_broker_is_not_blamed_on_the_datab
     assert "POSTROOM_BROKER_URL" in detail and "cafile" in detail
 
 
-async def test_stored_producers_that_a_publisher_could_escape_fail(environ, office):
-    await office.configure(producers=[{"name": "*", "max_per_minute": 1}, {"name": "shop", "max_per_minute": 1}])
+async def test_stored_producers_that_a_publisher_could_escape_fail(environ, harness):
+    await harness.configure(producers=[{"name": "*", "max_per_minute": 1}, {"name": "shop", "max_per_minute": 1}])
     assert await found(environ, "producers") == []
-    await office.sql("DELETE FROM producer WHERE name = '*'")
+    await harness.sql("DELETE FROM producer WHERE name = '*'")
     (detail,) = await found(environ, "producers")
     assert "default" in detail
 
 
-async def test_a_producer_whose_mail_waits_for_its_quota_is_named(environ, office):
-    await office.configure(producers=[{"name": "*", "max_per_day": 1}])
-    office.intake = Intake(office.runtime, EmailKind(office.runtime), delays_over_quota=True)
-    await office.submit(mail(), "shop")
+async def test_a_producer_whose_mail_waits_for_its_quota_is_named(environ, harness):
+    await harness.configure(producers=[{"name": "*", "max_per_day": 1}])
+    harness.intake = Intake(harness.runtime, EmailHandler(harness.runtime), delays_over_quota=True)
+    await harness.submit(mail(), "shop")
     assert await found(environ, "producer shop", "warn") == []
-    await office.submit([mail()] * 3, "shop")
+    await harness.submit([mail()] * 3, "shop")
     (detail,) = await found(environ, "producer shop", "warn")
     assert "quota" in detail
 
 
-async def test_an_endpoint_whose_events_wait_fails(environ, office):
-    await office.configure(endpoints=[{"name": "crm", "url": "https://crm.example.com/", "secret_env": "EMAIL_HOOK"}])
+async def test_an_endpoint_whose_events_wait_fails(environ, harness):
+    await harness.configure(endpoints=[{"name": "crm", "url": "https://crm.example.com/", "secret_env": "EMAIL_HOOK"}])
     assert await found(environ, "endpoint crm") == []
-    await office.sql(
+    await harness.sql(
         "INSERT INTO destination_health (channel, name, unhealthy_since, last_failure_reason)"
         " VALUES ('status_event', 'crm', now(), '503')"
     )

@@ -1,11 +1,11 @@
 import yaml
 
-from tests.console.scene import park
 from tests.support.command_line import run_cli
-from tests.support.office import mail
+from tests.support.harness import mail
+from tests.support.scene import park
 
 
-async def test_apply_send_and_look_up(start_sending, office, environ, sink, tmp_path):
+async def test_apply_send_and_look_up(start_sending, harness, environ, sink, tmp_path):
     async def postroom(*arguments):
         return await run_cli(environ, *arguments)
 
@@ -45,9 +45,9 @@ async def test_apply_send_and_look_up(start_sending, office, environ, sink, tmp_
     assert (doctor.status, failed) == (1, ["EMAIL_KEY is not set here", "EMAIL_USER is not set here"])
 
 
-async def test_every_change_is_audited(environ, office):
-    await office.submit(mail(send_after="2127-01-01T00:00:00Z"))
-    await park(office)
+async def test_every_change_is_audited(environ, harness):
+    await harness.submit(mail(send_after="2127-01-01T00:00:00Z"))
+    await park(harness)
     typed = [
         "messages send-now 1",
         "messages cancel 1",
@@ -67,7 +67,7 @@ async def test_every_change_is_audited(environ, office):
     ]
 
 
-async def test_each_listing_has_its_own_longest_page(environ, office):
+async def test_each_listing_has_its_own_longest_page(environ, harness):
     longest = {"messages list": 10_000, "parked list": 10_000, "suppressions list": 100_000, "audit": 100_000}
     for command, limit in longest.items():
         assert (await run_cli(environ, *command.split(), "--limit", str(limit))).status == 0, command

@@ -11,8 +11,8 @@ from urllib.parse import urlsplit
 import pytest
 
 from postroom import AsyncClient, Attachment, Client, Email, PostroomError, UnconfirmedError
-from postroom.client.encoding import encode
-from postroom.intake.decoding import decode_body
+from postroom.wire.encoding import encode
+from postroom_core.intake.decoder import decode_body
 
 HELLO = Email(to="pat@example.com", subject="Hello", text="Hi")
 
@@ -28,12 +28,12 @@ async def test_sending_with_and_without_waiting(start_sending, broker_url, sink)
     assert [receipt.result.status for receipt in receipts] == ["DUPLICATE", "QUEUED", "REFUSED"]
 
 
-async def test_more_than_an_array_holds_is_split(start_sending, office, broker_url):
+async def test_more_than_an_array_holds_is_split(start_sending, harness, broker_url):
     await start_sending()
     later = HELLO.model_copy(update={"send_after": datetime(2127, 1, 1, tzinfo=UTC)})
     async with AsyncClient(broker_url) as client:
         receipts = await client.send_many([later] * 1001, bulk=True, wait=True)
-    assert len({receipt.result.message_id for receipt in receipts}) == await office.count(
+    assert len({receipt.result.message_id for receipt in receipts}) == await harness.count(
         "delivery WHERE lane = 'bulk'"
     )
     assert len(receipts) == 1001

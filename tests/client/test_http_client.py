@@ -35,8 +35,8 @@ async def test_ensure_template_creates_once(api):
     assert (stored.json()["status"], stored.json()["content"]["subject"]) == ("ACTIVE", "First")
 
 
-async def test_notifying_both_ways(api, office, start_sending, broker_url):
-    await office.configure(topics=[{"name": "news", "default_channels": ["in_app"]}])
+async def test_notifying_both_ways(api, harness, start_sending, broker_url):
+    await harness.configure(topics=[{"name": "news", "default_channels": ["in_app"]}])
     await start_sending()
     notification = Notification(topic="news", recipients=[User(user_id="pat")], title="Hello")
     for client in (AsyncClient(broker_url), AsyncClient(api.url, api_key=await api.key("send"))):

@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from postroom.service.runtime import Runtime
 from postroom_cli.roles import ROLES
+from postroom_core.runtime.resources import Runtime
 from postroom_enqueue.forwarder.service import ROUTING_KEYS
 from tests.deploy.files import DEPLOY, ROOT, container_of, of_kind
 

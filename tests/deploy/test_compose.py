@@ -4,11 +4,11 @@ import stat
 import subprocess
 from pathlib import Path
 
-from postroom.broker.topology import QUEUES
-from postroom.settings import BrokerSettings, DatabaseSettings, KeySettings, NetworkSettings
-from postroom_cli.applying import apply_configuration
 from postroom_cli.configuration_file import read_configuration
 from postroom_cli.roles import ROLES
+from postroom_core.admin.apply import apply_configuration
+from postroom_core.broker.topology import QUEUES
+from postroom_core.runtime.settings import BrokerSettings, DatabaseSettings, KeySettings, NetworkSettings
 from tests.deploy.files import DEPLOY, compose_services, documents
 
 SERVICES = documents("compose/compose.yaml")[0]["services"]

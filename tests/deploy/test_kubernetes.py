@@ -2,9 +2,9 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from postroom.broker.topology import QUEUES
-from postroom.settings import NetworkSettings
 from postroom_cli.roles import ROLES
+from postroom_core.broker.topology import QUEUES
+from postroom_core.runtime.settings import NetworkSettings
 from tests.deploy.files import container_of, documents, of_kind
 
 

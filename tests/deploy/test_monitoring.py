@@ -8,15 +8,15 @@ import yaml
 from prometheus_client import REGISTRY
 from prometheus_client.metrics import MetricWrapperBase
 
-from postroom.broker.topology import INBOX_CHANNEL, QUEUES
-from postroom.choices import Lane
-from postroom.delivery.outcome import Verdict
-from postroom.email.provider_store import EMAIL_CHANNEL
-from postroom.events.status import STATUS_EVENT_CHANNEL
-from postroom.feedback.email_events import FeedbackType
+from postroom.enums import Lane
 from postroom.results import ResultStatus
 from postroom_cli.roles import ROLES
 from postroom_cli.server_checks import DATABASE_UP
+from postroom_core.broker.topology import INBOX_CHANNEL, QUEUES
+from postroom_core.delivery.outcome import Verdict
+from postroom_core.email.events import FeedbackType
+from postroom_core.email.provider_store import EMAIL_CHANNEL
+from postroom_core.events.status import STATUS_EVENT_CHANNEL
 from tests.deploy.files import DEPLOY, ROOT, documents, run_tool
 
 CASES = Path(__file__).with_name("alert_cases.yaml")

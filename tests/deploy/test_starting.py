@@ -16,17 +16,17 @@ import httpx
 import pytest
 import yaml
 
-from postroom.access.callers import Permission
-from postroom.access.keys import create_key
-from postroom.keyring import generate_key
-from postroom.service.runtime import Runtime
-from postroom.tls import client_context
+from postroom.wire.tls import client_context
 from postroom_cli.roles import ROLES
+from postroom_core.access.callers import Permission
+from postroom_core.access.keys import create_key
+from postroom_core.runtime.keyring import generate_key
+from postroom_core.runtime.resources import Runtime
 from postroom_enqueue.forwarder.table import definition
 from tests.deploy.containers import compose_containers, connections_outside_the_pool, kubernetes_containers, pool_size
 from tests.deploy.files import compose_services
 from tests.support.command_line import output_of
-from tests.support.office import mail, publish
+from tests.support.harness import mail, publish
 from tests.support.processes import POSTROOM, Service
 from tests.support.tls import Authority
 from tests.support.waiting import until

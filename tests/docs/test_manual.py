@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from postroom.settings import Settings
-from tests.console.scene import notify
+from postroom_core.runtime.settings import Settings
+from tests.support.scene import notify
 
 ROOT = Path(__file__).parents[2]
 PAGES = {path: path.read_text() for path in (ROOT / "README.md", *(ROOT / "docs").glob("*.md"))}
@@ -34,7 +34,13 @@ def test_every_link_leads_somewhere():
 
 
 def test_every_setting_is_explained():
-    for package in ("postroom", "postroom_api", "postroom_dispatcher", "postroom_enqueue", "postroom_inbox_processor"):
+    for package in (
+        "postroom_core",
+        "postroom_api",
+        "postroom_dispatcher",
+        "postroom_enqueue",
+        "postroom_inbox_processor",
+    ):
         for module in pkgutil.walk_packages(importlib.import_module(package).__path__, f"{package}."):
             importlib.import_module(module.name)
     names = {name.upper() for group in Settings.__subclasses__() for name in group.model_fields}
@@ -43,14 +49,14 @@ def test_every_setting_is_explained():
 
 
 @pytest.mark.parametrize("page", ["templates.md", "privacy.md", "api.md"])
-async def test_the_configurations_apply(office, page):
+async def test_the_configurations_apply(harness, page):
     for block in blocks(page, "yaml"):
-        assert await office.configure(**yaml.safe_load(block))
+        assert await harness.configure(**yaml.safe_load(block))
 
 
-async def test_the_commands_are_taken(office, runtime):
-    assert (await office.submit(json.loads(blocks("sending.md", "json")[0]))).status == "QUEUED"
+async def test_the_commands_are_taken(harness, runtime):
+    assert (await harness.submit(json.loads(blocks("sending.md", "json")[0]))).status == "QUEUED"
     for block in blocks("notifications.md", "yaml")[:2]:
-        await office.configure(**yaml.safe_load(block))
+        await harness.configure(**yaml.safe_load(block))
     await notify(runtime, **json.loads(blocks("notifications.md", "json")[0]))
-    assert await office.count("in_app_item") == await office.count("email_recipient") - 1 == 1
+    assert await harness.count("in_app_item") == await harness.count("email_recipient") - 1 == 1

@@ -9,10 +9,10 @@ from pathlib import Path
 import asyncpg
 import pytest
 
-from postroom.access.callers import Permission
-from postroom.access.keys import create_key
 from postroom_api import service as api
 from postroom_cli.stack.ports import free_port
+from postroom_core.access.callers import Permission
+from postroom_core.access.keys import create_key
 from postroom_enqueue.forwarder import service as forwarder
 from postroom_enqueue.forwarder.table import definition
 from postroom_enqueue.submission import service as smtp
@@ -56,7 +56,7 @@ async def test_the_client(run, sink):
     assert "https://shop.example.com/reset/abc123" in got.text
 
 
-async def test_the_outbox(run, sink, office, serve, empty_database_url):
+async def test_the_outbox(run, sink, harness, serve, empty_database_url):
     connection = await asyncpg.connect(empty_database_url)
     await connection.execute(definition())
     printed = await run("with_outbox.py", POSTROOM_OUTBOX_DATABASE_URL=empty_database_url)

@@ -6,7 +6,7 @@ import yaml
 from jsonschema import Draft202012Validator
 
 from schema.generate import FOLDER, documents
-from tests.support.office import mail
+from tests.support.harness import mail
 
 
 def schema(name):
@@ -30,8 +30,8 @@ def test_the_committed_documents_are_what_the_models_give():
         ({"category": "URGENT"}, False),
     ],
 )
-async def test_the_command_schema_agrees_with_intake(office, fields, valid):
-    result = await office.submit(mail(**fields))
+async def test_the_command_schema_agrees_with_intake(harness, fields, valid):
+    result = await harness.submit(mail(**fields))
     assert (schema("email").is_valid(mail(**fields)), result.status == "QUEUED") == (valid, valid)
     schema("result").validate(result.model_dump(mode="json"))
 

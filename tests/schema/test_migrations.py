@@ -4,8 +4,8 @@ import pkgutil
 
 from sqlalchemy import text
 
-from postroom.database import Database
-from postroom.service.migrate import upgrade_schema
+from postroom_cli.migration import upgrade_schema
+from postroom_core.runtime.database import Database
 from postroom_schema import tables
 from postroom_schema.metadata import metadata
 

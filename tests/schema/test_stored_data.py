@@ -10,29 +10,26 @@ from types import SimpleNamespace
 import httpx
 import pytest
 
-from postroom.configuration import ConfigurationError
-from postroom.delivery.priority import Priority
-from postroom.delivery.traits import short_hash
-from postroom.keyring import generate_key
-from postroom.retention.erasing import erase
-from postroom.retention.rekeying import rekey
-from postroom.service.migrate import upgrade_schema
-from postroom.service.runtime import Runtime
 from postroom_api.notifications import tokens
+from postroom_cli.migration import upgrade_schema
+from postroom_core.admin.erasure.erase import erase
+from postroom_core.admin.rekey import rekey
+from postroom_core.config.changes import ConfigurationError
+from postroom_core.delivery.priority import Priority
+from postroom_core.delivery.traits import short_hash
+from postroom_core.runtime.keyring import generate_key
+from postroom_core.runtime.resources import Runtime
 from postroom_dispatcher.channels.status_events import StatusEventChannel
 from postroom_inbox_processor.channel import InboxChannel
 from postroom_webhooks.app import build_app
-from tests.notifications.conftest import desk, stand_in
-from tests.notifications.desk import PHONE, notification
-from tests.notifications.stand_ins import Apns
-from tests.retention.filling import everything, let_pass, purge, tables_naming
 from tests.schema.released.loading import GIVEN, load_released
 from tests.support.feedback import work_off
-from tests.support.office import Office, mail
+from tests.support.filled_database import everything, let_pass, purge, tables_naming
+from tests.support.harness import Harness, mail
+from tests.support.notification_harness import PHONE, notification
 from tests.support.servers import temporary_database
+from tests.support.stand_ins import Apns
 from tests.support.waiting import until
-
-__all__ = ["desk", "stand_in"]
 
 IDS, COMMANDS, LINKS, API_KEYS = (GIVEN[name] for name in ("ids", "commands", "links", "api_keys"))
 ONE_CLICK = {"List-Unsubscribe": "One-Click"}
@@ -67,17 +64,17 @@ async def apns(stand_in):
 
 
 @pytest.fixture
-async def office(runtime, sink, apns):
+async def harness(runtime, sink, apns):
     """Nothing is applied, since an upgrade must work without. Only the stand-ins' ports differ from what was stored."""
-    office = Office(runtime, sink)
+    harness = Harness(runtime, sink)
     for table, name, port in (
         ("email_provider", "relay", {"port": sink.port}),
         ("channel_account", "ios", {"base_url": apns.url}),
     ):
         change = f"UPDATE {table} SET settings = settings || CAST(:port AS jsonb) WHERE name = :name"
-        await office.sql(change, port=json.dumps(port), name=name)
-    yield office
-    await office.intake.aclose()
+        await harness.sql(change, port=json.dumps(port), name=name)
+    yield harness
+    await harness.intake.aclose()
 
 
 @pytest.fixture
@@ -89,7 +86,7 @@ def configuration(sink, apns):
 
 
 @pytest.fixture
-async def recipient(office, runtime):
+async def recipient(harness, runtime):
     """A recipient's browser. The service gets a client that reaches nothing."""
     async with httpx.AsyncClient(transport=httpx.MockTransport(lambda _: httpx.Response(404))) as nowhere:
         app = httpx.ASGITransport(build_app(runtime, nowhere))
@@ -97,22 +94,22 @@ async def recipient(office, runtime):
             yield http
 
 
-async def send_all(desk):
+async def send_all(notifier):
     # The provider was stored as unhealthy, so the first round is its probe.
     for _ in range(2):
-        await desk.pass_time()
-    return [(one.recipients[0].partition("@")[0], one.message["Subject"]) for one in desk.sink.received]
+        await notifier.pass_time()
+    return [(one.recipients[0].partition("@")[0], one.message["Subject"]) for one in notifier.sink.received]
 
 
-async def allowed(office, name):
+async def allowed(harness, name):
     """The categories of mail that would go to this person."""
     categories = ("SECURITY", "TRANSACTIONAL", "MARKETING")
-    results = await office.submit([mail(to=f"{name}@example.com", category=category) for category in categories])
+    results = await harness.submit([mail(to=f"{name}@example.com", category=category) for category in categories])
     return {category for category, result in zip(categories, results, strict=True) if result.status == "QUEUED"}
 
 
-async def test_waiting_work_gets_its_place_and_goes_out_once(desk, office, sink, apns):
-    places = {str(id): tuple(place) for id, *place in await office.sql("SELECT id, queued_by, priority FROM delivery")}
+async def test_waiting_work_gets_its_place_and_goes_out_once(notifier, harness, sink, apns):
+    places = {str(id): tuple(place) for id, *place in await harness.sql("SELECT id, queued_by, priority FROM delivery")}
     assert [places[IDS[name]] for name in ("Dead letter", "Bulk", "Receipt", "Reset", "Later")] == [
         ("shop", Priority.URGENT),
         ("shop", Priority.BULK),
@@ -121,29 +118,31 @@ async def test_waiting_work_gets_its_place_and_goes_out_once(desk, office, sink,
         ("app", Priority.URGENT),
     ]
     traits = f"SELECT sender_hash, domain_hash, recipient_hash FROM delivery WHERE id = {IDS['Receipt']}"
-    assert await office.sql(traits) == [tuple(map(short_hash, ("hello@example.com", "example.org", "kim@example.org")))]
+    assert await harness.sql(traits) == [
+        tuple(map(short_hash, ("hello@example.com", "example.org", "kim@example.org")))
+    ]
 
-    sent = await send_all(desk)
+    sent = await send_all(notifier)
     assert (sent[0], sorted(sent)) == (("pat", "Reset"), sorted(WAITING_MAIL))
     by_subject = {one.message["Subject"]: one for one in sink.received}
     assert [part.get_content() for part in by_subject["Bulk"].message.iter_attachments()] == ["attached"]
     assert "Cardiology" in by_subject["Your appointment"].text
     assert all(title in by_subject["Daily summary: 2 updates"].text for title in ("First item", "Second item"))
     assert [(push["to"], push["title"]) for push in apns.delivered] == [(PHONE, "Pushed")]
-    inboxes = {user: [item["title"] for item in await desk.inbox(user)] for user in ("pat", "sam", "lee")}
+    inboxes = {user: [item["title"] for item in await notifier.inbox(user)] for user in ("pat", "sam", "lee")}
     assert inboxes == {"pat": ["Welcome"], "sam": ["Later", "Welcome"], "lee": ["Quiet"]}
 
 
-async def test_what_failed_is_replayed_unless_it_was_resent(desk):
-    await desk.call("POST", "/emails/replay", {"ids": [IDS["Dead letter"], IDS["Resent"]]})
-    (parked,) = (await desk.call("GET", "/parked"))["items"]
-    await desk.call("POST", f"/parked/{parked['id']}/replay")
-    assert sorted(await send_all(desk)) == sorted({*WAITING_MAIL, ("pat", "Dead letter"), ("pat", "Parked")})
-    (refusal,) = (await desk.call("GET", "/refusals"))["items"]
+async def test_what_failed_is_replayed_unless_it_was_resent(notifier):
+    await notifier.call("POST", "/emails/replay", {"ids": [IDS["Dead letter"], IDS["Resent"]]})
+    (parked,) = (await notifier.call("GET", "/parked"))["items"]
+    await notifier.call("POST", f"/parked/{parked['id']}/replay")
+    assert sorted(await send_all(notifier)) == sorted({*WAITING_MAIL, ("pat", "Dead letter"), ("pat", "Parked")})
+    (refusal,) = (await notifier.call("GET", "/refusals"))["items"]
     assert refusal["reasons"][0]["code"] == "invalid_address"
 
 
-async def test_waiting_status_events_are_published(office, runtime, broker):
+async def test_waiting_status_events_are_published(harness, runtime, broker):
     queue = await broker.declare_queue(exclusive=True)
     await queue.bind("postroom.events", "email.*")
     await work_off(runtime, StatusEventChannel(runtime))
@@ -152,104 +151,109 @@ async def test_waiting_status_events_are_published(office, runtime, broker):
     assert IDS["Dead letter"] in {json.loads(one.body)["data"]["message_id"] for one in published}
 
 
-async def test_keys_and_tokens_do_what_they_did(desk, office, monkeypatch):
+async def test_keys_and_tokens_do_what_they_did(notifier, harness, monkeypatch):
     shop = API_KEYS["shop"]
     repeats = [
-        await desk.call("POST", "/emails", COMMANDS["Sent"], 200, headers=shop),
-        await desk.call("POST", "/emails", COMMANDS["By header"], 200, headers=shop | {"Idempotency-Key": "request-1"}),
-        (await office.submit(COMMANDS["By message id"], "shop", message_id="m-1")).model_dump(),
+        await notifier.call("POST", "/emails", COMMANDS["Sent"], 200, headers=shop),
+        await notifier.call(
+            "POST", "/emails", COMMANDS["By header"], 200, headers=shop | {"Idempotency-Key": "request-1"}
+        ),
+        (await harness.submit(COMMANDS["By message id"], "shop", message_id="m-1")).model_dump(),
     ]
     assert [(one["status"], one["message_id"]) for one in repeats] == [
         ("DUPLICATE", IDS[name]) for name in ("Sent", "By header", "By message id")
     ]
-    await desk.call("POST", "/emails", COMMANDS["Sent"] | {"text": "Other"}, 409, headers=shop)
+    await notifier.call("POST", "/emails", COMMANDS["Sent"] | {"text": "Other"}, 409, headers=shop)
     for name, status in (("shop", 202), ("support", 403), ("revoked", 401)):
-        await desk.call("POST", "/emails", mail(), status, headers=API_KEYS[name])
-    await desk.call("GET", f"/emails/{IDS['Reset']}", headers=API_KEYS["support"])
+        await notifier.call("POST", "/emails", mail(), status, headers=API_KEYS[name])
+    await notifier.call("GET", f"/emails/{IDS['Reset']}", headers=API_KEYS["support"])
 
     monkeypatch.setattr(tokens, "time", SimpleNamespace(time=datetime.fromisoformat(GIVEN["stored_at"]).timestamp))
     bearer = {"authorization": f"Bearer {GIVEN['inbox_token']}"}
-    assert [item["title"] for item in (await desk.call("GET", "/users/pat/inbox", headers=bearer))["items"]] == [
+    assert [item["title"] for item in (await notifier.call("GET", "/users/pat/inbox", headers=bearer))["items"]] == [
         "Welcome"
     ]
-    await desk.call("GET", "/users/sam/inbox", expect=403, headers=bearer)
+    await notifier.call("GET", "/users/sam/inbox", expect=403, headers=bearer)
 
 
-async def test_suppressions_hold_and_only_the_misjudged_ones_are_lifted(desk, office):
+async def test_suppressions_hold_and_only_the_misjudged_ones_are_lifted(notifier, harness):
     for name in ("gone", "full", "busy", "manual", "erased"):
-        assert await allowed(office, name) == set()
-    assert await allowed(office, "angry") == {"SECURITY"}
-    assert await allowed(office, "left") == await allowed(office, "imported") == {"SECURITY", "TRANSACTIONAL"}
+        assert await allowed(harness, name) == set()
+    assert await allowed(harness, "angry") == {"SECURITY"}
+    assert await allowed(harness, "left") == await allowed(harness, "imported") == {"SECURITY", "TRANSACTIONAL"}
 
-    soft = (await desk.call("GET", "/suppressions/soft-bounces"))["items"]
+    soft = (await notifier.call("GET", "/suppressions/soft-bounces"))["items"]
     assert [one["address"] for one in soft] == ["full@example.com", "busy@example.com"]
-    await desk.call("POST", "/suppressions/soft-bounces/lift", {"all": True})
-    assert [len(await allowed(office, name)) for name in ("gone", "full", "busy")] == [0, 3, 3]
+    await notifier.call("POST", "/suppressions/soft-bounces/lift", {"all": True})
+    assert [len(await allowed(harness, name)) for name in ("gone", "full", "busy")] == [0, 3, 3]
 
 
-async def test_links_work_and_the_latest_choice_stands(desk, office, runtime, recipient):
+async def test_links_work_and_the_latest_choice_stands(notifier, harness, runtime, recipient):
     assert (await recipient.post(LINKS["left"], data={"turn_on": "MARKETING"})).status_code == 200
     await work_off(runtime, InboxChannel(runtime))
-    assert ["MARKETING" in await allowed(office, name) for name in ("left", "back", "leaving")] == [True, True, False]
+    assert ["MARKETING" in await allowed(harness, name) for name in ("left", "back", "leaving")] == [True, True, False]
 
-    await let_pass(office, "1 year")
+    await let_pass(harness, "1 year")
     await purge(runtime, 200)
-    await desk.call("POST", "/suppressions/import?reason=UNSUBSCRIBE", content="email\nback@example.com\n")
-    assert "MARKETING" in await allowed(office, "back")
+    await notifier.call("POST", "/suppressions/import?reason=UNSUBSCRIBE", content="email\nback@example.com\n")
+    assert "MARKETING" in await allowed(harness, "back")
     assert (await recipient.post(LINKS["back"], data=ONE_CLICK)).status_code == 200
     await work_off(runtime, InboxChannel(runtime))
-    assert "MARKETING" not in await allowed(office, "back")
+    assert "MARKETING" not in await allowed(harness, "back")
 
 
-async def test_preferences_hold_also_for_what_was_already_waiting(desk, recipient):
+async def test_preferences_hold_also_for_what_was_already_waiting(notifier, recipient):
     page = (await recipient.get(LINKS["pat"])).text
     assert "Company news" in page and "Clinic news" not in page
 
-    await desk.prefer("lee", channels={"email": False})
-    id = await desk.submit(title="New", recipients=["user:pat", "user:sam"])
-    assert set(await send_all(desk)) == WAITING_MAIL - {("lee", "Quiet")} | {("pat", "New")}
-    assert (await desk.decision(id, "in_app"), await desk.decision(id, "email", "sam")) == ("preference", "preference")
-    assert await desk.decision(IDS["Quiet"], "email", "lee") == "preference"
-    assert await desk.count("email_recipient WHERE reason = 'TOPIC_TURNED_OFF'") == 1
+    await notifier.prefer("lee", channels={"email": False})
+    id = await notifier.submit(title="New", recipients=["user:pat", "user:sam"])
+    assert set(await send_all(notifier)) == WAITING_MAIL - {("lee", "Quiet")} | {("pat", "New")}
+    assert (await notifier.decision(id, "in_app"), await notifier.decision(id, "email", "sam")) == (
+        "preference",
+        "preference",
+    )
+    assert await notifier.decision(IDS["Quiet"], "email", "lee") == "preference"
+    assert await notifier.count("email_recipient WHERE reason = 'TOPIC_TURNED_OFF'") == 1
 
 
-async def test_a_stored_user_goes_to_the_next_producer_that_writes_them(desk):
+async def test_a_stored_user_goes_to_the_next_producer_that_writes_them(notifier):
     def naming(address):
         return notification(recipients=[{"user_id": "pat", "email": address}])
 
-    assert (await desk.call("GET", "/users/pat"))["owner"] is None
-    await desk.call("POST", "/notifications", naming("pat@example.com"), 202, headers=API_KEYS["shop"])
-    other = await desk.key("send", name="crm")
-    refused = await desk.call("POST", "/notifications", naming("bob@example.com"), 409, headers=other)
+    assert (await notifier.call("GET", "/users/pat"))["owner"] is None
+    await notifier.call("POST", "/notifications", naming("pat@example.com"), 202, headers=API_KEYS["shop"])
+    other = await notifier.key("send", name="crm")
+    refused = await notifier.call("POST", "/notifications", naming("bob@example.com"), 409, headers=other)
     assert refused["reasons"][0]["code"] == "user_conflict"
-    user = await desk.call("GET", "/users/pat")
+    user = await notifier.call("GET", "/users/pat")
     assert (user["owner"], user["email"], user["roles"]) == ("shop", "pat@example.com", ["staff"])
 
 
-async def test_an_approval_holds_for_the_content_that_it_was_given_to(office, configuration):
+async def test_an_approval_holds_for_the_content_that_it_was_given_to(harness, configuration):
     async def reminder():
-        message = await office.message(await office.submit(COMMANDS["Your appointment"], "shop"))
+        message = await harness.message(await harness.submit(COMMANDS["Your appointment"], "shop"))
         return message.status, message.classified, message.template_version
 
     # The file lacks the entry for `*` that is now required. That stops `apply`, and no mail.
     with pytest.raises(ConfigurationError, match="default"):
-        await office.configure(**configuration)
-    assert (await reminder(), (await office.submit(mail())).status) == (("QUEUED", True, 1), "QUEUED")
+        await harness.configure(**configuration)
+    assert (await reminder(), (await harness.submit(mail())).status) == (("QUEUED", True, 1), "QUEUED")
     configuration["producers"].append({"name": "*"})
-    assert [(change.kind, change.name) for change in await office.configure(**configuration)] == [("producer", "*")]
+    assert [(change.kind, change.name) for change in await harness.configure(**configuration)] == [("producer", "*")]
     assert await reminder() == ("QUEUED", True, 1)
 
     configuration["templates"][0]["body"] += " Bring your results."
-    await office.configure(**configuration)
+    await harness.configure(**configuration)
     assert await reminder() == ("QUEUED", True, 1)
 
 
-async def test_it_can_be_erased_rekeyed_and_left_to_retention(desk, office, runtime, environ):
+async def test_it_can_be_erased_rekeyed_and_left_to_retention(notifier, harness, runtime, environ):
     await erase(runtime, "test", ["kim@example.org"])
     assert await tables_naming(runtime, "kim@example.org") == set()
-    await let_pass(office, "1 year")
+    await let_pass(harness, "1 year")
     await purge(runtime, 200)
-    assert set(await send_all(desk)) == WAITING_MAIL - {("kim", "Receipt")}
+    assert set(await send_all(notifier)) == WAITING_MAIL - {("kim", "Receipt")}
     new = generate_key()
     async with Runtime(environ | {"POSTROOM_SECRET_KEYS": f"{new},{GIVEN['secret_key']}"}) as rotating:
         await rekey(rotating, "test")

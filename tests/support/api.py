@@ -6,10 +6,10 @@ import httpx
 import pytest
 from fastapi import FastAPI
 
-from postroom.access.callers import Permission
-from postroom.access.keys import create_key
 from postroom_api import service
 from postroom_cli.stack.ports import free_port
+from postroom_core.access.callers import Permission
+from postroom_core.access.keys import create_key
 
 
 class Api:
@@ -45,7 +45,7 @@ def _routes_are_built_once():
 
 
 @pytest.fixture
-async def api(office, serve, runtime):
+async def api(harness, serve, runtime):
     port = free_port()
     await serve(service.serve, POSTROOM_API_PORT=str(port))
     async with AsyncExitStack() as stack:

@@ -10,7 +10,7 @@ import pytest
 from prometheus_client import generate_latest
 from sqlalchemy import text
 
-from postroom.logs import Level, configure_logs
+from postroom_core.runtime.logs import Level, configure_logs
 
 _TABLES = text("""
     SELECT oid::regclass::text FROM pg_class

@@ -3,9 +3,9 @@
 import json
 
 from postroom.commands import MAX_BODY_BYTES
-from postroom.templates.definition import MAX_SOURCE_LENGTH
-from postroom.templates.program import MAX_OUTPUT_LENGTH
-from tests.support.office import mail
+from postroom_core.templates.definition import MAX_SOURCE_LENGTH
+from postroom_core.templates.language.program import MAX_OUTPUT_LENGTH
+from tests.support.harness import mail
 
 
 def filled(unit, length):

@@ -4,8 +4,8 @@ import asyncio
 
 from sqlalchemy import text
 
-from postroom.delivery.scheduler import Schedulers
-from postroom.delivery.waiting import DUE_COLUMNS, Due
+from postroom_core.delivery.scheduler import Schedulers
+from postroom_core.delivery.waiting import DUE_COLUMNS, Due
 
 _DUE = text(f"SELECT {DUE_COLUMNS} FROM delivery WHERE state = 'WAITING' AND due_at <= now() ORDER BY id")
 # The health rows come first, as they do in the engine, and every moment in the engine's tables is listed.

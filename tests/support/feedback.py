@@ -5,22 +5,22 @@ import re
 import httpx
 import pytest
 
-from postroom.delivery import transitions
-from postroom.delivery.outcome import Outcome, Verdict
-from postroom.delivery.retries import Step
-from postroom.delivery.sender import Sender
-from postroom.delivery.states import State
-from postroom.email.content import ContentSealer
-from postroom.email.lookup import get_message
-from postroom.feedback.inbox import find_entries
-from postroom.service.http import serve_http
 from postroom_cli.stack.ports import free_port
+from postroom_core.delivery import transitions
+from postroom_core.delivery.outcome import Outcome, Verdict
+from postroom_core.delivery.retries import RetryDecision
+from postroom_core.delivery.sender import Sender
+from postroom_core.delivery.states import State
+from postroom_core.email.content import ContentSealer
+from postroom_core.email.lookup import get_message
+from postroom_core.inbound.webhook_inbox import find_entries
+from postroom_core.runtime.http_server import serve_http
 from postroom_inbox_processor.channel import InboxChannel
 from postroom_webhooks.app import build_app
 from postroom_webhooks.service import MAX_BODY_BYTES
 from tests.support.engine import attempt_once, find_due
+from tests.support.harness import mail
 from tests.support.hooks import CERTIFICATE_URL, VENDORS, About
-from tests.support.office import mail
 
 BRAND = {"name": "shop", "label": "Shop", "default": True, "postal_address": "1 High Street, Springfield"}
 
@@ -39,9 +39,9 @@ class FakeSns:
 
 
 class Feedback:
-    def __init__(self, office):
-        self.office = office
-        self.runtime = office.runtime
+    def __init__(self, harness):
+        self.harness = harness
+        self.runtime = harness.runtime
         self.vendors = {kind: vendor() for kind, vendor in VENDORS.items()}
         self.sns = FakeSns(self.vendors["ses"].certificate)
         self.environ = {}
@@ -50,7 +50,7 @@ class Feedback:
 
     async def configure(self, *more, **settings):
         providers = [vendor.provider(**settings) for vendor in self.vendors.values()]
-        await self.office.configure(providers=[self.office.sink.provider(), *providers, *more], brands=[BRAND])
+        await self.harness.configure(providers=[self.harness.sink.provider(), *providers, *more], brands=[BRAND])
 
     async def post(self, kind, post, provider=None):
         path = f"/hooks/email/{kind}/{provider or kind}"
@@ -67,7 +67,7 @@ class Feedback:
 
     async def claim(self, provider, command=None, **fields):
         """Stores a mail and starts its attempt, as a dispatcher would."""
-        result = await self.office.submit((command or mail()) | fields | {"provider": provider})
+        result = await self.harness.submit((command or mail()) | fields | {"provider": provider})
         assert result.status == "QUEUED", result
         async with self.runtime.database.transaction() as connection:
             (claim,) = await transitions.claim_if_due(
@@ -78,7 +78,7 @@ class Feedback:
     async def record(self, claim, verdict=Verdict.ACCEPTED, state=State.SENT):
         outcome = Outcome(verdict, provider_message_id=f"their-{claim.id}" if state is State.SENT else None)
         async with self.runtime.database.transaction() as connection:
-            await transitions.record_if_current(connection, [(claim, outcome, Step(state, spends=True))])
+            await transitions.record_if_current(connection, [(claim, outcome, RetryDecision(state, spends=True))])
 
     async def sent(self, provider, command=None, **fields):
         """A mail that the provider has accepted, as its events name it."""
@@ -93,8 +93,8 @@ class Feedback:
 
     async def link(self, **fields):
         """The path of the unsubscribe link in a new mail."""
-        id = int((await self.office.submit(mail(category="MARKETING") | fields)).message_id)
-        ((sealed,),) = await self.office.sql("SELECT sealed FROM email_content WHERE message_id = :id", id=id)
+        id = int((await self.harness.submit(mail(category="MARKETING") | fields)).message_id)
+        ((sealed,),) = await self.harness.sql("SELECT sealed FROM email_content WHERE message_id = :id", id=id)
         header = dict(ContentSealer(self.runtime.keyring).open(sealed, id).headers)["List-Unsubscribe"]
         return re.fullmatch("<https://mail.example.com(.*)>", header)[1]
 
@@ -107,7 +107,7 @@ class Feedback:
             return (await find_entries(connection, limit=1000))[::-1]
 
     async def suppressed(self):
-        rows = await self.office.sql(
+        rows = await self.harness.sql(
             "SELECT address_key, scope, reason FROM suppression WHERE coalesce(expires_at > now(), true)"
         )
         return {tuple(row) for row in rows}
@@ -121,8 +121,8 @@ async def work_off(runtime, channel):
 
 
 @pytest.fixture
-async def feedback(office, serve, environ):
-    feedback = Feedback(office)
+async def feedback(harness, serve, environ):
+    feedback = Feedback(harness)
     environ["POSTROOM_INBOX_RETRY_SECONDS"] = "0"
     environ.update({vendor.variable: vendor.secret for vendor in feedback.vendors.values()})
     await feedback.configure()

@@ -6,10 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 import aio_pika
 import pytest
 
-from postroom.broker.topology import QUEUES, declare_topology
-from postroom.keyring import generate_key
-from postroom.service.migrate import upgrade_schema
-from postroom.service.runtime import Runtime
+from postroom_cli.migration import upgrade_schema
+from postroom_core.broker.topology import QUEUES, declare_topology
+from postroom_core.runtime.keyring import generate_key
+from postroom_core.runtime.resources import Runtime
 from tests.support.processes import Service
 from tests.support.servers import temporary_database
 from tests.support.waiting import until

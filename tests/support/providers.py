@@ -4,7 +4,7 @@ from contextlib import AsyncExitStack
 
 import pytest
 
-from postroom.email.provider_state import provider_states
+from postroom_core.accounts.state import provider_states
 from tests.support.waiting import until
 
 

@@ -105,11 +105,11 @@ class Controller:
     @cached_property
     def address(self):
         # One request at a time, so two workers never start the same server.
-        desk = SimpleXMLRPCServer((LOOPBACK, 0), logRequests=False)
-        desk.register_function(self.servers.database_url)
-        desk.register_function(self.servers.broker_url)
-        threading.Thread(target=desk.serve_forever, daemon=True).start()
-        return f"http://{LOOPBACK}:{desk.server_address[1]}"
+        notifier = SimpleXMLRPCServer((LOOPBACK, 0), logRequests=False)
+        notifier.register_function(self.servers.database_url)
+        notifier.register_function(self.servers.broker_url)
+        threading.Thread(target=notifier.serve_forever, daemon=True).start()
+        return f"http://{LOOPBACK}:{notifier.server_address[1]}"
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node):

@@ -5,10 +5,10 @@ from contextlib import AsyncExitStack
 
 import pytest
 
-from postroom.email.intake import EmailKind
-from postroom.intake import kind
-from postroom.service.worker import POOL_SIZE, WORKERS
-from postroom.templates import offloading
+from postroom_core.email.intake import EmailHandler
+from postroom_core.intake import handler
+from postroom_core.runtime.worker import POOL_SIZE, WORKERS
+from postroom_core.templates import render_worker
 
 
 @pytest.fixture
@@ -27,21 +27,21 @@ def parsed_lengths(monkeypatch):
 @pytest.fixture
 def group_sizes(monkeypatch):
     """How many mails each group stores. Time ends no group, so that the sizes do not depend on the machine."""
-    sizes, store = [], EmailKind.store
+    sizes, store = [], EmailHandler.store
 
     async def noting(self, connection, drafts):
         sizes.append(len(drafts))
         await store(self, connection, drafts)
 
-    monkeypatch.setattr(EmailKind, "store", noting)
-    monkeypatch.setattr(kind, "GROUP_SECONDS", 3600)
+    monkeypatch.setattr(EmailHandler, "store", noting)
+    monkeypatch.setattr(handler, "GROUP_SECONDS", 3600)
     return sizes
 
 
 @pytest.fixture
 def short_render_limit(monkeypatch):
     """The limit is CPU time, whose clock no test can move. One test, of the broker's path, waits out the default."""
-    monkeypatch.setattr(offloading, "RENDER_SECONDS", 0.1)
+    monkeypatch.setattr(render_worker, "RENDER_SECONDS", 0.1)
 
 
 @pytest.fixture

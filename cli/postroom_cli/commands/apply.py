@@ -5,11 +5,11 @@ from typing import Annotated
 
 import typer
 
-from postroom_cli.applying import apply_configuration
 from postroom_cli.configuration_file import read_configuration
 from postroom_cli.operator import operate
 from postroom_cli.options import AsJson
 from postroom_cli.output import print_json, say
+from postroom_core.admin.apply import apply_configuration
 
 app = typer.Typer()
 

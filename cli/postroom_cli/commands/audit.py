@@ -5,10 +5,10 @@ from typing import Annotated
 
 import typer
 
-from postroom.access.audit import find_audit_entries
 from postroom_cli.operator import transact
 from postroom_cli.options import AsJson, Before, LongLimit
 from postroom_cli.output import print_json, print_table
+from postroom_core.access.audit import find_audit_entries
 
 app = typer.Typer()
 

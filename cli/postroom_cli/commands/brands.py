@@ -5,10 +5,10 @@ from typing import Annotated
 
 import typer
 
-from postroom.templates.brand_store import get_brand, list_brands
 from postroom_cli.operator import transact
 from postroom_cli.options import AsJson
 from postroom_cli.output import print_fields, print_json, print_table
+from postroom_core.templates.brand_store import get_brand, list_brands
 
 app = typer.Typer(help="Look at brands. `postroom apply` writes them.", no_args_is_help=True)
 

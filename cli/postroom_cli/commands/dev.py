@@ -13,10 +13,8 @@ from typing import Annotated
 import typer
 
 from postroom.errors import PostroomError
-from postroom.logs import Level, configure_logs
-from postroom.service.migrate import migrate
-from postroom.service.runtime import Runtime
 from postroom_cli.configuration_file import ConfigurationFile, read_configuration
+from postroom_cli.migration import migrate
 from postroom_cli.output import complain, say
 from postroom_cli.stack.local import LocalStack
 from postroom_cli.stack.programs import install
@@ -24,6 +22,8 @@ from postroom_cli.stack.sample import send_sample
 from postroom_cli.stack.seeding import seed
 from postroom_cli.stack.sign_in import console_link
 from postroom_cli.stack.workspace import Workspace, occupy
+from postroom_core.runtime.logs import Level, configure_logs
+from postroom_core.runtime.resources import Runtime
 
 app = typer.Typer()
 

@@ -5,13 +5,13 @@ from typing import Annotated
 
 import typer
 
-from postroom.email.addresses import AddressError, parse_mailbox
 from postroom.errors import PostroomError
-from postroom.retention import erasing
 from postroom_cli.caller import local_caller
 from postroom_cli.operator import operate
 from postroom_cli.options import AsJson
 from postroom_cli.output import complain, print_fields, print_json
+from postroom_core.admin.erasure import erase as erasing
+from postroom_core.runtime.addresses import AddressError, parse_mailbox
 
 app = typer.Typer()
 

@@ -4,15 +4,15 @@ from typing import Annotated
 
 import typer
 
-from postroom.email.lookup import parse_id
 from postroom.errors import PostroomError
-from postroom.feedback import inbox
-from postroom.feedback.inbox import InboxStatus
-from postroom.operations import inbox as operations
 from postroom_cli.caller import local_caller
 from postroom_cli.operator import operate, transact
 from postroom_cli.options import AsJson, Before, Id, Limit
 from postroom_cli.output import print_fields, print_json, print_table, say
+from postroom_core.admin import webhook_inbox as operations
+from postroom_core.email.lookup import parse_id
+from postroom_core.inbound import webhook_inbox
+from postroom_core.inbound.webhook_inbox import InboxStatus
 
 app = typer.Typer(help="The webhook inbox: what providers and unsubscribe links have posted.", no_args_is_help=True)
 
@@ -27,7 +27,9 @@ def list_entries(
 ) -> None:
     """List entries, newest first."""
     found = transact(
-        lambda connection: inbox.find_entries(connection, status=status, provider=provider, before=before, limit=limit)
+        lambda connection: webhook_inbox.find_entries(
+            connection, status=status, provider=provider, before=before, limit=limit
+        )
     )
     if as_json:
         print_json(found)
@@ -39,7 +41,7 @@ def list_entries(
 @app.command()
 def show(id: Id, as_json: AsJson = False) -> None:
     """Show what became of an entry."""
-    entry = transact(lambda connection: inbox.get_entry(connection, parse_id(id)))
+    entry = transact(lambda connection: webhook_inbox.get_entry(connection, parse_id(id)))
     if as_json:
         print_json(entry)
     else:

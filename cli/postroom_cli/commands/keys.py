@@ -5,13 +5,13 @@ from typing import Annotated
 import typer
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from postroom.access.callers import Permission
-from postroom.access.keys import ApiKey, create_key, list_keys, revoke_key
 from postroom.errors import ConflictError, NotFoundError, PostroomError
 from postroom_cli.caller import local_caller
 from postroom_cli.operator import transact
 from postroom_cli.options import AsJson
 from postroom_cli.output import print_json, print_table, say
+from postroom_core.access.callers import Permission
+from postroom_core.access.keys import ApiKey, create_key, list_keys, revoke_key
 
 app = typer.Typer(help="Make and revoke keys for the API and the console.", no_args_is_help=True)
 

@@ -6,19 +6,19 @@ from typing import Annotated
 
 import typer
 
-from postroom.email.filtering import MessageFilter
-from postroom.email.lookup import find_messages, get_message, parse_id
-from postroom.email.message import Message, MessageStatus, MessageSummary
 from postroom.errors import PostroomError
-from postroom.intake.refusals import find_refusals
-from postroom.moments import read_moment
-from postroom.operations import bulk_cancel
-from postroom.operations import messages as operations
+from postroom.messages import Message, MessageStatus, MessageSummary
 from postroom.results import ResultStatus
 from postroom_cli.caller import local_caller
 from postroom_cli.operator import operate, transact
 from postroom_cli.options import AsJson, Before, Id, Key, Limit, Text
 from postroom_cli.output import complain, print_fields, print_json, print_result, print_table, reason_text, say
+from postroom_core.admin import bulk_cancel
+from postroom_core.admin import messages as operations
+from postroom_core.email.filters import MessageFilter
+from postroom_core.email.lookup import find_messages, get_message, parse_id
+from postroom_core.intake.refusals import find_refusals
+from postroom_core.runtime.times import read_moment
 
 app = typer.Typer(help="Find mail, see what happened to it, and act on it.", no_args_is_help=True)
 

@@ -2,7 +2,7 @@
 
 import typer
 
-from postroom.service import migrate as migration
+from postroom_cli import migration
 from postroom_cli.operator import operate
 from postroom_cli.output import say
 

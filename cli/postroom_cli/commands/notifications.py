@@ -5,19 +5,19 @@ from typing import Annotated
 
 import typer
 
-from postroom.email.lookup import parse_id
 from postroom.errors import PostroomError
-from postroom.notifications import explaining, lookup
-from postroom.notifications.dead_letters import find_dead_letters
-from postroom.notifications.intake import NotificationKind
-from postroom.notifications.resolvers import USER
-from postroom.operations import notifications as operations
 from postroom.results import ResultStatus
 from postroom_cli.caller import local_caller
 from postroom_cli.operator import operate, transact
 from postroom_cli.options import AsJson, Before, DryRun, Id, Key, Limit, SendAfter, Text
 from postroom_cli.output import print_fields, print_json, print_result, print_table, say
 from postroom_cli.typed_commands import command_body, submit
+from postroom_core.admin import notifications as operations
+from postroom_core.email.lookup import parse_id
+from postroom_core.notifications import explanations, lookup
+from postroom_core.notifications.dead_letters import find_dead_letters
+from postroom_core.notifications.intake import NotificationHandler
+from postroom_core.notifications.resolvers import USER
 
 app = typer.Typer(help="Send notifications, and see who got them and why not.", no_args_is_help=True)
 
@@ -43,7 +43,7 @@ def send(
     fields |= {"send_after": send_after, "idempotency_key": key, "source": "postroom notifications send"}
     recipients = [*(f"{USER}:{one}" for one in user or ()), *(to or ())]
     command = command_body({"recipients": recipients, **fields}, "payload", payload)
-    result = submit(NotificationKind, command, dry_run=dry_run)
+    result = submit(NotificationHandler, command, dry_run=dry_run)
     print_result(result, as_json)
     raise typer.Exit(result.status is ResultStatus.REFUSED)
 
@@ -90,7 +90,7 @@ def show(id: Id, as_json: AsJson = False) -> None:
 @app.command()
 def why(id: Id, user_id: str, as_json: AsJson = False) -> None:
     """Say why a user did or did not get a notification, channel by channel."""
-    found = transact(lambda connection: explaining.explain(connection, parse_id(id), user_id))
+    found = transact(lambda connection: explanations.explain(connection, parse_id(id), user_id))
     if as_json:
         print_json(found)
         return

@@ -7,11 +7,11 @@ import typer
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom.errors import PostroomError
-from postroom.service.runtime import Runtime
 from postroom_cli.operator import operate
 from postroom_cli.options import AsJson, Limit
 from postroom_cli.outbox_database import outbox_transaction
 from postroom_cli.output import print_fields, print_json, print_table, reason_text, say
+from postroom_core.runtime.resources import Runtime
 from postroom_enqueue.forwarder import table
 
 T = TypeVar("T")

@@ -2,13 +2,13 @@
 
 import typer
 
-from postroom.email.lookup import parse_id
-from postroom.intake.parking import find_parked
-from postroom.operations import messages as operations
 from postroom_cli.caller import local_caller
 from postroom_cli.operator import operate, transact
 from postroom_cli.options import AsJson, Before, Id, Limit
 from postroom_cli.output import print_json, print_result, print_table, say
+from postroom_core.admin import messages as operations
+from postroom_core.email.lookup import parse_id
+from postroom_core.intake.parked import find_parked
 
 app = typer.Typer(help="Commands that crashed intake, kept until they are replayed.", no_args_is_help=True)
 

@@ -6,13 +6,13 @@ from typing import Annotated, Any
 import typer
 
 from postroom.errors import PostroomError
-from postroom.intake.decoding import decode_body
 from postroom.results import Refusal
-from postroom.templates.locales import LOCALE_RULE, read_locale
 from postroom_cli.configuration_file import read_configuration
 from postroom_cli.options import AsJson
 from postroom_cli.output import print_json, print_table, say
-from postroom_cli.previewing import Choices, write_previews
+from postroom_cli.previews import Choices, write_previews
+from postroom_core.intake.decoder import decode_body
+from postroom_core.templates.language.locales import LOCALE_RULE, read_locale
 
 app = typer.Typer()
 

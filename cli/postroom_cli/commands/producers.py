@@ -5,12 +5,12 @@ from typing import Annotated
 
 import typer
 
-from postroom.access.producer_state import producer_states
-from postroom.operations import producers as operations
 from postroom_cli.caller import local_caller
 from postroom_cli.operator import operate, transact
 from postroom_cli.options import AsJson
 from postroom_cli.output import print_json, print_table, say
+from postroom_core.access.producer_state import producer_states
+from postroom_core.admin import producers as operations
 
 app = typer.Typer(help="See who is sending, and hold a producer's deliveries.", no_args_is_help=True)
 

@@ -6,22 +6,22 @@ from typing import Annotated
 
 import typer
 
-from postroom.credentials import CredentialError
-from postroom.delivery.outcome import Outcome, Verdict
-from postroom.email.addresses import AddressError, parse_mailbox
-from postroom.email.mail import Mail
-from postroom.email.provider_state import ProviderState, provider_states
-from postroom.email.provider_store import load_providers
-from postroom.email.scrubbing import scrub
 from postroom.errors import PostroomError
-from postroom.operations import providers as operations
-from postroom.service.runtime import Runtime
 from postroom_cli.caller import local_caller
 from postroom_cli.operator import operate
 from postroom_cli.options import AsJson
 from postroom_cli.output import print_json, print_table, say
-from postroom_dispatcher.channels.email.staging import Staging
+from postroom_core.accounts.state import ProviderState, provider_states
+from postroom_core.admin import accounts as operations
+from postroom_core.delivery.outcome import Outcome, Verdict
+from postroom_core.email.provider_store import load_providers
+from postroom_core.mime.mail import Mail
+from postroom_core.mime.scrubber import scrub
+from postroom_core.runtime.addresses import AddressError, parse_mailbox
+from postroom_core.runtime.credentials import CredentialError
+from postroom_core.runtime.resources import Runtime
 from postroom_dispatcher.channels.email.transport_pool import TransportPool
+from postroom_dispatcher.channels.staging import Staging
 
 app = typer.Typer(help="See and steer the mail providers. `postroom apply` configures them.", no_args_is_help=True)
 

@@ -3,18 +3,18 @@
 import typer
 
 from postroom.errors import PostroomError
-from postroom.retention import rekeying
-from postroom.retention.rekeying import Tally
 from postroom_cli.caller import local_caller
 from postroom_cli.operator import operate
 from postroom_cli.options import AsJson
 from postroom_cli.output import complain, print_json, say
+from postroom_core.admin import rekey as rekeying
+from postroom_core.admin.rekey import RekeyCounts
 
 app = typer.Typer()
 
 
-def _show(table: str, tally: Tally) -> None:
-    if tally != Tally():
+def _show(table: str, tally: RekeyCounts) -> None:
+    if tally != RekeyCounts():
         problems = f", {tally.unreadable} unreadable" if tally.unreadable else ""
         complain(f"{table}: {tally.moved} moved{problems}")
 

@@ -5,14 +5,14 @@ from typing import Annotated, Any
 
 import typer
 
-from postroom.choices import Lane
 from postroom.commands import MAX_COMMAND_BYTES, Attachment
-from postroom.email.intake import EmailKind
+from postroom.enums import Lane
 from postroom.errors import PostroomError
 from postroom.results import ResultStatus
 from postroom_cli.options import AsJson, DryRun, Key, SendAfter, Text
 from postroom_cli.output import print_result
 from postroom_cli.typed_commands import command_body, submit
+from postroom_core.email.intake import EmailHandler
 
 app = typer.Typer()
 
@@ -54,6 +54,6 @@ def send(
     fields |= {"provider": provider, "send_after": send_after, "idempotency_key": key, "source": "postroom send"}
     attachments = [_attachment(path) for path in attach] if attach else None
     body = command_body(fields | {"attachments": attachments}, "variables", variables)
-    result = submit(EmailKind, body, dry_run=dry_run, lane=Lane.BULK if bulk else Lane.URGENT)
+    result = submit(EmailHandler, body, dry_run=dry_run, lane=Lane.BULK if bulk else Lane.URGENT)
     print_result(result, as_json)
     raise typer.Exit(result.status in (ResultStatus.REFUSED, ResultStatus.SUPPRESSED))

@@ -8,21 +8,21 @@ from typing import Annotated
 import typer
 
 from postroom.errors import ConflictError, PostroomError
-from postroom.operations import soft_bounces
-from postroom.operations import suppressions as operations
-from postroom.service.runtime import Runtime
-from postroom.suppressions import managing
-from postroom.suppressions.blocklist import Blocklist
-from postroom.suppressions.import_history import SuppressionImport, find_imports
-from postroom.suppressions.import_report import ImportReport, by_reason, explain
-from postroom.suppressions.importing import ReasonNeededError
-from postroom.suppressions.managing import Suppression, SuppressionFilter
-from postroom.suppressions.misjudged import MisjudgedBounce
-from postroom.suppressions.suppression import Scope, SuppressionError, SuppressionReason, read_expiry
 from postroom_cli.caller import local_caller
 from postroom_cli.operator import operate, transact
 from postroom_cli.options import AsJson, Before, Limit, LongLimit
 from postroom_cli.output import complain, print_json, print_table, say
+from postroom_core.admin import soft_bounces
+from postroom_core.admin import suppressions as operations
+from postroom_core.admin.suppression_files.import_history import SuppressionImport, find_imports
+from postroom_core.admin.suppression_files.import_report import ImportReport, by_reason, explain
+from postroom_core.admin.suppression_files.importer import ReasonNeededError
+from postroom_core.inbound.misjudged_bounces import MisjudgedBounce
+from postroom_core.runtime.resources import Runtime
+from postroom_core.suppressions import store
+from postroom_core.suppressions.blocklist import Blocklist
+from postroom_core.suppressions.store import Suppression, SuppressionFilter
+from postroom_core.suppressions.suppression import Scope, SuppressionError, SuppressionReason, read_expiry
 
 app = typer.Typer(help="Addresses that must not be written to.", no_args_is_help=True)
 
@@ -48,9 +48,7 @@ def list_suppressions(
 
     async def find(runtime: Runtime) -> list[Suppression]:
         async with runtime.database.autocommit() as connection:
-            return await managing.find_suppressions(
-                connection, Blocklist(runtime), wanted, before=before, limit=limit + 1
-            )
+            return await store.find_suppressions(connection, Blocklist(runtime), wanted, before=before, limit=limit + 1)
 
     found = operate(find)
     page = found[:limit]

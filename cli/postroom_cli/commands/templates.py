@@ -5,16 +5,16 @@ from typing import Annotated
 import typer
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from postroom.operations import templates as operations
 from postroom.results import ResultStatus
-from postroom.templates import store
-from postroom.templates.classification import Classes, loosening_note
-from postroom.templates.definition import Status, Version
-from postroom.templates.variables import walk
 from postroom_cli.caller import local_caller
 from postroom_cli.operator import operate, transact
 from postroom_cli.options import AsJson
 from postroom_cli.output import print_fields, print_json, print_result, print_table, say
+from postroom_core.admin import templates as operations
+from postroom_core.templates import store
+from postroom_core.templates.classification import Classes, loosening_note
+from postroom_core.templates.definition import Version, VersionStatus
+from postroom_core.templates.language.variables import walk
 
 app = typer.Typer(
     help="Look at templates, and activate, retire, approve or test their versions. `postroom apply` writes them.",
@@ -25,7 +25,7 @@ Name = Annotated[str, typer.Argument(help="The template's name.")]
 Number = Annotated[int, typer.Argument(help="The version's number.")]
 
 
-def _versions(template: store.TemplateSummary, status: Status) -> str:
+def _versions(template: store.TemplateSummary, status: VersionStatus) -> str:
     def describe(version: store.VersionSummary) -> str:
         notes = [version.locale, "needs approval" if version.needs_approval else ""]
         return f"{version.number} ({', '.join(filter(None, notes))})" if any(notes) else str(version.number)
@@ -43,7 +43,14 @@ def list_(as_json: AsJson = False) -> None:
     print_table(
         ["name", "category", "brand", "owner", "active", "drafts"],
         [
-            (one.name, one.category, one.brand, one.owner, _versions(one, Status.ACTIVE), _versions(one, Status.DRAFT))
+            (
+                one.name,
+                one.category,
+                one.brand,
+                one.owner,
+                _versions(one, VersionStatus.ACTIVE),
+                _versions(one, VersionStatus.DRAFT),
+            )
             for one in templates
         ],
         empty="No templates yet.",
@@ -132,7 +139,7 @@ def approve(
     """Approve one version for its classified variables, or to loosen some. One that `apply` left waiting goes live."""
     note = _loosening(name, number)
     version = operate(lambda runtime: operations.approve(runtime, local_caller(), name, number, by))
-    active = ", and is active" if version.status is Status.ACTIVE else ""
+    active = ", and is active" if version.status is VersionStatus.ACTIVE else ""
     _tell(version, f"is approved by {version.phi_approved_by}{active}{note}", as_json)
 
 

@@ -6,14 +6,14 @@ import typer
 from pydantic import ValidationError
 
 from postroom.errors import PostroomError
-from postroom.intake.validation import field_path, plain_words
-from postroom.notifications.directory import get_user
-from postroom.notifications.ownership import Transfer, count_by_owner
-from postroom.operations import notifications as operations
 from postroom_cli.caller import local_caller
 from postroom_cli.operator import operate, transact
 from postroom_cli.options import AsJson
 from postroom_cli.output import print_fields, print_json, print_table, say
+from postroom_core.admin import notifications as operations
+from postroom_core.intake.validation import describe_validation_error, field_path
+from postroom_core.notifications.directory import get_user
+from postroom_core.notifications.ownership import Transfer, count_by_owner
 
 app = typer.Typer(help="See which producer owns the users of notifications, and move them.", no_args_is_help=True)
 
@@ -54,6 +54,8 @@ def transfer(
         wanted = Transfer(to=to, user_id=user, owner=owner, unowned=unowned)
     except ValidationError as invalid:
         error = invalid.errors()[0]
-        raise PostroomError(f"{field_path(error['loc']) or 'the transfer'} {plain_words(error)}") from None
+        raise PostroomError(
+            f"{field_path(error['loc']) or 'the transfer'} {describe_validation_error(error)}"
+        ) from None
     moved = operate(lambda runtime: operations.transfer_users(runtime, local_caller(), wanted))
     say(f"Users given to {to}: {moved:,}.")

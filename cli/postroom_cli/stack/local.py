@@ -3,13 +3,13 @@
 import os
 from pathlib import Path
 
-from postroom.settings import NetworkSettings
 from postroom_cli.stack.mailpit import Mailpit
 from postroom_cli.stack.ports import LOOPBACK, free_port
 from postroom_cli.stack.postgres import Postgres
 from postroom_cli.stack.rabbitmq import RabbitMQ
 from postroom_cli.stack.services import Services
 from postroom_cli.stack.workspace import Workspace
+from postroom_core.runtime.settings import NetworkSettings
 
 _MAILPIT_PORTS = {"mailpit_smtp_port": 1025, "mailpit_web_port": 8025}
 _SERVICE_PORTS = ("api_port", "webhooks_port", "smtp_port", "metrics_port")

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from postroom.errors import PostroomError
-from postroom.settings import Settings
+from postroom_core.runtime.settings import Settings
 
 SERVERS = ("postgresql 18.*", "rabbitmq-server 4.*", "mailpit")
 

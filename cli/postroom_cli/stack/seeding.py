@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from postroom.configuration import Change
-from postroom.email.provider import Provider, Security
-from postroom.email.provider_store import load_providers
-from postroom.service.runtime import Runtime
-from postroom_cli.applying import apply_configuration
 from postroom_cli.configuration_file import ConfigurationFile
 from postroom_cli.stack.ports import LOOPBACK
+from postroom_core.admin.apply import apply_configuration
+from postroom_core.config.changes import Change
+from postroom_core.email.provider import Provider, Security
+from postroom_core.email.provider_store import load_providers
+from postroom_core.runtime.resources import Runtime
 
 MAILPIT = "mailpit"
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 
-from postroom.access.callers import Permission
-from postroom.access.keys import create_key, list_keys
-from postroom.service.runtime import Runtime
 from postroom_api.console.sessions import sign_in_link
+from postroom_core.access.callers import Permission
+from postroom_core.access.keys import create_key, list_keys
+from postroom_core.runtime.resources import Runtime
 
 KEY_NAME = "dev"
 

@@ -10,10 +10,10 @@ from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
-from postroom.keyring import generate_key
-from postroom.settings import Port
 from postroom_cli.stack.process import try_lock
 from postroom_cli.stack.programs import StackError
+from postroom_core.runtime.keyring import generate_key
+from postroom_core.runtime.settings import Port
 
 _MEMORY = "dev.json"
 _WRITTEN = ("env", "postgres", "rabbitmq", "mailpit", "services")

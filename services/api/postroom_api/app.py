@@ -7,16 +7,26 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from postroom.commands import MAX_BODY_BYTES
 from postroom.results import Error
-from postroom.service.http import HeldBodies
 from postroom_api.backend import Backend
 from postroom_api.console.app import create_console
 from postroom_api.errors import explain_errors
+from postroom_api.middleware import Screening
 from postroom_api.notifications import add_notifications
 from postroom_api.openapi import describe_commands, operation_id
-from postroom_api.routes import access, brands, emails, inbox, providers, rejects, status, suppressions, templates
-from postroom_api.screening import Screening
+from postroom_api.routes import (
+    access,
+    brands,
+    emails,
+    providers,
+    rejects,
+    status,
+    suppressions,
+    templates,
+    webhook_inbox,
+)
+from postroom_core.runtime.http_server import InFlightBodies
 
-_ROUTES = (emails, rejects, status, templates, brands, suppressions, providers, inbox, access)
+_ROUTES = (emails, rejects, status, templates, brands, suppressions, providers, webhook_inbox, access)
 
 
 def create_api(backend: Backend) -> FastAPI:
@@ -40,7 +50,7 @@ def create_api(backend: Backend) -> FastAPI:
 
 
 def create_app(backend: Backend) -> ASGIApp:
-    api, console = create_api(backend), HeldBodies(create_console(backend), MAX_BODY_BYTES)
+    api, console = create_api(backend), InFlightBodies(create_console(backend), MAX_BODY_BYTES)
 
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
         for_programs = scope["path"].startswith("/v1/") or scope["path"] in ("/v1", "/openapi.json")

@@ -6,14 +6,14 @@ from typing import Any
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
-from postroom.access.callers import Caller
-from postroom.access.gate import Gate, TooManyWrongKeysError
-from postroom.intake.intake import Intake
-from postroom.intake.kind import Kind
-from postroom.service.runtime import Runtime
 from postroom_api.outages import Outages
+from postroom_core.access.authenticator import KeyAuthenticator, TooManyWrongKeysError
+from postroom_core.access.callers import Caller
+from postroom_core.intake.handler import CommandHandler
+from postroom_core.intake.intake import Intake
+from postroom_core.runtime.resources import Runtime
 
-KindFactory = Callable[[Runtime], Kind[Any]]
+KindFactory = Callable[[Runtime], CommandHandler[Any]]
 
 
 class Backend:
@@ -21,7 +21,7 @@ class Backend:
         self.runtime = runtime
         self.database = runtime.database
         self.keyring = runtime.keyring
-        self._gate = Gate(runtime.database)
+        self._gate = KeyAuthenticator(runtime.database)
         self.outages = Outages(runtime)
         self._intakes: dict[KindFactory, Intake[Any]] = {}
 

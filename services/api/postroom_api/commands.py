@@ -6,13 +6,13 @@ from typing import Annotated
 from fastapi import HTTPException, Query, Request, Response
 from pydantic_core import to_json
 
-from postroom.access.callers import Caller
-from postroom.choices import Lane
 from postroom.commands import MAX_KEY_LENGTH
-from postroom.intake.idempotency import HEADER_CONFLICT, under_request_key
-from postroom.intake.intake import receive_paced
+from postroom.enums import Lane
 from postroom.results import Result, ResultStatus
 from postroom_api.backend import Backend, KindFactory
+from postroom_core.access.callers import Caller
+from postroom_core.intake.idempotency import HEADER_CONFLICT, under_request_key
+from postroom_core.intake.intake import receive_paced
 
 DryRun = Annotated[bool, Query(description="Answer as if it were sent, and store nothing.")]
 

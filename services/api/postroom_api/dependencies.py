@@ -6,8 +6,8 @@ from typing import Annotated
 from fastapi import Depends, HTTPException, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
-from postroom.access.callers import Caller, Permission
 from postroom_api.backend import Backend
+from postroom_core.access.callers import Caller, Permission
 
 _BEARER = HTTPBearer(auto_error=False, scheme_name="key", description="From `postroom keys create`.")
 

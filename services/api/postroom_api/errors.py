@@ -10,17 +10,17 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from postroom.access.callers import ForbiddenError
-from postroom.configuration import ConfigurationError
-from postroom.database import is_outage, sqlstate
 from postroom.errors import ConflictError, NotFoundError, PostroomError
-from postroom.intake.scheduling import StoppingError
-from postroom.intake.validation import MAX_REASONS, field_path, plain_words
-from postroom.keyring import UnsealError
-from postroom.logs import describe, log
-from postroom.notifications.ownership import USER_CONFLICT
 from postroom.results import Error, Problem, Reason, Refusal
-from postroom.settings import SettingError
+from postroom_core.access.callers import ForbiddenError
+from postroom_core.config.changes import ConfigurationError
+from postroom_core.intake.scheduler import StoppingError
+from postroom_core.intake.validation import MAX_REASONS, describe_validation_error, field_path
+from postroom_core.notifications.ownership import USER_CONFLICT
+from postroom_core.runtime.database import is_outage, sqlstate
+from postroom_core.runtime.keyring import UnsealError
+from postroom_core.runtime.logs import describe_error, log
+from postroom_core.runtime.settings import SettingError
 
 # Spelt out, since Python's own names for some statuses differ between its versions.
 CODES = {
@@ -63,7 +63,7 @@ def _reason(error: ErrorDetails) -> Reason:
     if error["type"] == "extra_forbidden":
         return Reason(code="unknown_field", field=field, message="is not a known field")
     code = "missing_field" if error["type"] == "missing" else "invalid_field"
-    return Reason(code=code, field=field, message=plain_words(error))
+    return Reason(code=code, field=field, message=describe_validation_error(error))
 
 
 async def _explain(request: Request, error: Exception) -> Response:
@@ -87,9 +87,9 @@ async def _explain(request: Request, error: Exception) -> Response:
     if isinstance(error, StoppingError):
         return _answer(503, "this process is stopping; try again", headers={"Retry-After": "1"})
     if is_outage(error):
-        log.warning("request_postponed", route=route, **describe(error))
+        log.warning("request_postponed", route=route, **describe_error(error))
         return _answer(503, "the database is unavailable; try again", headers={"Retry-After": "1"})
-    log.error("request_failed", route=route, **describe(error))
+    log.error("request_failed", route=route, **describe_error(error))
     return _answer(500, "Postroom failed; its log says where")
 
 

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
 from postroom.commands import MAX_COMMANDS, Email
-from postroom.notifications.command import Notification
+from postroom.notifications import Notification
 
 _COMMANDS: dict[str, type[BaseModel]] = {"/v1/emails": Email, "/v1/notifications": Notification}
 # FastAPI may have described a model of the same name as part of an answer.

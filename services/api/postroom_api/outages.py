@@ -7,13 +7,13 @@ from typing import Annotated
 from aio_pika.exceptions import AMQPError, ChannelClosed, ChannelNotFoundEntity
 from pydantic import Field
 
-from postroom.broker.connection import connect_to_broker
-from postroom.broker.topology import URGENT_EMAIL_COMMANDS, due_queue
-from postroom.choices import Lane
-from postroom.email.provider_store import EMAIL_CHANNEL
+from postroom.enums import Lane
 from postroom.results import Reason
-from postroom.service.runtime import Runtime
-from postroom.settings import Settings, url_with_scheme
+from postroom.wire.connection import connect_to_broker
+from postroom_core.broker.topology import URGENT_EMAIL_COMMANDS, due_queue
+from postroom_core.email.provider_store import EMAIL_CHANNEL
+from postroom_core.runtime.resources import Runtime
+from postroom_core.runtime.settings import Settings, url_with_scheme
 
 FRESH_SECONDS = 2
 ANSWER_SECONDS = 3

@@ -7,9 +7,9 @@ from fastapi import Depends, Path
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from postroom.commands import MAX_KEY_LENGTH
-from postroom.email.addresses import MAX_MAILBOX_LENGTH
-from postroom.email.lookup import parse_id
-from postroom.moments import read_moment
+from postroom_core.email.lookup import parse_id
+from postroom_core.runtime.addresses import MAX_MAILBOX_LENGTH
+from postroom_core.runtime.times import read_moment
 
 
 class Given(BaseModel):

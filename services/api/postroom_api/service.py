@@ -4,11 +4,11 @@ import asyncio
 from contextlib import aclosing
 
 from postroom.commands import MAX_BODY_BYTES
-from postroom.service.http import serve_http
-from postroom.service.runtime import Runtime
-from postroom.statistics.sent_counts import keep_counting
 from postroom_api.app import create_app
 from postroom_api.backend import Backend
+from postroom_core.admin.sent_counts import keep_counting
+from postroom_core.runtime.http_server import serve_http
+from postroom_core.runtime.resources import Runtime
 
 
 async def serve(runtime: Runtime) -> None:

@@ -3,15 +3,15 @@
 import asyncio
 from typing import Any
 
-from postroom.delivery.channel import Channel
-from postroom.delivery.engine import serve_channels
-from postroom.retention.loop import Retention
-from postroom.service.runtime import Runtime
+from postroom_core.delivery.channel import Channel
+from postroom_core.delivery.engine import serve_channels
+from postroom_core.runtime.resources import Runtime
+from postroom_dispatcher.channels.all_channels import notification_channels
 from postroom_dispatcher.channels.email.channel import EmailChannel
-from postroom_dispatcher.channels.notifications.all_channels import notification_channels
 from postroom_dispatcher.channels.status_events import StatusEventChannel
-from postroom_dispatcher.producer_quotas import QuotaRelease
-from postroom_dispatcher.token_renewal import keep_tokens_fresh
+from postroom_dispatcher.jobs.producer_quotas import QuotaRelease
+from postroom_dispatcher.jobs.retention.loop import Retention
+from postroom_dispatcher.jobs.token_renewal import keep_tokens_fresh
 
 
 async def serve(runtime: Runtime) -> None:

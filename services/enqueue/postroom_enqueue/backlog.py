@@ -5,12 +5,12 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from prometheus_client import Gauge
 
-from postroom.access.producer_state import paused_producers
-from postroom.access.producers import EVERYONE_ELSE
-from postroom.choices import Lane
-from postroom.database import Database
-from postroom.email.provider_store import EMAIL_CHANNEL
-from postroom.statistics.waiting import WaitingGroup, read_waiting
+from postroom.enums import Lane
+from postroom_core.access.producer_state import paused_producers
+from postroom_core.access.producers import EVERYONE_ELSE
+from postroom_core.delivery.backlog import WaitingGroup, read_waiting
+from postroom_core.email.provider_store import EMAIL_CHANNEL
+from postroom_core.runtime.database import Database
 
 MEASURE_SECONDS = 5.0
 MAX_NAMED_PRODUCERS = 20

@@ -10,19 +10,20 @@ from typing import Any
 from aio_pika.abc import AbstractIncomingMessage
 from pydantic_core import to_json
 
-from postroom.broker.publisher import BrokerError, Publisher
-from postroom.broker.topology import ROUTED_QUEUES
-from postroom.choices import Lane
-from postroom.email.headers import one_line
-from postroom.intake.command import DEFAULT_PRODUCER, Command, with_receipt
-from postroom.intake.decoding import Decoded
-from postroom.intake.intake import Intake, Received, receive, receive_paced
-from postroom.intake.parking import Labels, labels_of, park, report_parked
-from postroom.logs import describe, log
+from postroom.enums import Lane
 from postroom.results import Reason, Result
-from postroom.service.loops import outlast_outage
-from postroom.service.runtime import Runtime
-from postroom.service.worker import WORKERS, TimeLimitError, WorkerError
+from postroom.wire.publisher import BrokerError, Publisher
+from postroom_core.access.producers import DEFAULT_PRODUCER
+from postroom_core.broker.topology import ROUTED_QUEUES
+from postroom_core.intake.command import Command, with_receipt
+from postroom_core.intake.decoder import DecodedCommand
+from postroom_core.intake.intake import Intake, Received, receive, receive_paced
+from postroom_core.intake.parked import ParkedLabels, park, parked_labels, report_parked
+from postroom_core.runtime.addresses import one_line
+from postroom_core.runtime.logs import describe_error, log
+from postroom_core.runtime.loops import retry_while_database_down
+from postroom_core.runtime.resources import Runtime
+from postroom_core.runtime.worker import WORKERS, TimeLimitError, WorkerError
 from postroom_enqueue.crashes import CrashGuard
 from postroom_enqueue.receipts import Receipts
 
@@ -43,7 +44,7 @@ class _Progress:
     answers: dict[Command, Result | Exception] = field(default_factory=dict)
 
 
-class CommandHandler:
+class CommandConsumer:
     def __init__(
         self,
         runtime: Runtime,
@@ -62,7 +63,7 @@ class CommandHandler:
 
     async def __call__(self, message: AbstractIncomingMessage) -> None:
         take_in = partial(self._take_in, message, _Progress())
-        answer = await outlast_outage(
+        answer = await retry_while_database_down(
             lambda: self._guard.run(message, take_in, partial(self._park, message)),
             give_up=lambda waited: waited > OUTAGE_PATIENCE_SECONDS or self._runtime.stopping.is_set(),
         )
@@ -73,7 +74,7 @@ class CommandHandler:
                     "", message.reply_to, to_json(answer), mandatory=False, correlation_id=message.correlation_id
                 )
             except BrokerError as error:
-                log.warning("reply_failed", **describe(error))
+                log.warning("reply_failed", **describe_error(error))
 
     async def _take_in(self, message: AbstractIncomingMessage, progress: _Progress) -> Result | list[Result]:
         if progress.received is None:
@@ -92,8 +93,10 @@ class CommandHandler:
         """The whole message, as it came. Only a worker decodes it, since that may be what kills a process."""
         kind = self._intake.kind
         receipt = await self._receipts.take(message)
-        whole = Command(Decoded(message.body), _producer(message), self._lane, _message_id(message), receipt=receipt)
-        labels, array_length = Labels(None, []), None
+        whole = Command(
+            DecodedCommand(message.body), _producer(message), self._lane, _message_id(message), receipt=receipt
+        )
+        labels, array_length = ParkedLabels(None, []), None
         with suppress(TimeLimitError, WorkerError):
             async with WORKERS.lease(whole.producer) as worker:
                 labels, array_length = await worker.run(LABEL_SECONDS, _read_labels, message.body, kind.address_keys)
@@ -103,7 +106,7 @@ class CommandHandler:
         return result if array_length is None else [result] * array_length
 
 
-class UnroutableHandler(CommandHandler):
+class UnroutableConsumer(CommandConsumer):
     """Refuses what came with a routing key that no queue has. The broker confirmed it, so it must leave a trace."""
 
     async def _receive(self, message: AbstractIncomingMessage) -> Received:
@@ -125,13 +128,13 @@ def _message_id(message: AbstractIncomingMessage) -> str | None:
     return one_line(str(message.message_id)) if message.message_id else None
 
 
-def _read_labels(body: bytes, address_keys: Callable[[Command], list[str]]) -> tuple[Labels, int | None]:
+def _read_labels(body: bytes, address_keys: Callable[[Command], list[str]]) -> tuple[ParkedLabels, int | None]:
     """The first key and all addresses of a message, and how many commands it holds if it is an array."""
     received = receive(body, DEFAULT_PRODUCER)
     key, addresses = None, set()
     for command in received.commands:
-        labels = labels_of(command, address_keys)
+        labels = parked_labels(command, address_keys)
         command.decoded.forget()
         key = key or labels.key
         addresses.update(labels.address_keys)
-    return Labels(key, sorted(addresses)), len(received.commands) if received.is_array else None
+    return ParkedLabels(key, sorted(addresses)), len(received.commands) if received.is_array else None

@@ -17,12 +17,12 @@ from aio_pika.abc import AbstractIncomingMessage
 from sqlalchemy import text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from postroom.byte_limit import SMALL_BYTES
-from postroom.database import is_outage
-from postroom.grouping import Grouper
-from postroom.logs import log
-from postroom.service.loops import wait_for_event
-from postroom.service.runtime import Runtime
+from postroom_core.runtime.byte_limit import SMALL_BYTES
+from postroom_core.runtime.database import is_outage
+from postroom_core.runtime.group_commit import GroupCommitter
+from postroom_core.runtime.logs import log
+from postroom_core.runtime.loops import wait_for_event
+from postroom_core.runtime.resources import Runtime
 from postroom_enqueue.receipts import message_digest
 
 T = TypeVar("T")
@@ -63,7 +63,7 @@ class CrashGuard:
         self._database = runtime.database
         self._keys = runtime.keyring.subkeys("command_attempt")
         self._process = os.urandom(16)
-        self._records = Grouper(self._record, limit=GROUP_LIMIT)
+        self._records = GroupCommitter(self._record, limit=GROUP_LIMIT)
         self._gate = _ReadWriteLock()
         self._one_suspect = asyncio.Lock()
         self._in_hand: Counter[bytes] = Counter()

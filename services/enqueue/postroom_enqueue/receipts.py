@@ -14,10 +14,10 @@ from aio_pika.abc import AbstractIncomingMessage
 from aiormq.abc import AbstractChannel
 from sqlalchemy import text
 
-from postroom.grouping import Grouper
-from postroom.intake.command import new_receipt
-from postroom.keyring import Subkeys
-from postroom.service.runtime import Runtime
+from postroom_core.intake.command import new_receipt
+from postroom_core.runtime.group_commit import GroupCommitter
+from postroom_core.runtime.keyring import Subkeys
+from postroom_core.runtime.resources import Runtime
 
 RENEW_SECONDS = 0.25
 # A living process renews or deletes each of its receipts several times in this span.
@@ -64,7 +64,7 @@ class Receipts:
         self._runtime = runtime
         self._database = runtime.database
         self._keys = runtime.keyring.subkeys("command_receipt")
-        self._issuing = Grouper(self._issue, limit=GROUP_LIMIT)
+        self._issuing = GroupCommitter(self._issue, limit=GROUP_LIMIT)
         self._in_hand: dict[AbstractIncomingMessage, tuple[bytes, AbstractChannel]] = {}
         self._acknowledged: dict[bytes, AbstractChannel] = {}
         self._finished: set[bytes] = set()

@@ -3,17 +3,17 @@
 import asyncio
 from itertools import groupby
 
-from postroom.broker.publisher import Publisher
-from postroom.broker.topology import due_queue
-from postroom.choices import Lane
-from postroom.delivery.due_events import ANNOUNCE_WINDOW, DueEvent
-from postroom.delivery.transitions import DUE_TOPIC, announce_due
-from postroom.email.provider_store import EMAIL_CHANNEL
-from postroom.logs import describe, log
-from postroom.service.listening import listen
-from postroom.service.loops import AFTER_FAILURE_SECONDS, wait_for_event
-from postroom.service.runtime import Runtime
-from postroom.settings import BrokerSettings
+from postroom.enums import Lane
+from postroom.wire.publisher import Publisher
+from postroom_core.broker.topology import due_queue
+from postroom_core.delivery.due_events import ANNOUNCE_WINDOW, DueEvent
+from postroom_core.delivery.transitions import DUE_TOPIC, announce_due
+from postroom_core.email.provider_store import EMAIL_CHANNEL
+from postroom_core.runtime.listener import listen
+from postroom_core.runtime.logs import describe_error, log
+from postroom_core.runtime.loops import AFTER_FAILURE_SECONDS, wait_for_event
+from postroom_core.runtime.resources import Runtime
+from postroom_core.runtime.settings import BrokerSettings
 
 # Small enough to spread a burst over several dispatchers.
 IDS_PER_EVENT = 100
@@ -43,7 +43,7 @@ class Relay:
                 try:
                     announced = await self.run_once()
                 except Exception as error:
-                    log.warning("loop_failed", loop="relay", **describe(error))
+                    log.warning("loop_failed", loop="relay", **describe_error(error))
                     await wait_for_event(self._runtime.stopping, AFTER_FAILURE_SECONDS)
                     continue
                 poll = SHORTEST_POLL_SECONDS if announced else min(poll * 2, LONGEST_POLL_SECONDS)

@@ -4,25 +4,25 @@ import asyncio
 from functools import partial
 from typing import Any
 
-from postroom.broker.consumer import Consumers, Subscription
-from postroom.broker.publisher import Publisher
-from postroom.broker.topology import (
+from postroom.enums import Lane
+from postroom.wire.publisher import Publisher
+from postroom_core.broker.consumer import Consumers, Subscription
+from postroom_core.broker.topology import (
     BULK_EMAIL_COMMANDS,
     NOTIFICATION_COMMANDS,
     UNROUTABLE_COMMANDS,
     URGENT_EMAIL_COMMANDS,
     Queue,
 )
-from postroom.choices import Lane
-from postroom.email.intake import EmailKind
-from postroom.intake.intake import Intake
-from postroom.logs import describe, log
-from postroom.notifications.intake import NotificationKind
-from postroom.service.loops import repeat
-from postroom.service.runtime import Runtime
-from postroom.settings import BrokerSettings
+from postroom_core.email.intake import EmailHandler
+from postroom_core.intake.intake import Intake
+from postroom_core.notifications.intake import NotificationHandler
+from postroom_core.runtime.logs import describe_error, log
+from postroom_core.runtime.loops import repeat
+from postroom_core.runtime.resources import Runtime
+from postroom_core.runtime.settings import BrokerSettings
 from postroom_enqueue.backlog import MEASURE_SECONDS, Backlog
-from postroom_enqueue.commands import CommandHandler, UnroutableHandler
+from postroom_enqueue.commands import CommandConsumer, UnroutableConsumer
 from postroom_enqueue.crashes import CLEAR_SECONDS, CrashGuard
 from postroom_enqueue.receipts import RENEW_SECONDS, Receipts
 from postroom_enqueue.relay import Relay
@@ -33,12 +33,12 @@ PREFETCH = 100
 
 async def serve(runtime: Runtime) -> None:
     replies = Publisher(runtime.settings(BrokerSettings).broker_url)
-    emails = Intake(runtime, EmailKind(runtime), delays_over_quota=True)
-    notifications = Intake(runtime, NotificationKind(runtime), delays_over_quota=True)
+    emails = Intake(runtime, EmailHandler(runtime), delays_over_quota=True)
+    notifications = Intake(runtime, NotificationHandler(runtime), delays_over_quota=True)
     guard, receipts = CrashGuard(runtime), Receipts(runtime)
 
     def subscription(
-        queue: Queue, intake: Intake[Any], lane: Lane, handler: type[CommandHandler] = CommandHandler
+        queue: Queue, intake: Intake[Any], lane: Lane, handler: type[CommandConsumer] = CommandConsumer
     ) -> Subscription:
         # Bulk commands may wait for each other, and what stays in the broker is free for any replica to take.
         slow_messages = partial(intake.slow_messages, lane) if lane is Lane.URGENT else None
@@ -49,7 +49,7 @@ async def serve(runtime: Runtime) -> None:
         subscription(URGENT_EMAIL_COMMANDS, emails, Lane.URGENT),
         subscription(BULK_EMAIL_COMMANDS, emails, Lane.BULK),
         subscription(NOTIFICATION_COMMANDS, notifications, Lane.URGENT),
-        subscription(UNROUTABLE_COMMANDS, emails, Lane.BULK, UnroutableHandler),
+        subscription(UNROUTABLE_COMMANDS, emails, Lane.BULK, UnroutableConsumer),
     ]
     drained = asyncio.Event()
     async with asyncio.TaskGroup() as tasks:
@@ -63,6 +63,6 @@ async def serve(runtime: Runtime) -> None:
         await receipts.renew()
         await guard.clear()
     except Exception as error:
-        log.warning("loop_failed", loop="shutdown", **describe(error))
+        log.warning("loop_failed", loop="shutdown", **describe_error(error))
     await replies.close()
     await emails.aclose()

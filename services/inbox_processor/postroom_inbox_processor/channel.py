@@ -8,19 +8,19 @@ from pydantic import Field
 from sqlalchemy import text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from postroom.broker.topology import INBOX_CHANNEL
-from postroom.delivery.channel import Channel, Destination
-from postroom.delivery.outcome import Outcome, Verdict
-from postroom.delivery.retries import RetryPolicy
-from postroom.feedback.inbox import INBOX_DESTINATION
-from postroom.grouping import Grouper
-from postroom.logs import describe, log
-from postroom.service.loops import outlast_outage
-from postroom.service.runtime import Runtime
-from postroom.settings import CommaSeparated, Settings
-from postroom_inbox_processor.matching import NOT_YET_RECORDED
+from postroom_core.broker.topology import INBOX_CHANNEL
+from postroom_core.delivery.channel import Channel, Destination
+from postroom_core.delivery.outcome import Outcome, Verdict
+from postroom_core.delivery.retries import RetryPolicy
+from postroom_core.inbound.webhook_inbox import INBOX_DESTINATION
+from postroom_core.runtime.group_commit import GroupCommitter
+from postroom_core.runtime.logs import describe_error, log
+from postroom_core.runtime.loops import retry_while_database_down
+from postroom_core.runtime.resources import Runtime
+from postroom_core.runtime.settings import CommaSeparated, Settings
+from postroom_inbox_processor.matcher import NOT_YET_RECORDED
 from postroom_inbox_processor.processor import Processor
-from postroom_inbox_processor.reading import TOO_LARGE, UNREADABLE
+from postroom_inbox_processor.reports import TOO_LARGE, UNREADABLE
 
 TRIES = 6
 ROWS_AT_ONCE = 500
@@ -52,7 +52,7 @@ class InboxChannel(Channel[Row]):
         waits = runtime.settings(InboxSettings).inbox_retry_seconds
         self.retry_policy = RetryPolicy(retry_seconds=list(waits), max_attempts=TRIES)
         self._stopping = runtime.stopping
-        self._grouper = Grouper(Processor(runtime).process, limit=ROWS_AT_ONCE)
+        self._grouper = GroupCommitter(Processor(runtime).process, limit=ROWS_AT_ONCE)
 
     async def destinations(self, connection: AsyncConnection) -> Mapping[str, Destination]:
         return {INBOX_DESTINATION: Destination(INBOX_DESTINATION, ROWS_AT_ONCE, tracks_health=False)}
@@ -65,12 +65,12 @@ class InboxChannel(Channel[Row]):
             return Outcome(Verdict.PERMANENT, "payload_deleted", "the payload was deleted before it was read")
         places = 1 + parcel.size // BYTES_PER_PLACE
         try:
-            entry = await outlast_outage(
+            entry = await retry_while_database_down(
                 lambda: self._grouper.submit(parcel.id, places),
                 give_up=lambda waited: self._stopping.is_set() or waited > OUTAGE_PATIENCE_SECONDS,
             )
         except Exception as error:
-            failure = describe(error)
+            failure = describe_error(error)
             log.error("inbox_entry_failed", delivery_id=parcel.id, **failure)
             return Outcome(Verdict.TRANSIENT, failure["error"], failure.get("reason", ""))
         if entry.left_out[NOT_YET_RECORDED]:

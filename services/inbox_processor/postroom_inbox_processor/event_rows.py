@@ -8,13 +8,13 @@ from datetime import datetime
 from sqlalchemy import text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from postroom.choices import Category
-from postroom.email.scrubbing import scrub
-from postroom.feedback.bounces import bounce_evidence
-from postroom.feedback.email_events import Bounce, EventRow, FeedbackType, insert_events
-from postroom.suppressions.suppression import OPTIONAL_CATEGORIES, SuppressionReason
-from postroom_inbox_processor.matching import Match, Recipient, SentMessage
-from postroom_inbox_processor.reading import Entry
+from postroom.enums import Category
+from postroom_core.email.events import Bounce, EventRow, FeedbackType, insert_events
+from postroom_core.inbound.bounces import bounce_evidence
+from postroom_core.mime.scrubber import scrub
+from postroom_core.suppressions.suppression import OPTIONAL_CATEGORIES, SuppressionReason
+from postroom_inbox_processor.matcher import Match, Recipient, SentMessage
+from postroom_inbox_processor.reports import Entry
 
 # A status only ever moves to the right, so the order in which events arrive does not matter.
 _RANKED = ["DELIVERED", "BOUNCED", "COMPLAINED"]

@@ -6,22 +6,22 @@ from prometheus_client import Counter
 from sqlalchemy import text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from postroom.configuration import Snapshot
-from postroom.delivery.transitions import confirm_if_attempted
-from postroom.email.provider import Provider
-from postroom.email.provider_store import load_providers
-from postroom.events.status import StatusEvents, Subscribers
-from postroom.events.types import EventType
-from postroom.feedback.email_events import FeedbackType, count_events
-from postroom.feedback.inbox import CHOICE_KIND, PAYLOAD_PURPOSE
-from postroom.service.runtime import Runtime
-from postroom.suppressions.blocklist import Blocklist
-from postroom_inbox_processor.announcing import announce
+from postroom_core.config.changes import Snapshot
+from postroom_core.delivery.transitions import confirm_if_attempted
+from postroom_core.email.events import FeedbackType, count_events
+from postroom_core.email.provider import Provider
+from postroom_core.email.provider_store import load_providers
+from postroom_core.events.status import StatusEvents, Subscribers
+from postroom_core.events.types import EventType
+from postroom_core.inbound.webhook_inbox import CHOICE_KIND, PAYLOAD_PURPOSE
+from postroom_core.runtime.resources import Runtime
+from postroom_core.suppressions.blocklist import Blocklist
 from postroom_inbox_processor.event_rows import Event, advance_statuses, event_from, store_events
-from postroom_inbox_processor.matching import Match, match_reports
-from postroom_inbox_processor.reading import NOT_KEPT, Entry, read_reports
+from postroom_inbox_processor.matcher import Match, match_reports
 from postroom_inbox_processor.recipient_choices import apply_choice
-from postroom_inbox_processor.suppressing import suppress
+from postroom_inbox_processor.reports import NOT_KEPT, Entry, read_reports
+from postroom_inbox_processor.status_events import announce
+from postroom_inbox_processor.suppressions import suppress
 
 NOT_TRACKED = "opened or clicked, which is not tracked for this mail"
 

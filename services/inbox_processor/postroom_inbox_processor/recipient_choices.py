@@ -3,17 +3,17 @@
 from sqlalchemy import text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from postroom.events.status import StatusEvent, Subscribers, describe_messages
-from postroom.events.types import EventType
-from postroom.feedback.choices import CategoryChoice, ChannelChoice, apply_channel_choice, read_choice
-from postroom.feedback.email_events import FeedbackType
-from postroom.notifications.directory import lock_users, users_with_address
-from postroom.suppressions.blocklist import Blocklist
-from postroom.suppressions.preferences import record_choice
-from postroom_inbox_processor.announcing import particulars
+from postroom_core.email.events import FeedbackType
+from postroom_core.events.status import StatusEvent, Subscribers, describe_messages
+from postroom_core.events.types import EventType
+from postroom_core.inbound.choices import CategoryChoice, ChannelChoice, apply_channel_choice, read_choice
+from postroom_core.notifications.directory import lock_users, users_with_address
+from postroom_core.suppressions.blocklist import Blocklist
+from postroom_core.suppressions.preferences import record_choice
 from postroom_inbox_processor.event_rows import Event, store_events
-from postroom_inbox_processor.matching import load_messages
-from postroom_inbox_processor.reading import Entry
+from postroom_inbox_processor.matcher import load_messages
+from postroom_inbox_processor.reports import Entry
+from postroom_inbox_processor.status_events import particulars
 
 LINK_SOURCE = "unsubscribe link"
 

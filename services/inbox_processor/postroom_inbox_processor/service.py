@@ -2,10 +2,10 @@
 
 import asyncio
 
-from postroom.delivery.engine import serve_channels
-from postroom.service.loops import repeat
-from postroom.service.runtime import Runtime
-from postroom.suppressions.lasting_keys import rekey_lasting_keys
+from postroom_core.delivery.engine import serve_channels
+from postroom_core.runtime.loops import repeat
+from postroom_core.runtime.resources import Runtime
+from postroom_core.suppressions.lasting_keys import rekey_lasting_keys
 from postroom_inbox_processor.channel import InboxChannel
 
 REKEY_SECONDS = 300

@@ -10,11 +10,11 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route, Router
 
-from postroom.feedback.inbox import CHOICE_KIND
-from postroom.logs import describe, log
-from postroom.service.http import BodyLimit
-from postroom.service.runtime import Runtime
-from postroom.suppressions.unsubscribe import UNSUBSCRIBE_PATH
+from postroom_core.inbound.webhook_inbox import CHOICE_KIND
+from postroom_core.runtime.http_server import BodyLimit
+from postroom_core.runtime.logs import describe_error, log
+from postroom_core.runtime.resources import Runtime
+from postroom_core.suppressions.unsubscribe import UNSUBSCRIBE_PATH
 from postroom_webhooks.inbox_writer import InboxWriter
 from postroom_webhooks.preference_page import PreferencePage
 from postroom_webhooks.provider_hooks import ProviderHooks
@@ -44,7 +44,9 @@ async def _answer(
         response.headers["www-authenticate"] = 'Basic realm="postroom"'
     except Exception as error:
         # SNS and Postmark drop an event for good at a 4xx, so every fault of ours asks for a repeat.
-        log.error("webhook_failed", kind=kind, provider=getattr(request.state, "provider", None), **describe(error))
+        log.error(
+            "webhook_failed", kind=kind, provider=getattr(request.state, "provider", None), **describe_error(error)
+        )
         response = refuse(503, "not stored; try again later")
     if response.status_code in (429, 503):
         response.headers["retry-after"] = str(RETRY_AFTER_SECONDS)

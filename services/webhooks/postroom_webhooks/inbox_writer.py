@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 from sqlalchemy import text
 
-from postroom.broker.topology import INBOX_CHANNEL
-from postroom.choices import Lane
-from postroom.delivery.transitions import NewDelivery, add_deliveries, reserve_ids
-from postroom.feedback.inbox import INBOX_DESTINATION, PAYLOAD_PURPOSE
-from postroom.grouping import Grouper
-from postroom.service.runtime import Runtime
+from postroom.enums import Lane
+from postroom_core.broker.topology import INBOX_CHANNEL
+from postroom_core.delivery.transitions import NewDelivery, add_deliveries, reserve_ids
+from postroom_core.inbound.webhook_inbox import INBOX_DESTINATION, PAYLOAD_PURPOSE
+from postroom_core.runtime.group_commit import GroupCommitter
+from postroom_core.runtime.resources import Runtime
 
 GROUP_LIMIT = 500
 # A large payload counts as several, which keeps a group to a few megabytes.
@@ -44,7 +44,7 @@ class InboxWriter:
     def __init__(self, runtime: Runtime) -> None:
         self._database = runtime.database
         self._subkeys = runtime.keyring.subkeys(PAYLOAD_PURPOSE)
-        self._grouper = Grouper(self._store_group, limit=GROUP_LIMIT)
+        self._grouper = GroupCommitter(self._store_group, limit=GROUP_LIMIT)
 
     async def store(self, arrival: Arrival) -> bool:
         """Returns after the commit. False when its id has been used before for other content."""

@@ -14,18 +14,18 @@ from starlette.formparsers import MultiPartException
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
-from postroom.choices import Category
-from postroom.configuration import Snapshot
-from postroom.email.addresses import mask_address
-from postroom.feedback.choices import CategoryChoice, ChannelChoice, RecipientChoice
-from postroom.feedback.inbox import CHOICE_KIND, PAYLOAD_PURPOSE
-from postroom.notifications.offers import OfferedTopic, offered_topics
-from postroom.service.runtime import Runtime
-from postroom.suppressions.blocklist import Blocklist
-from postroom.suppressions.suppression import OPTIONAL_CATEGORIES, SuppressionReason
-from postroom.suppressions.unsubscribe import Link, UnsubscribeLinks
-from postroom.templates.brand import PLAIN_BRAND, Brand
-from postroom.templates.rows import load_context
+from postroom.enums import Category
+from postroom_core.config.changes import Snapshot
+from postroom_core.inbound.choices import CategoryChoice, ChannelChoice, RecipientChoice
+from postroom_core.inbound.webhook_inbox import CHOICE_KIND, PAYLOAD_PURPOSE
+from postroom_core.notifications.offers import OfferedTopic, offered_topics
+from postroom_core.runtime.addresses import mask_address
+from postroom_core.runtime.resources import Runtime
+from postroom_core.suppressions.blocklist import Blocklist
+from postroom_core.suppressions.suppression import OPTIONAL_CATEGORIES, SuppressionReason
+from postroom_core.suppressions.unsubscribe import Link, UnsubscribeLinks
+from postroom_core.templates.layout.brand import PLAIN_BRAND, Brand
+from postroom_core.templates.rows import load_context
 from postroom_webhooks.inbox_writer import Arrival, InboxWriter
 
 CHANGES_PER_MINUTE = 60

@@ -8,11 +8,11 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 
-from postroom.configuration import Snapshot
-from postroom.email.provider import Provider
-from postroom.email.provider_store import load_providers
-from postroom.grouping import Grouper
-from postroom.service.runtime import Runtime
+from postroom_core.config.changes import Snapshot
+from postroom_core.email.provider import Provider
+from postroom_core.email.provider_store import load_providers
+from postroom_core.runtime.group_commit import GroupCommitter
+from postroom_core.runtime.resources import Runtime
 from postroom_webhooks.inbox_writer import Arrival, InboxWriter
 from postroom_webhooks.verifiers import mailgun, postmark, resend, sendgrid
 from postroom_webhooks.verifiers.ses import SesVerifier
@@ -32,7 +32,7 @@ class ProviderHooks:
         self._held_bytes = 0
         self._providers = Snapshot(load_providers)
         # Posts that arrive together share one look at the configuration, and none sees a stale one.
-        self._lookups = Grouper(self._look_up, limit=LOOKUPS_PER_QUERY)
+        self._lookups = GroupCommitter(self._look_up, limit=LOOKUPS_PER_QUERY)
         self.verifiers: dict[str, Verifier] = {
             "ses": SesVerifier(sns_client).verify,
             "postmark": postmark.verify,

@@ -2,9 +2,9 @@
 
 import httpx
 
-from postroom.service.http import serve_http
-from postroom.service.runtime import Runtime
-from postroom.tls import https_context
+from postroom.wire.tls import https_context
+from postroom_core.runtime.http_server import serve_http
+from postroom_core.runtime.resources import Runtime
 from postroom_webhooks.app import build_app
 
 MAX_BODY_BYTES = 5 * 1024 * 1024

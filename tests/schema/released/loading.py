@@ -8,7 +8,7 @@ from alembic import command
 from alembic.config import Config
 from sqlalchemy import text
 
-from postroom.database import Database
+from postroom_core.runtime.database import Database
 from postroom_schema import upgrade
 
 RELEASED_SCHEMA = "0007"

@@ -27,9 +27,9 @@ from postroom_api.console.pages import (
     users,
     webhooks,
 )
-from postroom_api.console.rendering import HEADERS, STATIC_DIRECTORY
+from postroom_api.console.renderer import HEADERS, STATIC_DIRECTORY
+from postroom_api.console.request import ConsoleRequest
 from postroom_api.console.sessions import ConsoleSettings
-from postroom_api.console.visit import Visit
 
 _SECTIONS = (
     sign_in,
@@ -65,7 +65,7 @@ def _with_headers(app: ASGIApp, defaults: dict[str, str]) -> ASGIApp:
 
 
 async def _no_such_page(request: Request, error: Exception) -> Response:
-    return error_page(Visit(request), error)
+    return error_page(ConsoleRequest(request), error)
 
 
 def create_console(backend: Backend) -> ASGIApp:

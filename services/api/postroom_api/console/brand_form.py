@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 
 from postroom.errors import PostroomError
-from postroom.templates.brand import Brand
-from postroom.templates.colors import Colors
+from postroom_core.templates.layout.brand import Brand
+from postroom_core.templates.layout.colors import Colors
 
 SCHEMES = ("light", "dark")
 COLORS = tuple(Colors.model_fields)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from sqlalchemy import text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from postroom.email.message import MessageSummary
+from postroom.messages import MessageSummary
 
 _CAPTIONS = text("""
     SELECT CAST(id AS text), subject, (

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import count
 
-from postroom.statistics.figures import Count
+from postroom_core.admin.statistics import Count
 
 _FILL = 0.72
 _LOWEST_VISIBLE = 1.0

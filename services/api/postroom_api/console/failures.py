@@ -7,14 +7,14 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.responses import Response
 
-from postroom.access.callers import ForbiddenError
-from postroom.configuration import ConfigurationError
-from postroom.database import is_outage
 from postroom.errors import ConflictError, NotFoundError, PostroomError
-from postroom.intake.validation import MAX_REASONS, field_path, plain_words
-from postroom.logs import describe, log
 from postroom.results import Reason, Refusal
-from postroom_api.console.visit import Visit
+from postroom_api.console.request import ConsoleRequest
+from postroom_core.access.callers import ForbiddenError
+from postroom_core.config.changes import ConfigurationError
+from postroom_core.intake.validation import MAX_REASONS, describe_validation_error, field_path
+from postroom_core.runtime.database import is_outage
+from postroom_core.runtime.logs import describe_error, log
 
 MISTAKES = (PostroomError, Refusal, ValidationError)
 """Errors that the person can put right, and whose words may be shown."""
@@ -35,7 +35,7 @@ def lines_of(mistake: Exception) -> list[str]:
             return [reason_line(reason) for reason in mistake.reasons]
         case ValidationError():
             return [
-                ": ".join(filter(None, (field_path(error["loc"]), plain_words(error))))
+                ": ".join(filter(None, (field_path(error["loc"]), describe_validation_error(error))))
                 for error in mistake.errors()[:MAX_REASONS]
             ]
     return [str(mistake)]
@@ -45,7 +45,7 @@ def status_of(mistake: Exception) -> int:
     return next((status for kind, status in _STATUSES.items() if isinstance(mistake, kind)), 422)
 
 
-def error_page(visit: Visit, error: Exception) -> Response:
+def error_page(visit: ConsoleRequest, error: Exception) -> Response:
     headers = None
     if isinstance(error, HTTPException):
         plain = error.detail == HTTPStatus(error.status_code).phrase
@@ -56,10 +56,10 @@ def error_page(visit: Visit, error: Exception) -> Response:
     elif isinstance(error, ClientDisconnect):
         status, lines = 400, ["the request ended before its form did"]
     elif is_outage(error):
-        log.warning("page_postponed", **describe(error))
+        log.warning("page_postponed", **describe_error(error))
         status, lines = 503, ["Postroom cannot reach PostgreSQL. Commands wait in the broker until it is back"]
     else:
-        log.error("page_failed", **describe(error))
+        log.error("page_failed", **describe_error(error))
         status, lines = 500, ["Postroom failed; its log says where"]
     title = _TITLES.get(status, "That did not work")
     response = visit.render("error.html", status_code=status, title=title, lines=lines, section=None)

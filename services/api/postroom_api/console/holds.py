@@ -5,15 +5,15 @@ from typing import NamedTuple
 
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from postroom.access.producer_state import paused_producers
-from postroom.delivery.channel import Destination
-from postroom.delivery.quota import DAY, MINUTE, Quota
-from postroom.delivery.routing import Accounts, Candidate, Condition
-from postroom.delivery.waiting import read_candidates
-from postroom.email.message import Message
-from postroom.email.provider_store import EMAIL_CHANNEL, load_providers
-from postroom.email.routing import carriers_of, read_provider_accounts
-from postroom_api.console.wording import Tone
+from postroom.messages import Message
+from postroom_api.console.formats import Tone
+from postroom_core.access.producer_state import paused_producers
+from postroom_core.delivery.channel import Destination
+from postroom_core.delivery.quota import DAY, MINUTE, Quota
+from postroom_core.delivery.routing import AccountStates, Availability, Candidate
+from postroom_core.delivery.waiting import read_candidates
+from postroom_core.email.provider_store import EMAIL_CHANNEL, load_providers
+from postroom_core.email.routing import carriers_of, read_provider_accounts
 
 
 class Hold(NamedTuple):
@@ -42,18 +42,18 @@ async def find_hold(connection: AsyncConnection, message: Message) -> Hold | Non
     return hold
 
 
-def _fault(accounts: Accounts, name: str) -> Hold:
+def _fault(accounts: AccountStates, name: str) -> Hold:
     match accounts.condition(name):
-        case Condition.PAUSED:
+        case Availability.PAUSED:
             return Hold("warn", f"Held: {name} is paused", "It goes out once the provider is resumed.", name)
-        case Condition.DISABLED:
+        case Availability.DISABLED:
             detail = "Enable it or give it a fallback with postroom apply."
             return Hold("bad", f"Held: {name} is disabled", detail, name)
-        case Condition.UNHEALTHY:
+        case Availability.UNHEALTHY:
             failure = accounts.health(name).last_failure_reason
             detail = f"Its last failure: “{failure}”. The mail goes out when it recovers."
             return Hold("bad", f"Held: {name} is unhealthy", detail, name)
-        case Condition.THROTTLED:
+        case Availability.THROTTLED:
             detail = "Sending goes on by itself when the wait is over."
             return Hold("warn", f"Held: {name} asked us to slow down", detail, name)
     return Hold("bad", f"Held: {name} may not carry PHI", "It was phi_allowed when the mail was stored.", name)

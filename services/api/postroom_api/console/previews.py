@@ -6,14 +6,14 @@ from dataclasses import dataclass
 
 from starlette.responses import HTMLResponse, Response
 
-from postroom.access.callers import Permission
 from postroom.errors import NotFoundError
-from postroom.templates.design import Rendered
-from postroom.templates.syntax import Problem
 from postroom_api.console.failures import MISTAKES, lines_of
-from postroom_api.console.rendering import PREVIEW_POLICY, TEMPLATES
-from postroom_api.console.routing import Pages
-from postroom_api.console.visit import Visit
+from postroom_api.console.renderer import PREVIEW_POLICY, TEMPLATES
+from postroom_api.console.request import ConsoleRequest
+from postroom_api.console.routes import Pages
+from postroom_core.access.callers import Permission
+from postroom_core.templates.design import Rendered
+from postroom_core.templates.language.syntax import Problem
 
 _SCHEME_QUERY = re.compile(r"\(\s*prefers-color-scheme\s*:\s*(light|dark)\s*\)", re.IGNORECASE)
 
@@ -24,8 +24,8 @@ class Trial:
     rendered: Rendered | None = None
 
 
-def add_preview(pages: Pages, path: str, try_form: Callable[[Visit], Awaitable[Trial]]) -> None:
-    async def trial_of(visit: Visit) -> Trial:
+def add_preview(pages: Pages, path: str, try_form: Callable[[ConsoleRequest], Awaitable[Trial]]) -> None:
+    async def trial_of(visit: ConsoleRequest) -> Trial:
         try:
             return await try_form(visit)
         except NotFoundError:
@@ -34,11 +34,11 @@ def add_preview(pages: Pages, path: str, try_form: Callable[[Visit], Awaitable[T
             return Trial([Problem("", None, line) for line in lines_of(mistake)])
 
     @pages.post(f"{path}/check", Permission.VIEW)
-    async def check(visit: Visit) -> Response:
+    async def check(visit: ConsoleRequest) -> Response:
         return visit.render("verdict.html", trial=await trial_of(visit))
 
     @pages.post(f"{path}/preview", Permission.VIEW)
-    async def preview(visit: Visit) -> Response:
+    async def preview(visit: ConsoleRequest) -> Response:
         scheme = "dark" if visit.field("scheme") == "dark" else "light"
         page = _frame(await trial_of(visit), scheme, as_text=visit.field("view") == "text")
         return HTMLResponse(page, headers={"Content-Security-Policy": PREVIEW_POLICY})

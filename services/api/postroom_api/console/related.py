@@ -5,16 +5,16 @@ from dataclasses import dataclass, field
 from sqlalchemy import text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from postroom.email.addresses import address_key
-from postroom.email.message import Message
-from postroom.intake.parking import ParkedCommand, find_parked
-from postroom.intake.refusals import RefusedCommand, find_refusals
-from postroom.notifications.directory import users_with_address
-from postroom.notifications.lookup import NotificationFilter, NotificationSummary, find_notifications
-from postroom.suppressions.blocklist import Blocklist
-from postroom.suppressions.managing import Suppression, SuppressionFilter, find_suppressions
-from postroom.suppressions.suppression import Scope
+from postroom.messages import Message
 from postroom_api.console.search import Readings, newest_first
+from postroom_core.intake.parked import ParkedCommand, find_parked
+from postroom_core.intake.refusals import RefusedCommand, find_refusals
+from postroom_core.notifications.directory import users_with_address
+from postroom_core.notifications.lookup import NotificationFilter, NotificationSummary, find_notifications
+from postroom_core.runtime.addresses import address_key
+from postroom_core.suppressions.blocklist import Blocklist
+from postroom_core.suppressions.store import Suppression, SuppressionFilter, find_suppressions
+from postroom_core.suppressions.suppression import Scope
 
 SHOWN = 10
 

@@ -11,11 +11,11 @@ from urllib.parse import unquote
 from pydantic import AfterValidator, BaseModel, Field
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from postroom.email.addresses import AddressError, parse_mailbox
-from postroom.email.filtering import MessageFilter
-from postroom.email.lookup import find_messages
-from postroom.email.message import MessageStatus, MessageSummary
-from postroom_api.console.visit import Visit
+from postroom.messages import MessageStatus, MessageSummary
+from postroom_api.console.request import ConsoleRequest
+from postroom_core.email.filters import MessageFilter
+from postroom_core.email.lookup import find_messages
+from postroom_core.runtime.addresses import AddressError, parse_mailbox
 
 MAX_TEXT_LENGTH = 1000
 
@@ -67,11 +67,11 @@ class Search(BaseModel, frozen=True):
         return None if self.text and prefix is None else replace(self.filter, key_prefix=prefix)
 
 
-def seal_search(visit: Visit, search: Search) -> str:
+def seal_search(visit: ConsoleRequest, search: Search) -> str:
     return visit.seal(search.model_dump_json(exclude_defaults=True), "search")
 
 
-def unseal_search(visit: Visit, sealed: str) -> Search:
+def unseal_search(visit: ConsoleRequest, sealed: str) -> Search:
     return Search.model_validate_json(visit.unseal(sealed, "search"))
 
 

@@ -9,9 +9,9 @@ from pydantic import Field
 from sqlalchemy import delete, func, insert, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from postroom.access.callers import Caller
-from postroom.access.keys import caller_of_key
-from postroom.settings import Settings
+from postroom_core.access.callers import Caller
+from postroom_core.access.keys import caller_of_key
+from postroom_core.runtime.settings import Settings
 from postroom_schema.tables.console import console_token
 
 LINK_LIFETIME = timedelta(hours=12)

@@ -7,10 +7,10 @@ from collections.abc import Mapping
 import yaml
 from pydantic_core import from_json
 
-from postroom.configuration import ConfigurationError
-from postroom.templates.definition import Content
-from postroom.yaml_text import parse_yaml
-from postroom_api.console.wording import Tone
+from postroom_api.console.formats import Tone
+from postroom_core.config.changes import ConfigurationError
+from postroom_core.config.yaml_text import parse_yaml
+from postroom_core.templates.definition import TemplateSource
 
 FIELDS = ("kind", "locale", "subject", "preheader", "body", "text", "variables", "sample")
 MAX_TYPED_LENGTH = 1_000_000
@@ -20,7 +20,7 @@ MAX_COMPARED_LINES = 2000
 _TONES: dict[str, Tone] = {"+": "good", "-": "bad"}
 
 
-def as_typed(content: Content) -> dict[str, str]:
+def as_typed(content: TemplateSource) -> dict[str, str]:
     variables = [variable.model_dump(mode="json", exclude_defaults=True) for variable in content.variables]
     listed = yaml.safe_dump(variables, default_flow_style=None, sort_keys=False, allow_unicode=True, width=1000)
     return {name: str(getattr(content, name) or "") for name in FIELDS} | {
@@ -29,7 +29,7 @@ def as_typed(content: Content) -> dict[str, str]:
     }
 
 
-def read_content(typed: Mapping[str, str]) -> Content:
+def read_content(typed: Mapping[str, str]) -> TemplateSource:
     given: dict[str, object] = {"subject": typed["subject"], "body": typed["body"], "locale": typed["locale"].strip()}
     for name in ("kind", "preheader", "text"):
         if typed[name].strip():
@@ -44,10 +44,10 @@ def read_content(typed: Mapping[str, str]) -> Content:
             given["sample"] = from_json(typed["sample"])
         except ValueError as error:
             raise ConfigurationError([f"sample: is not JSON: {error}"]) from None
-    return Content.model_validate(given)
+    return TemplateSource.model_validate(given)
 
 
-def changes_between(before: Content, after: Content) -> dict[str, list[tuple[Tone, str]]]:
+def changes_between(before: TemplateSource, after: TemplateSource) -> dict[str, list[tuple[Tone, str]]]:
     old, new = as_typed(before), as_typed(after)
     return {name: _changed_lines(old[name], new[name]) for name in FIELDS if old[name] != new[name]}
 

@@ -6,9 +6,9 @@ from datetime import datetime
 
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from postroom.access.audit import AuditEntry, find_audit_entries
-from postroom.email.message import Message, MessageAttempt, MessageEvent, MessageStatus
-from postroom_api.console.wording import Tone, label, tone
+from postroom.messages import Message, MessageAttempt, MessageEvent, MessageStatus
+from postroom_api.console.formats import Tone, label, tone
+from postroom_core.access.audit import AuditEntry, find_audit_entries
 
 _OUTCOMES = {
     None: "{provider} is being asked",

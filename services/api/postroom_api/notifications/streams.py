@@ -10,9 +10,8 @@ from starlette.exceptions import HTTPException
 from starlette.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
-from postroom.database import is_outage
-from postroom.notifications.content import Sealer
-from postroom.notifications.inbox import (
+from postroom_core.notifications.content import NotificationSealer
+from postroom_core.notifications.in_app import (
     INBOX_TOPIC,
     InboxItem,
     inbox_signal,
@@ -20,9 +19,10 @@ from postroom.notifications.inbox import (
     last_position,
     unread_count,
 )
-from postroom.service.listening import listen
-from postroom.service.loops import wait_for_event
-from postroom.service.runtime import Runtime
+from postroom_core.runtime.database import is_outage
+from postroom_core.runtime.listener import listen
+from postroom_core.runtime.loops import wait_for_event
+from postroom_core.runtime.resources import Runtime
 
 MAX_STREAMS = 10_000
 MAX_STREAMS_PER_USER = 20
@@ -45,7 +45,7 @@ class Streams:
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
-        self._sealer = Sealer(runtime.keyring)
+        self._sealer = NotificationSealer(runtime.keyring)
         self._open: dict[str, set[asyncio.Event]] = {}
         self._count = 0
         self._tasks: list[asyncio.Task[None]] = []

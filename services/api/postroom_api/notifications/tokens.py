@@ -7,9 +7,9 @@ from datetime import UTC, datetime
 from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 
-from postroom.access.callers import ForbiddenError
-from postroom.keyring import KeyRing, UnsealError
-from postroom.notifications.inbox import inbox_signal
+from postroom_core.access.callers import ForbiddenError
+from postroom_core.notifications.in_app import inbox_signal
+from postroom_core.runtime.keyring import KeyRing, UnsealError
 
 PREFIX = "inbox_"
 DEFAULT_SECONDS = 900

@@ -5,13 +5,13 @@ from typing import Annotated
 from fastapi import APIRouter, Body, Depends
 from pydantic import BaseModel
 
-from postroom.access.callers import Caller, Permission
-from postroom.email.lookup import parse_id
-from postroom.notifications import devices, directory, ownership, preferences
-from postroom.notifications.command import MAX_NAMED_RECIPIENTS, Profile, User, UserId
-from postroom.operations import notifications as operations
+from postroom.notifications import MAX_NAMED_RECIPIENTS, Profile, User, UserId
 from postroom_api.dependencies import Admin, Manager, Needs, Shared, Viewer, ViewerOrSender
-from postroom_api.paging import Page
+from postroom_api.pagination import Page
+from postroom_core.access.callers import Caller, Permission
+from postroom_core.admin import notifications as operations
+from postroom_core.email.lookup import parse_id
+from postroom_core.notifications import devices, directory, ownership, preferences
 
 router = APIRouter(prefix="/users", tags=["users"])
 owners_router = APIRouter(prefix="/user-owners", tags=["users"])

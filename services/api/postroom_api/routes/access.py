@@ -5,15 +5,15 @@ from typing import Annotated
 from fastapi import APIRouter, Query
 from pydantic import BaseModel, Field
 
-from postroom.access import keys
-from postroom.access.audit import AuditEntry, find_audit_entries
-from postroom.access.callers import Permission
-from postroom.access.keys import ApiKey, NewApiKey
-from postroom.access.producers import Producer, load_producers
 from postroom_api.dependencies import Admin, Anyone, Shared
-from postroom_api.paging import Page, PageQuery
+from postroom_api.pagination import Page, PageQuery
 from postroom_api.parameters import Given, Id, Text
 from postroom_api.routes import producers
+from postroom_core.access import keys
+from postroom_core.access.audit import AuditEntry, find_audit_entries
+from postroom_core.access.callers import Permission
+from postroom_core.access.keys import ApiKey, NewApiKey
+from postroom_core.access.producers import Producer, load_producers
 
 router = APIRouter(tags=["access"])
 router.include_router(producers.router)

@@ -2,12 +2,12 @@
 
 from fastapi import APIRouter
 
-from postroom.operations import brands as operations
 from postroom.results import Refusal
-from postroom.templates import brand_store
-from postroom.templates.brand import Brand
 from postroom_api.dependencies import Manager, Shared, Viewer
-from postroom_api.paging import Page
+from postroom_api.pagination import Page
+from postroom_core.admin import brands as operations
+from postroom_core.templates import brand_store
+from postroom_core.templates.layout.brand import Brand
 
 router = APIRouter(prefix="/brands", tags=["brands"])
 

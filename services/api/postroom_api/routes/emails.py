@@ -5,23 +5,23 @@ from typing import Annotated, Self
 from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel, Field, model_validator
 
-from postroom.choices import Lane
 from postroom.commands import MAX_COMMANDS
-from postroom.email.content import Content
-from postroom.email.filtering import MessageFilter
-from postroom.email.intake import EmailKind
-from postroom.email.lookup import find_messages, get_message, parse_id
-from postroom.email.message import Message, MessageStatus, MessageSummary
-from postroom.notifications.mail import mask_foreign_addresses
-from postroom.operations import bulk_cancel
-from postroom.operations import messages as operations
-from postroom.operations.bulk_cancel import Cancellation
+from postroom.enums import Lane
+from postroom.messages import Message, MessageStatus, MessageSummary
 from postroom.results import Result
 from postroom_api.backend import Backend
 from postroom_api.commands import DryRun, answer_commands, http_status
 from postroom_api.dependencies import Admin, Manager, Sender, Shared, ViewerOrSender
-from postroom_api.paging import Page, PageQuery
+from postroom_api.pagination import Page, PageQuery
 from postroom_api.parameters import Address, Given, Id, Text, Time
+from postroom_core.admin import bulk_cancel
+from postroom_core.admin import messages as operations
+from postroom_core.admin.bulk_cancel import Cancellation
+from postroom_core.email.content import EmailContent
+from postroom_core.email.filters import MessageFilter
+from postroom_core.email.intake import EmailHandler
+from postroom_core.email.lookup import find_messages, get_message, parse_id
+from postroom_core.notifications.mail import mask_foreign_addresses
 
 router = APIRouter(prefix="/emails", tags=["emails"])
 
@@ -111,7 +111,7 @@ async def send_emails(
 ) -> Response:
     """One mail, or an array of them. The answer comes after the commit."""
     lane = Lane.BULK if bulk else Lane.URGENT
-    return await answer_commands(request, backend, caller, EmailKind, lane=lane, dry_run=dry_run)
+    return await answer_commands(request, backend, caller, EmailHandler, lane=lane, dry_run=dry_run)
 
 
 @router.get("")
@@ -162,7 +162,7 @@ async def get_email(backend: Shared, caller: ViewerOrSender, id: Id) -> Message:
 
 
 @router.get("/{id}/body")
-async def read_email_body(backend: Shared, caller: Admin, id: Id) -> Content:
+async def read_email_body(backend: Shared, caller: Admin, id: Id) -> EmailContent:
     """Every read is audited."""
     return await operations.read_body(backend.runtime, caller, id)
 

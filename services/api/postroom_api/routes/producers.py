@@ -2,11 +2,11 @@
 
 from fastapi import APIRouter
 
-from postroom.access.producer_state import ProducerState, producer_state, producer_states
-from postroom.operations import producers as operations
 from postroom_api.backend import Backend
 from postroom_api.dependencies import Manager, Shared, Viewer
-from postroom_api.paging import Page
+from postroom_api.pagination import Page
+from postroom_core.access.producer_state import ProducerState, producer_state, producer_states
+from postroom_core.admin import producers as operations
 
 router = APIRouter(prefix="/producers")
 

@@ -3,15 +3,15 @@
 from fastapi import APIRouter, Response
 from pydantic import Field
 
-from postroom.email.provider_state import ProviderState, provider_states
 from postroom.errors import NotFoundError
-from postroom.operations import providers as operations
 from postroom.results import Result
 from postroom_api.backend import Backend
 from postroom_api.commands import http_status
 from postroom_api.dependencies import Admin, Shared, Viewer
-from postroom_api.paging import Page
+from postroom_api.pagination import Page
 from postroom_api.parameters import Address, Given
+from postroom_core.accounts.state import ProviderState, provider_states
+from postroom_core.admin import accounts as operations
 
 router = APIRouter(prefix="/providers", tags=["providers"])
 

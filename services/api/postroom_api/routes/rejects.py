@@ -4,13 +4,13 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query
 
-from postroom.intake.parking import ParkedCommand, find_parked
-from postroom.intake.refusals import RefusedCommand, find_refusals
-from postroom.operations import messages as operations
 from postroom.results import Result
 from postroom_api.dependencies import Manager, Shared, Viewer, ViewerOrSender
-from postroom_api.paging import Page, PageQuery
+from postroom_api.pagination import Page, PageQuery
 from postroom_api.parameters import Address, Id, Text
+from postroom_core.admin import messages as operations
+from postroom_core.intake.parked import ParkedCommand, find_parked
+from postroom_core.intake.refusals import RefusedCommand, find_refusals
 
 router = APIRouter(tags=["refused and parked commands"])
 

@@ -2,12 +2,12 @@
 
 from fastapi import APIRouter
 
-from postroom.email.readiness import Readiness, read_readiness
-from postroom.settings import NetworkSettings
-from postroom.statistics.figures import Statistics, read_statistics
 from postroom_api.dependencies import Shared, Viewer, ViewerOrSender
-from postroom_api.paging import Page
+from postroom_api.pagination import Page
 from postroom_api.parameters import Text
+from postroom_core.admin.readiness import Readiness, read_readiness
+from postroom_core.admin.statistics import Statistics, read_statistics
+from postroom_core.runtime.settings import NetworkSettings
 
 router = APIRouter(tags=["status"])
 

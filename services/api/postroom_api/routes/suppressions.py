@@ -7,19 +7,19 @@ from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, Field
 
-from postroom.email.lookup import parse_id
 from postroom.errors import PostroomError
-from postroom.operations import soft_bounces
-from postroom.operations import suppressions as operations
-from postroom.suppressions.blocklist import Blocklist
-from postroom.suppressions.import_history import SuppressionImport, Undone, find_imports
-from postroom.suppressions.import_report import ImportReport
-from postroom.suppressions.managing import Removal, Suppression, SuppressionFilter, find_suppressions
-from postroom.suppressions.misjudged import MisjudgedBounce
-from postroom.suppressions.suppression import Scope, SuppressionReason
 from postroom_api.dependencies import Manager, Shared, Viewer
-from postroom_api.paging import Page, PageQuery
+from postroom_api.pagination import Page, PageQuery
 from postroom_api.parameters import Address, Given, Id, Text, Time
+from postroom_core.admin import soft_bounces
+from postroom_core.admin import suppressions as operations
+from postroom_core.admin.suppression_files.import_history import SuppressionImport, Undone, find_imports
+from postroom_core.admin.suppression_files.import_report import ImportReport
+from postroom_core.email.lookup import parse_id
+from postroom_core.inbound.misjudged_bounces import MisjudgedBounce
+from postroom_core.suppressions.blocklist import Blocklist
+from postroom_core.suppressions.store import Removal, Suppression, SuppressionFilter, find_suppressions
+from postroom_core.suppressions.suppression import Scope, SuppressionReason
 
 router = APIRouter(prefix="/suppressions", tags=["suppressions"])
 

@@ -5,30 +5,30 @@ from typing import Any
 from fastapi import APIRouter, Response
 from pydantic import BaseModel, Field
 
-from postroom.operations import templates as operations
 from postroom.results import Refusal, Result
-from postroom.templates import store
-from postroom.templates.definition import Content, Template, Version
-from postroom.templates.review import Review, review_in_thread
-from postroom.templates.rows import load_context
-from postroom.templates.store import TemplateDetail, TemplateSummary
 from postroom_api.backend import Backend
 from postroom_api.commands import http_status
 from postroom_api.dependencies import Admin, Manager, Shared, Viewer
-from postroom_api.paging import Page
+from postroom_api.pagination import Page
 from postroom_api.parameters import Address, Given
+from postroom_core.admin import templates as operations
+from postroom_core.templates import store
+from postroom_core.templates.definition import Template, TemplateSource, Version
+from postroom_core.templates.review import Review, review_in_thread
+from postroom_core.templates.rows import load_context
+from postroom_core.templates.store import TemplateDetail, TemplateSummary
 
 router = APIRouter(prefix="/templates", tags=["templates"])
 
 
-class NewTemplate(Content, Template):
+class NewTemplate(TemplateSource, Template):
     """A template with its first version, as in the configuration file."""
 
-    def parts(self) -> tuple[Template, Content]:
+    def parts(self) -> tuple[Template, TemplateSource]:
         fields: dict[str, Any] = dict(self)
         return (
             Template(**{name: fields[name] for name in Template.model_fields}),
-            Content(**{name: fields[name] for name in Content.model_fields}),
+            TemplateSource(**{name: fields[name] for name in TemplateSource.model_fields}),
         )
 
 
@@ -84,7 +84,7 @@ async def update_template(backend: Shared, caller: Manager, name: str, template:
 
 
 @router.post("/{name}/versions", status_code=201)
-async def save_draft(backend: Shared, caller: Manager, name: str, content: Content) -> Version:
+async def save_draft(backend: Shared, caller: Manager, name: str, content: TemplateSource) -> Version:
     """It replaces the earlier draft of its locale. A draft may have problems; its preview lists them."""
     return await operations.save_draft(backend.runtime, caller, name, content)
 

@@ -1,8 +1,8 @@
 """Accounts other than mail providers, as the engine sees them."""
 
-from postroom.delivery.channel import Destination
-from postroom.events.endpoints import Endpoint
-from postroom.notifications.channels import Account
+from postroom_core.delivery.channel import Destination
+from postroom_core.events.endpoints import Endpoint
+from postroom_core.notifications.channels import Account
 
 
 def destination_of(account: Account | Endpoint) -> Destination:

@@ -6,15 +6,15 @@ import time
 import httpcore
 import httpx
 
-from postroom.configuration import changing_configuration
-from postroom.delivery.outcome import Cause, Outcome, Verdict
-from postroom.events.endpoints import Endpoint, disable_endpoint
-from postroom.events.signing import read_keys, sign
-from postroom.logs import log
-from postroom.service.runtime import Runtime
-from postroom.tls import https_context
-from postroom_dispatcher.channels.address_guard import GuardedBackend, GuardSettings, InternalAddressError
-from postroom_dispatcher.retry_after import seconds_to_wait
+from postroom.wire.tls import https_context
+from postroom_core.config.changes import changing_configuration
+from postroom_core.delivery.outcome import Cause, Outcome, Verdict
+from postroom_core.events.endpoints import Endpoint, disable_endpoint
+from postroom_core.events.signing import read_keys, sign
+from postroom_core.runtime.logs import log
+from postroom_core.runtime.resources import Runtime
+from postroom_dispatcher.http.address_guard import GuardedBackend, GuardSettings, InternalAddressError
+from postroom_dispatcher.http.retry_after import seconds_to_wait
 
 CONNECT_SECONDS = 10
 POST_SECONDS = 30

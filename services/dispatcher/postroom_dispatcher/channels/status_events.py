@@ -6,18 +6,18 @@ from dataclasses import dataclass, replace
 from sqlalchemy import text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from postroom.broker.publisher import BrokerError, Publisher, UnroutableError
-from postroom.broker.topology import EVENTS_EXCHANGE
-from postroom.configuration import Snapshot
-from postroom.delivery.channel import Channel, Destination, Finish, Postpone
-from postroom.delivery.outcome import Cause, Outcome, Verdict
-from postroom.delivery.retries import RetryPolicy
-from postroom.delivery.states import State
-from postroom.events.endpoints import Endpoint, load_endpoints
-from postroom.events.status import STATUS_EVENT_CHANNEL
-from postroom.events.types import EventType
-from postroom.service.runtime import Runtime
-from postroom.settings import BrokerSettings
+from postroom.wire.publisher import BrokerError, Publisher, UnroutableError
+from postroom_core.broker.topology import EVENTS_EXCHANGE
+from postroom_core.config.changes import Snapshot
+from postroom_core.delivery.channel import Channel, Destination, Finish, Postpone
+from postroom_core.delivery.outcome import Cause, Outcome, Verdict
+from postroom_core.delivery.retries import RetryPolicy
+from postroom_core.delivery.states import State
+from postroom_core.events.endpoints import Endpoint, load_endpoints
+from postroom_core.events.status import STATUS_EVENT_CHANNEL
+from postroom_core.events.types import EventType
+from postroom_core.runtime.resources import Runtime
+from postroom_core.runtime.settings import BrokerSettings
 from postroom_dispatcher.channels.destinations import destination_of
 from postroom_dispatcher.channels.endpoint_poster import EndpointPoster
 

@@ -3,8 +3,8 @@
 from collections.abc import Collection
 from dataclasses import replace
 
-from postroom.delivery.outcome import Outcome, Verdict
-from postroom.email.scrubbing import without_secrets
+from postroom_core.delivery.outcome import Outcome, Verdict
+from postroom_core.mime.scrubber import without_secrets
 
 LONGEST_THROTTLE_SECONDS = 300
 

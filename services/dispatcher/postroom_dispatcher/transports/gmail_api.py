@@ -5,16 +5,16 @@ from base64 import urlsafe_b64encode
 from dataclasses import replace
 from typing import cast
 
-from postroom.credentials import Credentials
-from postroom.delivery.outcome import Outcome, Verdict
-from postroom.email.mail import Mail
-from postroom.email.mime import build_mime
-from postroom.email.provider import Provider
-from postroom.email.provider_fields import OAuth
-from postroom_dispatcher.retry_after import seconds_to_wait
+from postroom_core.delivery.outcome import Outcome, Verdict
+from postroom_core.email.provider import Provider
+from postroom_core.email.provider_fields import OAuth
+from postroom_core.mime.builder import build_mime
+from postroom_core.mime.mail import Mail
+from postroom_core.runtime.credentials import Credentials
+from postroom_dispatcher.http.client import Reply
+from postroom_dispatcher.http.oauth import AccessTokens
+from postroom_dispatcher.http.retry_after import seconds_to_wait
 from postroom_dispatcher.transports.http_api import HttpTransport, blaming
-from postroom_dispatcher.transports.http_client import Reply
-from postroom_dispatcher.transports.oauth import AccessTokens
 from postroom_dispatcher.transports.recipients import owed_only
 
 _SEND = "/gmail/v1/users/me/messages/send"

@@ -4,13 +4,14 @@ from abc import abstractmethod
 from collections.abc import Collection
 from dataclasses import replace
 
-from postroom.credentials import CredentialError, Credentials
-from postroom.delivery.outcome import Cause, Outcome, Verdict
-from postroom.email.mail import Mail, Mailbox
-from postroom.email.provider import Provider
-from postroom.email.transport import Transport
+from postroom_core.delivery.outcome import Cause, Outcome, Verdict
+from postroom_core.email.provider import Provider
+from postroom_core.email.transport import Transport
+from postroom_core.mime.mail import Mail
+from postroom_core.runtime.addresses import Mailbox
+from postroom_core.runtime.credentials import CredentialError, Credentials
+from postroom_dispatcher.http.client import HttpClient
 from postroom_dispatcher.transports.failure import AttemptError, concluded
-from postroom_dispatcher.transports.http_client import HttpClient
 from postroom_dispatcher.transports.recipients import (
     nobody_accepted,
     owed_only,

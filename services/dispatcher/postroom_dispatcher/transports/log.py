@@ -1,9 +1,9 @@
 """Sends nothing."""
 
-from postroom.delivery.outcome import Outcome, Verdict
-from postroom.email.mail import Mail
-from postroom.email.transport import Transport
-from postroom.logs import log
+from postroom_core.delivery.outcome import Outcome, Verdict
+from postroom_core.email.transport import Transport
+from postroom_core.mime.mail import Mail
+from postroom_core.runtime.logs import log
 
 
 class LogTransport(Transport):

@@ -3,9 +3,10 @@
 from base64 import b64encode
 from dataclasses import replace
 
-from postroom.email.header_encoding import encode_value, quote_name, unfolded
-from postroom.email.mail import File, Mail, Mailbox
-from postroom.email.mime import calendar_type
+from postroom_core.mime.builder import calendar_type
+from postroom_core.mime.header_encoding import encode_value, quote_name, unfolded
+from postroom_core.mime.mail import File, Mail
+from postroom_core.runtime.addresses import Mailbox
 
 NOT_EMPTY = " "
 """Stands for an empty subject or text, which vendors refuse."""

@@ -4,13 +4,13 @@ import re
 from base64 import b64encode
 from dataclasses import replace
 
-from postroom.delivery.outcome import Cause, Outcome, Verdict
-from postroom.email.mail import Mail
-from postroom.email.mime import build_mime
-from postroom.email.transport import METADATA_KEY
-from postroom_dispatcher.retry_after import seconds_to_wait
+from postroom_core.delivery.outcome import Cause, Outcome, Verdict
+from postroom_core.email.transport import METADATA_KEY
+from postroom_core.mime.builder import build_mime
+from postroom_core.mime.mail import Mail
+from postroom_dispatcher.http.client import Reply
+from postroom_dispatcher.http.retry_after import seconds_to_wait
 from postroom_dispatcher.transports.http_api import HttpTransport, blaming
-from postroom_dispatcher.transports.http_client import Reply
 from postroom_dispatcher.transports.recipients import named_among
 
 _WAIT = re.compile(r"try again after (\d{1,9}(?= seconds)|\w{3}, [\w :]{19,20} UTC)")

@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
-from postroom.delivery.outcome import Cause, Outcome, Verdict
-from postroom.email.mail import Mail
-from postroom.email.transport import METADATA_KEY
+from postroom_core.delivery.outcome import Cause, Outcome, Verdict
+from postroom_core.email.transport import METADATA_KEY
+from postroom_core.mime.mail import Mail
+from postroom_dispatcher.http.client import Reply
 from postroom_dispatcher.transports.http_api import AssemblingTransport, blaming
-from postroom_dispatcher.transports.http_client import Reply
 from postroom_dispatcher.transports.mail_fields import (
     NOT_EMPTY,
     base64_content,

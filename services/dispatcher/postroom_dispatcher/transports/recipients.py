@@ -4,9 +4,9 @@ import re
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from postroom.delivery.outcome import Cause, Outcome, Verdict
-from postroom.email.addresses import address_key
-from postroom.email.mail import Mail, Mailbox
+from postroom_core.delivery.outcome import Cause, Outcome, Verdict
+from postroom_core.mime.mail import Mail
+from postroom_core.runtime.addresses import Mailbox, address_key
 
 _NEEDS_SMTPUTF8 = Outcome(
     Verdict.PERMANENT,

@@ -3,13 +3,13 @@
 from dataclasses import replace
 from hashlib import sha256
 
-from postroom.delivery.outcome import Cause, Outcome, Verdict
-from postroom.email.mail import File, Mail
-from postroom.email.media_types import KNOWN_TYPES
-from postroom.email.transport import METADATA_KEY
-from postroom_dispatcher.retry_after import seconds_to_wait
+from postroom_core.delivery.outcome import Cause, Outcome, Verdict
+from postroom_core.email.transport import METADATA_KEY
+from postroom_core.mime.mail import File, Mail
+from postroom_core.mime.media_types import KNOWN_TYPES
+from postroom_dispatcher.http.client import Reply
+from postroom_dispatcher.http.retry_after import seconds_to_wait
 from postroom_dispatcher.transports.http_api import AssemblingTransport
-from postroom_dispatcher.transports.http_client import Reply
 from postroom_dispatcher.transports.mail_fields import (
     NOT_EMPTY,
     base64_content,

@@ -5,11 +5,12 @@ from dataclasses import replace
 from time import time
 from typing import Any
 
-from postroom.delivery.outcome import Outcome, Verdict
-from postroom.email.mail import File, Mail, Mailbox
-from postroom.email.transport import METADATA_KEY
+from postroom_core.delivery.outcome import Outcome, Verdict
+from postroom_core.email.transport import METADATA_KEY
+from postroom_core.mime.mail import File, Mail
+from postroom_core.runtime.addresses import Mailbox
+from postroom_dispatcher.http.client import Reply
 from postroom_dispatcher.transports.http_api import AssemblingTransport, blaming
-from postroom_dispatcher.transports.http_client import Reply
 from postroom_dispatcher.transports.mail_fields import NOT_EMPTY, base64_content, files_of, header_fields, without_empty
 
 _RECIPIENT_FIELD = re.compile(r"personalizations\W+0\W+(to|cc|bcc)\W+(\d{1,4})\W+email")

@@ -9,17 +9,17 @@ import aioboto3
 from aiobotocore.config import AioConfig
 from botocore import exceptions as aws
 
-from postroom.aws_session import VerifyingSession
-from postroom.credentials import Credentials
-from postroom.delivery.outcome import Cause, Outcome, Verdict
-from postroom.delivery.slots import OVERDRAFT
-from postroom.email.header_encoding import encode_mailbox, unfolded
-from postroom.email.mail import Mail
-from postroom.email.mime import build_mime
-from postroom.email.provider import Provider
-from postroom.email.transport import METADATA_KEY, Transport
+from postroom_core.delivery.outcome import Cause, Outcome, Verdict
+from postroom_core.delivery.slots import OVERDRAFT
+from postroom_core.email.provider import Provider
+from postroom_core.email.transport import METADATA_KEY, Transport
+from postroom_core.mime.builder import build_mime
+from postroom_core.mime.header_encoding import encode_mailbox, unfolded
+from postroom_core.mime.mail import Mail
+from postroom_core.runtime.aws_session import VerifyingSession
+from postroom_core.runtime.credentials import Credentials
+from postroom_dispatcher.http.client import CALL_SECONDS, CONNECT_SECONDS, Reply
 from postroom_dispatcher.transports.failure import concluded
-from postroom_dispatcher.transports.http_client import CALL_SECONDS, CONNECT_SECONDS, Reply
 from postroom_dispatcher.transports.recipients import owed_only, send_to_ascii_addresses
 
 _VERDICTS = {

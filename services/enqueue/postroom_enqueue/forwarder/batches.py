@@ -6,10 +6,10 @@ from typing import Any
 
 from pydantic import RootModel
 
-from postroom.client.encoding import encode, in_arrays
 from postroom.commands import MAX_BODY_BYTES
-from postroom.intake.decoding import Body, Decoded, decode_body
 from postroom.results import Reason, Refusal
+from postroom.wire.encoding import encode, in_arrays
+from postroom_core.intake.decoder import Body, DecodedCommand, decode_body
 from postroom_enqueue.forwarder.table import BYTES_PER_CLAIM, Refused, Row
 
 _Fields = RootModel[dict[str, Any]]
@@ -18,7 +18,7 @@ _Fields = RootModel[dict[str, Any]]
 @dataclass(frozen=True, slots=True)
 class Entry:
     row: Row
-    decoded: Decoded
+    decoded: DecodedCommand
     position: int | None
     """In the row's array, if it is one."""
 

@@ -4,16 +4,16 @@ import asyncio
 
 from prometheus_client import Gauge
 
-from postroom.broker.topology import EMAIL_SEND, EMAIL_SEND_BULK, NOTIFICATION_SEND
-from postroom.database import Database
-from postroom.database_tls import CHANNEL_BINDING_NOTICE
-from postroom.logs import describe, log
-from postroom.service.listening import listen
-from postroom.service.loops import AFTER_FAILURE_SECONDS, repeat, wait_for_event
-from postroom.service.runtime import Runtime
-from postroom.settings import BrokerSettings, SettingError
-from postroom_enqueue.forwarder.asking import Asker
-from postroom_enqueue.forwarder.forwarding import Forwarder
+from postroom.commands import EMAIL_SEND, EMAIL_SEND_BULK, NOTIFICATION_SEND
+from postroom_core.runtime.database import Database
+from postroom_core.runtime.listener import listen
+from postroom_core.runtime.logs import describe_error, log
+from postroom_core.runtime.loops import AFTER_FAILURE_SECONDS, repeat, wait_for_event
+from postroom_core.runtime.postgres.tls import CHANNEL_BINDING_NOTICE
+from postroom_core.runtime.resources import Runtime
+from postroom_core.runtime.settings import BrokerSettings, SettingError
+from postroom_enqueue.forwarder.forwarder import Forwarder
+from postroom_enqueue.forwarder.requester import RetryingRequester
 from postroom_enqueue.forwarder.table import WAKE_TOPIC, OutboxSettings, measure, setup_problem
 
 ROUTING_KEYS = (EMAIL_SEND, EMAIL_SEND_BULK, NOTIFICATION_SEND)
@@ -30,7 +30,7 @@ async def serve(runtime: Runtime) -> None:
     database = Database(runtime.settings(OutboxSettings).outbox_database_url, connections=len(ROUTING_KEYS))
     if database.url.tls.replaces_channel_binding:
         log.info("database_option_replaced", setting="POSTROOM_OUTBOX_DATABASE_URL", reason=CHANNEL_BINDING_NOTICE)
-    asker = Asker(runtime.settings(BrokerSettings).broker_url)
+    asker = RetryingRequester(runtime.settings(BrokerSettings).broker_url)
     forwarders = [Forwarder(database, asker, routing_key) for routing_key in ROUTING_KEYS]
     runtime.readiness["outbox_broker"] = lambda: asker.connected
     runtime.readiness["outbox_database"] = lambda: False
@@ -78,7 +78,7 @@ async def _measure_until_reachable(runtime: Runtime, database: Database, *, star
             if starting and (problem := setup_problem(error)):
                 raise SettingError(problem) from None
             runtime.readiness["outbox_database"] = lambda: False
-            log.warning("database_unavailable", setting="POSTROOM_OUTBOX_DATABASE_URL", **describe(error))
+            log.warning("database_unavailable", setting="POSTROOM_OUTBOX_DATABASE_URL", **describe_error(error))
             await wait_for_event(runtime.stopping, AFTER_FAILURE_SECONDS)
         else:
             runtime.readiness["outbox_database"] = lambda: True

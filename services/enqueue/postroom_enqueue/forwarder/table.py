@@ -11,11 +11,11 @@ from sqlalchemy import text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom.commands import MAX_BODY_BYTES
-from postroom.database import sqlstate
-from postroom.database_connection import UrlRefusedError
 from postroom.errors import NotFoundError
 from postroom.results import Reason
-from postroom.settings import PostgresUrl, Settings
+from postroom_core.runtime.database import sqlstate
+from postroom_core.runtime.postgres.connection import UrlRefusedError
+from postroom_core.runtime.settings import PostgresUrl, Settings
 
 WAKE_TOPIC = "postroom_outbox"
 

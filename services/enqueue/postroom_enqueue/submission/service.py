@@ -5,14 +5,14 @@ from contextlib import suppress
 
 from prometheus_client import Gauge
 
-from postroom.access.gate import Gate
-from postroom.logs import log
-from postroom.loopback import is_loopback
-from postroom.service.loops import repeat
-from postroom.service.ports import listening_socket
-from postroom.service.runtime import Runtime
-from postroom.settings import NetworkSettings
-from postroom_enqueue.submission.desk import Desk
+from postroom_core.access.authenticator import KeyAuthenticator
+from postroom_core.runtime.logs import log
+from postroom_core.runtime.loopback import is_loopback
+from postroom_core.runtime.loops import repeat
+from postroom_core.runtime.ports import listening_socket
+from postroom_core.runtime.resources import Runtime
+from postroom_core.runtime.settings import NetworkSettings
+from postroom_enqueue.submission.handler import SubmissionHandler
 from postroom_enqueue.submission.session import MAILS, Connection, Listener
 from postroom_enqueue.submission.settings import Security, SmtpSettings
 
@@ -29,8 +29,8 @@ async def serve(runtime: Runtime) -> None:
     implicit = settings.smtp_security is Security.TLS
     listener = Listener(
         settings,
-        Desk(runtime),
-        Gate(runtime.database),
+        SubmissionHandler(runtime),
+        KeyAuthenticator(runtime.database),
         starttls=None if implicit else context,
         requires_starttls=not implicit and not is_loopback(network.host),
         stopping=runtime.stopping,

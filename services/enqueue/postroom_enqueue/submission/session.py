@@ -11,14 +11,14 @@ from typing import Any, AnyStr
 from aiosmtpd.smtp import SMTP, AuthResult, Envelope, Session, TLSSetupException
 from prometheus_client import Counter
 
-from postroom.access.callers import Caller, Permission
-from postroom.access.gate import Gate, TooManyWrongKeysError
-from postroom.byte_limit import ByteLimit
 from postroom.commands import MAX_RECIPIENTS
-from postroom.email.addresses import AddressError, parse_mailbox
-from postroom.logs import describe, log
-from postroom.service.loops import outlast_outage
-from postroom_enqueue.submission.desk import OUTAGE_PATIENCE_SECONDS, Desk
+from postroom_core.access.authenticator import KeyAuthenticator, TooManyWrongKeysError
+from postroom_core.access.callers import Caller, Permission
+from postroom_core.runtime.addresses import AddressError, parse_mailbox
+from postroom_core.runtime.byte_limit import ByteLimit
+from postroom_core.runtime.logs import describe_error, log
+from postroom_core.runtime.loops import retry_while_database_down
+from postroom_enqueue.submission.handler import OUTAGE_PATIENCE_SECONDS, SubmissionHandler
 from postroom_enqueue.submission.mail_data import MAX_MAIL_BYTES, OverLimitError, read_mail
 from postroom_enqueue.submission.settings import SmtpSettings
 
@@ -48,8 +48,8 @@ class Listener:
     """What the connections to one port share."""
 
     settings: SmtpSettings
-    desk: Desk
-    gate: Gate
+    desk: SubmissionHandler
+    gate: KeyAuthenticator
     starttls: ssl.SSLContext | None
     requires_starttls: bool
     stopping: asyncio.Event
@@ -154,7 +154,7 @@ class Connection(SMTP):
 
     async def handle_exception(self, error: Exception) -> str:
         if not isinstance(error, TLSSetupException | ConnectionError | asyncio.IncompleteReadError):
-            log.warning("smtp_command_failed", **describe(error))
+            log.warning("smtp_command_failed", **describe_error(error))
         return _OUR_FAULT
 
     def _getaddr(self, arg: str) -> tuple[str | None, str | None]:
@@ -193,14 +193,14 @@ class Connection(SMTP):
 
     async def _caller_or_reply(self) -> Caller | str:
         try:
-            caller = await outlast_outage(
+            caller = await retry_while_database_down(
                 lambda: self._listener.gate.admit(self._key, self._peer),
                 lambda waited: waited > OUTAGE_PATIENCE_SECONDS,
             )
         except TooManyWrongKeysError:
             return "454 4.7.0 Too many failed logins from this address; try again in a minute"
         except Exception as error:
-            log.warning("smtp_login_failed", **describe(error))
+            log.warning("smtp_login_failed", **describe_error(error))
             return "454 4.7.0 Postroom cannot check the key now; try again later"
         if caller is None:
             return _BAD_KEY
@@ -252,7 +252,7 @@ class Connection(SMTP):
             sender = "" if envelope.mail_from == _NULL_SENDER else envelope.mail_from or ""
             return await self._listener.desk.take(data, sender, envelope.rcpt_tos, caller.name)
         except Exception as error:
-            log.error("smtp_mail_failed", **describe(error))
+            log.error("smtp_mail_failed", **describe_error(error))
             return _OUR_FAULT
         finally:
             self._storing = False

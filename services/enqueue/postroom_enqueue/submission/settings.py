@@ -6,9 +6,9 @@ from typing import Annotated
 
 from pydantic import Field
 
-from postroom.choices import Choice
-from postroom.loopback import is_loopback
-from postroom.settings import Seconds, SettingError, Settings
+from postroom.enums import Choice
+from postroom_core.runtime.loopback import is_loopback
+from postroom_core.runtime.settings import Seconds, SettingError, Settings
 
 
 class Security(Choice):

@@ -11,7 +11,7 @@ from typing import Annotated
 
 from pydantic import BaseModel, Field, ValidationError
 
-from postroom.json_scanning import has_more_values_than
+from postroom_core.runtime.json_limits import has_more_values_than
 from postroom_webhooks.verifiers.verifier import (
     Post,
     UnverifiedError,

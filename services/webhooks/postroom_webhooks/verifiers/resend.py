@@ -1,6 +1,6 @@
 """Resend signs as Standard Webhooks does, under Svix's header names."""
 
-from postroom.events.signing import read_keys, sign
+from postroom_core.events.signing import read_keys, sign
 from postroom_webhooks.verifiers.verifier import (
     CLOCK_SKEW_SECONDS,
     Post,

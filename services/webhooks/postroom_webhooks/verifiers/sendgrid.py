@@ -8,7 +8,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.serialization import load_der_public_key
 
-from postroom.credentials import CredentialError
+from postroom_core.runtime.credentials import CredentialError
 from postroom_webhooks.verifiers.verifier import Post, UnverifiedError, Verified, check_fresh, epoch_seconds
 
 

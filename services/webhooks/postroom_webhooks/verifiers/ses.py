@@ -12,10 +12,10 @@ from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import padding, rsa
 from pydantic import AwareDatetime, BaseModel, TypeAdapter, ValidationError
 
-from postroom.email.provider import Provider
 from postroom.errors import PostroomError
-from postroom.json_scanning import has_more_values_than
-from postroom.logs import log
+from postroom_core.email.provider import Provider
+from postroom_core.runtime.json_limits import has_more_values_than
+from postroom_core.runtime.logs import log
 from postroom_webhooks.verifiers.verifier import Post, UnverifiedError, Verified, check_fresh
 
 # SNS itself waits 15 seconds for our answer.

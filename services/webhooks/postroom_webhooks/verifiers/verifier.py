@@ -6,9 +6,9 @@ import time
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass
 
-from postroom.credentials import CredentialError, Credentials
-from postroom.email.provider import Provider
 from postroom.errors import PostroomError
+from postroom_core.email.provider import Provider
+from postroom_core.runtime.credentials import CredentialError, Credentials
 
 CLOCK_SKEW_SECONDS = 300
 # Most providers repeat a post with its first timestamp, for up to a day. A shorter window would lose those.

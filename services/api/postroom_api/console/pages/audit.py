@@ -2,16 +2,16 @@
 
 from starlette.responses import Response
 
-from postroom.access.audit import find_audit_entries
-from postroom.access.callers import Permission
-from postroom_api.console.routing import Pages
-from postroom_api.console.visit import PAGE_SIZE, Visit
+from postroom_api.console.request import PAGE_SIZE, ConsoleRequest
+from postroom_api.console.routes import Pages
+from postroom_core.access.audit import find_audit_entries
+from postroom_core.access.callers import Permission
 
 pages = Pages()
 
 
 @pages.get("/audit", Permission.ADMIN)
-async def entries(visit: Visit) -> Response:
+async def entries(visit: ConsoleRequest) -> Response:
     wanted = {name: visit.query(name) for name in ("actor", "action", "target")}
     async with visit.database.autocommit() as connection:
         found = await find_audit_entries(connection, **wanted, before=visit.before, limit=PAGE_SIZE + 1)

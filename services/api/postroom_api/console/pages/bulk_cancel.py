@@ -2,20 +2,20 @@
 
 from starlette.responses import Response
 
-from postroom.access.callers import Permission
-from postroom.email.filtering import MessageFilter
-from postroom.email.lookup import parse_id
 from postroom.errors import PostroomError
-from postroom.operations import bulk_cancel as operations
-from postroom_api.console.routing import Pages
+from postroom_api.console.formats import counted
+from postroom_api.console.request import ConsoleRequest, local_path
+from postroom_api.console.routes import Pages
 from postroom_api.console.search import unseal_search
-from postroom_api.console.visit import Visit, local_path
-from postroom_api.console.wording import counted
+from postroom_core.access.callers import Permission
+from postroom_core.admin import bulk_cancel as operations
+from postroom_core.email.filters import MessageFilter
+from postroom_core.email.lookup import parse_id
 
 pages = Pages()
 
 
-def _filter(visit: Visit, sealed: str) -> MessageFilter:
+def _filter(visit: ConsoleRequest, sealed: str) -> MessageFilter:
     wanted = unseal_search(visit, sealed).as_one_filter
     if wanted is None:
         raise PostroomError("mail is cancelled by its producer, its template or the start of its key, as in order:*")
@@ -23,7 +23,7 @@ def _filter(visit: Visit, sealed: str) -> MessageFilter:
 
 
 @pages.get("/waiting/cancel", Permission.MANAGE)
-async def confirm(visit: Visit) -> Response:
+async def confirm(visit: ConsoleRequest) -> Response:
     sealed = visit.query("q") or ""
     wanted = _filter(visit, sealed)
     waiting = await operations.count_waiting(visit.runtime, visit.caller, wanted)
@@ -39,7 +39,7 @@ async def confirm(visit: Visit) -> Response:
 
 
 @pages.action("/waiting/cancel", Permission.MANAGE, back="/messages")
-async def cancel(visit: Visit) -> Response:
+async def cancel(visit: ConsoleRequest) -> Response:
     wanted, notifications = _filter(visit, visit.field("q")), bool(visit.field("notifications"))
     done = await operations.cancel_matching(
         visit.runtime, visit.caller, wanted, notifications=notifications, up_to_id=parse_id(visit.field("up_to_id"))

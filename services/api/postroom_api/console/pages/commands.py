@@ -2,33 +2,33 @@
 
 from starlette.responses import Response
 
-from postroom.access.callers import Permission
-from postroom.intake.parking import find_parked
-from postroom.intake.refusals import find_refusals
-from postroom.operations import messages as operations
 from postroom.results import Refusal, ResultStatus
-from postroom_api.console.routing import Pages
-from postroom_api.console.visit import PAGE_SIZE, Visit
+from postroom_api.console.request import PAGE_SIZE, ConsoleRequest
+from postroom_api.console.routes import Pages
+from postroom_core.access.callers import Permission
+from postroom_core.admin import messages as operations
+from postroom_core.intake.parked import find_parked
+from postroom_core.intake.refusals import find_refusals
 
 pages = Pages()
 
 
 @pages.get("/refusals", Permission.VIEW)
-async def refusals(visit: Visit) -> Response:
+async def refusals(visit: ConsoleRequest) -> Response:
     async with visit.database.autocommit() as connection:
         found = await find_refusals(connection, before=visit.before, limit=PAGE_SIZE + 1)
     return visit.render("messages/refusals.html", page=visit.page(found))
 
 
 @pages.get("/parked", Permission.VIEW)
-async def parked(visit: Visit) -> Response:
+async def parked(visit: ConsoleRequest) -> Response:
     async with visit.database.autocommit() as connection:
         found = await find_parked(connection, before=visit.before, limit=PAGE_SIZE + 1)
     return visit.render("messages/parked.html", page=visit.page(found))
 
 
 @pages.action("/parked/{id}/replay", Permission.MANAGE, back="/parked")
-async def replay(visit: Visit) -> str:
+async def replay(visit: ConsoleRequest) -> str:
     result = await operations.replay_parked(visit.runtime, visit.caller, visit.id)
     if result.status is ResultStatus.REFUSED:
         raise Refusal(result.reasons)
@@ -36,6 +36,6 @@ async def replay(visit: Visit) -> str:
 
 
 @pages.action("/parked/{id}/discard", Permission.MANAGE, back="/parked")
-async def discard(visit: Visit) -> str:
+async def discard(visit: ConsoleRequest) -> str:
     await operations.discard_parked(visit.runtime, visit.caller, visit.id)
     return "Discarded."

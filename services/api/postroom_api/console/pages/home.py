@@ -5,20 +5,20 @@ from dataclasses import dataclass
 
 from starlette.responses import Response
 
-from postroom.access.callers import Permission
-from postroom.access.producer_state import paused_producers
-from postroom.delivery.waiting import find_producers_over_quota
-from postroom.email.filtering import MessageFilter
-from postroom.email.lookup import find_messages
-from postroom.email.provider_state import Condition, ProviderState, provider_states
-from postroom.events.status import endpoint_outages
-from postroom.statistics.figures import COUNTED_UP_TO, Statistics, read_statistics
 from postroom_api.console.captions import captions_of
 from postroom_api.console.charts import daily_chart, hourly_chart
-from postroom_api.console.routing import Pages
-from postroom_api.console.standing import OVERDUE_SECONDS
-from postroom_api.console.visit import Visit
-from postroom_api.console.wording import Tone, counted, duration, sentence
+from postroom_api.console.formats import Tone, counted, duration, sentence
+from postroom_api.console.request import ConsoleRequest
+from postroom_api.console.routes import Pages
+from postroom_api.console.status_explanation import OVERDUE_SECONDS
+from postroom_core.access.callers import Permission
+from postroom_core.access.producer_state import paused_producers
+from postroom_core.accounts.state import Availability, ProviderState, provider_states
+from postroom_core.admin.statistics import COUNTED_UP_TO, Statistics, read_statistics
+from postroom_core.delivery.waiting import find_producers_over_quota
+from postroom_core.email.filters import MessageFilter
+from postroom_core.email.lookup import find_messages
+from postroom_core.events.status import endpoint_outages
 
 LATEST = 8
 
@@ -43,12 +43,12 @@ def _concerns(figures: Statistics, providers: Sequence[ProviderState]) -> Iterat
         yield Concern("bad", "There is no provider.", "No mail can go out until postroom apply has added one.")
     for provider in providers:
         name, link = provider.name, ("See the provider", f"/providers#{provider.name}")
-        if provider.condition is Condition.UNHEALTHY:
+        if provider.condition is Availability.UNHEALTHY:
             yield Concern("bad", f"{name} is unhealthy.", sentence(provider.last_failure_reason or "no answer"), *link)
-        elif provider.condition is Condition.FAILING:
+        elif provider.condition is Availability.FAILING:
             reason = sentence(provider.last_failure_reason or "no answer")
             yield Concern("warn", f"The latest mail through {name} has failed.", reason, *link)
-        elif provider.condition is Condition.PAUSED:
+        elif provider.condition is Availability.PAUSED:
             yield Concern("warn", f"{name} is paused.", "Its mail waits until it is resumed.", *link)
         elif provider.left_today == 0:
             yield Concern("warn", f"{name} has spent its quota for the day.", "Its mail waits.", *link)
@@ -86,7 +86,7 @@ def _endpoint_concerns(outages: Sequence[tuple[str, str]]) -> Iterator[Concern]:
 
 
 @pages.get("/", Permission.VIEW)
-async def home(visit: Visit) -> Response:
+async def home(visit: ConsoleRequest) -> Response:
     week = visit.query("period") == "week"
     async with visit.database.autocommit() as connection:
         figures = await read_statistics(connection)
@@ -95,7 +95,7 @@ async def home(visit: Visit) -> Response:
         outages = await endpoint_outages(connection)
         latest = await find_messages(connection, MessageFilter(), limit=LATEST)
         captions = await captions_of(connection, latest)
-    providers = [state for state in states if state.condition is not Condition.DISABLED]
+    providers = [state for state in states if state.condition is not Availability.DISABLED]
     return visit.render(
         "home.html",
         week=week,

@@ -4,23 +4,23 @@ from collections.abc import Mapping
 
 from starlette.responses import Response
 
-from postroom.access.callers import Permission
-from postroom.email.lookup import get_message
-from postroom.email.message import MessageStatus
 from postroom.errors import PostroomError
-from postroom.operations import messages as operations
-from postroom.operations.bulk_cancel import filter_problem
-from postroom.suppressions.blocklist import Blocklist
-from postroom.templates.rows import load_templates
+from postroom.messages import MessageStatus
 from postroom_api.console.captions import captions_of
+from postroom_api.console.formats import counted
 from postroom_api.console.related import Related, find_related, similar_addresses, suppressions_against
-from postroom_api.console.rendering import SENT_MAIL_POLICY
-from postroom_api.console.routing import Pages
+from postroom_api.console.renderer import SENT_MAIL_POLICY
+from postroom_api.console.request import PAGE_SIZE, ConsoleRequest
+from postroom_api.console.routes import Pages
 from postroom_api.console.search import Search, read_text, seal_search, search_messages, unseal_search
-from postroom_api.console.standing import read_circumstances, standing_of
+from postroom_api.console.status_explanation import explain_status, read_circumstances
 from postroom_api.console.timeline import deeds_on, timeline_of
-from postroom_api.console.visit import PAGE_SIZE, Visit
-from postroom_api.console.wording import counted
+from postroom_core.access.callers import Permission
+from postroom_core.admin import messages as operations
+from postroom_core.admin.bulk_cancel import filter_problem
+from postroom_core.email.lookup import get_message
+from postroom_core.suppressions.blocklist import Blocklist
+from postroom_core.templates.rows import load_templates
 
 pages = Pages()
 
@@ -34,14 +34,14 @@ def _typed_search(given: Mapping[str, str]) -> Search:
 
 
 @pages.post("/search", Permission.VIEW)
-async def submit_search(visit: Visit) -> Response:
+async def submit_search(visit: ConsoleRequest) -> Response:
     """Posted and then sealed, since it is usually an address, and proxies log URLs."""
     search = _typed_search({name: visit.field(name) for name in Search.model_fields})
     return visit.redirect(f"/messages?q={seal_search(visit, search)}")
 
 
 @pages.get("/messages", Permission.VIEW)
-async def listing(visit: Visit) -> Response:
+async def listing(visit: ConsoleRequest) -> Response:
     sealed = visit.query("q")
     search = unseal_search(visit, sealed) if sealed else _typed_search(visit.request.query_params)
     related, similar = Related(), []
@@ -68,7 +68,7 @@ async def listing(visit: Visit) -> Response:
 
 
 @pages.get("/messages/{id}", Permission.VIEW)
-async def show(visit: Visit) -> Response:
+async def show(visit: ConsoleRequest) -> Response:
     async with visit.database.transaction() as connection:
         # One moment for all of it, or a send in between would make the parts contradict each other.
         await connection.exec_driver_sql("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
@@ -81,7 +81,7 @@ async def show(visit: Visit) -> Response:
         "messages/message.html",
         message=message,
         captions=captions,
-        standing=standing_of(message, around, still_suppressed=bool(suppressed)),
+        standing=explain_status(message, around, still_suppressed=bool(suppressed)),
         has_content=around.has_content,
         suppressed=suppressed,
         timeline=timeline_of(message, deeds, with_actors=visit.caller.may(Permission.ADMIN)),
@@ -90,7 +90,7 @@ async def show(visit: Visit) -> Response:
 
 
 @pages.post("/messages/{id}/body", Permission.ADMIN)
-async def body(visit: Visit) -> Response:
+async def body(visit: ConsoleRequest) -> Response:
     content = await operations.read_body(visit.runtime, visit.caller, visit.id)
     page = visit.render("messages/body.html", id=visit.id, mail=content)
     page.headers["Content-Security-Policy"] = SENT_MAIL_POLICY
@@ -98,25 +98,25 @@ async def body(visit: Visit) -> Response:
 
 
 @pages.action("/messages/{id}/resend", Permission.MANAGE, back="/messages/{id}")
-async def resend(visit: Visit) -> Response:
+async def resend(visit: ConsoleRequest) -> Response:
     result = await operations.resend(visit.runtime, visit.caller, visit.id)
     return visit.to_message(result, f"the copy of message {visit.id}")
 
 
 @pages.action("/messages/{id}/cancel", Permission.MANAGE, back="/messages/{id}")
-async def cancel(visit: Visit) -> str:
+async def cancel(visit: ConsoleRequest) -> str:
     await operations.cancel(visit.runtime, visit.caller, visit.id)
     return "Cancelled."
 
 
 @pages.action("/messages/{id}/send-now", Permission.MANAGE, back="/messages/{id}")
-async def send_now(visit: Visit) -> str:
+async def send_now(visit: ConsoleRequest) -> str:
     await operations.send_now(visit.runtime, visit.caller, visit.id)
     return "It is due now, and first in line. A pause or a rate limit still holds."
 
 
 @pages.action("/dead-letters/replay", Permission.MANAGE, back="/messages?status=DEAD_LETTER")
-async def replay(visit: Visit) -> str:
+async def replay(visit: ConsoleRequest) -> str:
     if matching := visit.field("matching"):
         count = await operations.replay_matching(visit.runtime, visit.caller, unseal_search(visit, matching).filter)
         return f"Replayed {counted(count, 'dead letter')}."

@@ -4,29 +4,29 @@ from urllib.parse import urlencode
 
 from starlette.responses import Response
 
-from postroom.access.callers import Permission
-from postroom.email.lookup import parse_id
 from postroom.errors import NotFoundError, PostroomError
-from postroom.notifications.dead_letters import find_dead_letters
-from postroom.notifications.directory import users_with_address
-from postroom.notifications.explaining import explain, explain_recipients
-from postroom.notifications.lookup import NotificationFilter, find_notifications, get_notification
-from postroom.notifications.topics import load_topics
-from postroom.operations import notifications as operations
-from postroom_api.console.routing import Pages
-from postroom_api.console.visit import PAGE_SIZE, Visit
-from postroom_api.console.wording import counted
+from postroom_api.console.formats import counted
+from postroom_api.console.request import PAGE_SIZE, ConsoleRequest
+from postroom_api.console.routes import Pages
+from postroom_core.access.callers import Permission
+from postroom_core.admin import notifications as operations
+from postroom_core.email.lookup import parse_id
+from postroom_core.notifications.dead_letters import find_dead_letters
+from postroom_core.notifications.directory import users_with_address
+from postroom_core.notifications.explanations import explain, explain_recipients
+from postroom_core.notifications.lookup import NotificationFilter, find_notifications, get_notification
+from postroom_core.notifications.topics import load_topics
 
 pages = Pages()
 
 
-def _user_id(visit: Visit, parameter: str = "user") -> str | None:
+def _user_id(visit: ConsoleRequest, parameter: str = "user") -> str | None:
     """Many systems use the address as the user id, so it is sealed in URLs."""
     sealed = visit.query(parameter)
     return sealed and visit.unseal(sealed, "user")
 
 
-async def _user_query(visit: Visit) -> dict[str, str]:
+async def _user_query(visit: ConsoleRequest) -> dict[str, str]:
     typed = visit.field("user").strip()[:1000]
     if "@" in typed:
         async with visit.database.autocommit() as connection:
@@ -36,7 +36,7 @@ async def _user_query(visit: Visit) -> dict[str, str]:
 
 
 @pages.get("/notifications", Permission.VIEW)
-async def listing(visit: Visit) -> Response:
+async def listing(visit: ConsoleRequest) -> Response:
     wanted = NotificationFilter(topic=visit.query("topic"), user_id=_user_id(visit))
     async with visit.database.autocommit() as connection:
         found = await find_notifications(connection, wanted, before=visit.before, limit=PAGE_SIZE + 1)
@@ -52,12 +52,12 @@ async def listing(visit: Visit) -> Response:
 
 
 @pages.post("/notifications/search", Permission.VIEW)
-async def search(visit: Visit) -> Response:
+async def search(visit: ConsoleRequest) -> Response:
     return visit.redirect(f"/notifications?{urlencode(visit.filled('topic') | await _user_query(visit))}")
 
 
 @pages.get("/notifications/{id}", Permission.VIEW)
-async def notification(visit: Visit) -> Response:
+async def notification(visit: ConsoleRequest) -> Response:
     user_id, absence = _user_id(visit), None
     async with visit.database.autocommit() as connection:
         detail = await get_notification(connection, visit.id)
@@ -75,31 +75,31 @@ async def notification(visit: Visit) -> Response:
 
 
 @pages.post("/notifications/{id}/user", Permission.VIEW)
-async def look_up_user(visit: Visit) -> Response:
+async def look_up_user(visit: ConsoleRequest) -> Response:
     return visit.redirect(f"/notifications/{visit.id}?{urlencode(await _user_query(visit))}")
 
 
 @pages.action("/notifications/{id}/cancel", Permission.MANAGE, back="/notifications/{id}")
-async def cancel(visit: Visit) -> str:
+async def cancel(visit: ConsoleRequest) -> str:
     await operations.cancel_notification(visit.runtime, visit.caller, visit.id)
     return "Cancelled. Nobody will get it."
 
 
 @pages.get("/topics", Permission.VIEW)
-async def topics(visit: Visit) -> Response:
+async def topics(visit: ConsoleRequest) -> Response:
     async with visit.database.autocommit() as connection:
         return visit.render("notifications/topics.html", topics=list((await load_topics(connection)).values()))
 
 
 @pages.get("/deliveries/dead-letters", Permission.VIEW)
-async def dead_letters(visit: Visit) -> Response:
+async def dead_letters(visit: ConsoleRequest) -> Response:
     async with visit.database.autocommit() as connection:
         found = await find_dead_letters(connection, before=visit.before, limit=PAGE_SIZE + 1)
     return visit.render("notifications/dead_letters.html", page=visit.page(found))
 
 
 @pages.action("/deliveries/replay", Permission.MANAGE, back="/deliveries/dead-letters")
-async def replay(visit: Visit) -> str:
+async def replay(visit: ConsoleRequest) -> str:
     ids = [parse_id(id) for id in visit.field("page").split()[:PAGE_SIZE]] or visit.ids("id")
     if not ids:
         raise PostroomError("choose the dead letters to replay")

@@ -2,18 +2,18 @@
 
 from starlette.responses import Response
 
-from postroom.access.callers import Permission
-from postroom.access.producer_state import producer_states
-from postroom.operations import producers as operations
-from postroom_api.console.routing import Pages
+from postroom_api.console.request import ConsoleRequest
+from postroom_api.console.routes import Pages
 from postroom_api.console.search import Search, seal_search
-from postroom_api.console.visit import Visit
+from postroom_core.access.callers import Permission
+from postroom_core.access.producer_state import producer_states
+from postroom_core.admin import producers as operations
 
 pages = Pages()
 
 
 @pages.get("/producers", Permission.VIEW)
-async def listing(visit: Visit) -> Response:
+async def listing(visit: ConsoleRequest) -> Response:
     async with visit.database.autocommit() as connection:
         states = await producer_states(connection)
     states.sort(key=lambda state: (not state.paused, -state.waiting))
@@ -22,7 +22,7 @@ async def listing(visit: Visit) -> Response:
 
 
 @pages.action("/producers/pause", Permission.MANAGE, back="/producers")
-async def pause(visit: Visit) -> str:
+async def pause(visit: ConsoleRequest) -> str:
     name = visit.field("name")
     if await operations.pause(visit.runtime, visit.caller, name):
         return f"Paused {name}. Its deliveries wait on every channel, SECURITY mail too, until it is resumed."
@@ -30,7 +30,7 @@ async def pause(visit: Visit) -> str:
 
 
 @pages.action("/producers/resume", Permission.MANAGE, back="/producers")
-async def resume(visit: Visit) -> str:
+async def resume(visit: ConsoleRequest) -> str:
     name = visit.field("name")
     changed = await operations.resume(visit.runtime, visit.caller, name)
     return f"Resumed {name}." if changed else f"{name} was not paused."

@@ -3,22 +3,22 @@
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
-from postroom.access.audit import audit
-from postroom.access.callers import Caller, Permission
-from postroom_api.console.routing import Pages
+from postroom_api.console.formats import sentence
+from postroom_api.console.request import ConsoleRequest, local_path
+from postroom_api.console.routes import Pages
 from postroom_api.console.sessions import caller_of_session, end_session, new_token, redeem_link, start_session
-from postroom_api.console.visit import Visit, local_path
-from postroom_api.console.wording import sentence
+from postroom_core.access.audit import audit
+from postroom_core.access.callers import Caller, Permission
 
 pages = Pages()
 
 
-def _form(visit: Visit, wanted: str | None, problem: str = "", status: int = 200) -> Response:
+def _form(visit: ConsoleRequest, wanted: str | None, problem: str = "", status: int = 200) -> Response:
     page = visit.render("sign_in.html", status_code=status, next=local_path(wanted, "/"), problem=problem)
     return visit.with_token(page, visit.token)
 
 
-async def _let_in(visit: Visit, caller: Caller, wanted: str | None) -> Response:
+async def _let_in(visit: ConsoleRequest, caller: Caller, wanted: str | None) -> Response:
     if not caller.may(Permission.VIEW):
         return _form(visit, wanted, "This key can only send. The console needs one with view, manage or admin.", 403)
     async with visit.database.transaction() as connection:
@@ -29,12 +29,12 @@ async def _let_in(visit: Visit, caller: Caller, wanted: str | None) -> Response:
 
 
 @pages.get("/sign-in", None)
-async def form(visit: Visit) -> Response:
+async def form(visit: ConsoleRequest) -> Response:
     return _form(visit, visit.query("next"))
 
 
 @pages.post("/sign-in", None)
-async def with_key(visit: Visit) -> Response:
+async def with_key(visit: ConsoleRequest) -> Response:
     try:
         caller = await visit.backend.admit(visit.request, visit.field("key"))
     except HTTPException as refusal:
@@ -43,7 +43,7 @@ async def with_key(visit: Visit) -> Response:
 
 
 @pages.get("/sign-in/{token}", None)
-async def with_link(visit: Visit) -> Response:
+async def with_link(visit: ConsoleRequest) -> Response:
     async with visit.database.autocommit() as connection:
         caller = await redeem_link(connection, visit.request.path_params["token"])
         if caller is None and await caller_of_session(connection, visit.token):
@@ -54,7 +54,7 @@ async def with_link(visit: Visit) -> Response:
 
 
 @pages.post("/sign-out", Permission.VIEW)
-async def sign_out(visit: Visit) -> Response:
+async def sign_out(visit: ConsoleRequest) -> Response:
     async with visit.database.autocommit() as connection:
         await end_session(connection, visit.token)
     return visit.with_token(visit.redirect("/sign-in"), new_token())

@@ -5,20 +5,20 @@ from urllib.parse import urlencode
 
 from starlette.responses import Response
 
-from postroom.access.callers import Permission
 from postroom.errors import NotFoundError
-from postroom.notifications.directory import get_user, users_with_address
-from postroom.notifications.ownership import Transfer, count_by_owner
-from postroom.operations import notifications as operations
-from postroom_api.console.routing import Pages
-from postroom_api.console.visit import PAGE_SIZE, Visit
-from postroom_api.console.wording import counted
+from postroom_api.console.formats import counted
+from postroom_api.console.request import PAGE_SIZE, ConsoleRequest
+from postroom_api.console.routes import Pages
+from postroom_core.access.callers import Permission
+from postroom_core.admin import notifications as operations
+from postroom_core.notifications.directory import get_user, users_with_address
+from postroom_core.notifications.ownership import Transfer, count_by_owner
 
 pages = Pages()
 
 
 @pages.get("/users", Permission.VIEW)
-async def listing(visit: Visit) -> Response:
+async def listing(visit: ConsoleRequest) -> Response:
     sealed = visit.query("user")
     typed = visit.unseal(sealed, "user") if sealed else ""
     users = []
@@ -34,13 +34,13 @@ async def listing(visit: Visit) -> Response:
 
 
 @pages.post("/users/search", Permission.VIEW)
-async def search(visit: Visit) -> Response:
+async def search(visit: ConsoleRequest) -> Response:
     typed = visit.field("user").strip()[:1000]
     return visit.redirect(f"/users?{urlencode({'user': visit.seal(typed, 'user')})}" if typed else "/users")
 
 
 @pages.action("/users/transfer", Permission.ADMIN, back="/users")
-async def transfer(visit: Visit) -> str:
+async def transfer(visit: ConsoleRequest) -> str:
     wanted = Transfer.model_validate(visit.filled("to", "user_id", "owner") | {"unowned": "unowned" in visit.form})
     moved = await operations.transfer_users(visit.runtime, visit.caller, wanted)
     return f"Gave {counted(moved, 'user')} to {wanted.to}."

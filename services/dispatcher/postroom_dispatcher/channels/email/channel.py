@@ -6,22 +6,22 @@ from collections.abc import Collection, Mapping, Sequence
 from sqlalchemy import text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from postroom.choices import Category
-from postroom.configuration import Snapshot
-from postroom.delivery.channel import Channel, Destination, Finish, Postpone, Settled
-from postroom.delivery.outcome import Outcome, Verdict
-from postroom.delivery.states import State
-from postroom.delivery.transitions import confirm_if_attempted
-from postroom.email.provider import Provider
-from postroom.email.provider_store import EMAIL_CHANNEL, load_providers
-from postroom.email.routing import destinations_of, read_carriers
-from postroom.events.status import StatusEvent, StatusEvents
-from postroom.events.types import EventType
-from postroom.service.runtime import Runtime
-from postroom.suppressions.blocklist import Blocklist
+from postroom.enums import Category
+from postroom_core.config.changes import Snapshot
+from postroom_core.delivery.channel import Channel, DeliveryResult, Destination, Finish, Postpone
+from postroom_core.delivery.outcome import Outcome, Verdict
+from postroom_core.delivery.states import State
+from postroom_core.delivery.transitions import confirm_if_attempted
+from postroom_core.email.provider import Provider
+from postroom_core.email.provider_store import EMAIL_CHANNEL, load_providers
+from postroom_core.email.routing import destinations_of, read_carriers
+from postroom_core.events.status import StatusEvent, StatusEvents
+from postroom_core.events.types import EventType
+from postroom_core.runtime.resources import Runtime
+from postroom_core.suppressions.blocklist import Blocklist
 from postroom_dispatcher.channels.email.bounces import RecipientBounce, mark_bounced, record_bounces
-from postroom_dispatcher.channels.email.loading import Loader
-from postroom_dispatcher.channels.email.parcel import EmailParcel, RecipientUpdate
+from postroom_dispatcher.channels.email.loader import Loader
+from postroom_dispatcher.channels.email.prepared_mail import PreparedMail, RecipientUpdate
 from postroom_dispatcher.channels.email.transport_pool import TransportPool
 
 _EVENTS = {
@@ -60,7 +60,7 @@ _REVIVE = text("""
 """)
 
 
-class EmailChannel(Channel[EmailParcel]):
+class EmailChannel(Channel[PreparedMail]):
     name = EMAIL_CHANNEL
     prepares_ahead = True
 
@@ -86,25 +86,25 @@ class EmailChannel(Channel[EmailParcel]):
 
     async def prepare(
         self, connection: AsyncConnection, ids: Sequence[int], destination: str
-    ) -> Mapping[int, EmailParcel | Finish | Postpone]:
+    ) -> Mapping[int, PreparedMail | Finish | Postpone]:
         return await self._loader.load(connection, ids, self._providers[destination])
 
     async def prepare_ahead(
         self, connection: AsyncConnection, ids: Sequence[int], destination: str
-    ) -> Mapping[int, EmailParcel]:
+    ) -> Mapping[int, PreparedMail]:
         loaded = await self._loader.load(connection, ids, self._providers[destination], only_small=True)
-        return {id: parcel for id, parcel in loaded.items() if isinstance(parcel, EmailParcel)}
+        return {id: parcel for id, parcel in loaded.items() if isinstance(parcel, PreparedMail)}
 
-    def recipient_count(self, parcel: EmailParcel) -> int:
+    def recipient_count(self, parcel: PreparedMail) -> int:
         return len(parcel.mail.recipients)
 
-    def records_success(self, parcel: EmailParcel, outcome: Outcome) -> bool:
+    def records_success(self, parcel: PreparedMail, outcome: Outcome) -> bool:
         return self._tells_of_sent or bool(parcel.dropped or outcome.recipients)
 
-    async def send(self, parcel: EmailParcel) -> Outcome:
+    async def send(self, parcel: PreparedMail) -> Outcome:
         return parcel.interpret(await self._transports.send(parcel.provider, parcel.mail))
 
-    async def record(self, connection: AsyncConnection, settled: Sequence[Settled[EmailParcel]]) -> None:
+    async def record(self, connection: AsyncConnection, settled: Sequence[DeliveryResult[PreparedMail]]) -> None:
         updates: list[RecipientUpdate] = []
         entered: dict[State, list[int]] = defaultdict(list)
         bounces: list[RecipientBounce] = []

@@ -3,8 +3,8 @@
 import re
 from dataclasses import replace
 
-from postroom.email.mail import Mail
-from postroom.email.provider import Provider
+from postroom_core.email.provider import Provider
+from postroom_core.mime.mail import Mail
 
 # A pattern and not a parser, so that it also finds the links in Outlook's conditional comments.
 _TRACKED_LINK = re.compile(r"<(?:a|area)(?=\s)(?![^<>]*\sses:no-track[\s=>])", re.IGNORECASE)

@@ -3,12 +3,12 @@
 from collections import Counter
 from importlib.metadata import entry_points
 
-from postroom.credentials import Credentials
-from postroom.delivery.outcome import Cause, Outcome, Verdict
-from postroom.email.mail import Mail
-from postroom.email.provider import Provider
-from postroom.email.transport import ENTRY_POINT_GROUP, Transport
-from postroom.logs import describe, log
+from postroom_core.delivery.outcome import Cause, Outcome, Verdict
+from postroom_core.email.provider import Provider
+from postroom_core.email.transport import ENTRY_POINT_GROUP, Transport
+from postroom_core.mime.mail import Mail
+from postroom_core.runtime.credentials import Credentials
+from postroom_core.runtime.logs import describe_error, log
 from postroom_dispatcher.transports.failure import hiding
 
 
@@ -26,7 +26,7 @@ class TransportPool:
                 transport = self._current[provider.name] = self._make(provider)
             except Exception as error:
                 # Such as a plug-in that is not installed here. Nothing was sent, and no other mail would fare better.
-                failure = describe(error)
+                failure = describe_error(error)
                 log.error("transport_not_made", provider=provider.name, **failure)
                 detail = failure.get("reason", f"the {provider.kind} transport could not be made ({failure['error']})")
                 return Outcome(Verdict.ACCOUNT_FAULT, "no_transport", detail, cause=Cause.LOGIN)

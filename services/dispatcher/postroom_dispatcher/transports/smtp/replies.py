@@ -6,8 +6,8 @@ from enum import Enum, auto
 
 from aiosmtplib import SMTPResponse
 
-from postroom.delivery.outcome import Cause, Outcome, Verdict
-from postroom.email.bounces import AFTER_DATA, classify_bounce
+from postroom_core.delivery.outcome import Cause, Outcome, Verdict
+from postroom_core.mime.bounces import AFTER_DATA, classify_bounce
 
 CLOSING = 421
 

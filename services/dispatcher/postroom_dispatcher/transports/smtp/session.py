@@ -9,10 +9,10 @@ from functools import cache
 
 from aiosmtplib import SMTP, SMTPAuthenticationError, SMTPException, SMTPHeloError, SMTPResponse, SMTPResponseException
 
-from postroom.credentials import Credentials
-from postroom.delivery.outcome import Cause, Outcome, Verdict
-from postroom.email.provider import Provider, Security
-from postroom.tls import client_context
+from postroom.wire.tls import client_context
+from postroom_core.delivery.outcome import Cause, Outcome, Verdict
+from postroom_core.email.provider import Provider, Security
+from postroom_core.runtime.credentials import Credentials
 from postroom_dispatcher.transports.failure import AttemptError
 from postroom_dispatcher.transports.smtp.connection import Connection
 from postroom_dispatcher.transports.smtp.replies import Stage, refusal
@@ -36,7 +36,7 @@ class Sessions:
         self._tokens = None
         if provider.oauth:
             # Here, so that plain SMTP does not load an HTTP client.
-            from postroom_dispatcher.transports.oauth import AccessTokens
+            from postroom_dispatcher.http.oauth import AccessTokens
 
             self._tokens = AccessTokens(provider.oauth, credentials)
         self.secrets: set[str] = set()

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from aiosmtplib import SMTPResponse
 
-from postroom.delivery.outcome import Cause, Outcome, Verdict
+from postroom_core.delivery.outcome import Cause, Outcome, Verdict
 from postroom_dispatcher.transports.recipients import named_among, nobody_accepted, with_refusals
 from postroom_dispatcher.transports.smtp.connection import Connection
 from postroom_dispatcher.transports.smtp.replies import CLOSING, Stage, mailbox_refusal, refusal, too_many_recipients

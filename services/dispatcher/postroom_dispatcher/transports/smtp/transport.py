@@ -4,17 +4,17 @@ import time
 from dataclasses import replace
 from functools import partial
 
-from postroom.credentials import Credentials
-from postroom.delivery.outcome import Cause, Outcome, Verdict
-from postroom.email.mail import Mail
-from postroom.email.mime import build_mime
-from postroom.email.provider import Provider
-from postroom.email.transport import Transport
+from postroom_core.delivery.outcome import Cause, Outcome, Verdict
+from postroom_core.email.provider import Provider
+from postroom_core.email.transport import Transport
+from postroom_core.mime.builder import build_mime
+from postroom_core.mime.mail import Mail
+from postroom_core.runtime.credentials import Credentials
 from postroom_dispatcher.transports.failure import AttemptError, concluded
 from postroom_dispatcher.transports.recipients import is_international, send_to_ascii_addresses
 from postroom_dispatcher.transports.smtp.connection import Connection
+from postroom_dispatcher.transports.smtp.dkim import Signer
 from postroom_dispatcher.transports.smtp.session import Sessions
-from postroom_dispatcher.transports.smtp.signing import Signer
 from postroom_dispatcher.transports.smtp.transaction import Timeouts, Transaction
 
 # Firewalls forget quiet connections without a word, and finding that out costs a whole command timeout.

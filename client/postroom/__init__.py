@@ -1,0 +1,37 @@
+"""Postroom's client. These names and those in `postroom.plugins` are public; every other module is not."""
+
+from postroom.client.asynchronous import AsyncClient, Receipt
+from postroom.client.blocking import Client
+from postroom.client.errors import ApiError, UnconfirmedError
+from postroom.commands import Attachment, Email, LinkedRecord, NamedAddress
+from postroom.enums import Category
+from postroom.errors import PostroomError
+from postroom.messages import Message, MessageStatus, MessageSummary
+from postroom.notifications import Notification, Severity, User
+from postroom.outbox import add_to_outbox, add_to_outbox_async
+from postroom.results import Reason, Result, ResultStatus
+
+__all__ = [
+    "ApiError",
+    "AsyncClient",
+    "Attachment",
+    "Category",
+    "Client",
+    "Email",
+    "LinkedRecord",
+    "Message",
+    "MessageStatus",
+    "MessageSummary",
+    "NamedAddress",
+    "Notification",
+    "PostroomError",
+    "Reason",
+    "Receipt",
+    "Result",
+    "ResultStatus",
+    "Severity",
+    "UnconfirmedError",
+    "User",
+    "add_to_outbox",
+    "add_to_outbox_async",
+]

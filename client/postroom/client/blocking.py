@@ -1,0 +1,95 @@
+"""The client for code without asyncio."""
+
+import asyncio
+import os
+import threading
+from collections.abc import Callable, Coroutine, Iterable
+from functools import partial
+from typing import Any, Self, TypeVar
+
+from postroom.client.asynchronous import AsyncClient, Receipt
+from postroom.commands import Email
+from postroom.messages import Message, MessageSummary
+from postroom.notifications import Notification
+
+T = TypeVar("T")
+
+
+class _Background:
+    """An `AsyncClient` on a thread of its own, where it answers the broker's heartbeats between calls."""
+
+    def __init__(self, client: AsyncClient) -> None:
+        self.client = client
+        self.loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self.loop.run_forever, name="postroom-client", daemon=True)
+        self._thread.start()
+
+    def close(self) -> None:
+        asyncio.run_coroutine_threadsafe(self.client.close(), self.loop).result()
+        self.loop.call_soon_threadsafe(self.loop.stop)
+        self._thread.join()
+        self.loop.close()
+
+
+class Client:
+    """As `AsyncClient`. Make one and share it: between threads, and across a fork."""
+
+    def __init__(self, url: str | None = None, *, api_key: str | None = None, timeout: float = 30) -> None:
+        self._make_client = partial(AsyncClient, url, api_key=api_key, timeout=timeout)
+        self._make_client()  # A wrong URL fails here, not at the first send.
+        # By process id: a thread does not survive a fork, and the parent's connection must be left alone.
+        self._backgrounds: dict[int, _Background] = {}
+        self._starting = threading.Lock()
+
+    def send(self, email: Email, *, bulk: bool = False, wait: bool = False) -> Receipt:
+        """Returns once the broker has the command on disk or, with `wait`, once Postroom has answered."""
+        return self._call(lambda client: client.send(email, bulk=bulk, wait=wait))
+
+    def send_many(self, emails: Iterable[Email], *, bulk: bool = False, wait: bool = False) -> list[Receipt]:
+        """As `send`, in arrays, which is several times faster."""
+        listed = list(emails)  # In the caller's thread: a lazy query may not run in ours.
+        return self._call(lambda client: client.send_many(listed, bulk=bulk, wait=wait))
+
+    def notify(self, notification: Notification, *, wait: bool = False) -> Receipt:
+        return self._call(lambda client: client.notify(notification, wait=wait))
+
+    def notify_many(self, notifications: Iterable[Notification], *, wait: bool = False) -> list[Receipt]:
+        listed = list(notifications)
+        return self._call(lambda client: client.notify_many(listed, wait=wait))
+
+    def get_email(self, id: str) -> Message:
+        return self._call(lambda client: client.get_email(id))
+
+    def find_emails(
+        self,
+        *,
+        idempotency_key: str | None = None,
+        key_prefix: str | None = None,
+        rfc_message_id: str | None = None,
+        limit: int = 50,
+    ) -> list[MessageSummary]:
+        return self._call(
+            lambda client: client.find_emails(
+                idempotency_key=idempotency_key, key_prefix=key_prefix, rfc_message_id=rfc_message_id, limit=limit
+            )
+        )
+
+    def ensure_template(self, name: str, *, subject: str, body: str, **fields: Any) -> bool:
+        return self._call(lambda client: client.ensure_template(name, subject=subject, body=body, **fields))
+
+    def _call(self, work: Callable[[AsyncClient], Coroutine[Any, Any, T]]) -> T:
+        with self._starting:
+            if os.getpid() not in self._backgrounds:
+                self._backgrounds[os.getpid()] = _Background(self._make_client())
+            background = self._backgrounds[os.getpid()]
+        return asyncio.run_coroutine_threadsafe(work(background.client), background.loop).result()
+
+    def close(self) -> None:
+        if background := self._backgrounds.pop(os.getpid(), None):
+            background.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

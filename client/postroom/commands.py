@@ -1,0 +1,163 @@
+"""The `email.send` command, as producers write it."""
+
+import binascii
+from datetime import datetime
+from typing import Annotated, Any
+
+from pydantic import (
+    AfterValidator,
+    AwareDatetime,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Discriminator,
+    Field,
+    PlainSerializer,
+    StrictInt,
+    Tag,
+)
+from pydantic_core import PydanticCustomError
+
+from postroom.enums import Category
+
+COMMANDS_EXCHANGE = "postroom.commands"
+EMAIL_SEND = "email.send"
+EMAIL_SEND_BULK = "email.send.bulk"
+NOTIFICATION_SEND = "notification.send"
+
+# What RabbitMQ 4 accepts by default.
+MAX_BODY_BYTES = 16 * 1024 * 1024
+MAX_COMMANDS = 1000
+MAX_COMMAND_BYTES = 10 * 1024 * 1024
+# Five times what a template's declared lists may hold. Decoded, this many take up to 15 MB.
+MAX_COMMAND_VALUES = 100_000
+MAX_NESTING = 32
+MAX_RECIPIENTS = 50
+MAX_ATTACHMENTS = 100
+MAX_KEY_LENGTH = 500
+RFC_MESSAGE_ID = r"<[!-;=?-~]{1,250}>"
+
+Name = Annotated[str, Field(min_length=1, max_length=200)]
+IdempotencyKey = Annotated[str, Field(min_length=1, max_length=MAX_KEY_LENGTH)]
+
+
+def _decode_base64(value: object) -> object:
+    if not isinstance(value, str):
+        return value
+    try:
+        return binascii.a2b_base64("".join(value.split()), strict_mode=True)
+    except ValueError:
+        raise ValueError("must be base64") from None
+
+
+def _refuse_timestamps(value: object) -> object:
+    # pydantic would read 20270314 as seconds since 1970.
+    if (isinstance(value, str) and value[4:5] == "-") or hasattr(value, "tzinfo"):
+        return value
+    raise ValueError("must be an ISO 8601 time with an offset, such as 2027-03-14T09:00:00+05:30")
+
+
+def _refuse_unlikely_years(moment: datetime) -> datetime:
+    if not 1970 <= moment.year <= 2200:
+        raise ValueError("must lie between the years 1970 and 2200")
+    return moment
+
+
+def _refuse_long_lists(value: object) -> object:
+    if isinstance(value, list) and len(value) > MAX_RECIPIENTS:
+        raise PydanticCustomError("too_many_recipients", "may hold at most {most} addresses", {"most": MAX_RECIPIENTS})
+    return value
+
+
+def _shape(value: object) -> str:
+    """Chooses the member of a union, so that a wrong value gets one reason and not one from each member."""
+    if isinstance(value, list | tuple):
+        return "<list>"
+    return "<object>" if isinstance(value, dict | BaseModel) else "<number>" if type(value) is int else "<text>"
+
+
+def _one_of(expected: str) -> Discriminator:
+    return Discriminator(_shape, custom_error_type="wrong_shape", custom_error_message=f"must be {expected}")
+
+
+Moment = Annotated[AwareDatetime, BeforeValidator(_refuse_timestamps), AfterValidator(_refuse_unlikely_years)]
+
+
+class CommandPart(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
+
+
+class NamedAddress(CommandPart):
+    name: str | None = None
+    address: str
+
+
+class Attachment(CommandPart):
+    filename: Annotated[str, Field(min_length=1, max_length=255)]
+    content_type: Name | None = Field(default=None, description="Guessed from the file name when left out.")
+    content: Annotated[
+        bytes,
+        BeforeValidator(_decode_base64),
+        PlainSerializer(lambda data: binascii.b2a_base64(data, newline=False).decode(), return_type=str),
+    ] = Field(description="Base64 in JSON; raw bytes in Python.")
+    content_id: Name | None = Field(default=None, description="Makes it an inline part, for `cid:` links in the HTML.")
+
+
+class LinkedRecord(CommandPart):
+    """What the mail is about."""
+
+    table: Name
+    id: Annotated[
+        Annotated[Name, Tag("<text>")] | Annotated[int, Tag("<number>")], _one_of("a string or a whole number")
+    ]
+
+
+_Text = Annotated[str, Tag("<text>")]
+_Named = Annotated[NamedAddress, Tag("<object>")]
+OneMailbox = Annotated[_Text | _Named, _one_of("an address, `Name <address>` or an object with `name` and `address`")]
+Mailboxes = Annotated[
+    _Text | _Named | Annotated[list[OneMailbox], Tag("<list>")],
+    _one_of("a mailbox or a list of mailboxes"),
+    BeforeValidator(_refuse_long_lists),
+]
+
+
+class Email(CommandPart):
+    """One mail: a `template` with `variables`, or a `subject` with `markdown`, `html` and/or `text`."""
+
+    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
+
+    to: Mailboxes = Field(default_factory=list)
+    cc: Mailboxes = Field(default_factory=list)
+    bcc: Mailboxes = Field(default_factory=list)
+    reply_to: Mailboxes = Field(default_factory=list)
+    from_: OneMailbox | None = Field(default=None, validation_alias="from", serialization_alias="from")
+    envelope: Mailboxes = Field(
+        default_factory=list, description="Who gets it, when that differs from what `to` and `cc` show."
+    )
+
+    template: Name | None = None
+    variables: dict[str, Any] = Field(default_factory=dict)
+    locale: Name | None = None
+    brand: Name | None = None
+    template_version: Annotated[StrictInt, Field(ge=1, lt=2**31)] | None = None
+
+    subject: Annotated[str, Field(max_length=2000)] | None = None
+    markdown: str | None = None
+    html: str | None = None
+    text: str | None = None
+    calendar: str | None = Field(default=None, description="An iCalendar invitation.")
+
+    category: Category | None = Field(default=None, description="The template's, else TRANSACTIONAL.")
+    provider: Name | None = None
+    headers: dict[str, str] = Field(default_factory=dict)
+    rfc_message_id: Annotated[str, Field(pattern=f"^{RFC_MESSAGE_ID}$")] | None = Field(
+        default=None, description="A Message-ID of your own, in angle brackets."
+    )
+    attachments: list[Attachment] = Field(default_factory=list, max_length=MAX_ATTACHMENTS)
+
+    send_after: Moment | None = None
+    expires_at: Moment | None = None
+    idempotency_key: IdempotencyKey | None = Field(default=None, description="Unique per producer.")
+    linked_record: LinkedRecord | None = None
+    source: Name | None = Field(default=None, description="Which process sent it.")

@@ -1,0 +1,84 @@
+"""A stored message as operators and producers see it: what happened to it, never what it says."""
+
+from datetime import datetime
+
+from pydantic import BaseModel, Field
+
+from postroom.enums import Category, Choice, Lane
+
+
+class MessageStatus(Choice):
+    QUEUED = "QUEUED"
+    SENDING = "SENDING"
+    RETRY_WAIT = "RETRY_WAIT"
+    SENT = "SENT"
+    DELIVERED = "DELIVERED"
+    BOUNCED = "BOUNCED"
+    COMPLAINED = "COMPLAINED"
+    DEAD_LETTER = "DEAD_LETTER"
+    SUPPRESSED = "SUPPRESSED"
+    CANCELLED = "CANCELLED"
+    EXPIRED = "EXPIRED"
+
+
+class MessageRecipient(BaseModel, frozen=True):
+    address: str
+    kind: str = Field(description="to, cc or bcc")
+    status: str = Field(
+        description="A message's status, or FAILED if the provider refused it and the message did not bounce."
+    )
+    reason: str | None
+
+
+class MessageAttempt(BaseModel, frozen=True):
+    number: int
+    provider: str
+    claimed_by: str
+    started_at: datetime
+    ended_at: datetime | None
+    outcome: str | None
+    code: str | None
+    error: str | None
+    provider_message_id: str | None
+
+
+class MessageEvent(BaseModel, frozen=True):
+    type: str
+    occurred_at: datetime
+    recipient: str | None = Field(default=None, description="Masked.")
+    bounce: str | None = Field(default=None, description="hard, soft or undetermined")
+    detail: str | None = None
+    provider: str | None = None
+
+
+class MessageSummary(BaseModel, frozen=True):
+    id: str
+    status: MessageStatus
+    category: Category
+    lane: Lane
+    producer: str
+    idempotency_key: str | None
+    rfc_message_id: str
+    sender: str
+    provider: str = Field(description="That of the latest attempt, else the one chosen at enqueue.")
+    provider_message_id: str | None
+    template: str | None
+    template_version: int | None
+    locale: str | None
+    brand: str | None
+    classified: bool
+    linked_record: dict[str, str] | None
+    source: str | None
+    resent_from: str | None
+    body_sha256: str
+    created_at: datetime
+    next_attempt_at: datetime | None
+    over_quota: bool = Field(description="It waits for its producer's quota, even past `next_attempt_at`.")
+    expires_at: datetime | None
+    finished_at: datetime | None
+    recipients: list[MessageRecipient]
+
+
+class Message(MessageSummary, frozen=True):
+    attempts: list[MessageAttempt]
+    events: list[MessageEvent]

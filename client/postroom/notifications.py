@@ -1,0 +1,108 @@
+"""The `notification.send` command, as producers write it."""
+
+import zoneinfo
+from functools import cache
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Discriminator, Field, Tag
+
+from postroom.commands import CommandPart, IdempotencyKey, LinkedRecord, Moment, Name
+from postroom.enums import Choice
+
+MAX_NAMED_RECIPIENTS = 1000
+MAX_ROLES = 100
+MAX_TITLE_LENGTH = 500
+MAX_BODY_LENGTH = 20_000
+MAX_PAYLOAD_BYTES = 64 * 1024
+
+
+class Severity(Choice):
+    INFO = "INFO"
+    SUCCESS = "SUCCESS"
+    WARNING = "WARNING"
+    ERROR = "ERROR"
+    CRITICAL = "CRITICAL"
+
+
+@cache
+def _time_zones() -> dict[str, str]:
+    return {name.lower(): name for name in zoneinfo.available_timezones() - {"localtime"}}
+
+
+def _known_time_zone(name: str) -> str:
+    if known := _time_zones().get(name.strip().lower()):
+        return known
+    raise ValueError("must be the name of a time zone, such as Europe/Paris")
+
+
+def _number_as_text(value: object) -> object:
+    return str(value) if type(value) is int else value
+
+
+def _fit_for_a_path(name: str) -> str:
+    if "/" in name or not name.isprintable() or name != name.strip():
+        raise ValueError("must not hold a slash or a control character, nor start or end with a space")
+    return name
+
+
+def _safe_link(url: str) -> str:
+    scheme = url.partition(":")[0].lower()
+    if not url.isprintable() or " " in url or scheme not in ("https", "http") or "://" not in url:
+        raise ValueError("must be a URL that starts with https:// or http://")
+    return url
+
+
+def _shape(value: object) -> str:
+    return "<object>" if isinstance(value, dict | BaseModel) else "<text>"
+
+
+Role = Annotated[Name, AfterValidator(_fit_for_a_path)]
+UserId = Annotated[Role, BeforeValidator(_number_as_text)]
+TimeZone = Annotated[Name, AfterValidator(_known_time_zone)]
+Locale = Annotated[str, Field(pattern=r"^[A-Za-z]{2,3}([_-][A-Za-z0-9]{2,8}){0,3}$")]
+
+
+class Profile(CommandPart):
+    email: Annotated[str, Field(max_length=1000)] | None = None
+    locale: Locale | None = None
+    time_zone: TimeZone | None = Field(default=None, description="For quiet hours and digests. UTC without one.")
+    roles: Annotated[list[Role], Field(max_length=MAX_ROLES)] | None = None
+    addresses: Annotated[dict[Name, Name], Field(max_length=20)] | None = Field(
+        default=None, description="Where a plug-in channel reaches them, by the channel's name."
+    )
+
+
+class User(Profile):
+    """Naming a user adds them to the directory. What their owner gives replaces what was known; the rest stays."""
+
+    user_id: UserId
+
+
+Recipient = Annotated[
+    Annotated[User, Tag("<object>")] | Annotated[str, Field(min_length=1, max_length=300), Tag("<text>")],
+    Discriminator(_shape),
+]
+
+
+class Notification(CommandPart):
+    """Something that happened, and who should hear of it. The topic and each user's preferences say where and when."""
+
+    topic: Name
+    recipients: Annotated[list[Recipient], Field(max_length=MAX_NAMED_RECIPIENTS)] = Field(
+        default=[], description="Users, `user:ID`, `role:NAME`, `subscribers`, or `NAME:ARGUMENT` for a plug-in."
+    )
+
+    title: Annotated[str, Field(max_length=MAX_TITLE_LENGTH)] | None = None
+    body: Annotated[str, Field(max_length=MAX_BODY_LENGTH)] | None = Field(default=None, description="Markdown.")
+    url: Annotated[str, Field(max_length=2000), AfterValidator(_safe_link)] | None = Field(
+        default=None, description="Where a click leads."
+    )
+    payload: dict[str, Any] = Field(default={}, description="The variables of templates, and data for apps.")
+    severity: Severity | None = Field(default=None, description="The topic's when left out.")
+
+    dedup_key: IdempotencyKey | None = Field(default=None, description="A user gets it once in the topic's window.")
+    send_after: Moment | None = None
+    expires_at: Moment | None = None
+    idempotency_key: IdempotencyKey | None = Field(default=None, description="Unique per producer.")
+    linked_record: LinkedRecord | None = None
+    source: Name | None = Field(default=None, description="Which process sent it.")

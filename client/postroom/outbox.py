@@ -1,0 +1,75 @@
+"""Adds a command to the producer's outbox, in the producer's own transaction. No driver is imported for it."""
+
+import inspect
+from typing import Any
+
+from postroom.commands import EMAIL_SEND, EMAIL_SEND_BULK, MAX_COMMAND_BYTES, NOTIFICATION_SEND, CommandPart, Email
+from postroom.errors import PostroomError
+from postroom.wire.encoding import encode
+
+_INSERT = "INSERT INTO postroom_outbox (command, routing_key) VALUES ({}, {})"
+_ASYNC_CLASSES = {"AsyncSession", "async_scoped_session", "AsyncConnection"}
+_POOL_CLASSES = {"Engine", "AsyncEngine", "Pool", "BasePool", "sessionmaker", "async_sessionmaker"}
+
+
+def add_to_outbox(connection: Any, command: CommandPart, *, bulk: bool = False) -> str:
+    """The command is sent if the connection's transaction commits. Returns its idempotency key.
+
+    `connection` is a SQLAlchemy session or connection, a psycopg connection, or Django's `connection`.
+    """
+    packages, is_async = _recognise(connection)
+    if is_async:
+        raise TypeError("this connection is asynchronous; use `await add_to_outbox_async(...)`")
+    key, values = _row(command, bulk)
+    if "sqlalchemy" in packages:
+        _execute_in_sqlalchemy(connection, values)
+    else:
+        with connection.cursor() as cursor:
+            cursor.execute(_INSERT.format("%s", "%s"), values)
+    return key
+
+
+async def add_to_outbox_async(connection: Any, command: CommandPart, *, bulk: bool = False) -> str:
+    """As `add_to_outbox`, for SQLAlchemy's async session or connection, asyncpg, or psycopg's async connection."""
+    packages, is_async = _recognise(connection)
+    if not is_async:
+        raise TypeError("this connection is not asynchronous; use `add_to_outbox(...)`")
+    key, values = _row(command, bulk)
+    if "sqlalchemy" in packages:
+        await _execute_in_sqlalchemy(connection, values)
+    elif "asyncpg" in packages:
+        await connection.execute(_INSERT.format("$1", "$2"), *values)
+    else:
+        await connection.execute(_INSERT.format("%s", "%s"), values)
+    return key
+
+
+def _recognise(connection: object) -> tuple[set[str], bool]:
+    """The packages that its class comes from, and whether it is asynchronous."""
+    classes = inspect.getmro(type(connection))
+    names = {one.__name__ for one in classes}
+    packages = {one.__module__.partition(".")[0] for one in classes}
+    if names & _POOL_CLASSES:
+        # It would run the INSERT on some other connection, which commits whatever becomes of the caller's work.
+        raise TypeError("pass the session or connection that holds your transaction, not an engine or a pool")
+    if not packages & {"sqlalchemy", "asyncpg"} and not hasattr(connection, "cursor"):
+        raise TypeError(f"{type(connection).__name__} is not a SQLAlchemy, asyncpg, psycopg or Django connection")
+    return packages, "asyncpg" in packages or bool(names & _ASYNC_CLASSES)
+
+
+def _row(command: CommandPart, bulk: bool) -> tuple[str, tuple[str, str]]:
+    if not isinstance(command, CommandPart):
+        raise TypeError(f"the command must be an Email or a Notification, not {type(command).__name__}")
+    key, json = encode(command)
+    if len(json) > MAX_COMMAND_BYTES:
+        raise PostroomError(f"the command is over {MAX_COMMAND_BYTES:,} bytes")
+    routing_key = (EMAIL_SEND_BULK if bulk else EMAIL_SEND) if isinstance(command, Email) else NOTIFICATION_SEND
+    return key, (json.decode(), routing_key)
+
+
+def _execute_in_sqlalchemy(connection: Any, values: tuple[str, str]) -> Any:
+    from sqlalchemy import text
+
+    command, routing_key = values
+    statement = text(_INSERT.format(":command", ":routing_key"))
+    return connection.execute(statement, {"command": command, "routing_key": routing_key})

@@ -1,0 +1,67 @@
+"""The page templates, the files beside them, and the headers that confine what a page may do."""
+
+import hashlib
+from functools import cache
+from pathlib import Path
+
+from babel.numbers import format_compact_decimal
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+from postroom_api.console import formats
+from postroom_core.runtime.addresses import mask_address
+
+STATIC_DIRECTORY = Path(__file__).with_name("static")
+
+PAGE_POLICY = (
+    "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; connect-src 'self'; frame-src 'self'; "
+    "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+)
+# Mail is somebody else's HTML. It gets its styles, but no origin, script, form or link that leaves the frame.
+PREVIEW_POLICY = (
+    "sandbox; default-src 'none'; style-src 'unsafe-inline'; img-src data: https:; base-uri 'none'; "
+    "frame-ancestors 'self'"
+)
+# For the page that holds a sent mail in a sandboxed srcdoc, which inherits it. Loading the mail's images would count
+# as the recipient opening it.
+SENT_MAIL_POLICY = (
+    "default-src 'none'; style-src 'self' 'unsafe-inline'; script-src 'self'; img-src 'self' data:; "
+    "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+)
+
+HEADERS = {
+    "Cache-Control": "no-store",
+    "Content-Security-Policy": PAGE_POLICY,
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Referrer-Policy": "no-referrer",
+    "X-Content-Type-Options": "nosniff",
+    "X-DNS-Prefetch-Control": "off",
+}
+
+
+@cache
+def _static(name: str) -> str:
+    version = hashlib.sha256((STATIC_DIRECTORY / name).read_bytes()).hexdigest()[:10]
+    return f"/static/{name}?v={version}"
+
+
+TEMPLATES = Environment(
+    loader=FileSystemLoader(Path(__file__).with_name("templates")),
+    autoescape=True,
+    undefined=StrictUndefined,
+    auto_reload=False,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+TEMPLATES.globals["static"] = _static
+TEMPLATES.filters |= {
+    "channel": lambda name: "In-app" if name == "in_app" else formats.label(name),
+    "compact": lambda count: format_compact_decimal(count, locale="en", fraction_digits=1),
+    "counted": formats.counted,
+    "exact_time": formats.exact_time,
+    "label": formats.label,
+    "mask": mask_address,
+    "number": formats.number,
+    "relative_time": formats.relative_time,
+    "sentence": formats.sentence,
+    "tone": formats.tone,
+}

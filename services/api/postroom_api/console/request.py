@@ -1,0 +1,181 @@
+"""One request from a browser: who made it, what it holds, and the ways to answer it."""
+
+import base64
+import hmac
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any, Generic, TypeVar
+from urllib.parse import urlencode
+
+from starlette.datastructures import FormData
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, RedirectResponse, Response
+
+from postroom.errors import NotFoundError
+from postroom.results import Result, ResultStatus
+from postroom_api.backend import Backend
+from postroom_api.console.formats import Tone
+from postroom_api.console.renderer import TEMPLATES
+from postroom_api.console.sessions import new_token
+from postroom_core.access.callers import Caller, Permission
+from postroom_core.email.lookup import parse_id
+from postroom_core.runtime.keyring import Subkeys, UnsealError
+from postroom_core.suppressions.blocklist import SuppressionSettings
+
+PAGE_SIZE = 50
+MAX_FIELDS = 300
+MAX_FORM_BYTES = 8 * 1024 * 1024
+MAX_FLASH_LENGTH = 600
+
+_FLASH = "postroom_flash"
+_LOCAL_PATH = re.compile(r"/(?![/\\])[!-~]{0,8000}")
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, slots=True)
+class Page(Generic[T]):
+    items: Sequence[T]
+    first_url: str | None
+    next_url: str | None
+
+
+def local_path(wanted: str | None, otherwise: str) -> str:
+    """A redirect never leaves this site."""
+    return wanted if wanted and _LOCAL_PATH.fullmatch(wanted) else otherwise
+
+
+class ConsoleRequest:
+    def __init__(self, request: Request) -> None:
+        self.request = request
+        self.backend: Backend = request.app.state.backend
+        self.runtime = self.backend.runtime
+        self.database = self.backend.database
+        self.signed_in: Caller | None = None
+        self.form = FormData()
+        self._keys: Subkeys = self.backend.keyring.subkeys("console")
+        # Believing the header can only make the cookies stricter, so the proxy need not be a trusted one.
+        forwarded = request.headers.get("x-forwarded-proto", "").lower()
+        self._secure = request.scope["scheme"] == "https" or forwarded.startswith("https")
+        self._cookie = "__Host-postroom_session" if self._secure else "postroom_session"
+        self.token = request.cookies.get(self._cookie) or new_token()
+        """Before sign-in it names no session, and only ties the form to this browser."""
+
+    @property
+    def caller(self) -> Caller:
+        assert self.signed_in is not None
+        return self.signed_in
+
+    @property
+    def id(self) -> int:
+        return parse_id(self.request.path_params["id"])
+
+    @property
+    def name(self) -> str:
+        return str(self.request.path_params["name"])
+
+    def query(self, name: str) -> str | None:
+        return self.request.query_params.get(name, "").strip() or None
+
+    def field(self, name: str) -> str:
+        """As it was typed; browsers send every line break as CRLF."""
+        value = self.form.get(name)
+        return value.replace("\r\n", "\n") if isinstance(value, str) else ""
+
+    def filled(self, *names: str) -> dict[str, str]:
+        return {name: value for name in names if (value := self.field(name).strip())}
+
+    def ids(self, name: str) -> list[int]:
+        """Of the boxes that were ticked."""
+        return [parse_id(str(id)) for id in self.form.getlist(name)]
+
+    async def read_form(self) -> None:
+        self.form = await self.request.form(max_files=1, max_fields=MAX_FIELDS, max_part_size=MAX_FORM_BYTES)
+        sent = self.field("csrf").encode()
+        known = any(hmac.compare_digest(sent, token.hex().encode()) for token in self._keys.digests(self._csrf_input))
+        if not known or self.request.headers.get("sec-fetch-site", "none") not in ("same-origin", "none"):
+            raise HTTPException(403, "this form is out of date or came from another site; reload it and try again")
+
+    @property
+    def _csrf_input(self) -> bytes:
+        return b"csrf:" + self.token.encode()
+
+    def seal(self, words: str, use: str) -> str:
+        """For URLs and cookies, which proxies log and browsers keep."""
+        return base64.urlsafe_b64encode(self._keys.seal(words.encode(), use)).decode().rstrip("=")
+
+    def unseal(self, sealed: str, use: str) -> str:
+        try:
+            return self._keys.open(base64.urlsafe_b64decode(sealed + "=="), use).decode()
+        except (UnsealError, ValueError):
+            raise NotFoundError("this link is damaged or out of date; search again") from None
+
+    @property
+    def before(self) -> int | None:
+        return parse_id(before) if (before := self.query("before")) else None
+
+    def page(self, found: Sequence[T], cursor: Callable[[Any], Mapping[str, str]] | None = None) -> Page[T]:
+        """`found` was fetched with a limit of one more than `PAGE_SIZE`, which shows whether there is more."""
+        query = self.request.query_params
+        kept = {name: value for name, value in query.items() if name not in ("before", "after")}
+        first = f"{self.request.url.path}?{urlencode(kept)}" if len(kept) < len(query) else None
+        if len(found) <= PAGE_SIZE:
+            return Page(found, first, None)
+        last: Any = found[PAGE_SIZE - 1]
+        onward = kept | dict(cursor(last) if cursor else {"before": last.id})
+        return Page(found[:PAGE_SIZE], first, f"{self.request.url.path}?{urlencode(onward)}")
+
+    @property
+    def here(self) -> str:
+        """The path and query as they were sent."""
+        scope = self.request.scope
+        return str(b"?".join(filter(None, (scope["raw_path"], scope["query_string"]))), "latin-1")
+
+    def render(self, template: str, /, *, status_code: int = 200, **context: object) -> Response:
+        operator = self.signed_in
+        shared = {
+            "operator": operator,
+            "can": lambda permission: operator is not None and operator.may(Permission(permission)),
+            "csrf": self._keys.digest(self._csrf_input).hex(),
+            "flash": self._flash(),
+            "here": self.here,
+            "now": datetime.now(UTC),
+            "seal": self.seal,
+            "security_ignores_complaints": self.runtime.settings(SuppressionSettings).security_ignores_complaints,
+        }
+        response = HTMLResponse(TEMPLATES.get_template(template).render(shared | context), status_code)
+        if _FLASH in self.request.cookies:
+            response.delete_cookie(_FLASH)
+        return response
+
+    def redirect(self, url: str, words: str = "", tone: Tone = "good") -> Response:
+        """The next page shows `words`."""
+        response = RedirectResponse(url, 303)
+        if words:
+            flash = self.seal(f"{tone} {words[:MAX_FLASH_LENGTH]}", self.token)
+            response.set_cookie(_FLASH, flash, max_age=60, httponly=True, secure=self._secure)
+        return response
+
+    def to_message(self, result: Result, what: str) -> Response:
+        """To the page of a mail that has just been made, which follows it until it is sent."""
+        url = f"/messages/{result.message_id}"
+        if result.status is ResultStatus.SUPPRESSED:
+            return self.redirect(url, f"This is {what}. It was held back, as the recipient is suppressed.", "warn")
+        if result.status is ResultStatus.DUPLICATE:
+            return self.redirect(url, f"This is {what} that was made before. No further one was sent.", "warn")
+        return self.redirect(url, f"This is {what}.")
+
+    def _flash(self) -> dict[str, str] | None:
+        try:
+            tone, _, words = self.unseal(self.request.cookies[_FLASH], self.token).partition(" ")
+        except (KeyError, NotFoundError):
+            return None
+        return {"tone": tone, "words": words}
+
+    def with_token(self, response: Response, token: str) -> Response:
+        # Lax, not Strict, so that a link in an alert opens signed in.
+        response.set_cookie(self._cookie, token, httponly=True, secure=self._secure, samesite="lax")
+        return response

@@ -1,0 +1,169 @@
+"""Reads stored mail back for an attempt, checking again whom it may go to and through which provider."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from sqlalchemy import Row, text
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from postroom.enums import Category
+from postroom_core.attachments.settings import StorageAwayError, StorageRefusedError
+from postroom_core.attachments.store import AttachmentStore
+from postroom_core.delivery.channel import Finish, Postpone
+from postroom_core.delivery.retries import EngineSettings
+from postroom_core.delivery.states import State
+from postroom_core.email.content import ContentSealer, EmailContent
+from postroom_core.email.provider import Provider
+from postroom_core.email.routing import may_carry
+from postroom_core.mime.mail import File, Mail
+from postroom_core.notifications.channels import EMAIL
+from postroom_core.notifications.withheld import NOT_ALLOWED_IN_STAGING
+from postroom_core.runtime.addresses import Mailbox
+from postroom_core.runtime.logs import describe_error, log
+from postroom_core.runtime.resources import Runtime
+from postroom_core.suppressions.blocklist import Blocklist, SuppressionMatches
+from postroom_dispatcher.channels.email.prepared_mail import PreparedMail
+from postroom_dispatcher.channels.email.tracking import untracked
+from postroom_dispatcher.channels.last_check import LastCheck
+from postroom_dispatcher.channels.staging import Staging
+
+LONGEST_POSTPONEMENT_SECONDS = 15
+# As stored, which is about a quarter of what is sent.
+SMALL_BYTES = 32_768
+_REACHED = ("SENT", "DELIVERED", "BOUNCED", "COMPLAINED")
+
+# A row for each recipient. The content comes with the first only.
+_LOAD = text("""
+    SELECT message.id, delivery.destination, message.category, message.classified, message.rfc_message_id,
+           message.sender, recipient.position, recipient.address, recipient.status,
+           (SELECT sealed FROM email_content
+            WHERE message_id = message.id AND recipient.position = 0 AND length(sealed) <= :most_bytes) AS sealed,
+           (SELECT true FROM notification_mail WHERE message_id = message.id) AS for_user
+    FROM delivery
+    JOIN email_message AS message ON message.id = delivery.id
+    JOIN email_recipient AS recipient ON recipient.message_id = delivery.id
+    WHERE delivery.id = ANY (:ids) AND message.id = ANY (:ids) AND recipient.message_id = ANY (:ids)
+      AND delivery.state || '' = 'WAITING'
+    ORDER BY message.id, recipient.position
+""")
+
+
+class Loader:
+    def __init__(self, runtime: Runtime) -> None:
+        self._staging = runtime.settings(Staging)
+        self._later = Postpone(min(runtime.settings(EngineSettings).probe_seconds, LONGEST_POSTPONEMENT_SECONDS))
+        self._last_check = LastCheck(runtime)
+        self._sealer = ContentSealer(runtime.keyring)
+        self._blocklist = Blocklist(runtime)
+        self._attachments = AttachmentStore(runtime)
+
+    async def load(
+        self, connection: AsyncConnection, ids: Sequence[int], provider: Provider, *, only_small: bool = False
+    ) -> dict[int, PreparedMail | Finish | Postpone]:
+        messages: dict[int, list[Row[Any]]] = defaultdict(list)
+        most_bytes = SMALL_BYTES if only_small else 2**31 - 1
+        for row in (await connection.execute(_LOAD, {"ids": ids, "most_bytes": most_bytes})).all():
+            messages[row.id].append(row)
+        for_users = [message_id for message_id, rows in messages.items() if rows[0].for_user]
+        withheld = await self._last_check.withheld(connection, EMAIL, for_users)
+        loaded: dict[int, PreparedMail | Finish | Postpone] = {}
+        contents = {}
+        for message_id, (first, *_) in messages.items():
+            if message_id in withheld:
+                loaded[message_id] = withheld[message_id]
+            elif not may_carry(provider, first.destination, first.sender, first.classified):
+                loaded[message_id] = self._later
+            elif first.sealed is not None:
+                content = self._sealer.open(first.sealed, message_id)
+                if not only_small or _is_small(content):
+                    contents[message_id] = content
+        if not contents:
+            return loaded
+        files = await self._load_files(connection, [id for id, content in contents.items() if content.files])
+        addresses = [row.address for id in contents for row in messages[id] if row.status is None]
+        blocked = await self._blocklist.look_up(connection, addresses)
+        for message_id, content in contents.items():
+            if content.files and files is None:
+                loaded[message_id] = self._later
+            else:
+                own_files = files.get(message_id, []) if files else []
+                loaded[message_id] = self._parcel(messages[message_id], content, own_files, provider, blocked)
+        return loaded
+
+    async def _load_files(self, connection: AsyncConnection, ids: Sequence[int]) -> Mapping[int, list[bytes]] | None:
+        try:
+            return await self._attachments.load(connection, ids) if ids else {}
+        except StorageAwayError as error:
+            if isinstance(error, StorageRefusedError) and len(ids) > 1:
+                # It may concern one object. The engine halves a batch that raises until that mail stands alone.
+                raise
+            log.warning("attachment_storage_away", **describe_error(error))
+            return None
+
+    def why_dropped(self, address: str, category: Category, blocked: SuppressionMatches) -> str | None:
+        if reason := blocked.reason(address, category):
+            return reason
+        return None if self._staging.envelope_address(address) else NOT_ALLOWED_IN_STAGING
+
+    def _parcel(
+        self,
+        rows: Sequence[Row[Any]],
+        content: EmailContent,
+        files: Sequence[bytes],
+        provider: Provider,
+        blocked: SuppressionMatches,
+    ) -> PreparedMail | Finish:
+        message, category = rows[0], Category(rows[0].category)
+        owed, dropped, redirected = {}, {}, False
+        for row in rows:
+            if row.status is not None:
+                continue
+            if reason := self.why_dropped(row.address, category, blocked):
+                dropped[row.position] = reason
+            else:
+                owed[row.position] = self._staging.envelope_address(row.address) or row.address
+                redirected |= owed[row.position] != row.address
+        partly_sent = any(row.status in _REACHED for row in rows)
+        if not owed:
+            return Finish(State.SENT if partly_sent else State.SUPPRESSED)
+        recipients = tuple(dict.fromkeys(owed.values()))
+        headers = (("X-Postroom-Id", str(message.id)), ("Auto-Submitted", "auto-generated"), *content.headers)
+        to, cc, bcc = content.to, content.cc, content.bcc
+        if redirected:
+            headers += (("X-Postroom-Original-To", ", ".join(row.address for row in rows)),)
+            to, cc, bcc = tuple(map(Mailbox, recipients)), (), ()
+        private = message.classified or category is Category.SECURITY
+        mail = Mail(
+            id=str(message.id),
+            rfc_message_id=message.rfc_message_id,
+            date=content.date,
+            sender=content.sender,
+            recipients=recipients,
+            to=to,
+            cc=cc,
+            bcc=bcc,
+            reply_to=content.reply_to,
+            subject=content.subject,
+            text=content.text,
+            html=content.html,
+            calendar=content.calendar,
+            headers=headers,
+            files=tuple(
+                File(label.filename, label.content_type, data, label.content_id)
+                for label, data in zip(content.files, files, strict=True)
+            ),
+            # Click tracking would hand a sign-in link to the provider's redirector.
+            track_opens=provider.track_opens and not private,
+            track_clicks=provider.track_clicks and not private,
+        )
+        if private:
+            mail = untracked(mail, provider)
+        return PreparedMail(message.id, mail, provider, owed, dropped, partly_sent, private)
+
+    async def close(self) -> None:
+        await self._attachments.close()
+
+
+def _is_small(content: EmailContent) -> bool:
+    return not content.files and len(content.text) + len(content.html or "") <= 4 * SMALL_BYTES

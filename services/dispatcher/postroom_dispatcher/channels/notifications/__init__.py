@@ -1,1 +1,0 @@
-"""The fan-out, digests, and the channels that carry notifications to people."""

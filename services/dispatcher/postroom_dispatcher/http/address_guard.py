@@ -1,0 +1,72 @@
+"""Keeps posts to configured URLs away from the operator's own network."""
+
+import asyncio
+import socket
+from collections.abc import Iterable, Sequence
+from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address
+from typing import Annotated
+
+import httpcore
+from pydantic import IPvAnyNetwork
+
+from postroom.errors import PostroomError
+from postroom_core.runtime.settings import CommaSeparated, Settings
+
+# A gateway passes these on to the IPv4 address in their last four bytes.
+_NAT64 = IPv6Network("64:ff9b::/96")
+# Special ranges that `is_global` lets through in some versions of Python.
+_NOT_PUBLIC = (IPv4Network("192.0.0.0/24"), IPv6Network("fec0::/10"), IPv6Network("2002::/16"))
+# So that one dead address of several does not use up the whole post's time.
+SECONDS_PER_ADDRESS = 5
+
+
+class GuardSettings(Settings, frozen=True):
+    allowed_networks: Annotated[tuple[IPvAnyNetwork, ...], CommaSeparated] = ()
+
+
+class InternalAddressError(PostroomError):
+    pass
+
+
+def is_permitted(text: str, allowed: Sequence[IPv4Network | IPv6Network]) -> bool:
+    address = ip_address(text)
+    if isinstance(address, IPv6Address):
+        address = IPv4Address(address.packed[-4:]) if address in _NAT64 else address.ipv4_mapped or address
+    if any(address in network for network in allowed):
+        return True
+    special = address.is_multicast or address.is_reserved or any(address in network for network in _NOT_PUBLIC)
+    return address.is_global and not special
+
+
+async def resolve(host: str, port: int) -> list[str]:
+    found = await asyncio.get_running_loop().getaddrinfo(host, port, type=socket.SOCK_STREAM)
+    return list(dict.fromkeys(str(address[0]) for *_, address in found))
+
+
+class GuardedBackend(httpcore.AsyncNetworkBackend):
+    """Connects to the very address that it checked, so a name cannot resolve to another in between."""
+
+    def __init__(self, settings: GuardSettings) -> None:
+        self._allowed = settings.allowed_networks
+        self._backend = httpcore.AnyIOBackend()
+
+    async def connect_tcp(
+        self,
+        host: str,
+        port: int,
+        timeout: float | None = None,
+        local_address: str | None = None,
+        socket_options: Iterable[httpcore.SOCKET_OPTION] | None = None,
+    ) -> httpcore.AsyncNetworkStream:
+        try:
+            permitted = [address for address in await resolve(host, port) if is_permitted(address, self._allowed)]
+        except (OSError, UnicodeError) as error:
+            raise httpcore.ConnectError from error
+        if not permitted:
+            raise InternalAddressError("the URL leads to an internal address outside POSTROOM_ALLOWED_NETWORKS")
+        for address in permitted[:-1]:
+            try:
+                return await self._backend.connect_tcp(address, port, SECONDS_PER_ADDRESS)
+            except (httpcore.ConnectError, httpcore.ConnectTimeout):
+                continue
+        return await self._backend.connect_tcp(permitted[-1], port, timeout)

@@ -1,0 +1,1 @@
+"""Work inside the database, which sends nothing itself."""

@@ -1,0 +1,1 @@
+"""Turns a notification into each user's deliveries."""

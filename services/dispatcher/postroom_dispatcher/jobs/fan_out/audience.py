@@ -1,0 +1,98 @@
+"""Reads a notification's recipients as users, a page at a time."""
+
+import asyncio
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from sqlalchemy import text
+
+from postroom.errors import PostroomError
+from postroom.notifications import User
+from postroom_core.access.producers import load_producers
+from postroom_core.config.changes import Snapshot
+from postroom_core.notifications.directory import UserWrite, write_users
+from postroom_core.notifications.ownership import DirectoryWriter
+from postroom_core.notifications.resolvers import ROLE, SUBSCRIBERS, USER, Resolver, plugin_resolvers, split_recipient
+from postroom_core.runtime.addresses import AddressError
+from postroom_core.runtime.logs import describe_error
+from postroom_core.runtime.resources import Runtime
+
+RESOLVER_SECONDS = 30
+
+_MEMBERS = {
+    ROLE: text("SELECT user_id FROM user_role WHERE role = :name AND user_id > :after ORDER BY user_id LIMIT :limit"),
+    SUBSCRIBERS: text("""
+        SELECT user_id FROM topic_preference WHERE topic = :name AND subscribed AND user_id > :after
+        ORDER BY user_id LIMIT :limit
+    """),
+}
+
+
+class ResolverError(PostroomError):
+    """A plug-in could not say who its recipient stands for."""
+
+
+@dataclass(frozen=True, slots=True)
+class Progress:
+    remaining: Sequence[str]
+    after: str | None
+    """The last user done of the first of `remaining`."""
+
+
+class Audiences:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._producers = Snapshot(load_producers)
+        self._resolvers: dict[str, Resolver] = {}
+
+    async def next_page(
+        self, topic: str, producer: str, progress: Progress, size: int
+    ) -> tuple[list[str], set[str], Progress]:
+        """The users, those of them that a resolver describes otherwise than their owner, and where to go on."""
+        users: list[str] = []
+        conflicting: set[str] = set()
+        done, after = 0, progress.after
+        while done < len(progress.remaining) and (room := size - len(users)) > 0:
+            kind, argument = split_recipient(progress.remaining[done])
+            if kind == USER:
+                page: Sequence[str] = [argument]
+            elif kind in _MEMBERS:
+                values = {"name": argument if kind == ROLE else topic, "after": after or "", "limit": room}
+                async with self._runtime.database.autocommit() as connection:
+                    page = (await connection.scalars(_MEMBERS[kind], values)).all()
+            else:
+                resolved = await self._resolve(kind, argument, after, room)
+                conflicting.update(await self._write(kind, producer, resolved))
+                page = [user.user_id for user in resolved]
+            users += page
+            done, after = (done + 1, None) if kind == USER or len(page) < room else (done, page[-1])
+        return users, conflicting, Progress(progress.remaining[done:], after)
+
+    async def _resolve(self, name: str, argument: str, after: str | None, limit: int) -> Sequence[User]:
+        if name not in plugin_resolvers():
+            raise ResolverError(f"resolver {name} is not installed where this dispatcher runs")
+        try:
+            if name not in self._resolvers:
+                self._resolvers[name] = plugin_resolvers()[name].load()(self._runtime.credentials)
+            async with asyncio.timeout(RESOLVER_SECONDS):
+                users = await self._resolvers[name].users(argument, after, limit)
+        except Exception as error:
+            failure = describe_error(error)
+            raise ResolverError(f"resolver {name} failed: {failure.get('reason', failure['error'])}") from None
+        if users and users[-1].user_id == after:
+            raise ResolverError(f"resolver {name} gave the same page twice; it must heed `after`")
+        return users
+
+    async def _write(self, name: str, producer: str, users: Sequence[User]) -> Collection[str]:
+        """Returns the ids that are in conflict."""
+        async with self._runtime.database.transaction() as connection:
+            writer = DirectoryWriter.of(await self._producers.current(connection), producer)
+            try:
+                writes = [UserWrite.of(writer, user, as_recipient=True) for user in users]
+            except AddressError:
+                raise ResolverError(f"resolver {name} gave a user whose email is not an address") from None
+            return await write_users(connection, writes)
+
+    async def close(self) -> None:
+        for resolver in self._resolvers.values():
+            await resolver.close()

@@ -1,0 +1,155 @@
+"""Finds the message and the recipient that a report is about, among what its own provider was given."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from sqlalchemy import text
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from postroom.enums import Category
+from postroom_core.email.provider_store import EMAIL_CHANNEL
+from postroom_core.inbound.report import Report
+from postroom_core.runtime.addresses import AddressError, address_key, parse_mailbox
+from postroom_inbox_processor.reports import Entry
+
+UNKNOWN_MESSAGE = "about no message sent through this provider"
+NOT_A_RECIPIENT = "about an address that was not a recipient"
+NOT_YET_RECORDED = "waiting for a send to be recorded"
+
+_BETWEEN_WORDS = re.compile(r'[\s<>()\[\],;:"]+')
+
+
+@dataclass(frozen=True, slots=True)
+class Recipient:
+    key: str
+    kind: str | None = None
+    position: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class SentMessage:
+    id: int
+    category: Category
+    classified: bool
+    recipients: Sequence[Recipient]
+
+
+@dataclass(frozen=True, slots=True)
+class Match:
+    entry: Entry
+    report: Report
+    message: SentMessage | None
+    """None when the provider named only an address."""
+    recipient: Recipient | None
+    """None when it could be any of several."""
+
+
+_OLDEST_RUNNING = text(f"""
+    SELECT provider, min(started_at) AS started
+    FROM delivery JOIN delivery_attempt ON delivery_id = id AND number = attempt
+    WHERE state = 'SENDING' AND channel || '' = '{EMAIL_CHANNEL}' GROUP BY provider
+""")
+_ATTEMPTS = text("""
+    SELECT provider, delivery_id, provider_message_id FROM delivery_attempt WHERE delivery_id = ANY (:ours)
+    UNION ALL
+    SELECT provider, delivery_id, provider_message_id FROM delivery_attempt WHERE provider_message_id = ANY (:theirs)
+""")
+# A recipient who was suppressed was never sent the mail.
+_WAS_SENT = "status IS DISTINCT FROM 'SUPPRESSED'"
+_MESSAGES = text(f"""
+    SELECT id, category, classified, address_key, kind, position
+    FROM email_message JOIN email_recipient ON message_id = id
+    WHERE id = ANY (:ids) AND message_id = ANY (:ids) AND {_WAS_SENT}
+""")
+_EVER_SENT = text(f"""
+    SELECT named.provider, named.key
+    FROM unnest(CAST(:providers AS text[]), CAST(:keys AS text[])) AS named (provider, key)
+    WHERE EXISTS (
+        SELECT FROM email_recipient JOIN delivery_attempt AS attempt ON delivery_id = message_id
+        WHERE address_key = named.key AND attempt.provider = named.provider AND {_WAS_SENT}
+    )
+""")
+
+
+def _key(named: str) -> str:
+    try:
+        return address_key(parse_mailbox(named).address)
+    except AddressError:
+        return ""
+
+
+def recipients_of(message: SentMessage, report: Report) -> list[Recipient]:
+    """Those whom the report may be about."""
+    keys = {_key(address) for address in report.addresses}
+    echoed = report.may_echo_to and keys == {one.key for one in message.recipients if one.kind == "to"}
+    candidates = [one for one in message.recipients if one.key in keys or not keys or echoed]
+    if report.bounce and len(candidates) > 1:
+        # The receiving server usually says whom it refused.
+        words = {word.rstrip(".") for word in _BETWEEN_WORDS.split(report.detail.lower())}
+        return [one for one in candidates if one.key in words] or candidates
+    return candidates
+
+
+async def load_messages(connection: AsyncConnection, ids: Collection[int]) -> dict[int, SentMessage]:
+    rows = defaultdict(list)
+    for row in await connection.execute(_MESSAGES, {"ids": list(ids)}):
+        rows[row.id, row.category, row.classified].append(Recipient(row.address_key, row.kind, row.position))
+    return {
+        id: SentMessage(id, Category(category), classified, recipients)
+        for (id, category, classified), recipients in rows.items()
+    }
+
+
+async def match_reports(connection: AsyncConnection, reports: Sequence[tuple[Entry, Report]]) -> list[Match]:
+    """What matches nothing is counted on its entry."""
+    if not reports:
+        return []
+    running = {}
+    if any(report.provider_id and not report.our_id for _, report in reports):
+        # Read first: a send that is recorded between the two queries is then seen by one of them.
+        running = {row.provider: row.started for row in await connection.execute(_OLDEST_RUNNING)}
+    ours = {int(report.our_id) for _, report in reports if re.fullmatch(r"[0-9]{1,18}", report.our_id)}
+    # A Message-ID serves some providers as their id, with its brackets in one place and without in another.
+    theirs = {
+        id for _, report in reports if report.provider_id for id in (report.provider_id, f"<{report.provider_id}>")
+    }
+    by_ours, by_theirs = {}, {}
+    for provider, id, provider_id in await connection.execute(_ATTEMPTS, {"ours": list(ours), "theirs": list(theirs)}):
+        by_ours[provider, str(id)] = id
+        if provider_id:
+            by_theirs[provider, provider_id.strip("<>")] = id
+    messages = await load_messages(connection, set(by_ours.values()))
+
+    matches, nameless = [], []
+    for entry, report in reports:
+        id = by_ours.get((entry.provider, report.our_id)) or by_theirs.get((entry.provider, report.provider_id), 0)
+        if message := messages.get(id):
+            if candidates := recipients_of(message, report):
+                matches.append(Match(entry, report, message, candidates[0] if len(candidates) == 1 else None))
+            else:
+                entry.left_out[NOT_A_RECIPIENT] += 1
+        elif not report.our_id and not report.provider_id and report.suppresses and len(report.addresses) == 1:
+            nameless.append((entry, report))
+        elif not report.our_id and entry.provider in running and running[entry.provider] <= entry.received_at:
+            entry.left_out[NOT_YET_RECORDED] += 1
+        else:
+            entry.left_out[UNKNOWN_MESSAGE] += 1
+    return matches + await _match_by_address(connection, nameless)
+
+
+async def _match_by_address(connection: AsyncConnection, reports: Sequence[tuple[Entry, Report]]) -> list[Match]:
+    """Late bounces and some opt-outs name no message. They count if this provider has had mail for the address."""
+    if not reports:
+        return []
+    keys = [_key(report.addresses[0]) for _, report in reports]
+    rows = await connection.execute(_EVER_SENT, {"providers": [entry.provider for entry, _ in reports], "keys": keys})
+    known = {(provider, key) for provider, key in rows}
+    matches = []
+    for (entry, report), key in zip(reports, keys, strict=True):
+        if (entry.provider, key) in known:
+            matches.append(Match(entry, report, None, Recipient(key)))
+        else:
+            entry.left_out[NOT_A_RECIPIENT] += 1
+    return matches

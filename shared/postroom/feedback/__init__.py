@@ -1,1 +1,0 @@
-"""The webhook inbox, and the events that come out of it."""

@@ -1,1 +1,0 @@
-"""What every running service needs."""

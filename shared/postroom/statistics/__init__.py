@@ -1,1 +1,0 @@
-"""Figures about recent mail."""

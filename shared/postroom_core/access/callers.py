@@ -1,0 +1,54 @@
+"""Callers and their permissions."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from postroom.enums import Choice
+from postroom.errors import PostroomError
+
+
+class Permission(Choice):
+    VIEW = "view"
+    SEND = "send"
+    MANAGE = "manage"
+    ADMIN = "admin"
+
+
+_IMPLIED = {
+    Permission.VIEW: {Permission.VIEW},
+    Permission.SEND: {Permission.SEND},
+    Permission.MANAGE: {Permission.MANAGE, Permission.VIEW},
+    # It can make keys, so withholding anything from it would be for show.
+    Permission.ADMIN: set(Permission),
+}
+
+
+class ForbiddenError(PostroomError):
+    """The caller is known, and lacks a permission."""
+
+
+def with_implied(granted: Iterable[Permission]) -> frozenset[Permission]:
+    return frozenset(implied for permission in granted for implied in _IMPLIED[permission])
+
+
+@dataclass(frozen=True, slots=True)
+class Caller:
+    name: str
+    """The producer of whatever it sends."""
+    actor: str
+    """As the audit log names it."""
+    permissions: frozenset[Permission]
+    """Implied ones too."""
+    key_id: int | None = None
+
+    def may(self, permission: Permission) -> bool:
+        return permission in self.permissions
+
+    def require(self, *any_of: Permission, to: str = "do this") -> None:
+        if self.permissions.isdisjoint(any_of):
+            raise ForbiddenError(f"a key needs the {' or '.join(any_of)} permission to {to}")
+
+    @property
+    def only_producer(self) -> str | None:
+        """The one producer whose mail it may see, or None if it may see all."""
+        return None if self.may(Permission.VIEW) else self.name

@@ -1,0 +1,97 @@
+"""Which producers there are, how much each has waiting, and which are paused."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from datetime import datetime
+
+from pydantic import BaseModel, Field
+from sqlalchemy import select
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from postroom.errors import NotFoundError
+from postroom_core.access.producers import DEFAULT_PRODUCER, EVERYONE_ELSE, Producer, Producers, load_producers
+from postroom_core.delivery.backlog import WaitingGroup, read_waiting
+from postroom_core.delivery.health import PRODUCERS, read_health
+from postroom_core.delivery.quota import DAY, MINUTE
+from postroom_schema.tables.access import api_key
+from postroom_schema.tables.email import email_message
+from postroom_schema.tables.intake import command_refusal
+from postroom_schema.tables.notifications import notification
+
+
+class ProducerState(BaseModel, frozen=True):
+    name: str
+    paused: bool
+    waiting: int = Field(description="Its deliveries that wait on any channel, scheduled ones too.")
+    over_quota: int = Field(description="Of those, the ones that wait for its quota.")
+    oldest_due_at: datetime | None = Field(description="Of those whose time has come.")
+    entry: str | None = Field(description="The entry that its limits come from: its own name, `*`, or null for none.")
+    limits: Producer
+    left_this_minute: int | None
+    left_today: int | None = Field(description="Of the last 24 hours' quota.")
+
+
+async def paused_producers(connection: AsyncConnection) -> list[str]:
+    return sorted(name for name, health in (await read_health(connection, PRODUCERS)).items() if health.paused)
+
+
+async def producer_states(connection: AsyncConnection) -> list[ProducerState]:
+    """Every producer that has an entry, a pause, a key or waiting deliveries, by name."""
+    producers, paused = await load_producers(connection), await paused_producers(connection)
+    waiting = await _waiting_by_producer(connection)
+    with_key = await connection.scalars(select(api_key.c.name).filter_by(revoked_at=None))
+    names = sorted({*producers.by_name, *paused, *with_key, *waiting})
+    return [await _state(connection, producers, name, name in paused, waiting[name]) for name in names]
+
+
+async def producer_state(connection: AsyncConnection, name: str) -> ProducerState:
+    """Also answers for a producer that the list leaves out, because it is known only by what it has sent."""
+    producers = await load_producers(connection)
+    if name not in producers.by_name:
+        await require_producer(connection, name)
+    paused, waiting = await paused_producers(connection), await _waiting_by_producer(connection)
+    return await _state(connection, producers, name, name in paused, waiting[name])
+
+
+async def require_producer(connection: AsyncConnection, name: str) -> None:
+    """Raises `NotFoundError` for a name of which Postroom has no trace."""
+    entries = (await load_producers(connection)).by_name.keys() - {EVERYONE_ELSE}
+    if name == DEFAULT_PRODUCER or name in entries or name in await read_health(connection, PRODUCERS):
+        return
+    # A broker user needs neither an entry nor a key. These columns have no index, but the newest rows come first,
+    # so only a wrong name reads far.
+    for column in (api_key.c.name, email_message.c.producer, notification.c.producer, command_refusal.c.producer):
+        id = column.table.c.id
+        if await connection.scalar(select(id).where(column == name).order_by(id.desc()).limit(1)):
+            return
+    if name == EVERYONE_ELSE:
+        raise NotFoundError("* stands for limits, not for a producer; name each producer by itself")
+    raise NotFoundError("there is no producer of that name: it has no entry or key, and nothing of it is stored")
+
+
+async def _waiting_by_producer(connection: AsyncConnection) -> defaultdict[str, list[WaitingGroup]]:
+    groups = defaultdict(list)
+    for group in await read_waiting(connection):
+        if group.producer:
+            groups[group.producer].append(group)
+    return groups
+
+
+async def _state(
+    connection: AsyncConnection, producers: Producers, name: str, paused: bool, waiting: Sequence[WaitingGroup]
+) -> ProducerState:
+    entry = producers.limits_of(name)
+    quota = None if name == EVERYONE_ELSE else producers.quota_of(name)
+    left = await quota.left(connection) if quota else {}
+    return ProducerState(
+        name=name,
+        paused=paused,
+        waiting=sum(group.waiting for group in waiting),
+        over_quota=sum(group.over_quota for group in waiting),
+        oldest_due_at=min((group.oldest_due_at for group in waiting if group.oldest_due_at), default=None),
+        entry=entry.name if entry else None,
+        # The name is not validated, because a broker user may have one that an entry may not.
+        limits=(entry or Producer(name=EVERYONE_ELSE)).model_copy(update={"name": name}),
+        left_this_minute=left.get(MINUTE),
+        left_today=left.get(DAY),
+    )

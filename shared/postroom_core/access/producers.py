@@ -1,0 +1,133 @@
+"""Limits on what a producer may send, and how much. A producer without an entry has none."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Annotated
+
+from pydantic import AfterValidator, Field
+from sqlalchemy import delete, insert, select
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from postroom.results import Reason
+from postroom_core.config.changes import Change, ConfigModel, ConfigurationError, Slug, difference, listed_twice
+from postroom_core.delivery.health import PRODUCERS
+from postroom_core.delivery.quota import Quota
+from postroom_core.runtime.addresses import AddressError, address_key, parse_domain, parse_mailbox
+from postroom_schema.tables.access import producer as producer_table
+from postroom_schema.tables.templates import template
+
+DEFAULT_PRODUCER = "default"
+# Of test mail. No key can have this name.
+OPERATOR_PRODUCER = "postroom:test"
+EVERYONE_ELSE = "*"
+MAX_LISTED = 1000
+
+
+def _sender(text: str) -> str:
+    """`@example.com` and `*@example.com` stand for any address at exactly that domain."""
+    local_part, at, domain = text.strip().rpartition("@")
+    try:
+        if at and local_part in ("", "*"):
+            return f"@{parse_domain(domain)}"
+        if "*" in local_part:
+            raise AddressError("can have * only for all that comes before the @")
+        return address_key(parse_mailbox(text).address)
+    except AddressError as error:
+        raise ValueError(str(error)) from None
+
+
+def _name(text: str) -> str:
+    if not text.isprintable() or text != text.strip() or ("*" in text and text != EVERYONE_ELSE):
+        raise ValueError("must be a key's name, a broker user, or just * for every producer without an entry")
+    return text
+
+
+Names = Annotated[tuple[Slug, ...], Field(max_length=MAX_LISTED)]
+ProducerName = Annotated[str, Field(min_length=1, max_length=255), AfterValidator(_name)]
+Count = Annotated[int, Field(ge=1, lt=2**31)]
+
+
+class Producer(ConfigModel):
+    name: ProducerName
+    templates: Names | None = Field(None, description="The only ones that it may use.")
+    require_template: bool | None = Field(None, description="When left out: true if `templates` is given.")
+    senders: Annotated[tuple[Annotated[str, AfterValidator(_sender)], ...], Field(max_length=MAX_LISTED)] | None = (
+        Field(None, description="The only From addresses that it may use; `@example.com` is any at that domain.")
+    )
+    topics: Names | None = Field(None, description="The only topics of its notifications.")
+    writes_users_of: Annotated[tuple[ProducerName, ...], Field(max_length=MAX_LISTED)] = Field(
+        (), description="The producers whose users it may change as if they were its own; `*` is every producer."
+    )
+    max_per_minute: Count | None = None
+    max_per_day: Count | None = None
+
+    @property
+    def _needs_template(self) -> bool:
+        return self.templates is not None if self.require_template is None else self.require_template
+
+    def mail_problems(self, template: str | None, sender: str) -> Iterator[Reason]:
+        if template is None and self._needs_template:
+            yield Reason(code="template_required", field="template", message="is required of this producer")
+        if template is not None and self.templates is not None and template not in self.templates:
+            yield Reason(code="template_not_allowed", field="template", message="is not among this producer's")
+        key = address_key(sender)
+        if self.senders is not None and key not in self.senders and f"@{key.rpartition('@')[2]}" not in self.senders:
+            yield Reason(code="sender_not_allowed", field="from", message="must be one of this producer's senders")
+
+    def topic_problems(self, topic: str) -> Iterator[Reason]:
+        # A notification can become mail in the producer's own words, so a limit on its mail closes all other topics.
+        limited = self._needs_template or self.templates is not None or self.senders is not None
+        if topic not in (self.topics or ()) and (limited or self.topics is not None):
+            yield Reason(code="topic_not_allowed", field="topic", message="is not among this producer's `topics`")
+
+
+@dataclass(frozen=True, slots=True)
+class Producers:
+    by_name: Mapping[str, Producer]
+
+    def limits_of(self, name: str) -> Producer | None:
+        return None if name == OPERATOR_PRODUCER else self.by_name.get(name) or self.by_name.get(EVERYONE_ELSE)
+
+    def quota_of(self, name: str) -> Quota | None:
+        """Those under `*` have one each."""
+        limits = self.limits_of(name)
+        if limits and (limits.max_per_minute or limits.max_per_day):
+            return Quota(PRODUCERS, name, limits.max_per_minute, limits.max_per_day)
+        return None
+
+    def problems(self) -> Iterator[str]:
+        if self.by_name and self.by_name.keys().isdisjoint((DEFAULT_PRODUCER, EVERYONE_ELSE)):
+            yield (
+                f'producers needs an entry named {DEFAULT_PRODUCER} or "*": a publisher that leaves out the AMQP '
+                f"user_id is the producer {DEFAULT_PRODUCER}, and would escape its limits"
+            )
+
+
+async def load_producers(connection: AsyncConnection) -> Producers:
+    rows = await connection.execute(select(producer_table).order_by(producer_table.c.name))
+    return Producers({row.name: Producer.model_validate(row.settings | {"name": row.name}) for row in rows})
+
+
+async def apply_producers(connection: AsyncConnection, producers: Sequence[Producer]) -> list[Change]:
+    """The list is the whole set: a producer that is left out loses its limits."""
+    wanted = {one.name: one for one in producers}
+    if problems := [*listed_twice(f"producer {one.name}" for one in producers), *Producers(wanted).problems()]:
+        raise ConfigurationError(problems)
+    stored = (await load_producers(connection)).by_name
+    changes = [Change("remove", "producer", name, "its limits are lifted") for name in stored if name not in wanted]
+    for name, one in wanted.items():
+        if change := difference("producer", name, stored.get(name), one):
+            changes.append(change)
+    if changes:
+        await connection.execute(delete(producer_table))
+        for name, one in wanted.items():
+            settings = one.model_dump(mode="json", exclude={"name"}, exclude_defaults=True)
+            await connection.execute(insert(producer_table).values(name=name, settings=settings))
+        changes += _warnings(wanted, set(await connection.scalars(select(template.c.name))))
+    return changes
+
+
+def _warnings(producers: Mapping[str, Producer], templates: set[str]) -> Iterator[Change]:
+    for name, one in producers.items():
+        if unknown := [listed for listed in one.templates or () if listed not in templates]:
+            yield Change("warn", "producer", name, f"no template is stored under the name {', '.join(unknown)}")

@@ -1,0 +1,1 @@
+"""Erases a person by their address."""

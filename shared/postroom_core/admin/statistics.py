@@ -1,0 +1,124 @@
+"""How much mail went out lately, what came of it, and how much is waiting."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from datetime import datetime, timedelta
+
+from pydantic import BaseModel, Field
+from sqlalchemy import text
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from postroom_core.admin.sent_counts import sent_by_hour
+from postroom_core.delivery.waiting import LINE_HEADS
+
+HOURS = 7 * 24
+SUPPRESSION_DAYS = 14
+COUNTED_UP_TO = 10_000
+
+
+class Totals(BaseModel, frozen=True):
+    since: datetime = Field(description="A whole hour; the hour that is running counts as the last one.")
+    sent: int = Field(description="Messages that a provider accepted.")
+    delivered: int = Field(description="Like complained: providers' reports, one for each recipient.")
+    bounced: int = Field(
+        description="Recipients, whether a provider reported the bounce or refused the address at once."
+    )
+    complained: int
+    dead_letters: int = Field(description="Those that have not been replayed since.")
+
+
+class Count(BaseModel, frozen=True):
+    start: datetime
+    count: int
+
+
+class Backlog(BaseModel, frozen=True):
+    """Each count stops at 10,000."""
+
+    due: int = Field(description="Messages whose time has come and which no dispatcher has claimed.")
+    oldest_due_at: datetime | None
+    oldest_due_id: str | None
+    dead_letters: int = Field(description="Of any age.")
+    other_dead_letters: int = Field(description="Of every channel but email.")
+    parked: int
+
+
+class Statistics(BaseModel, frozen=True):
+    at: datetime
+    last_24_hours: Totals
+    last_7_days: Totals
+    sent_per_hour: list[Count] = Field(description="Seven days, oldest first.")
+    suppressions_per_day: list[Count] = Field(description="Fourteen days in UTC, oldest first, without lifted ones.")
+    backlog: Backlog
+
+
+_NOW = text("SELECT now(), date_trunc('hour', now(), 'UTC'), date_trunc('day', now(), 'UTC')")
+_OUTCOMES = text("""
+    SELECT type, hour, CAST(sum(events) AS bigint) FROM email_event_count WHERE hour >= :since GROUP BY 1, 2
+    UNION ALL
+    SELECT 'DEAD_LETTER', date_trunc('hour', finished_at, 'UTC'), count(*) FROM delivery
+    WHERE channel = 'email' AND state = 'DEAD_LETTER' AND finished_at >= :since GROUP BY 2
+""")
+_SUPPRESSIONS = text("""
+    SELECT start, (SELECT count(*) FROM suppression WHERE created_at >= start AND created_at < start + interval '24h')
+        -- Lifted ones are taken off afterwards, so that the larger count reads only an index.
+        - (SELECT count(*) FROM suppression
+           WHERE expires_at = created_at AND expires_at >= start AND expires_at < start + interval '24h')
+    FROM unnest(CAST(:days AS timestamptz[])) AS start ORDER BY start
+""")
+_DUE_IN_LINE = """
+    SELECT id, due_at, due_since FROM delivery
+    WHERE state = 'WAITING' AND channel = line.channel AND destination = line.destination
+      AND priority = line.priority AND queued_by = line.queued_by AND due_at <= now()
+    ORDER BY due_at, id
+"""
+_BACKLOG = text(f"""
+    WITH RECURSIVE {LINE_HEADS}, line AS (SELECT * FROM hop WHERE channel = 'email' AND due_at <= now()),
+    oldest AS (
+        SELECT least(due_since, head.due_at) AS at, id FROM line, LATERAL ({_DUE_IN_LINE} LIMIT 1) AS head
+        ORDER BY 1, 2 LIMIT 1
+    )
+    SELECT (SELECT count(*) FROM (
+                SELECT FROM line, LATERAL ({_DUE_IN_LINE} LIMIT {COUNTED_UP_TO}) AS own LIMIT {COUNTED_UP_TO}
+           ) AS due) AS due,
+           (SELECT at FROM oldest) AS oldest_due_at, (SELECT CAST(id AS text) FROM oldest) AS oldest_due_id,
+           (SELECT count(*) FROM (
+                SELECT FROM delivery WHERE channel = 'email' AND state = 'DEAD_LETTER' LIMIT {COUNTED_UP_TO}
+           ) AS dead) AS dead_letters,
+           (SELECT count(*) FROM (
+                SELECT FROM delivery WHERE channel <> 'email' AND state = 'DEAD_LETTER' LIMIT {COUNTED_UP_TO}
+           ) AS dead) AS other_dead_letters,
+           (SELECT count(*) FROM (SELECT FROM parked_command LIMIT {COUNTED_UP_TO}) AS kept) AS parked
+""")
+
+
+async def read_statistics(connection: AsyncConnection) -> Statistics:
+    now, this_hour, today = (await connection.execute(_NOW)).one()
+    hours = [this_hour - timedelta(hours=back) for back in reversed(range(HOURS))]
+    days = [today - timedelta(days=back) for back in reversed(range(SUPPRESSION_DAYS))]
+    by_hour: dict[str, dict[datetime, int]] = defaultdict(dict, SENT=await sent_by_hour(connection))
+    for kind, hour, count in await connection.execute(_OUTCOMES, {"since": hours[0]}):
+        by_hour[kind][hour] = count
+    suppressions = await connection.execute(_SUPPRESSIONS, {"days": days})
+    return Statistics(
+        at=now,
+        last_24_hours=_totals(by_hour, hours[-24]),
+        last_7_days=_totals(by_hour, hours[0]),
+        sent_per_hour=[Count(start=hour, count=by_hour["SENT"].get(hour, 0)) for hour in hours],
+        suppressions_per_day=[Count(start=day, count=count) for day, count in suppressions],
+        backlog=Backlog.model_validate((await connection.execute(_BACKLOG)).mappings().one()),
+    )
+
+
+def _totals(by_hour: Mapping[str, Mapping[datetime, int]], since: datetime) -> Totals:
+    def total(kind: str) -> int:
+        return sum(count for hour, count in by_hour.get(kind, {}).items() if hour >= since)
+
+    return Totals(
+        since=since,
+        sent=total("SENT"),
+        delivered=total("DELIVERED"),
+        bounced=total("BOUNCED"),
+        complained=total("COMPLAINED"),
+        dead_letters=total("DEAD_LETTER"),
+    )

@@ -1,0 +1,1 @@
+"""Imports and exports suppressions as CSV files."""

@@ -1,0 +1,161 @@
+"""The record of imports, and undoing one."""
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import fields
+from datetime import datetime
+from enum import StrEnum
+from functools import partial
+from typing import TypeVar
+
+from pydantic import BaseModel, Field
+from sqlalchemy import ColumnElement, func, insert, select, text, update
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from postroom.errors import ConflictError, NotFoundError
+from postroom_core.access.audit import audit
+from postroom_core.admin.suppression_files.import_report import ImportCounts, ImportReport
+from postroom_core.runtime.addresses import one_line
+from postroom_core.runtime.database import Database
+from postroom_core.runtime.loops import transact_with_retry
+from postroom_core.suppressions.standby import UNDO_WITHIN, hold_off_choices, import_source
+from postroom_schema.tables.suppressions import suppression_import as imports
+
+T = TypeVar("T")
+
+BATCH = 5000
+MAX_NAME_LENGTH = 200
+
+# The row of somebody who was erased has lost its standbys, so it is not known whether only the import asked for it.
+_OWN = "source = :source AND strpos(address_key, '@') > 0"
+_FIND = text(f"SELECT id FROM suppression WHERE id > :after AND {_OWN} ORDER BY id LIMIT :limit")
+_LOCK = text(f"SELECT id FROM suppression WHERE id = ANY (:ids) AND {_OWN} ORDER BY address_key FOR UPDATE")
+_UNDO = text("""
+    WITH best AS (
+        SELECT DISTINCT ON (suppression_id) * FROM suppression_standby
+        WHERE suppression_id = ANY (:ids) AND source NOT IN (
+            SELECT 'import:' || id FROM suppression_import WHERE status IN ('PARTLY_UNDONE', 'UNDONE')
+        )
+        ORDER BY suppression_id, expires_at DESC NULLS FIRST, starts_with(source, 'import:'), created_at
+    ), used AS (
+        DELETE FROM suppression_standby
+        WHERE suppression_id = ANY (:ids) AND (suppression_id, source) IN (SELECT suppression_id, source FROM best)
+    ), deleted AS (
+        DELETE FROM suppression WHERE id = ANY (ARRAY(
+            SELECT unnest(CAST(:ids AS bigint[])) EXCEPT SELECT suppression_id FROM best
+        ))
+    ), restored AS (
+        UPDATE suppression
+        SET source = best.source, created_at = best.created_at, expires_at = best.expires_at, note = best.note
+        FROM best WHERE id = best.suppression_id
+    )
+    SELECT count(*) FROM best WHERE expires_at IS NULL OR expires_at > now()
+""")
+
+
+class ImportStatus(StrEnum):
+    UNFINISHED = "UNFINISHED"
+    """It is running, or was cut short."""
+    DONE = "DONE"
+    PARTLY_UNDONE = "PARTLY_UNDONE"
+    UNDONE = "UNDONE"
+
+
+class SuppressionImport(BaseModel, frozen=True):
+    id: str
+    created_at: datetime
+    actor: str
+    file_name: str | None
+    status: ImportStatus
+    counts: ImportCounts
+    can_be_undone: bool
+
+
+class Undone(BaseModel, frozen=True):
+    removed: int = Field(description="Suppressions that only this import asked for.")
+    kept: int = Field(description="Still in force because of an earlier entry, a later event or another import.")
+
+
+async def in_turn(database: Database, work: Callable[[AsyncConnection], Awaitable[T]]) -> T:
+    """One transaction of an import or an undo."""
+
+    async def with_turn(connection: AsyncConnection) -> T:
+        await hold_off_choices(connection)
+        return await work(connection)
+
+    return await transact_with_retry(database, with_turn)
+
+
+def _counts(report: ImportReport) -> dict[str, object]:
+    return {field.name: getattr(report, field.name) for field in fields(ImportCounts)}
+
+
+async def begin(
+    connection: AsyncConnection, actor: str, name: str | None, chosen: Mapping[str, object], report: ImportReport
+) -> str:
+    """The audit entry goes first, so that an import that is cut short is on record too."""
+    name = one_line(name.encode(errors="replace").decode())[:MAX_NAME_LENGTH] if name else None
+    new = insert(imports).values(actor=actor, file_name=name, status=ImportStatus.UNFINISHED, counts=_counts(report))
+    id = str(await connection.scalar(new.returning(imports.c.id)))
+    await audit(connection, actor, "suppression.import", "csv", {"id": id, **chosen, "reasons": report.reasons})
+    return id
+
+
+async def save(connection: AsyncConnection, report: ImportReport, *, finished: bool = False) -> None:
+    status = ImportStatus.DONE if finished else ImportStatus.UNFINISHED
+    running = (imports.c.id == int(report.id)) & imports.c.status.in_([ImportStatus.UNFINISHED, status])
+    change = update(imports).where(running).values(status=status, counts=_counts(report))
+    if not (await connection.execute(change)).rowcount:
+        raise ConflictError(f"import {report.id} was undone while it ran, and has stopped")
+
+
+async def _find(connection: AsyncConnection, limit: int, *conditions: ColumnElement[bool]) -> list[SuppressionImport]:
+    recent = imports.c.created_at > func.now() - UNDO_WITHIN
+    query = select(imports, (recent & (imports.c.status != ImportStatus.UNDONE)).label("can_be_undone"))
+    rows = await connection.execute(query.where(*conditions).order_by(imports.c.id.desc()).limit(limit))
+    return [SuppressionImport.model_validate(dict(row) | {"id": str(row["id"])}) for row in rows.mappings()]
+
+
+async def find_imports(
+    connection: AsyncConnection, *, before: int | None = None, limit: int = 50
+) -> list[SuppressionImport]:
+    """Newest first; `before` is the last id of the previous page."""
+    return await _find(connection, limit, *([imports.c.id < before] if before else []))
+
+
+async def get_import(connection: AsyncConnection, id: int) -> SuppressionImport:
+    for found in await _find(connection, 1, imports.c.id == id):
+        return found
+    raise NotFoundError(f"there is no import {id}")
+
+
+async def undo_import(database: Database, actor: str, id: int) -> Undone:
+    """It leaves no record of a lift, so a corrected file can be imported. If it is cut short it can be run again."""
+    source, after, removed, kept = import_source(id), 0, 0, 0
+    await in_turn(database, partial(_start_undoing, actor, id))
+    while True:
+        async with database.autocommit() as connection:
+            ids = (await connection.scalars(_FIND, {"source": source, "after": after, "limit": BATCH})).all()
+        if not ids:
+            break
+        undone = await in_turn(database, partial(_undo_batch, source, ids))
+        after, removed, kept = ids[-1], removed + undone.removed, kept + undone.kept
+    async with database.autocommit() as connection:
+        await connection.execute(update(imports).filter_by(id=id).values(status=ImportStatus.UNDONE))
+    return Undone(removed=removed, kept=kept)
+
+
+async def _start_undoing(actor: str, id: int, connection: AsyncConnection) -> None:
+    found = await get_import(connection, id)
+    if found.status is ImportStatus.UNDONE:
+        raise ConflictError(f"import {id} has been undone already")
+    if not found.can_be_undone:
+        raise ConflictError(f"import {id} is more than {UNDO_WITHIN.days} days old, and can no longer be undone")
+    await connection.execute(update(imports).filter_by(id=id).values(status=ImportStatus.PARTLY_UNDONE))
+    await audit(connection, actor, "suppression.undo_import", id, {"added": found.counts.added_by_reason})
+
+
+async def _undo_batch(source: str, ids: Sequence[int], connection: AsyncConnection) -> Undone:
+    # A statement of its own, so that the next one sees the standby of a bounce that it had to wait for.
+    locked = (await connection.scalars(_LOCK, {"ids": ids, "source": source})).all()
+    kept: int = (await connection.execute(_UNDO, {"ids": locked})).scalar_one()
+    return Undone(removed=len(locked) - kept, kept=kept)

@@ -1,0 +1,95 @@
+"""Operations on suppressions. The audit log outlives an erasure, so it gets addresses masked."""
+
+from collections.abc import AsyncIterator
+from datetime import datetime
+from typing import BinaryIO
+
+from postroom_core.access.audit import audit
+from postroom_core.access.callers import Caller, Permission
+from postroom_core.admin.suppression_files import exporter, import_history, importer
+from postroom_core.admin.suppression_files.import_history import Undone
+from postroom_core.admin.suppression_files.import_report import ImportReport
+from postroom_core.runtime.addresses import mask_address
+from postroom_core.runtime.resources import Runtime
+from postroom_core.suppressions import store
+from postroom_core.suppressions.blocklist import Blocklist
+from postroom_core.suppressions.store import Removal
+from postroom_core.suppressions.suppression import Scope, SuppressionReason, suppression_key
+
+
+async def add(
+    runtime: Runtime,
+    caller: Caller,
+    address: str,
+    *,
+    source: str,
+    scope: Scope = Scope.ALL,
+    reason: SuppressionReason = SuppressionReason.MANUAL,
+    note: str | None = None,
+    expires_at: datetime | None = None,
+) -> bool:
+    """False when it is there already, for at least as long."""
+    caller.require(Permission.MANAGE, to="add a suppression")
+    async with runtime.database.transaction() as connection:
+        added = await store.add_suppression(
+            connection, address, source=source, scope=scope, reason=reason, note=note, expires_at=expires_at
+        )
+        if added:
+            detail = {"scope": scope, "reason": reason}
+            await audit(connection, caller.actor, "suppression.add", mask_address(suppression_key(address)), detail)
+    return added
+
+
+async def remove(
+    runtime: Runtime,
+    caller: Caller,
+    address: str,
+    *,
+    scope: Scope | None = None,
+    reason: SuppressionReason | None = None,
+    lift_complaint: bool = False,
+) -> Removal:
+    caller.require(Permission.MANAGE, to="lift a suppression")
+    if lift_complaint:
+        caller.require(Permission.ADMIN, to="lift a complaint")
+    async with runtime.database.transaction() as connection:
+        removal = await store.remove_suppressions(
+            connection, Blocklist(runtime), address, scope=scope, reason=reason, lift_complaint=lift_complaint
+        )
+        for one in removal.lifted:
+            detail = {"id": one.id, "scope": one.scope, "reason": one.reason}
+            await audit(connection, caller.actor, "suppression.remove", mask_address(suppression_key(address)), detail)
+    return removal
+
+
+async def import_csv(
+    runtime: Runtime,
+    caller: Caller,
+    file: BinaryIO,
+    *,
+    name: str | None = None,
+    scope: Scope = Scope.ALL,
+    reason: SuppressionReason | None = None,
+    progress: importer.Progress = lambda *_: None,
+) -> ImportReport:
+    caller.require(Permission.MANAGE, to="import suppressions")
+    return await importer.import_csv(
+        runtime, caller.actor, file, name=name, scope=scope, reason=reason, progress=progress
+    )
+
+
+async def undo_import(runtime: Runtime, caller: Caller, id: int) -> Undone:
+    caller.require(Permission.MANAGE, to="undo an import")
+    async with runtime.database.autocommit() as connection:
+        found = await import_history.get_import(connection, id)
+    if SuppressionReason.COMPLAINT in found.counts.reasons:
+        caller.require(Permission.ADMIN, to="undo an import that holds complaints")
+    return await import_history.undo_import(runtime.database, caller.actor, id)
+
+
+async def export_csv(runtime: Runtime, caller: Caller) -> AsyncIterator[str]:
+    """Await it for the check and the audit entry, then read the pages."""
+    caller.require(Permission.MANAGE, to="export suppressions")
+    async with runtime.database.transaction() as connection:
+        await audit(connection, caller.actor, "suppression.export", "csv")
+    return exporter.export_csv(runtime.database)

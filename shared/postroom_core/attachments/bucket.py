@@ -1,0 +1,110 @@
+"""S3-compatible storage. Imported only when a bucket is set, as aioboto3 takes a while to load."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from typing import Any
+
+import aioboto3
+from aiobotocore.config import AioConfig
+from aiohttp import ClientError as HttpError
+from botocore.exceptions import BotoCoreError, ClientError
+
+from postroom_core.attachments.settings import (
+    AttachmentMissingError,
+    StorageAwayError,
+    StorageRefusedError,
+    StorageSettings,
+)
+from postroom_core.runtime.aws_session import VerifyingSession
+
+_CONNECTIONS = 10
+_CONNECT_SECONDS = 3
+_REQUEST_SECONDS = 30
+
+
+class Bucket:
+    """Credentials come from AWS's usual places."""
+
+    def __init__(self, settings: StorageSettings) -> None:
+        self._settings = settings
+        self._resources = AsyncExitStack()
+        self._opening = asyncio.Lock()
+        self._turns = asyncio.Semaphore(_CONNECTIONS)
+        self._client: Any = None
+        self._last_read: str | None = None
+
+    async def _open(self) -> Any:
+        async with self._opening:
+            if self._client is None:
+                config = AioConfig(
+                    http_session_cls=VerifyingSession,
+                    connect_timeout=_CONNECT_SECONDS,
+                    max_pool_connections=_CONNECTIONS,
+                    retries={"total_max_attempts": 1},
+                    # Other vendors' stores refuse AWS's newer checksums, and the encryption already notices damage.
+                    request_checksum_calculation="when_required",
+                    response_checksum_validation="when_required",
+                )
+                client = aioboto3.Session().client(
+                    "s3",
+                    endpoint_url=self._settings.s3_endpoint_url,
+                    region_name=self._settings.s3_region,
+                    config=config,
+                )
+                self._client = await self._resources.enter_async_context(client)
+            return self._client
+
+    @asynccontextmanager
+    async def _request(self) -> AsyncIterator[Any]:
+        try:
+            async with self._turns, asyncio.timeout(_REQUEST_SECONDS):
+                yield await self._open()
+        except ClientError as error:
+            if (code := error.response["Error"].get("Code")) == "NoSuchKey":
+                raise AttachmentMissingError("an attachment is missing from the bucket") from None
+            refused = error.response["ResponseMetadata"]["HTTPStatusCode"] < 500
+            raise (StorageRefusedError if refused else StorageAwayError)(
+                f"attachment storage answered {code}"
+            ) from None
+        except (BotoCoreError, HttpError, OSError) as error:
+            raise StorageAwayError(f"attachment storage cannot be used ({type(error).__name__})") from None
+
+    async def put(self, key: str, sealed: bytes) -> None:
+        async with self._request() as client:
+            await client.put_object(Bucket=self._settings.s3_bucket, Key=key, Body=sealed)
+
+    async def get(self, key: str) -> bytes:
+        try:
+            sealed = await self._read(key)
+        except StorageRefusedError as error:
+            # Without s3:ListBucket, a missing object gets the same AccessDenied as a revoked permission does.
+            if await self._reads_others():
+                raise AttachmentMissingError(f"{error} for one attachment, which may be missing") from None
+            raise
+        self._last_read = key
+        return sealed
+
+    async def _reads_others(self) -> bool:
+        if self._last_read:
+            with suppress(StorageAwayError, AttachmentMissingError):
+                await self._read(self._last_read, Range="bytes=0-0")
+                return True
+        return False
+
+    async def _read(self, key: str, **options: str) -> bytes:
+        async with self._request() as client:
+            body = (await client.get_object(Bucket=self._settings.s3_bucket, Key=key, **options))["Body"]
+            async with body:
+                return bytes(await body.read())
+
+    async def delete(self, key: str) -> None:
+        """Succeeds when there is no such object."""
+        # Amazon's answer is a success then; some other stores' is an error.
+        with suppress(AttachmentMissingError):
+            async with self._request() as client:
+                await client.delete_object(Bucket=self._settings.s3_bucket, Key=key)
+
+    async def close(self) -> None:
+        await self._resources.aclose()
+        self._client = None

@@ -1,0 +1,27 @@
+"""Where attachments are kept."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from postroom.errors import PostroomError
+from postroom_core.runtime.settings import Settings, url_with_scheme
+
+
+class StorageAwayError(PostroomError):
+    """The bucket cannot be used now. Try again later."""
+
+
+class StorageRefusedError(StorageAwayError):
+    """The bucket refused a request, and it is not known whether it would refuse those for other objects too."""
+
+
+class AttachmentMissingError(PostroomError):
+    """The bucket works, but does not hand out this object. Waiting would not bring it back."""
+
+
+class StorageSettings(Settings, frozen=True):
+    s3_bucket: Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{3,255}$")] | None = None
+    s3_prefix: Annotated[str, Field(max_length=500)] = "attachments/"
+    s3_endpoint_url: Annotated[str, url_with_scheme("https", "http")] | None = None
+    s3_region: Annotated[str, Field(pattern=r"^[A-Za-z0-9-]{1,63}$")] | None = None

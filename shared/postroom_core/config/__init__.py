@@ -1,0 +1,1 @@
+"""The configuration file's entries as rows."""

@@ -1,0 +1,77 @@
+"""YAML as people type it: nothing is silently read as something else."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import yaml
+
+from postroom_core.config.changes import ConfigurationError
+
+# Counted with aliases expanded, as a few lines of them can stand for billions of values.
+MAX_VALUES = 500_000
+MAX_NESTING = 32
+
+_TAG = "tag:yaml.org,2002:"
+_PLAIN_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,99})(\.[0-9]+)?")
+
+
+class _Loader(yaml.SafeLoader):
+    """Reads a plain value as a number or a truth value only where that loses nothing.
+
+    YAML 1.1 would read the locale `no` as false, the order number 0042 as 34 and the time 12:30 as 750.
+    """
+
+    def resolve(self, kind: type[yaml.Node], value: Any, implicit: Any) -> str:
+        tag: str = super().resolve(kind, value, implicit)  # type: ignore[no-untyped-call]
+        match tag.removeprefix(_TAG):
+            case "bool" if value.lower() not in ("true", "false"):
+                return f"{_TAG}str"
+            case "int" | "float" if not _PLAIN_NUMBER.fullmatch(value):
+                return f"{_TAG}str"
+            case "timestamp" | "value":
+                return f"{_TAG}str"
+        return tag
+
+
+def parse_yaml(origin: object, source: bytes | str) -> tuple[yaml.Node | None, object]:
+    """The tree, which knows the lines, and the value; None for both if it is empty. Problems start with `origin`."""
+    try:
+        loader = _Loader(source)
+        root = loader.get_single_node()
+        if root is None:
+            return None, None
+        if problems := [f"{origin}:{node.start_mark.line + 1}: {problem}" for node, problem in _misreadings(root)]:
+            raise ConfigurationError(problems)
+        return root, loader.construct_document(root)
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        hint = "; indent with spaces, and quote a value that starts with {{ or holds a colon and a space"
+        raise ConfigurationError([f"{origin}:{line}: is not YAML: {error.problem}{hint}"]) from None
+    except yaml.YAMLError:
+        raise ConfigurationError([f"{origin}: is not UTF-8 text, or holds a control character"]) from None
+    except (RecursionError, ValueError):
+        raise ConfigurationError([f"{origin}: is nested too deeply, or has a value that defies its !!tag"]) from None
+
+
+def _misreadings(root: yaml.Node) -> Iterator[tuple[yaml.Node, str]]:
+    """What YAML would read silently as something else, and what is too large to read."""
+    waiting = [(root, 1)]
+    for node, depth in waiting:
+        if depth > MAX_NESTING or len(waiting) > MAX_VALUES:
+            yield node, f"is nested more than {MAX_NESTING} deep, or makes more than {MAX_VALUES:,} values"
+            return
+        if isinstance(node, yaml.SequenceNode):
+            waiting += [(member, depth + 1) for member in node.value]
+        elif isinstance(node, yaml.MappingNode):
+            names = set()
+            for name, member in node.value:
+                if not isinstance(name, yaml.ScalarNode):
+                    yield name, "a value that starts with {{ must be in quotes"
+                elif name.value in names:
+                    yield name, f"`{name.value}` is given twice, and the first would be ignored"
+                else:
+                    names.add(name.value)
+                waiting.append((member, depth + 1))
+        elif "\x00" in node.value or any("\ud800" <= character <= "\udfff" for character in node.value):
+            yield node, "holds a NUL character or half of a surrogate pair"

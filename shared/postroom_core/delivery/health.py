@@ -1,0 +1,155 @@
+"""Whether a destination is taking deliveries. All replicas share one view of it."""
+
+import math
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from sqlalchemy import Row, text
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from postroom_core.delivery.outcome import Cause
+
+PRODUCERS = "producer"
+"""The channel under which producers are paused and held to their quotas, just as destinations are."""
+
+FAILURES_BEFORE_FAILING = 3
+
+
+@dataclass(frozen=True, slots=True)
+class Health:
+    cause: Cause | None = None
+    """What the latest failure points to."""
+    paused: bool = False
+    failures_in_a_row: int = 0
+    unhealthy_since: datetime | None = None
+    unhealthy_seconds: float = 0
+    held_seconds: float = 0
+    """Until the next probe, or the end of a throttle."""
+    probed_seconds_ago: float = math.inf
+    accused_seconds: float = 0
+    """For how long answers have named the account, with no success since."""
+    fails_slowly: bool = False
+    working_sender: int | None = None
+    last_success_at: datetime | None = None
+    last_failure_at: datetime | None = None
+    last_failure_reason: str | None = None
+
+    @property
+    def healthy(self) -> bool:
+        return self.unhealthy_since is None
+
+    @property
+    def failing(self) -> bool:
+        """One failure is enough if it names the account, or if nothing has ever gone through."""
+        telling = self.last_success_at is None or self.cause not in (Cause.UNCLEAR, Cause.DELIVERY)
+        return self.failures_in_a_row >= (1 if telling else FAILURES_BEFORE_FAILING)
+
+
+_HEALTH = """
+    cause, paused, failures_in_a_row, unhealthy_since,
+    CAST(coalesce(extract(epoch FROM clock_timestamp() - unhealthy_since), 0) AS float8),
+    CAST(greatest(extract(epoch FROM held_until - clock_timestamp()), 0) AS float8),
+    coalesce(CAST(extract(epoch FROM clock_timestamp() - probed_at) AS float8), 'infinity'),
+    CAST(coalesce(extract(epoch FROM clock_timestamp() - failing_since), 0) AS float8),
+    fails_slowly, working_sender, last_success_at, last_failure_at, last_failure_reason
+"""
+_OWN_ROW = "channel = :channel AND name = :name"
+_READ = text(f"SELECT {_HEALTH}, name FROM destination_health WHERE channel = :channel")
+_LOCK = text(f"""
+    INSERT INTO destination_health (channel, name) VALUES (:channel, :name)
+    ON CONFLICT (channel, name) DO UPDATE SET name = excluded.name RETURNING {_HEALTH}, name
+""")
+_PAUSE = text("""
+    INSERT INTO destination_health (channel, name, paused) VALUES (:channel, :name, :paused)
+    ON CONFLICT (channel, name) DO UPDATE SET paused = excluded.paused, held_until = NULL, fails_slowly = false
+""")
+_PROBE = text(f"""
+    UPDATE destination_health
+    SET probed_at = clock_timestamp(), held_until = clock_timestamp() + make_interval(secs => :seconds)
+    WHERE {_OWN_ROW} AND unhealthy_since IS NOT NULL
+""")
+_SUCCESS = text(f"""
+    UPDATE destination_health
+    SET failures_in_a_row = 0, failures = '[]', failing_since = NULL, unhealthy_since = NULL, fails_slowly = false,
+        held_until = CASE WHEN unhealthy_since IS NULL THEN held_until END, last_success_at = now(),
+        working_sender = (SELECT sender_hash FROM delivery WHERE id = :delivery_id)
+    WHERE {_OWN_ROW} RETURNING {_HEALTH}, name
+""")
+_EARLIER_SUCCESS = text(f"""
+    UPDATE destination_health
+    SET last_success_at = greatest(last_success_at, clock_timestamp() - make_interval(secs => :seconds_ago))
+    WHERE {_OWN_ROW}
+""")
+_FAILURES = text(f"SELECT CAST(failures AS text) FROM destination_health WHERE {_OWN_ROW}")
+_FAILURE = text(f"""
+    UPDATE destination_health
+    SET failures_in_a_row = failures_in_a_row + :count, failures = CAST(:failures AS jsonb), cause = :cause,
+        fails_slowly = :slow, failing_since = CASE WHEN :accused THEN coalesce(failing_since, now()) END,
+        probed_at = CASE WHEN unhealthy_since IS NULL AND NOT :healthy THEN now() ELSE probed_at END,
+        unhealthy_since = CASE WHEN NOT :healthy THEN coalesce(unhealthy_since, now()) END,
+        held_until = clock_timestamp() + make_interval(secs => :held_seconds),
+        last_failure_at = CASE WHEN CAST(:reason AS text) IS NULL THEN last_failure_at ELSE now() END,
+        last_failure_reason = coalesce(:reason, last_failure_reason)
+    WHERE {_OWN_ROW}
+""")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class FailureReport:
+    """How a destination stands after some failures."""
+
+    count: int
+    reason: str | None
+    """None keeps the one that is there."""
+    cause: Cause | None
+    slow: bool
+    healthy: bool
+    held_seconds: float
+    accused: bool
+    failures: str
+    """The evidence, as JSON."""
+
+
+def _health(row: Row[Any]) -> Health:
+    return Health(row.cause and Cause(row.cause), *row[1:-1])
+
+
+async def read_health(connection: AsyncConnection, channel: str) -> dict[str, Health]:
+    """A destination that is not listed has yet to be used: its health is `Health()`."""
+    return {row.name: _health(row) for row in (await connection.execute(_READ, {"channel": channel})).all()}
+
+
+async def lock_health(connection: AsyncConnection, channel: str, name: str) -> Health:
+    """Replicas take turns from here to the commit. Take it before any delivery's lock."""
+    return _health((await connection.execute(_LOCK, {"channel": channel, "name": name})).one())
+
+
+async def set_paused(connection: AsyncConnection, channel: str, name: str, paused: bool) -> None:
+    """Resuming also ends any wait, so an unhealthy destination is probed at once."""
+    await connection.execute(_PAUSE, {"channel": channel, "name": name, "paused": paused})
+
+
+async def note_probe(connection: AsyncConnection, channel: str, name: str, lease_seconds: float) -> None:
+    """The probe's result sets the next one's time. The lease covers a prober that dies."""
+    await connection.execute(_PROBE, {"channel": channel, "name": name, "seconds": lease_seconds})
+
+
+async def note_success(connection: AsyncConnection, channel: str, name: str, delivery_id: int) -> Health:
+    """It ends an outage, but not a throttle."""
+    values = {"channel": channel, "name": name, "delivery_id": delivery_id}
+    return _health((await connection.execute(_SUCCESS, values)).one())
+
+
+async def note_earlier_success(connection: AsyncConnection, channel: str, name: str, seconds_ago: float) -> None:
+    await connection.execute(_EARLIER_SUCCESS, {"channel": channel, "name": name, "seconds_ago": seconds_ago})
+
+
+async def read_failures(connection: AsyncConnection, channel: str, name: str) -> str:
+    failures: str = (await connection.execute(_FAILURES, {"channel": channel, "name": name})).scalar_one()
+    return failures
+
+
+async def note_failures(connection: AsyncConnection, channel: str, name: str, report: FailureReport) -> None:
+    values = {field: getattr(report, field) for field in report.__slots__}
+    await connection.execute(_FAILURE, {"channel": channel, "name": name, **values})

@@ -1,0 +1,147 @@
+"""Rate limits that hold across replicas, in any window of their length.
+
+Use is counted in slices of time, and a slice counts until all of it has left the window. That errs on the safe
+side by at most one slice, and the number of rows depends on the window alone, never on the volume.
+"""
+
+import math
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Self
+
+from sqlalchemy import text
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from postroom.enums import Lane
+from postroom_core.delivery.channel import Destination
+
+SECOND = 1
+MINUTE = 60
+DAY = 86400
+SLICE_SECONDS = {SECOND: 0.05, MINUTE: 1, DAY: 600}
+# A request reaches the provider a moment after its permit, and not always the same moment.
+_TRANSIT_SECONDS = {SECOND: 0.1, MINUTE: 2, DAY: 2}
+URGENT_SHARE = 0.1
+
+_USED = text("""
+    SELECT window_seconds, sum(used) FROM destination_usage
+    WHERE channel = :channel AND name = :name AND counts_until > clock_timestamp() GROUP BY window_seconds
+""")
+_CHARGE = text("""
+    WITH forgotten AS (
+        DELETE FROM destination_usage WHERE channel = :channel AND name = :name AND counts_until < now()
+    )
+    INSERT INTO destination_usage (channel, name, window_seconds, counts_until, used)
+    SELECT :channel, :name, length,
+           to_timestamp(ceil(extract(epoch FROM clock_timestamp()) / slice) * slice + length + transit), used
+    FROM unnest(CAST(:windows AS int[]), CAST(:slices AS float8[]), CAST(:transits AS float8[]), CAST(:used AS int[]))
+        AS counted (length, slice, transit, used)
+    ON CONFLICT (channel, name, window_seconds, counts_until)
+        DO UPDATE SET used = destination_usage.used + excluded.used
+    RETURNING window_seconds, counts_until
+""")
+_GIVE_BACK = text(f"""
+    UPDATE destination_usage SET used = greatest(used - :count, 0)
+    WHERE channel = :channel AND name = :name AND window_seconds = {DAY} AND counts_until = :slice
+""")
+
+
+def kept_for_urgent(limit: int, lane: Lane) -> int:
+    return min(math.ceil(limit * URGENT_SHARE), limit - 1) if lane is Lane.BULK else 0
+
+
+@dataclass(frozen=True, slots=True)
+class Quota:
+    """To spend it, hold `health.lock_health` for the same name from `left` or `permits` to `charge`."""
+
+    channel: str
+    name: str
+    per_minute: int | None
+    per_day: int | None
+    per_second: int | None = None
+    counts_recipients: Collection[int] = ()
+    """The windows in which a delivery takes a permit for each recipient."""
+
+    @classmethod
+    def of(cls, channel: str, account: Destination) -> Self:
+        limits = (account.max_per_minute, account.max_per_day, account.max_per_second)
+        return cls(channel, account.part_of or account.name, *limits, account.counts_recipients)
+
+    @property
+    def limits(self) -> dict[int, int]:
+        windows = ((SECOND, self.per_second), (MINUTE, self.per_minute), (DAY, self.per_day))
+        return {window: limit for window, limit in windows if limit}
+
+    def cost(self, window: int, recipients: int) -> int:
+        return recipients if window in self.counts_recipients else 1
+
+    async def left(self, connection: AsyncConnection) -> dict[int, int]:
+        """By the window's length in seconds."""
+        if not self.limits:
+            return {}
+        rows = await connection.execute(_USED, {"channel": self.channel, "name": self.name})
+        used: dict[int, int] = dict(rows.all())
+        return {window: max(limit - used.get(window, 0), 0) for window, limit in self.limits.items()}
+
+    async def permits(self, connection: AsyncConnection) -> "Permits":
+        return Permits(self, await self.left(connection))
+
+    async def charge(
+        self, connection: AsyncConnection, count: int, recipients: int | None = None
+    ) -> Mapping[int, datetime]:
+        """Returns the slice that was charged in each window."""
+        if not (count and self.limits):
+            return {}
+        values = {
+            "windows": list(self.limits),
+            "slices": [SLICE_SECONDS[window] for window in self.limits],
+            "transits": [_TRANSIT_SECONDS[window] for window in self.limits],
+            "used": [recipients if window in self.counts_recipients else count for window in self.limits],
+        }
+        return dict((await connection.execute(_CHARGE, {"channel": self.channel, "name": self.name, **values})).all())
+
+
+@dataclass(slots=True)
+class Permits:
+    """What is left of a quota, to be handed out one delivery at a time."""
+
+    quota: Quota
+    left: dict[int, int] = field(default_factory=dict)
+
+    def count(self, lane: Lane) -> float:
+        """For deliveries with one recipient."""
+        return min((self._open(window, lane) for window in self.left), default=math.inf)
+
+    def lacking(self, lane: Lane, recipients: int = 1) -> int | None:
+        """The longest window that has too few. A delivery that no window could hold goes when its window is empty."""
+        for window in sorted(self.left, reverse=True):
+            limit = self.quota.limits[window]
+            if self._open(window, lane) < min(
+                self.quota.cost(window, recipients), limit - kept_for_urgent(limit, lane)
+            ):
+                return window
+        return None
+
+    def take(self, recipients: int = 1) -> None:
+        for window in self.left:
+            self.left[window] -= self.quota.cost(window, recipients)
+
+    def _open(self, window: int, lane: Lane) -> int:
+        return max(self.left[window] - kept_for_urgent(self.quota.limits[window], lane), 0)
+
+
+@dataclass(frozen=True, slots=True)
+class DailyCharge:
+    """What one attempt took of a daily quota. The shorter windows limit requests, so they never get any back."""
+
+    quota: Quota
+    slice: datetime
+    recipients: int
+
+    async def give_back(self, connection: AsyncConnection, reached: int) -> None:
+        """All but what the `reached` recipients, who may have got it, have cost."""
+        count = self.quota.cost(DAY, self.recipients) - (self.quota.cost(DAY, reached) if reached else 0)
+        if count > 0:
+            values = {"channel": self.quota.channel, "name": self.quota.name, "slice": self.slice, "count": count}
+            await connection.execute(_GIVE_BACK, values)

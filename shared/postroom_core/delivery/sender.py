@@ -1,0 +1,102 @@
+"""Runs one channel's claimed attempts, in tasks that nothing on the broker's side can cancel."""
+
+import asyncio
+import math
+import time
+from collections import defaultdict
+from typing import Generic
+
+from prometheus_client import Histogram
+
+from postroom_core.delivery import transitions
+from postroom_core.delivery.attempt import Attempt
+from postroom_core.delivery.channel import Channel, Destination, PreparedDelivery
+from postroom_core.delivery.outcome import Outcome, Verdict
+from postroom_core.delivery.quota import DailyCharge
+from postroom_core.delivery.recorder import Recorder
+from postroom_core.delivery.retries import EngineSettings
+from postroom_core.delivery.slots import Slot, Slots
+from postroom_core.delivery.transitions import Claim
+from postroom_core.runtime.credentials import CredentialError
+from postroom_core.runtime.logs import describe_error, log
+from postroom_core.runtime.resources import Runtime
+
+# Beyond SMTP's ten minutes for the final reply. A send that hangs must not renew its lease for ever.
+SEND_LIMIT_SECONDS = 900
+
+SEND_SECONDS = Histogram(
+    "postroom_send_seconds",
+    "How long the other side took",
+    ["channel", "provider"],
+    buckets=(0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 30, 120),
+)
+
+
+class Sender(Generic[PreparedDelivery]):
+    def __init__(self, runtime: Runtime, channel: Channel[PreparedDelivery]) -> None:
+        self._runtime = runtime
+        self.channel = channel
+        self.settings = runtime.settings(EngineSettings)
+        self.recorder = Recorder(runtime, channel)
+        self.slots: dict[str, Slots] = defaultdict(Slots)
+        self.failure_count = 0
+        """How many attempts have been recorded that were not accepted."""
+        self._running: dict[Claim, asyncio.Task[None]] = {}
+
+    def start(
+        self,
+        claim: Claim,
+        parcel: PreparedDelivery | Outcome,
+        via: Destination,
+        slot: Slot,
+        probe: bool,
+        charge: DailyCharge | None,
+    ) -> None:
+        """Takes over the slot. Given an outcome in place of a parcel, it records that and sends nothing."""
+        self._running[claim] = asyncio.create_task(self._attempt(claim, parcel, via, slot, probe, charge))
+
+    async def _attempt(
+        self,
+        claim: Claim,
+        parcel: PreparedDelivery | Outcome,
+        via: Destination,
+        slot: Slot,
+        probe: bool,
+        charge: DailyCharge | None,
+    ) -> None:
+        try:
+            if isinstance(parcel, Outcome):
+                attempt: Attempt[PreparedDelivery] = Attempt(claim, via, parcel, charge=charge)
+            else:
+                started = slot.waiting_since = time.monotonic()
+                slot.sending = True
+                outcome = await self._send(claim, parcel)
+                attempt = Attempt(claim, via, outcome, parcel, probe, time.monotonic() - started, charge)
+                SEND_SECONDS.labels(self.channel.name, via.name).observe(attempt.seconds)
+                slot.waiting_since = math.inf
+            await self.recorder.record(attempt)
+            self.failure_count += attempt.outcome.verdict is not Verdict.ACCEPTED
+        except Exception as error:
+            log.error("result_not_recorded", channel=self.channel.name, delivery_id=claim.id, **describe_error(error))
+        finally:
+            # Only now, so that a crash can repeat no more deliveries than there are connections.
+            self.slots[via.name].release(slot)
+            del self._running[claim]
+
+    async def _send(self, claim: Claim, parcel: PreparedDelivery) -> Outcome:
+        try:
+            async with asyncio.timeout(SEND_LIMIT_SECONDS):
+                return await self.channel.send(parcel)
+        except CredentialError as error:
+            return Outcome(Verdict.ACCOUNT_FAULT, "credential", str(error))
+        except Exception as error:
+            log.error("send_crashed", channel=self.channel.name, delivery_id=claim.id, **describe_error(error))
+            return Outcome(Verdict.UNKNOWN, type(error).__name__)
+
+    async def renew_leases(self) -> None:
+        if self._running:
+            async with self._runtime.database.autocommit() as connection:
+                await transitions.renew_if_held(connection, self._running, self.settings.lease_seconds)
+
+    async def drain(self) -> None:
+        await asyncio.gather(*self._running.values())

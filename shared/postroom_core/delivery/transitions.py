@@ -1,0 +1,475 @@
+"""Every change to a delivery. Each is one guarded statement on the database's clock, and says which rows it won."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import NamedTuple
+
+from sqlalchemy import Integer, bindparam, text
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from postroom.enums import Category, Lane
+from postroom_core.delivery.health import PRODUCERS
+from postroom_core.delivery.outcome import Outcome
+from postroom_core.delivery.priority import Priority, priority_of
+from postroom_core.delivery.retries import RetryDecision
+from postroom_core.delivery.states import State
+from postroom_core.delivery.traits import Traits
+from postroom_core.delivery.waiting import DUE_COLUMNS, DUE_LINES, OVER_QUOTA, Due, line_end
+
+DUE_TOPIC = "postroom_due"
+
+# For statements that know their ids. A plain `state = ...` would match a partial index, and while the statistics
+# still say that the index is empty the planner prefers it to the primary key, and reads the whole backlog.
+_STATE = "(delivery.state || '')"
+# A planner that sees how few ids there are finds a plan of their own cheaper, and makes one at every call. That takes
+# as long as running it.
+_IDS = "ARRAY(SELECT unnest(CAST(:ids AS bigint[])))"
+_WAKE_RELAY = text(f"SELECT pg_notify('{DUE_TOPIC}', '')")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class NewDelivery:
+    id: int
+    channel: str
+    destination: str
+    lane: Lane
+    category: Category | None = None
+    producer: str = ""
+    """Empty for Postroom's own work."""
+    size: int = 0
+    """About how many bytes it takes to send. Leave it out for what is always small."""
+    traits: Traits = field(default_factory=Traits)
+    due_at: datetime | None = None
+    expires_at: datetime | None = None
+    state: State = State.WAITING
+
+    @property
+    def priority(self) -> Priority:
+        return priority_of(self.lane, self.category)
+
+
+class Claim(NamedTuple):
+    id: int
+    number: int
+    spent_before: int
+
+
+_RESERVE_IDS = text("SELECT now(), ARRAY(SELECT nextval('delivery_id_seq') FROM generate_series(1, :count))")
+
+
+async def reserve_ids(connection: AsyncConnection, count: int) -> tuple[list[int], datetime]:
+    """Ids come first because content is encrypted for its row. Also gives the database's time."""
+    now, ids = (await connection.execute(_RESERVE_IDS, {"count": count})).one()
+    return ids, now
+
+
+_ADD = text(f"""
+    WITH added AS (
+        INSERT INTO delivery (id, channel, destination, lane, priority, queued_by, size_bytes, sender_hash,
+                              domain_hash, recipient_hash, state, expires_at, due_at, wake_at, finished_at)
+        SELECT id, channel, destination, lane, priority, producer, size, sender, domain, recipient, state, expires_at,
+               greatest(due_at, now()), now(), CASE WHEN state <> 'WAITING' THEN now() END
+        FROM unnest(
+            CAST(:ids AS bigint[]), CAST(:channels AS text[]), CAST(:destinations AS text[]), CAST(:lanes AS text[]),
+            CAST(:priorities AS int[]), CAST(:producers AS text[]), CAST(:sizes AS int[]), CAST(:senders AS int[]),
+            CAST(:domains AS int[]), CAST(:recipients AS int[]), CAST(:states AS text[]),
+            CAST(:expires AS timestamptz[]), CAST(:due AS timestamptz[])
+        ) AS new (id, channel, destination, lane, priority, producer, size, sender, domain, recipient, state,
+                  expires_at, due_at)
+    )
+    {_WAKE_RELAY}
+""")
+
+
+async def add_deliveries(connection: AsyncConnection, deliveries: Sequence[NewDelivery]) -> None:
+    """Call it in the transaction that stores the channel's own rows; the commit wakes the relay."""
+    await connection.execute(
+        _ADD,
+        {
+            "ids": [new.id for new in deliveries],
+            "channels": [new.channel for new in deliveries],
+            "destinations": [new.destination for new in deliveries],
+            "lanes": [new.lane for new in deliveries],
+            "priorities": [new.priority for new in deliveries],
+            "producers": [new.producer for new in deliveries],
+            "sizes": [new.size for new in deliveries],
+            "senders": [new.traits.sender for new in deliveries],
+            "domains": [new.traits.domain for new in deliveries],
+            "recipients": [new.traits.recipient for new in deliveries],
+            "states": [new.state for new in deliveries],
+            "due": [new.due_at for new in deliveries],
+            "expires": [new.expires_at for new in deliveries],
+        },
+    )
+
+
+_HOLD = text(f"""
+    UPDATE delivery SET held_due_at = due_at, due_at = '9999-01-01' WHERE id = ANY (:ids) AND {_STATE} = 'WAITING'
+""")
+
+
+async def hold_for_quota(connection: AsyncConnection, ids: Sequence[int]) -> None:
+    """Call it in the transaction that adds them. They do not fall due until `release_held` says so."""
+    await connection.execute(_HOLD, {"ids": ids})
+
+
+_RELEASE = text(f"""
+    UPDATE delivery SET due_at = greatest(held_due_at, now()), wake_at = now(), held_due_at = NULL
+    WHERE id = ANY (ARRAY(
+        SELECT id FROM delivery WHERE {OVER_QUOTA} AND queued_by = :producer
+        ORDER BY priority, id LIMIT :limit FOR NO KEY UPDATE SKIP LOCKED
+    ))
+""")
+
+
+async def release_held(connection: AsyncConnection, producer: str, limit: int) -> int:
+    """The most urgent first, and then the oldest. Returns how many."""
+    released = (await connection.execute(_RELEASE, {"producer": producer, "limit": limit})).rowcount
+    await connection.execute(_WAKE_RELAY)
+    return released
+
+
+# Each wait is announced once, so a line that is stuck writes nothing. The window is written out, so that one plan
+# serves every call.
+_ANNOUNCE = text(f"""
+    WITH RECURSIVE {DUE_LINES}, silent AS (
+        SELECT head.id FROM line, LATERAL {line_end(":window")} AS head WHERE head.wake_at <= head.due_at
+    ), announced AS (
+        UPDATE delivery SET wake_at = now() + make_interval(secs => (CAST(:patience AS float8[]))[priority + 1])
+        WHERE id = ANY (ARRAY(
+            SELECT id FROM delivery
+            WHERE id = ANY (ARRAY(SELECT id FROM silent)) AND {_STATE} = 'WAITING' AND wake_at <= due_at
+            FOR NO KEY UPDATE SKIP LOCKED
+        ))
+        RETURNING *
+    )
+    -- If a crash undoes this, the rows are only announced again, so the commit need not wait for the disk.
+    SELECT {DUE_COLUMNS} FROM announced, set_config('synchronous_commit', 'off', true)
+    ORDER BY priority, channel, destination, queued_by, due_at, id
+""").bindparams(bindparam("window", type_=Integer, literal_execute=True))
+
+# What a lost event costs: after this long, any dispatcher fetches the delivery by itself.
+_PATIENCE_SECONDS = {Priority.FRONT: 0.5, Priority.SECURITY: 0.5, Priority.URGENT: 2.0, Priority.BULK: 5.0}
+
+
+async def announce_due(connection: AsyncConnection, window: int) -> list[Due]:
+    """Of the first `window` due rows of each destination and priority, those not announced yet, line by line."""
+    values = {"window": window, "patience": [_PATIENCE_SECONDS[priority] for priority in Priority]}
+    return [Due(*row) for row in (await connection.execute(_ANNOUNCE, values)).all()]
+
+
+_STILL_DUE = f"""
+    SELECT delivery.id FROM delivery
+    JOIN unnest(CAST(:ids AS bigint[]), CAST(:attempts AS int[])) AS announced (id, attempt)
+      ON announced.id = delivery.id AND announced.attempt = delivery.attempt
+    WHERE delivery.id = ANY ({_IDS}) AND {_STATE} = 'WAITING' AND due_at <= now()
+      AND (expires_at IS NULL OR expires_at > now())
+      AND queued_by <> ALL (ARRAY(SELECT name FROM destination_health WHERE channel = '{PRODUCERS}' AND paused))
+    FOR NO KEY UPDATE OF delivery SKIP LOCKED
+"""
+
+_CLAIM = text(f"""
+    WITH claimed AS (
+        UPDATE delivery SET state = 'SENDING', attempt = attempt + 1, due_at = now() + make_interval(secs => :lease),
+                            due_since = least(due_since, due_at)
+        WHERE id = ANY (ARRAY({_STILL_DUE}))
+        RETURNING id, attempt, spent
+    ), inserted AS (
+        INSERT INTO delivery_attempt (delivery_id, number, claimed_by, provider)
+        SELECT id, attempt, :worker, :provider FROM claimed
+    )
+    SELECT id, attempt, spent FROM claimed ORDER BY id
+""")
+
+
+def _announced(attempts: Mapping[int, int]) -> dict[str, object]:
+    return {"ids": list(attempts), "attempts": list(attempts.values())}
+
+
+async def claim_if_due(
+    connection: AsyncConnection, attempts: Mapping[int, int], *, worker: str, provider: str, lease_seconds: float
+) -> list[Claim]:
+    """`attempts` maps each id to the attempt number that it had when it was announced."""
+    values = _announced(attempts) | {"worker": worker, "provider": provider, "lease": lease_seconds}
+    return [Claim(*row) for row in (await connection.execute(_CLAIM, values)).all()]
+
+
+_FINISH = text(f"""
+    UPDATE delivery SET state = :state, finished_at = now() WHERE id = ANY (ARRAY({_STILL_DUE})) RETURNING id
+""")
+
+
+async def finish_if_due(connection: AsyncConnection, attempts: Mapping[int, int], state: State) -> Sequence[int]:
+    return (await connection.scalars(_FINISH, _announced(attempts) | {"state": state})).all()
+
+
+_POSTPONE = text(f"""
+    UPDATE delivery SET due_at = now() + make_interval(secs => :seconds), wake_at = now(),
+                        due_since = least(due_since, due_at)
+    WHERE id = ANY (ARRAY({_STILL_DUE})) RETURNING id
+""")
+
+
+async def postpone_if_due(connection: AsyncConnection, attempts: Mapping[int, int], seconds: float) -> Sequence[int]:
+    return (await connection.scalars(_POSTPONE, _announced(attempts) | {"seconds": seconds})).all()
+
+
+_PASS_ON = text(f"""
+    UPDATE delivery SET failed_through = failed_through || CAST(:name AS text) WHERE id = ANY (ARRAY({_STILL_DUE}))
+""")
+
+
+async def pass_on_if_due(connection: AsyncConnection, attempts: Mapping[int, int], name: str) -> None:
+    """For this round they count as having been through that account, which had no room for them."""
+    await connection.execute(_PASS_ON, _announced(attempts) | {"name": name})
+
+
+_RENEW = text(f"""
+    UPDATE delivery SET due_at = now() + make_interval(secs => :lease)
+    WHERE id = ANY (ARRAY(
+        SELECT delivery.id FROM delivery
+        JOIN unnest(CAST(:ids AS bigint[]), CAST(:attempts AS int[])) AS held (id, attempt)
+          ON held.id = delivery.id AND held.attempt = delivery.attempt
+        WHERE delivery.id = ANY (:ids) AND {_STATE} = 'SENDING'
+        FOR NO KEY UPDATE OF delivery SKIP LOCKED
+    ))
+    RETURNING id
+""")
+
+
+async def renew_if_held(connection: AsyncConnection, claims: Collection[Claim], lease_seconds: float) -> Sequence[int]:
+    held = {claim.id: claim.number for claim in sorted(claims)}
+    return (await connection.scalars(_RENEW, _announced(held) | {"lease": lease_seconds})).all()
+
+
+# A delivery that is found to be sent in the middle of an attempt has no lease left, so nobody would close that attempt
+# if its dispatcher died. It is closed at once; a dispatcher that lives writes the real result over this.
+_OVERTAKE = text("""
+    UPDATE delivery_attempt SET ended_at = now(), outcome = 'unknown', code = 'overtaken',
+                                error = 'It was found to be sent before this attempt had ended.'
+    WHERE delivery_id = ANY (:ids) AND ended_at IS NULL
+""")
+_AWAITS_RESULT = "(attempt.ended_at IS NULL OR attempt.code = 'overtaken')"
+
+# An attempt whose lease ran out stays unknown, since that is what explains a repeat; a late success only adds
+# the provider's id to it. One group can hold two attempts of a delivery: a success, else the newer, decides.
+_RECORD = text(f"""
+    WITH result AS (
+        SELECT * FROM unnest(
+            CAST(:ids AS bigint[]), CAST(:numbers AS int[]), CAST(:verdicts AS text[]), CAST(:codes AS text[]),
+            CAST(:errors AS text[]), CAST(:provider_ids AS text[]), CAST(:states AS text[]), CAST(:spends AS int[]),
+            CAST(:waits AS float8[]), CAST(:passed AS text[])
+        ) AS result (id, number, verdict, code, error, provider_message_id, state, spends, wait, passed_on_from)
+    ), closed AS (
+        UPDATE delivery_attempt AS attempt
+        SET ended_at = CASE WHEN {_AWAITS_RESULT} THEN now() ELSE attempt.ended_at END,
+            outcome = CASE WHEN {_AWAITS_RESULT} THEN result.verdict ELSE attempt.outcome END,
+            code = CASE WHEN {_AWAITS_RESULT} THEN result.code ELSE attempt.code END,
+            error = CASE WHEN {_AWAITS_RESULT} THEN result.error ELSE attempt.error END,
+            provider_message_id = result.provider_message_id
+        FROM result
+        WHERE attempt.delivery_id = ANY ({_IDS}) AND attempt.delivery_id = result.id
+          AND attempt.number = result.number AND ({_AWAITS_RESULT} OR result.provider_message_id IS NOT NULL)
+    )
+    UPDATE delivery
+    SET state = result.state, spent = spent + result.spends, due_at = now() + make_interval(secs => result.wait),
+        wake_at = now(), finished_at = CASE WHEN result.state NOT IN ('WAITING', 'SENDING') THEN now() END,
+        due_since = CASE WHEN result.spends = 0 THEN due_since END,
+        failed_through = CASE WHEN result.passed_on_from IS NOT NULL THEN failed_through || result.passed_on_from END
+    FROM (SELECT DISTINCT ON (id) * FROM result ORDER BY id, state = 'SENT' DESC, number DESC) AS result
+    WHERE delivery.id = ANY ({_IDS}) AND delivery.id = result.id
+      AND ({_STATE} = 'SENDING' AND delivery.attempt = result.number OR result.state = 'SENT' AND {_STATE} <> 'SENT')
+    RETURNING delivery.id, result.number, delivery.attempt
+""")
+
+
+async def record_if_current(
+    connection: AsyncConnection, results: Sequence[tuple[Claim, Outcome, RetryDecision]]
+) -> set[tuple[int, int]]:
+    """Close attempts. A failure moves its delivery only while it is the current attempt; a success always does."""
+    rows = await connection.execute(
+        _RECORD,
+        {
+            "ids": [claim.id for claim, _, _ in results],
+            "numbers": [claim.number for claim, _, _ in results],
+            "verdicts": [outcome.verdict for _, outcome, _ in results],
+            "codes": [outcome.code or None for _, outcome, _ in results],
+            "errors": [outcome.detail or None for _, outcome, _ in results],
+            "provider_ids": [outcome.provider_message_id for _, outcome, _ in results],
+            "states": [step.state for _, _, step in results],
+            "spends": [int(step.spends) for _, _, step in results],
+            "waits": [step.wait_seconds for _, _, step in results],
+            "passed": [step.passed_on_from for _, _, step in results],
+        },
+    )
+    won = rows.all()
+    if late := [delivery_id for delivery_id, number, latest in won if number != latest]:
+        await connection.execute(_OVERTAKE, {"ids": late})
+    return {(delivery_id, number) for delivery_id, number, _ in won}
+
+
+_ANY_OVERDUE = text("""
+    SELECT EXISTS (SELECT FROM delivery WHERE state = 'SENDING' AND due_at <= now())
+        OR EXISTS (SELECT FROM delivery WHERE state = 'WAITING' AND expires_at <= now())
+""")
+
+
+async def any_overdue(connection: AsyncConnection) -> bool:
+    """Whether a lease has run out or a delivery has expired, on any channel."""
+    return bool(await connection.scalar(_ANY_OVERDUE))
+
+
+# A refusal that may be the account's has closed its attempt, and keeps the claim for a moment.
+_IN_DOUBT = """EXISTS (
+    SELECT FROM delivery_attempt WHERE delivery_id = delivery.id AND number = delivery.attempt AND outcome = 'permanent'
+)"""
+_GIVE_UP = text(f"""
+    UPDATE delivery SET state = 'DEAD_LETTER', finished_at = now()
+    WHERE id = ANY (ARRAY(
+        SELECT id FROM delivery
+        WHERE state = 'SENDING' AND due_at <= now() AND channel || '' = :channel AND {_IN_DOUBT}
+        ORDER BY due_at LIMIT :limit FOR NO KEY UPDATE SKIP LOCKED
+    ))
+    RETURNING id, (SELECT provider FROM delivery_attempt WHERE delivery_id = delivery.id AND number = delivery.attempt)
+""")
+
+
+async def give_up_on_refused(connection: AsyncConnection, channel: str, limit: int) -> dict[int, str]:
+    """Nothing has shown these refusals to be the account's. Returns the account that refused each."""
+    return dict((await connection.execute(_GIVE_UP, {"channel": channel, "limit": limit})).all())
+
+
+# By the time that a dead letter is older, an operator may have dealt with it in some other way.
+_LOCK_REFUSED = text(f"""
+    SELECT delivery.id FROM delivery
+    JOIN unnest(CAST(:ids AS bigint[]), CAST(:attempts AS int[])) AS latest (id, attempt) USING (id, attempt)
+    WHERE delivery.id = ANY (:ids)
+      AND ({_STATE} = 'SENDING' OR {_STATE} = 'DEAD_LETTER' AND finished_at > now() - interval '1 hour')
+    ORDER BY delivery.id FOR NO KEY UPDATE OF delivery
+""")
+
+
+async def lock_lately_refused(connection: AsyncConnection, attempts: Mapping[int, int]) -> Sequence[int]:
+    """`attempts` maps each id to the number of the attempt that ended it."""
+    return (await connection.scalars(_LOCK_REFUSED, _announced(attempts))).all()
+
+
+_EXCUSE = text(f"""
+    UPDATE delivery
+    SET state = 'WAITING', spent = greatest(spent - refund, 0), due_at = now(), wake_at = now(), finished_at = NULL,
+        due_since = coalesce(due_since, now())
+    FROM unnest(CAST(:ids AS bigint[]), CAST(:attempts AS int[]), CAST(:refunds AS int[]))
+        AS failed (id, number, refund)
+    WHERE delivery.id = ANY (:ids) AND delivery.id = failed.id AND attempt = number
+      AND {_STATE} IN ('WAITING', 'SENDING', 'DEAD_LETTER')
+""")
+
+
+async def excuse_if_current(
+    connection: AsyncConnection, attempts: Mapping[int, int], refunds: Mapping[int, int]
+) -> None:
+    """These recorded attempts failed by the account's fault. Unless a newer one has begun, they are due again."""
+    await connection.execute(_EXCUSE, _announced(attempts) | {"refunds": [refunds.get(id, 0) for id in attempts]})
+
+
+_WAKE_DELAYED = text("""
+    UPDATE delivery SET due_at = now(), wake_at = now()
+    WHERE id = ANY (ARRAY(
+        SELECT id FROM delivery
+        WHERE state = 'WAITING' AND channel = :channel AND due_at > now() AND due_since IS NOT NULL
+        FOR NO KEY UPDATE SKIP LOCKED
+    ))
+""")
+
+
+async def wake_delayed(connection: AsyncConnection, channel: str) -> None:
+    """An account has recovered, so whatever was put off through no fault of its own is due again."""
+    await connection.execute(_WAKE_DELAYED, {"channel": channel})
+
+
+_LOCK_LAPSED = text(f"""
+    SELECT destination, id, attempt, spent FROM delivery
+    WHERE state = 'SENDING' AND due_at <= now() AND channel || '' = :channel AND NOT {_IN_DOUBT}
+    ORDER BY due_at LIMIT :limit FOR NO KEY UPDATE SKIP LOCKED
+""")
+
+
+async def lock_lapsed(connection: AsyncConnection, channel: str, limit: int) -> list[tuple[str, Claim]]:
+    """Claims whose lease has run out, with their destinations, held until the caller has recorded them."""
+    rows = await connection.execute(_LOCK_LAPSED, {"channel": channel, "limit": limit})
+    return [(destination, Claim(*claim)) for destination, *claim in rows.all()]
+
+
+_EXPIRE = text("""
+    UPDATE delivery SET state = 'EXPIRED', finished_at = now()
+    WHERE id = ANY (ARRAY(
+        SELECT id FROM delivery WHERE state = 'WAITING' AND expires_at <= now() AND channel || '' = :channel
+        ORDER BY expires_at LIMIT :limit FOR NO KEY UPDATE SKIP LOCKED
+    ))
+    RETURNING id
+""")
+
+
+async def expire_overdue(connection: AsyncConnection, channel: str, limit: int) -> Sequence[int]:
+    return (await connection.scalars(_EXPIRE, {"channel": channel, "limit": limit})).all()
+
+
+_CANCEL = text(f"""
+    UPDATE delivery SET state = 'CANCELLED', finished_at = now()
+    WHERE id = ANY (:ids) AND {_STATE} = 'WAITING' RETURNING id
+""")
+
+
+async def cancel_if_waiting(connection: AsyncConnection, ids: Sequence[int]) -> Sequence[int]:
+    return (await connection.scalars(_CANCEL, {"ids": ids})).all()
+
+
+_HURRY = text(f"""
+    UPDATE delivery SET due_at = least(due_at, now()), wake_at = least(due_at, now()), priority = {Priority.FRONT:d},
+                        held_due_at = NULL
+    WHERE id = ANY (:ids) AND {_STATE} = 'WAITING' RETURNING id
+""")
+
+
+async def hurry_if_waiting(connection: AsyncConnection, ids: Sequence[int]) -> Sequence[int]:
+    """Makes them due, and moves them to the front of their accounts' queues."""
+    won = (await connection.scalars(_HURRY, {"ids": ids})).all()
+    await connection.execute(_WAKE_RELAY)
+    return won
+
+
+_LOCK = text("SELECT id, state FROM delivery WHERE id = ANY (:ids) ORDER BY id FOR NO KEY UPDATE")
+
+
+async def lock_states(connection: AsyncConnection, ids: Sequence[int]) -> dict[int, State]:
+    """They stay in these states until the commit."""
+    return {id: State(state) for id, state in await connection.execute(_LOCK, {"ids": ids})}
+
+
+_REOPEN = text(f"""
+    UPDATE delivery SET state = 'WAITING', spent = 0, due_at = now(), wake_at = now(), finished_at = NULL
+    WHERE id = ANY (:ids) AND {_STATE} = ANY (:states) RETURNING id
+""")
+
+
+async def reopen_if_final(
+    connection: AsyncConnection, ids: Sequence[int], states: Sequence[State] = (State.DEAD_LETTER,)
+) -> Sequence[int]:
+    """Give deliveries that ended in one of `states` a full set of new attempts."""
+    won = (await connection.scalars(_REOPEN, {"ids": ids, "states": list(states)})).all()
+    await connection.execute(_WAKE_RELAY)
+    return won
+
+
+_CONFIRM = text(f"""
+    UPDATE delivery SET state = 'SENT', finished_at = now()
+    WHERE id = ANY (:ids) AND {_STATE} <> 'SENT' AND attempt > 0 RETURNING id
+""")
+
+
+async def confirm_if_attempted(connection: AsyncConnection, ids: Sequence[int]) -> Sequence[int]:
+    """The provider has reported on these, which proves that it accepted them, whatever the attempts say."""
+    if won := (await connection.scalars(_CONFIRM, {"ids": ids})).all():
+        await connection.execute(_OVERTAKE, {"ids": won})
+    return won

@@ -1,0 +1,1 @@
+"""What comes back: stored webhook posts and the reports in them."""

@@ -1,0 +1,35 @@
+"""What follows from a bounce, whether a provider answered a send with it or reported it later."""
+
+from datetime import datetime
+
+from postroom_core.email.events import Bounce
+from postroom_core.mime.bounces import BounceDiagnosis, classify_bounce, has_status_code, summarize_bounce
+from postroom_core.mime.scrubber import scrub
+from postroom_core.suppressions.suppression import NewSuppression, Scope, SuppressionReason
+
+
+def bounce_kind(reply: str, claimed: Bounce) -> Bounce:
+    """`claimed` is the provider's own label. It makes a bounce hard only if the provider passes on no reply."""
+    diagnosis = classify_bounce("", reply)
+    if diagnosis is BounceDiagnosis.NO_DOMAIN:
+        # Providers call this soft because a domain may come back, which the suppression's expiry allows for.
+        return Bounce.HARD
+    if diagnosis is BounceDiagnosis.OTHER_CAUSE or claimed is Bounce.SOFT:
+        return Bounce.SOFT
+    if diagnosis is BounceDiagnosis.NO_MAILBOX:
+        return Bounce.HARD
+    return Bounce.UNDETERMINED if has_status_code(reply) else claimed
+
+
+def bounce_evidence(reply: str, *, private: bool) -> str:
+    """What is stored of a reply. It is classified as the whole reply is, so it can be judged again."""
+    # A reply may quote the subject or the body, and scrubbing may cut off the words that decided.
+    if private or classify_bounce("", scrubbed := scrub(reply)) is not classify_bounce("", reply):
+        return summarize_bounce(reply)
+    return scrubbed
+
+
+def bounce_suppression(address_key: str, source: str, evidence: str | None, bounced_at: datetime) -> NewSuppression:
+    lifetime = classify_bounce("", evidence or "").lifetime
+    expires_at = bounced_at + lifetime if lifetime else None
+    return NewSuppression(address_key, Scope.ALL, SuppressionReason.HARD_BOUNCE, source, evidence or None, expires_at)

@@ -1,0 +1,133 @@
+"""The webhook inbox as operators see it. A row's status follows from its delivery's state."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any
+
+from pydantic import BaseModel, Field
+from sqlalchemy import Select, Text, and_, case, cast, func, select
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from postroom.enums import Choice
+from postroom.errors import ConflictError, NotFoundError
+from postroom_core.broker.topology import INBOX_CHANNEL
+from postroom_core.delivery.states import State
+from postroom_core.delivery.transitions import hurry_if_waiting, reopen_if_final
+from postroom_core.runtime.keyring import KeyRing
+from postroom_schema.tables.delivery import delivery, delivery_attempt
+from postroom_schema.tables.feedback import email_webhook_inbox as inbox
+
+INBOX_DESTINATION = "inbox"
+PAYLOAD_PURPOSE = "inbox_payload"
+CHOICE_KIND = "unsubscribe"
+
+
+class InboxStatus(Choice):
+    PENDING = "PENDING"
+    PROCESSED = "PROCESSED"
+    IGNORED = "IGNORED"
+    FAILED = "FAILED"
+
+
+class InboxEntry(BaseModel, frozen=True):
+    id: str
+    status: InboxStatus
+    kind: str
+    provider: str | None = Field(description="Null for a recipient's own choice.")
+    received_at: datetime
+    next_try_at: datetime | None
+    finished_at: datetime | None
+    tries: int
+    applied: int | None = Field(description="How many of its events were about our mail.")
+    note: str | None = Field(description="Why the others were left out.")
+    error: str | None = Field(description="What went wrong in the latest try.")
+    has_payload: bool = Field(description="False once retention has removed it.")
+
+
+_HAS_STATUS = {
+    InboxStatus.PENDING: (delivery.c.state == State.WAITING) | (delivery.c.state == State.SENDING),
+    InboxStatus.PROCESSED: and_(delivery.c.state == State.SENT, inbox.c.applied > 0),
+    InboxStatus.IGNORED: and_(delivery.c.state == State.SENT, inbox.c.applied == 0),
+    InboxStatus.FAILED: delivery.c.state == State.DEAD_LETTER,
+}
+
+
+def _entries() -> Select[*tuple[Any, ...]]:
+    latest_error = select(func.coalesce(delivery_attempt.c.error, delivery_attempt.c.code)).where(
+        delivery_attempt.c.delivery_id == delivery.c.id, delivery_attempt.c.number == delivery.c.attempt
+    )
+    return (
+        select(
+            cast(inbox.c.id, Text).label("id"),
+            case(*((condition, status.value) for status, condition in _HAS_STATUS.items())).label("status"),
+            inbox.c.kind,
+            inbox.c.provider,
+            delivery.c.created_at.label("received_at"),
+            case((delivery.c.state == State.WAITING, delivery.c.due_at)).label("next_try_at"),
+            delivery.c.finished_at,
+            delivery.c.attempt.label("tries"),
+            inbox.c.applied,
+            inbox.c.note,
+            latest_error.scalar_subquery().label("error"),
+            inbox.c.sealed_payload.is_not(None).label("has_payload"),
+        )
+        .join_from(inbox, delivery)
+        .where(delivery.c.channel == INBOX_CHANNEL)
+    )
+
+
+async def find_entries(
+    connection: AsyncConnection,
+    *,
+    status: InboxStatus | None = None,
+    provider: str | None = None,
+    before: int | None = None,
+    limit: int = 50,
+) -> list[InboxEntry]:
+    """Newest first. `before` is the last id of the previous page."""
+    query = _entries().order_by(inbox.c.id.desc()).limit(limit)
+    if status:
+        query = query.where(_HAS_STATUS[status])
+    if provider:
+        query = query.where(inbox.c.provider == provider)
+    if before:
+        query = query.where(inbox.c.id < before)
+    return [InboxEntry(**row._asdict()) for row in await connection.execute(query)]
+
+
+async def get_entry(connection: AsyncConnection, id: int) -> InboxEntry:
+    row = (await connection.execute(_entries().where(inbox.c.id == id))).first()
+    if row is None:
+        raise NotFoundError(f"there is no inbox entry {id}")
+    return InboxEntry(**row._asdict())
+
+
+async def _require_payload(connection: AsyncConnection, id: int) -> None:
+    if not (await get_entry(connection, id)).has_payload:
+        raise ConflictError(f"the payload of inbox entry {id} has been deleted")
+
+
+async def read_payload(connection: AsyncConnection, keyring: KeyRing, id: int) -> bytes:
+    """As it was posted, with addresses and often the subject in clear."""
+    await _require_payload(connection, id)
+    sealed = (await connection.execute(select(inbox.c.sealed_payload).where(inbox.c.id == id))).scalar_one()
+    return keyring.subkeys(PAYLOAD_PURPOSE).open(sealed, id)
+
+
+async def reprocess(connection: AsyncConnection, id: int) -> None:
+    """Read it again now. Events that were applied before are not applied twice."""
+    await _require_payload(connection, id)
+    await reopen_if_final(connection, [id], (State.SENT, State.DEAD_LETTER))
+    await hurry_if_waiting(connection, [id])
+
+
+async def reprocess_failed(connection: AsyncConnection) -> Sequence[int]:
+    """Returns the ids of the entries that are pending again."""
+    failed = (
+        select(inbox.c.id)
+        .join_from(inbox, delivery)
+        .where(
+            delivery.c.channel == INBOX_CHANNEL, _HAS_STATUS[InboxStatus.FAILED], inbox.c.sealed_payload.is_not(None)
+        )
+    )
+    return await reopen_if_final(connection, (await connection.scalars(failed)).all())

@@ -1,0 +1,105 @@
+"""Refusals are kept, so that a producer that did not wait can find out why. Their content is not."""
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from typing import Any
+
+from pydantic import BaseModel
+from sqlalchemy import insert, select
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from postroom.results import Reason
+from postroom_core.events.status import StatusEvent, Subscribers
+from postroom_core.events.types import EventType
+from postroom_core.intake.command import Command
+from postroom_core.intake.handler import CommandHandler
+from postroom_core.runtime.addresses import address_key, mask_address
+from postroom_schema.tables.intake import command_refusal
+
+MAX_LABEL_LENGTH = 200
+
+
+class RefusedCommand(BaseModel, frozen=True):
+    id: str
+    created_at: datetime
+    kind: str
+    producer: str
+    idempotency_key: str | None
+    amqp_message_id: str | None
+    template: str | None
+    linked_record: dict[str, str] | None
+    source: str | None
+    recipients: list[str]
+    """Masked."""
+    reasons: list[Reason]
+
+
+def _label(fields: object, name: str) -> str | None:
+    value = fields.get(name) if isinstance(fields, Mapping) else None
+    return str(value)[:MAX_LABEL_LENGTH] if isinstance(value, str | int) else None
+
+
+def _linked_record(row: Mapping[Any, Any]) -> dict[str, str] | None:
+    table, id = row["linked_table"], row["linked_id"]
+    return {"table": table, "id": id} if table and id else None
+
+
+async def store_refusals(
+    connection: AsyncConnection,
+    kind: CommandHandler[Any],
+    refused: Sequence[tuple[Command, Sequence[Reason]]],
+    subscribers: Subscribers,
+) -> None:
+    rows = [
+        {
+            "kind": kind.name,
+            "producer": command.producer,
+            "idempotency_key": command.key,
+            "amqp_message_id": command.message_id or command.request_key,
+            "template": _label(command.fields, "template"),
+            "linked_table": _label(command.fields.get("linked_record"), "table"),
+            "linked_id": _label(command.fields.get("linked_record"), "id"),
+            "source": _label(command.fields, "source"),
+            "address_keys": kind.address_keys(command),
+            "reasons": [reason.model_dump() for reason in reasons],
+        }
+        for command, reasons in refused
+    ]
+    await connection.execute(insert(command_refusal), rows)
+    if kind.name == "email" and subscribers.want(EventType.EMAIL_REFUSED):
+        told = ("producer", "idempotency_key", "reasons")
+        events = [{name: row[name] for name in told} | {"linked_record": _linked_record(row)} for row in rows]
+        await subscribers.emit(connection, [StatusEvent(EventType.EMAIL_REFUSED, data) for data in events])
+
+
+async def find_refusals(
+    connection: AsyncConnection,
+    *,
+    producer: str | None = None,
+    key: str | None = None,
+    address: str | None = None,
+    linked_table: str | None = None,
+    linked_id: str | None = None,
+    before: int | None = None,
+    limit: int = 50,
+) -> list[RefusedCommand]:
+    """Newest first. `before` is the last id of the previous page."""
+    refusal = command_refusal.c
+    query = select(command_refusal).order_by(refusal.id.desc()).limit(limit)
+    equal = {"producer": producer, "idempotency_key": key, "linked_table": linked_table, "linked_id": linked_id}
+    query = query.filter_by(**{name: value for name, value in equal.items() if value is not None})
+    if address is not None:
+        query = query.where(refusal.address_keys.contains([address_key(address)]))
+    if before is not None:
+        query = query.where(refusal.id < before)
+    return [
+        RefusedCommand.model_validate(
+            dict(row)
+            | {
+                "id": str(row["id"]),
+                "linked_record": _linked_record(row),
+                "recipients": [mask_address(found) for found in row["address_keys"]],
+            }
+        )
+        for row in (await connection.execute(query)).mappings()
+    ]

@@ -1,0 +1,1 @@
+"""Builds mail, and classifies replies and bounces."""

@@ -1,0 +1,97 @@
+"""Writes header values. Python's `email` package corrupts several kinds, and is many times slower."""
+
+import re
+from binascii import b2a_base64
+from collections.abc import Iterator, Sequence
+from urllib.parse import quote
+
+from postroom_core.mime.headers import MAX_WORD_LENGTH
+from postroom_core.runtime.addresses import Mailbox, one_line
+
+_LINE_WIDTH = 78
+# An encoded word has at most 75 characters, and its line 76 with `Subject: ` in front.
+_BYTES_IN_TEXT_WORD = 39
+_BYTES_IN_NAME_WORD = 45
+_PARAMETER_WIDTH = 60
+
+_SPACES_AND_WORD = re.compile(r" *+[^ ]++")
+_PLAIN_NAME = re.compile(r"[A-Za-z0-9'-]++(?: [A-Za-z0-9'-]++)*+")
+_PLAIN_PARAMETER = re.compile(rf"[A-Za-z0-9 ._,()+-]{{1,{_PARAMETER_WIDTH}}}")
+
+
+def encode_subject(text: str) -> str:
+    """Decodes to exactly `text`, even where that looks like an encoded word or starts with a space."""
+    text = one_line(text)
+    if text.isascii() and "=?" not in text and text == text.strip():
+        return _folded(text, _LINE_WIDTH - len("Subject: "))
+    return "\r\n ".join(_encoded_words(text, _BYTES_IN_TEXT_WORD))
+
+
+def encode_value(text: str) -> str:
+    """ASCII stays literal, and on one line where it can: programs read such values without decoding them."""
+    text = one_line(text).strip()
+    if text.isascii():
+        return _folded(text, MAX_WORD_LENGTH)
+    return "\r\n ".join(_encoded_words(text, _BYTES_IN_TEXT_WORD))
+
+
+def encode_mailbox(mailbox: Mailbox) -> str:
+    """The address is never encoded: one that is not ASCII needs SMTPUTF8."""
+    name = one_line(mailbox.name)
+    if not name:
+        return mailbox.address
+    if not name.isascii() or "=?" in name:
+        return "\r\n ".join([*_encoded_words(name, _BYTES_IN_NAME_WORD), f"<{mailbox.address}>"])
+    return f"{quote_name(name)} <{mailbox.address}>"
+
+
+def quote_name(name: str) -> str:
+    return name if _PLAIN_NAME.fullmatch(name) else '"' + name.replace("\\", "\\\\").replace('"', '\\"') + '"'
+
+
+def encode_mailboxes(mailboxes: Sequence[Mailbox]) -> str:
+    return ",\r\n ".join(map(encode_mailbox, mailboxes))
+
+
+def encode_parameter(name: str, value: str) -> str:
+    """In the form of RFC 2231 unless the value is short and plain."""
+    if _PLAIN_PARAMETER.fullmatch(value):
+        return f'{name}="{value}"'
+    sections = ["utf-8''"]
+    for character in one_line(value):
+        escaped = quote(character, safe="")
+        if len(sections[-1]) + len(escaped) > _PARAMETER_WIDTH:
+            sections.append("")
+        sections[-1] += escaped
+    if len(sections) == 1:
+        return f"{name}*={sections[0]}"
+    return ";\r\n ".join(f"{name}*{number}*={section}" for number, section in enumerate(sections))
+
+
+def unfolded(value: str) -> str:
+    """For an API that takes a header's value as a string and folds it itself."""
+    return value.replace("\r\n", "")
+
+
+def _folded(text: str, width: int) -> str:
+    if len(text) <= width:
+        return text
+    lines = [""]
+    for word in _SPACES_AND_WORD.findall(text):
+        if len(word) > MAX_WORD_LENGTH + 1:
+            return "\r\n ".join(_encoded_words(text, _BYTES_IN_TEXT_WORD))
+        if lines[-1] and len(lines[-1]) + len(word) > width:
+            lines.append("")
+        lines[-1] += word
+    return "\r\n".join(lines)
+
+
+def _encoded_words(text: str, size: int) -> Iterator[str]:
+    data, start = text.encode(), 0
+    while start < len(data):
+        end = start + size
+        # Each word must decode alone, so none ends inside a character.
+        while end < len(data) and data[end] & 0xC0 == 0x80:
+            end -= 1
+        yield f"=?utf-8?b?{b2a_base64(data[start:end], newline=False).decode()}?="
+        start = end

@@ -1,0 +1,59 @@
+"""Everything configured that notifications depend on, as of one revision."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from postroom_core.events.endpoints import Endpoint, load_endpoints
+from postroom_core.notifications.accounts import load_channel_accounts, load_push_apps
+from postroom_core.notifications.channels import PUSH, WEBHOOK, Account
+from postroom_core.notifications.classification import (
+    DIGEST_ITEMS,
+    OWN_FIELDS,
+    is_outdated,
+    item_classes,
+    topic_classes,
+    withhold,
+)
+from postroom_core.notifications.content import NotificationContent
+from postroom_core.notifications.topics import Topic, load_topics
+from postroom_core.templates.classification import UNCLASSIFIED, Classes, TemplateClassification, load_classifications
+from postroom_core.templates.language.variables import Classification
+from postroom_core.templates.rows import load_tables
+
+
+@dataclass(frozen=True, slots=True)
+class Catalog:
+    topics: Mapping[str, Topic]
+    """Retired ones too, since what they have stored runs its course."""
+    accounts: Mapping[tuple[str, str], Account | Endpoint]
+    """By channel and name."""
+    templates: Mapping[str, TemplateClassification]
+    classes: Mapping[str, Classes]
+    """By topic."""
+
+    def fit_waiting(self, content: NotificationContent, topic: str, phi_allowed: bool) -> NotificationContent:
+        """A stored message as it may leave now. One that was classified stays so."""
+        if content.classified or not is_outdated(content, self.classes.get(topic, {})):
+            return content
+        return replace(content, classified=True) if phi_allowed else withhold(content, self.topics[topic], OWN_FIELDS)
+
+    def has_classified_digest(self, topic: Topic, channel: str) -> bool:
+        """Whether the channel has a digest template that classifies its items, and so was approved for them."""
+        return bool(item_classes(self.templates.get(topic.digest_templates.get(channel, ""), UNCLASSIFIED)))
+
+    def digest_classes(self, topic: str, items: Iterable[NotificationContent]) -> Classes:
+        """What is classified in the digest that lists these items."""
+        if any(item.classified or is_outdated(item, self.classes[topic]) for item in items):
+            return dict.fromkeys(("body", DIGEST_ITEMS), Classification.PHI)
+        return {}
+
+
+async def load_catalog(connection: AsyncConnection) -> Catalog:
+    topics = await load_topics(connection, with_retired=True)
+    accounts: dict[tuple[str, str], Account | Endpoint] = {**await load_channel_accounts(connection)}
+    accounts |= {(PUSH, name): app for name, app in (await load_push_apps(connection)).items()}
+    accounts |= {(WEBHOOK, name): one for name, one in (await load_endpoints(connection)).items() if one.url}
+    templates = await load_classifications(connection, await load_tables(connection))
+    return Catalog(topics, accounts, templates, {name: topic_classes(one, templates) for name, one in topics.items()})

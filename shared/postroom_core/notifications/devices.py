@@ -1,0 +1,100 @@
+"""The devices that push messages go to."""
+
+import hashlib
+import re
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Annotated, Any
+
+from pydantic import BaseModel, Field
+from sqlalchemy import Row, delete, func, select, text, update
+from sqlalchemy.dialects.postgresql import insert
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from postroom.commands import CommandPart, Name
+from postroom.errors import NotFoundError
+from postroom.results import Refusal
+from postroom_core.notifications.accounts import PushKind, load_push_apps
+from postroom_core.notifications.ownership import DirectoryWriter, lock_for_writing, owner_of, user_conflict
+from postroom_core.runtime.keyring import KeyRing
+from postroom_schema.tables.notifications_people import push_device
+
+MAX_DEVICES = 20
+_PURPOSE = "push_token"
+
+_DROP_OLDEST = text(f"""
+    DELETE FROM push_device WHERE id = ANY (ARRAY(
+        SELECT id FROM push_device WHERE user_id = :user_id
+        ORDER BY disabled_at IS NOT NULL, registered_at DESC, id DESC OFFSET {MAX_DEVICES}
+    ))
+""")
+_DISABLE = text("""
+    UPDATE push_device SET disabled_at = now()
+    FROM unnest(CAST(:ids AS bigint[]), CAST(:moments AS timestamptz[])) AS dead (id, since)
+    WHERE push_device.id = dead.id AND registered_at <= dead.since AND disabled_at IS NULL
+""")
+
+
+class NewDevice(CommandPart):
+    app: Name = Field(description="The name of an entry in `push_apps`.")
+    token: Annotated[str, Field(pattern=r"^[!-~]{8,4096}$")]
+
+
+class Device(BaseModel, frozen=True):
+    id: str
+    app: str
+    registered_at: datetime
+    disabled_at: datetime | None = Field(description="When the push service said that its token is dead.")
+
+
+def _device(row: Row[Any]) -> Device:
+    return Device(id=str(row.id), app=row.app, registered_at=row.registered_at, disabled_at=row.disabled_at)
+
+
+async def register_device(
+    connection: AsyncConnection, keyring: KeyRing, user_id: str, new: NewDevice, writer: DirectoryWriter
+) -> Device:
+    """A known token is switched on again, and passes to `user_id`: somebody else has signed in on that device."""
+    app = (await load_push_apps(connection)).get(new.app)
+    if app is None:
+        raise Refusal.because("unknown_app", "app", "names no entry of push_apps")
+    if app.kind is PushKind.APNS and not re.fullmatch(r"[0-9A-Fa-f]+", new.token):
+        raise Refusal.because("invalid_field", "token", "must be hexadecimal for an apns app")
+    token = (new.token.lower() if app.kind is PushKind.APNS else new.token).encode()
+    token_sha256 = hashlib.sha256(token).digest()
+    sealed = keyring.subkeys(_PURPOSE).seal(token, token_sha256.hex())
+    await lock_for_writing(connection, writer, user_id, claim=True)
+    fresh = {"user_id": user_id, "sealed_token": sealed, "registered_at": func.now(), "disabled_at": None}
+    # For a known token this only locks the row, and returns the user who has it.
+    locked = await connection.execute(
+        insert(push_device)
+        .values(app=app.name, token_sha256=token_sha256, **fresh)
+        .on_conflict_do_update(index_elements=["app", "token_sha256"], set_={"app": app.name})
+        .returning(push_device.c.id, push_device.c.user_id)
+    )
+    device_id, holder = locked.one()
+    if not writer.may_write(await owner_of(connection, holder)):
+        raise Refusal([user_conflict("token")])
+    stored = await connection.execute(update(push_device).filter_by(id=device_id).values(fresh).returning(push_device))
+    await connection.execute(_DROP_OLDEST, {"user_id": user_id})
+    return _device(stored.one())
+
+
+async def list_devices(connection: AsyncConnection, user_id: str) -> list[Device]:
+    rows = await connection.execute(select(push_device).filter_by(user_id=user_id).order_by(push_device.c.id))
+    return [_device(row) for row in rows]
+
+
+async def remove_device(connection: AsyncConnection, user_id: str, device_id: int, writer: DirectoryWriter) -> None:
+    await lock_for_writing(connection, writer, user_id, claim=True)
+    if not (await connection.execute(delete(push_device).filter_by(user_id=user_id, id=device_id))).rowcount:
+        raise NotFoundError(f"the user has no device {device_id}")
+
+
+def open_token(keyring: KeyRing, device: Row[Any]) -> str:
+    return keyring.subkeys(_PURPOSE).open(device.sealed_token, device.token_sha256.hex()).decode()
+
+
+async def disable_devices(connection: AsyncConnection, dead_since: Mapping[int, datetime]) -> None:
+    """A token that has been registered again since it died stays on."""
+    await connection.execute(_DISABLE, {"ids": list(dead_since), "moments": list(dead_since.values())})

@@ -1,0 +1,192 @@
+"""Who can be notified."""
+
+import json
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Self
+
+from pydantic import BaseModel, Field
+from sqlalchemy import text
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from postroom.errors import NotFoundError
+from postroom.notifications import Profile, User
+from postroom.results import Reason, Refusal
+from postroom_core.notifications.ownership import DirectoryWriter, lock_for_writing, user_conflict
+from postroom_core.runtime.addresses import AddressError, address_key, parse_mailbox
+
+Record = Mapping[str, Any]
+"""A user's owner and details, by column."""
+
+_BLANK: Record = {"email": None, "address_key": None, "locale": None, "time_zone": None, "roles": [], "addresses": {}}
+# By column, the field that a refusal names. The first three decide who gets a notification, the others only how.
+_ROUTING = {"address_key": "email", "addresses": "addresses", "roles": "roles"}
+_EVERY_DETAIL = _ROUTING | {"locale": "locale", "time_zone": "time_zone"}
+
+
+class StoredUser(BaseModel, frozen=True):
+    user_id: str
+    owner: str | None = Field(description="The producer that may change it. Null until one writes it.")
+    email: str | None
+    locale: str | None
+    time_zone: str | None
+    roles: list[str]
+    addresses: dict[str, str]
+    created_at: datetime
+
+
+@dataclass(frozen=True, slots=True)
+class UserWrite:
+    """What one producer says about one user."""
+
+    writer: DirectoryWriter
+    user_id: str
+    details: Record
+    path: str
+    """Where it stands in the request."""
+    as_recipient: bool
+    """A notification is not refused over its recipient's locale or time zone. The owner's stay in force."""
+
+    @classmethod
+    def of(cls, writer: DirectoryWriter, user: User, path: str = "", *, as_recipient: bool = False) -> Self:
+        """Raises `AddressError`."""
+        details = user.model_dump(exclude_none=True, exclude={"user_id"})
+        if user.email is not None:
+            address = parse_mailbox(user.email).address
+            details |= {"email": address, "address_key": address_key(address)}
+        if user.roles is not None:
+            details["roles"] = sorted(set(user.roles))
+        return cls(writer, user.user_id, details, path, as_recipient)
+
+    def conflicts(self, known: Record | None) -> list[Reason]:
+        """Another producer may repeat what the owner has stored, but not differ from it."""
+        if known is None or self.writer.may_write(known["owner"]):
+            return []
+        return [
+            user_conflict(f"{self.path}.{field}")
+            for column, field in (_ROUTING if self.as_recipient else _EVERY_DETAIL).items()
+            if self.details.get(column, known[column]) != known[column]
+        ]
+
+    def applied_to(self, known: Record) -> Record:
+        if not self.details or not self.writer.may_write(known["owner"]):
+            return known
+        return {**known, **self.details, "owner": known["owner"] or self.writer.name}
+
+
+_ADD = text("""
+    INSERT INTO notification_user (user_id, owner)
+    SELECT * FROM unnest(CAST(:ids AS text[]) COLLATE "C", CAST(:owners AS text[])) ORDER BY 1 ON CONFLICT DO NOTHING
+""")
+_LOCK = text("SELECT FROM notification_user WHERE user_id = ANY (:ids) ORDER BY user_id FOR NO KEY UPDATE")
+_READ = text("""
+    SELECT user_id, owner, email, address_key, locale, time_zone, addresses, created_at,
+           ARRAY(SELECT role FROM user_role WHERE user_id = known.user_id ORDER BY role) AS roles
+    FROM notification_user AS known WHERE user_id = ANY (:ids)
+""")
+_STORE = text("""
+    WITH given AS (
+        SELECT * FROM jsonb_to_recordset(CAST(:users AS jsonb)) AS given (
+            user_id text, owner text, email text, address_key text, locale text, time_zone text, roles text[],
+            addresses jsonb
+        )
+    ), stored AS (
+        UPDATE notification_user AS known SET (owner, email, address_key, locale, time_zone, addresses) =
+            (given.owner, given.email, given.address_key, given.locale, given.time_zone, given.addresses)
+        FROM given WHERE known.user_id = ANY (:ids) AND known.user_id = given.user_id
+    ), dropped AS (
+        DELETE FROM user_role USING given
+        WHERE user_role.user_id = ANY (:ids) AND user_role.user_id = given.user_id AND role <> ALL (given.roles)
+    )
+    INSERT INTO user_role (user_id, role) SELECT user_id, unnest(roles) FROM given ON CONFLICT DO NOTHING
+""")
+_WITH_ADDRESS = text("SELECT user_id FROM notification_user WHERE address_key = :key ORDER BY user_id")
+
+
+def address_problems(profile: Profile, path: str = "") -> list[Reason]:
+    try:
+        if profile.email is not None:
+            parse_mailbox(profile.email)
+    except AddressError as error:
+        return [Reason(code="invalid_address", field=f"{path}.email".lstrip("."), message=str(error))]
+    return []
+
+
+async def lock_users(connection: AsyncConnection, user_ids: Sequence[str]) -> None:
+    await connection.execute(_LOCK, {"ids": user_ids})
+
+
+async def read_users(connection: AsyncConnection, user_ids: Collection[str]) -> dict[str, Record]:
+    if not user_ids:
+        return {}
+    return {row["user_id"]: dict(row) for row in (await connection.execute(_READ, {"ids": list(user_ids)})).mappings()}
+
+
+def _apply(
+    known: Mapping[str, Record], writes: Iterable[UserWrite]
+) -> tuple[dict[str, Record], dict[str, list[Reason]]]:
+    """The records that change, and the conflicts, by user id."""
+    records = dict(known)
+    conflicts: dict[str, list[Reason]] = {}
+    for write in writes:
+        # One that is missing has been erased since it was added.
+        if record := records.get(write.user_id):
+            if reasons := write.conflicts(record):
+                conflicts.setdefault(write.user_id, []).extend(reasons)
+            records[write.user_id] = write.applied_to(record)
+    return {user_id: record for user_id, record in records.items() if record != known[user_id]}, conflicts
+
+
+async def write_users(connection: AsyncConnection, writes: Sequence[UserWrite]) -> dict[str, list[Reason]]:
+    """Later entries for a user win, field by field. Returns by user id the conflicts, which are not written."""
+    # The insert waits for a transaction that is adding the same user, so of two producers exactly one is the owner.
+    makers = {write.user_id: write.writer.name for write in reversed(writes)}
+    await connection.execute(_ADD, {"ids": list(makers), "owners": list(makers.values())})
+    known = await read_users(connection, {write.user_id for write in writes if write.details})
+    changed, conflicts = _apply(known, writes)
+    # Producers repeat the same details in every command. Not locking those rows keeps intake from waiting for a
+    # fan-out. The others are read again, as they may have changed or got an owner before the lock was granted.
+    if changed:
+        await lock_users(connection, list(changed))
+        unchanged = {user_id: record for user_id, record in known.items() if user_id not in changed}
+        changed, conflicts = _apply(unchanged | await read_users(connection, changed), writes)
+        await _store(connection, changed)
+    return conflicts
+
+
+async def _store(connection: AsyncConnection, records: Mapping[str, Record]) -> None:
+    users = [{name: record[name] for name in ("user_id", "owner", *_BLANK)} for record in records.values()]
+    await connection.execute(_STORE, {"users": json.dumps(users), "ids": list(records)})
+
+
+async def merge_users(connection: AsyncConnection, users: Sequence[User], writer: DirectoryWriter) -> None:
+    """Raises `Refusal` for an address that is none and for another producer's user. Roll back then."""
+    if reasons := [reason for at, user in enumerate(users) for reason in address_problems(user, f"[{at}]")]:
+        raise Refusal(reasons)
+    writes = [UserWrite.of(writer, user, f"[{at}]") for at, user in enumerate(users)]
+    if conflicts := await write_users(connection, writes):
+        raise Refusal(reason for reasons in conflicts.values() for reason in reasons)
+
+
+async def replace_user(
+    connection: AsyncConnection, user_id: str, profile: Profile, writer: DirectoryWriter
+) -> StoredUser:
+    """What `profile` leaves out is forgotten. Preferences, devices and the inbox stay."""
+    if reasons := address_problems(profile):
+        raise Refusal(reasons)
+    await lock_for_writing(connection, writer, user_id, claim=True)
+    known = (await read_users(connection, [user_id]))[user_id]
+    details = UserWrite.of(writer, User(user_id=user_id, **dict(profile))).details
+    await _store(connection, {user_id: {**known, **_BLANK, **details}})
+    return await get_user(connection, user_id)
+
+
+async def get_user(connection: AsyncConnection, user_id: str) -> StoredUser:
+    if record := (await read_users(connection, [user_id])).get(user_id):
+        return StoredUser.model_validate(record)
+    raise NotFoundError("there is no user with that id")
+
+
+async def users_with_address(connection: AsyncConnection, address: str) -> Sequence[str]:
+    return (await connection.scalars(_WITH_ADDRESS, {"key": address_key(address)})).all()

@@ -1,0 +1,135 @@
+"""Each user's in-app inbox."""
+
+import hashlib
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field
+from sqlalchemy import Select, func, select, text, update
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from postroom.errors import NotFoundError
+from postroom.notifications import Severity
+from postroom_core.notifications.content import NotificationSealer
+from postroom_schema.tables.notifications import in_app_inbox, in_app_item, notification_message
+
+INBOX_TOPIC = "postroom_in_app"
+"""Notified with `inbox_signal` whenever an inbox changes."""
+
+Mark = Literal["read", "unread", "clicked", "dismissed"]
+
+
+class InboxItem(BaseModel, frozen=True):
+    id: str
+    position: int = Field(description="Rises in the order in which this inbox's items arrived.")
+    notification_id: str
+    topic: str
+    severity: Severity
+    title: str
+    body: str = Field(description="Plain text.")
+    markdown: str | None = Field(description="The body as the producer wrote it; null when a template was used.")
+    url: str | None
+    payload: dict[str, Any]
+    template: str | None
+    template_version: int | None
+    created_at: datetime
+    read_at: datetime | None
+    clicked_at: datetime | None
+    dismissed_at: datetime | None
+
+
+_item = in_app_item.c
+_UNREAD = (_item.read_at.is_(None), _item.dismissed_at.is_(None))
+_READ = {"read_at": func.coalesce(_item.read_at, func.now())}
+_MARKS: dict[Mark, dict[str, Any]] = {
+    "read": _READ,
+    "unread": {"read_at": None},
+    "clicked": _READ | {"clicked_at": func.coalesce(_item.clicked_at, func.now())},
+    "dismissed": {"dismissed_at": func.coalesce(_item.dismissed_at, func.now())},
+}
+
+_ADD = text(f"""
+    WITH new AS (
+        SELECT id, user_id, row_number() OVER (PARTITION BY user_id ORDER BY id DESC) - 1 AS from_last
+        FROM notification_message WHERE id = ANY (:ids)
+    ), advanced AS (
+        INSERT INTO in_app_inbox (user_id, last_position)
+        SELECT user_id, count(*) FROM new GROUP BY user_id ORDER BY user_id
+        ON CONFLICT (user_id) DO UPDATE SET last_position = in_app_inbox.last_position + excluded.last_position
+        RETURNING user_id, last_position
+    ), added AS (
+        INSERT INTO in_app_item (id, user_id, position)
+        SELECT id, user_id, last_position - from_last FROM new JOIN advanced USING (user_id)
+    )
+    SELECT count(pg_notify('{INBOX_TOPIC}', encode(sha256(convert_to(user_id, 'UTF8')), 'hex'))) FROM advanced
+""")
+
+
+def inbox_signal(user_id: str) -> str:
+    return hashlib.sha256(user_id.encode()).hexdigest()
+
+
+async def add_to_inboxes(connection: AsyncConnection, message_ids: Sequence[int]) -> None:
+    await connection.execute(_ADD, {"ids": message_ids})
+
+
+async def unread_count(connection: AsyncConnection, user_id: str) -> int:
+    return await connection.scalar(select(func.count()).where(_item.user_id == user_id, *_UNREAD)) or 0
+
+
+async def last_position(connection: AsyncConnection, user_id: str) -> int:
+    return await connection.scalar(select(in_app_inbox.c.last_position).filter_by(user_id=user_id)) or 0
+
+
+async def mark_item(connection: AsyncConnection, user_id: str, item_id: int, mark: Mark) -> None:
+    """A click also marks it read."""
+    marked = await connection.execute(update(in_app_item).filter_by(user_id=user_id, id=item_id).values(_MARKS[mark]))
+    if not marked.rowcount:
+        raise NotFoundError(f"this inbox has no item {item_id}")
+    await connection.execute(select(func.pg_notify(INBOX_TOPIC, inbox_signal(user_id))))
+
+
+async def mark_all_read(connection: AsyncConnection, user_id: str, up_to: int | None) -> None:
+    """`up_to` is the newest position that the user has seen, so that what arrives meanwhile stays unread."""
+    seen = () if up_to is None else (_item.position <= up_to,)
+    await connection.execute(update(in_app_item).where(_item.user_id == user_id, *_UNREAD, *seen).values(_READ))
+    await connection.execute(select(func.pg_notify(INBOX_TOPIC, inbox_signal(user_id))))
+
+
+def _items_of(user_id: str) -> Select[Any]:
+    message = notification_message.c
+    columns = select(in_app_item, message.notification_id, message.topic, message.sealed_content)
+    return columns.join(notification_message).where(_item.user_id == user_id, _item.dismissed_at.is_(None))
+
+
+async def _read(connection: AsyncConnection, sealer: NotificationSealer, query: Select[Any]) -> list[InboxItem]:
+    items = []
+    for row in (await connection.execute(query)).mappings():
+        content = sealer.open(row["sealed_content"], row["id"])
+        said = {name: getattr(content, name) for name in content.__slots__}
+        ids = {"id": str(row["id"]), "notification_id": str(row["notification_id"])}
+        items.append(InboxItem.model_validate(dict(row) | said | ids))
+    return items
+
+
+async def list_items(
+    connection: AsyncConnection,
+    sealer: NotificationSealer,
+    user_id: str,
+    *,
+    unread: bool,
+    before: int | None,
+    limit: int,
+) -> list[InboxItem]:
+    """Newest first, without those dismissed. `before` is the last position of the previous page."""
+    query = _items_of(user_id).where(*(_UNREAD if unread else ())).order_by(_item.position.desc()).limit(limit)
+    return await _read(connection, sealer, query if before is None else query.where(_item.position < before))
+
+
+async def items_after(
+    connection: AsyncConnection, sealer: NotificationSealer, user_id: str, position: int, limit: int
+) -> list[InboxItem]:
+    """Oldest first."""
+    query = _items_of(user_id).where(_item.position > position).order_by(_item.position).limit(limit)
+    return await _read(connection, sealer, query)

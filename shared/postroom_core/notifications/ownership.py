@@ -1,0 +1,124 @@
+"""Which producer a user belongs to, and who else may change them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from pydantic import BaseModel, Field, StrictBool, model_validator
+from sqlalchemy import text
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from postroom.commands import CommandPart
+from postroom.notifications import UserId
+from postroom.results import Reason, Refusal
+from postroom_core.access.producers import EVERYONE_ELSE, ProducerName, Producers, load_producers
+
+USER_CONFLICT = "user_conflict"
+# The owner is not named: which team knows a person can itself say something about them.
+NOT_OURS = "belongs to another producer, which this producer's `writes_users_of` does not name"
+
+
+@dataclass(frozen=True, slots=True)
+class DirectoryWriter:
+    """A producer, as the directory sees it."""
+
+    name: str
+    writes_users_of: Sequence[str] = ()
+
+    @classmethod
+    def of(cls, producers: Producers, name: str) -> Self:
+        entry = producers.limits_of(name)
+        return cls(name, entry.writes_users_of if entry else ())
+
+    def may_write(self, owner: str | None) -> bool:
+        return owner in (None, self.name, *self.writes_users_of) or EVERYONE_ELSE in self.writes_users_of
+
+
+def user_conflict(field: str) -> Reason:
+    return Reason(code=USER_CONFLICT, field=field, message=f"would change a user who {NOT_OURS}")
+
+
+class Transfer(CommandPart):
+    """Exactly one of `user_id`, `owner` and `unowned` says which users move."""
+
+    to: ProducerName = Field(description="A key's name or a broker user.")
+    user_id: UserId | None = None
+    owner: ProducerName | None = Field(default=None, description="Every user of this producer.")
+    unowned: StrictBool = Field(default=False, description="Every user without an owner.")
+
+    @model_validator(mode="after")
+    def _clear(self) -> Self:
+        if (self.user_id is not None) + (self.owner is not None) + self.unowned != 1:
+            raise ValueError("must name exactly one of a user, an owner, or the users without an owner")
+        if EVERYONE_ELSE in (self.to, self.owner):
+            raise ValueError("must name one producer, not *")
+        return self
+
+
+class OwnerCount(BaseModel, frozen=True):
+    owner: str | None = Field(description="Null for users that no producer has written since owners were introduced.")
+    users: int
+
+
+_OWNER = text("SELECT owner FROM notification_user WHERE user_id = :user_id")
+# The update changes nothing unless it claims the user, and locks the row either way.
+_LOCK_OR_ADD = text("""
+    INSERT INTO notification_user AS known (user_id, owner) VALUES (:user_id, :name)
+    ON CONFLICT (user_id) DO UPDATE SET owner = coalesce(known.owner, CASE WHEN :claim THEN excluded.owner END)
+    RETURNING owner
+""")
+_COUNT = text("SELECT owner, count(*) AS users FROM notification_user GROUP BY owner ORDER BY owner NULLS LAST")
+# An audit entry names a key as key:NAME#ID.
+_RIVALS = text("""
+    SELECT name FROM (
+        SELECT producer FROM notification
+        UNION
+        SELECT name FROM api_key WHERE revoked_at IS NULL AND 'key:' || name || '#' || id IN (
+            SELECT actor FROM audit_entry WHERE action LIKE 'user.%'
+        )
+    ) AS active (name)
+    WHERE EXISTS (SELECT FROM notification_user WHERE owner IS NULL) ORDER BY name
+""")
+_SET_OWNER = text("UPDATE notification_user SET owner = :to WHERE user_id = :user_id")
+_TRANSFER = text("""
+    UPDATE notification_user SET owner = :to WHERE user_id = ANY (ARRAY(
+        SELECT user_id FROM notification_user WHERE user_id > :after AND owner IS NOT DISTINCT FROM :owner
+        ORDER BY user_id LIMIT :limit FOR NO KEY UPDATE
+    ))
+    RETURNING user_id
+""")
+
+
+async def owner_of(connection: AsyncConnection, user_id: str) -> str | None:
+    """None for a user without an owner, and for one who is not in the directory."""
+    owner: str | None = await connection.scalar(_OWNER, {"user_id": user_id})
+    return owner
+
+
+async def lock_for_writing(connection: AsyncConnection, writer: DirectoryWriter, user_id: str, *, claim: bool) -> None:
+    """Raises `Refusal` for another producer's user. A new one becomes the writer's; with `claim`, an unowned one."""
+    owner = await connection.scalar(_LOCK_OR_ADD, {"user_id": user_id, "name": writer.name, "claim": claim})
+    if not writer.may_write(owner):
+        raise Refusal([user_conflict("user_id")])
+
+
+async def count_by_owner(connection: AsyncConnection) -> list[OwnerCount]:
+    return [OwnerCount(**row) for row in (await connection.execute(_COUNT)).mappings()]
+
+
+async def rival_producers(connection: AsyncConnection) -> list[str]:
+    """While some users have no owner: the producers that use the directory, and could be locked out by another."""
+    names = (await connection.scalars(_RIVALS)).all()
+    producers = await load_producers(connection)
+    return [name for name in names if not all(map(DirectoryWriter.of(producers, name).may_write, names))]
+
+
+async def set_owner(connection: AsyncConnection, user_id: str, to: str) -> None:
+    await connection.execute(_SET_OWNER, {"user_id": user_id, "to": to})
+
+
+async def transfer_page(
+    connection: AsyncConnection, owner: str | None, to: str, after: str, limit: int
+) -> Sequence[str]:
+    """Gives `to` the first users of `owner` whose ids follow `after`, and returns those ids."""
+    return (await connection.scalars(_TRANSFER, {"owner": owner, "to": to, "after": after, "limit": limit})).all()

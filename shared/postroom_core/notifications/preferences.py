@@ -1,0 +1,130 @@
+"""What each user wants: by topic and channel, and when not to be disturbed."""
+
+from collections.abc import Mapping
+from typing import Self
+
+from pydantic import BaseModel, Field, StrictBool, model_validator
+from sqlalchemy import select, update
+from sqlalchemy.dialects.postgresql import insert
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from postroom.commands import CommandPart, Name
+from postroom.results import Reason, Refusal
+from postroom_core.notifications.channels import ChannelName
+from postroom_core.notifications.directory import lock_users
+from postroom_core.notifications.topics import ClockTime, DigestPeriod, Topic, load_topics
+from postroom_schema.tables.notifications_people import notification_user, topic_preference
+
+
+class QuietHours(CommandPart):
+    """In the user's time zone. They may span midnight."""
+
+    start: ClockTime
+    end: ClockTime
+
+    @model_validator(mode="after")
+    def _not_empty(self) -> Self:
+        if self.start == self.end:
+            raise ValueError("must start and end at different times")
+        return self
+
+
+class ChannelPreference(BaseModel, frozen=True):
+    enabled: bool = Field(description="Whether the channel is used.")
+    chosen: bool | None = Field(description="What the user said; null follows the topic's default.")
+    locked: bool = Field(description="A default channel of a mandatory topic.")
+
+
+class TopicPreference(BaseModel, frozen=True):
+    label: str
+    category: str
+    mandatory: bool
+    subscribed: bool
+    digest: DigestPeriod
+    channels: dict[str, ChannelPreference]
+
+
+class Preferences(BaseModel, frozen=True):
+    quiet_hours: QuietHours | None
+    topics: dict[str, TopicPreference]
+
+
+class TopicChoice(CommandPart):
+    subscribed: StrictBool | None = Field(default=None, description="Whether `subscribers` includes this user.")
+    digest: DigestPeriod | None = None
+    channels: dict[ChannelName, StrictBool | None] = Field(default_factory=dict, max_length=50)
+
+
+class PreferenceChanges(CommandPart):
+    """What is left out stays as it is, and null goes back to the default."""
+
+    quiet_hours: QuietHours | None = None
+    topics: dict[Name, TopicChoice] = Field(default_factory=dict, max_length=1000)
+
+
+async def get_preferences(connection: AsyncConnection, user_id: str) -> Preferences:
+    """A user who is not in the directory has the defaults."""
+    user = (await connection.execute(select(notification_user).filter_by(user_id=user_id))).one_or_none()
+    rows = {row.topic: row for row in await connection.execute(select(topic_preference).filter_by(user_id=user_id))}
+    topics = {}
+    for name, topic in (await load_topics(connection)).items():
+        row = rows.get(name)
+        choices = row.channels if row else {}
+        topics[name] = TopicPreference(
+            label=topic.title,
+            category=topic.mail_category,
+            mandatory=topic.mandatory,
+            subscribed=bool(row and row.subscribed),
+            digest=topic.digest_for(row.digest if row else None),
+            channels={
+                channel: ChannelPreference(
+                    enabled=topic.uses(channel, choices), chosen=choices.get(channel), locked=topic.is_locked(channel)
+                )
+                for channel in topic.channels
+            },
+        )
+    quiet = QuietHours(start=user.quiet_start, end=user.quiet_end) if user and user.quiet_start else None
+    return Preferences(quiet_hours=quiet, topics=topics)
+
+
+def _problems(topics: Mapping[str, Topic], changes: PreferenceChanges) -> list[Reason]:
+    reasons = []
+    for name, choice in changes.topics.items():
+        if (topic := topics.get(name)) is None:
+            reasons.append(Reason(code="unknown_topic", field="topics", message="names a topic that is not configured"))
+            continue
+        for channel, enabled in choice.channels.items():
+            if channel not in topic.channels:
+                message = f"names a channel that is not among {', '.join(topic.channels)}"
+                reasons.append(Reason(code="unknown_channel", field=f"topics.{name}.channels", message=message))
+            elif enabled is False and topic.is_locked(channel):
+                field = f"topics.{name}.channels.{channel}"
+                reasons.append(Reason(code="mandatory", field=field, message="cannot be muted: the topic is mandatory"))
+        if topic.mandatory and choice.digest not in (None, DigestPeriod.OFF):
+            message = "must be off: the topic is mandatory"
+            reasons.append(Reason(code="mandatory", field=f"topics.{name}.digest", message=message))
+    return reasons
+
+
+async def change_preferences(connection: AsyncConnection, user_id: str, changes: PreferenceChanges) -> None:
+    """For a user in the directory. Raises `Refusal`, and changes nothing, if any part cannot be honoured."""
+    if reasons := _problems(await load_topics(connection), changes):
+        raise Refusal(reasons)
+    await lock_users(connection, [user_id])
+    if "quiet_hours" in changes.model_fields_set:
+        quiet = changes.quiet_hours
+        span = {"quiet_start": quiet and quiet.start, "quiet_end": quiet and quiet.end}
+        await connection.execute(update(notification_user).filter_by(user_id=user_id).values(span))
+    stored = {row.topic: row for row in await connection.execute(select(topic_preference).filter_by(user_id=user_id))}
+    for name, choice in changes.topics.items():
+        channels = (stored[name].channels if name in stored else {}) | choice.channels
+        row: dict[str, object] = {"channels": {channel: on for channel, on in channels.items() if on is not None}}
+        if "subscribed" in choice.model_fields_set:
+            row["subscribed"] = bool(choice.subscribed)
+        if "digest" in choice.model_fields_set:
+            row["digest"] = choice.digest
+        await connection.execute(
+            insert(topic_preference)
+            .values(user_id=user_id, topic=name, **row)
+            .on_conflict_do_update(index_elements=["user_id", "topic"], set_=row)
+        )

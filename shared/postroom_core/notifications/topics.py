@@ -1,0 +1,96 @@
+"""Topics: what a notification is about, and how it travels unless a user says otherwise."""
+
+import re
+from collections.abc import Mapping
+from datetime import time
+from typing import Annotated, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+from sqlalchemy import select
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from postroom.commands import Name
+from postroom.enums import Category, Choice
+from postroom.notifications import Severity
+from postroom_core.config.changes import ConfigModel, Slug
+from postroom_core.notifications.channels import EMAIL, IN_APP, PUSH, ChannelName
+from postroom_core.runtime.settings import CommaSeparated
+from postroom_schema.tables.notifications_configuration import notification_topic
+
+
+class DigestPeriod(Choice):
+    OFF = "off"
+    HOURLY = "hourly"
+    DAILY = "daily"
+
+
+def _clock_time(value: object) -> object:
+    # pydantic would read 9 as nine seconds past midnight, and accept an offset that nothing here honours.
+    if isinstance(value, time):
+        return value
+    if isinstance(value, str) and (parts := re.fullmatch(r"([01]?\d|2[0-3]):([0-5]\d)(:00)?", value.strip())):
+        return time(int(parts[1]), int(parts[2]))
+    raise ValueError("must be a time on the 24-hour clock, such as 07:30")
+
+
+ClockTime = Annotated[time, BeforeValidator(_clock_time)]
+
+
+class Topic(ConfigModel):
+    name: Slug
+    label: Name | None = None
+    category: Category = Category.NOTIFICATION
+    severity: Severity = Severity.INFO
+    default_channels: Annotated[tuple[ChannelName, ...], Field(max_length=20), CommaSeparated] = (IN_APP,)
+    mandatory: bool = False
+    retention_days: Annotated[int, Field(ge=1, le=36_500)] = 90
+    dedup_seconds: Annotated[int, Field(ge=1, le=366 * 86400)] = 3600
+    digest: DigestPeriod = DigestPeriod.OFF
+    digest_at: ClockTime = time(8)
+    brand: Name | None = None
+    templates: dict[ChannelName, Name] = Field(default_factory=dict)
+    digest_templates: dict[ChannelName, Name] = Field(default_factory=dict)
+    accounts: dict[ChannelName, Slug] = Field(default_factory=dict)
+    """A provider for `email`, an endpoint for `webhook`, an account for a plug-in channel."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.mandatory and self.category is Category.MARKETING:
+            raise ValueError("a MARKETING topic cannot be mandatory")
+        if self.mandatory and self.digest is not DigestPeriod.OFF:
+            raise ValueError("a mandatory topic is sent at once, so it cannot have a digest")
+        if self.dedup_seconds > self.retention_days * 86400:
+            raise ValueError("dedup_seconds cannot be longer than retention_days")
+        return self
+
+    @property
+    def title(self) -> str:
+        return self.label or re.sub(r"[._-]+", " ", self.name).capitalize()
+
+    @property
+    def mail_category(self) -> Category:
+        """An unsubscribe link would mute a mandatory topic."""
+        return Category.TRANSACTIONAL if self.mandatory and self.category.optional else self.category
+
+    @property
+    def channels(self) -> tuple[str, ...]:
+        """Those that a user can turn on."""
+        return tuple(dict.fromkeys((IN_APP, EMAIL, PUSH, *self.default_channels, *self.accounts)))
+
+    def is_locked(self, channel: str) -> bool:
+        return self.mandatory and channel in self.default_channels
+
+    def uses(self, channel: str, choices: Mapping[str, bool]) -> bool:
+        return self.is_locked(channel) or choices.get(channel, channel in self.default_channels)
+
+    def digest_for(self, chosen: str | None) -> DigestPeriod:
+        return DigestPeriod.OFF if self.mandatory else DigestPeriod(chosen or self.digest)
+
+
+async def load_topics(connection: AsyncConnection, *, with_retired: bool = False) -> dict[str, Topic]:
+    rows = await connection.execute(select(notification_topic).order_by(notification_topic.c.name))
+    return {
+        row.name: Topic.model_validate(row.settings | {"name": row.name, "retention_days": row.retention_days})
+        for row in rows
+        if with_retired or not row.retired
+    }

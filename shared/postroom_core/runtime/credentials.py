@@ -1,0 +1,59 @@
+"""Secrets that rows name and the environment holds."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from fnmatch import fnmatchcase
+from typing import TYPE_CHECKING, Annotated
+
+from pydantic import Field
+
+from postroom.errors import PostroomError
+
+if TYPE_CHECKING:
+    from postroom_core.runtime.refresh_tokens import RefreshTokens
+
+VariableName = Annotated[str, Field(pattern=r"^[A-Z_][A-Z0-9_]{0,99}$")]
+
+
+class CredentialError(PostroomError):
+    """A named variable is not set, or may not be read."""
+
+
+class Credentials:
+    """Whoever can edit a row could send a variable's value to their own host, so only some may be named."""
+
+    def __init__(
+        self, environ: Mapping[str, str], allowed_patterns: Sequence[str], refresh_tokens: "RefreshTokens | None" = None
+    ) -> None:
+        self._environ = environ
+        self._allowed_patterns = allowed_patterns
+        self.refresh_tokens = refresh_tokens
+        """Where the built-in transports keep the successors of the environment's refresh tokens."""
+
+    def check_allowed(self, name: str) -> None:
+        if name.startswith("POSTROOM_"):
+            raise CredentialError(f"{name} is one of Postroom's own settings and cannot be a credential")
+        if not any(fnmatchcase(name, pattern) for pattern in self._allowed_patterns):
+            patterns = ",".join(self._allowed_patterns)
+            raise CredentialError(f"{name} is outside POSTROOM_ALLOWED_SECRETS ({patterns})")
+
+    def naming_problems(self, entry: str, names: Iterable[str | None]) -> Iterator[str]:
+        """Of the variables that an entry of the configuration names."""
+        for name in filter(None, names):
+            try:
+                self.check_allowed(name)
+            except CredentialError as error:
+                yield f"{entry}: {error}"
+
+    def read(self, name: str) -> str:
+        self.check_allowed(name)
+        # A secret made from a file often ends in a line break.
+        if value := self._environ.get(name, "").strip():
+            return value
+        raise CredentialError(f"{name} is not set")
+
+    def is_set(self, name: str) -> bool:
+        try:
+            self.read(name)
+        except CredentialError:
+            return False
+        return True

@@ -1,0 +1,105 @@
+"""Connections to PostgreSQL."""
+
+import time
+from contextlib import AbstractAsyncContextManager
+from typing import Any
+
+import asyncpg
+from sqlalchemy import event
+from sqlalchemy.exc import DBAPIError, DisconnectionError
+from sqlalchemy.exc import TimeoutError as PoolTimeoutError
+from sqlalchemy.ext.asyncio import AsyncConnection, create_async_engine
+from sqlalchemy.pool import ConnectionPoolEntry
+
+from postroom_core.runtime.keyring import SealingSuspendedError
+from postroom_core.runtime.postgres.connection import connect
+from postroom_core.runtime.postgres.url import read_database_url
+
+# A server that vanished without closing its sockets would otherwise hang a statement for ever.
+STATEMENT_SECONDS = 60
+# A session can stay read-only after new ones have become writable, as when the name has moved to another server.
+READ_ONLY_REUSE_SECONDS = 1
+
+# A connection keeps its plans, those that check foreign keys too, until autovacuum next analyses a table. One that
+# was made for a small table would read all of it for each row of a sudden burst. Compiling a plan never pays here.
+OWN_PLANNING = "SET enable_seqscan = off; SET jit = off"
+
+# Connection trouble, a deadlock, a full disk, a shutdown, an I/O error.
+_PASSING_CLASSES = ("08", "40", "53", "57", "58")
+# A standby after a failover; a lock timeout; a password being rotated.
+_PASSING_STATES = ("25006", "25P03", "55P03", "28P01", "28000")
+
+
+def sqlstate(error: BaseException) -> str | None:
+    cause = error.orig if isinstance(error, DBAPIError) else error
+    return getattr(cause, "sqlstate", None)
+
+
+def is_outage(error: BaseException) -> bool:
+    """Whether the same work may succeed later, so that waiting is better than giving up on it."""
+    if isinstance(error, OSError | PoolTimeoutError | SealingSuspendedError):
+        return True
+    if isinstance(error, DBAPIError) and error.connection_invalidated:
+        return True
+    if state := sqlstate(error):
+        return state.startswith(_PASSING_CLASSES) or state in _PASSING_STATES
+    return isinstance(error, asyncpg.InterfaceError | asyncpg.InternalClientError)
+
+
+def is_read_only(connection: Any) -> bool:
+    """For an asyncpg connection. The server reports these two settings whenever they change, so this sends nothing."""
+    settings = connection.get_settings()
+    return "on" in (getattr(settings, "default_transaction_read_only", ""), getattr(settings, "in_hot_standby", ""))
+
+
+def _replace_if_read_only(_: object, entry: ConnectionPoolEntry, __: object) -> None:
+    """The pool answers DisconnectionError by connecting again, so the caller notices nothing."""
+    first_used = entry.info.setdefault("first_used", time.monotonic())
+    if is_read_only(entry.driver_connection) and time.monotonic() > first_used + READ_ONLY_REUSE_SECONDS:
+        raise DisconnectionError
+
+
+class Database:
+    """A pool. Take one connection at a time: tasks that each wait for a second one starve each other."""
+
+    def __init__(
+        self, url: str, connections: int = 10, statement_seconds: float | None = STATEMENT_SECONDS, set_up: str = ""
+    ):
+        """Each connection runs `set_up` first. Behind PgBouncer its effect would reach the database's other users."""
+        self.url = read_database_url(url)
+        self.pool_size = min(connections, self.url.connection_limit or connections)
+        self._set_up = set_up
+        self._statement_seconds = statement_seconds
+        self._engine = create_async_engine(
+            "postgresql+asyncpg://",
+            async_creator=self._connect_for_pool,
+            pool_size=self.pool_size,
+            pool_timeout=self.url.pool_wait_seconds,
+            max_overflow=0,
+            pool_use_lifo=True,
+            hide_parameters=True,
+            isolation_level="AUTOCOMMIT",
+        )
+        event.listen(self._engine.sync_engine, "checkout", _replace_if_read_only)
+        self._transactions = self._engine.execution_options(isolation_level="READ COMMITTED")
+
+    async def connect_directly(self) -> Any:
+        """An asyncpg connection outside the pool."""
+        return await connect(self.url, self._statement_seconds)
+
+    async def _connect_for_pool(self) -> Any:
+        connection = await self.connect_directly()
+        if self._set_up:
+            await connection.execute(self._set_up)
+        return connection
+
+    def transaction(self) -> AbstractAsyncContextManager[AsyncConnection]:
+        """Commits when the block ends, and rolls back if it raises."""
+        return self._transactions.begin()
+
+    def autocommit(self) -> AbstractAsyncContextManager[AsyncConnection]:
+        """For reads and single statements, which need no BEGIN and COMMIT round trips."""
+        return self._engine.connect()
+
+    async def close(self) -> None:
+        await self._engine.dispose()

@@ -1,0 +1,1 @@
+"""Reads a PostgreSQL URL and connects as libpq would."""

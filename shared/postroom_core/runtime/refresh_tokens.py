@@ -1,0 +1,78 @@
+"""Keeps the newest OAuth refresh token, encrypted. Microsoft's last 90 days, and each use brings a fresh one.
+
+Microsoft does not revoke a token when it is used, so dispatchers renew without a lock and the last one to write wins.
+"""
+
+import asyncio
+import hashlib
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from datetime import timedelta
+from typing import TYPE_CHECKING
+
+from sqlalchemy import func, select
+from sqlalchemy.dialects.postgresql import insert
+
+from postroom_core.runtime.keyring import HEADER_BYTES
+from postroom_core.runtime.logs import describe_error, log
+from postroom_schema.tables.oauth import oauth_refresh_token as stored
+
+if TYPE_CHECKING:
+    from postroom_core.runtime.resources import Runtime
+
+TOKEN_PURPOSE = "oauth_refresh_token"
+RENEW_AFTER = timedelta(days=1)
+# Dispatchers that can read a token renew it daily, so one this old is under a key that none of them has.
+_ABANDONED_AFTER = timedelta(days=7)
+# A send is waiting meanwhile.
+WAIT_SECONDS = 3.0
+
+
+def token_origin(configured_token: str, token_url: str | None) -> bytes:
+    """Part of the stored format. With the URL in it, a stored token goes only to the server that issued it."""
+    return hashlib.sha256(f"{token_url or ''}\0{configured_token}".encode()).digest()
+
+
+@asynccontextmanager
+async def _best_effort(event: str) -> AsyncIterator[None]:
+    try:
+        async with asyncio.timeout(WAIT_SECONDS):
+            yield
+    except Exception as error:
+        log.warning(event, **describe_error(error))
+
+
+class RefreshTokens:
+    """`read` and `save` never raise: the token that a process already has will do while the database is away."""
+
+    def __init__(self, runtime: "Runtime") -> None:
+        self._runtime = runtime
+
+    async def read(self, origin: bytes) -> str | None:
+        async with _best_effort("refresh_token_not_read"), self._runtime.database.autocommit() as connection:
+            if sealed := await connection.scalar(select(stored.c.sealed_token).filter_by(origin=origin)):
+                return self._runtime.keyring.subkeys(TOKEN_PURPOSE).open(sealed, origin.hex()).decode()
+        return None
+
+    async def save(self, origin: bytes, token: str) -> None:
+        async with _best_effort("refresh_token_not_saved"):
+            keyring = self._runtime.keyring
+            sealed = keyring.subkeys(TOKEN_PURPOSE).seal(token.encode(), origin.hex())
+            # A command that is run with the wrong keys must not replace what the dispatchers can read.
+            readable = func.substr(stored.c.sealed_token, 1, HEADER_BYTES).in_(keyring.headers)
+            upsert = (
+                insert(stored)
+                .values(origin=origin, sealed_token=sealed)
+                .on_conflict_do_update(
+                    index_elements=[stored.c.origin],
+                    set_={"sealed_token": sealed, "renewed_at": func.now()},
+                    where=readable | (stored.c.renewed_at < func.now() - _ABANDONED_AFTER),
+                )
+            )
+            async with self._runtime.database.autocommit() as connection:
+                await connection.execute(upsert)
+
+    async def is_fresh(self, origin: bytes) -> bool:
+        fresh = select(stored).filter_by(origin=origin).where(stored.c.renewed_at > func.now() - RENEW_AFTER)
+        async with self._runtime.database.autocommit() as connection:
+            return bool(await connection.scalar(select(fresh.exists())))

@@ -1,0 +1,119 @@
+"""Settings come from POSTROOM_* variables. Each subject declares its own group, read only where it is used."""
+
+import base64
+from collections.abc import Mapping
+from typing import Annotated, Self
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, ValidationError
+
+from postroom.errors import PostroomError
+from postroom.wire.tls import broker_context
+from postroom_core.runtime.postgres.url import FEWEST_CONNECTIONS, read_database_url
+
+PREFIX = "POSTROOM_"
+KEY_BYTES = 32
+
+
+class SettingError(PostroomError):
+    """One line that names the setting."""
+
+
+class Settings(BaseModel, frozen=True):
+    """A field `lease_seconds` is read from POSTROOM_LEASE_SECONDS. An empty variable counts as unset."""
+
+    @classmethod
+    def read(cls, environ: Mapping[str, str]) -> Self:
+        given = {name: environ.get(PREFIX + name.upper(), "").strip() for name in cls.model_fields}
+        try:
+            return cls.model_validate({name: value for name, value in given.items() if value})
+        except ValidationError as invalid:
+            error = invalid.errors()[0]
+            problem = error["msg"].removeprefix("Value error, ")
+            if not error["loc"]:
+                raise SettingError(problem) from None
+            variable = PREFIX + str(error["loc"][0]).upper()
+            state = "is not set" if error["type"] == "missing" else f"is wrong: {problem}"
+            raise SettingError(f"{variable} {state}") from None
+
+
+def _split_at_commas(value: object) -> object:
+    return [part.strip() for part in value.split(",") if part.strip()] if isinstance(value, str) else value
+
+
+def url_with_scheme(*schemes: str) -> AfterValidator:
+    def check(url: str) -> str:
+        try:
+            parts = urlsplit(url)
+            _ = parts.port
+        except ValueError:
+            raise ValueError("it is not a URL; percent-encode special characters in the password") from None
+        if parts.scheme not in schemes or "://" not in url:
+            raise ValueError(f"it must start with {schemes[0]}://")
+        return url
+
+    return AfterValidator(check)
+
+
+def _check_database_url(url: str) -> str:
+    read_database_url(url)
+    return url
+
+
+def _check_broker_files(url: str) -> str:
+    try:
+        if "?" in url:
+            broker_context(url)
+    except (OSError, ValueError):
+        raise ValueError("cafile, certfile and keyfile must name PEM files that this process can read") from None
+    return url
+
+
+def _decode_key(value: str) -> bytes:
+    try:
+        key = base64.b64decode(value, altchars=b"-_", validate=True)
+    except ValueError:
+        key = b""
+    if len(key) != KEY_BYTES:
+        raise ValueError("each key must be base64 of 32 bytes, as from `openssl rand -base64 32`")
+    return key
+
+
+CommaSeparated = BeforeValidator(_split_at_commas)
+Port = Annotated[int, Field(ge=0, le=65535)]
+Seconds = Annotated[float, Field(gt=0, le=365 * 86400)]
+PostgresUrl = Annotated[str, AfterValidator(_check_database_url), Field(repr=False)]
+
+
+class DatabaseSettings(Settings, frozen=True):
+    database_url: PostgresUrl
+    database_connections: Annotated[int, Field(ge=FEWEST_CONNECTIONS, le=500)] = 10
+
+
+class BrokerSettings(Settings, frozen=True):
+    broker_url: Annotated[str, url_with_scheme("amqp", "amqps"), AfterValidator(_check_broker_files), Field(repr=False)]
+
+
+class ApiKeySettings(Settings, frozen=True):
+    api_key: Annotated[str, Field(pattern=r"^[!-~]+$", repr=False)]
+
+
+class KeySettings(Settings, frozen=True):
+    secret_keys: Annotated[
+        list[Annotated[bytes, BeforeValidator(_decode_key)]], CommaSeparated, Field(min_length=1, repr=False)
+    ]
+
+
+class CredentialSettings(Settings, frozen=True):
+    allowed_secrets: Annotated[list[str], CommaSeparated] = ["EMAIL_*"]
+
+
+class NetworkSettings(Settings, frozen=True):
+    host: str = "127.0.0.1"
+    api_port: Port = 8080
+    webhooks_port: Port = 8081
+    smtp_port: Port = 2525
+    metrics_port: Port = 9464
+    public_url: Annotated[str, url_with_scheme("https", "http"), AfterValidator(lambda url: url.rstrip("/"))] | None = (
+        None
+    )

@@ -1,0 +1,136 @@
+"""Checking addresses against the suppressions, and adding to them."""
+
+import hmac
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from sqlalchemy import text
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from postroom.enums import Category
+from postroom_core.runtime.addresses import address_key
+from postroom_core.runtime.resources import Runtime
+from postroom_core.runtime.settings import Settings
+from postroom_core.suppressions.lasting_keys import ERASURE_KEY, ensure_erasure_key, read_key
+from postroom_core.suppressions.standby import keep_standbys
+from postroom_core.suppressions.suppression import NewSuppression, Scope, SuppressionReason
+
+IN_FORCE = "(suppression.expires_at IS NULL OR suppression.expires_at > now())"
+
+
+class SuppressionSettings(Settings, frozen=True):
+    security_ignores_complaints: bool = True
+    """Whoever reported a newsletter as spam still needs the password reset that they ask for."""
+
+
+@dataclass(frozen=True, slots=True)
+class SuppressionMatches:
+    by_key: Mapping[str, Sequence[tuple[str, SuppressionReason]]]
+    """The scope and reason of each suppression in force."""
+    security_ignores_complaints: bool
+
+    def reason(self, address: str, category: Category) -> SuppressionReason | None:
+        """The weightiest reason why mail of this category must not go to the address."""
+        if not self.by_key:
+            return None
+        rows = self.by_key.get(address_key(address), ())
+        if category is Category.SECURITY and self.security_ignores_complaints:
+            rows = [row for row in rows if row != (Scope.ALL, SuppressionReason.COMPLAINT)]
+        reasons = {reason for scope, reason in rows if scope in (Scope.ALL, category)}
+        if not category.optional:
+            reasons.discard(SuppressionReason.UNSUBSCRIBE)
+        return min(reasons, default=None)
+
+
+# The row of NULLs says that somebody has been erased. Until then no address needs hashing.
+_LOOK_UP = text(f"""
+    SELECT address_key, scope, reason FROM suppression WHERE address_key = ANY (:keys) AND {IN_FORCE}
+    UNION ALL
+    SELECT NULL, NULL, NULL FROM lasting_key WHERE name = '{ERASURE_KEY}'
+""")
+
+# A row that is there changes only to last longer. The order keeps two writers from deadlocking.
+_KEEP_LONGER = """
+    ON CONFLICT (address_key, scope, reason) DO UPDATE
+    SET expires_at = excluded.expires_at, created_at = excluded.created_at, source = excluded.source,
+        note = excluded.note
+    WHERE suppression.expires_at < coalesce(excluded.expires_at, 'infinity')
+"""
+_ADD = text(f"""
+    INSERT INTO suppression (address_key, scope, reason, source, note, expires_at)
+    SELECT DISTINCT ON (address_key, scope, reason) * FROM unnest(
+        CAST(:keys AS text[]) COLLATE "C", CAST(:scopes AS text[]), CAST(:reasons AS text[]), CAST(:sources AS text[]),
+        CAST(:notes AS text[]), CAST(:expiries AS timestamptz[])
+    ) AS new (address_key, scope, reason, source, note, expires_at)
+    ORDER BY address_key, scope, reason, expires_at DESC NULLS FIRST
+    {_KEEP_LONGER}
+""")
+_ERASE = text(f"""
+    WITH named AS (DELETE FROM suppression WHERE address_key = :key RETURNING *), hashed AS (
+        INSERT INTO suppression (address_key, scope, reason, source, created_at, expires_at)
+        SELECT :erased, scope, reason, source, created_at, expires_at FROM named AS suppression WHERE {IN_FORCE}
+        {_KEEP_LONGER}
+    )
+    SELECT count(*) FROM named AS suppression WHERE {IN_FORCE}
+""")
+
+
+def _erased(erasure_key: bytes, key: str) -> str:
+    return hmac.digest(erasure_key, key.encode(), "sha256")[:16].hex()
+
+
+async def add_suppressions(connection: AsyncConnection, suppressions: Sequence[NewSuppression]) -> int:
+    """Returns how many were new, or now last longer. Nothing that is there is ever weakened."""
+    if not suppressions:
+        return 0
+    values = {
+        "keys": [new.address_key for new in suppressions],
+        "scopes": [new.scope for new in suppressions],
+        "reasons": [new.reason for new in suppressions],
+        "sources": [new.source for new in suppressions],
+        "notes": [new.note for new in suppressions],
+        "expiries": [new.expires_at for new in suppressions],
+    }
+    added = (await connection.execute(_ADD, values)).rowcount
+    if added < len(suppressions):
+        await keep_standbys(connection, values)
+    return added
+
+
+class Blocklist:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._settings = runtime.settings(SuppressionSettings)
+        self._erasure_key: bytes | None = None
+
+    async def look_up(self, connection: AsyncConnection, addresses: Iterable[str]) -> SuppressionMatches:
+        plain = {key: key for key in map(address_key, addresses)}
+        secret = self._erasure_key
+        keys = plain | {_erased(secret, key): key for key in plain} if secret else plain
+        by_key = defaultdict(list)
+        for stored, scope, reason in (await connection.execute(_LOOK_UP, {"keys": list(keys)})).all():
+            if stored is not None:
+                by_key[keys[stored]].append((scope, SuppressionReason(reason)))
+            elif secret is None:
+                self._erasure_key = await read_key(connection, self._runtime.keyring, ERASURE_KEY)
+                return await self.look_up(connection, plain)
+        return SuppressionMatches(by_key, self._settings.security_ignores_complaints)
+
+    async def stored_keys(self, connection: AsyncConnection, address: str) -> list[str]:
+        """What the address's rows may be stored under: its key, then its hash if anybody has been erased."""
+        key = address_key(address)
+        return [key, *await self.erased_keys(connection, [key])]
+
+    async def erased_keys(self, connection: AsyncConnection, keys: Iterable[str]) -> dict[str, str]:
+        """Each address key by the hash that it would be stored under; empty until somebody has been erased."""
+        # Not remembered: this may be the transaction that made the key, and it may yet roll back.
+        secret = self._erasure_key or await read_key(connection, self._runtime.keyring, ERASURE_KEY)
+        return {_erased(secret, key): key for key in keys} if secret else {}
+
+    async def erase(self, connection: AsyncConnection, address: str) -> int:
+        """Replace the address by a keyed hash and drop its notes. Returns how many suppressions live on that way."""
+        await ensure_erasure_key(connection, self._runtime.keyring)
+        key, erased = await self.stored_keys(connection, address)
+        kept: int = (await connection.execute(_ERASE, {"key": key, "erased": erased})).scalar_one()
+        return kept

@@ -1,0 +1,56 @@
+"""Keys that outlive a rotation, kept in the database under the key ring.
+
+An unsubscribe link in somebody's mailbox cannot be encrypted again, nor an erased address hashed again.
+"""
+
+import hashlib
+import os
+
+from sqlalchemy import select, update
+from sqlalchemy.dialects.postgresql import insert
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from postroom_core.runtime.keyring import KeyRing
+from postroom_core.runtime.settings import KEY_BYTES
+from postroom_schema.tables.suppressions import lasting_key
+
+ERASURE_KEY = "erasure"
+LINK_KEY_ID_BYTES = 4
+_PURPOSE = "lasting_key"
+
+
+def link_keys(keyring: KeyRing) -> dict[bytes, bytes]:
+    """The keys of unsubscribe links by their ids: one for each key of the ring, the newest first."""
+    keys = keyring.subkeys("unsubscribe").digests(b"link")
+    return {hashlib.sha256(key).digest()[:LINK_KEY_ID_BYTES]: key for key in keys}
+
+
+def link_key_name(key_id: bytes) -> str:
+    return f"unsubscribe:{key_id.hex()}"
+
+
+async def read_key(connection: AsyncConnection, keyring: KeyRing, name: str) -> bytes | None:
+    sealed = await connection.scalar(select(lasting_key.c.sealed).where(lasting_key.c.name == name))
+    return None if sealed is None else keyring.subkeys(_PURPOSE).open(sealed, name)
+
+
+async def _store_if_absent(connection: AsyncConnection, keyring: KeyRing, name: str, key: bytes) -> None:
+    sealed = keyring.subkeys(_PURPOSE).seal(key, name)
+    await connection.execute(insert(lasting_key).values(name=name, sealed=sealed).on_conflict_do_nothing())
+
+
+async def ensure_erasure_key(connection: AsyncConnection, keyring: KeyRing) -> None:
+    await _store_if_absent(connection, keyring, ERASURE_KEY, os.urandom(KEY_BYTES))
+
+
+async def rekey_lasting_keys(connection: AsyncConnection, keyring: KeyRing) -> int:
+    """After this the ring's older keys may go: links and erased suppressions keep working. Returns how many moved."""
+    for key_id, key in link_keys(keyring).items():
+        await _store_if_absent(connection, keyring, link_key_name(key_id), key)
+    subkeys = keyring.subkeys(_PURPOSE)
+    rows = await connection.execute(select(lasting_key).order_by(lasting_key.c.name).with_for_update())
+    old = [row for row in rows if not row.sealed.startswith(subkeys.newest_header)]
+    for name, sealed in old:
+        resealed = subkeys.seal(subkeys.open(sealed, name), name)
+        await connection.execute(update(lasting_key).where(lasting_key.c.name == name).values(sealed=resealed))
+    return len(old)

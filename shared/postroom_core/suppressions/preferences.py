@@ -1,0 +1,79 @@
+"""A recipient's own choices. They only ever touch suppressions whose reason is UNSUBSCRIBE."""
+
+from datetime import datetime
+
+from sqlalchemy import text
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from postroom.enums import Category
+from postroom_core.suppressions.blocklist import IN_FORCE, Blocklist
+from postroom_core.suppressions.standby import IMPORTED, KEEP_LONGER_STANDBY, hold_off_imports
+from postroom_core.suppressions.suppression import OPTIONAL_CATEGORIES
+
+_OWN = "address_key = ANY (:keys) AND reason = 'UNSUBSCRIBE'"
+_OPTED_OUT = text(f"SELECT EXISTS (SELECT FROM suppression WHERE {_OWN} AND scope IN ('ALL', :scope) AND {IN_FORCE})")
+# An operator's or an import's opt-out from everything becomes one for each category, so that one can be lifted.
+# Each part takes the standbys along, and a row that it replaces becomes one, so that an import can still be undone.
+_SPLIT = text(f"""
+    WITH whole AS (DELETE FROM suppression WHERE {_OWN} AND scope = 'ALL' AND {IN_FORCE} RETURNING *), part AS (
+        INSERT INTO suppression (address_key, scope, reason, source, note, created_at, expires_at)
+        SELECT address_key, part, reason, source, note, created_at, expires_at
+        FROM whole, unnest(CAST(:parts AS text[])) AS part
+        ON CONFLICT (address_key, scope, reason) DO UPDATE
+        SET created_at = greatest(suppression.created_at, excluded.created_at), expires_at = excluded.expires_at,
+            source = excluded.source, note = excluded.note
+        WHERE suppression.expires_at < coalesce(excluded.expires_at, 'infinity')
+        RETURNING id, address_key, scope, source
+    ), before AS (
+        SELECT * FROM suppression WHERE {_OWN}
+    ), now_imported AS (
+        SELECT * FROM (
+            TABLE part UNION ALL
+            SELECT id, address_key, scope, source FROM before WHERE scope <> 'ALL' AND id NOT IN (SELECT id FROM part)
+        ) AS suppression WHERE {IMPORTED}
+    )
+    INSERT INTO suppression_standby (suppression_id, source, created_at, expires_at, note)
+    SELECT DISTINCT ON (1, 2) now_imported.id, other.source, other.created_at, other.expires_at, other.note
+    FROM now_imported JOIN whole USING (address_key), LATERAL (
+        SELECT source, created_at, expires_at, note FROM before WHERE id IN (whole.id, now_imported.id)
+        UNION ALL
+        SELECT source, created_at, expires_at, note FROM suppression_standby WHERE suppression_id = whole.id
+    ) AS other
+    WHERE other.source <> now_imported.source ORDER BY 1, 2, other.expires_at DESC NULLS FIRST
+    {KEEP_LONGER_STANDBY}
+""")
+# It is written where the person's rows are, so that somebody who was erased is not named again. An imported row
+# always yields: its time is that of the import, which may have run while this choice waited in the inbox.
+_CHOOSE = text(f"""
+    WITH used AS (SELECT DISTINCT address_key FROM suppression WHERE address_key = ANY (:keys)), chosen AS (
+        INSERT INTO suppression (address_key, scope, reason, source, created_at, expires_at)
+        SELECT address_key, :scope, 'UNSUBSCRIBE', :source, :at, CAST(:until AS timestamptz)
+        FROM (TABLE used UNION ALL SELECT :key WHERE NOT EXISTS (TABLE used)) AS target
+        ON CONFLICT (address_key, scope, reason) DO UPDATE
+        SET created_at = excluded.created_at, expires_at = excluded.expires_at, source = excluded.source
+        WHERE suppression.created_at <= excluded.created_at OR {IMPORTED}
+        RETURNING id
+    )
+    DELETE FROM suppression_standby WHERE suppression_id IN (TABLE chosen)
+""")
+
+
+async def record_choice(
+    connection: AsyncConnection,
+    blocklist: Blocklist,
+    address: str,
+    category: Category,
+    *,
+    subscribed: bool,
+    chosen_at: datetime,
+    source: str,
+) -> bool:
+    """Of all choices for a category the latest holds, in whatever order they come. True if this one changed it."""
+    await hold_off_imports(connection)
+    keys = await blocklist.stored_keys(connection, address)
+    values = {"keys": keys, "key": keys[0], "scope": category, "source": source, "at": chosen_at}
+    before = await connection.scalar(_OPTED_OUT, values)
+    if subscribed:
+        await connection.execute(_SPLIT, {"keys": keys, "parts": list(OPTIONAL_CATEGORIES)})
+    await connection.execute(_CHOOSE, values | {"until": chosen_at if subscribed else None})
+    return bool(before != await connection.scalar(_OPTED_OUT, values))

@@ -1,0 +1,159 @@
+"""Finding, adding and lifting suppressions, for operators."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from pydantic import BaseModel, Field
+from sqlalchemy import func, select, text
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from postroom.errors import ConflictError, NotFoundError
+from postroom_core.suppressions.blocklist import IN_FORCE, Blocklist, add_suppressions
+from postroom_core.suppressions.standby import hold_off_imports
+from postroom_core.suppressions.suppression import (
+    Scope,
+    SuppressionError,
+    SuppressionReason,
+    checked_suppression,
+    suppression_key,
+)
+
+LIFTED = "lifted"
+"""The source of a row that an operator has lifted."""
+
+
+class Suppression(BaseModel, frozen=True):
+    id: str
+    address: str | None = Field(description="Null for a person who was erased.")
+    scope: Scope
+    reason: SuppressionReason
+    other_reasons: list[SuppressionReason] = Field(description="Also in force for this address and scope.")
+    source: str
+    note: str | None
+    created_at: datetime
+    expires_at: datetime | None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class SuppressionFilter:
+    address: str | None = None
+    """Exact; it also finds a person who was erased."""
+    search: str | None = None
+    """Any part of an address, such as `@example.com`."""
+    scope: Scope | None = None
+    reason: SuppressionReason | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Removal:
+    lifted: list[Suppression]
+    kept: list[Suppression]
+
+
+_ALONGSIDE = """
+    FROM suppression AS other
+    WHERE other.address_key = suppression.address_key AND other.scope = suppression.scope AND other.id <> suppression.id
+      AND (other.expires_at IS NULL OR other.expires_at > now())
+"""
+_SELECT = f"""
+    SELECT CAST(id AS text), CASE WHEN strpos(address_key, '@') > 0 THEN address_key END AS address, scope, reason,
+           ARRAY(SELECT other.reason {_ALONGSIDE} ORDER BY 1) AS other_reasons, source, note, created_at, expires_at
+    FROM suppression WHERE {IN_FORCE}
+"""
+_OF_ADDRESS = text(f"{_SELECT} AND address_key = ANY (:keys) ORDER BY scope, reason FOR UPDATE")
+_LIFT = text(f"""
+    WITH forgotten AS (DELETE FROM suppression_standby WHERE suppression_id = ANY (:ids))
+    UPDATE suppression SET created_at = now(), expires_at = now(), source = '{LIFTED}', note = NULL
+    WHERE id = ANY (:ids)
+""")
+
+
+async def find_suppressions(
+    connection: AsyncConnection,
+    blocklist: Blocklist,
+    wanted: SuppressionFilter,
+    *,
+    before: int | None = None,
+    limit: int = 50,
+) -> list[Suppression]:
+    """Those in force, newest first; `before` is the last id of the previous page.
+
+    An address is listed once for each scope, under its weightiest reason, unless a reason is asked for.
+    """
+    search = (wanted.search or "").strip().lower()
+    if not search.isprintable():
+        return []
+    keys = await blocklist.stored_keys(connection, suppression_key(wanted.address)) if wanted.address else None
+    conditions = {
+        "address_key = ANY (:keys)": keys,
+        "strpos(address_key, :search) > 0 AND strpos(address_key, '@') > 0": search,
+        # Written out, so that the index of complaints can be used. Both are members of an enumeration.
+        f"scope = '{wanted.scope and Scope(wanted.scope)}'": wanted.scope,
+        f"reason = '{wanted.reason and SuppressionReason(wanted.reason)}'": wanted.reason,
+        # OFFSET keeps this a check on each row of the page, where the planner might join the whole table.
+        f"NOT EXISTS (SELECT {_ALONGSIDE} AND other.reason < suppression.reason OFFSET 0)": not wanted.reason,
+        "id < :before": before,
+    }
+    where = "".join(f" AND {condition}" for condition, applies in conditions.items() if applies)
+    rows = await connection.execute(
+        text(f"{_SELECT}{where} ORDER BY suppression.id DESC LIMIT :limit"),
+        {"keys": keys, "search": search, "before": before, "limit": limit},
+    )
+    return [Suppression(**row._asdict()) for row in rows]
+
+
+async def add_suppression(
+    connection: AsyncConnection,
+    address: str,
+    *,
+    source: str,
+    scope: Scope = Scope.ALL,
+    reason: SuppressionReason = SuppressionReason.MANUAL,
+    note: str | None = None,
+    expires_at: datetime | None = None,
+) -> bool:
+    """False when it is there already, for at least as long."""
+    if expires_at and expires_at <= (await connection.execute(select(func.now()))).scalar_one():
+        raise SuppressionError("the expiry has already passed")
+    return bool(
+        await add_suppressions(connection, [checked_suppression(address, scope, reason, source, note, expires_at)])
+    )
+
+
+async def remove_suppressions(
+    connection: AsyncConnection,
+    blocklist: Blocklist,
+    address: str,
+    *,
+    scope: Scope | None = None,
+    reason: SuppressionReason | None = None,
+    lift_complaint: bool = False,
+) -> Removal:
+    """Lift those of an address. Only an admin may pass `lift_complaint`.
+
+    Whoever clears a bounce does not mean to undo an opt-out, so those go only if they are all that matches.
+    """
+    await hold_off_imports(connection)
+    rows = await connection.execute(
+        _OF_ADDRESS, {"keys": await blocklist.stored_keys(connection, suppression_key(address))}
+    )
+    present = [Suppression(**row._asdict()) for row in rows]
+    matching = [one for one in present if scope in (None, one.scope) and reason in (None, one.reason)]
+    lifted = [one for one in matching if one.reason is not SuppressionReason.UNSUBSCRIBE] or matching
+    if not lifted:
+        others = ", ".join(f"{one.reason} for {one.scope}" for one in present)
+        raise NotFoundError(
+            f"no suppression matches; the address has {others}" if others else "the address is not suppressed"
+        )
+    if not lift_complaint and any(one.reason is SuppressionReason.COMPLAINT for one in lifted):
+        raise ConflictError(
+            "this person reported mail as spam; an admin can lift the complaint by asking for just that"
+        )
+    await lift_suppressions(connection, [int(one.id) for one in lifted])
+    return Removal(lifted, [one for one in present if one not in lifted])
+
+
+async def lift_suppressions(connection: AsyncConnection, ids: Sequence[int]) -> None:
+    """The rows stay, expired, as the record of a choice that an import must not override."""
+    await connection.execute(_LIFT, {"ids": ids})

@@ -1,0 +1,67 @@
+"""What a suppression is."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from postroom.enums import Category, Choice
+from postroom.errors import PostroomError
+from postroom_core.runtime.addresses import AddressError, address_key, one_line, parse_mailbox
+from postroom_core.runtime.times import read_moment
+
+OPTIONAL_CATEGORIES = tuple(category for category in Category if category.optional)
+MAX_NOTE_LENGTH = 500
+
+
+class Scope(Choice):
+    ALL = "ALL"
+    TRANSACTIONAL = "TRANSACTIONAL"
+    SECURITY = "SECURITY"
+    NOTIFICATION = "NOTIFICATION"
+    MARKETING = "MARKETING"
+
+
+class SuppressionReason(Choice):
+    """The weightiest comes first. Their names sort in the same order, which queries rely on."""
+
+    COMPLAINT = "COMPLAINT"
+    HARD_BOUNCE = "HARD_BOUNCE"
+    MANUAL = "MANUAL"
+    UNSUBSCRIBE = "UNSUBSCRIBE"
+
+
+@dataclass(frozen=True, slots=True)
+class NewSuppression:
+    address_key: str
+    scope: Scope
+    reason: SuppressionReason
+    source: str
+    note: str | None = None
+    expires_at: datetime | None = None
+
+
+class SuppressionError(PostroomError):
+    """Something about a suppression that an operator gave cannot be right. The text never quotes it."""
+
+
+def suppression_key(address: str) -> str:
+    try:
+        return address_key(parse_mailbox(address).address)
+    except AddressError as error:
+        raise SuppressionError(f"the address {error}") from None
+
+
+def read_expiry(typed: str) -> datetime:
+    try:
+        return read_moment(typed)
+    except ValueError as error:
+        raise SuppressionError(f"the expiry {error}") from None
+
+
+def checked_suppression(
+    address: str, scope: Scope, reason: SuppressionReason, source: str, note: str | None, expires_at: datetime | None
+) -> NewSuppression:
+    """From what an operator typed or imported. A long note is cut."""
+    if reason is SuppressionReason.UNSUBSCRIBE and scope in (Scope.TRANSACTIONAL, Scope.SECURITY):
+        raise SuppressionError(f"{scope} mail ignores unsubscribes; use the reason MANUAL to stop it")
+    note = note and one_line(note.encode(errors="replace").decode()).strip()[:MAX_NOTE_LENGTH]
+    return NewSuppression(suppression_key(address), scope, reason, source, note or None, expires_at)

@@ -1,0 +1,1 @@
+"""The template language: its tags, variables and values."""

@@ -1,0 +1,151 @@
+"""Checks a command's variables against their declarations, and turns each into the text that it will show."""
+
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from datetime import date, datetime
+from decimal import Decimal
+from typing import Any
+
+from postroom.results import Reason
+from postroom_core.templates.language.formats import date_text, date_time_text, number_text
+from postroom_core.templates.language.urls import LINK_RULE, is_link
+from postroom_core.templates.language.variables import Type, Variable
+
+MAX_LIST_VALUES = 20_000
+MAX_DIGITS = 40
+_MAX_FAULTS = 50
+
+_NUMBER = re.compile(r"-?[0-9]{1,40}(\.[0-9]{1,40})?")
+_DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
+_CURRENCY = re.compile(r"[A-Za-z]{3}")
+_EXPECTED = {
+    Type.STRING: "must be a string",
+    Type.NUMBER: f"must be a number of at most {MAX_DIGITS} digits",
+    Type.DATE: "must be a date such as 2027-03-14",
+    Type.DATE_TIME: "must be an ISO 8601 time with an offset, such as 2027-03-14T09:00:00+05:30",
+    Type.BOOLEAN: "must be true or false",
+    Type.URL: LINK_RULE,
+    Type.LIST: "must be a list",
+    Type.RECORD: "must be an object",
+}
+
+
+class Faults:
+    """The reasons to refuse a command: one for each variable, and none for the fields of one that has its own."""
+
+    __slots__ = ("_seen", "reasons")
+
+    def __init__(self) -> None:
+        self.reasons: list[Reason] = []
+        self._seen: set[str] = set()
+
+    def add(self, code: str, field: str, message: str) -> None:
+        if len(self.reasons) >= _MAX_FAULTS or field in self._seen:
+            return
+        if any(field[: part.start()] in self._seen for part in re.finditer(r"[.\[]", field)):
+            return
+        self._seen |= {field, re.sub(r"\[\d+\]", "[]", field)}
+        self.reasons.append(Reason(code=code, field=field, message=message))
+
+
+class _Falsy(str):
+    """Zero or false: it has a text to show, and fails an `#if`."""
+
+    def __bool__(self) -> bool:
+        return False
+
+
+def plain_number(number: int | Decimal) -> str | None:
+    """As it was sent; None when writing it out would take absurdly many digits."""
+    if isinstance(number, int):
+        return str(number) if abs(number) < 10**MAX_DIGITS else None
+    exponent = number.as_tuple().exponent
+    fits = isinstance(exponent, int) and exponent >= -MAX_DIGITS and number.adjusted() < MAX_DIGITS
+    return format(number, "f") if fits else None
+
+
+class Reader:
+    """Reads one command's variables. Those that the template does not declare are left behind."""
+
+    __slots__ = ("_faults", "_given", "_locale", "_room")
+
+    def __init__(self, given: Mapping[str, Any], locale: str, faults: Faults, room: int) -> None:
+        self._given = given
+        self._locale = locale
+        self._faults = faults
+        self._room = room
+
+    @property
+    def out_of_room(self) -> bool:
+        return self._room < 0
+
+    def read(self, variables: Sequence[Variable]) -> dict[str, Any]:
+        return self._record(variables, self._given, "variables")
+
+    def _record(self, variables: Sequence[Variable], given: Mapping[str, Any], path: str) -> dict[str, Any]:
+        values = {}
+        for variable in variables:
+            value = given.get(variable.name)
+            if variable.type is Type.STRING and type(value) is str:
+                values[variable.name] = value
+            elif value is not None and (variable.required or value != ""):
+                values[variable.name] = self._value(variable, value, f"{path}.{variable.name}")
+            elif variable.required:
+                self._faults.add("missing_variable", f"{path}.{variable.name}", "is required by the template")
+        return values
+
+    def _value(self, variable: Variable, value: Any, path: str) -> Any:
+        match variable.type:
+            case Type.STRING if isinstance(value, str):
+                return value
+            case Type.URL if isinstance(value, str) and is_link(value):
+                return value
+            case Type.BOOLEAN if isinstance(value, bool):
+                return "true" if value else _Falsy("false")
+            case Type.NUMBER if (text := self._number(variable, value)) is not None:
+                return text
+            case Type.DATE if isinstance(value, str) and _DATE.fullmatch(value):
+                with suppress(ValueError):
+                    return date_text(date.fromisoformat(value), variable, self._locale)
+            case Type.DATE_TIME if isinstance(value, str) and _DATE.match(value):
+                with suppress(ValueError, OverflowError):
+                    if (moment := datetime.fromisoformat(value)).tzinfo:
+                        return date_time_text(moment, variable, self._locale)
+            case Type.RECORD if isinstance(value, dict):
+                return self._record(variable.fields, value, path) if variable.fields else value
+            case Type.LIST if isinstance(value, list):
+                return value if variable.open else self._list(variable.entry(), value, path)
+        self._faults.add("invalid_variable", path, _EXPECTED[variable.type])
+        return None
+
+    def _list(self, entry: Variable, values: list[Any], path: str) -> list[Any] | None:
+        self._room -= len(values) * max(len(entry.fields), 1)
+        if self._room < 0:
+            self._faults.add("too_large", path, f"the lists of one mail may hold {MAX_LIST_VALUES} values in all")
+            return None
+        return [self._value(entry, value, f"{path}[{index}]") for index, value in enumerate(values)]
+
+    def _number(self, variable: Variable, value: object) -> str | None:
+        # Many JSON writers put an exact decimal in quotes.
+        if isinstance(value, str) and _NUMBER.fullmatch(value):
+            text: str | None = value
+        else:
+            text = plain_number(value) if isinstance(value, int | Decimal) and not isinstance(value, bool) else None
+        if text is None:
+            return None
+        number, currency = Decimal(text), self._currency(variable)
+        if currency or variable.format or variable.decimals is not None:
+            text = number_text(number, variable, currency, self._locale)
+        return text if number else _Falsy(text)
+
+    def _currency(self, variable: Variable) -> str | None:
+        if variable.currency_variable is None:
+            return variable.currency
+        code = self._given.get(variable.currency_variable)
+        if isinstance(code, str) and _CURRENCY.fullmatch(code):
+            return code.upper()
+        if code is None and variable.currency:
+            return variable.currency
+        self._faults.add("invalid_variable", f"variables.{variable.currency_variable}", "must be a code such as EUR")
+        return None

@@ -1,0 +1,1 @@
+"""Turns Markdown and MJML into a mail's HTML and plain text."""

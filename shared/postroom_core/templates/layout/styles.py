@@ -1,0 +1,104 @@
+"""How each Markdown element looks. Classes exist only for the style sheet to hold on to."""
+
+from postroom_core.templates.layout.colors import Palette
+from postroom_core.templates.layout.markdown import Styles
+
+FONT = "-apple-system,BlinkMacSystemFont,'Segoe UI',Roboto,Helvetica,Arial,sans-serif"
+_MONOSPACE = "ui-monospace,Menlo,Consolas,monospace"
+# Shows the line breaks inside a value, without the value adding any markup.
+_LINES = "white-space:pre-line"
+
+
+def _styled(style: str, classes: str = "") -> str:
+    return (f' class="{classes}"' if classes else "") + f' style="{style}"'
+
+
+def body_styles(colors: Palette) -> Styles:
+    def heading(size: int, above: int, below: int) -> str:
+        return _styled(f"margin:{above}px 0 {below}px;font-size:{size}px;line-height:{size + 8}px;font-weight:700")
+
+    styles = {
+        "p": _styled(f"margin:0 0 16px;{_LINES}"),
+        "h1": _styled("margin:0 0 16px;font-size:26px;line-height:34px;font-weight:700;letter-spacing:-0.4px"),
+        "h2": heading(19, 28, 8),
+        **dict.fromkeys(("h3", "h4", "h5", "h6"), heading(16, 24, 4)),
+        "a": _styled(f"color:{colors.accent};text-decoration:underline", "link"),
+        # Outlook ignores a link's padding, and draws its border.
+        "button": _styled(
+            f"display:inline-block;margin:8px 0;background:{colors.accent};border:solid {colors.accent};"
+            f"border-width:12px 24px;border-radius:8px;color:{colors.button_text};font-weight:600;line-height:22px;"
+            "text-align:center;text-decoration:none",
+            "button",
+        ),
+        **dict.fromkeys(("ul", "ol"), _styled("margin:0 0 16px;padding:0 24px")),
+        **dict.fromkeys(("li ul", "li ol"), _styled("margin:0;padding:0 24px")),
+        "li p": _styled(f"margin:0 0 6px;{_LINES}"),
+        "blockquote": _styled(
+            f"margin:24px 0 16px;padding:16px 20px 8px;border-radius:8px;background:{colors.tint};font-size:14px;"
+            "line-height:22px",
+            "tint",
+        ),
+        "blockquote p": _styled(f"margin:0 0 8px;{_LINES}"),
+        "hr": _styled(f"margin:28px 0;border:0;border-top:1px solid {colors.line}", "rule"),
+        "img": _styled("max-width:100%;height:auto;border:0;vertical-align:middle"),
+        "code": _styled(
+            f"padding:2px 6px;border-radius:4px;background:{colors.tint};font-family:{_MONOSPACE};font-size:90%", "tint"
+        ),
+        "pre": _styled(
+            f"margin:0 0 16px;padding:14px 16px;border-radius:8px;background:{colors.tint};font-family:{_MONOSPACE};"
+            "font-size:14px;line-height:22px;white-space:pre-wrap",
+            "tint",
+        ),
+        "table": ' width="100%" cellpadding="0" cellspacing="0"'
+        # Outlook, and any client that drops the doctype, lets no font or colour into a table.
+        + _styled(
+            f"margin:8px 0 24px;border-collapse:collapse;font-family:{FONT};font-size:15px;line-height:22px;"
+            f"color:{colors.text};font-variant-numeric:tabular-nums"
+        ),
+    }
+    rule = f"border-bottom:1px solid {colors.line}"
+    for side, left, right in (("", 0, 12), ("left", 0, 12), ("center", 6, 6), ("right", 12, 0)):
+        align = f' align="{side}"' if side else ""
+        styles[f"th {side}".strip()] = (align or ' align="left"') + _styled(
+            f"padding:8px {right}px 8px {left}px;{rule};color:{colors.muted};font-size:13px;font-weight:600;"
+            f"text-align:{side or 'start'}",
+            "muted rule",
+        )
+        # The limit lets an endless word break, without squeezing the short words of other columns.
+        wrapping = "" if side == "right" else ";max-width:160px"
+        styles[f"td {side}".strip()] = align + _styled(
+            f"padding:10px {right}px 10px {left}px;{rule};vertical-align:top;{_LINES}{wrapping}", "rule"
+        )
+    return styles
+
+
+def footer_styles(colors: Palette) -> Styles:
+    link = _styled(f"color:{colors.muted};text-decoration:underline", "muted")
+    text = _styled(f"margin:0 0 8px;font-size:13px;color:{colors.muted}", "muted")
+    blocks = ("p", "li", "h1", "h2", "h3", "h4", "h5", "h6", "td", "th", "pre")
+    return {**dict.fromkeys(blocks, text), "a": link, "button": link, "img": _styled("max-width:100%;border:0")}
+
+
+def style_sheet(dark: Palette) -> str:
+    """Two elements, because Gmail drops a whole one when it holds anything that Gmail does not know."""
+    narrow = (
+        ".edge{padding:24px 12px!important}.card{padding:28px 22px 12px!important}"
+        ".side{padding-left:22px!important;padding-right:22px!important}"
+    )
+    in_the_dark = (
+        f".page{{background:{dark.background}!important}}"
+        f".card{{background:{dark.card}!important;border-color:{dark.line}!important}}"
+        f".card,.card table,.ink{{color:{dark.text}!important}}.muted{{color:{dark.muted}!important}}"
+        f".link{{color:{dark.accent}!important}}.rule{{border-color:{dark.line}!important}}"
+        f".tint{{background:{dark.tint}!important}}"
+        f".button{{background:{dark.accent}!important;border-color:{dark.accent}!important;"
+        f"color:{dark.button_text}!important}}"
+        ".light{display:none!important}.dark{display:block!important}"
+    )
+    return (
+        f"<style>@media (max-width:520px){{{narrow}}}</style>"
+        "<style>:root{color-scheme:light dark}.card>h2:first-child{margin-top:0!important}"
+        f"@media (prefers-color-scheme:dark){{{in_the_dark}}}</style>"
+        # Outlook for Windows may use Times when it does not know a list's first font.
+        "<!--[if mso]><style>td,th,p,a,span,h1,h2,h3{font-family:Arial,sans-serif!important}</style><![endif]-->"
+    )

@@ -1,0 +1,245 @@
+"""What can be done to templates. Changes take a connection from `changing_configuration`, and so take turns."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from pydantic import BaseModel, Field
+from sqlalchemy import ColumnElement, and_, func, select, update
+from sqlalchemy.dialects.postgresql import insert
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from postroom.errors import ConflictError, NotFoundError
+from postroom_core.config.changes import ConfigurationError
+from postroom_core.templates.brand_store import get_brand
+from postroom_core.templates.classification import (
+    UNCLASSIFIED,
+    Classes,
+    TemplateClassification,
+    classes_of,
+    load_classifications,
+)
+from postroom_core.templates.definition import Template, TemplateKind, TemplateSource, Version, VersionStatus
+from postroom_core.templates.language.syntax import Problem
+from postroom_core.templates.language.variables import Tables, classified_names
+from postroom_core.templates.review import Review, review_in_thread, unapproved
+from postroom_core.templates.rows import StoredTemplate, load_context, load_tables, load_templates, load_versions
+from postroom_schema.tables.templates import template as template_table
+from postroom_schema.tables.templates import template_version
+
+_versions = template_version.c
+# Approvals are compared with activations, and a transaction may have begun long before its turn came.
+_NOW = func.clock_timestamp()
+
+
+class TemplateError(ConfigurationError):
+    """A version cannot be activated. `found` has each problem's part and line."""
+
+    def __init__(self, found: Iterable[Problem]) -> None:
+        self.found = list(found)
+        super().__init__(map(str, self.found))
+
+
+class VersionSummary(BaseModel, frozen=True):
+    number: int
+    status: VersionStatus
+    locale: str
+    kind: TemplateKind
+    classified: bool
+    phi_approved_by: str | None
+    loosens: list[str] = Field(description="What it leaves unclassified, so that an admin must approve or activate it.")
+
+    @property
+    def needs_approval(self) -> bool:
+        return bool(self.loosens) or (self.classified and self.phi_approved_by is None)
+
+
+class TemplateSummary(StoredTemplate):
+    versions: list[VersionSummary]
+    """The active ones and the drafts, newest first."""
+
+
+class TemplateDetail(StoredTemplate):
+    versions: list[Version]
+    """All of them, newest first."""
+
+
+async def list_templates(connection: AsyncConnection) -> list[TemplateSummary]:
+    tables = await load_tables(connection)
+    classifications = await load_classifications(connection, tables)
+    summaries: dict[str, list[VersionSummary]] = {}
+    for version in await load_versions(connection, _versions.status != VersionStatus.RETIRED):
+        content = version.content
+        classified = bool(classified_names(content.variables, tables))
+        summary = dict(version) | {"locale": content.locale, "kind": content.kind, "classified": classified}
+        summary["loosens"] = sorted(_loosened(classifications.get(version.template, UNCLASSIFIED), version, tables))
+        summaries.setdefault(version.template, []).append(VersionSummary.model_validate(summary))
+    templates = await load_templates(connection)
+    return [TemplateSummary(**dict(template), versions=summaries.get(name, [])) for name, template in templates.items()]
+
+
+async def get_template(connection: AsyncConnection, name: str) -> TemplateDetail:
+    template = await _template(connection, name)
+    return TemplateDetail(**dict(template), versions=await load_versions(connection, _versions.template == name))
+
+
+async def get_version(connection: AsyncConnection, name: str, number: int) -> Version:
+    await _template(connection, name)
+    if 0 < number < 2**31 and (found := await load_versions(connection, _is(name, number))):
+        return found[0]
+    raise NotFoundError(f"template {name} has no version {number}")
+
+
+async def put_template(connection: AsyncConnection, template: Template, default_locale: str) -> None:
+    """Adds or replaces what the versions share, with no check of them."""
+    row = template.model_dump(include=set(Template.model_fields)) | {"default_locale": default_locale}
+    await connection.execute(
+        insert(template_table).values(row).on_conflict_do_update(index_elements=["name"], set_=row)
+    )
+
+
+async def update_template(connection: AsyncConnection, template: Template) -> None:
+    """Changes the label, category, brand, owner and edit permission, if the active versions allow it."""
+    stored = await get_template(connection, template.name)
+    if template.brand:
+        await get_brand(connection, template.brand)
+    context = await load_context(connection)
+    for version in stored.versions:
+        if version.status is VersionStatus.ACTIVE:
+            found = await review_in_thread(template, version.content, context)
+            if found.problems:
+                raise TemplateError(found.problems)
+    await put_template(connection, template, stored.default_locale)
+
+
+async def create_template(
+    connection: AsyncConnection, template: Template, content: TemplateSource, by: str
+) -> Version | None:
+    """Create-once: None, and no change, when the name is taken.
+
+    Its first version is active at once, unless it has classified variables: then it is a draft that awaits approval.
+    """
+    if await load_templates(connection, template_table.c.name == template.name):
+        return None
+    found = await review_content(connection, template, content)
+    if found.problems:
+        raise TemplateError(found.problems)
+    await put_template(connection, template, content.locale)
+    draft = await save_draft(connection, template.name, content, by)
+    if found.classified:
+        # A topic may name the template before it is approved, and its other channels must not show the values.
+        return await _set(connection, template.name, draft.number, still_classifies=True)
+    return await activate_version(connection, template.name, draft.number)
+
+
+async def save_draft(connection: AsyncConnection, name: str, content: TemplateSource, by: str) -> Version:
+    """A draft may have problems. Each change is a new version, which replaces the locale's earlier draft."""
+    await _template(connection, name)
+    earlier = and_(
+        _versions.template == name, _versions.locale == content.locale, _versions.status == VersionStatus.DRAFT
+    )
+    for draft in await load_versions(connection, earlier):
+        if draft.content.model_dump() == content.model_dump():
+            return draft
+    await connection.execute(update(template_version).where(earlier).values(status=VersionStatus.RETIRED))
+    following = select(func.coalesce(func.max(_versions.number), 0) + 1).where(_versions.template == name)
+    number = (await connection.execute(following)).scalar_one()
+    row = content.model_dump(mode="json")
+    row["variables"] = [variable.model_dump(mode="json", exclude_defaults=True) for variable in content.variables]
+    await connection.execute(
+        insert(template_version).values(template=name, number=number, status=VersionStatus.DRAFT, created_by=by, **row)
+    )
+    return await get_version(connection, name, number)
+
+
+async def review_content(
+    connection: AsyncConnection, template: Template, content: TemplateSource, variables: dict[str, Any] | None = None
+) -> Review:
+    """Validates and previews source that need not be saved."""
+    return await review_in_thread(template, content, await load_context(connection), variables)
+
+
+async def review_version(connection: AsyncConnection, name: str, number: int) -> Review:
+    version = await get_version(connection, name, number)
+    return await review_content(connection, await _template(connection, name), version.content)
+
+
+async def get_classification(connection: AsyncConnection, name: str, tables: Tables) -> TemplateClassification:
+    return (await load_classifications(connection, tables, _versions.template == name)).get(name, UNCLASSIFIED)
+
+
+async def loosened_by(connection: AsyncConnection, version: Version) -> Classes:
+    """What its template classifies and it does not, as far as no approval of it answers for that."""
+    tables = await load_tables(connection)
+    return _loosened(await get_classification(connection, version.template, tables), version, tables)
+
+
+async def loosening_versions(connection: AsyncConnection, template: TemplateDetail) -> set[int]:
+    tables = await load_tables(connection)
+    classification = await get_classification(connection, template.name, tables)
+    return {version.number for version in template.versions if _loosened(classification, version, tables)}
+
+
+def _loosened(classification: TemplateClassification, version: Version, tables: Tables) -> Classes:
+    if version.status is VersionStatus.ACTIVE:
+        return {}
+    return classification.loosened_by(classes_of(version.content.variables, tables), version.phi_approved_at)
+
+
+async def activate_version(connection: AsyncConnection, name: str, number: int) -> Version:
+    """Retires the locale's active version. Activating a retired version again is how to roll back.
+
+    The caller has made sure that it may loosen what `loosened_by` gives.
+    """
+    version = await get_version(connection, name, number)
+    found = await review_version(connection, name, number)
+    problems = found.problems
+    if found.classified and version.phi_approved_by is None:
+        problems = [*problems, unapproved(found.classified, "an admin can give it")]
+    if problems:
+        raise TemplateError(problems)
+    if version.status is VersionStatus.ACTIVE:
+        return version
+    same_locale = (_versions.template == name, _versions.locale == version.content.locale)
+    retire = update(template_version).where(*same_locale, _versions.status == VersionStatus.ACTIVE)
+    await connection.execute(retire.values(status=VersionStatus.RETIRED))
+    lingering = update(template_version).where(_versions.template == name, _versions.still_classifies)
+    await connection.execute(lingering.values(still_classifies=False))
+    return await _set(connection, name, number, status=VersionStatus.ACTIVE, activated_at=_NOW)
+
+
+async def retire_version(connection: AsyncConnection, name: str, number: int) -> Version:
+    """A template with no active version left refuses every send, pinned ones too."""
+    await get_version(connection, name, number)
+    counted = _versions.still_classifies | (_versions.status == VersionStatus.ACTIVE)
+    return await _set(connection, name, number, status=VersionStatus.RETIRED, still_classifies=counted)
+
+
+async def approve_version(connection: AsyncConnection, name: str, number: int, by: str) -> Version:
+    """Lets this version, and no later one, be sent with its classified variables, and loosen what it leaves out.
+
+    The first approval stands, unless the template has since classified something that the version does not.
+    """
+    version = await get_version(connection, name, number)
+    if not await loosened_by(connection, version):
+        if version.phi_approved_by is not None:
+            return version
+        if not classified_names(version.content.variables, await load_tables(connection)):
+            raise ConflictError(
+                f"version {number} of {name} has no classified variable, so there is nothing to approve"
+            )
+    return await _set(connection, name, number, phi_approved_by=by, phi_approved_at=_NOW)
+
+
+def _is(name: str, number: int) -> ColumnElement[bool]:
+    return and_(_versions.template == name, _versions.number == number)
+
+
+async def _set(connection: AsyncConnection, name: str, number: int, **values: object) -> Version:
+    await connection.execute(update(template_version).where(_is(name, number)).values(values))
+    return await get_version(connection, name, number)
+
+
+async def _template(connection: AsyncConnection, name: str) -> StoredTemplate:
+    if name.isprintable() and (found := await load_templates(connection, template_table.c.name == name)):
+        return found[name]
+    raise NotFoundError("there is no template of that name")

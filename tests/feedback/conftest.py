@@ -1,3 +1,0 @@
-from tests.support.feedback import feedback
-
-__all__ = ["feedback"]

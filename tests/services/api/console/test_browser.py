@@ -1,0 +1,81 @@
+import pytest
+from playwright.async_api import expect
+
+from postroom_api import service as api
+from postroom_cli.stack.ports import free_port
+from tests.support.console import dispatch
+from tests.support.harness import mail
+from tests.support.operator import new_key
+
+expect.set_options(timeout=20_000)
+
+
+@pytest.fixture
+async def page(harness, serve, browser):
+    """Signed in by keyboard. A script error or a breach of the content security policy is kept in `complaints`."""
+    port = free_port()
+    await serve(api.serve, POSTROOM_API_PORT=str(port))
+    page = await browser.new_page(base_url=f"http://127.0.0.1:{port}")
+    page.complaints = []
+    page.on("pageerror", lambda error: page.complaints.append(error.message))
+    page.on("console", lambda line: line.type == "error" and page.complaints.append(line.text))
+    await page.goto("/")
+    await expect(page.get_by_label("API key")).to_be_focused()
+    await page.keyboard.insert_text((await new_key(harness.runtime, "admin")).key)
+    await page.keyboard.press("Enter")
+    await page.wait_for_url("/")
+    yield page
+    await page.close()
+
+
+async def test_search_and_resend_on_a_phone(page, harness, sink):
+    sink.script("END", "554 5.6.0 no thanks")
+    html = '<p>Inside</p><script>document.body.textContent = "ran"</script>'
+    await harness.submit(mail(subject="Invoice " + "w" * 200, html=html))
+    await dispatch(harness.runtime)
+    await page.set_viewport_size({"width": 390, "height": 800})
+    await page.keyboard.press("/")
+    await page.keyboard.insert_text("Pat@example.com")
+    await page.keyboard.press("Enter")
+    await page.get_by_role("link", name="Invoice").click()
+    await expect(page.locator("#standing")).to_contain_text("554 5.6.0 no thanks")
+    assert await page.evaluate("document.documentElement.scrollWidth") == 390
+
+    await page.get_by_role("button", name="Resend").dblclick()
+    await expect(page.locator("#standing")).to_contain_text("About to be sent")
+    await dispatch(harness.runtime)
+    await expect(page.locator("#standing")).to_contain_text("relay accepted it")
+    assert (await harness.count("email_message"), len(sink.received)) == (2, 1)
+    assert page.complaints == []
+
+    await page.get_by_role("button", name="Read the body").click()
+    await expect(page.frame_locator("iframe").locator("body")).to_have_text("Inside")
+
+
+async def test_editing_a_template_with_its_live_preview(page, harness, sink):
+    await harness.configure(templates=[{"name": "hello", "subject": "Hello", "body": "Before"}])
+    await page.goto("/templates/hello")
+    body, frame = page.get_by_label("Body"), page.locator("iframe:not(.loading)")
+    shown = frame.content_frame.locator("body")
+    await expect(shown).to_contain_text("Before")
+
+    await body.fill("One\n\n{{nmae}}")
+    await page.get_by_role("link", name="Body, line 3").click()
+    assert await body.evaluate("area => area.value.slice(area.selectionStart, area.selectionEnd)") == "{{nmae}}"
+    await body.fill("It is **after**.")
+    await expect(shown.locator("strong")).to_have_text("after")
+    await page.get_by_label("Dark", exact=True).check()
+    await expect(shown).to_have_css("background-color", "rgb(17, 18, 20)")
+    for width in ("390", "600"):
+        await page.get_by_label(width, exact=True).check()
+        await expect(frame).to_have_css("width", f"{width}px")
+    await page.get_by_label("Text", exact=True).check()
+    await expect(shown.locator("pre")).to_contain_text("It is after.")
+
+    await page.get_by_role("button", name="Save as a draft").click()
+    await page.get_by_role("button", name="Activate").click()
+    await expect(page.locator("#version")).to_contain_text("Version 2 is active")
+    await harness.submit({"to": "pat@example.com", "template": "hello"})
+    await dispatch(harness.runtime)
+    assert "It is after." in sink.received[0].text
+    assert page.complaints == []

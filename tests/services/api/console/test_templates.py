@@ -1,0 +1,104 @@
+import pytest
+
+from postroom_api.console import brand_form, template_form
+from postroom_core.templates.definition import TemplateSource
+from postroom_core.templates.layout.brand import Brand
+from tests.support.console import dispatch
+
+HELLO = {"name": "hello", "subject": "Hello", "body": "One\n\nTwo"}
+
+
+async def sent_text(harness, **fields):
+    await harness.submit({"to": "pat@example.com", "template": "hello"} | fields)
+    await dispatch(harness.runtime)
+    return harness.sink.received[-1].text
+
+
+async def test_a_draft_changes_nothing_until_it_is_activated_and_can_be_rolled_back(harness, admin):
+    await admin.open("/templates/-/new")
+    assert "Version 1 is active" in await admin.press("Create", name="hello")
+    page = await admin.press("Save as a draft", body="Your account is waiting.")
+    assert "Version 2 is a draft" in page
+    assert "- Your account is ready." in page
+    assert "is ready" in await sent_text(harness)
+    await admin.press("Send a test", to="me@example.com")
+    await dispatch(harness.runtime)
+    assert "is waiting" in harness.sink.received[-1].text
+
+    await admin.open("/templates/hello")
+    await admin.press("Activate")
+    assert "is waiting" in await sent_text(harness)
+    await admin.open("/templates/hello/versions")
+    await admin.press("Activate")
+    assert "is ready" in await sent_text(harness)
+
+    await admin.open("/templates/-/new")
+    assert "a template of that name already" in await admin.press("Create", name="hello")
+
+
+async def test_a_mistake_is_named_and_nothing_typed_is_lost(harness, admin):
+    await harness.configure(templates=[HELLO])
+    await admin.open("/templates/hello")
+    for typed, words in [
+        ({"variables": "- name: a\n  name: b"}, "variables:2: `name` is given twice"),
+        ({"variables": "- {name: a"}, "is not YAML"),
+        ({"variables": "- {name: a, type: money}"}, "variables[0].type: must be"),
+        ({"variables": "[" * 5000}, "nested"),
+        ({"variables": "", "sample": '{"a": 1,\n}'}, "sample: is not JSON: trailing comma at line 2"),
+        ({"sample": "", "locale": "?"}, "locale"),
+    ]:
+        page = await admin.press("Save as a draft", body="\nMy work", **typed)
+        assert (page.status, words in page) == (422, True), page
+        assert page.forms["editor"].values["body"] == "\r\nMy work"
+    await admin.press("Save as a draft", locale="", body="One\n{{#if a}}")
+    assert "line 2" in await admin.press("Activate")
+    assert await sent_text(harness) == "One\n\nTwo"
+
+
+async def test_classified_variables_wait_for_an_admin(harness, admin, operator):
+    await harness.configure(templates=[HELLO])
+    manager = await operator("manage")
+    await manager.open("/templates/hello")
+    page = await manager.press("Save as a draft", body="{{result}}", variables="- {name: result, classification: phi}")
+    assert "an admin has to approve it" in page
+    assert not {"Activate", "Approve for PHI"} & set(page.buttons)
+    await admin.open("/templates/hello")
+    await admin.press("Approve for PHI")
+    await admin.open("/templates/hello/settings")
+    await admin.press("Save", edit_permission="admin")
+    assert "needs the admin permission" in await manager.press("Save as a draft")
+    await admin.open("/templates/hello")
+    assert "Version 2 is active" in await admin.press("Activate")
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        {"kind": "html", "locale": "no", "preheader": " a ", "text": "\nb\n", "sample": {}},
+        {"variables": [{"name": "no", "description": "12:30\n# é", "fields": [{"name": "on"}], "type": "record"}]},
+        {"sample": {"n": "0042", "on": [1.5, True, None, 1e21, 1e-7], "🙂": "a\tb\u2028\x85\x7f c"}},
+    ],
+)
+def test_content_survives_the_editor(content):
+    content = TemplateSource.model_validate({"subject": "Hello", "body": "\n Hi \n"} | content)
+    assert template_form.read_content(template_form.as_typed(content)) == content
+
+
+def test_a_brand_survives_the_editor():
+    links = [{"label": "Our blog", "url": "https://example.com/blog"}]
+    brand = Brand(name="a", default=True, logo_width=90, dark={"card": "#000"}, footer="a\n\nb", social_links=links)
+    assert brand_form.read_brand(brand_form.as_typed(brand)) == brand
+
+
+async def test_a_brand_is_checked_previewed_and_used(harness, admin):
+    await harness.configure(templates=[HELLO])
+    await admin.open("/brands/-/new")
+    assert "WCAG AA needs" in await admin.press("Save", name="shop", default="true", **{"light.accent": "#eee"})
+    await admin.press("Save", label="Corner Shop", **{"light.accent": "0F766E"})
+    preview = (await admin.press("Refresh")).response
+    assert "#0f766e" in preview.text
+    assert preview.headers["content-security-policy"].startswith("sandbox;")
+    await sent_text(harness)
+    assert "Corner Shop" in harness.sink.received[-1].html
+    await admin.open("/brands/-/new")
+    assert "a brand of that name already" in await admin.press("Save", name="shop")

@@ -1,0 +1,160 @@
+import asyncio
+import json
+import time
+from contextlib import asynccontextmanager
+from types import SimpleNamespace
+
+import httpx
+import pytest
+
+from postroom_api import service as api
+from postroom_api.notifications import streams, tokens
+from postroom_cli.stack.ports import free_port
+from tests.support.waiting import until
+
+
+async def token_of(notifier, user, **query):
+    return (await notifier.call("POST", f"/users/{user}/inbox-token", params=query))["token"]
+
+
+def bearing(token):
+    return {"authorization": f"Bearer {token}"}
+
+
+async def test_items_are_listed_counted_and_marked(notifier):
+    await notifier.topic(severity="WARNING")
+    for title in "ABCD":
+        await notifier.notify(title=title, url="https://app.example.com/1", payload={"total": 19.9})
+    own = {"headers": bearing(await token_of(notifier, "pat"))}
+    first = await notifier.call("GET", "/users/pat/inbox?limit=3", **own)
+    rest = await notifier.call("GET", f"/users/pat/inbox?cursor={first['next_cursor']}", **own)
+    d, c, b, a = first["items"] + rest["items"]
+    assert (first["unread"], rest["next_cursor"], a["title"], d["title"]) == (4, None, "A", "D")
+    assert (a["body"], a["markdown"]) == ("It is here.", "It is **here**.")
+    assert (a["severity"], a["url"], a["payload"]) == ("WARNING", "https://app.example.com/1", {"total": 19.9})
+
+    for item, mark, left in [(a, "read", 3), (a, "read", 3), (b, "clicked", 2), (c, "dismissed", 1), (a, "unread", 2)]:
+        assert await notifier.call("POST", f"/users/pat/inbox/{item['id']}/{mark}", **own) == {"unread": left}
+    assert [(one["title"], bool(one["clicked_at"])) for one in await notifier.inbox()] == [
+        ("D", False),
+        ("B", True),
+        ("A", False),
+    ]
+    await notifier.call("POST", f"/users/pat/inbox/read?up_to={c['position']}", **own)
+    assert [one["title"] for one in await notifier.inbox(unread=True)] == ["D"]
+    assert await notifier.call("GET", "/users/pat/inbox/unread-count", **own) == {"unread": 1}
+
+
+async def test_a_token_reaches_one_inbox_and_nothing_else(notifier):
+    await notifier.topic()
+    await notifier.notify(recipients=["user:pat", "user:lee"])
+    token, (item,) = await token_of(notifier, "pat"), await notifier.inbox("lee")
+    own = {"headers": bearing(token)}
+    for path, methods in (await notifier.http.get("/openapi.json")).json()["paths"].items():
+        ours = "inboxes" in next(iter(methods.values())).get("tags", ()) and not path.endswith("inbox-token")
+        filled = path.removeprefix("/v1").replace("{user_id}", "lee" if ours else "pat").replace("{mark}", "read")
+        for method in methods:
+            await notifier.call(method, filled.replace("{item_id}", item["id"]), expect=403 if ours else 401, **own)
+    await notifier.call("GET", f"/users/lee/inbox/stream?token={token}", expect=403)
+    await notifier.call("POST", f"/users/pat/inbox/{item['id']}/dismissed", expect=404, **own)
+    assert await notifier.inbox("lee") == [item]
+
+    expired = tokens.issue_token(notifier.runtime.keyring, "pat", 0).token
+    for wrong in (expired, token[:-4], token[:30] + token[31:], "inbox_", "inbox_é"):
+        await notifier.call("GET", "/users/pat/inbox/stream", expect=401, params={"token": wrong})
+    await notifier.call("POST", "/users/pat/inbox-token?seconds=3601", expect=422)
+
+
+async def test_a_key_needs_send_and_view_and_its_reading_is_audited(notifier):
+    for permissions, status in [(["send"], 403), (["view"], 403), (["manage"], 403), (["send", "view"], (200, 201))]:
+        key = await notifier.key(*permissions)
+        await notifier.call("GET", "/users/pat@example.com/inbox", expect=status, headers=key)
+        await notifier.call("POST", "/users/pat@example.com/inbox-token", expect=status, headers=key)
+    entries = await notifier.sql("SELECT action, target FROM audit_entry WHERE action LIKE 'user.%' ORDER BY id")
+    assert [action for action, _ in entries] == ["user.read_inbox", "user.issue_inbox_token"]
+    assert not any("pat@" in target for _, target in entries)
+
+
+async def test_only_inboxes_are_open_to_other_origins(notifier):
+    asking = {"origin": "https://app.example.com", "access-control-request-method": "POST"}
+    for path, allowed in [("inbox/read", "*"), ("inbox-token", None), ("preferences", None)]:
+        reply = await notifier.http.options(f"/v1/users/pat/{path}", headers=asking)
+        assert reply.headers.get("access-control-allow-origin") == allowed
+    refused = await notifier.http.get("/v1/users/pat/inbox", headers=asking | bearing("inbox_"))
+    assert (refused.status_code, refused.headers["access-control-allow-origin"]) == (401, "*")
+
+
+@pytest.fixture
+async def replica(serve):
+    """Another API process's runtime, and a client for it."""
+    port = free_port()
+    runtime = await serve(api.serve, POSTROOM_API_PORT=str(port))
+    async with httpx.AsyncClient(base_url=f"http://127.0.0.1:{port}", trust_env=False, timeout=15) as http:
+        yield runtime, http
+
+
+async def events_of(reply):
+    fields = {}
+    async for line in reply.aiter_lines():
+        name, _, value = line.partition(": ")
+        fields[name] = value
+        if not line and "event" in fields:
+            data = json.loads(fields["data"])
+            yield fields.pop("event"), int(fields["id"]), data.get("title", data.get("unread"))
+
+
+@asynccontextmanager
+async def stream(http, token, **options):
+    async with http.stream("GET", f"/v1/users/pat/inbox/stream?token={token}", **options) as reply:
+        assert reply.headers["content-type"].startswith("text/event-stream")
+        yield events_of(reply)
+
+
+async def test_the_stream_hears_other_replicas_and_resumes_without_a_gap(notifier, replica, monkeypatch):
+    monkeypatch.setattr(streams, "BATCH", 2)
+    runtime, http = replica
+    await notifier.topic()
+    await notifier.notify(title="Before")
+    token = await token_of(notifier, "pat")
+    async with stream(http, token) as events:
+        assert await anext(events) == ("unread", 1, 1)
+        await notifier.notify(title="Not theirs", recipients=["user:lee"])
+        await notifier.notify(title="Live", body="two\n\nlines")
+        assert [await anext(events), await anext(events)] == [("notification", 2, "Live"), ("unread", 2, 2)]
+        await notifier.call("POST", "/users/pat/inbox/read")
+        assert await anext(events) == ("unread", 2, 0)
+
+    for title in "ABC":
+        await notifier.notify(title=title)
+    async with stream(http, token, headers={"last-event-id": "2"}) as events:
+        assert [(await anext(events))[2] for _ in range(4)] == ["A", "B", "C", 3]
+
+        listener = "pg_stat_activity WHERE datname = current_database() AND query LIKE 'LISTEN%'"
+        await until(lambda: notifier.sql(f"SELECT pg_terminate_backend(pid) FROM {listener}"))
+        await notifier.notify(title="While deaf")
+        assert [(await anext(events))[2] for _ in range(2)] == ["While deaf", 4]
+        runtime.stopping.set()
+        assert [event async for event in events] == []
+
+
+async def test_streams_are_limited_and_end_with_their_token(notifier, replica, monkeypatch):
+    monkeypatch.setattr(streams, "MAX_STREAMS_PER_USER", 1)
+    _, http = replica
+    token = await token_of(notifier, "pat")
+
+    async def status():
+        async with http.stream("GET", f"/v1/users/pat/inbox/stream?token={token}") as reply:
+            return reply.status_code
+
+    async with stream(http, await token_of(notifier, "pat", seconds=60)) as events, asyncio.timeout(10):
+        assert await status() == 429
+        assert await anext(events) == ("unread", 0, 0)
+        monkeypatch.setattr(streams, "time", SimpleNamespace(time=lambda: time.time() + 60, monotonic=time.monotonic))
+        await notifier.call("POST", "/users/pat/inbox/read")
+        assert [event async for event in events] == []
+    for _ in range(2):
+
+        async def admitted():
+            return await status() == 200
+
+        await until(admitted)

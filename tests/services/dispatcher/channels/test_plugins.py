@@ -1,0 +1,110 @@
+import ast
+
+import pytest
+
+from postroom.notifications import User
+from postroom.plugins import Resolver
+from postroom_core.config.changes import ConfigurationError
+from postroom_dispatcher.jobs.fan_out import job
+from tests.support.notification_harness import PAT
+from tests.support.notifications import SLACK_EXAMPLE
+from tests.support.stand_ins import Receiver, Slack
+from tests.support.vendors.server import Answer
+
+
+class Owners(Resolver):
+    failed = False
+
+    async def users(self, argument, after, limit):
+        if after and not self.failed:
+            self.failed = True
+            raise ConnectionError("owner@example.com could not be looked up")
+        everyone = [f"{argument}-{number}" for number in range(5)]
+        return [User(user_id=id, email=f"{id}@example.com") for id in everyone if id > (after or "")][:limit]
+
+
+async def test_a_resolver_is_paged_and_resumed_after_a_failure(notifier, install, monkeypatch):
+    monkeypatch.setattr(job, "CHUNK_USERS", 2)
+    install({"postroom.resolvers": {"owner_of": f"{__name__}:Owners"}})
+    await notifier.topic("email")
+    id = await notifier.notify(recipients=["owner_of:deal", {"user_id": "deal-4", "email": "deal-4@example.com"}])
+    halfway = await notifier.call("GET", f"/notifications/{id}")
+    assert (halfway["status"], halfway["reached"]) == ("FANNING_OUT", 2)
+    assert halfway["error"] == "resolver: resolver owner_of failed: ConnectionError"
+
+    await notifier.pass_time()
+    assert sorted(one.recipients[0] for one in notifier.sink.received) == [f"deal-{n}@example.com" for n in range(5)]
+    assert (await notifier.call("GET", f"/notifications/{id}"))["status"] == "DONE"
+
+
+def test_the_example_imports_only_public_names():
+    tree = ast.parse((SLACK_EXAMPLE / "postroom_slack.py").read_text())
+    modules = {node.module for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)}
+    assert {module for module in modules if module.startswith("postroom")} == {"postroom.plugins"}
+
+
+async def test_the_example_needs_an_address_escapes_text_and_reports_a_bad_token(notifier, slack_installed, stand_in):
+    slack = await stand_in(Slack)
+    await notifier.topic("slack", accounts={"slack": "work"}, sections={"channel_accounts": [slack.settings()]})
+    assert await notifier.decision(await notifier.notify(), "slack") == "no_address"
+    await notifier.notify(recipients=[PAT | {"addresses": {"slack": "U0PAT"}}], title="<!channel> & co")
+    assert [one["title"] for one in slack.delivered] == ["&lt;!channel&gt; &amp; co"]
+    slack.key = "another"
+    (delivery,) = (await notifier.why(await notifier.notify(), "slack"))["deliveries"]
+    assert (delivery["state"], delivery["outcome"], delivery["code"]) == ("WAITING", "account_fault", "invalid_auth")
+
+
+async def test_one_recipients_failure_backs_off_alone_and_an_outage_costs_no_attempt(
+    notifier, slack_installed, stand_in
+):
+    def users(*ids):
+        return [{"user_id": id, "addresses": {"slack": id}} for id in ids]
+
+    def states():
+        return notifier.sql(
+            "SELECT state, spent, count(*) FROM delivery WHERE channel = 'slack' GROUP BY 1, 2 ORDER BY 1, 2"
+        )
+
+    slack = await stand_in(Slack)
+    await notifier.topic("slack", accounts={"slack": "work"}, sections={"channel_accounts": [slack.settings()]})
+    # The example gives this answer no cause, so only the other deliveries can tell whose fault it is.
+    slack.always = Answer(503)
+    for _ in range(12):
+        await notifier.submit(recipients=users("stubborn"))
+    await notifier.dispatch()
+    slack.always = None
+    await notifier.notify(recipients=users("pat"))
+    assert await states() == [("SENT", 1, 1), ("WAITING", 1, 12)]
+    await notifier.pass_time()
+
+    slack.always = Answer(503)
+    await notifier.notify(recipients=users(*(f"user-{number}" for number in range(12))))
+    for _ in range(8):
+        await notifier.pass_time()
+    assert await states() == [("SENT", 1, 1), ("SENT", 2, 12), ("WAITING", 0, 12)]
+    slack.always = None
+    # The first round is the probe.
+    await notifier.pass_time()
+    await notifier.dispatch()
+    assert await states() == [("SENT", 1, 13), ("SENT", 2, 12)]
+
+
+async def test_an_account_of_a_channel_that_is_not_installed_is_refused(notifier):
+    with pytest.raises(ConfigurationError, match="no installed package adds that channel"):
+        await notifier.configure(channel_accounts=[{"channel": "slack", "name": "work"}])
+
+
+async def test_410_disables_an_endpoint_until_it_is_applied_again(notifier, stand_in):
+    receiver = await stand_in(Receiver)
+    await notifier.topic("webhook", accounts={"webhook": "crm"}, sections={"endpoints": [receiver.settings()]})
+    receiver.script(Answer(410))
+    await notifier.notify(title="Refused")
+    why = await notifier.why(await notifier.notify(title="Skipped"), "webhook")
+    assert (why["decision"], why["explanation"]) == ("no_address", "The topic's account, crm, is disabled or gone.")
+    await notifier.pass_time()
+    assert len(receiver.requests) == 1
+
+    await notifier.configure(endpoints=[receiver.settings()])
+    await notifier.pass_time()
+    assert [one["title"] for one in receiver.delivered] == ["Refused"]
+    assert len({one.headers["webhook-id"] for one in receiver.requests}) == 1

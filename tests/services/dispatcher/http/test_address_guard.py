@@ -1,0 +1,43 @@
+"""Nothing here resolves a name or opens a socket."""
+
+from ipaddress import ip_network
+
+import httpcore
+import pytest
+
+from postroom_dispatcher.http import address_guard
+from postroom_dispatcher.http.address_guard import GuardedBackend, GuardSettings, InternalAddressError, is_permitted
+
+INTERNAL = """
+    0.0.0.0 10.1.2.3 100.64.0.1 127.0.0.1 127.8.8.8 169.254.1.1 172.16.0.1 192.0.0.9 192.168.1.1 198.18.0.1 224.0.0.1
+    240.0.0.1 255.255.255.255 :: ::1 ::10.1.2.3 ::ffff:10.1.2.3 64:ff9b::a01:203 64:ff9b:1::1 2002:a01:203:: 2001::1
+    fd00::1 fe80::1%eth0 fec0::1 ff02::1
+"""
+PUBLIC = ["93.184.215.14", "2606:2800:21f::1", "::ffff:93.184.215.14", "64:ff9b::5db8:d70e"]
+
+
+def test_only_public_addresses_and_allowed_ranges_are_permitted():
+    assert [address for address in INTERNAL.split() + PUBLIC if is_permitted(address, [])] == PUBLIC
+    allowed = [address for address in INTERNAL.split() if is_permitted(address, [ip_network("10.0.0.0/8")])]
+    assert allowed == ["10.1.2.3", "::ffff:10.1.2.3", "64:ff9b::a01:203"]
+
+
+async def test_each_connection_goes_to_the_very_address_that_was_checked(monkeypatch):
+    answers = [["10.1.2.3", *PUBLIC[:2]], ["10.1.2.3"]]
+    tried = []
+
+    async def resolve(host, port):
+        return answers.pop(0)
+
+    async def connect_tcp(self, host, port, timeout):
+        tried.append(host)
+        raise httpcore.ConnectError
+
+    monkeypatch.setattr(address_guard, "resolve", resolve)
+    monkeypatch.setattr(httpcore.AnyIOBackend, "connect_tcp", connect_tcp)
+    backend = GuardedBackend(GuardSettings())
+    with pytest.raises(httpcore.ConnectError):
+        await backend.connect_tcp("hooks.example.com", 443)
+    with pytest.raises(InternalAddressError):
+        await backend.connect_tcp("hooks.example.com", 443)
+    assert tried == PUBLIC[:2]

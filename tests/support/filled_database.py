@@ -1,0 +1,128 @@
+"""Fills a database the way use does, and looks into all of it."""
+
+import base64
+import importlib
+import pkgutil
+import zlib
+from contextlib import suppress
+
+import pytest
+from sqlalchemy import DateTime, select
+
+from postroom_cli.caller import local_caller
+from postroom_core.admin import suppressions
+from postroom_core.runtime.refresh_tokens import RefreshTokens, token_origin
+from postroom_core.storage.sealed import SEALED_COLUMNS
+from postroom_core.suppressions.suppression import Scope
+from postroom_dispatcher.jobs.retention.loop import Retention
+from postroom_schema import tables
+from postroom_schema.metadata import metadata
+from tests.support.harness import mail
+from tests.support.stand_ins import Apns
+
+for module in pkgutil.iter_modules(tables.__path__):
+    importlib.import_module(f"{tables.__name__}.{module.name}")
+
+FILE = {"filename": "a.txt", "content_type": "text/plain", "content": base64.b64encode(b"the file").decode()}
+LATER = "2199-01-01T00:00:00Z"
+
+
+class Filled:
+    def __init__(self, harness, feedback, notifier):
+        self.harness, self.feedback, self.notifier = harness, feedback, notifier
+        self.links, self.invoices, self.waiting = {}, {}, {}
+
+    async def fill(self, apns):
+        topics = [
+            {"name": "news", "default_channels": ["in_app"]},
+            {"name": "summary", "default_channels": ["in_app", "email"], "digest": "daily"},
+        ]
+        await self.harness.configure(topics=topics, push_apps=[apns.settings()], endpoints=[{"name": "bus"}])
+        await self.harness.sql("ALTER TABLE email_message ADD CONSTRAINT fault CHECK (source <> 'poison')")
+        await self.harness.sql("INSERT INTO suppression_import (actor, status, counts) VALUES ('test', 'DONE', '{}')")
+        await RefreshTokens(self.harness.runtime).save(token_origin("configured", None), "renewed")
+        for name in ("pat", "sam"):
+            await self._fill_for(name, f"{name}@example.com")
+
+    async def _fill_for(self, name, address):
+        harness, feedback, notifier = self.harness, self.feedback, self.notifier
+        labels = {"idempotency_key": f"invoice:{address}", "linked_record": {"table": "user", "id": address}}
+        self.invoices[name] = mail(to=f"Some One <{address.title()}>", attachments=[FILE], **labels)
+        await harness.submit(self.invoices[name])
+        await harness.submit(mail(to=address, template="none", idempotency_key=f"refused:{address}"))
+        await harness.submit(mail(to=address, source="poison"))
+        self.links[name] = await feedback.link(to=address)
+        recipients = [{"user_id": name, "email": address}]
+        await notifier.notify(recipients=recipients, idempotency_key=f"news-{address}")
+        await notifier.notify(recipients=recipients, topic="summary")
+        await notifier.submit(recipients=[{"user_id": address}], send_after=LATER)
+        await notifier.add_device("ios", name.encode().hex() * 8, name)
+        self.waiting[name] = await harness.submit(mail(to=address, send_after=LATER, attachments=[FILE]))
+        await feedback.report("postmark", await feedback.sent("postmark", to=address), "delivered")
+        await suppressions.add(
+            harness.runtime, local_caller(), address, source="test", scope=Scope.MARKETING, note=f"{address} rang"
+        )
+        await harness.sql(
+            "UPDATE suppression_import SET file_name = concat_ws(' ', file_name, CAST(:it AS text))", it=address
+        )
+        await harness.sql(
+            "INSERT INTO suppression_standby (suppression_id, source, note)"
+            " SELECT max(id), :name, :note FROM suppression",
+            name=f"test {len(self.links)}",
+            note=f"Colleague of {address}",
+        )
+
+
+async def everything(runtime):
+    """Each table as lower-case text, with what is encrypted in it opened."""
+    found = {}
+    async with runtime.database.autocommit() as connection:
+        for table in metadata.tables.values():
+            rows = (await connection.execute(select(table))).all()
+            found[table.name] = " ".join(f"{tuple(row)}" for row in rows).lower()
+            for sealed in (one for one in SEALED_COLUMNS if one.table is table):
+                for row in (row for row in rows if row._mapping[sealed.column] is not None):
+                    plain = runtime.keyring.subkeys(sealed.purpose).open(
+                        row._mapping[sealed.column], sealed.bound_to(row)
+                    )
+                    with suppress(zlib.error):
+                        plain = zlib.decompress(plain)
+                    found[table.name] += plain.decode(errors="replace").lower()
+    return found
+
+
+async def tables_naming(runtime, words):
+    return {table for table, content in (await everything(runtime)).items() if words in content}
+
+
+async def let_pass(harness, interval):
+    """Moves every time in the database back."""
+    changes = []
+    for number, table in enumerate(metadata.tables.values()):
+        if times := [column.name for column in table.c if isinstance(column.type, DateTime)]:
+            earlier = ", ".join(f"{name} = {name} - interval '{interval}'" for name in times)
+            changes.append(f"change{number} AS (UPDATE {table.name} SET {earlier})")
+    await harness.sql(f"WITH {', '.join(changes)} SELECT 1")
+
+
+async def finish(harness, *results, state="SENT"):
+    ids = [int(result.message_id) for result in results]
+    await harness.sql(
+        "UPDATE delivery SET state = :state, finished_at = now() WHERE id = ANY (:ids)", ids=ids, state=state
+    )
+
+
+async def purge(runtime, batch_size=3):
+    retention = Retention(runtime, batch_size)
+    try:
+        return await retention.run_once()
+    finally:
+        await retention.close()
+
+
+@pytest.fixture
+async def filled(harness, feedback, notifier, stand_in):
+    """A database with something about Pat, and about Sam, in every table that can hold it."""
+    filled = Filled(harness, feedback, notifier)
+    await filled.fill(await stand_in(Apns))
+    return filled
