@@ -1,20 +1,26 @@
 """Runs an operator's command against the servers that the settings name."""
 
 import asyncio
+import getpass
+import os
 from collections.abc import Awaitable, Callable
-from typing import TypeVar
+from typing import ParamSpec, TypeVar
 
 from aio_pika.exceptions import AMQPError
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom.errors import PostroomError
 from postroom.wire.publisher import login_problem
+from postroom_core.access.callers import Caller, Permission
+from postroom_core.access.producers import DEFAULT_PRODUCER
+from postroom_core.admin.operation import Operation
 from postroom_core.runtime.database import is_outage, sqlstate
 from postroom_core.runtime.logs import Level, configure_logs
 from postroom_core.runtime.postgres.connection import CannotConnectError, UrlRefusedError
 from postroom_core.runtime.postgres.url import FEWEST_CONNECTIONS
 from postroom_core.runtime.resources import Runtime
 
+P = ParamSpec("P")
 T = TypeVar("T")
 
 # A command does one thing at a time, and leaves the server's other connections to the services.
@@ -61,7 +67,17 @@ def server_problem(error: Exception) -> str | None:
     return None
 
 
-def operate(work: Callable[[Runtime], Awaitable[T]]) -> T:
+def local_caller() -> Caller:
+    """Whoever has the database's URL can do anything, so this caller has every permission."""
+    try:
+        user = getpass.getuser()
+    except (KeyError, OSError):
+        # A container may run under a user id that has no name.
+        user = str(os.getuid())
+    return Caller(DEFAULT_PRODUCER, f"cli:{user}", frozenset(Permission))
+
+
+def run_with_runtime(work: Callable[[Runtime], Awaitable[T]]) -> T:
     async def run() -> T:
         async with Runtime(most_connections=COMMAND_CONNECTIONS) as runtime:
             return await work(runtime)
@@ -73,6 +89,14 @@ def operate(work: Callable[[Runtime], Awaitable[T]]) -> T:
         if problem := server_problem(error):
             raise PostroomError(problem) from None
         raise
+
+
+operate = run_with_runtime  # moved
+
+
+def run_operation(operation: Operation[P, Awaitable[T]], /, *args: P.args, **kwargs: P.kwargs) -> T:
+    """Runs an admin operation as the person at this terminal."""
+    return run_with_runtime(lambda runtime: operation(runtime, local_caller(), *args, **kwargs))
 
 
 def transact(work: Callable[[AsyncConnection], Awaitable[T]]) -> T:

@@ -1,13 +1,17 @@
 """What commands print. Text from users is never read as markup or as a terminal's escape sequence."""
 
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import UTC, datetime
+from operator import attrgetter
+from typing import TypeVar
 
 from pydantic_core import to_json
 
 from postroom.results import Reason, Result
 from postroom_core.runtime.addresses import one_line
+
+T = TypeVar("T")
 
 
 def say(line: str) -> None:
@@ -42,6 +46,17 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], empty
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
         print("  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip())
+
+
+def print_list(
+    items: Sequence[T], as_json: bool, columns: Mapping[str, str | Callable[[T], object]], empty: str = "Nothing found."
+) -> None:
+    """Prints JSON or a table. `columns` maps each heading to the name of an attribute, or to a function of the item."""
+    if as_json:
+        print_json(items)
+        return
+    readers = [attrgetter(column) if isinstance(column, str) else column for column in columns.values()]
+    print_table(list(columns), [[read(item) for read in readers] for item in items], empty)
 
 
 def print_fields(fields: Mapping[str, object]) -> None:

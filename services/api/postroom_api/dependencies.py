@@ -1,13 +1,15 @@
 """What a route can ask for. Every route takes one of the callers, so none is open by accident."""
 
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any
 
-from fastapi import Depends, HTTPException, Request
+from fastapi import Depends, HTTPException, Request, params
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from postroom_api.backend import Backend
 from postroom_core.access.callers import Caller, Permission
+from postroom_core.admin.operation import Operation
+from postroom_core.runtime.resources import Runtime
 
 _BEARER = HTTPBearer(auto_error=False, scheme_name="key", description="From `postroom keys create`.")
 
@@ -17,7 +19,33 @@ async def _backend(request: Request) -> Backend:
     return backend
 
 
-Shared = Annotated[Backend, Depends(_backend)]
+CurrentBackend = Annotated[Backend, Depends(_backend)]
+Shared = CurrentBackend  # moved
+
+
+async def _runtime(backend: CurrentBackend) -> Runtime:
+    return backend.runtime
+
+
+async def authenticate(
+    request: Request, bearer: Annotated[HTTPAuthorizationCredentials | None, Depends(_BEARER)]
+) -> Caller:
+    if bearer is None:
+        raise HTTPException(401, "send a key in the header `Authorization: Bearer KEY`", {"WWW-Authenticate": "Bearer"})
+    return await (await _backend(request)).admit(request, bearer.credentials)
+
+
+CurrentRuntime = Annotated[Runtime, Depends(_runtime)]
+CurrentCaller = Annotated[Caller, Depends(authenticate)]
+
+
+def needs(operation: Operation[..., Any]) -> list[params.Depends]:
+    """A route's `dependencies`. They refuse a caller who may not use the operation before any input is validated."""
+
+    async def check(caller: CurrentCaller) -> None:
+        operation.check(caller)
+
+    return [Depends(check)]
 
 
 @dataclass(frozen=True, slots=True)

@@ -50,5 +50,8 @@ class Caller:
 
     @property
     def only_producer(self) -> str | None:
-        """The one producer whose mail it may see, or None if it may see all."""
+        """The one producer whose data the caller may see, or None if it may see every producer's."""
         return None if self.may(Permission.VIEW) else self.name
+
+    def sees(self, producer: str) -> bool:
+        return self.only_producer in (None, producer)

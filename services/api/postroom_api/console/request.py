@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from pkgutil import resolve_name
 from typing import Any, Generic, TypeVar
 from urllib.parse import urlencode
 
@@ -134,11 +135,18 @@ class ConsoleRequest:
         scope = self.request.scope
         return str(b"?".join(filter(None, (scope["raw_path"], scope["query_string"]))), "latin-1")
 
+    def _can(self, name: str) -> bool:
+        """Whether a page offers the admin operation with this name, such as `messages.cancel`."""
+        if "." not in name:
+            return self.signed_in is not None and self.signed_in.may(Permission(name))
+        operation = resolve_name("postroom_core.admin." + name.replace(".", ":"))
+        return self.signed_in is not None and operation.allows(self.signed_in)
+
     def render(self, template: str, /, *, status_code: int = 200, **context: object) -> Response:
         operator = self.signed_in
         shared = {
             "operator": operator,
-            "can": lambda permission: operator is not None and operator.may(Permission(permission)),
+            "can": self._can,
             "csrf": self._keys.digest(self._csrf_input).hex(),
             "flash": self._flash(),
             "here": self.here,

@@ -1,7 +1,7 @@
 """Declares routes. Each names a permission, and none runs before the session and the form's token are checked."""
 
 from collections.abc import Awaitable, Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 from urllib.parse import quote, urlencode
 
 from starlette.exceptions import HTTPException
@@ -15,6 +15,7 @@ from postroom_api.console.formats import sentence
 from postroom_api.console.request import MAX_FORM_BYTES, ConsoleRequest, local_path
 from postroom_api.console.sessions import caller_of_session
 from postroom_core.access.callers import ForbiddenError, Permission
+from postroom_core.admin.operation import Operation
 from postroom_core.runtime.http_server import BodyLimit
 
 MAX_SIGN_IN_BYTES = 16 * 1024
@@ -29,14 +30,14 @@ class Pages:
     def __init__(self) -> None:
         self.routes: list[Route] = []
 
-    def get(self, path: str, needs: Permission | None) -> Callable[[H], H]:
+    def get(self, path: str, needs: Permission | Operation[..., Any] | None) -> Callable[[H], H]:
         """`needs` is None only on the way to signing in."""
         return lambda handler: self._add("GET", path, needs, handler)
 
-    def post(self, path: str, needs: Permission | None) -> Callable[[H], H]:
+    def post(self, path: str, needs: Permission | Operation[..., Any] | None) -> Callable[[H], H]:
         return lambda handler: self._add("POST", path, needs, handler)
 
-    def action(self, path: str, needs: Permission, *, back: str) -> Callable[[A], A]:
+    def action(self, path: str, needs: Permission | Operation[..., Any], *, back: str) -> Callable[[A], A]:
         """A button. What it returns, or why it failed, is shown on the page that its form names, else on `back`."""
 
         def register(act: A) -> A:
@@ -56,7 +57,7 @@ class Pages:
 
         return register
 
-    def _add(self, method: str, path: str, needs: Permission | None, handler: H) -> H:
+    def _add(self, method: str, path: str, needs: Permission | Operation[..., Any] | None, handler: H) -> H:
         async def endpoint(request: Request) -> Response:
             visit = ConsoleRequest(request)
             try:
@@ -71,7 +72,7 @@ class Pages:
         return handler
 
 
-async def _answer(visit: ConsoleRequest, needs: Permission | None, handler: Handler) -> Response:
+async def _answer(visit: ConsoleRequest, needs: Permission | Operation[..., Any] | None, handler: Handler) -> Response:
     request = visit.request
     if needs:
         async with visit.database.autocommit() as connection:
@@ -79,7 +80,7 @@ async def _answer(visit: ConsoleRequest, needs: Permission | None, handler: Hand
         if visit.signed_in is None:
             wanted = visit.here if request.method == "GET" and visit.here != "/" else None
             return visit.redirect("/sign-in" + (f"?{urlencode({'next': wanted})}" if wanted else ""))
-        visit.caller.require(needs)
+        visit.caller.require(needs) if isinstance(needs, Permission) else needs.check(visit.caller)
     if request.method == "POST":
         await visit.read_form()
     given = (*request.path_params.values(), *request.query_params.values(), *visit.form.values())
