@@ -5,11 +5,20 @@ from dataclasses import dataclass
 from typing import Annotated
 
 from pydantic import AfterValidator, Field
-from sqlalchemy import delete, insert, select
+from sqlalchemy import select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom.results import Reason
-from postroom_core.config.changes import Change, ConfigModel, ConfigurationError, Slug, difference, listed_twice
+from postroom_core.config.sections import (
+    Change,
+    ConfigModel,
+    ConfigurationError,
+    Remove,
+    Section,
+    Slug,
+    listed_twice,
+    settings_json,
+)
 from postroom_core.delivery.health import PRODUCERS
 from postroom_core.delivery.quota import Quota
 from postroom_core.runtime.addresses import AddressError, address_key, parse_domain, parse_mailbox
@@ -108,22 +117,20 @@ async def load_producers(connection: AsyncConnection) -> Producers:
     return Producers({row.name: Producer.model_validate(row.settings | {"name": row.name}) for row in rows})
 
 
+_PRODUCERS = Section[Producer](
+    "producer",
+    producer_table,
+    row=lambda producer: {"name": producer.name, "settings": settings_json(producer, "name")},
+    if_absent=Remove("its limits are lifted"),
+)
+
+
 async def apply_producers(connection: AsyncConnection, producers: Sequence[Producer]) -> list[Change]:
-    """The list is the whole set: a producer that is left out loses its limits."""
-    wanted = {one.name: one for one in producers}
-    if problems := [*listed_twice(f"producer {one.name}" for one in producers), *Producers(wanted).problems()]:
+    listed = {one.name: one for one in producers}
+    if problems := [*listed_twice(f"producer {one.name}" for one in producers), *Producers(listed).problems()]:
         raise ConfigurationError(problems)
-    stored = (await load_producers(connection)).by_name
-    changes = [Change("remove", "producer", name, "its limits are lifted") for name in stored if name not in wanted]
-    for name, one in wanted.items():
-        if change := difference("producer", name, stored.get(name), one):
-            changes.append(change)
-    if changes:
-        await connection.execute(delete(producer_table))
-        for name, one in wanted.items():
-            settings = one.model_dump(mode="json", exclude={"name"}, exclude_defaults=True)
-            await connection.execute(insert(producer_table).values(name=name, settings=settings))
-        changes += _warnings(wanted, set(await connection.scalars(select(template.c.name))))
+    if changes := await _PRODUCERS.apply(connection, (await load_producers(connection)).by_name.values(), producers):
+        changes += _warnings(listed, set(await connection.scalars(select(template.c.name))))
     return changes
 
 

@@ -1,1 +1,1 @@
-"""The configuration file's entries as rows."""
+"""Stores the sections of the configuration file in the database, and caches them in each process."""

@@ -3,12 +3,21 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from sqlalchemy import delete, func, update
+from sqlalchemy import delete, func
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom.enums import Category
-from postroom_core.config.changes import Change, ConfigModel, ConfigurationError, difference, listed_twice
+from postroom_core.config.changes import difference
+from postroom_core.config.sections import (
+    Change,
+    ConfigModel,
+    ConfigurationError,
+    Disable,
+    Section,
+    listed_twice,
+    settings_json,
+)
 from postroom_core.email.provider_store import load_providers
 from postroom_core.events.endpoints import load_endpoints
 from postroom_core.notifications.accounts import PushApp, load_channel_accounts, load_push_apps
@@ -188,24 +197,24 @@ async def _loosened(connection: AsyncConnection, topics: Sequence[Topic]) -> dic
     }
 
 
+_TOPICS = Section[Topic](
+    "topic",
+    notification_topic,
+    row=lambda topic: {
+        "name": topic.name,
+        "retired": False,
+        "retention_days": topic.retention_days,
+        "settings": settings_json(topic, "name", "retention_days"),
+    },
+    if_absent=Disable({"retired": True}, "retired; its history and preferences are kept"),
+)
+
+
 async def _apply_topics(
     connection: AsyncConnection, topics: Sequence[Topic], loosened: Mapping[str, Classes]
 ) -> list[Change]:
-    stored = await load_topics(connection)
-    dropped = sorted(stored.keys() - {topic.name for topic in topics})
-    retire = update(notification_topic).values(retired=True, updated_at=func.now())
-    await connection.execute(retire.where(notification_topic.c.name.in_(dropped)))
-    changes = [Change("remove", "topic", name, "retired; its history and preferences are kept") for name in dropped]
-    for topic in topics:
-        if change := difference("topic", topic.name, stored.get(topic.name), topic):
-            settings = topic.model_dump(mode="json", exclude={"name", "retention_days"}, exclude_defaults=True)
-            row = {"retired": False, "retention_days": topic.retention_days, "settings": settings}
-            await connection.execute(
-                insert(notification_topic)
-                .values(name=topic.name, **row)
-                .on_conflict_do_update(index_elements=["name"], set_=row | {"updated_at": func.now()})
-            )
-            changes.append(
-                replace(change, detail=(change.detail + loosening_note(loosened.get(topic.name, {}))).lstrip("; "))
-            )
-    return changes
+    stored = sorted((await load_topics(connection)).values(), key=lambda topic: topic.name)
+    return [
+        replace(change, detail=(change.detail + loosening_note(loosened.get(change.name, {}))).lstrip("; "))
+        for change in await _TOPICS.apply(connection, stored, topics)
+    ]
