@@ -4,8 +4,13 @@ from typing import Annotated
 
 from pydantic import Field
 
-from postroom_core.config.changes import ConfigModel, Slug
+from postroom_core.config.sections import ConfigModel, Slug
 from postroom_core.delivery.channel import Destination
+
+# The built-in channels that send through accounts. An endpoint is an account of the webhook channel.
+EMAIL = "email"
+PUSH = "push"
+WEBHOOK = "webhook"
 
 _Limit = Annotated[int, Field(ge=1, lt=2**31)]
 
