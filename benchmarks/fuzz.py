@@ -16,6 +16,7 @@ from pydantic import ValidationError
 from benchmarks.installation import installation
 from benchmarks.servers import servers
 from postroom_cli.configuration_file import read_configuration
+from postroom_cli.operator import local_caller
 from postroom_core.admin.apply import apply_configuration
 from postroom_core.email.intake import EmailHandler
 from postroom_core.intake.intake import Intake, receive
@@ -129,7 +130,7 @@ async def fuzz(target, intakes, seed, seconds):
 async def run(running, options):
     async with installation(*running, POSTROOM_PUBLIC_URL="https://mail.example.com") as installed:
         runtime = installed.runtime
-        await apply_configuration(runtime, read_configuration(EXAMPLE), EXAMPLE.parent)
+        await apply_configuration(runtime, local_caller(), read_configuration(EXAMPLE), EXAMPLE.parent)
         await installed.configure(topics=[{"name": "news", "default_channels": ["in_app", "email"]}])
         intakes = {kind.name: Intake(runtime, kind(runtime)) for kind in (EmailHandler, NotificationHandler)}
         return [await fuzz(one, intakes, options.seed, options.seconds) for one in (templates, commands, webhooks)]

@@ -12,11 +12,11 @@ import psutil
 import yaml
 
 from benchmarks import workload
-from postroom_cli.configuration_file import ConfigurationFile
 from postroom_cli.migration import migrate
+from postroom_cli.operator import local_caller
 from postroom_core.access.callers import Permission
 from postroom_core.access.keys import create_key
-from postroom_core.admin.apply import apply_configuration
+from postroom_core.admin.apply import ConfigurationFile, apply_configuration
 from postroom_core.broker.topology import QUEUES, declare_topology
 from postroom_core.runtime.keyring import generate_key
 from postroom_core.runtime.resources import Runtime
@@ -38,7 +38,7 @@ class Installation:
 
     async def configure(self, **sections):
         if "PYTHONPATH" not in self.runtime.environ:
-            await apply_configuration(self.runtime, ConfigurationFile.model_validate(sections), Path())
+            await apply_configuration(self.runtime, local_caller(), ConfigurationFile.model_validate(sections), Path())
             return
         with tempfile.NamedTemporaryFile("w", suffix=".yaml") as file:
             yaml.safe_dump(sections, file)

@@ -20,11 +20,11 @@ from benchmarks.servers import servers
 from postroom_api.backend import Backend
 from postroom_api.console.app import create_console
 from postroom_api.console.sessions import sign_in_link
-from postroom_cli.configuration_file import ConfigurationFile
 from postroom_cli.migration import upgrade_schema
+from postroom_cli.operator import local_caller
 from postroom_core.access.callers import Permission
 from postroom_core.access.keys import create_key
-from postroom_core.admin.apply import apply_configuration
+from postroom_core.admin.apply import ConfigurationFile, apply_configuration
 from postroom_core.admin.sent_counts import count_sent
 from postroom_core.runtime.keyring import generate_key
 from postroom_core.runtime.resources import Runtime
@@ -48,7 +48,9 @@ async def fill_with_history(runtime: Runtime, count: int, waiting: float = 0) ->
 
 
 async def fill(runtime: Runtime, count: int) -> None:
-    await apply_configuration(runtime, ConfigurationFile.model_validate({"providers": [_PROVIDER]}), Path())
+    await apply_configuration(
+        runtime, local_caller(), ConfigurationFile.model_validate({"providers": [_PROVIDER]}), Path()
+    )
     await fill_with_history(runtime, count, waiting=0.01)
     # The API service keeps this count up as mail goes out.
     async with runtime.database.autocommit() as connection:

@@ -8,24 +8,12 @@ import yaml
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from postroom_core.access.producers import Producer
-from postroom_core.config.changes import ConfigurationError
+from postroom_core.admin.apply import ConfigurationFile as ConfigurationFile  # moved
+from postroom_core.config.sections import ConfigurationError
 from postroom_core.config.yaml_text import parse_yaml
-from postroom_core.email.provider import Provider
-from postroom_core.events.endpoints import Endpoint
 from postroom_core.intake.validation import describe_validation_error, field_path
-from postroom_core.notifications.apply import NotificationSections
-from postroom_core.templates.sections import TemplateSections
 
 MAX_BYTES = 10 * 1024 * 1024
-
-
-class ConfigurationFile(TemplateSections, NotificationSections):
-    """A section that is absent leaves what is stored alone."""
-
-    providers: list[Provider] | None = None
-    producers: list[Producer] | None = None
-    endpoints: list[Endpoint] | None = None
 
 
 def read_configuration(path: Path) -> ConfigurationFile:
@@ -42,7 +30,7 @@ def read_configuration(path: Path) -> ConfigurationFile:
     try:
         return ConfigurationFile.model_validate(data)
     except ValidationError as invalid:
-        problems = [f"{path}:{_line_of(root, error['loc'])}: {_words(error)}" for error in invalid.errors()]
+        problems = [f"{path}:{_line_of(root, error['loc'])}: {_describe(error)}" for error in invalid.errors()]
         raise ConfigurationError(problems) from None
 
 
@@ -60,7 +48,7 @@ def _line_of(node: yaml.Node, location: tuple[int | str, ...]) -> int:
     return line + 1
 
 
-def _words(error: ErrorDetails) -> str:
+def _describe(error: ErrorDetails) -> str:
     place = field_path(error["loc"]) or "the file"
     if error["type"] == "string_type" and not isinstance(error["input"], dict | list):
         return f"{place} must be text; put it in quotes, also if it starts with #"
@@ -72,6 +60,7 @@ def _words(error: ErrorDetails) -> str:
 
 
 def _keys_at(annotation: Any, location: tuple[int | str, ...]) -> list[str]:
+    """Returns the keys that are valid at `location`, looking through lists and unions for the model there."""
     if not hasattr(annotation, "model_fields"):
         return [key for argument in get_args(annotation) for key in _keys_at(argument, location)]
     steps = [step for step in location if step in annotation.model_fields]

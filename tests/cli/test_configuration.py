@@ -1,6 +1,7 @@
 import pytest
 
 from postroom_cli.configuration_file import read_configuration
+from postroom_cli.operator import local_caller
 from postroom_core.admin.apply import apply_configuration
 from postroom_core.config.changes import ConfigurationError
 from postroom_core.email.provider_store import load_providers
@@ -83,10 +84,13 @@ async def test_apply_is_all_or_nothing_and_repeats_change_nothing(harness, read,
     renamed = CLEAN.replace("relay", "other")
     with pytest.raises(ConfigurationError):
         await apply_configuration(
-            harness.runtime, read(renamed + "templates: [{name: t, subject: s, body: '{{x}}'}]"), tmp_path
+            harness.runtime,
+            local_caller(),
+            read(renamed + "templates: [{name: t, subject: s, body: '{{x}}'}]"),
+            tmp_path,
         )
-    planned = await apply_configuration(harness.runtime, read(renamed), tmp_path, check_only=True)
+    planned = await apply_configuration(harness.runtime, local_caller(), read(renamed), tmp_path, check_only=True)
     assert await stored() == {"relay": True}
-    assert await apply_configuration(harness.runtime, read(renamed), tmp_path) == planned
+    assert await apply_configuration(harness.runtime, local_caller(), read(renamed), tmp_path) == planned
     assert await stored() == {"other": True, "relay": False}
-    assert await apply_configuration(harness.runtime, read(renamed), tmp_path) == []
+    assert await apply_configuration(harness.runtime, local_caller(), read(renamed), tmp_path) == []

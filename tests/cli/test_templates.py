@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from postroom_cli.configuration_file import read_configuration
+from postroom_cli.operator import local_caller
 from postroom_core.admin.apply import apply_configuration
 from tests.support.command_line import output_of
 
@@ -69,8 +70,8 @@ async def test_the_example_applies_and_its_versions_can_be_operated(harness, env
         return " ".join((await output_of(environ, *arguments)).split())
 
     file = read_configuration(EXAMPLE)
-    assert await apply_configuration(harness.runtime, file, EXAMPLE.parent)
-    assert await apply_configuration(harness.runtime, file, EXAMPLE.parent) == []
+    assert await apply_configuration(harness.runtime, local_caller(), file, EXAMPLE.parent)
+    assert await apply_configuration(harness.runtime, local_caller(), file, EXAMPLE.parent) == []
     samples = [{"to": "pat@example.com", "template": one.name, "variables": one.sample} for one in file.templates]
     assert {result.status for result in await harness.submit(samples)} == {"QUEUED"}
 

@@ -5,6 +5,7 @@ import subprocess
 from pathlib import Path
 
 from postroom_cli.configuration_file import read_configuration
+from postroom_cli.operator import local_caller
 from postroom_cli.roles import ROLES
 from postroom_core.admin.apply import apply_configuration
 from postroom_core.broker.topology import QUEUES
@@ -65,5 +66,5 @@ def test_an_installation_without_a_certificate_gets_one_and_keeps_it(compose_fol
 
 async def test_the_first_configuration_applies(runtime):
     path = DEPLOY / "compose/configuration/postroom.yaml"
-    changes = await apply_configuration(runtime, read_configuration(path), path.parent)
+    changes = await apply_configuration(runtime, local_caller(), read_configuration(path), path.parent)
     assert ("add", "provider", "mailpit") in [(change.action, change.kind, change.name) for change in changes]

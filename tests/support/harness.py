@@ -9,8 +9,8 @@ import pytest
 from sqlalchemy import text
 
 from postroom.commands import COMMANDS_EXCHANGE, EMAIL_SEND
-from postroom_cli.configuration_file import ConfigurationFile
-from postroom_core.admin.apply import apply_configuration
+from postroom_cli.operator import local_caller
+from postroom_core.admin.apply import ConfigurationFile, apply_configuration
 from postroom_core.email.intake import EmailHandler
 from postroom_core.email.lookup import get_message
 from postroom_core.intake.intake import Intake, receive
@@ -35,7 +35,9 @@ class Harness:
         self.intake = Intake(runtime, EmailHandler(runtime))
 
     async def configure(self, **sections):
-        return await apply_configuration(self.runtime, ConfigurationFile.model_validate(sections), Path())
+        return await apply_configuration(
+            self.runtime, local_caller(), ConfigurationFile.model_validate(sections), Path()
+        )
 
     async def submit(self, command, producer="default", **carried):
         """Straight into intake: a result, or a list of them for an array."""

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from postroom_cli.configuration_file import read_configuration
-from postroom_cli.operator import operate
+from postroom_cli.operator import run_operation
 from postroom_cli.options import AsJson
 from postroom_cli.output import print_json, say
 from postroom_core.admin.apply import apply_configuration
@@ -24,10 +24,7 @@ def apply(
     as_json: AsJson = False,
 ) -> None:
     """Make the database match a configuration file, in one transaction, and print the difference."""
-    configuration = read_configuration(file)
-    changes = operate(
-        lambda runtime: apply_configuration(runtime, configuration, file.parent, check_only=check, loosen=loosen)
-    )
+    changes = run_operation(apply_configuration, read_configuration(file), file.parent, check_only=check, loosen=loosen)
     if as_json:
         print_json(changes)
         return

@@ -1,12 +1,12 @@
-"""What `postroom dev` puts into its database."""
+"""Applies the configuration that `postroom dev` starts with."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
-from postroom_cli.configuration_file import ConfigurationFile
+from postroom_cli.operator import local_caller
 from postroom_cli.stack.ports import LOOPBACK
-from postroom_core.admin.apply import apply_configuration
-from postroom_core.config.changes import Change
+from postroom_core.admin.apply import ConfigurationFile, apply_configuration
+from postroom_core.config.sections import Change
 from postroom_core.email.provider import Provider, Security
 from postroom_core.email.provider_store import load_providers
 from postroom_core.runtime.resources import Runtime
@@ -17,13 +17,13 @@ _FIRST_BRAND = {"name": "postroom", "label": "Postroom", "default": True, "posta
 
 
 def with_mailpit(providers: Sequence[Provider], port: int) -> list[Provider]:
-    """The provider of that name always leads to our Mailpit. The rest of it, and all others, are the user's."""
+    """Points the provider named `mailpit` at our Mailpit. Its other settings, and all other providers, are kept."""
     others = [provider for provider in providers if provider.name != MAILPIT]
     given = next((dict(provider) for provider in providers if provider.name == MAILPIT), {})
-    usual = {"name": MAILPIT, "from_address": "hello@example.com", "from_name": "Postroom"}
+    defaults = {"name": MAILPIT, "from_address": "hello@example.com", "from_name": "Postroom"}
     fixed = {"kind": "smtp", "host": LOOPBACK, "port": port, "security": Security.NONE, "enabled": True}
-    default = {"default": not any(provider.default for provider in others)}
-    return [*others, Provider.model_validate(usual | given | fixed | default)]
+    is_default = {"default": not any(provider.default for provider in others)}
+    return [*others, Provider.model_validate(defaults | given | fixed | is_default)]
 
 
 async def seed(runtime: Runtime, mailpit_port: int, file: ConfigurationFile, base_dir: Path) -> list[Change]:
@@ -32,4 +32,4 @@ async def seed(runtime: Runtime, mailpit_port: int, file: ConfigurationFile, bas
     additions: dict[str, object] = {"providers": with_mailpit(file.providers or stored, mailpit_port)}
     if not stored and file.brands is None:
         additions["brands"] = ConfigurationFile.model_validate({"brands": [_FIRST_BRAND]}).brands
-    return await apply_configuration(runtime, file.model_copy(update=additions), base_dir)
+    return await apply_configuration(runtime, local_caller(), file.model_copy(update=additions), base_dir)

@@ -5,44 +5,41 @@ from pathlib import Path
 
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from postroom_cli.caller import local_caller
-from postroom_cli.configuration_file import ConfigurationFile
 from postroom_core.access.audit import audit
-from postroom_core.access.producers import apply_producers
+from postroom_core.access.callers import Caller, Permission
+from postroom_core.access.producers import Producer, apply_producers
+from postroom_core.admin.operation import requires
 from postroom_core.admin.reclassification import reclassifying_mail
-from postroom_core.config.changes import Change, ConfigurationError, changing_configuration
+from postroom_core.config.cache import changing_configuration
+from postroom_core.config.sections import Change, ConfigurationError
+from postroom_core.email.provider import Provider
 from postroom_core.email.provider_store import apply_providers
-from postroom_core.events.endpoints import apply_endpoints
-from postroom_core.notifications.apply import apply_notifications
+from postroom_core.events.endpoints import Endpoint, apply_endpoints
+from postroom_core.notifications.apply import NotificationSections, apply_notifications
 from postroom_core.runtime.resources import Runtime
 from postroom_core.templates.apply import apply_templates
+from postroom_core.templates.sections import TemplateSections
 
 
-def _sections(
-    runtime: Runtime, connection: AsyncConnection, file: ConfigurationFile, base_dir: Path, loosen: bool
-) -> Iterator[Awaitable[list[Change]]]:
-    if file.providers is not None:
-        yield apply_providers(connection, file.providers, runtime.credentials)
-    yield apply_templates(connection, file, base_dir, loosen=loosen)
-    if file.producers is not None:
-        yield apply_producers(connection, file.producers)
-    if file.endpoints is not None:
-        yield apply_endpoints(connection, file.endpoints, runtime.credentials)
-    yield apply_notifications(connection, file, runtime.credentials, loosen=loosen)
+class ConfigurationFile(TemplateSections, NotificationSections):
+    """The file that `postroom apply` takes. A section that is absent leaves its stored entries as they are."""
+
+    providers: list[Provider] | None = None
+    producers: list[Producer] | None = None
+    endpoints: list[Endpoint] | None = None
 
 
-async def _audit(connection: AsyncConnection, changes: list[Change]) -> None:
-    actor = local_caller().actor
-    for change in changes:
-        if change.action != "warn":
-            detail = {"through": "apply"} | ({"detail": change.detail} if change.detail else {})
-            await audit(connection, actor, f"{change.kind.replace(' ', '_')}.{change.action}", change.name, detail)
-
-
+@requires(Permission.ADMIN, to="apply a configuration file")
 async def apply_configuration(
-    runtime: Runtime, file: ConfigurationFile, base_dir: Path, *, check_only: bool = False, loosen: bool = False
+    runtime: Runtime,
+    caller: Caller,
+    file: ConfigurationFile,
+    base_dir: Path,
+    *,
+    check_only: bool = False,
+    loosen: bool = False,
 ) -> list[Change]:
-    """`base_dir` is where the file's relative paths start. Raises with the problems of every section."""
+    """Paths in the file are relative to `base_dir`. A `ConfigurationError` lists the problems of every section."""
     changes: list[Change] = []
     problems: list[str] = []
     async with changing_configuration(runtime.database) as connection:
@@ -58,5 +55,27 @@ async def apply_configuration(
         if check_only:
             await connection.rollback()
         else:
-            await _audit(connection, changes)
+            await _audit(connection, caller, changes)
     return changes
+
+
+def _sections(
+    runtime: Runtime, connection: AsyncConnection, file: ConfigurationFile, base_dir: Path, loosen: bool
+) -> Iterator[Awaitable[list[Change]]]:
+    """Yields the work for each section. A section comes after the sections whose entries it can name."""
+    if file.providers is not None:
+        yield apply_providers(connection, file.providers, runtime.credentials)
+    yield apply_templates(connection, file, base_dir, loosen=loosen)
+    if file.producers is not None:
+        yield apply_producers(connection, file.producers)
+    if file.endpoints is not None:
+        yield apply_endpoints(connection, file.endpoints, runtime.credentials)
+    yield apply_notifications(connection, file, runtime.credentials, loosen=loosen)
+
+
+async def _audit(connection: AsyncConnection, caller: Caller, changes: list[Change]) -> None:
+    for change in changes:
+        if change.action != "warn":
+            action = f"{change.kind.replace(' ', '_')}.{change.action}"
+            detail = {"through": "apply"} | ({"detail": change.detail} if change.detail else {})
+            await audit(connection, caller.actor, action, change.name, detail)

@@ -1,8 +1,8 @@
 from pathlib import Path
 
-from postroom_cli.configuration_file import ConfigurationFile
+from postroom_cli.operator import local_caller
 from postroom_cli.stack.seeding import seed
-from postroom_core.admin.apply import apply_configuration
+from postroom_core.admin.apply import ConfigurationFile, apply_configuration
 from postroom_core.email.provider_store import load_providers
 
 OWN = {"name": "own", "kind": "log", "default": True, "from_address": "me@example.org"}
@@ -25,7 +25,7 @@ async def test_the_users_changes_stay_while_the_port_follows_mailpit(runtime):
     _, providers = await start(runtime, 1025)
     edited = providers.default.model_copy(update={"default": False, "from_name": "Shop"})
     sections = {"providers": [edited, OWN], "brands": [{"name": "shop", "label": "Shop", "default": True}]}
-    await apply_configuration(runtime, ConfigurationFile.model_validate(sections), Path())
+    await apply_configuration(runtime, local_caller(), ConfigurationFile.model_validate(sections), Path())
 
     changes, providers = await start(runtime, 20025)
 
