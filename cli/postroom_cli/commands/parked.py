@@ -6,7 +6,8 @@ from postroom_cli.caller import local_caller
 from postroom_cli.operator import operate, transact
 from postroom_cli.options import AsJson, Before, Id, Limit
 from postroom_cli.output import print_json, print_result, print_table, say
-from postroom_core.admin import messages as operations
+from postroom_core.admin.parked import discard as discard_command
+from postroom_core.admin.parked import replay as replay_command
 from postroom_core.email.lookup import parse_id
 from postroom_core.intake.parked import find_parked
 
@@ -27,11 +28,11 @@ def list_parked(before: Before = None, limit: Limit = 50, as_json: AsJson = Fals
 @app.command()
 def replay(id: Id, as_json: AsJson = False) -> None:
     """Take a parked command in again. If it still crashes, it stays parked."""
-    print_result(operate(lambda runtime: operations.replay_parked(runtime, local_caller(), parse_id(id))), as_json)
+    print_result(operate(lambda runtime: replay_command(runtime, local_caller(), parse_id(id))), as_json)
 
 
 @app.command()
 def discard(id: Id) -> None:
     """Delete a parked command for good."""
-    operate(lambda runtime: operations.discard_parked(runtime, local_caller(), parse_id(id)))
+    operate(lambda runtime: discard_command(runtime, local_caller(), parse_id(id)))
     say(f"Discarded parked command {id}.")

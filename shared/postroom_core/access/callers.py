@@ -53,5 +53,6 @@ class Caller:
         """The one producer whose data the caller may see, or None if it may see every producer's."""
         return None if self.may(Permission.VIEW) else self.name
 
-    def sees(self, producer: str) -> bool:
-        return self.only_producer in (None, producer)
+    def sees(self, producer: str | None) -> bool:
+        """False for another producer's data. A search that names no producer passes, and must use `only_producer`."""
+        return producer is None or self.only_producer in (None, producer)

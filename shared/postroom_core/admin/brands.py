@@ -2,15 +2,16 @@
 
 from postroom_core.access.audit import audit
 from postroom_core.access.callers import Caller, Permission
+from postroom_core.admin.operation import requires
 from postroom_core.config.changes import Change, changing_configuration
 from postroom_core.runtime.resources import Runtime
 from postroom_core.templates.brand_store import put_brand
 from postroom_core.templates.layout.brand import Brand
 
 
+@requires(Permission.MANAGE, to="change a brand")
 async def put(runtime: Runtime, caller: Caller, brand: Brand) -> list[Change]:
     """Adds or replaces it."""
-    caller.require(Permission.MANAGE, to="change a brand")
     async with changing_configuration(runtime.database) as connection:
         changes = await put_brand(connection, brand)
         for change in changes:

@@ -1,30 +1,44 @@
-"""Takes a parked command in again."""
+"""Operations on parked commands, which are those that crashed intake."""
 
 from collections.abc import Callable
 from typing import Any
 
 from postroom.errors import ConflictError
 from postroom.results import Result, ResultStatus
+from postroom_core.access.audit import audit
+from postroom_core.access.callers import Caller, Permission
+from postroom_core.admin.operation import requires
 from postroom_core.email.intake import EmailHandler
 from postroom_core.intake.handler import CommandHandler
 from postroom_core.intake.intake import Intake
-from postroom_core.intake.parked import forget_parked, load_parked
+from postroom_core.intake.parked import ParkedCommand, find_parked, forget_parked, load_parked
 from postroom_core.notifications.intake import NotificationHandler
 from postroom_core.runtime.database import is_outage
 from postroom_core.runtime.logs import describe_error
 from postroom_core.runtime.resources import Runtime
 
-_KINDS: dict[str, Callable[[Runtime], CommandHandler[Any]]] = {
+_HANDLERS: dict[str, Callable[[Runtime], CommandHandler[Any]]] = {
     EmailHandler.name: EmailHandler,
     NotificationHandler.name: NotificationHandler,
 }
 
 
-async def replay_parked(runtime: Runtime, parked_id: int) -> Result:
-    """Of a whole array, the result is the first refusal, or else the first command's."""
+@requires(Permission.VIEW, to="list parked commands")
+async def find(
+    runtime: Runtime, caller: Caller, *, before: int | None, limit: int, **wanted: str | None
+) -> list[ParkedCommand]:
     async with runtime.database.autocommit() as connection:
+        return await find_parked(connection, **wanted, before=before, limit=limit)
+
+
+@requires(Permission.MANAGE, to="replay a parked command")
+async def replay(runtime: Runtime, caller: Caller, parked_id: int) -> Result:
+    """For a parked array, it returns the first refusal, or else the first command's result."""
+    # Intake commits by itself, so the audit entry is written first. It may record a failed try, but misses no success.
+    async with runtime.database.transaction() as connection:
         kind, commands = await load_parked(connection, runtime.keyring, parked_id)
-    intake = Intake(runtime, _KINDS[kind](runtime), delays_over_quota=True)
+        await audit(connection, caller.actor, "parked.replay", parked_id)
+    intake = Intake(runtime, _HANDLERS[kind](runtime), delays_over_quota=True)
     try:
         results = await intake.take_in(commands)
     except Exception as error:
@@ -36,5 +50,12 @@ async def replay_parked(runtime: Runtime, parked_id: int) -> Result:
     async with runtime.database.transaction() as connection:
         await forget_parked(connection, parked_id)
     refused = [result for result in results if result.status is ResultStatus.REFUSED]
-    # An empty array holds nothing that is not stored already.
+    # An empty array leaves nothing to store, which is also what DUPLICATE means.
     return next(iter(refused or results), Result(status=ResultStatus.DUPLICATE))
+
+
+@requires(Permission.MANAGE, to="discard a parked command")
+async def discard(runtime: Runtime, caller: Caller, parked_id: int) -> None:
+    async with runtime.database.transaction() as connection:
+        await forget_parked(connection, parked_id)
+        await audit(connection, caller.actor, "parked.discard", parked_id)

@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator, Sequence
 
 from postroom_core.access.audit import audit_each
 from postroom_core.access.callers import Caller, Permission
+from postroom_core.admin.operation import requires
 from postroom_core.inbound.misjudged_bounces import MisjudgedBounce, find_misjudged, lift_misjudged
 from postroom_core.runtime.addresses import mask_address
 from postroom_core.runtime.resources import Runtime
@@ -13,11 +14,11 @@ BATCH = 500
 EXAMINED_PER_PAGE = 20_000
 
 
+@requires(Permission.VIEW, to="list suppressions")
 async def find_page(
     runtime: Runtime, caller: Caller, *, after: int, limit: int
 ) -> tuple[list[MisjudgedBounce], int | None]:
     """Oldest first, with the `after` of the next page. A page may be short or empty although another follows."""
-    caller.require(Permission.VIEW, to="list suppressions")
     found: list[MisjudgedBounce] = []
     for _ in range(EXAMINED_PER_PAGE // BATCH):
         async with runtime.database.autocommit() as connection:
@@ -38,9 +39,9 @@ async def find_all(runtime: Runtime, caller: Caller) -> AsyncIterator[list[Misju
         yield found
 
 
+@requires(Permission.MANAGE, to="lift a suppression")
 async def lift(runtime: Runtime, caller: Caller, ids: Sequence[int] | None) -> int:
     """Those of `ids` that are still misjudged, or all with None. Returns how many were lifted."""
-    caller.require(Permission.MANAGE, to="lift a suppression")
     count = 0
     if ids is None:
         async for found in find_all(runtime, caller):

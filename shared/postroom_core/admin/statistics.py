@@ -8,8 +8,11 @@ from pydantic import BaseModel, Field
 from sqlalchemy import text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from postroom_core.access.callers import Caller, Permission
+from postroom_core.admin.operation import requires
 from postroom_core.admin.sent_counts import sent_by_hour
 from postroom_core.delivery.waiting import LINE_HEADS
+from postroom_core.runtime.resources import Runtime
 
 HOURS = 7 * 24
 SUPPRESSION_DAYS = 14
@@ -122,3 +125,9 @@ def _totals(by_hour: Mapping[str, Mapping[datetime, int]], since: datetime) -> T
         complained=total("COMPLAINED"),
         dead_letters=total("DEAD_LETTER"),
     )
+
+
+@requires(Permission.VIEW, to="read statistics")
+async def read(runtime: Runtime, caller: Caller) -> Statistics:
+    async with runtime.database.autocommit() as connection:
+        return await read_statistics(connection)

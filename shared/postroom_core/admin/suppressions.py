@@ -6,6 +6,7 @@ from typing import BinaryIO
 
 from postroom_core.access.audit import audit
 from postroom_core.access.callers import Caller, Permission
+from postroom_core.admin.operation import requires
 from postroom_core.admin.suppression_files import exporter, import_history, importer
 from postroom_core.admin.suppression_files.import_history import Undone
 from postroom_core.admin.suppression_files.import_report import ImportReport
@@ -17,6 +18,7 @@ from postroom_core.suppressions.store import Removal
 from postroom_core.suppressions.suppression import Scope, SuppressionReason, suppression_key
 
 
+@requires(Permission.MANAGE, to="add a suppression")
 async def add(
     runtime: Runtime,
     caller: Caller,
@@ -29,7 +31,6 @@ async def add(
     expires_at: datetime | None = None,
 ) -> bool:
     """False when it is there already, for at least as long."""
-    caller.require(Permission.MANAGE, to="add a suppression")
     async with runtime.database.transaction() as connection:
         added = await store.add_suppression(
             connection, address, source=source, scope=scope, reason=reason, note=note, expires_at=expires_at
@@ -40,6 +41,7 @@ async def add(
     return added
 
 
+@requires(Permission.MANAGE, to="lift a suppression")
 async def remove(
     runtime: Runtime,
     caller: Caller,
@@ -49,7 +51,6 @@ async def remove(
     reason: SuppressionReason | None = None,
     lift_complaint: bool = False,
 ) -> Removal:
-    caller.require(Permission.MANAGE, to="lift a suppression")
     if lift_complaint:
         caller.require(Permission.ADMIN, to="lift a complaint")
     async with runtime.database.transaction() as connection:
@@ -62,6 +63,7 @@ async def remove(
     return removal
 
 
+@requires(Permission.MANAGE, to="import suppressions")
 async def import_csv(
     runtime: Runtime,
     caller: Caller,
@@ -72,14 +74,13 @@ async def import_csv(
     reason: SuppressionReason | None = None,
     progress: importer.Progress = lambda *_: None,
 ) -> ImportReport:
-    caller.require(Permission.MANAGE, to="import suppressions")
     return await importer.import_csv(
         runtime, caller.actor, file, name=name, scope=scope, reason=reason, progress=progress
     )
 
 
+@requires(Permission.MANAGE, to="undo an import")
 async def undo_import(runtime: Runtime, caller: Caller, id: int) -> Undone:
-    caller.require(Permission.MANAGE, to="undo an import")
     async with runtime.database.autocommit() as connection:
         found = await import_history.get_import(connection, id)
     if SuppressionReason.COMPLAINT in found.counts.reasons:
@@ -87,9 +88,9 @@ async def undo_import(runtime: Runtime, caller: Caller, id: int) -> Undone:
     return await import_history.undo_import(runtime.database, caller.actor, id)
 
 
+@requires(Permission.MANAGE, to="export suppressions")
 async def export_csv(runtime: Runtime, caller: Caller) -> AsyncIterator[str]:
     """Await it for the check and the audit entry, then read the pages."""
-    caller.require(Permission.MANAGE, to="export suppressions")
     async with runtime.database.transaction() as connection:
         await audit(connection, caller.actor, "suppression.export", "csv")
     return exporter.export_csv(runtime.database)

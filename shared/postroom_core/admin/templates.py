@@ -11,6 +11,7 @@ from postroom.errors import ConflictError
 from postroom.results import Result
 from postroom_core.access.audit import audit
 from postroom_core.access.callers import Caller, Permission
+from postroom_core.admin.operation import requires
 from postroom_core.admin.reclassification import reclassifying_mail
 from postroom_core.admin.trial_mail import send_trial_mail
 from postroom_core.config.changes import changing_configuration
@@ -45,9 +46,9 @@ async def _editing(runtime: Runtime, caller: Caller, name: str) -> AsyncIterator
         yield connection
 
 
+@requires(Permission.MANAGE, to="create a template")
 async def create(runtime: Runtime, caller: Caller, template: Template, content: TemplateSource) -> Version | None:
     """Create-once: None when the name is taken. A version with classified variables stays a draft."""
-    caller.require(Permission.MANAGE, to="create a template")
     async with changing_configuration(runtime.database) as connection:
         version = await store.create_template(connection, template, content, caller.actor)
         if version is None:
@@ -102,12 +103,12 @@ async def retire(runtime: Runtime, caller: Caller, name: str, number: int) -> Ve
     return version
 
 
+@requires(Permission.ADMIN, to="approve a template for classified data")
 async def approve(runtime: Runtime, caller: Caller, name: str, number: int, by: str | None = None) -> Version:
     """`by` names whoever gave the approval, if not the caller. The audit entry has both.
 
     A draft from the configuration file has only waited for this, so it becomes active too.
     """
-    caller.require(Permission.ADMIN, to="approve a template for classified data")
     async with changing_configuration(runtime.database) as connection:
         loosened = await store.loosened_by(connection, await store.get_version(connection, name, number))
         version = await store.approve_version(connection, name, number, by or caller.actor)
@@ -120,11 +121,11 @@ async def approve(runtime: Runtime, caller: Caller, name: str, number: int, by: 
     return version
 
 
+@requires(Permission.ADMIN, to="send a test mail")
 async def send_test(
     runtime: Runtime, caller: Caller, name: str, number: int, to: str, variables: dict[str, Any] | None = None
 ) -> Result:
     """Sends any version, a draft too, as its preview shows it: with its sample, unless `variables` are given."""
-    caller.require(Permission.ADMIN, to="send a test mail")
     async with runtime.database.autocommit() as connection:
         template = await store.get_template(connection, name)
         content = (await store.get_version(connection, name, number)).content

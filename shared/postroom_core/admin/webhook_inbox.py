@@ -5,40 +5,41 @@ from collections.abc import Sequence
 from postroom.errors import ConflictError
 from postroom_core.access.audit import audit, audit_each
 from postroom_core.access.callers import Caller, Permission
+from postroom_core.admin.operation import requires
 from postroom_core.delivery.transitions import lock_states
 from postroom_core.inbound import webhook_inbox
 from postroom_core.runtime.resources import Runtime
 from postroom_core.storage.deletion import delete_deliveries
 
 
+@requires(Permission.ADMIN, to="read a payload")
 async def read_payload(runtime: Runtime, caller: Caller, entry_id: int) -> bytes:
     """It holds addresses and often the subject, so it counts as a body."""
-    caller.require(Permission.ADMIN, to="read a payload")
     async with runtime.database.transaction() as connection:
         payload = await webhook_inbox.read_payload(connection, runtime.keyring, entry_id)
         await audit(connection, caller.actor, "inbox.read_payload", entry_id)
     return payload
 
 
+@requires(Permission.MANAGE, to="reprocess the inbox")
 async def reprocess(runtime: Runtime, caller: Caller, entry_id: int) -> None:
-    caller.require(Permission.MANAGE, to="reprocess the inbox")
     async with runtime.database.transaction() as connection:
         await webhook_inbox.reprocess(connection, entry_id)
         await audit(connection, caller.actor, "inbox.reprocess", entry_id)
 
 
+@requires(Permission.MANAGE, to="reprocess the inbox")
 async def reprocess_failed(runtime: Runtime, caller: Caller) -> Sequence[int]:
     """Returns the ids of the entries that are pending again."""
-    caller.require(Permission.MANAGE, to="reprocess the inbox")
     async with runtime.database.transaction() as connection:
         ids = await webhook_inbox.reprocess_failed(connection)
         await audit_each(connection, caller.actor, "inbox.reprocess", ids)
     return ids
 
 
+@requires(Permission.MANAGE, to="discard an inbox entry")
 async def discard(runtime: Runtime, caller: Caller, entry_id: int) -> None:
     """Deletes a failed entry, which retention would otherwise keep."""
-    caller.require(Permission.MANAGE, to="discard an inbox entry")
     async with runtime.database.transaction() as connection:
         # Locked, or it could be made pending again between the check and the deletion.
         await lock_states(connection, [entry_id])

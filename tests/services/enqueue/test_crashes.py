@@ -5,7 +5,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from postroom_core.admin.parked import replay_parked
+from postroom_cli.operator import local_caller
+from postroom_core.admin.parked import replay
 from postroom_core.intake.parked import find_parked
 from postroom_enqueue.crashes import CrashGuard
 from tests.support.harness import mail, publish
@@ -54,7 +55,7 @@ async def test_a_message_that_keeps_killing_enqueue_is_parked_and_its_neighbours
         (parked,) = await find_parked(connection, address="sam@example.com")
     assert (parked.idempotency_key, parked.error.split()[0]) == ("first", "ConsumerKilled")
 
-    assert (await replay_parked(harness.runtime, int(parked.id))).status == "QUEUED"
+    assert (await replay(harness.runtime, local_caller(), int(parked.id))).status == "QUEUED"
     assert (await harness.count("parked_command"), await harness.count("email_message")) == (0, 22)
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from postroom.errors import ConflictError
 from postroom_cli.caller import local_caller
-from postroom_core.admin import messages, suppressions, webhook_inbox
+from postroom_core.admin import parked, suppressions, webhook_inbox
 from postroom_core.delivery.transitions import reopen_if_final
 from tests.support.command_line import run_cli
 from tests.support.filled_database import let_pass, purge
@@ -46,7 +46,7 @@ async def test_a_parked_command_stays_until_it_is_replayed(harness, runtime, env
     await harness.sql("ALTER TABLE email_message DROP CONSTRAINT fault")
     await let_pass(harness, "400 days")
     assert await purge(runtime) == {}
-    assert (await messages.replay_parked(runtime, local_caller(), 1)).status == "QUEUED"
+    assert (await parked.replay(runtime, local_caller(), 1)).status == "QUEUED"
 
 
 @pytest.mark.parametrize(("channel", "digest"), [("push", "off"), ("email", "off"), ("email", "daily")])

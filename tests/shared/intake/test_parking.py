@@ -1,7 +1,8 @@
 import pytest
 
 from postroom.errors import ConflictError
-from postroom_core.admin.parked import replay_parked
+from postroom_cli.operator import local_caller
+from postroom_core.admin.parked import replay
 from postroom_core.intake.parked import find_parked
 from tests.support.harness import mail
 
@@ -16,7 +17,7 @@ async def test_a_command_that_crashes_is_parked_alone_and_can_be_replayed(harnes
         (parked,) = await find_parked(connection, address="pat@example.com")
 
     with pytest.raises(ConflictError, match="stays parked"):
-        await replay_parked(harness.runtime, int(parked.id))
+        await replay(harness.runtime, local_caller(), int(parked.id))
     await harness.sql("ALTER TABLE email_message DROP CONSTRAINT fault")
-    assert (await harness.message(await replay_parked(harness.runtime, int(parked.id)))).source == "poison"
+    assert (await harness.message(await replay(harness.runtime, local_caller(), int(parked.id)))).source == "poison"
     assert (await harness.count("parked_command"), await harness.count("email_message")) == (0, 11)

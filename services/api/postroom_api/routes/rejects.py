@@ -8,7 +8,8 @@ from postroom.results import Result
 from postroom_api.dependencies import Manager, Shared, Viewer, ViewerOrSender
 from postroom_api.pagination import Page, PageQuery
 from postroom_api.parameters import Address, Id, Text
-from postroom_core.admin import messages as operations
+from postroom_core.admin.parked import discard as discard_command
+from postroom_core.admin.parked import replay as replay_command
 from postroom_core.intake.parked import ParkedCommand, find_parked
 from postroom_core.intake.refusals import RefusedCommand, find_refusals
 
@@ -62,9 +63,9 @@ async def list_parked(backend: Shared, _: Viewer, query: Annotated[ParkedQuery, 
 @router.post("/parked/{id}/replay")
 async def replay_parked(backend: Shared, caller: Manager, id: Id) -> Result:
     """Take it in again. If it still crashes, the answer is 409 and it stays parked."""
-    return await operations.replay_parked(backend.runtime, caller, id)
+    return await replay_command(backend.runtime, caller, id)
 
 
 @router.delete("/parked/{id}", status_code=204)
 async def discard_parked(backend: Shared, caller: Manager, id: Id) -> None:
-    await operations.discard_parked(backend.runtime, caller, id)
+    await discard_command(backend.runtime, caller, id)

@@ -10,7 +10,8 @@ from prometheus_client import REGISTRY
 
 from postroom.commands import COMMANDS_EXCHANGE, EMAIL_SEND, MAX_BODY_BYTES, MAX_NESTING
 from postroom.wire.publisher import Publisher, TooLargeError
-from postroom_core.admin.parked import replay_parked
+from postroom_cli.operator import local_caller
+from postroom_core.admin.parked import replay
 from postroom_core.broker.topology import NOTIFICATION_COMMANDS, QUEUES, URGENT_EMAIL_COMMANDS
 from postroom_core.runtime.resources import Runtime
 from postroom_core.runtime.settings import SettingError
@@ -119,7 +120,7 @@ async def test_a_parked_command_stays_and_retrying_it_as_well_as_replaying_sends
         patch.setattr("postroom_core.email.intake.EmailHandler.store", None)
         await outbox.add([mail()])
         assert [codes(row) for row in await outbox.answered()] == [["parked"]]
-    await replay_parked(harness.runtime, 1)
+    await replay(harness.runtime, local_caller(), 1)
     await cli("retry", "--all")
     assert await outbox.answered() == []
     assert await harness.count("email_message") == 1

@@ -5,9 +5,10 @@ import json
 
 import pytest
 
+from postroom_cli.operator import local_caller
 from postroom_core.admin.erasure import notifications as erased_notifications
 from postroom_core.admin.erasure.erase import erase
-from postroom_core.admin.parked import replay_parked
+from postroom_core.admin.parked import replay
 from postroom_core.intake.command import Command
 from postroom_core.intake.decoder import DecodedCommand
 from postroom_core.intake.parked import ParkedLabels, park
@@ -140,7 +141,7 @@ async def test_a_parked_mail_still_goes_to_the_others(harness, runtime):
     assert (erased.parked_commands, erased.shared_parked_commands) == (2, 2)
     assert await harness.count("audit_entry WHERE action = 'parked.discard'") == 2
     for (id,) in await harness.sql("SELECT id FROM parked_command"):
-        assert (await replay_parked(runtime, id)).status == "QUEUED"
+        assert (await replay(runtime, local_caller(), id)).status == "QUEUED"
     assert await sent(harness) == [("About [erased]", LEE), ("Shared", SAM), ("Unrelated", "expat@example.com")]
     assert not any(b"Pat" in one.data or b" pat@" in one.data for one in harness.sink.received)
 
@@ -154,7 +155,7 @@ async def test_a_parked_array_that_was_partly_stored_doubles_and_loses_nothing(h
     id = await park_whole(runtime, body, message_id="m-1")
     await erase(runtime, "test", [PAT])
     assert "parked_command" not in await tables_naming(runtime, "pat")
-    await replay_parked(runtime, id)
+    await replay(runtime, local_caller(), id)
     assert await sent(harness) == [(f"About {PAT}", LEE), ("Again [erased]", LEE), *[("Twin", SAM)] * 3]
 
 
@@ -167,7 +168,7 @@ async def test_a_parked_notification_neither_brings_them_back_nor_misses_the_oth
     erased = await erase(runtime, "test", [PAT])
     assert (erased.parked_commands, erased.shared_parked_commands) == (1, 1)
     assert await tables_naming(runtime, PAT) == set()
-    await replay_parked(runtime, id)
+    await replay(runtime, local_caller(), id)
     await notifier.dispatch()
     assert await notifier.sql("SELECT user_id FROM notification_user") == [("sam",)]
     assert [item["title"] for item in await notifier.inbox("sam")] == ["[erased]"]
@@ -208,7 +209,7 @@ async def test_an_address_that_a_provider_sends_from_stays_only_as_the_sender(fe
     assert await tables_naming(runtime, f"ask {own}") == set()
     assert await tables_naming(runtime, own) == {"email_provider", "email_message", "email_content", "parked_command"}
     assert await harness.count("email_content") == await harness.count(f"email_message WHERE sender = '{own}'") == 3
-    assert (await replay_parked(runtime, parked)).status == "QUEUED"
+    assert (await replay(runtime, local_caller(), parked)).status == "QUEUED"
 
 
 async def test_erasing_or_deleting_a_user_leaves_the_others_theirs(notifier, runtime):

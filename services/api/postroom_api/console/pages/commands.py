@@ -6,7 +6,8 @@ from postroom.results import Refusal, ResultStatus
 from postroom_api.console.request import PAGE_SIZE, ConsoleRequest
 from postroom_api.console.routes import Pages
 from postroom_core.access.callers import Permission
-from postroom_core.admin import messages as operations
+from postroom_core.admin.parked import discard as discard_command
+from postroom_core.admin.parked import replay as replay_command
 from postroom_core.intake.parked import find_parked
 from postroom_core.intake.refusals import find_refusals
 
@@ -29,7 +30,7 @@ async def parked(visit: ConsoleRequest) -> Response:
 
 @pages.action("/parked/{id}/replay", Permission.MANAGE, back="/parked")
 async def replay(visit: ConsoleRequest) -> str:
-    result = await operations.replay_parked(visit.runtime, visit.caller, visit.id)
+    result = await replay_command(visit.runtime, visit.caller, visit.id)
     if result.status is ResultStatus.REFUSED:
         raise Refusal(result.reasons)
     return f"The command was taken in: {result.status.lower()}, with the id {result.message_id}."
@@ -37,5 +38,5 @@ async def replay(visit: ConsoleRequest) -> str:
 
 @pages.action("/parked/{id}/discard", Permission.MANAGE, back="/parked")
 async def discard(visit: ConsoleRequest) -> str:
-    await operations.discard_parked(visit.runtime, visit.caller, visit.id)
+    await discard_command(visit.runtime, visit.caller, visit.id)
     return "Discarded."
