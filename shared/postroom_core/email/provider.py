@@ -1,12 +1,18 @@
 """A mail provider's settings, as the configuration file and the API give them."""
 
 from collections.abc import Iterator
+from dataclasses import replace
+from importlib.metadata import entry_points
 from typing import Annotated, Any, Self
 
 from pydantic import Field, JsonValue, field_validator, model_validator
 
 from postroom.enums import Choice
-from postroom_core.config.changes import ConfigModel, Slug
+from postroom_core.accounts.account import EMAIL, Account
+from postroom_core.config.sections import Slug
+from postroom_core.delivery.channel import Destination
+from postroom_core.delivery.quota import DAY, MINUTE, SECOND
+from postroom_core.delivery.traits import short_hash
 from postroom_core.email.provider_fields import Dkim, Domain, Host, MailboxText, Name, OAuth, Sender, Url, read_mailbox
 from postroom_core.runtime.addresses import Mailbox, address_key
 from postroom_core.runtime.credentials import VariableName
@@ -45,12 +51,9 @@ class Security(Choice):
     TLS = "tls"
 
 
-class Provider(ConfigModel):
-    name: Slug
+class Provider(Account):
     kind: Slug
     default: bool = False
-    enabled: bool = True
-    fallback: Slug | None = None
 
     from_address: MailboxText | None = None
     from_name: Name = ""
@@ -58,15 +61,10 @@ class Provider(ConfigModel):
     sending_domain: Domain | None = None
     senders: Annotated[tuple[Sender, ...], Field(max_length=MAX_SENDERS)] = ()
 
-    max_connections: Annotated[int, Field(ge=1, le=1000)] = 20
-    max_per_second: Annotated[int, Field(ge=1, lt=2**31)] | None = None
-    max_per_minute: Annotated[int, Field(ge=1, lt=2**31)] | None = None
-    max_per_day: Annotated[int, Field(ge=1, lt=2**31)] | None = None
     count_recipients: bool | None = None
     """Whether the limits count each recipient. When left out, they do where the vendor's own limits do."""
     track_opens: bool = False
     track_clicks: bool = False
-    phi_allowed: bool = False
 
     username_env: VariableName | None = None
     secret_env: VariableName | None = None
@@ -90,6 +88,32 @@ class Provider(ConfigModel):
 
     options: dict[str, JsonValue] = Field(default_factory=dict, max_length=100)
     """A plug-in's own settings. A key that ends in `_env` names a variable."""
+
+    @classmethod
+    def from_stored(cls, values: dict[str, Any]) -> Self:
+        return cls.model_validate(values)
+
+    @property
+    def channel_name(self) -> str:
+        return EMAIL
+
+    @property
+    def destination(self) -> Destination:
+        return replace(
+            super().destination,
+            counts_recipients=self.windows_that_count_recipients(),
+            default_sender=short_hash(self.default_sender.address),
+        )
+
+    def windows_that_count_recipients(self) -> tuple[int, ...]:
+        if self.count_recipients or (self.is_ses and self.count_recipients is None):
+            return (SECOND, MINUTE, DAY)
+        is_microsoft = (self.host or "").lower().endswith((".office365.com", ".outlook.com"))
+        return (DAY,) if (is_microsoft or (self.oauth and self.oauth.tenant)) and self.count_recipients is None else ()
+
+    def problems(self) -> Iterator[str]:
+        if self.kind not in (kinds := sorted(entry_points(group="postroom.transports").names)):
+            yield f"its kind must be one of {', '.join(kinds)}"
 
     @property
     def default_sender(self) -> Mailbox:
