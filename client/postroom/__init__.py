@@ -1,11 +1,10 @@
-"""Postroom's client. These names and those in `postroom.plugins` are public; every other module is not."""
+"""Postroom's client. Only these names, `postroom.testing` and `postroom.plugins` are public."""
 
 from postroom.client.asynchronous import AsyncClient, Receipt
 from postroom.client.blocking import Client
-from postroom.client.errors import ApiError, UnconfirmedError
 from postroom.commands import Attachment, Email, LinkedRecord, NamedAddress
 from postroom.enums import Category
-from postroom.errors import PostroomError
+from postroom.errors import ApiError, PostroomError, UnconfirmedError
 from postroom.messages import Message, MessageStatus, MessageSummary
 from postroom.notifications import Notification, Severity, User
 from postroom.outbox import add_to_outbox, add_to_outbox_async

@@ -25,16 +25,18 @@ EMAIL_SEND = "email.send"
 EMAIL_SEND_BULK = "email.send.bulk"
 NOTIFICATION_SEND = "notification.send"
 
-# What RabbitMQ 4 accepts by default.
+# This is RabbitMQ 4's default limit for a message.
 MAX_BODY_BYTES = 16 * 1024 * 1024
 MAX_COMMANDS = 1000
 MAX_COMMAND_BYTES = 10 * 1024 * 1024
-# Five times what a template's declared lists may hold. Decoded, this many take up to 15 MB.
+# This is five times the limit for a template's declared lists. So many values take up to 15 MB when decoded.
 MAX_COMMAND_VALUES = 100_000
 MAX_NESTING = 32
 MAX_RECIPIENTS = 50
 MAX_ATTACHMENTS = 100
 MAX_KEY_LENGTH = 500
+MAX_MARKDOWN_LENGTH = 256 * 1024
+MAX_HTML_LENGTH = 2_000_000
 RFC_MESSAGE_ID = r"<[!-;=?-~]{1,250}>"
 
 Name = Annotated[str, Field(min_length=1, max_length=200)]
@@ -104,7 +106,7 @@ class Attachment(CommandPart):
 
 
 class LinkedRecord(CommandPart):
-    """What the mail is about."""
+    """The record in your own database that the message is about."""
 
     table: Name
     id: Annotated[
@@ -125,7 +127,8 @@ Mailboxes = Annotated[
 class Email(CommandPart):
     """One mail: a `template` with `variables`, or a `subject` with `markdown`, `html` and/or `text`."""
 
-    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
+    # `validate_by_name` would need pydantic 2.11.
+    model_config = ConfigDict(populate_by_name=True, serialize_by_alias=True)
 
     to: Mailboxes = Field(default_factory=list)
     cc: Mailboxes = Field(default_factory=list)
@@ -133,7 +136,7 @@ class Email(CommandPart):
     reply_to: Mailboxes = Field(default_factory=list)
     from_: OneMailbox | None = Field(default=None, validation_alias="from", serialization_alias="from")
     envelope: Mailboxes = Field(
-        default_factory=list, description="Who gets it, when that differs from what `to` and `cc` show."
+        default_factory=list, description="The real recipients, if they differ from those in `to` and `cc`."
     )
 
     template: Name | None = None
@@ -148,7 +151,7 @@ class Email(CommandPart):
     text: str | None = None
     calendar: str | None = Field(default=None, description="An iCalendar invitation.")
 
-    category: Category | None = Field(default=None, description="The template's, else TRANSACTIONAL.")
+    category: Category | None = Field(default=None, description="Defaults to the template's, or TRANSACTIONAL.")
     provider: Name | None = None
     headers: dict[str, str] = Field(default_factory=dict)
     rfc_message_id: Annotated[str, Field(pattern=f"^{RFC_MESSAGE_ID}$")] | None = Field(
@@ -160,4 +163,4 @@ class Email(CommandPart):
     expires_at: Moment | None = None
     idempotency_key: IdempotencyKey | None = Field(default=None, description="Unique per producer.")
     linked_record: LinkedRecord | None = None
-    source: Name | None = Field(default=None, description="Which process sent it.")
+    source: Name | None = Field(default=None, description="The name of the process that sent it.")

@@ -1,11 +1,11 @@
-"""Enumerations that people type."""
+"""Enumerations whose values people type into commands and files."""
 
 from enum import StrEnum
 from typing import Self
 
 
 class Choice(StrEnum):
-    """Read in any letter case."""
+    """An enumeration that accepts its values in any letter case."""
 
     @classmethod
     def _missing_(cls, value: object) -> Self | None:

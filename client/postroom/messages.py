@@ -1,4 +1,4 @@
-"""A stored message as operators and producers see it: what happened to it, never what it says."""
+"""A stored message as operators and producers see it. These models hold its history and never its content."""
 
 from datetime import datetime
 
@@ -60,7 +60,7 @@ class MessageSummary(BaseModel, frozen=True):
     idempotency_key: str | None
     rfc_message_id: str
     sender: str
-    provider: str = Field(description="That of the latest attempt, else the one chosen at enqueue.")
+    provider: str = Field(description="The provider of the latest attempt, or else the one chosen at intake.")
     provider_message_id: str | None
     template: str | None
     template_version: int | None

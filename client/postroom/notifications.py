@@ -32,6 +32,9 @@ def _time_zones() -> dict[str, str]:
 def _known_time_zone(name: str) -> str:
     if known := _time_zones().get(name.strip().lower()):
         return known
+    if "asia/calcutta" not in _time_zones():
+        # Without the tzdata package a machine may lack all names, or the older ones. The server then has to decide.
+        return name
     raise ValueError("must be the name of a time zone, such as Europe/Paris")
 
 
@@ -39,7 +42,7 @@ def _number_as_text(value: object) -> object:
     return str(value) if type(value) is int else value
 
 
-def _fit_for_a_path(name: str) -> str:
+def _safe_in_url_path(name: str) -> str:
     if "/" in name or not name.isprintable() or name != name.strip():
         raise ValueError("must not hold a slash or a control character, nor start or end with a space")
     return name
@@ -56,7 +59,7 @@ def _shape(value: object) -> str:
     return "<object>" if isinstance(value, dict | BaseModel) else "<text>"
 
 
-Role = Annotated[Name, AfterValidator(_fit_for_a_path)]
+Role = Annotated[Name, AfterValidator(_safe_in_url_path)]
 UserId = Annotated[Role, BeforeValidator(_number_as_text)]
 TimeZone = Annotated[Name, AfterValidator(_known_time_zone)]
 Locale = Annotated[str, Field(pattern=r"^[A-Za-z]{2,3}([_-][A-Za-z0-9]{2,8}){0,3}$")]
@@ -65,15 +68,15 @@ Locale = Annotated[str, Field(pattern=r"^[A-Za-z]{2,3}([_-][A-Za-z0-9]{2,8}){0,3
 class Profile(CommandPart):
     email: Annotated[str, Field(max_length=1000)] | None = None
     locale: Locale | None = None
-    time_zone: TimeZone | None = Field(default=None, description="For quiet hours and digests. UTC without one.")
+    time_zone: TimeZone | None = Field(default=None, description="Used for quiet hours and digests. Defaults to UTC.")
     roles: Annotated[list[Role], Field(max_length=MAX_ROLES)] | None = None
     addresses: Annotated[dict[Name, Name], Field(max_length=20)] | None = Field(
-        default=None, description="Where a plug-in channel reaches them, by the channel's name."
+        default=None, description="The user's address on each plug-in channel, by the channel's name."
     )
 
 
 class User(Profile):
-    """Naming a user adds them to the directory. What their owner gives replaces what was known; the rest stays."""
+    """Naming a user adds them to the directory. Fields that their owner gives are replaced, and others are kept."""
 
     user_id: UserId
 
@@ -85,7 +88,7 @@ Recipient = Annotated[
 
 
 class Notification(CommandPart):
-    """Something that happened, and who should hear of it. The topic and each user's preferences say where and when."""
+    """An event and its recipients. The topic and each user's preferences decide the channels and the time."""
 
     topic: Name
     recipients: Annotated[list[Recipient], Field(max_length=MAX_NAMED_RECIPIENTS)] = Field(
@@ -98,11 +101,11 @@ class Notification(CommandPart):
         default=None, description="Where a click leads."
     )
     payload: dict[str, Any] = Field(default={}, description="The variables of templates, and data for apps.")
-    severity: Severity | None = Field(default=None, description="The topic's when left out.")
+    severity: Severity | None = Field(default=None, description="Defaults to the topic's.")
 
     dedup_key: IdempotencyKey | None = Field(default=None, description="A user gets it once in the topic's window.")
     send_after: Moment | None = None
     expires_at: Moment | None = None
     idempotency_key: IdempotencyKey | None = Field(default=None, description="Unique per producer.")
     linked_record: LinkedRecord | None = None
-    source: Name | None = Field(default=None, description="Which process sent it.")
+    source: Name | None = Field(default=None, description="The name of the process that sent it.")

@@ -1,4 +1,4 @@
-"""Adds a command to the producer's outbox, in the producer's own transaction. No driver is imported for it."""
+"""Adds a command to the producer's outbox, in the producer's own transaction. It needs no particular driver."""
 
 import inspect
 from typing import Any
@@ -17,7 +17,7 @@ def add_to_outbox(connection: Any, command: CommandPart, *, bulk: bool = False) 
 
     `connection` is a SQLAlchemy session or connection, a psycopg connection, or Django's `connection`.
     """
-    packages, is_async = _recognise(connection)
+    packages, is_async = _identify_driver(connection)
     if is_async:
         raise TypeError("this connection is asynchronous; use `await add_to_outbox_async(...)`")
     key, values = _row(command, bulk)
@@ -30,8 +30,8 @@ def add_to_outbox(connection: Any, command: CommandPart, *, bulk: bool = False) 
 
 
 async def add_to_outbox_async(connection: Any, command: CommandPart, *, bulk: bool = False) -> str:
-    """As `add_to_outbox`, for SQLAlchemy's async session or connection, asyncpg, or psycopg's async connection."""
-    packages, is_async = _recognise(connection)
+    """Works like `add_to_outbox`, with an asyncpg connection or an async one from SQLAlchemy or psycopg."""
+    packages, is_async = _identify_driver(connection)
     if not is_async:
         raise TypeError("this connection is not asynchronous; use `add_to_outbox(...)`")
     key, values = _row(command, bulk)
@@ -44,13 +44,13 @@ async def add_to_outbox_async(connection: Any, command: CommandPart, *, bulk: bo
     return key
 
 
-def _recognise(connection: object) -> tuple[set[str], bool]:
-    """The packages that its class comes from, and whether it is asynchronous."""
+def _identify_driver(connection: object) -> tuple[set[str], bool]:
+    """Returns the packages that the connection's classes come from, and whether it is asynchronous."""
     classes = inspect.getmro(type(connection))
     names = {one.__name__ for one in classes}
     packages = {one.__module__.partition(".")[0] for one in classes}
     if names & _POOL_CLASSES:
-        # It would run the INSERT on some other connection, which commits whatever becomes of the caller's work.
+        # It would run the INSERT on some other connection, which would commit even if the caller rolls back.
         raise TypeError("pass the session or connection that holds your transaction, not an engine or a pool")
     if not packages & {"sqlalchemy", "asyncpg"} and not hasattr(connection, "cursor"):
         raise TypeError(f"{type(connection).__name__} is not a SQLAlchemy, asyncpg, psycopg or Django connection")

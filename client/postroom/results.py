@@ -1,4 +1,4 @@
-"""What Postroom answers to a command or a request."""
+"""The results of commands and the errors of the API."""
 
 from collections.abc import Iterable
 from enum import StrEnum
@@ -14,7 +14,7 @@ class ResultStatus(StrEnum):
 
 
 class Reason(BaseModel, frozen=True):
-    """Why a command, or one of its recipients, was turned down. It names a field and never quotes its value."""
+    """Why a command, or one of its recipients, was refused. It names a field and never quotes its value."""
 
     code: str = Field(description="Stable, for programs.")
     field: str | None = Field(description="A path such as `to[1]`; null when the whole command is at fault.")
@@ -37,13 +37,13 @@ class Problem(BaseModel, frozen=True):
 
 
 class Error(BaseModel, frozen=True):
-    """The one shape of the API's errors."""
+    """The body of every error response from the API."""
 
     error: Problem
 
 
 class Refusal(Exception):
-    """Raised anywhere during intake to refuse the command in hand."""
+    """Any step of intake raises this to refuse the current command."""
 
     def __init__(self, reasons: Iterable[Reason]) -> None:
         self.reasons = list(reasons)

@@ -1,1 +1,1 @@
-"""The producers' client. Import its names from `postroom`."""
+"""The asynchronous and the blocking client, and their transports. Import the public names from `postroom`."""

@@ -15,8 +15,8 @@ from postroom.notifications import Notification
 T = TypeVar("T")
 
 
-class _Background:
-    """An `AsyncClient` on a thread of its own, where it answers the broker's heartbeats between calls."""
+class _ClientThread:
+    """Runs an `AsyncClient` on its own thread, so that it can answer the broker's heartbeats between calls."""
 
     def __init__(self, client: AsyncClient) -> None:
         self.client = client
@@ -32,13 +32,13 @@ class _Background:
 
 
 class Client:
-    """As `AsyncClient`. Make one and share it: between threads, and across a fork."""
+    """Has the arguments and methods of `AsyncClient`. Threads and forked processes can share one client."""
 
     def __init__(self, url: str | None = None, *, api_key: str | None = None, timeout: float = 30) -> None:
         self._make_client = partial(AsyncClient, url, api_key=api_key, timeout=timeout)
         self._make_client()  # A wrong URL fails here, not at the first send.
-        # By process id: a thread does not survive a fork, and the parent's connection must be left alone.
-        self._backgrounds: dict[int, _Background] = {}
+        # Each process id gets its own: a thread does not survive a fork, and a child must not use its parent's socket.
+        self._threads: dict[int, _ClientThread] = {}
         self._starting = threading.Lock()
 
     def send(self, email: Email, *, bulk: bool = False, wait: bool = False) -> Receipt:
@@ -46,8 +46,8 @@ class Client:
         return self._call(lambda client: client.send(email, bulk=bulk, wait=wait))
 
     def send_many(self, emails: Iterable[Email], *, bulk: bool = False, wait: bool = False) -> list[Receipt]:
-        """As `send`, in arrays, which is several times faster."""
-        listed = list(emails)  # In the caller's thread: a lazy query may not run in ours.
+        """Sends the mails in arrays, which is several times faster than calling `send` for each."""
+        listed = list(emails)  # A lazy database query has to run in the caller's thread.
         return self._call(lambda client: client.send_many(listed, bulk=bulk, wait=wait))
 
     def notify(self, notification: Notification, *, wait: bool = False) -> Receipt:
@@ -79,14 +79,14 @@ class Client:
 
     def _call(self, work: Callable[[AsyncClient], Coroutine[Any, Any, T]]) -> T:
         with self._starting:
-            if os.getpid() not in self._backgrounds:
-                self._backgrounds[os.getpid()] = _Background(self._make_client())
-            background = self._backgrounds[os.getpid()]
-        return asyncio.run_coroutine_threadsafe(work(background.client), background.loop).result()
+            if os.getpid() not in self._threads:
+                self._threads[os.getpid()] = _ClientThread(self._make_client())
+            thread = self._threads[os.getpid()]
+        return asyncio.run_coroutine_threadsafe(work(thread.client), thread.loop).result()
 
     def close(self) -> None:
-        if background := self._backgrounds.pop(os.getpid(), None):
-            background.close()
+        if thread := self._threads.pop(os.getpid(), None):
+            thread.close()
 
     def __enter__(self) -> Self:
         return self

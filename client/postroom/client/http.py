@@ -1,23 +1,22 @@
-"""Carries commands and questions to the REST API."""
-
-import asyncio
-from collections.abc import Mapping
+"""The client's transport for the REST API."""
 
 import httpx
 from pydantic import ValidationError
 
-from postroom.client.errors import ApiError
-from postroom.client.pauses import pauses
+from postroom.client.transport import Batch, ClientTransport, Query
 from postroom.commands import EMAIL_SEND, EMAIL_SEND_BULK, NOTIFICATION_SEND
+from postroom.errors import ApiError
 from postroom.results import Error
+from postroom.wire.encoding import array_json
 from postroom.wire.tls import https_context
 
 _PATHS = {EMAIL_SEND: "emails", EMAIL_SEND_BULK: "emails?bulk=true", NOTIFICATION_SEND: "notifications"}
-_TRY_AGAIN = (408, 502, 503, 504)
+_RETRIED_STATUSES = (408, 502, 503, 504)
 
 
-class HttpCarrier:
-    def __init__(self, url: str, api_key: str) -> None:
+class ApiTransport(ClientTransport):
+    def __init__(self, url: str, api_key: str, timeout: float) -> None:
+        super().__init__(timeout)
         self._http = httpx.AsyncClient(
             base_url=f"{url.rstrip('/').removesuffix('/v1')}/v1/",
             headers={"Authorization": f"Bearer {api_key}", "Content-Type": "application/json"},
@@ -25,34 +24,28 @@ class HttpCarrier:
             verify=https_context(),
         )
 
-    async def carry(self, routing_key: str, body: bytes, *, wait: bool) -> bytes:
-        return await self.request("POST", _PATHS[routing_key], body=body)
+    async def submit(self, routing_key: str, batch: Batch, *, wait: bool) -> bytes:
+        return await self.request("POST", _PATHS[routing_key], array_json(batch))
 
-    def silence(self, *, wait: bool) -> str:
-        return "the API did not answer"
-
-    async def request(
-        self, method: str, path: str, *, body: bytes | None = None, query: Mapping[str, str | int] | None = None
-    ) -> bytes:
-        """Tries until the caller's timeout, so it is only for requests that are safe to repeat."""
-        waits = pauses()
-        while True:
+    async def request(self, method: str, path: str, body: bytes | None = None, query: Query | None = None) -> bytes:
+        async def attempt() -> bytes | None:
             try:
                 response = await self._http.request(method, path, content=body, params=query)
             except httpx.TransportError:
-                pass
-            else:
-                if response.is_success:
-                    return response.content
-                if response.status_code not in _TRY_AGAIN:
-                    raise _turned_down(response)
-            await asyncio.sleep(next(waits))
+                return None
+            if response.status_code in _RETRIED_STATUSES:
+                return None
+            if not response.is_success:
+                raise _api_error(response)
+            return response.content
+
+        return await self._retry(attempt, "the API did not answer")
 
     async def close(self) -> None:
         await self._http.aclose()
 
 
-def _turned_down(response: httpx.Response) -> ApiError:
+def _api_error(response: httpx.Response) -> ApiError:
     status = response.status_code
     try:
         problem = Error.model_validate_json(response.content).error

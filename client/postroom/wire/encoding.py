@@ -1,4 +1,4 @@
-"""Commands as JSON."""
+"""Writes commands as JSON."""
 
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
@@ -20,7 +20,7 @@ class Encoded(NamedTuple):
 
 def encode(command: BaseModel) -> Encoded:
     """A command without a key gets a random one, which makes it safe to publish again."""
-    fields = command.model_dump(exclude_defaults=True)
+    fields = command.model_dump(exclude_defaults=True, by_alias=True)
     key = fields.setdefault("idempotency_key", str(uuid.uuid4()))
     return Encoded(key, exact_json(fields))
 
@@ -38,12 +38,12 @@ def exact_json(value: object) -> bytes:
     return to_json(value)
 
 
-def in_arrays(commands: Iterable[tuple[T, bytes]], most_bytes: int) -> Iterator[list[tuple[T, bytes]]]:
-    """Pairs of anything and a command's JSON, in as few arrays as the limits allow."""
+def in_arrays(commands: Iterable[tuple[T, bytes]], max_bytes: int) -> Iterator[list[tuple[T, bytes]]]:
+    """Splits commands into as few arrays as the limits allow. Each comes as a pair of any value and its JSON."""
     array: list[tuple[T, bytes]] = []
     size = 0
     for command in commands:
-        if array and (len(array) == MAX_COMMANDS or size + len(command[1]) > most_bytes):
+        if array and (len(array) == MAX_COMMANDS or size + len(command[1]) > max_bytes):
             yield array
             array, size = [], 0
         array.append(command)

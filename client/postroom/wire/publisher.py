@@ -1,4 +1,4 @@
-"""Publishing that either is confirmed or raises."""
+"""Publishes to RabbitMQ. Each message is either confirmed by the broker or raises an error."""
 
 import asyncio
 import re
@@ -23,7 +23,7 @@ from postroom.errors import PostroomError
 from postroom.wire.connection import connect_to_broker
 
 CONFIRM_SECONDS = 30
-# A broker in alarm reads nothing, so it never answers a request to close.
+# A broker with an alarm reads nothing, so it never answers a request to close.
 CLOSE_SECONDS = 1
 BLOCKED_POLL_SECONDS = 0.25
 
@@ -35,14 +35,14 @@ class BrokerError(PostroomError):
 
 
 class BlockedError(BrokerError):
-    """RabbitMQ has stopped reading from publishers. What was sent before that arrives when the alarm ends."""
+    """RabbitMQ has stopped reading from publishers. A message that was already sent arrives when the alarm ends."""
 
     def __init__(self) -> None:
         super().__init__("RabbitMQ blocks publishers, as it has a memory or disk alarm")
 
 
 class RejectedError(BrokerError):
-    """RabbitMQ turned a message down, and would again: it is certain not to have arrived."""
+    """RabbitMQ rejected a message, so it certainly did not arrive. Sending it again would not help."""
 
 
 class ForbiddenError(RejectedError):
@@ -65,18 +65,18 @@ def login_problem(error: BaseException) -> str | None:
     return None
 
 
-def _failure(error: BaseException, size: int) -> BrokerError:
+def _broker_error(error: BaseException, size: int) -> BrokerError:
     if problem := login_problem(error):
         return RejectedError(problem)
     limit = _SIZE_LIMIT.search(str(error)) if isinstance(error, ChannelPreconditionFailed) else None
-    # The channel closes, so every message that was on its way gets the large one's error.
+    # The channel closes, so every other unconfirmed message gets the error of the one that is too large.
     if limit and size > int(limit[1]):
         return TooLargeError(f"the message is over RabbitMQ's max_message_size of {int(limit[1]):,} bytes")
     return BrokerError(f"RabbitMQ did not confirm the message ({type(error).__name__})")
 
 
 async def _is_blocked(connection: AbstractConnection) -> bool:
-    """aio-pika has no callback for RabbitMQ's notice, but `ready` waits for as long as the notice holds."""
+    """aio-pika has no callback for `connection.blocked`, but `ready` waits for as long as the block lasts."""
     if connection.transport is None or connection.transport.connection.is_closed:
         return False
     try:
@@ -88,7 +88,7 @@ async def _is_blocked(connection: AbstractConnection) -> bool:
 
 
 class Publisher:
-    """Connects on first use, and again on the first use after a loss. During an alarm it fails without waiting."""
+    """Connects on first use, and again after a lost connection. During an alarm it fails without waiting."""
 
     def __init__(self, url: str, on_connect: Callable[[AbstractChannel], Awaitable[None]] | None = None) -> None:
         self._url = url
@@ -97,7 +97,7 @@ class Publisher:
         self._channel: AbstractChannel | None = None
         self._connecting = asyncio.Lock()
         self._blocked = False
-        self._watching: asyncio.Task[None] | None = None
+        self._alarm_watcher: asyncio.Task[None] | None = None
         self._deadlines: set[asyncio.Timeout] = set()
 
     async def publish(
@@ -134,7 +134,7 @@ class Publisher:
         except ChannelAccessRefused:
             raise ForbiddenError("RabbitMQ does not let the user in POSTROOM_BROKER_URL publish this") from None
         except (AMQPError, ChannelInvalidStateError, OSError) as error:
-            raise (BlockedError() if self._blocked else _failure(error, len(body))) from None
+            raise (BlockedError() if self._blocked else _broker_error(error, len(body))) from None
         except asyncio.CancelledError:
             # aiormq cancels the calls that were waiting on a connection it has lost.
             if (task := asyncio.current_task()) and task.cancelling():
@@ -158,7 +158,7 @@ class Publisher:
             if self._channel is None or self._channel.is_closed:
                 await self.close()
                 self._connection = await connect_to_broker(self._url)
-                self._watching = asyncio.create_task(self._watch_for_alarms(self._connection))
+                self._alarm_watcher = asyncio.create_task(self._watch_for_alarms(self._connection))
                 channel = await self._connection.channel(publisher_confirms=True, on_return_raises=True)
                 if self._on_connect:
                     await self._on_connect(channel)
@@ -167,10 +167,10 @@ class Publisher:
 
     async def close(self) -> None:
         connection, self._connection, self._channel = self._connection, None, None
-        if self._watching:
-            self._watching.cancel()
+        if self._alarm_watcher:
+            self._alarm_watcher.cancel()
         self._blocked = False
         if connection is not None:
-            # Not under a timeout: when cancelled, aiormq still waits until the socket has taken what was written.
+            # A timeout would not help: after a cancellation aiormq still waits for the socket to take its data.
             closing = asyncio.gather(connection.close(), return_exceptions=True)
             await asyncio.wait([closing], timeout=CLOSE_SECONDS)

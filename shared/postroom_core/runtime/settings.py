@@ -3,12 +3,11 @@
 import base64
 from collections.abc import Mapping
 from typing import Annotated, Self
-from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, ValidationError
 
 from postroom.errors import PostroomError
-from postroom.wire.tls import broker_context
+from postroom.wire.connection import check_broker_url, check_url
 from postroom_core.runtime.postgres.url import FEWEST_CONNECTIONS, read_database_url
 
 PREFIX = "POSTROOM_"
@@ -42,30 +41,11 @@ def _split_at_commas(value: object) -> object:
 
 
 def url_with_scheme(*schemes: str) -> AfterValidator:
-    def check(url: str) -> str:
-        try:
-            parts = urlsplit(url)
-            _ = parts.port
-        except ValueError:
-            raise ValueError("it is not a URL; percent-encode special characters in the password") from None
-        if parts.scheme not in schemes or "://" not in url:
-            raise ValueError(f"it must start with {schemes[0]}://")
-        return url
-
-    return AfterValidator(check)
+    return AfterValidator(lambda url: check_url(url, *schemes))
 
 
 def _check_database_url(url: str) -> str:
     read_database_url(url)
-    return url
-
-
-def _check_broker_files(url: str) -> str:
-    try:
-        if "?" in url:
-            broker_context(url)
-    except (OSError, ValueError):
-        raise ValueError("cafile, certfile and keyfile must name PEM files that this process can read") from None
     return url
 
 
@@ -91,11 +71,7 @@ class DatabaseSettings(Settings, frozen=True):
 
 
 class BrokerSettings(Settings, frozen=True):
-    broker_url: Annotated[str, url_with_scheme("amqp", "amqps"), AfterValidator(_check_broker_files), Field(repr=False)]
-
-
-class ApiKeySettings(Settings, frozen=True):
-    api_key: Annotated[str, Field(pattern=r"^[!-~]+$", repr=False)]
+    broker_url: Annotated[str, AfterValidator(check_broker_url), Field(repr=False)]
 
 
 class KeySettings(Settings, frozen=True):

@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from postroom.addresses import AddressError, Mailbox, address_key, mask_address, parse_mailbox
 from postroom.commands import NamedAddress
-from postroom_core.runtime.addresses import AddressError, Mailbox, address_key, mask_address, parse_mailbox
 
 
 @pytest.mark.parametrize(

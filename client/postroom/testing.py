@@ -1,0 +1,153 @@
+"""Clients for an application's own tests. They are the real clients, over a transport that keeps commands in memory."""
+
+import json
+import threading
+import warnings
+from collections.abc import Callable, Coroutine, Iterator
+from datetime import UTC, datetime
+from decimal import Decimal
+from typing import Any
+
+from pydantic_core import to_json
+
+from postroom import validation
+from postroom.client.asynchronous import AsyncClient
+from postroom.client.blocking import Client, T
+from postroom.client.transport import Batch, ClientTransport, Query
+from postroom.commands import EMAIL_SEND_BULK, NOTIFICATION_SEND, CommandPart, Email
+from postroom.enums import Category, Lane
+from postroom.errors import ApiError
+from postroom.headers import header_problems
+from postroom.messages import Message
+from postroom.notifications import Notification, User
+from postroom.results import Reason, Refusal, Result, ResultStatus
+
+__all__ = ["FakeAsyncClient", "FakeClient"]
+
+
+class FakeAsyncClient(AsyncClient):
+    """Stands in for an `AsyncClient`. It takes the same arguments and ignores them."""
+
+    def __init__(self, url: str | None = None, *, api_key: str | None = None, timeout: float = 30) -> None:
+        self.sent: list[Any] = []
+        """Each accepted `Email` and `Notification`, oldest first. Repeated and refused commands are not among them."""
+        self._transport = _MemoryTransport(self.sent)
+
+
+class FakeClient(Client):
+    """Stands in for a `Client`, as `FakeAsyncClient` does. It starts no thread, so it need not be closed."""
+
+    def __init__(self, url: str | None = None, *, api_key: str | None = None, timeout: float = 30) -> None:
+        self._client, self._lock = FakeAsyncClient(), threading.Lock()
+        self.sent = self._client.sent
+
+    def _call(self, work: Callable[[AsyncClient], Coroutine[Any, Any, T]]) -> T:
+        # The transport never waits, so the coroutine finishes in its first step and needs no event loop.
+        with self._lock:
+            try:
+                work(self._client).send(None)
+            except StopIteration as finished:
+                result: T = finished.value
+        return result
+
+    def close(self) -> None:
+        """There is nothing to close."""
+
+
+class _MemoryTransport(ClientTransport):
+    def __init__(self, sent: list[Any]) -> None:
+        self._sent = sent
+        self._keys: dict[tuple[type, str], tuple[bytes, Result]] = {}
+        self._messages: list[Message] = []
+        self._templates: set[str] = set()
+
+    async def submit(self, routing_key: str, batch: Batch, *, wait: bool) -> bytes:
+        results = []
+        for command, encoded in batch:
+            try:
+                results.append(self._accept(routing_key, command, json.loads(encoded, parse_float=Decimal)))
+            except Refusal as refusal:
+                results.append(Result(status=ResultStatus.REFUSED, reasons=refusal.reasons))
+                if not wait:
+                    # Code that does not wait rarely reads the result, so its test would not show what went wrong.
+                    problems = "; ".join(f"{reason.field}: {reason.message}" for reason in refusal.reasons)
+                    warnings.warn(f"Postroom would refuse this command. {problems}", stacklevel=1)
+        return to_json(results)
+
+    def _accept(self, routing_key: str, original: CommandPart, fields: dict[str, Any]) -> Result:
+        command = (Notification if routing_key == NOTIFICATION_SEND else Email).model_validate(fields)
+        key, fingerprint = (type(command), fields["idempotency_key"]), validation.content_fingerprint(fields)
+        if key in self._keys:
+            first_fingerprint, first = self._keys[key]
+            if fingerprint != first_fingerprint:
+                raise Refusal([validation.KEY_CONFLICT])
+            return first.model_copy(update={"status": ResultStatus.DUPLICATE})
+        if reasons := list(_problems(command)):
+            raise Refusal(reasons)
+        id, rfc_message_id = str(len(self._keys) + 1), None
+        if isinstance(command, Email):
+            self._messages.append(_queued_message(id, command, bulk=routing_key == EMAIL_SEND_BULK))
+            rfc_message_id = self._messages[-1].rfc_message_id
+        result = Result(status=ResultStatus.QUEUED, message_id=id, rfc_message_id=rfc_message_id)
+        self._keys[key] = fingerprint, result
+        self._sent.append(original.model_copy(deep=True))
+        return result
+
+    async def request(self, method: str, path: str, body: bytes | None = None, query: Query | None = None) -> bytes:
+        if path == "templates" and body:
+            name = json.loads(body)["name"]
+            created = name not in self._templates
+            self._templates.add(name)
+            return to_json({"created": created})
+        if path == "emails" and query:
+            found = [message for message in reversed(self._messages) if _matches(message, query)]
+            start = int(query.get("cursor", 0))
+            end = start + int(query["limit"])
+            return to_json({"items": found[start:end], "next_cursor": end if end < len(found) else None})
+        for message in self._messages:
+            if path == f"emails/{message.id}":
+                return to_json(message)
+        raise ApiError("there is no such message", 404)
+
+
+def _problems(command: Email | Notification) -> Iterator[Reason]:
+    if isinstance(command, Email):
+        addressing = validation.read_addressing(command)
+        yield from addressing.reasons
+        yield from validation.content_problems(command)
+        yield from validation.recipient_count_problems(command.category or Category.TRANSACTIONAL, addressing)
+        yield from header_problems(command.headers)
+    else:
+        if not command.recipients:
+            yield validation.NO_RECIPIENTS
+        for position, recipient in enumerate(command.recipients):
+            if isinstance(recipient, User):
+                yield from validation.address_problems(recipient, f"recipients[{position}]")
+        yield from validation.payload_problems(command)
+    yield from validation.schedule_problems(command)
+
+
+def _matches(message: Message, query: Query) -> bool:
+    exact = all(getattr(message, name) == query[name] for name in query.keys() & {"idempotency_key", "rfc_message_id"})
+    return exact and (message.idempotency_key or "").startswith(str(query.get("key_prefix", "")))
+
+
+def _queued_message(id: str, email: Email, *, bulk: bool) -> Message:
+    """Fields that only a server could know are None, or hold a placeholder where None is not allowed."""
+    addressing, now, record = validation.read_addressing(email), datetime.now(UTC), email.linked_record
+    known = {
+        **{name: getattr(email, name, None) for name in Message.model_fields},
+        "id": id,
+        "status": "QUEUED",
+        "category": email.category or Category.TRANSACTIONAL,
+        "lane": Lane.BULK if bulk or email.category is Category.MARKETING else Lane.URGENT,
+        "rfc_message_id": email.rfc_message_id or f"<{id}@example.com>",
+        "sender": addressing.sender.address if addressing.sender else "fake@example.com",
+        "provider": email.provider or "fake",
+        "linked_record": record and {"table": record.table, "id": str(record.id)},
+        "created_at": now,
+        "next_attempt_at": email.send_after or now,
+        "recipients": [{**one._asdict(), "status": "QUEUED", "reason": None} for one in addressing.recipients],
+    }
+    placeholders = {"producer": "default", "body_sha256": "", "classified": False, "over_quota": False}
+    return Message.model_validate(known | placeholders | {"attempts": [], "events": []})
