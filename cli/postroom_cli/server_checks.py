@@ -1,14 +1,16 @@
 """Watches the servers that a process's roles need."""
 
 import asyncio
+import secrets
 from contextlib import aclosing
 
+from aio_pika.abc import AbstractChannel
 from prometheus_client import REGISTRY, Gauge
 from sqlalchemy import text
+from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom.wire.connection import connect_to_broker
-from postroom.wire.publisher import BlockedError, BrokerError, ForbiddenError
-from postroom_cli.alarm_probe import AlarmProbe
+from postroom.wire.publisher import BlockedError, BrokerError, ForbiddenError, Publisher
 from postroom_cli.key_check import WRONG_KEYS, sample_newest
 from postroom_cli.operator import NOT_MIGRATED, READ_ONLY, wrong_setting
 from postroom_core.runtime.logs import describe_error, log
@@ -53,6 +55,10 @@ class Check:
             self._runtime.unfit.discard(self._name)
 
 
+async def refuses_writes(connection: AsyncConnection) -> bool:
+    return bool(await connection.scalar(text("SHOW transaction_read_only")) == "on")
+
+
 class DatabaseWatch:
     """While the server is away, the checks that need it keep their last result."""
 
@@ -84,7 +90,7 @@ class DatabaseWatch:
                 missing = [] if self._ever_reached else await connection.run_sync(pending)
                 if missing:
                     raise SettingError(NOT_MIGRATED)
-                self._writable.update(failing=await connection.scalar(text("SHOW transaction_read_only")) == "on")
+                self._writable.update(failing=await refuses_writes(connection))
                 sample = await sample_newest(connection, self._keyring)
             self._keys.update(failing=sample.ring_is_wrong)
             self._reachable = self._ever_reached = True
@@ -96,6 +102,25 @@ class DatabaseWatch:
             self._reachable = False
             log.warning("database_unavailable", setting="POSTROOM_DATABASE_URL", **describe_error(error))
         DATABASE_UP.set(self._reachable)
+
+
+class AlarmProbe:
+    """Finds out whether RabbitMQ has an alarm. RabbitMQ tells only connections that publish, so the probe publishes."""
+
+    def __init__(self, url: str) -> None:
+        self._publisher = Publisher(url, self._declare_queue)
+        self._queue = f"postroom.probe.{secrets.token_hex(8)}"
+
+    async def _declare_queue(self, channel: AbstractChannel) -> None:
+        # Without a queue each probe would count as an unroutable message, on which operators alert.
+        await channel.declare_queue(self._queue, exclusive=True, arguments={"x-message-ttl": 0})
+
+    async def publish(self) -> None:
+        """Raises BlockedError during an alarm, and another BrokerError when it cannot tell."""
+        await self._publisher.publish("", self._queue, b"{}")
+
+    async def aclose(self) -> None:
+        await self._publisher.close()
 
 
 async def watch_broker(runtime: Runtime) -> None:

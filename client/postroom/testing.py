@@ -112,10 +112,10 @@ class _MemoryTransport(ClientTransport):
 
 def _problems(command: Email | Notification) -> Iterator[Reason]:
     if isinstance(command, Email):
-        addressing = validation.read_addressing(command)
-        yield from addressing.reasons
-        yield from validation.content_problems(command)
-        yield from validation.recipient_count_problems(command.category or Category.TRANSACTIONAL, addressing)
+        addresses = validation.read_addresses(command)
+        yield from addresses.reasons
+        yield from validation.content_problems(command, may_be_empty=bool(command.envelope))
+        yield from validation.recipient_count_problems(command.category or Category.TRANSACTIONAL, addresses)
         yield from header_problems(command.headers)
     else:
         if not command.recipients:
@@ -124,7 +124,7 @@ def _problems(command: Email | Notification) -> Iterator[Reason]:
             if isinstance(recipient, User):
                 yield from validation.address_problems(recipient, f"recipients[{position}]")
         yield from validation.payload_problems(command)
-    yield from validation.schedule_problems(command)
+    yield from validation.schedule_problems(command.send_after, command.expires_at)
 
 
 def _matches(message: Message, query: Query) -> bool:
@@ -134,7 +134,7 @@ def _matches(message: Message, query: Query) -> bool:
 
 def _queued_message(id: str, email: Email, *, bulk: bool) -> Message:
     """Fields that only a server could know are None, or hold a placeholder where None is not allowed."""
-    addressing, now, record = validation.read_addressing(email), datetime.now(UTC), email.linked_record
+    addresses, now, record = validation.read_addresses(email), datetime.now(UTC), email.linked_record
     known = {
         **{name: getattr(email, name, None) for name in Message.model_fields},
         "id": id,
@@ -142,12 +142,12 @@ def _queued_message(id: str, email: Email, *, bulk: bool) -> Message:
         "category": email.category or Category.TRANSACTIONAL,
         "lane": Lane.BULK if bulk or email.category is Category.MARKETING else Lane.URGENT,
         "rfc_message_id": email.rfc_message_id or f"<{id}@example.com>",
-        "sender": addressing.sender.address if addressing.sender else "fake@example.com",
+        "sender": addresses.sender.address if addresses.sender else "fake@example.com",
         "provider": email.provider or "fake",
         "linked_record": record and {"table": record.table, "id": str(record.id)},
         "created_at": now,
         "next_attempt_at": email.send_after or now,
-        "recipients": [{**one._asdict(), "status": "QUEUED", "reason": None} for one in addressing.recipients],
+        "recipients": [{**one._asdict(), "status": "QUEUED", "reason": None} for one in addresses.recipients],
     }
     placeholders = {"producer": "default", "body_sha256": "", "classified": False, "over_quota": False}
     return Message.model_validate(known | placeholders | {"attempts": [], "events": []})

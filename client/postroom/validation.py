@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any, NamedTuple
 
 from pydantic_core import to_json
@@ -41,7 +42,7 @@ class Recipient(NamedTuple):
 
 
 @dataclass(slots=True)
-class Addressing:
+class MailAddresses:
     """The parsed addresses of a mail, and the reasons why some of them are refused."""
 
     sender: Mailbox | None = None
@@ -61,47 +62,49 @@ class Addressing:
                     self.reasons.append(Reason(code="invalid_address", field=path, message=str(error)))
 
 
-def read_addressing(email: Email) -> Addressing:
+def read_addresses(email: Email) -> MailAddresses:
     """Someone who is named twice gets the mail once, and stays in the first of To, Cc and Bcc that names them."""
-    addressing = Addressing()
+    addresses = MailAddresses()
     named: dict[str, Recipient] = {}
-    for kind, shown in addressing.shown.items():
-        for path, mailbox in addressing.parse(kind, getattr(email, kind)):
+    for kind, shown in addresses.shown.items():
+        for path, mailbox in addresses.parse(kind, getattr(email, kind)):
             if (key := address_key(mailbox.address)) not in named:
                 named[key] = Recipient(kind, mailbox.address, key, path)
                 shown.append(mailbox)
     if email.envelope:
         in_headers, named = named, {}
-        for path, mailbox in addressing.parse("envelope", email.envelope):
+        for path, mailbox in addresses.parse("envelope", email.envelope):
             key = address_key(mailbox.address)
             if key not in in_headers and key not in named:
-                addressing.shown["bcc"].append(mailbox)
+                addresses.shown["bcc"].append(mailbox)
             named.setdefault(key, in_headers.get(key) or Recipient("bcc", mailbox.address, key, path))
-    addressing.recipients = list(named.values())
-    if not named and not addressing.reasons:
-        addressing.reasons.append(Reason(code="no_recipient", field="to", message="needs at least one address"))
+    addresses.recipients = list(named.values())
+    if not named and not addresses.reasons:
+        addresses.reasons.append(Reason(code="no_recipient", field="to", message="needs at least one address"))
     elif len(named) > MAX_RECIPIENTS:
         message = f"to, cc and bcc together may hold at most {MAX_RECIPIENTS} addresses"
-        addressing.reasons.append(Reason(code="too_many_recipients", field="to", message=message))
+        addresses.reasons.append(Reason(code="too_many_recipients", field="to", message=message))
     if email.from_ is not None:
-        addressing.sender = next((mailbox for _, mailbox in addressing.parse("from", email.from_)), None)
+        addresses.sender = next((mailbox for _, mailbox in addresses.parse("from", email.from_)), None)
     if email.reply_to:
-        addressing.reply_to = tuple(mailbox for _, mailbox in addressing.parse("reply_to", email.reply_to))
-    return addressing
+        addresses.reply_to = tuple(mailbox for _, mailbox in addresses.parse("reply_to", email.reply_to))
+    return addresses
 
 
-def content_problems(email: Email) -> Iterator[Reason]:
-    """A mail needs either a template or a subject and a body of its own."""
+def content_problems(email: Any, *, may_be_empty: bool) -> Iterator[Reason]:
+    """Checks the content fields of an `Email`, or of the server's request to render one.
+
+    Mail with an envelope may be empty: another program finished it, and SMTP requires neither a subject nor a body.
+    """
     if email.template is not None:
         for name in ("subject", "markdown", "html", "text"):
             if getattr(email, name) is not None:
                 message = "cannot be given with a template, which has its own"
                 yield Reason(code="conflicting_fields", field=name, message=message)
         return
-    # Mail with an envelope was finished by another program, and SMTP requires neither a subject nor a body.
-    if not (email.envelope or (email.subject and one_line(email.subject).strip())):
+    if not (may_be_empty or (email.subject and one_line(email.subject).strip())):
         yield Reason(code="missing_subject", field="subject", message="is required in mail without a template")
-    if not (email.envelope or email.markdown or email.html or email.text):
+    if not (may_be_empty or email.markdown or email.html or email.text):
         message = "give a template, or a subject with markdown, html or text"
         yield Reason(code="missing_body", field="template", message=message)
     if email.template_version is not None:
@@ -111,14 +114,14 @@ def content_problems(email: Email) -> Iterator[Reason]:
             yield Reason(code="too_large", field=name, message=f"may hold at most {limit} characters")
 
 
-def recipient_count_problems(category: Category, addressing: Addressing) -> Iterator[Reason]:
-    if category.optional and len(addressing.recipients) > 1:
+def recipient_count_problems(category: Category, addresses: MailAddresses) -> Iterator[Reason]:
+    if category.optional and len(addresses.recipients) > 1:
         message = f"{category} mail has one recipient, whose unsubscribe link it carries; send an array"
         yield Reason(code="one_recipient_only", field="to", message=message)
 
 
-def schedule_problems(command: Email | Notification) -> Iterator[Reason]:
-    if command.send_after and command.expires_at and command.expires_at <= command.send_after:
+def schedule_problems(send_after: datetime | None, expires_at: datetime | None) -> Iterator[Reason]:
+    if send_after and expires_at and expires_at <= send_after:
         yield Reason(code="invalid_field", field="expires_at", message="must be later than send_after")
 
 
