@@ -62,7 +62,8 @@ class Keep:
 
 
 def changed_fields(before: BaseModel, after: BaseModel) -> str:
-    return ", ".join(field for field, value in after if value != getattr(before, field))
+    old, new = dict(before), dict(after)
+    return ", ".join(field for field in new | old if old.get(field) != new.get(field))
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""YAML as people type it: nothing is silently read as something else."""
+"""Parses YAML strictly, so that no value is silently read as something that its author did not mean."""
 
 import re
 from collections.abc import Iterator
@@ -6,9 +6,9 @@ from typing import Any
 
 import yaml
 
-from postroom_core.config.changes import ConfigurationError
+from postroom_core.config.sections import ConfigurationError
 
-# Counted with aliases expanded, as a few lines of them can stand for billions of values.
+# Values are counted with aliases expanded, because a few lines of aliases can stand for billions of values.
 MAX_VALUES = 500_000
 MAX_NESTING = 32
 
@@ -17,7 +17,7 @@ _PLAIN_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,99})(\.[0-9]+)?")
 
 
 class _Loader(yaml.SafeLoader):
-    """Reads a plain value as a number or a truth value only where that loses nothing.
+    """Reads a plain value as a number or a boolean only where that loses nothing.
 
     YAML 1.1 would read the locale `no` as false, the order number 0042 as 34 and the time 12:30 as 750.
     """
@@ -35,13 +35,13 @@ class _Loader(yaml.SafeLoader):
 
 
 def parse_yaml(origin: object, source: bytes | str) -> tuple[yaml.Node | None, object]:
-    """The tree, which knows the lines, and the value; None for both if it is empty. Problems start with `origin`."""
+    """Returns the node tree, which has line numbers, and the value, or two Nones. Problems start with `origin`."""
     try:
         loader = _Loader(source)
         root = loader.get_single_node()
         if root is None:
             return None, None
-        if problems := [f"{origin}:{node.start_mark.line + 1}: {problem}" for node, problem in _misreadings(root)]:
+        if problems := [f"{origin}:{node.start_mark.line + 1}: {problem}" for node, problem in _problems(root)]:
             raise ConfigurationError(problems)
         return root, loader.construct_document(root)
     except yaml.MarkedYAMLError as error:
@@ -51,11 +51,13 @@ def parse_yaml(origin: object, source: bytes | str) -> tuple[yaml.Node | None, o
     except yaml.YAMLError:
         raise ConfigurationError([f"{origin}: is not UTF-8 text, or holds a control character"]) from None
     except (RecursionError, ValueError):
-        raise ConfigurationError([f"{origin}: is nested too deeply, or has a value that defies its !!tag"]) from None
+        raise ConfigurationError(
+            [f"{origin}: is nested too deeply, or has a value that does not match its !!tag"]
+        ) from None
 
 
-def _misreadings(root: yaml.Node) -> Iterator[tuple[yaml.Node, str]]:
-    """What YAML would read silently as something else, and what is too large to read."""
+def _problems(root: yaml.Node) -> Iterator[tuple[yaml.Node, str]]:
+    """Finds the nodes that YAML would silently misread, and documents that are too large."""
     waiting = [(root, 1)]
     for node, depth in waiting:
         if depth > MAX_NESTING or len(waiting) > MAX_VALUES:

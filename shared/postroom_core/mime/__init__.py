@@ -1,1 +1,1 @@
-"""Builds mail, and classifies replies and bounces."""
+"""Builds MIME messages, and classifies and scrubs the replies of mail servers."""

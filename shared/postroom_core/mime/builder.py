@@ -1,4 +1,7 @@
-"""A mail as the bytes that travel."""
+"""Builds the MIME message for a mail.
+
+This is written by hand because Python's `email` package is many times slower, and corrupts several kinds of header.
+"""
 
 import re
 from binascii import b2a_base64, b2a_qp, crc32
@@ -14,35 +17,35 @@ from postroom_core.mime.header_encoding import (
 )
 from postroom_core.mime.mail import File, Mail
 
-# SMTP allows 998, and may add a dot.
-_LONGEST_LINE = 990
-_BASE64_LINE = 76
+# SMTP allows 998 characters in a line, and may add a dot at its start.
+_MAX_LINE_LENGTH = 990
+_BASE64_WIDTH = 76
 _CALENDAR_METHOD = re.compile(r"^METHOD:([A-Za-z-]+)", re.MULTILINE | re.IGNORECASE)
 
 
 def build_mime(mail: Mail) -> bytes:
-    """Always the same bytes for the same mail, with CRLF and without Bcc. 7-bit, unless an address is not ASCII.
+    """The same mail always gives the same bytes. They have no Bcc, and are 7-bit unless an address is not ASCII.
 
-    The fullest shape is mixed(alternative(text, related(html, inline files), calendar), attachments).
+    With every kind of part, the structure is mixed(alternative(text, related(html, images), calendar), attachments).
     """
-    # Neither quoted-printable nor base64 can hold `=_`, and a part that is sent as it is gets searched.
+    # Neither quoted-printable nor base64 can contain `=_`. `_is_7bit_safe` searches unencoded parts for the boundary.
     boundary = b"=_%08x" % crc32(mail.rfc_message_id.encode())
     inline = [file for file in mail.files if file.content_id and mail.html]
     attached = [file for file in mail.files if not (file.content_id and mail.html)]
-    views = [_text_part("text/plain", mail.text, boundary)]
+    alternatives = [_text_part("text/plain", mail.text, boundary)]
     if mail.html:
         html = _text_part("text/html", mail.html, boundary)
         if inline:
             images = [_file_part(file, "inline", boundary) for file in inline]
             html = _multipart(b'related; type="text/html"', boundary + b"r", [html, *images])
-        views.append(html)
+        alternatives.append(html)
     if mail.calendar:
-        views.append(_text_part(calendar_type(mail.calendar), mail.calendar, boundary))
-    body = _multipart(b"alternative", boundary + b"a", views)
+        alternatives.append(_text_part(calendar_type(mail.calendar), mail.calendar, boundary))
+    body = _multipart(b"alternative", boundary + b"a", alternatives)
     if attached:
         attachments = [_file_part(file, "attachment", boundary) for file in attached]
         body = _multipart(b"mixed", boundary + b"m", [body, *attachments])
-    return _head(mail) + body
+    return _headers(mail) + body
 
 
 def calendar_type(calendar: str) -> str:
@@ -51,7 +54,7 @@ def calendar_type(calendar: str) -> str:
     return f"text/calendar; method={method[1].upper()}" if method else "text/calendar"
 
 
-def _head(mail: Mail) -> bytes:
+def _headers(mail: Mail) -> bytes:
     lines = [f"From: {encode_mailbox(mail.sender)}", f"To: {encode_mailboxes(mail.to) or 'undisclosed-recipients:;'}"]
     if mail.cc:
         lines.append(f"Cc: {encode_mailboxes(mail.cc)}")
@@ -77,7 +80,7 @@ def _text_part(media_type: str, text: str, boundary: bytes) -> bytes:
     lines = data.splitlines()
     if data.endswith((b"\n", b"\r")):
         lines.append(b"")
-    if _travels_unencoded(data, lines, boundary):
+    if _is_7bit_safe(data, lines, boundary):
         encoding, body = "7bit", b"\r\n".join(lines)
     elif len(data) < 1.2 * len(text):
         encoding, body = "quoted-printable", b2a_qp(b"\n".join(lines)).replace(b"\n", b"\r\n")
@@ -89,9 +92,9 @@ def _text_part(media_type: str, text: str, boundary: bytes) -> bytes:
 def _file_part(file: File, disposition: str, boundary: bytes) -> bytes:
     media_type, encoding = file.content_type, "base64"
     if media_type.lower().startswith("message/"):
-        # RFC 2046 forbids encoding an attached mail. One that needs it goes as a plain file, which keeps its bytes.
+        # RFC 2046 forbids encoding an attached mail. If it needs encoding, it is sent as a binary file instead.
         lines = file.content.splitlines()
-        if _travels_unencoded(file.content, lines, boundary) and b"\r\n".join([*lines, b""]) == file.content:
+        if _is_7bit_safe(file.content, lines, boundary) and b"\r\n".join([*lines, b""]) == file.content:
             encoding = "7bit"
         else:
             media_type = "application/octet-stream"
@@ -104,10 +107,10 @@ def _file_part(file: File, disposition: str, boundary: bytes) -> bytes:
     return head.encode() + b"\r\n" + (file.content if encoding == "7bit" else _base64(file.content))
 
 
-def _travels_unencoded(data: bytes, lines: Sequence[bytes], boundary: bytes) -> bool:
+def _is_7bit_safe(data: bytes, lines: Sequence[bytes], boundary: bytes) -> bool:
     return (
         data.isascii()
-        and max(map(len, lines), default=0) <= _LONGEST_LINE
+        and max(map(len, lines), default=0) <= _MAX_LINE_LENGTH
         and b"\0" not in data
         and boundary not in data
     )
@@ -115,4 +118,4 @@ def _travels_unencoded(data: bytes, lines: Sequence[bytes], boundary: bytes) -> 
 
 def _base64(data: bytes) -> bytes:
     encoded = b2a_base64(data, newline=False)
-    return b"\r\n".join([encoded[start : start + _BASE64_LINE] for start in range(0, len(encoded), _BASE64_LINE)])
+    return b"\r\n".join([encoded[start : start + _BASE64_WIDTH] for start in range(0, len(encoded), _BASE64_WIDTH)])

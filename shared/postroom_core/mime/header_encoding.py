@@ -1,4 +1,7 @@
-"""Writes header values. Python's `email` package corrupts several kinds, and is many times slower."""
+"""Encodes and folds header values.
+
+This is written by hand because Python's `email` package corrupts several kinds of header, and is many times slower.
+"""
 
 import re
 from binascii import b2a_base64
@@ -9,7 +12,7 @@ from postroom_core.mime.headers import MAX_WORD_LENGTH
 from postroom_core.runtime.addresses import Mailbox, one_line
 
 _LINE_WIDTH = 78
-# An encoded word has at most 75 characters, and its line 76 with `Subject: ` in front.
+# RFC 2047 allows 75 characters in an encoded word, and 76 in its line, which may start with `Subject: `.
 _BYTES_IN_TEXT_WORD = 39
 _BYTES_IN_NAME_WORD = 45
 _PARAMETER_WIDTH = 60
@@ -20,7 +23,7 @@ _PLAIN_PARAMETER = re.compile(rf"[A-Za-z0-9 ._,()+-]{{1,{_PARAMETER_WIDTH}}}")
 
 
 def encode_subject(text: str) -> str:
-    """Decodes to exactly `text`, even where that looks like an encoded word or starts with a space."""
+    """The result decodes to exactly `text`, even if that looks like an encoded word or starts with a space."""
     text = one_line(text)
     if text.isascii() and "=?" not in text and text == text.strip():
         return _folded(text, _LINE_WIDTH - len("Subject: "))
@@ -28,7 +31,7 @@ def encode_subject(text: str) -> str:
 
 
 def encode_value(text: str) -> str:
-    """ASCII stays literal, and on one line where it can: programs read such values without decoding them."""
+    """Leaves ASCII unencoded, and on one line if possible, because programs read such values without decoding them."""
     text = one_line(text).strip()
     if text.isascii():
         return _folded(text, MAX_WORD_LENGTH)
@@ -36,7 +39,7 @@ def encode_value(text: str) -> str:
 
 
 def encode_mailbox(mailbox: Mailbox) -> str:
-    """The address is never encoded: one that is not ASCII needs SMTPUTF8."""
+    """Only the name can be encoded. An address that is not ASCII must be sent with SMTPUTF8."""
     name = one_line(mailbox.name)
     if not name:
         return mailbox.address
@@ -54,7 +57,7 @@ def encode_mailboxes(mailboxes: Sequence[Mailbox]) -> str:
 
 
 def encode_parameter(name: str, value: str) -> str:
-    """In the form of RFC 2231 unless the value is short and plain."""
+    """Quotes a short, plain value. Any other is percent-encoded and split as RFC 2231 describes."""
     if _PLAIN_PARAMETER.fullmatch(value):
         return f'{name}="{value}"'
     sections = ["utf-8''"]
@@ -69,7 +72,7 @@ def encode_parameter(name: str, value: str) -> str:
 
 
 def unfolded(value: str) -> str:
-    """For an API that takes a header's value as a string and folds it itself."""
+    """Removes the folding, for a vendor's API that folds header values itself."""
     return value.replace("\r\n", "")
 
 
@@ -90,7 +93,7 @@ def _encoded_words(text: str, size: int) -> Iterator[str]:
     data, start = text.encode(), 0
     while start < len(data):
         end = start + size
-        # Each word must decode alone, so none ends inside a character.
+        # Each encoded word must be decodable by itself, so it must not end inside a UTF-8 character.
         while end < len(data) and data[end] & 0xC0 == 0x80:
             end -= 1
         yield f"=?utf-8?b?{b2a_base64(data[start:end], newline=False).decode()}?="

@@ -1,14 +1,18 @@
 """A rendered mail, as a transport receives it."""
 
+import mimetypes
 from dataclasses import dataclass
 from datetime import datetime
 
 from postroom_core.runtime.addresses import Mailbox
 
+# This table ignores the machine's own mime.types, so that every replica guesses the same type for a file name.
+KNOWN_TYPES = mimetypes.MimeTypes(filenames=())
+
 
 @dataclass(frozen=True, slots=True)
 class File:
-    """An attachment; with a `content_id` (no angle brackets), an inline part."""
+    """An attachment, or an inline part if it has a `content_id`. The id has no angle brackets."""
 
     filename: str
     content_type: str
@@ -25,7 +29,7 @@ class Mail:
     date: datetime
     sender: Mailbox
     recipients: tuple[str, ...]
-    """The envelope: those addresses in `to`, `cc` and `bcc` that are still owed this mail."""
+    """The envelope: the addresses that this mail has not yet been sent to."""
     to: tuple[Mailbox, ...] = ()
     cc: tuple[Mailbox, ...] = ()
     bcc: tuple[Mailbox, ...] = ()
@@ -34,9 +38,11 @@ class Mail:
     text: str
     html: str | None = None
     calendar: str | None = None
-    """An iCalendar invitation, shown as an alternative to the text."""
+    """An iCalendar invitation, which is sent as an alternative to the text."""
     headers: tuple[tuple[str, str], ...] = ()
-    """Beyond what the other fields imply: X-Postroom-Id, Auto-Submitted, List-Unsubscribe, the producer's own."""
+    """Further headers, such as X-Postroom-Id, Auto-Submitted, List-Unsubscribe and the producer's own."""
     files: tuple[File, ...] = ()
     track_opens: bool = False
     track_clicks: bool = False
+    forbid_tracking: bool = False
+    """True for SECURITY and classified mail. The transport must then switch off any tracking by its vendor."""

@@ -1,4 +1,4 @@
-"""A provider's words, made fit to store."""
+"""Removes addresses and secrets from a provider's reply, so that it can be stored and logged."""
 
 import re
 from collections.abc import Iterable
@@ -8,20 +8,20 @@ from postroom_core.runtime.addresses import mask_address, one_line
 MAX_LENGTH = 500
 
 _IN_LOCAL_PART = r'[^\s<>()\[\],;:"@]'
-# The look-behind lets a run of characters be tried once only, which keeps the search linear.
+# The look-behind makes the search try each run of characters only once, which keeps it linear.
 _LOCAL_PART = re.compile(rf"""(?<!{_IN_LOCAL_PART})(['`]?)({_IN_LOCAL_PART}++)@|("(?:[^"\\]|\\.){{1,64}}+")@""")
 
 
 def without_secrets(text: str, secrets: Iterable[str]) -> str:
-    # Longest first, since one secret may hold another.
+    # The longest secret goes first, because one secret may contain another.
     for secret in sorted(filter(None, secrets), key=len, reverse=True):
         text = text.replace(secret, "[secret]")
     return text
 
 
 def scrub(text: str, secrets: Iterable[str] = ()) -> str:
-    """One line of at most 500 characters, with addresses masked and `secrets` removed."""
-    # The cut comes last: half of an address or of a secret would no longer be recognised.
+    """Returns one line of at most 500 characters, with addresses masked and `secrets` removed."""
+    # The text is shortened last, because half of an address or a secret would no longer be recognised.
     text = one_line(without_secrets(text, secrets)).replace("%40", "@")
     text = " ".join(_LOCAL_PART.sub(_mask, text).split())
     return text if len(text) <= MAX_LENGTH else text[: MAX_LENGTH - 1] + "…"
