@@ -1,15 +1,18 @@
-"""The signature of Standard Webhooks, which Postroom's own posts carry, and Resend's."""
+"""Makes Standard Webhooks signatures, both to sign Postroom's posts and to check Resend's."""
 
 import base64
-import hmac
+from datetime import UTC, datetime
+
+from standardwebhooks import Webhook
 
 from postroom_core.runtime.credentials import CredentialError, Credentials
 
 
 def read_keys(credentials: Credentials, variable: str) -> list[bytes]:
-    """The variable holds one secret, or two with a comma between during a rotation."""
+    """The variable holds one secret, or two separated by a comma during a rotation."""
     secrets = [secret.strip().removeprefix("whsec_") for secret in credentials.read(variable).split(",")]
     try:
+        # The library would skip characters that are not base64, and so sign with a mistyped secret.
         keys = [base64.b64decode(secret + "=" * (-len(secret) % 4), validate=True) for secret in secrets if secret]
     except ValueError:
         keys = []
@@ -19,5 +22,4 @@ def read_keys(credentials: Credentials, variable: str) -> list[bytes]:
 
 
 def sign(key: bytes, webhook_id: str, timestamp: str, body: bytes) -> str:
-    signed = f"{webhook_id}.{timestamp}.".encode() + body
-    return "v1," + base64.b64encode(hmac.digest(key, signed, "sha256")).decode()
+    return Webhook(key).sign(webhook_id, datetime.fromtimestamp(int(timestamp), UTC), body)

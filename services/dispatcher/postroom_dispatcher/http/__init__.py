@@ -1,1 +1,1 @@
-"""HTTP calls to vendors and endpoints."""
+"""The one HTTP client for mail vendors, push services and endpoints, with its transports and access tokens."""

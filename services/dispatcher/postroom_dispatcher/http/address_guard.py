@@ -7,17 +7,20 @@ from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_add
 from typing import Annotated
 
 import httpcore
+import httpx
 from pydantic import IPvAnyNetwork
 
 from postroom.errors import PostroomError
+from postroom.wire.tls import https_context
 from postroom_core.runtime.settings import CommaSeparated, Settings
 
-# A gateway passes these on to the IPv4 address in their last four bytes.
+# A NAT64 gateway forwards these to the IPv4 address in their last four bytes.
 _NAT64 = IPv6Network("64:ff9b::/96")
-# Special ranges that `is_global` lets through in some versions of Python.
+# In some versions of Python, `is_global` is true for these special ranges.
 _NOT_PUBLIC = (IPv4Network("192.0.0.0/24"), IPv6Network("fec0::/10"), IPv6Network("2002::/16"))
-# So that one dead address of several does not use up the whole post's time.
+# One dead address of several must not use up the whole post's time.
 SECONDS_PER_ADDRESS = 5
+IDLE_SECONDS = 4
 
 
 class GuardSettings(Settings, frozen=True):
@@ -44,7 +47,7 @@ async def resolve(host: str, port: int) -> list[str]:
 
 
 class GuardedBackend(httpcore.AsyncNetworkBackend):
-    """Connects to the very address that it checked, so a name cannot resolve to another in between."""
+    """Connects to the address that it checked, so that DNS cannot give a different one after the check."""
 
     def __init__(self, settings: GuardSettings) -> None:
         self._allowed = settings.allowed_networks
@@ -70,3 +73,17 @@ class GuardedBackend(httpcore.AsyncNetworkBackend):
             except (httpcore.ConnectError, httpcore.ConnectTimeout):
                 continue
         return await self._backend.connect_tcp(permitted[-1], port, timeout)
+
+
+class GuardedTransport(httpx.AsyncHTTPTransport):
+    """Raises `InternalAddressError` for an internal address. It uses no proxy, which would bypass the check."""
+
+    def __init__(self, settings: GuardSettings) -> None:
+        # httpx has no option for a network backend, so the pool is built here. The base's unguarded pool is never
+        # built, so if httpx renames the attribute, posts fail instead of going unchecked.
+        self._pool = httpcore.AsyncConnectionPool(
+            https_context(),
+            network_backend=GuardedBackend(settings),
+            max_connections=None,
+            keepalive_expiry=IDLE_SECONDS,
+        )

@@ -1,7 +1,8 @@
-"""Access tokens from Google and Microsoft."""
+"""Caches access tokens, and gets those of mail accounts from Google and Microsoft."""
 
 import asyncio
 import time
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
 from postroom_core.delivery.outcome import Cause, Outcome, Verdict
@@ -20,29 +21,56 @@ _APPLICATION_SCOPE = "https://outlook.office365.com/.default"
 _DELEGATED_SCOPE = "https://outlook.office.com/SMTP.Send offline_access"
 
 
-class AccessTokens:
-    """One token serves all of a provider's connections until shortly before it expires."""
+class TokenCache:
+    """Shares one token among all of an account's sends until shortly before it expires."""
+
+    def __init__(self, fetch: Callable[[], Awaitable[tuple[str, float]]]) -> None:
+        """`fetch` returns a new token and its lifetime in seconds."""
+        self._fetch = fetch
+        self._renewing = asyncio.Lock()
+        self._token = ""
+        self._renew_at = 0.0
+
+    async def current(self) -> str:
+        async with self._renewing:
+            # The wall clock is used because a token also ages while the machine is suspended.
+            if time.time() >= self._renew_at:
+                self._token, seconds = await self._fetch()
+                self._renew_at = time.time() + seconds - _RENEW_EARLY_SECONDS
+            return self._token
+
+    def forget(self, refused_token: str) -> None:
+        """When many sends are refused with the same token, only the first causes a renewal."""
+        if refused_token == self._token:
+            self._renew_at = 0
+
+
+def granted_token(reply: Reply) -> tuple[str, float] | None:
+    """Reads the access token and its lifetime from a token endpoint's reply (RFC 6749, section 5.1)."""
+    token, lifetime = reply.string("access_token"), str(reply.fields.get("expires_in"))
+    seconds = float(lifetime) if lifetime.isdecimal() else _USUAL_LIFETIME_SECONDS
+    return (token, seconds) if reply.succeeded and token else None
+
+
+class AccessTokens(TokenCache):
+    """The tokens of a mail provider that logs in with OAuth."""
 
     def __init__(self, oauth: OAuth, credentials: Credentials) -> None:
+        super().__init__(self._renew)
         self._oauth = oauth
         self._credentials = credentials
         self._http = HttpClient(max_connections=1)
-        self._renewing = asyncio.Lock()
-        self._token = ""
-        self._good_until = 0.0
         self._newer_refresh_token = ""
 
     async def current(self) -> str:
         try:
-            async with asyncio.timeout(WAIT_SECONDS), self._renewing:
-                if time.monotonic() >= self._good_until:
-                    await self._renew()
-                return self._token
+            async with asyncio.timeout(WAIT_SECONDS):
+                return await super().current()
         except TimeoutError:
             late = Outcome(Verdict.TRANSIENT, "oauth timeout", "no access token came in time", cause=Cause.CONNECTION)
             raise AttemptError(late) from None
         except AttemptError as error:
-            # Whatever became of this request, the mail itself has not been offered yet.
+            # Only the request for a token failed. The mail itself has not been sent, and is not at fault.
             verdict = {Verdict.UNKNOWN: Verdict.TRANSIENT, Verdict.PERMANENT: Verdict.ACCOUNT_FAULT}.get(
                 error.outcome.verdict, error.outcome.verdict
             )
@@ -50,18 +78,13 @@ class AccessTokens:
             refusal = replace(error.outcome, verdict=verdict, code=f"oauth {error.outcome.code}", cause=cause)
             raise AttemptError(refusal) from None
 
-    def forget(self, refused_token: str) -> None:
-        """Of many sends that were refused together, only the first causes a renewal."""
-        if refused_token == self._token:
-            self._good_until = 0
-
-    async def _renew(self) -> None:
+    async def _renew(self) -> tuple[str, float]:
         if self._oauth.refresh_token_env:
-            await self._redeem_refresh_token(self._credentials.read(self._oauth.refresh_token_env))
-        else:
-            await self._request({"grant_type": "client_credentials", "scope": _APPLICATION_SCOPE}, {})
+            return await self._redeem_refresh_token(self._credentials.read(self._oauth.refresh_token_env))
+        _, granted = await self._request({"grant_type": "client_credentials", "scope": _APPLICATION_SCOPE}, {})
+        return granted
 
-    async def _redeem_refresh_token(self, configured: str) -> None:
+    async def _redeem_refresh_token(self, configured: str) -> tuple[str, float]:
         """Tries the stored token, then this process's own, which may be unsaved, then the configured one."""
         store, origin = self._credentials.refresh_tokens, token_origin(configured, self._oauth.token_url)
         form = {"grant_type": "refresh_token"} | ({"scope": _DELEGATED_SCOPE} if self._oauth.tenant else {})
@@ -73,32 +96,28 @@ class AccessTokens:
             if token is None:
                 raise next(iter(refused.values()))
             try:
-                reply = await self._request(form, {"refresh_token": token})
+                reply, granted = await self._request(form, {"refresh_token": token})
                 break
             except AttemptError as error:
                 if "invalid_grant" not in error.outcome.code:
                     raise
                 refused[token] = error
-        # Google gives no new token, and its old one does not age.
+        # Google returns no new refresh token, because its old one does not expire.
         self._newer_refresh_token = reply.string("refresh_token") or token
         if store and reply.string("refresh_token"):
             await store.save(origin, self._newer_refresh_token)
+        return granted
 
-    async def _request(self, form: dict[str, str], secrets: dict[str, str]) -> Reply:
+    async def _request(self, form: dict[str, str], secrets: dict[str, str]) -> tuple[Reply, tuple[str, float]]:
         oauth = self._oauth
         secrets = secrets | {"client_secret": self._credentials.read(oauth.client_secret_env)}
         url = oauth.token_url or (_MICROSOFT.format(tenant=oauth.tenant) if oauth.tenant else _GOOGLE)
         reply = await self._http.post(url, data={"client_id": oauth.client_id, **form, **secrets})
-        if not (reply.succeeded and reply.string("access_token")):
-            # Never the whole body, which may hold tokens.
-            detail = reply.string("error_description") or "no access token was given"
-            refusal = reply.outcome(reply.usual_verdict, reply.string("error"), detail)
-            raise AttemptError(hiding(secrets.values(), refusal))
-        lifetime = str(reply.fields.get("expires_in"))
-        seconds = float(lifetime) if lifetime.isdecimal() else _USUAL_LIFETIME_SECONDS
-        self._token = reply.string("access_token")
-        self._good_until = time.monotonic() + seconds - _RENEW_EARLY_SECONDS
-        return reply
+        if granted := granted_token(reply):
+            return reply, granted
+        # The whole body is never used as the detail, because it may hold tokens.
+        detail = reply.string("error_description") or "no access token was given"
+        raise AttemptError(hiding(secrets.values(), reply.outcome(reply.usual_verdict, reply.string("error"), detail)))
 
     async def close(self) -> None:
         await self._http.close()

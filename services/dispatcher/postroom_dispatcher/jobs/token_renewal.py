@@ -1,4 +1,4 @@
-"""Renews Microsoft's refresh tokens while no mail does. A fallback may be idle for longer than a token lasts."""
+"""Renews the Microsoft refresh tokens of idle providers. A fallback may be idle for longer than its token lasts."""
 
 from functools import partial
 
@@ -24,7 +24,7 @@ async def renew_idle_tokens(runtime: Runtime) -> None:
         oauth = provider.oauth
         if not (provider.enabled and oauth and oauth.tenant and oauth.refresh_token_env):
             continue
-        # Here, so that plain SMTP does not load an HTTP client.
+        # Imported here, so that plain SMTP does not load an HTTP client.
         from postroom_dispatcher.http.oauth import AccessTokens
 
         try:

@@ -1,29 +1,28 @@
-"""Apple's push service: HTTP/2 only, with a token that we sign ourselves."""
+"""Sends through Apple's push service, which speaks only HTTP/2 and takes a token that we sign ourselves."""
 
 import time
 from datetime import UTC, datetime
 
-import httpx
 from pydantic_core import to_json
 
 from postroom_core.delivery.outcome import Cause, Outcome, Verdict
 from postroom_core.notifications.accounts import PushApp
 from postroom_core.notifications.channels import ChannelMessage
 from postroom_core.runtime.credentials import Credentials
-from postroom_dispatcher.channels.push.gateway import DeadToken, Gateway, Push, reply_code, reply_fields, retry_after
-from postroom_dispatcher.channels.push.size_limit import fit
-from postroom_dispatcher.channels.push.tokens import signed_token
-from postroom_dispatcher.http.http2_client import Http2Client
+from postroom_dispatcher.channels.push.gateway import DeadToken, Gateway, Push, fit_to_size
+from postroom_dispatcher.http.client import HttpClient, Reply
+from postroom_dispatcher.http.http2 import Http2Transport
+from postroom_dispatcher.http.oauth import TokenCache
 
 # Apple refuses a token that is over an hour old, and one that is replaced within 20 minutes.
 TOKEN_SECONDS = 40 * 60
-_ABOUT_THE_APP = ("BadTopic", "MissingTopic", "TopicDisallowed")
-_ABOUT_THE_PUSH = ("BadDeviceToken", "MissingDeviceToken", "BadExpirationDate", "BadCollapseId", "PayloadEmpty")
-_ABOUT_THE_KEY = ("InvalidProviderToken", "ExpiredProviderToken", "MissingProviderToken")
+_APP_ERRORS = ("BadTopic", "MissingTopic", "TopicDisallowed")
+_PUSH_ERRORS = ("BadDeviceToken", "MissingDeviceToken", "BadExpirationDate", "BadCollapseId", "PayloadEmpty")
+_KEY_ERRORS = ("InvalidProviderToken", "ExpiredProviderToken", "MissingProviderToken")
 
 
 def _body(message: ChannelMessage) -> dict[str, object]:
-    about = {
+    data = {
         "id": message.id,
         "notification_id": message.notification_id,
         "topic": message.topic,
@@ -34,74 +33,63 @@ def _body(message: ChannelMessage) -> dict[str, object]:
     alert = {"title": message.title, "body": message.body}
     return {
         "aps": {"alert": alert, "sound": "default", "thread-id": message.topic},
-        "postroom": {name: value for name, value in about.items() if value},
+        "postroom": {name: value for name, value in data.items() if value},
     }
 
 
 class Apns(Gateway):
     def __init__(self, app: PushApp, credentials: Credentials) -> None:
         super().__init__(app, credentials)
-        self._client = Http2Client(app.base_url or f"https://api{'.sandbox' if app.sandbox else ''}.push.apple.com")
-        self._token = ""
-        self._renew_at = 0.0
+        self._base_url = app.base_url or f"https://api{'.sandbox' if app.sandbox else ''}.push.apple.com"
+        self._transport = Http2Transport(self._base_url)
+        self._http = HttpClient(transport=self._transport)
+        self._tokens = TokenCache(self._new_token)
 
-    def _current_token(self, refused: str | None = None) -> str:
-        if time.time() >= self._renew_at or self._token == refused:
-            app, claims = self._app, {"iss": self._app.team_id, "iat": int(time.time())}
-            pem = self._credentials.read(app.secret_env)
-            self._token = signed_token("ES256", pem, app.key_id, claims, app.secret_env)
-            self._renew_at = time.time() + TOKEN_SECONDS
-        return self._token
+    async def _new_token(self) -> tuple[str, float]:
+        app, pem = self._app, self._credentials.read(self._app.secret_env)
+        return self._sign_jwt("ES256", pem, app.key_id, iss=app.team_id, iat=int(time.time())), TOKEN_SECONDS
 
-    async def _exchange(self, push: Push) -> Outcome:
-        reply = await self._post(push, token := self._current_token())
-        match reply_fields(reply).get("reason"):
+    async def _send(self, push: Push) -> Outcome:
+        reply = await self._post(push, token := await self._tokens.current())
+        match reply.string("reason"):
             case "ExpiredProviderToken":
-                reply = await self._post(push, self._current_token(refused=token))
+                self._tokens.forget(token)
+                reply = await self._post(push, await self._tokens.current())
             case "IdleTimeout":
-                self._client.retire_connection()
+                self._transport.retire_connection()
                 reply = await self._post(push, token)
         return _outcome(reply)
 
-    async def _post(self, push: Push, token: str) -> httpx.Response:
+    async def _post(self, push: Push, token: str) -> Reply:
         headers = {
             "authorization": f"bearer {token}",
             "apns-topic": self._app.bundle_id or "",
             "apns-push-type": "alert",
             "apns-priority": "10",
-            # After an unknown outcome, the repeat replaces the first copy on the screen.
+            # If the push is repeated after an unknown outcome, it replaces the first copy on the screen.
             "apns-collapse-id": f"postroom-{push.message.id}",
         }
         if push.expires_at:
             headers["apns-expiration"] = str(int(push.expires_at.timestamp()))
-        body = to_json(fit(push.message, _body))
-        return await self._client.post(f"/3/device/{push.token}", headers, body)
-
-    async def close(self) -> None:
-        await self._client.aclose()
+        body = to_json(fit_to_size(push.message, _body))
+        return await self._http.post(f"{self._base_url}/3/device/{push.token}", headers=headers, content=body)
 
 
-def _outcome(reply: httpx.Response) -> Outcome:
-    status, fields = reply.status_code, reply_fields(reply)
-    reason = fields.get("reason")
-    code = reply_code(reply, reason)
-    if status == 200:
-        return Outcome(Verdict.ACCEPTED, code, provider_message_id=reply.headers.get("apns-id"))
-    if status == 410 and reason in ("Unregistered", "ExpiredToken"):
-        milliseconds = fields.get("timestamp")
-        known = isinstance(milliseconds, int) and 0 < milliseconds < 2**43
-        return DeadToken(
-            Verdict.BAD_RECIPIENT,
-            code,
-            cause=Cause.DELIVERY,
-            since=datetime.fromtimestamp(fields["timestamp"] / 1000, UTC) if known else None,
-        )
-    verdict, cause = _judge(status, reason)
-    return Outcome(verdict, code, retry_after=retry_after(reply), cause=cause)
+def _outcome(reply: Reply) -> Outcome:
+    reason = reply.string("reason")
+    if reply.status == 200:
+        return reply.accepted(reply.headers.get("apns-id", ""))
+    if reply.status == 410 and reason in ("Unregistered", "ExpiredToken"):
+        since = None
+        if isinstance(milliseconds := reply.fields.get("timestamp"), int) and 0 < milliseconds < 2**43:
+            since = datetime.fromtimestamp(milliseconds / 1000, UTC)
+        return DeadToken(Verdict.BAD_RECIPIENT, reply.code(reason), cause=Cause.DELIVERY, since=since)
+    verdict, cause = _classify(reply.status, reason)
+    return Outcome(verdict, reply.code(reason), retry_after=reply.retry_after, cause=cause)
 
 
-def _judge(status: int, reason: object) -> tuple[Verdict, Cause]:
-    # TooManyRequests is about one device, so it must not hold the whole app as a throttle would.
+def _classify(status: int, reason: str) -> tuple[Verdict, Cause]:
+    # TooManyRequests is about one device, so it must not throttle the whole app.
     if reason == "TooManyRequests":
         return Verdict.TRANSIENT, Cause.DELIVERY
     if reason == "IdleTimeout":
@@ -110,10 +98,10 @@ def _judge(status: int, reason: object) -> tuple[Verdict, Cause]:
         return Verdict.TRANSIENT, Cause.ACCOUNT
     if status == 429:
         return Verdict.THROTTLED, Cause.ACCOUNT
-    # BadDeviceToken also follows from a wrong `sandbox`, so it switches no device off.
-    if status == 413 or reason in _ABOUT_THE_PUSH:
+    # A wrong `sandbox` setting also causes BadDeviceToken, so that error does not disable the device.
+    if status == 413 or reason in _PUSH_ERRORS:
         return Verdict.PERMANENT, Cause.DELIVERY
-    # DeviceTokenNotForTopic, for one, is a device of another app, or a wrong bundle id.
-    if status == 400 and reason not in _ABOUT_THE_APP:
+    # DeviceTokenNotForTopic, for example, can mean a device of another app or a wrong bundle id.
+    if status == 400 and reason not in _APP_ERRORS:
         return Verdict.PERMANENT, Cause.UNCLEAR
-    return Verdict.ACCOUNT_FAULT, Cause.LOGIN if reason in _ABOUT_THE_KEY else Cause.ACCOUNT
+    return Verdict.ACCOUNT_FAULT, Cause.LOGIN if reason in _KEY_ERRORS else Cause.ACCOUNT

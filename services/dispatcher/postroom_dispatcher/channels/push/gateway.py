@@ -1,20 +1,27 @@
-"""What APNs and FCM have in common."""
+"""The parts that APNs and FCM share: their base class, their signed tokens and their limit of 4 KB."""
 
-import re
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from bisect import bisect_right
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from datetime import datetime
-from typing import Any
+from typing import Any, Literal
 
-import httpx
+from cryptography.hazmat.primitives.asymmetric import ec, rsa
+from pydantic_core import to_json
 
 from postroom_core.delivery.outcome import Cause, Outcome, Verdict
 from postroom_core.notifications.accounts import PushApp
-from postroom_core.runtime.credentials import Credentials
+from postroom_core.notifications.channels import ChannelMessage
+from postroom_core.runtime.credentials import CredentialError, Credentials
 from postroom_dispatcher.channels.account_channel import PreparedMessage
-from postroom_dispatcher.http.retry_after import seconds_to_wait
+from postroom_dispatcher.http.client import HttpClient, NoReplyError
+from postroom_dispatcher.private_keys import read_private_key
 
-CONNECT_SECONDS = 10
+MAX_BYTES = 4096
+TITLE_LENGTH = 200
+# A lock screen shows about this much. The payload is dropped before the body is cut any shorter.
+READABLE_LENGTH = 200
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,48 +33,58 @@ class Push(PreparedMessage[PushApp]):
 @dataclass(frozen=True, slots=True)
 class DeadToken(Outcome):
     since: datetime | None = None
-    """When the service found it dead, if it says."""
-
-
-def reply_fields(reply: httpx.Response) -> dict[str, Any]:
-    try:
-        fields = reply.json()
-    except ValueError:
-        return {}
-    return fields if isinstance(fields, dict) else {}
-
-
-def reply_code(reply: httpx.Response, reason: object) -> str:
-    """Only an error's name is kept: the words beside it may quote the message."""
-    name = reason if isinstance(reason, str) and re.fullmatch(r"[A-Za-z_]{1,40}", reason) else ""
-    return f"{reply.status_code} {name}".strip()
-
-
-def retry_after(reply: httpx.Response) -> float | None:
-    return seconds_to_wait(reply.headers.get("retry-after", ""))
-
-
-def no_connection(error: Exception) -> Outcome:
-    """For a push that certainly did not leave."""
-    return Outcome(Verdict.TRANSIENT, "no_connection", type(error.__cause__ or error).__name__, cause=Cause.CONNECTION)
+    """The time at which the push service found the device's token invalid, if its reply gives one."""
 
 
 class Gateway(ABC):
+    _http: HttpClient
+
     def __init__(self, app: PushApp, credentials: Credentials) -> None:
         self._app = app
         self._credentials = credentials
 
     async def send(self, push: Push) -> Outcome:
         try:
-            return await self._exchange(push)
-        except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
-            return no_connection(error)
-        except (httpx.HTTPError, TimeoutError) as error:
-            return Outcome(Verdict.UNKNOWN, type(error).__name__, cause=Cause.UNCLEAR)
+            return await self._send(push)
+        except NoReplyError as error:
+            unknown = error.outcome.verdict is Verdict.UNKNOWN
+            return Outcome(Verdict.UNKNOWN, error.error_name, cause=Cause.UNCLEAR) if unknown else error.outcome
 
     @abstractmethod
-    async def _exchange(self, push: Push) -> Outcome:
-        """Ends within a bounded time."""
+    async def _send(self, push: Push) -> Outcome:
+        """Sends the push within a bounded time. The reply's text is never kept, because it may quote the push."""
 
-    @abstractmethod
-    async def close(self) -> None: ...
+    def _sign_jwt(self, algorithm: Literal["ES256", "RS256"], pem: str, key_id: str | None, **claims: Any) -> str:
+        # Imported here, so that a dispatcher without push apps does not load it.
+        from joserfc import jwk, jwt
+
+        key, header = read_private_key(pem), {"alg": algorithm} | ({"kid": key_id} if key_id else {})
+        if algorithm == "ES256" and isinstance(key, ec.EllipticCurvePrivateKey) and isinstance(key.curve, ec.SECP256R1):
+            return jwt.encode(header, claims, jwk.ECKey.import_key(key))
+        if algorithm == "RS256" and isinstance(key, rsa.RSAPrivateKey):
+            return jwt.encode(header, claims, jwk.RSAKey.import_key(key))
+        raise CredentialError(f"{self._app.secret_env} does not hold a private key for {algorithm} in PEM form")
+
+    async def close(self) -> None:
+        await self._http.close()
+
+
+def _cut(text: str, length: int) -> str:
+    return text if len(text) <= length else text[: max(length - 1, 0)] + "…"
+
+
+def fit_to_size(message: ChannelMessage, build: Callable[[ChannelMessage], dict[str, object]]) -> dict[str, object]:
+    """Builds a push of at most 4 KB. It shortens the body, then drops the payload, then the URL, but never the ids."""
+
+    def size(candidate: ChannelMessage, length: int) -> int:
+        return len(to_json(build(replace(candidate, body=_cut(candidate.body, length)))))
+
+    message = replace(message, title=_cut(message.title, TITLE_LENGTH))
+    if size(message, READABLE_LENGTH) > MAX_BYTES:
+        message = replace(message, payload={})
+    if size(message, READABLE_LENGTH) > MAX_BYTES:
+        message = replace(message, url=None)
+    length = len(message.body)
+    if size(message, length) > MAX_BYTES:
+        length = bisect_right(range(min(length, MAX_BYTES)), MAX_BYTES, key=lambda length: size(message, length)) - 1
+    return build(replace(message, body=_cut(message.body, length)))

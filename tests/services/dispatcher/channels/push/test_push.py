@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from pydantic_core import to_json
 
 from postroom.plugins import ChannelMessage
-from postroom_dispatcher.channels.push.size_limit import fit
+from postroom_dispatcher.channels.push.gateway import fit_to_size
 from tests.support.notification_harness import PHONE
 from tests.support.stand_ins import Apns, Fcm, fcm_error, pem, private_key
 from tests.support.vendors.server import Answer
@@ -48,7 +48,7 @@ words = st.builds(str.__mul__, st.text(min_size=1, max_size=4), st.integers(0, 2
 @given(words, words, words, words)
 def test_any_message_fits(title, body, url, value):
     ids = {"id": "1", "notification_id": "2", "topic": "t" * 100, "severity": "INFO", "user_id": "u", "address": None}
-    fitted = fit(ChannelMessage(**ids, title=title, body=body, url=url, payload={"v": value}), asdict)
+    fitted = fit_to_size(ChannelMessage(**ids, title=title, body=body, url=url, payload={"v": value}), asdict)
     assert len(to_json(fitted)) <= 4096
     assert body.startswith(fitted["body"].removesuffix("…")) and fitted["payload"] in ({}, {"v": value})
 

@@ -10,15 +10,16 @@ from ipaddress import ip_address
 import pytest
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec, ed25519
 from h2.errors import ErrorCodes
 
 from postroom.plugins import ChannelMessage
 from postroom_core.delivery.retries import RetryPolicy
 from postroom_core.notifications.accounts import PushApp
-from postroom_core.runtime.credentials import Credentials
+from postroom_core.runtime.credentials import CredentialError, Credentials
 from postroom_dispatcher.channels.push import apns, fcm
 from postroom_dispatcher.channels.push.gateway import Push
-from postroom_dispatcher.http import http2_connection
+from postroom_dispatcher.http import http2
 from tests.support.notification_harness import PHONE
 from tests.support.smtp_sink import DROP, STALL
 from tests.support.stand_ins import Apns, Fcm, fcm_error, pem, private_key
@@ -70,7 +71,7 @@ async def ios(start):
 
 @pytest.fixture
 def idle_for_a_minute(monkeypatch):
-    return lambda: monkeypatch.setattr(http2_connection, "monotonic", lambda: time.monotonic() + 60)
+    return lambda: monkeypatch.setattr(http2, "monotonic", lambda: time.monotonic() + 60)
 
 
 async def test_whom_apples_answers_point_to(ios):
@@ -238,12 +239,22 @@ async def test_only_a_push_that_may_have_left_is_unknown_and_it_is_not_repeated(
     assert await ios.push() == ACCEPTED
 
     loop = asyncio.get_running_loop()
-    monkeypatch.setattr(loop, "time", lambda: time.monotonic() + http2_connection.REPLY_SECONDS)
+    monkeypatch.setattr(loop, "time", lambda: time.monotonic() + http2.REPLY_SECONDS)
     assert [await stalled, await ios.push()] == [UNKNOWN, ACCEPTED]
     assert (len(ios.server.delivered), ios.server.connections) == (5, 3)
     await ios.server.stop()
-    await until(lambda: all(one.reading.done() for one in ios.gateway._client._connections))
+    await until(lambda: all(one.reading.done() for one in ios.gateway._transport._connections))
     assert await ios.push() == NOT_SENT
+
+
+@pytest.mark.parametrize(
+    "key", [private_key("rsa"), ec.generate_private_key(ec.SECP384R1()), ed25519.Ed25519PrivateKey.generate()]
+)
+async def test_a_key_of_the_wrong_kind_is_a_credential_error(start, key):
+    ios = await start(Apns)
+    ios.gateway = apns.Apns(ios.account, Credentials({"EMAIL_APNS_KEY": pem(key)}, ["EMAIL_*"]))
+    with pytest.raises(CredentialError, match="EMAIL_APNS_KEY does not hold a private key for ES256"):
+        await ios.push()
 
 
 def write_certificate(path):

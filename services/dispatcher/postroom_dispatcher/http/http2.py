@@ -1,15 +1,18 @@
-"""One HTTP/2 connection, which knows whether a failed request can have been processed.
+"""An HTTP/2 transport for APNs that knows whether the server can have processed a failed request.
 
-httpx cannot tell: it reads only while a request waits, so it notices a closed connection after writing to it. It also
-has no PING, and deadlocks when the server lowers its stream limit.
+It is written by hand because httpx's own (httpcore 1.0) cannot tell. That one reads only while a request waits, so it
+notices a closed connection only after writing to it, and the push may then arrive twice. It also sends no PING, and
+deadlocks when the server lowers its stream limit.
 """
 
 import asyncio
 import os
-from collections.abc import Callable, Mapping
+from base64 import b64encode
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from time import monotonic
+from urllib.request import getproxies, proxy_bypass
 
 import httpx
 from h2 import events
@@ -18,13 +21,17 @@ from h2.errors import ErrorCodes
 from h2.exceptions import H2Error
 from h2.settings import SettingCodes
 
-# After this long without a frame, a PING must be answered before a request is trusted to the connection.
+from postroom.wire.tls import client_context, https_context
+from postroom_dispatcher.http.client import CONNECT_SECONDS, MAX_REPLY_BYTES
+
+# After this long without a frame, the server must answer a PING before the connection is used again.
 QUIET_SECONDS = 1
 PING_SECONDS = 2
-# How long a request waits for the server's limits to leave room for it.
+# A request waits this long for a free stream and for room in the flow control window.
 ROOM_SECONDS = 5
 REPLY_SECONDS = 30
-MAX_REPLY_BYTES = 65536
+# The connection in use may be stale, and a fresh one may meet a server that is shutting down.
+CONNECTIONS_TRIED = 3
 
 _FRAME_HEADER_BYTES = 9
 _GOAWAY = 7
@@ -46,32 +53,34 @@ class _Stream:
 class Http2Connection:
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self.usable = True
-        """False once it takes no new request. It closes when those in flight have ended."""
+        """False once the connection takes no new requests. It then closes when those in flight have ended."""
         self._writer = writer
         self._streams: dict[int, _Stream] = {}
         self._changed = asyncio.Event()
-        self._heard_at: float | None = None
+        self._last_frame_at: float | None = None
         self._pinged = False
         self._h2 = H2Connection()
         self._h2.initiate_connection()
         self._h2.update_settings({SettingCodes.ENABLE_PUSH: 0})
         self._flush()
         self.reading = asyncio.create_task(self._read(reader))
-        """Ends when the connection has closed."""
+        """This task ends when the connection has closed."""
 
-    async def greeted(self) -> None:
+    async def wait_for_settings(self) -> None:
         """Waits for the server's first frame, which holds its limits."""
-        await self._until(lambda: self._heard_at is not None or not self.usable)
-        if self._heard_at is None:
+        await self._until(lambda: self._last_frame_at is not None or not self.usable)
+        if self._last_frame_at is None:
             raise ConnectionResetError
 
-    async def post(self, url: httpx.URL, headers: Mapping[str, str], body: bytes) -> httpx.Response:
+    async def send(self, request: httpx.Request) -> httpx.Response:
         """Raises NotSentError, or one of httpx's errors if the request may have been processed."""
+        url, body = request.url, request.content
         await self._wait_for_turn(len(body))
         stream_id = self._h2.get_next_available_stream_id()
         authority, path = url.netloc.decode(), url.raw_path.decode()
-        target = {":method": "POST", ":scheme": url.scheme, ":authority": authority, ":path": path}
-        self._h2.send_headers(stream_id, [*target.items(), *headers.items()])
+        target = {":method": request.method, ":scheme": url.scheme, ":authority": authority, ":path": path}
+        headers = [(name, value) for name, value in request.headers.items() if name != "host"]
+        self._h2.send_headers(stream_id, [*target.items(), *headers])
         self._h2.send_data(stream_id, body, end_stream=True)
         stream = self._streams[stream_id] = _Stream()
         self._flush()
@@ -87,7 +96,7 @@ class Http2Connection:
         if stream.error and not stream.ended:
             raise stream.error
         (_, status), *fields = stream.headers
-        return httpx.Response(int(status), headers=fields, content=stream.body)
+        return httpx.Response(int(status), headers=fields, stream=httpx.ByteStream(stream.body))
 
     async def _wait_for_turn(self, size: int) -> None:
         try:
@@ -101,13 +110,13 @@ class Http2Connection:
             raise NotSentError
 
     async def _check_alive(self) -> None:
-        heard_at = self._heard_at
-        if self.usable and monotonic() > (heard_at or 0) + QUIET_SECONDS:
+        last_frame_at = self._last_frame_at
+        if self.usable and monotonic() > (last_frame_at or 0) + QUIET_SECONDS:
             if not self._pinged:
                 self._pinged = True
                 self._h2.ping(os.urandom(8))
                 self._flush()
-            await self._until(lambda: not self.usable or self._heard_at != heard_at)
+            await self._until(lambda: not self.usable or self._last_frame_at != last_frame_at)
 
     def _has_room(self, size: int) -> bool:
         limits = self._h2.remote_settings
@@ -138,7 +147,7 @@ class Http2Connection:
             self._writer.transport.abort()
 
     def _receive(self, header: bytes, payload: bytes) -> None:
-        self._heard_at, self._pinged = monotonic(), False
+        self._last_frame_at, self._pinged = monotonic(), False
         # h2 refuses every frame after a GOAWAY, although the replies to earlier requests may follow it.
         if header[3] == _GOAWAY:
             self._go_away(int.from_bytes(payload[:4]) & _LAST_STREAM_ID)
@@ -177,3 +186,85 @@ class Http2Connection:
         self._changed.set()
         if not self._streams:
             self._writer.transport.abort()
+
+
+class Http2Transport(httpx.AsyncBaseTransport):
+    """Keeps one connection and replaces it when it fails. It follows SSL_CERT_FILE, HTTPS_PROXY and NO_PROXY."""
+
+    def __init__(self, base_url: str) -> None:
+        self._origin = httpx.URL(base_url)
+        self._tls = https_context() if self._origin.scheme == "https" else None
+        if self._tls:
+            self._tls.set_alpn_protocols(["h2"])
+        self._connections: list[Http2Connection] = []
+        self._connecting: asyncio.Task[Http2Connection] | None = None
+
+    async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
+        """ConnectError means that the request was certainly not processed."""
+        for _ in range(CONNECTIONS_TRIED):
+            connection = await self._connection()
+            try:
+                return await connection.send(request)
+            except NotSentError:
+                continue
+        raise httpx.ConnectError("no connection took the request")
+
+    async def _connection(self) -> Http2Connection:
+        # Requests share one attempt to connect, so that they do not wait for each other's timeouts in turn.
+        if self._connecting is None or self._connecting.done():
+            if self._connections and self._connections[-1].usable:
+                return self._connections[-1]
+            self._connecting = asyncio.create_task(self._connect())
+        return await asyncio.shield(self._connecting)
+
+    async def _connect(self) -> Http2Connection:
+        writer = None
+        host, port = self._origin.host, self._origin.port or (443 if self._tls else 80)
+        proxy = self._proxy()
+        try:
+            async with asyncio.timeout(CONNECT_SECONDS):
+                if proxy:
+                    secure = proxy.scheme == "https"
+                    reader, writer = await asyncio.open_connection(
+                        proxy.host, proxy.port or (443 if secure else 80), ssl=client_context() if secure else None
+                    )
+                    await _open_tunnel(reader, writer, proxy, f"{host}:{port}")
+                else:
+                    reader, writer = await asyncio.open_connection(host, port)
+                if self._tls:
+                    await writer.start_tls(self._tls, server_hostname=host)
+                connection = Http2Connection(reader, writer)
+                await connection.wait_for_settings()
+        except (OSError, EOFError, asyncio.LimitOverrunError) as error:
+            if writer:
+                writer.transport.abort()
+            raise httpx.ConnectError(type(error).__name__) from error
+        self._connections = [*(old for old in self._connections if not old.reading.done()), connection]
+        return connection
+
+    def _proxy(self) -> httpx.URL | None:
+        proxies = getproxies()
+        url = proxies.get("https") or proxies.get("all")
+        if not url or not self._tls or proxy_bypass(self._origin.host):
+            return None
+        return httpx.URL(url if "://" in url else f"http://{url}")
+
+    def retire_connection(self) -> None:
+        """Makes the next request open a new connection."""
+        for connection in self._connections:
+            connection.retire()
+
+    async def aclose(self) -> None:
+        self.retire_connection()
+        await asyncio.gather(*(connection.reading for connection in self._connections))
+
+
+async def _open_tunnel(
+    reader: asyncio.StreamReader, writer: asyncio.StreamWriter, proxy: httpx.URL, target: str
+) -> None:
+    request = f"CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n"
+    if proxy.username:
+        request += f"Proxy-Authorization: Basic {b64encode(f'{proxy.username}:{proxy.password}'.encode()).decode()}\r\n"
+    writer.write(f"{request}\r\n".encode())
+    if (await reader.readuntil(b"\r\n\r\n")).split()[1:2] != [b"200"]:
+        raise ConnectionRefusedError
