@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 from dataclasses import replace
 from datetime import timedelta
 
-from sqlalchemy import func, select
+from sqlalchemy import func, select, text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom.enums import Category, Lane
@@ -16,12 +16,11 @@ from postroom_core.delivery import transitions
 from postroom_core.delivery.routing import Candidate
 from postroom_core.delivery.states import State
 from postroom_core.email.content import ContentSealer
-from postroom_core.email.lookup import get_message
 from postroom_core.email.outbox import MessageRow, NewMessage, RecipientRow, add_messages, mail_traits, rfc_message_id
 from postroom_core.email.provider_store import EMAIL_CHANNEL, load_providers
 from postroom_core.email.routing import carriers_of, read_provider_accounts
+from postroom_core.email.search import get_message
 from postroom_core.events.status import StatusEvents
-from postroom_core.notifications.mail import link_copy
 from postroom_core.runtime.resources import Runtime
 from postroom_core.suppressions.blocklist import Blocklist
 from postroom_schema.tables.delivery import delivery
@@ -30,6 +29,10 @@ from postroom_schema.tables.email import email_content, email_message, email_rec
 # Within this time, a second request for a copy is taken for a repeat of the first: a key pressed twice, or a retry.
 REPEAT_WITHIN = timedelta(seconds=60)
 _UNFINISHED = (State.WAITING, State.SENDING)
+_LINK_COPY = text("""
+    INSERT INTO notification_mail (message_id, user_id, topic)
+    SELECT :copy, user_id, topic FROM notification_mail WHERE message_id = :original
+""")
 
 
 @asynccontextmanager
@@ -49,7 +52,7 @@ async def resending(runtime: Runtime, message_id: int) -> AsyncIterator[tuple[As
             repeat = await _repeat(connection, message_id)
             if not repeat:
                 await add_messages(connection, [copy], StatusEvents())
-                await link_copy(connection, message_id, copy.id)
+                await connection.execute(_LINK_COPY, {"original": message_id, "copy": copy.id})
                 if staged:
                     await attachments.save(connection, staged)
             yield connection, repeat or copy.result

@@ -1,1 +1,1 @@
-"""What two or more services need to know about mail."""
+"""Creates, finds and changes stored mail messages, and describes the providers that send them."""

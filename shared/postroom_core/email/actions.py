@@ -1,4 +1,4 @@
-"""What an operator can do to a stored message."""
+"""Cancels, hurries and replays stored messages for an operator."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,7 +9,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from postroom.errors import ConflictError
 from postroom_core.delivery import transitions
 from postroom_core.email.content import ContentSealer
-from postroom_core.email.lookup import get_message
+from postroom_core.email.search import get_message
 from postroom_core.events.status import StatusEvents
 from postroom_core.events.types import EventType
 from postroom_core.runtime.keyring import KeyRing
@@ -19,11 +19,11 @@ from postroom_schema.tables.email import email_content, email_message, email_rec
 async def cancel(connection: AsyncConnection, message_id: int) -> None:
     await get_message(connection, message_id)
     if not await cancel_waiting(connection, [message_id]):
-        raise await _too_late(connection, message_id, "cancelled")
+        raise await _not_waiting_error(connection, message_id, "cancelled")
 
 
 async def cancel_waiting(connection: AsyncConnection, ids: Sequence[int]) -> Sequence[int]:
-    """Returns those that were still waiting. Each of them gets its event."""
+    """Cancel the messages that are still waiting, emit a status event for each, and return their ids."""
     if cancelled := await transitions.cancel_if_waiting(connection, ids):
         subscribers = await StatusEvents().subscribers(connection)
         await subscribers.emit_for_messages(connection, EventType.EMAIL_CANCELLED, cancelled)
@@ -31,11 +31,11 @@ async def cancel_waiting(connection: AsyncConnection, ids: Sequence[int]) -> Seq
 
 
 async def send_now(connection: AsyncConnection, keyring: KeyRing, message_id: int) -> None:
-    """Moves it to the front, and ends the wait for `send_after` or a retry. Rate limits and pauses still hold."""
+    """Move the message to the front, and stop waiting for `send_after` or a retry. Limits and pauses still apply."""
     await get_message(connection, message_id)
     if not await transitions.hurry_if_waiting(connection, [message_id]):
-        raise await _too_late(connection, message_id, "hurried")
-    # Scheduled mail is dated for its `send_after`. No attempt can have seen a date that has yet to come.
+        raise await _not_waiting_error(connection, message_id, "hurried")
+    # Scheduled mail has its `send_after` as its Date. A future date is safe to change, as no attempt has sent it yet.
     stored = select(email_content.c.sealed, func.now()).filter_by(message_id=message_id).with_for_update()
     sealed, now = (await connection.execute(stored)).one()
     sealer = ContentSealer(keyring)
@@ -44,23 +44,23 @@ async def send_now(connection: AsyncConnection, keyring: KeyRing, message_id: in
         await connection.execute(update(email_content).filter_by(message_id=message_id).values(sealed=redated))
 
 
-async def _too_late(connection: AsyncConnection, message_id: int, action: str) -> ConflictError:
+async def _not_waiting_error(connection: AsyncConnection, message_id: int, action: str) -> ConflictError:
     status = (await get_message(connection, message_id)).status
     return ConflictError(f"message {message_id} is {status}; only QUEUED and RETRY_WAIT mail can be {action}")
 
 
 async def replay_dead_letters(connection: AsyncConnection, ids: Sequence[int]) -> list[int]:
-    """The same messages, with the same Message-ID, get new attempts for the recipients that did not get them.
+    """Try the messages again, with the same Message-ID, for the recipients who did not get them.
 
-    Returns those that were dead letters, had not been resent, and still had their content.
+    Return the ids that were replayed: dead letters that still have their content and have not been resent.
     """
-    # A resend holds the same lock, so the next statement sees the copy of any that has begun.
+    # A resend takes the same lock, so the next statement sees the copy from any resend that has already begun.
     await transitions.lock_states(connection, ids)
     resent = exists().where(email_message.c.resent_from == email_content.c.message_id)
-    # Locked, or retention could delete a body between the two statements.
+    # Lock the content, or retention could delete it before the delivery is reopened.
     stored = select(email_content.c.message_id).where(email_content.c.message_id.in_(ids), ~resent)
-    whole = await connection.scalars(stored.with_for_update(read=True, key_share=True))
-    reopened = await transitions.reopen_if_final(connection, whole.all())
+    replayable = await connection.scalars(stored.with_for_update(read=True, key_share=True))
+    reopened = await transitions.reopen_if_final(connection, replayable.all())
     failed = (email_recipient.c.message_id.in_(reopened), email_recipient.c.status == "FAILED")
     await connection.execute(update(email_recipient).where(*failed).values(status=None, reason=None))
     return sorted(reopened)

@@ -1,4 +1,7 @@
-"""What a topic classifies. One command feeds every channel, so what one of its templates classifies is so for all."""
+"""Finds the classified values (PHI and PII) in a notification.
+
+One command feeds every channel, so a value that any of a topic's templates classifies is classified on all of them.
+"""
 
 import re
 from collections.abc import Container, Iterator, Mapping
@@ -17,8 +20,8 @@ from postroom_core.templates.classification import (
 )
 from postroom_core.templates.language.variables import Classification
 
-OWN_FIELDS = ("title", "body", "url")
-"""Of a command. Templates get them beside the payload, and a channel without a template shows them."""
+TEXT_FIELDS = ("title", "body", "url")
+"""Templates get these fields of a command beside its payload. A channel without a template shows them directly."""
 DIGEST_ITEMS = "items"
 
 # A shorter value would be found in most texts.
@@ -35,27 +38,28 @@ def topic_classes(topic: Topic, templates: Mapping[str, TemplateClassification])
 
 
 def item_classes(digest_template: TemplateClassification) -> Classes:
-    """What a digest's template classifies in the notifications that it lists. Its own `body` is that list as text."""
+    """Return the item fields that a digest template classifies. Its `body` counts too, since that lists the items."""
     classes = digest_template.classes
     found = {
-        name: strictest(map(classes.get, (name, "body", DIGEST_ITEMS, f"{DIGEST_ITEMS}.{name}"))) for name in OWN_FIELDS
+        name: strictest(map(classes.get, (name, "body", DIGEST_ITEMS, f"{DIGEST_ITEMS}.{name}")))
+        for name in TEXT_FIELDS
     }
     return {name: classification for name, classification in found.items() if classification}
 
 
-def with_quotes(classes: Classes, own: Mapping[str, str], payload: Mapping[str, Any]) -> Classes:
-    """Adds the title, the body and the URL, which are in `own`, where they repeat a classified value."""
+def classify_quoting_fields(classes: Classes, fields: Mapping[str, str], payload: Mapping[str, Any]) -> Classes:
+    """Return `classes` plus each of the text `fields` that quotes a classified value."""
     if not classes:
         return classes
-    values = set(_classified_values(own, classes)) | set(_classified_values(payload, classes))
+    values = set(_classified_values(fields, classes)) | set(_classified_values(payload, classes))
     phrases = [(f" {words} ", one) for value, one in values if len(words := _words(value)) >= _MIN_SEARCHED_LENGTH]
-    texts = {field: f" {_words(text)} " for field, text in own.items() if field not in classes}
+    texts = {field: f" {_words(text)} " for field, text in fields.items() if field not in classes}
     found = {field: strictest(one for phrase, one in phrases if phrase in text) for field, text in texts.items()}
     return merge_classifications(classes, {field: one for field, one in found.items() if one})
 
 
 def _words(text: str) -> str:
-    """Without the letter case, Markdown, punctuation and percent-encoding in which a quote may differ."""
+    """Remove letter case, Markdown, punctuation and percent-encoding, in which a quote may differ from its value."""
     return " ".join(_WORD.findall(unquote(text).casefold()))
 
 
@@ -73,12 +77,12 @@ def _classified_values(
 
 
 def is_outdated(content: NotificationContent, classes: Classes) -> bool:
-    """Whether the topic has classified more since this was rendered. Nothing tells then which of its words are."""
+    """Whether the topic classifies more now than when this was rendered. If so, any of its text may be classified."""
     return not classes.keys() <= set(content.known_classified)
 
 
-def withhold(content: NotificationContent, topic: Topic, fields: Container[str]) -> NotificationContent:
-    """For an account that is not `phi_allowed`: without the payload, and without these of the `OWN_FIELDS`."""
+def without_classified(content: NotificationContent, topic: Topic, fields: Container[str]) -> NotificationContent:
+    """Remove the payload and the given text `fields`, for an account that is not `phi_allowed`."""
     return replace(
         content,
         title=topic.title if "title" in fields else content.title,
@@ -88,3 +92,8 @@ def withhold(content: NotificationContent, topic: Topic, fields: Container[str])
         payload={},
         classified=False,
     )
+
+
+OWN_FIELDS = TEXT_FIELDS  # moved
+with_quotes = classify_quoting_fields  # moved
+withhold = without_classified  # moved

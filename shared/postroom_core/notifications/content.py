@@ -1,4 +1,4 @@
-"""What notifications say, and how that is kept encrypted."""
+"""A notification's rendered content, and the encryption of that content and of its command."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,7 +13,7 @@ from postroom_core.runtime.keyring import KeyRing
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class NotificationContent:
-    """Rendered for one channel. Stored as JSON under these names: a new field needs a default, and none is renamed."""
+    """The content for one channel. It is stored as JSON, so never rename a field, and give a new one a default."""
 
     severity: Severity
     title: str
@@ -27,12 +27,11 @@ class NotificationContent:
     known_classified: tuple[str, ...] = ()
     """The names that its topic classified when it was rendered."""
 
+    def to_json(self) -> bytes:
+        return _JSON.dump_json(self, exclude_defaults=True)
+
 
 _JSON = TypeAdapter(NotificationContent)
-
-
-def as_json(content: NotificationContent) -> bytes:
-    return _JSON.dump_json(content, exclude_defaults=True)
 
 
 class NotificationSealer:
@@ -41,14 +40,14 @@ class NotificationSealer:
         self._contents = keyring.subkeys("notification_content")
 
     def seal_command(self, command: Notification, notification_id: int) -> bytes:
-        """Without its recipients, so that erasing a person need not open it."""
+        """The recipients are left out, so that erasing a person never has to decrypt the command."""
         return self._commands.seal(encode(command.model_copy(update={"recipients": []})).json, notification_id)
 
     def open_command(self, sealed: bytes, notification_id: int) -> Notification:
         return Notification.model_validate(decode_body(self._commands.open(sealed, notification_id)).commands[0].fields)
 
     def seal(self, content_json: bytes, delivery_id: int) -> bytes:
-        """A digest's items are bound to the digest's delivery."""
+        """For an item of a digest, `delivery_id` is the digest's id."""
         return self._contents.seal(content_json, delivery_id)
 
     def open(self, sealed: bytes, delivery_id: int) -> NotificationContent:

@@ -1,4 +1,4 @@
-"""The devices that push messages go to."""
+"""Registers and disables the devices that receive push messages."""
 
 import hashlib
 import re
@@ -54,7 +54,7 @@ def _device(row: Row[Any]) -> Device:
 async def register_device(
     connection: AsyncConnection, keyring: KeyRing, user_id: str, new: NewDevice, writer: DirectoryWriter
 ) -> Device:
-    """A known token is switched on again, and passes to `user_id`: somebody else has signed in on that device."""
+    """A known token is enabled again. It also moves to `user_id`, since somebody else has signed in on that device."""
     app = (await load_push_apps(connection)).get(new.app)
     if app is None:
         raise Refusal.because("unknown_app", "app", "names no entry of push_apps")
@@ -64,18 +64,18 @@ async def register_device(
     token_sha256 = hashlib.sha256(token).digest()
     sealed = keyring.subkeys(_PURPOSE).seal(token, token_sha256.hex())
     await lock_for_writing(connection, writer, user_id, claim=True)
-    fresh = {"user_id": user_id, "sealed_token": sealed, "registered_at": func.now(), "disabled_at": None}
+    values = {"user_id": user_id, "sealed_token": sealed, "registered_at": func.now(), "disabled_at": None}
     # For a known token this only locks the row, and returns the user who has it.
     locked = await connection.execute(
         insert(push_device)
-        .values(app=app.name, token_sha256=token_sha256, **fresh)
+        .values(app=app.name, token_sha256=token_sha256, **values)
         .on_conflict_do_update(index_elements=["app", "token_sha256"], set_={"app": app.name})
         .returning(push_device.c.id, push_device.c.user_id)
     )
-    device_id, holder = locked.one()
-    if not writer.may_write(await owner_of(connection, holder)):
+    device_id, previous_user = locked.one()
+    if not writer.may_write(await owner_of(connection, previous_user)):
         raise Refusal([user_conflict("token")])
-    stored = await connection.execute(update(push_device).filter_by(id=device_id).values(fresh).returning(push_device))
+    stored = await connection.execute(update(push_device).filter_by(id=device_id).values(values).returning(push_device))
     await connection.execute(_DROP_OLDEST, {"user_id": user_id})
     return _device(stored.one())
 
@@ -96,5 +96,5 @@ def open_token(keyring: KeyRing, device: Row[Any]) -> str:
 
 
 async def disable_devices(connection: AsyncConnection, dead_since: Mapping[int, datetime]) -> None:
-    """A token that has been registered again since it died stays on."""
+    """Disable each device, unless it was registered again after its token was reported dead."""
     await connection.execute(_DISABLE, {"ids": list(dead_since), "moments": list(dead_since.values())})

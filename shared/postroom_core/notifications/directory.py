@@ -1,4 +1,4 @@
-"""Who can be notified."""
+"""The directory of users who can be notified, with their addresses, locales and roles."""
 
 import json
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -16,13 +16,20 @@ from postroom.results import Reason, Refusal
 from postroom_core.notifications.ownership import DirectoryWriter, lock_for_writing, user_conflict
 from postroom_core.runtime.addresses import AddressError, address_key, parse_mailbox
 
-Record = Mapping[str, Any]
+UserRecord = Mapping[str, Any]
 """A user's owner and details, by column."""
 
-_BLANK: Record = {"email": None, "address_key": None, "locale": None, "time_zone": None, "roles": [], "addresses": {}}
-# By column, the field that a refusal names. The first three decide who gets a notification, the others only how.
-_ROUTING = {"address_key": "email", "addresses": "addresses", "roles": "roles"}
-_EVERY_DETAIL = _ROUTING | {"locale": "locale", "time_zone": "time_zone"}
+_NO_DETAILS: UserRecord = {
+    "email": None,
+    "address_key": None,
+    "locale": None,
+    "time_zone": None,
+    "roles": [],
+    "addresses": {},
+}
+# These map each column to the field that a refusal names. The routing fields decide who gets a notification.
+_ROUTING_FIELDS = {"address_key": "email", "addresses": "addresses", "roles": "roles"}
+_ALL_FIELDS = _ROUTING_FIELDS | {"locale": "locale", "time_zone": "time_zone"}
 
 
 class StoredUser(BaseModel, frozen=True):
@@ -38,15 +45,15 @@ class StoredUser(BaseModel, frozen=True):
 
 @dataclass(frozen=True, slots=True)
 class UserWrite:
-    """What one producer says about one user."""
+    """The details that one producer gives for one user."""
 
     writer: DirectoryWriter
     user_id: str
-    details: Record
+    details: UserRecord
     path: str
-    """Where it stands in the request."""
+    """The place of the user in the request, such as `recipients[2]`."""
     as_recipient: bool
-    """A notification is not refused over its recipient's locale or time zone. The owner's stay in force."""
+    """Whether a notification named the user. A locale or time zone that conflicts is then ignored, not refused."""
 
     @classmethod
     def of(cls, writer: DirectoryWriter, user: User, path: str = "", *, as_recipient: bool = False) -> Self:
@@ -59,17 +66,17 @@ class UserWrite:
             details["roles"] = sorted(set(user.roles))
         return cls(writer, user.user_id, details, path, as_recipient)
 
-    def conflicts(self, known: Record | None) -> list[Reason]:
+    def conflicts(self, known: UserRecord | None) -> list[Reason]:
         """Another producer may repeat what the owner has stored, but not differ from it."""
         if known is None or self.writer.may_write(known["owner"]):
             return []
         return [
             user_conflict(f"{self.path}.{field}")
-            for column, field in (_ROUTING if self.as_recipient else _EVERY_DETAIL).items()
+            for column, field in (_ROUTING_FIELDS if self.as_recipient else _ALL_FIELDS).items()
             if self.details.get(column, known[column]) != known[column]
         ]
 
-    def applied_to(self, known: Record) -> Record:
+    def applied_to(self, known: UserRecord) -> UserRecord:
         if not self.details or not self.writer.may_write(known["owner"]):
             return known
         return {**known, **self.details, "owner": known["owner"] or self.writer.name}
@@ -117,20 +124,20 @@ async def lock_users(connection: AsyncConnection, user_ids: Sequence[str]) -> No
     await connection.execute(_LOCK, {"ids": user_ids})
 
 
-async def read_users(connection: AsyncConnection, user_ids: Collection[str]) -> dict[str, Record]:
+async def read_users(connection: AsyncConnection, user_ids: Collection[str]) -> dict[str, UserRecord]:
     if not user_ids:
         return {}
     return {row["user_id"]: dict(row) for row in (await connection.execute(_READ, {"ids": list(user_ids)})).mappings()}
 
 
-def _apply(
-    known: Mapping[str, Record], writes: Iterable[UserWrite]
-) -> tuple[dict[str, Record], dict[str, list[Reason]]]:
-    """The records that change, and the conflicts, by user id."""
+def _apply_writes(
+    known: Mapping[str, UserRecord], writes: Iterable[UserWrite]
+) -> tuple[dict[str, UserRecord], dict[str, list[Reason]]]:
+    """Return the records that change and the conflicts, both by user id."""
     records = dict(known)
     conflicts: dict[str, list[Reason]] = {}
     for write in writes:
-        # One that is missing has been erased since it was added.
+        # A record is missing if the user was erased after being added.
         if record := records.get(write.user_id):
             if reasons := write.conflicts(record):
                 conflicts.setdefault(write.user_id, []).extend(reasons)
@@ -139,29 +146,29 @@ def _apply(
 
 
 async def write_users(connection: AsyncConnection, writes: Sequence[UserWrite]) -> dict[str, list[Reason]]:
-    """Later entries for a user win, field by field. Returns by user id the conflicts, which are not written."""
+    """Skip the writes that conflict, and return their reasons by user id. A later write wins, field by field."""
     # The insert waits for a transaction that is adding the same user, so of two producers exactly one is the owner.
-    makers = {write.user_id: write.writer.name for write in reversed(writes)}
-    await connection.execute(_ADD, {"ids": list(makers), "owners": list(makers.values())})
+    owners = {write.user_id: write.writer.name for write in reversed(writes)}
+    await connection.execute(_ADD, {"ids": list(owners), "owners": list(owners.values())})
     known = await read_users(connection, {write.user_id for write in writes if write.details})
-    changed, conflicts = _apply(known, writes)
-    # Producers repeat the same details in every command. Not locking those rows keeps intake from waiting for a
-    # fan-out. The others are read again, as they may have changed or got an owner before the lock was granted.
+    changed, conflicts = _apply_writes(known, writes)
+    # Producers repeat the same details in every command. Only changed users are locked, so intake seldom waits for a
+    # fan-out. They are read again, since they may have changed or got an owner before the lock was granted.
     if changed:
         await lock_users(connection, list(changed))
         unchanged = {user_id: record for user_id, record in known.items() if user_id not in changed}
-        changed, conflicts = _apply(unchanged | await read_users(connection, changed), writes)
+        changed, conflicts = _apply_writes(unchanged | await read_users(connection, changed), writes)
         await _store(connection, changed)
     return conflicts
 
 
-async def _store(connection: AsyncConnection, records: Mapping[str, Record]) -> None:
-    users = [{name: record[name] for name in ("user_id", "owner", *_BLANK)} for record in records.values()]
+async def _store(connection: AsyncConnection, records: Mapping[str, UserRecord]) -> None:
+    users = [{name: record[name] for name in ("user_id", "owner", *_NO_DETAILS)} for record in records.values()]
     await connection.execute(_STORE, {"users": json.dumps(users), "ids": list(records)})
 
 
 async def merge_users(connection: AsyncConnection, users: Sequence[User], writer: DirectoryWriter) -> None:
-    """Raises `Refusal` for an address that is none and for another producer's user. Roll back then."""
+    """Raises `Refusal` for an invalid address or for another producer's user. The caller must then roll back."""
     if reasons := [reason for at, user in enumerate(users) for reason in address_problems(user, f"[{at}]")]:
         raise Refusal(reasons)
     writes = [UserWrite.of(writer, user, f"[{at}]") for at, user in enumerate(users)]
@@ -172,13 +179,13 @@ async def merge_users(connection: AsyncConnection, users: Sequence[User], writer
 async def replace_user(
     connection: AsyncConnection, user_id: str, profile: Profile, writer: DirectoryWriter
 ) -> StoredUser:
-    """What `profile` leaves out is forgotten. Preferences, devices and the inbox stay."""
+    """Clear the details that `profile` leaves out. The user's preferences, devices and in-app items stay."""
     if reasons := address_problems(profile):
         raise Refusal(reasons)
     await lock_for_writing(connection, writer, user_id, claim=True)
     known = (await read_users(connection, [user_id]))[user_id]
     details = UserWrite.of(writer, User(user_id=user_id, **dict(profile))).details
-    await _store(connection, {user_id: {**known, **_BLANK, **details}})
+    await _store(connection, {user_id: {**known, **_NO_DETAILS, **details}})
     return await get_user(connection, user_id)
 
 

@@ -1,4 +1,4 @@
-"""Each user's in-app inbox."""
+"""Adds, lists and marks the items in each user's in-app inbox."""
 
 import hashlib
 from collections.abc import Sequence
@@ -14,15 +14,15 @@ from postroom.notifications import Severity
 from postroom_core.notifications.content import NotificationSealer
 from postroom_schema.tables.notifications import in_app_inbox, in_app_item, notification_message
 
-INBOX_TOPIC = "postroom_in_app"
-"""Notified with `inbox_signal` whenever an inbox changes."""
+IN_APP_TOPIC = "postroom_in_app"
+"""The PostgreSQL NOTIFY channel that gets a user's `in_app_signal` whenever their items change."""
 
 Mark = Literal["read", "unread", "clicked", "dismissed"]
 
 
-class InboxItem(BaseModel, frozen=True):
+class InAppItem(BaseModel, frozen=True):
     id: str
-    position: int = Field(description="Rises in the order in which this inbox's items arrived.")
+    position: int = Field(description="A later item of the same user has a higher position.")
     notification_id: str
     topic: str
     severity: Severity
@@ -41,11 +41,11 @@ class InboxItem(BaseModel, frozen=True):
 
 _item = in_app_item.c
 _UNREAD = (_item.read_at.is_(None), _item.dismissed_at.is_(None))
-_READ = {"read_at": func.coalesce(_item.read_at, func.now())}
+_MARK_READ = {"read_at": func.coalesce(_item.read_at, func.now())}
 _MARKS: dict[Mark, dict[str, Any]] = {
-    "read": _READ,
+    "read": _MARK_READ,
     "unread": {"read_at": None},
-    "clicked": _READ | {"clicked_at": func.coalesce(_item.clicked_at, func.now())},
+    "clicked": _MARK_READ | {"clicked_at": func.coalesce(_item.clicked_at, func.now())},
     "dismissed": {"dismissed_at": func.coalesce(_item.dismissed_at, func.now())},
 }
 
@@ -62,15 +62,15 @@ _ADD = text(f"""
         INSERT INTO in_app_item (id, user_id, position)
         SELECT id, user_id, last_position - from_last FROM new JOIN advanced USING (user_id)
     )
-    SELECT count(pg_notify('{INBOX_TOPIC}', encode(sha256(convert_to(user_id, 'UTF8')), 'hex'))) FROM advanced
+    SELECT count(pg_notify('{IN_APP_TOPIC}', encode(sha256(convert_to(user_id, 'UTF8')), 'hex'))) FROM advanced
 """)
 
 
-def inbox_signal(user_id: str) -> str:
+def in_app_signal(user_id: str) -> str:
     return hashlib.sha256(user_id.encode()).hexdigest()
 
 
-async def add_to_inboxes(connection: AsyncConnection, message_ids: Sequence[int]) -> None:
+async def add_in_app_items(connection: AsyncConnection, message_ids: Sequence[int]) -> None:
     await connection.execute(_ADD, {"ids": message_ids})
 
 
@@ -87,14 +87,14 @@ async def mark_item(connection: AsyncConnection, user_id: str, item_id: int, mar
     marked = await connection.execute(update(in_app_item).filter_by(user_id=user_id, id=item_id).values(_MARKS[mark]))
     if not marked.rowcount:
         raise NotFoundError(f"this inbox has no item {item_id}")
-    await connection.execute(select(func.pg_notify(INBOX_TOPIC, inbox_signal(user_id))))
+    await connection.execute(select(func.pg_notify(IN_APP_TOPIC, in_app_signal(user_id))))
 
 
 async def mark_all_read(connection: AsyncConnection, user_id: str, up_to: int | None) -> None:
-    """`up_to` is the newest position that the user has seen, so that what arrives meanwhile stays unread."""
+    """`up_to` is the newest position that the user has seen, so that items that arrive meanwhile stay unread."""
     seen = () if up_to is None else (_item.position <= up_to,)
-    await connection.execute(update(in_app_item).where(_item.user_id == user_id, *_UNREAD, *seen).values(_READ))
-    await connection.execute(select(func.pg_notify(INBOX_TOPIC, inbox_signal(user_id))))
+    await connection.execute(update(in_app_item).where(_item.user_id == user_id, *_UNREAD, *seen).values(_MARK_READ))
+    await connection.execute(select(func.pg_notify(IN_APP_TOPIC, in_app_signal(user_id))))
 
 
 def _items_of(user_id: str) -> Select[Any]:
@@ -103,13 +103,13 @@ def _items_of(user_id: str) -> Select[Any]:
     return columns.join(notification_message).where(_item.user_id == user_id, _item.dismissed_at.is_(None))
 
 
-async def _read(connection: AsyncConnection, sealer: NotificationSealer, query: Select[Any]) -> list[InboxItem]:
+async def _load_items(connection: AsyncConnection, sealer: NotificationSealer, query: Select[Any]) -> list[InAppItem]:
     items = []
     for row in (await connection.execute(query)).mappings():
         content = sealer.open(row["sealed_content"], row["id"])
-        said = {name: getattr(content, name) for name in content.__slots__}
+        fields = {name: getattr(content, name) for name in content.__slots__}
         ids = {"id": str(row["id"]), "notification_id": str(row["notification_id"])}
-        items.append(InboxItem.model_validate(dict(row) | said | ids))
+        items.append(InAppItem.model_validate(dict(row) | fields | ids))
     return items
 
 
@@ -121,15 +121,20 @@ async def list_items(
     unread: bool,
     before: int | None,
     limit: int,
-) -> list[InboxItem]:
-    """Newest first, without those dismissed. `before` is the last position of the previous page."""
+) -> list[InAppItem]:
+    """Return a page, newest first, without dismissed items. `before` is the last position of the previous page."""
     query = _items_of(user_id).where(*(_UNREAD if unread else ())).order_by(_item.position.desc()).limit(limit)
-    return await _read(connection, sealer, query if before is None else query.where(_item.position < before))
+    return await _load_items(connection, sealer, query if before is None else query.where(_item.position < before))
 
 
 async def items_after(
     connection: AsyncConnection, sealer: NotificationSealer, user_id: str, position: int, limit: int
-) -> list[InboxItem]:
-    """Oldest first."""
+) -> list[InAppItem]:
+    """Return the items that arrived after `position`, oldest first."""
     query = _items_of(user_id).where(_item.position > position).order_by(_item.position).limit(limit)
-    return await _read(connection, sealer, query)
+    return await _load_items(connection, sealer, query)
+
+
+INBOX_TOPIC = IN_APP_TOPIC  # moved
+InboxItem = InAppItem  # moved
+inbox_signal = in_app_signal  # moved

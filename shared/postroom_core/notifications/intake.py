@@ -1,4 +1,4 @@
-"""The `notification.send` command: checked and stored. Who gets what is decided later, by its fan-out."""
+"""Checks and stores `notification.send` commands. The dispatcher's fan-out decides later who gets what."""
 
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -26,9 +26,9 @@ from postroom_core.notifications.directory import UserWrite, address_problems, r
 from postroom_core.notifications.ownership import DirectoryWriter
 from postroom_core.notifications.renderer import NotificationRenderer
 from postroom_core.notifications.resolvers import (
+    MAX_URGENT_USERS,
     ROLE,
     SUBSCRIBERS,
-    URGENT_USERS,
     USER,
     plugin_resolvers,
     split_recipient,
@@ -55,11 +55,11 @@ _STORE = text("""
 
 
 @dataclass(frozen=True, slots=True)
-class _Checked:
+class _ValidCommand:
     notification: Notification
     topic: Topic
     users: dict[str, User]
-    """By their place in the command."""
+    """The key is the user's place in the command, such as `recipients[2]`."""
     groups: list[str]
 
 
@@ -73,6 +73,9 @@ class NewNotification:
     users: list[UserWrite]
 
 
+_DraftResult = NewNotification | Refusal | NeedsWorkerError
+
+
 class NotificationHandler(CommandHandler[NewNotification]):
     name = "notification"
 
@@ -82,54 +85,52 @@ class NotificationHandler(CommandHandler[NewNotification]):
         self._libraries = Libraries(runtime.keyring)
         self._sealer = NotificationSealer(runtime.keyring)
 
-    async def draft(
-        self, connection: AsyncConnection, commands: Sequence[Command]
-    ) -> list[NewNotification | Refusal | NeedsWorkerError]:
+    async def draft(self, connection: AsyncConnection, commands: Sequence[Command]) -> list[_DraftResult]:
         topics, library = await self._topics.current(connection), await self._libraries.current(connection)
         producers = await self._producers.current(connection)
         ids, _ = await reserve_ids(connection, len(commands))
-        drafts: list[NewNotification | Refusal | NeedsWorkerError] = []
+        drafts: list[_DraftResult] = []
         budget, pacer = GroupBudget(), Pacer()
         for notification_id, command in zip(ids, commands, strict=True):
             try:
                 writer = DirectoryWriter.of(producers, command.producer)
-                drafts.append(self._new(notification_id, command, _check(command, topics, library), writer))
+                drafts.append(self._draft_one(notification_id, command, _validate(command, topics, library), writer))
             except (Refusal, NeedsWorkerError) as problem:
-                # Its traceback would keep all that was rendered for it.
+                # The traceback would keep everything that was rendered in memory.
                 drafts.append(problem.with_traceback(None))
             await pacer.pause()
             if budget.spent:
                 break
         return await _refuse_conflicts(connection, drafts)
 
-    def _new(self, id: int, command: Command, checked: _Checked, writer: DirectoryWriter) -> NewNotification:
-        notification, linked = checked.notification, checked.notification.linked_record
-        named = list(dict.fromkeys(f"{USER}:{user.user_id}" for user in checked.users.values()))
-        many = checked.groups or len(named) > URGENT_USERS
+    def _draft_one(self, id: int, command: Command, valid: _ValidCommand, writer: DirectoryWriter) -> NewNotification:
+        notification, linked = valid.notification, valid.notification.linked_record
+        named = list(dict.fromkeys(f"{USER}:{user.user_id}" for user in valid.users.values()))
+        is_large = valid.groups or len(named) > MAX_URGENT_USERS
         delivery = NewDelivery(
             id=id,
             channel=FAN_OUT,
             destination=DATABASE,
-            lane=Lane.BULK if many else command.lane,
-            category=None if many else checked.topic.category,
+            lane=Lane.BULK if is_large else command.lane,
+            category=None if is_large else valid.topic.category,
             producer=command.producer,
             due_at=notification.send_after,
             expires_at=notification.expires_at,
         )
         row = {
             "id": id,
-            "topic": checked.topic.name,
-            "severity": notification.severity or checked.topic.severity,
+            "topic": valid.topic.name,
+            "severity": notification.severity or valid.topic.severity,
             "producer": command.producer,
             "idempotency_key": notification.idempotency_key,
             "linked_table": linked and linked.table,
             "linked_id": linked and str(linked.id),
             "source": notification.source,
-            "groups": checked.groups,
-            "remaining": named + checked.groups,
+            "groups": valid.groups,
+            "remaining": named + valid.groups,
         }
         result = Result(status=ResultStatus.QUEUED, message_id=str(id))
-        users = [UserWrite.of(writer, user, path, as_recipient=True) for path, user in checked.users.items()]
+        users = [UserWrite.of(writer, user, path, as_recipient=True) for path, user in valid.users.items()]
         return NewNotification(id, result, delivery, row, self._sealer.seal_command(notification, id), users)
 
     def limit_violations(self, draft: NewNotification, limits: Producer) -> Iterable[Reason]:
@@ -148,32 +149,31 @@ class NotificationHandler(CommandHandler[NewNotification]):
         return sorted(set(address_keys_in(command.fields.get("recipients"), "email", MAX_NAMED_RECIPIENTS)))
 
 
-async def _refuse_conflicts(
-    connection: AsyncConnection, drafts: Sequence[NewNotification | Refusal | NeedsWorkerError]
-) -> list[NewNotification | Refusal | NeedsWorkerError]:
-    """The group ends before a command whose user an earlier one, of another producer, may add or change.
+async def _refuse_conflicts(connection: AsyncConnection, drafts: Sequence[_DraftResult]) -> list[_DraftResult]:
+    """Refuse the drafts that would change another producer's user.
 
-    Whether that earlier one is stored is not known yet, so the later one is judged in the next group.
+    If an earlier draft of another producer may add or change the same user, the answer depends on whether that draft
+    gets stored. The list then ends early, and intake offers the remaining commands again in its next group.
     """
     named = {write.user_id for draft in drafts if isinstance(draft, NewNotification) for write in draft.users}
     known = await read_users(connection, named)
     changed_by: dict[str, str] = {}
-    judged: list[NewNotification | Refusal | NeedsWorkerError] = []
+    answers: list[_DraftResult] = []
     for draft in drafts:
         writes = draft.users if isinstance(draft, NewNotification) else []
         if any(changed_by.get(write.user_id, write.writer.name) != write.writer.name for write in writes):
             break
         if reasons := [reason for write in writes for reason in write.conflicts(known.get(write.user_id))]:
-            judged.append(Refusal(reasons))
+            answers.append(Refusal(reasons))
             continue
-        judged.append(draft)
+        answers.append(draft)
         for write in writes:
             if (record := known.get(write.user_id)) is None or write.applied_to(record) != record:
                 changed_by[write.user_id] = write.writer.name
-    return judged
+    return answers
 
 
-def _check(command: Command, topics: Mapping[str, Topic], library: Library) -> _Checked:
+def _validate(command: Command, topics: Mapping[str, Topic], library: Library) -> _ValidCommand:
     notification, reasons = validate(Notification, command.fields)
     if notification is None:
         raise Refusal(reasons)
@@ -188,11 +188,11 @@ def _check(command: Command, topics: Mapping[str, Topic], library: Library) -> _
     if topic is None:
         reasons.append(Reason(code="unknown_topic", field="topic", message="names no configured topic"))
     elif well_formed:
-        wording = NotificationRenderer(notification, topic, topic.templates, command.renderings)
-        reasons += dict.fromkeys(_wording_problems(wording, library))
+        renderer = NotificationRenderer(notification, topic, topic.templates, command.renderings)
+        reasons += dict.fromkeys(_content_problems(renderer, library))
     if reasons or topic is None:
         raise Refusal(reasons)
-    return _Checked(notification, topic, users, groups)
+    return _ValidCommand(notification, topic, users, groups)
 
 
 def _read_recipients(notification: Notification, reasons: list[Reason]) -> tuple[dict[str, User], list[str]]:
@@ -218,9 +218,9 @@ def _read_recipients(notification: Notification, reasons: list[Reason]) -> tuple
     return users, list(dict.fromkeys(groups))
 
 
-def _wording_problems(wording: NotificationRenderer, library: Library) -> Iterator[Reason]:
-    """What would fail for everybody. What fails only in one locale, or on an optional channel, is a render error."""
-    command, topic = wording.command, wording.topic
+def _content_problems(renderer: NotificationRenderer, library: Library) -> Iterator[Reason]:
+    """Find the problems that affect every user. One in a single locale or optional channel is a render error later."""
+    command, topic = renderer.command, renderer.topic
     if len(to_json(command.payload)) > MAX_PAYLOAD_BYTES:
         yield Reason(code="too_large", field="payload", message=f"may hold at most {MAX_PAYLOAD_BYTES:,} bytes")
         return
@@ -229,6 +229,6 @@ def _wording_problems(wording: NotificationRenderer, library: Library) -> Iterat
     for channel in topic.default_channels:
         if channel in topic.templates:
             try:
-                wording.render(library, channel, None)
+                renderer.render(library, channel, None)
             except Refusal as refusal:
                 yield from refusal.reasons

@@ -1,26 +1,31 @@
-"""Which producer a user belongs to, and who else may change them."""
+"""Each user in the directory belongs to one producer. This module says who else may change or see that user."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Self, TypeVar
 
 from pydantic import BaseModel, Field, StrictBool, model_validator
 from sqlalchemy import text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom.commands import CommandPart
+from postroom.messages import MessageSummary
 from postroom.notifications import UserId
 from postroom.results import Reason, Refusal
+from postroom_core.access.callers import Caller
 from postroom_core.access.producers import EVERYONE_ELSE, ProducerName, Producers, load_producers
+from postroom_core.runtime.addresses import mask_address
+
+M = TypeVar("M", bound=MessageSummary)
 
 USER_CONFLICT = "user_conflict"
-# The owner is not named: which team knows a person can itself say something about them.
-NOT_OURS = "belongs to another producer, which this producer's `writes_users_of` does not name"
+# This does not name the owner, because which team knows a person can reveal something about them.
+HAS_OTHER_OWNER = "belongs to another producer, which this producer's `writes_users_of` does not name"
 
 
 @dataclass(frozen=True, slots=True)
 class DirectoryWriter:
-    """A producer, as the directory sees it."""
+    """A producer, with the other producers whose users it may change."""
 
     name: str
     writes_users_of: Sequence[str] = ()
@@ -35,7 +40,7 @@ class DirectoryWriter:
 
 
 def user_conflict(field: str) -> Reason:
-    return Reason(code=USER_CONFLICT, field=field, message=f"would change a user who {NOT_OURS}")
+    return Reason(code=USER_CONFLICT, field=field, message=f"would change a user who {HAS_OTHER_OWNER}")
 
 
 class Transfer(CommandPart):
@@ -47,7 +52,7 @@ class Transfer(CommandPart):
     unowned: StrictBool = Field(default=False, description="Every user without an owner.")
 
     @model_validator(mode="after")
-    def _clear(self) -> Self:
+    def _names_one_group(self) -> Self:
         if (self.user_id is not None) + (self.owner is not None) + self.unowned != 1:
             raise ValueError("must name exactly one of a user, an owner, or the users without an owner")
         if EVERYONE_ELSE in (self.to, self.owner):
@@ -69,7 +74,7 @@ _LOCK_OR_ADD = text("""
 """)
 _COUNT = text("SELECT owner, count(*) AS users FROM notification_user GROUP BY owner ORDER BY owner NULLS LAST")
 # An audit entry names a key as key:NAME#ID.
-_RIVALS = text("""
+_ACTIVE_PRODUCERS = text("""
     SELECT name FROM (
         SELECT producer FROM notification
         UNION
@@ -87,16 +92,23 @@ _TRANSFER = text("""
     ))
     RETURNING user_id
 """)
+_OWNERS_BY_MESSAGE = text("""
+    SELECT message_id, user_id IS NULL, owner FROM notification_mail LEFT JOIN notification_user USING (user_id)
+    WHERE message_id = ANY (:ids)
+""")
 
 
 async def owner_of(connection: AsyncConnection, user_id: str) -> str | None:
-    """None for a user without an owner, and for one who is not in the directory."""
+    """Return None if the user has no owner or is not in the directory."""
     owner: str | None = await connection.scalar(_OWNER, {"user_id": user_id})
     return owner
 
 
 async def lock_for_writing(connection: AsyncConnection, writer: DirectoryWriter, user_id: str, *, claim: bool) -> None:
-    """Raises `Refusal` for another producer's user. A new one becomes the writer's; with `claim`, an unowned one."""
+    """Lock the user, or raise `Refusal` if the writer may not change them.
+
+    The writer becomes the owner of a new user, and with `claim` also of a user who has no owner.
+    """
     owner = await connection.scalar(_LOCK_OR_ADD, {"user_id": user_id, "name": writer.name, "claim": claim})
     if not writer.may_write(owner):
         raise Refusal([user_conflict("user_id")])
@@ -106,9 +118,9 @@ async def count_by_owner(connection: AsyncConnection) -> list[OwnerCount]:
     return [OwnerCount(**row) for row in (await connection.execute(_COUNT)).mappings()]
 
 
-async def rival_producers(connection: AsyncConnection) -> list[str]:
-    """While some users have no owner: the producers that use the directory, and could be locked out by another."""
-    names = (await connection.scalars(_RIVALS)).all()
+async def competing_producers(connection: AsyncConnection) -> list[str]:
+    """Return the producers that could lose access to an unowned user, because another producer may claim it first."""
+    names = (await connection.scalars(_ACTIVE_PRODUCERS)).all()
     producers = await load_producers(connection)
     return [name for name in names if not all(map(DirectoryWriter.of(producers, name).may_write, names))]
 
@@ -120,5 +132,26 @@ async def set_owner(connection: AsyncConnection, user_id: str, to: str) -> None:
 async def transfer_page(
     connection: AsyncConnection, owner: str | None, to: str, after: str, limit: int
 ) -> Sequence[str]:
-    """Gives `to` the first users of `owner` whose ids follow `after`, and returns those ids."""
+    """Move the next `limit` users after the id `after` from `owner` to `to`, and return their ids."""
     return (await connection.scalars(_TRANSFER, {"owner": owner, "to": to, "after": after, "limit": limit})).all()
+
+
+async def mask_foreign_addresses(connection: AsyncConnection, caller: Caller, messages: Sequence[M]) -> list[M]:
+    """Any producer may notify any user, but must not learn from that mail an address that another producer stored."""
+    if caller.only_producer is None:
+        return list(messages)
+    rows = (await connection.execute(_OWNERS_BY_MESSAGE, {"ids": [int(message.id) for message in messages]})).all()
+    if not rows:
+        return list(messages)
+    writer = DirectoryWriter.of(await load_producers(connection), caller.name)
+    foreign = {str(id) for id, erased, owner in rows if erased or not writer.may_write(owner)}
+    return [_masked(message) if message.id in foreign else message for message in messages]
+
+
+def _masked(message: M) -> M:
+    recipients = [one.model_copy(update={"address": mask_address(one.address)}) for one in message.recipients]
+    return message.model_copy(update={"recipients": recipients})
+
+
+rival_producers = competing_producers  # moved
+NOT_OURS = HAS_OTHER_OWNER  # moved

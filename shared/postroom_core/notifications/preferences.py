@@ -1,4 +1,4 @@
-"""What each user wants: by topic and channel, and when not to be disturbed."""
+"""Reads and changes each user's choice of topics, channels, digests and quiet hours."""
 
 from collections.abc import Mapping
 from typing import Self
@@ -17,7 +17,7 @@ from postroom_schema.tables.notifications_people import notification_user, topic
 
 
 class QuietHours(CommandPart):
-    """In the user's time zone. They may span midnight."""
+    """The times are in the user's time zone, and may span midnight."""
 
     start: ClockTime
     end: ClockTime
@@ -31,8 +31,8 @@ class QuietHours(CommandPart):
 
 class ChannelPreference(BaseModel, frozen=True):
     enabled: bool = Field(description="Whether the channel is used.")
-    chosen: bool | None = Field(description="What the user said; null follows the topic's default.")
-    locked: bool = Field(description="A default channel of a mandatory topic.")
+    chosen: bool | None = Field(description="The user's own choice. Null follows the topic's default.")
+    locked: bool = Field(description="True for a default channel of a mandatory topic, which cannot be muted.")
 
 
 class TopicPreference(BaseModel, frozen=True):
@@ -56,7 +56,7 @@ class TopicChoice(CommandPart):
 
 
 class PreferenceChanges(CommandPart):
-    """What is left out stays as it is, and null goes back to the default."""
+    """A field that is left out stays as it is. Null restores its default."""
 
     quiet_hours: QuietHours | None = None
     topics: dict[Name, TopicChoice] = Field(default_factory=dict, max_length=1000)
@@ -107,7 +107,7 @@ def _problems(topics: Mapping[str, Topic], changes: PreferenceChanges) -> list[R
 
 
 async def change_preferences(connection: AsyncConnection, user_id: str, changes: PreferenceChanges) -> None:
-    """For a user in the directory. Raises `Refusal`, and changes nothing, if any part cannot be honoured."""
+    """The user must be in the directory. Raises `Refusal`, and changes nothing, if any change is invalid."""
     if reasons := _problems(await load_topics(connection), changes):
         raise Refusal(reasons)
     await lock_users(connection, [user_id])

@@ -10,7 +10,7 @@ from postroom.commands import Email
 from postroom.notifications import Notification
 from postroom.results import Reason, Refusal
 from postroom_core.notifications.channels import EMAIL, IN_APP
-from postroom_core.notifications.classification import OWN_FIELDS
+from postroom_core.notifications.classification import TEXT_FIELDS
 from postroom_core.notifications.content import NotificationContent
 from postroom_core.notifications.topics import Topic
 from postroom_core.runtime.addresses import one_line
@@ -47,7 +47,7 @@ class NotificationRenderer:
     @property
     def own_fields(self) -> dict[str, str]:
         """The title, the body and the URL, where the command gives them."""
-        return {name: value for name in OWN_FIELDS if (value := getattr(self.command, name))}
+        return {name: value for name in TEXT_FIELDS if (value := getattr(self.command, name))}
 
     def without(self, fields: Iterable[str]) -> "NotificationRenderer":
         return replace(self, command=self.command.model_copy(update=dict.fromkeys(fields)))

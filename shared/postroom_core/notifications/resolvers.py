@@ -1,4 +1,4 @@
-"""Recipients that stand for users, and the interface through which a package adds a kind of them."""
+"""The kinds of recipient, such as `role:NAME`, and the base class with which a plug-in adds another."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -14,22 +14,22 @@ USER = "user"
 ROLE = "role"
 SUBSCRIBERS = "subscribers"
 
-URGENT_USERS = 100
+MAX_URGENT_USERS = 100
 """A notification to more users than this travels in the bulk lane."""
 
 
 class Resolver(ABC):
-    """Turns `NAME:ARGUMENT` into users, where NAME is its entry point's. Made once per dispatcher."""
+    """Turns `NAME:ARGUMENT` into users, where NAME is the entry point's name. Each dispatcher makes one."""
 
     def __init__(self, credentials: Credentials) -> None:
         self.credentials = credentials
 
     @abstractmethod
     async def users(self, argument: str, after: str | None, limit: int) -> Sequence[User]:
-        """Up to `limit` users who follow the user id `after`, in an order that stays the same. Fewer ends the list.
+        """Return up to `limit` users after the user id `after`, in a stable order. A shorter page ends the list.
 
-        They are written to the directory in the name of the notification's producer. If it raises, or takes over
-        30 seconds, the page is asked for again later.
+        Postroom writes them to the directory on behalf of the notification's producer. If this raises, or takes over
+        30 seconds, Postroom asks for the page again later.
         """
 
     async def close(self) -> None:  # noqa: B027
@@ -43,6 +43,6 @@ def plugin_resolvers() -> dict[str, EntryPoint]:
 
 
 def split_recipient(recipient: str) -> tuple[str, str]:
-    """Its kind and its argument."""
+    """Split `role:admin` into its kind and its argument."""
     kind, _, argument = recipient.partition(":")
     return kind.strip().lower(), argument.strip()

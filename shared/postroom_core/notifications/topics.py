@@ -1,4 +1,4 @@
-"""Topics: what a notification is about, and how it travels unless a user says otherwise."""
+"""A topic is a kind of notification. It sets the channels, templates and digests that apply by default."""
 
 import re
 from collections.abc import Mapping
@@ -69,12 +69,12 @@ class Topic(ConfigModel):
 
     @property
     def mail_category(self) -> Category:
-        """An unsubscribe link would mute a mandatory topic."""
+        """A mandatory topic's mail is never optional, because an unsubscribe link would let the user mute it."""
         return Category.TRANSACTIONAL if self.mandatory and self.category.optional else self.category
 
     @property
     def channels(self) -> tuple[str, ...]:
-        """Those that a user can turn on."""
+        """The channels that a user can turn on."""
         return tuple(dict.fromkeys((IN_APP, EMAIL, PUSH, *self.default_channels, *self.accounts)))
 
     def is_locked(self, channel: str) -> bool:

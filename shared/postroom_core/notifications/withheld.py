@@ -1,11 +1,7 @@
-"""Why a delivery that had been stored was not sent when it fell due."""
+# ruff: noqa  # moved
+from postroom_core.notifications.channel_decisions import NOT_ALLOWED_IN_STAGING as NOT_ALLOWED_IN_STAGING  # noqa: E501, F401, I001  # moved
+from postroom_core.notifications.channel_decisions import TOPIC_TURNED_OFF as TOPIC_TURNED_OFF  # noqa: E501, F401, I001  # moved
+from postroom_core.notifications.channel_decisions import USER_ERASED as USER_ERASED  # noqa: E501, F401, I001  # moved
+from postroom_core.notifications.channel_decisions import WITHHELD_REASONS as WITHHELD_REASONS  # noqa: E501, F401, I001  # moved
 
-TOPIC_TURNED_OFF = "TOPIC_TURNED_OFF"
-USER_ERASED = "USER_ERASED"
-NOT_ALLOWED_IN_STAGING = "NOT_ALLOWED_IN_STAGING"
-
-EXPLANATIONS = {
-    TOPIC_TURNED_OFF: "By the time that it was due, the user had this channel off for the topic.",
-    USER_ERASED: "The user was erased before it was due.",
-    NOT_ALLOWED_IN_STAGING: "This is a staging system, and the recipient is not in POSTROOM_ALLOWED_RECIPIENTS.",
-}
+EXPLANATIONS = WITHHELD_REASONS  # moved

@@ -1,4 +1,4 @@
-"""The channel that puts notifications into users' inboxes."""
+"""The channel that puts notifications into users' in-app inboxes."""
 
 from collections.abc import Mapping, Sequence
 
@@ -8,10 +8,10 @@ from postroom_core.delivery.channel import DeliveryResult, Finish
 from postroom_core.delivery.outcome import Outcome, Verdict
 from postroom_core.delivery.states import State
 from postroom_core.notifications.channels import IN_APP
-from postroom_core.notifications.in_app import add_to_inboxes
+from postroom_core.notifications.in_app import add_in_app_items
 from postroom_core.runtime.resources import Runtime
+from postroom_dispatcher.channels.database import DatabaseChannel
 from postroom_dispatcher.channels.last_check import LastCheck, record_withheld
-from postroom_dispatcher.jobs.database_job import DatabaseChannel
 
 
 class InAppChannel(DatabaseChannel[int]):
@@ -34,4 +34,4 @@ class InAppChannel(DatabaseChannel[int]):
     async def record(self, connection: AsyncConnection, settled: Sequence[DeliveryResult[int]]) -> None:
         await record_withheld(connection, settled)
         if sent := [one.id for one in settled if one.state is State.SENT]:
-            await add_to_inboxes(connection, sent)
+            await add_in_app_items(connection, sent)

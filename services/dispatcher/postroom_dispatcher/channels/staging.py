@@ -27,14 +27,14 @@ class Staging(Settings, frozen=True):
     allowed_recipients: Annotated[list[Annotated[str, AfterValidator(_pattern)]], CommaSeparated] | None = None
 
     def envelope_address(self, address: str) -> str | None:
-        """Where mail for `address` goes: to itself, to the redirect, or nowhere."""
+        """Return where mail for `address` goes: to the address itself, to the redirect, or nowhere."""
         if self.allowed_recipients is None:
             return self.redirect_to or address
         allowed = any(fnmatchcase(address.lower(), pattern) for pattern in self.allowed_recipients)
         return address if allowed else self.redirect_to
 
     def reaches(self, email: str | None) -> bool:
-        """Whether the user with this address gets what cannot be redirected, such as a push. Outside staging all do."""
+        """Whether this user may get messages that cannot be redirected, such as a push. Outside staging, all may."""
         if self.redirect_to is None and self.allowed_recipients is None:
             return True
         return email is not None and (self.envelope_address(email) or "").lower() == email.lower()

@@ -9,9 +9,9 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom.enums import Lane
 from postroom_core.delivery.transitions import NewDelivery, add_deliveries, reserve_ids
+from postroom_core.notifications.channel_decisions import Decision, DecisionCode
 from postroom_core.notifications.channels import DATABASE, DIGEST
-from postroom_core.notifications.content import NotificationContent, NotificationSealer, as_json
-from postroom_core.notifications.decisions import Decision, DecisionCode
+from postroom_core.notifications.content import NotificationContent, NotificationSealer
 from postroom_dispatcher.jobs.clock import digest_closes
 from postroom_dispatcher.jobs.fan_out.people import Person
 from postroom_dispatcher.jobs.outgoing import Source
@@ -79,7 +79,7 @@ class DigestItems:
             classified=content.classified,
             known_classified=content.known_classified,
         )
-        self._items[_Window(person.user_id, topic.name, channel, closes_at)].append((decision, source, as_json(item)))
+        self._items[_Window(person.user_id, topic.name, channel, closes_at)].append((decision, source, item.to_json()))
         return decision
 
     async def write(self, connection: AsyncConnection) -> None:

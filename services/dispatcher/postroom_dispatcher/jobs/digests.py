@@ -13,19 +13,18 @@ from postroom.enums import Lane
 from postroom.notifications import Notification, Severity
 from postroom_core.access.producers import DEFAULT_PRODUCER
 from postroom_core.delivery.outcome import Outcome, Verdict
+from postroom_core.notifications.channel_decisions import Decision, DecisionCode
 from postroom_core.notifications.channels import DIGEST, EMAIL
 from postroom_core.notifications.content import NotificationContent
-from postroom_core.notifications.decisions import Decision, DecisionCode
-from postroom_core.notifications.mail import link_mail
 from postroom_core.notifications.renderer import NotificationRenderer, as_markdown, markdown_link
 from postroom_core.notifications.topics import Topic
 from postroom_core.runtime.group_commit import GroupCommitter
 from postroom_core.runtime.pacer import Pacer
 from postroom_core.runtime.resources import Runtime
 from postroom_core.templates.render_worker import WorkerResults, retry_with_worker
-from postroom_dispatcher.jobs.database_job import DatabaseChannel, unless_outage
+from postroom_dispatcher.channels.database import DatabaseChannel, transient_on_outage
 from postroom_dispatcher.jobs.fan_out.people import Person, lock_people
-from postroom_dispatcher.jobs.outgoing import Outboxes, Outgoing, Source, Undeliverable
+from postroom_dispatcher.jobs.outgoing import Outboxes, Outgoing, Source, Undeliverable, link_mail
 
 LISTED_ITEMS = 50
 GROUP_LIMIT = 100
@@ -71,7 +70,7 @@ class DigestChannel(DatabaseChannel[Digest]):
 
     async def send(self, parcel: Digest) -> Outcome:
         submit = partial(self._grouper.submit, parcel)
-        return await unless_outage(retry_with_worker(DIGEST, parcel.renderings, submit))
+        return await transient_on_outage(retry_with_worker(DIGEST, parcel.renderings, submit))
 
     async def _close_group(self, group: Sequence[Digest]) -> list[Outcome]:
         digests = {digest.id: digest for digest in group}
@@ -100,7 +99,7 @@ class DigestChannel(DatabaseChannel[Digest]):
             await outgoing.write(connection)
             mailed = [one for one in digests.values() if one.id in decisions and one.channel == EMAIL]
             await link_mail(connection, [(one.user_id, one.topic, decisions[one.id]) for one in mailed])
-            stored = [json.dumps(decision.stored()) for decision in decisions.values()]
+            stored = [json.dumps(decision.to_stored()) for decision in decisions.values()]
             await connection.execute(_CLOSE, {"ids": list(decisions), "decisions": stored})
         return [Outcome(Verdict.ACCEPTED)] * len(group)
 

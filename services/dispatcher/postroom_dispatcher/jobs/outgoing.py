@@ -20,10 +20,10 @@ from postroom_core.intake.command import Command
 from postroom_core.intake.decoder import DecodedCommand
 from postroom_core.intake.handler import GROUP_RENDERED_BYTES
 from postroom_core.notifications.catalog import Catalog, load_catalog
+from postroom_core.notifications.channel_decisions import Decision, DecisionCode
 from postroom_core.notifications.channels import BUILT_IN, DATABASE, EMAIL, IN_APP, PUSH, plugin_channels
 from postroom_core.notifications.classification import with_quotes, withhold
-from postroom_core.notifications.content import NotificationContent, NotificationSealer, as_json
-from postroom_core.notifications.decisions import Decision, DecisionCode
+from postroom_core.notifications.content import NotificationContent, NotificationSealer
 from postroom_core.notifications.renderer import NotificationRenderer, as_notification_reason
 from postroom_core.runtime.resources import Runtime
 from postroom_core.templates.classification import Classes
@@ -179,7 +179,7 @@ class Outgoing:
         for target in allowed:
             key = (channel, person.locale, target.phi_allowed)
             if key not in source.written:
-                source.written[key] = as_json(self._fit_for(target, source, content))
+                source.written[key] = self._fit_for(target, source, content).to_json()
             self._messages.append(
                 _Message(decision, source, person.user_id, channel, target, due_at, source.written[key])
             )
@@ -240,7 +240,7 @@ class Outgoing:
             decision.ids.append(draft.id)
             sound.append(draft)
             if draft.result.status is ResultStatus.SUPPRESSED:
-                decision.ruling, decision.detail = (
+                decision.code, decision.detail = (
                     DecisionCode.SUPPRESSED,
                     f"The address {draft.result.reasons[0].message}.",
                 )
@@ -260,7 +260,7 @@ class Outgoing:
             command = self._mail_command(source, source.wording.without(fields), mail.person, mail.due_at)
             self._mail.append(mail._replace(command=command))
         else:
-            decision.ruling, decision.detail = (
+            decision.code, decision.detail = (
                 DecisionCode.RENDER_ERROR,
                 _in_words(map(as_notification_reason, refusal.reasons)),
             )
@@ -314,3 +314,21 @@ class Outboxes:
 
     async def close(self) -> None:
         await self._emails.close()
+
+
+_LINK = text("""
+    INSERT INTO notification_mail (message_id, user_id, topic)
+    SELECT * FROM unnest(CAST(:ids AS bigint[]), CAST(:users AS text[]), CAST(:topics AS text[]))
+""")
+
+
+async def link_mail(connection: AsyncConnection, decided: Iterable[tuple[str, str, Decision]]) -> None:
+    """Takes a user id, a topic and the decision on the email channel, once its mail has been stored."""
+    links = [
+        (id, user_id, topic)
+        for user_id, topic, decision in decided
+        if decision.code is not DecisionCode.DIGEST
+        for id in decision.ids
+    ]
+    if links:
+        await connection.execute(_LINK, dict(zip(("ids", "users", "topics"), zip(*links, strict=True), strict=True)))

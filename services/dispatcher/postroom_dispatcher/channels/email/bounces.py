@@ -1,4 +1,4 @@
-"""Records the addresses that a provider refused in its answer to a send, as it would their reported bounces."""
+"""Records the addresses that a provider refused during a send, in the same way as bounces that it reports later."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from sqlalchemy import text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from postroom_core.email.events import NO_POST, Bounce, EventRow, FeedbackType, count_events, insert_events
+from postroom_core.email.events import NO_WEBHOOK_POST, Bounce, EventRow, FeedbackType, count_events, insert_events
 from postroom_core.events.status import StatusEvent, Subscribers, describe_messages
 from postroom_core.events.types import EventType
 from postroom_core.inbound.bounces import bounce_suppression
@@ -38,7 +38,7 @@ _RECIPIENTS = text("""
 
 
 async def mark_bounced(connection: AsyncConnection, ids: Collection[int]) -> None:
-    """These reached nobody, since the provider refused each address."""
+    """Mark messages that reached nobody because the provider refused every address."""
     if ids:
         await connection.execute(_MARK_BOUNCED, {"ids": list(ids)})
 
@@ -55,7 +55,7 @@ async def record_bounces(
             identity=(one.provider, str(FeedbackType.BOUNCED), str(one.kind), one.message_id, one.position),
             message_id=one.message_id,
             position=one.position,
-            inbox_id=NO_POST,
+            inbox_id=NO_WEBHOOK_POST,
             type=FeedbackType.BOUNCED,
             bounce=one.kind,
             provider=one.provider,
@@ -65,7 +65,7 @@ async def record_bounces(
         for one in bounces
         if (recipient := recipients.get((one.message_id, one.position)))
     }
-    # Also for an event that is known already: a mail that was replayed after a lift has shown it afresh.
+    # A known event suppresses too: if the suppression was lifted and the mail replayed, this bounce is new evidence.
     suppressions = [
         bounce_suppression(address_key(one.address), f"message {one.message_id}", one.evidence, row.occurred_at)
         for row, one in by_row.items()

@@ -10,18 +10,17 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom.enums import Lane
 from postroom.notifications import Notification
+from postroom_core.notifications.channel_decisions import Decision, DecisionCode
 from postroom_core.notifications.channels import EMAIL, WEBHOOK, interrupts
-from postroom_core.notifications.decisions import Decision, DecisionCode
-from postroom_core.notifications.mail import link_mail
-from postroom_core.notifications.offers import note_received
 from postroom_core.notifications.renderer import NotificationRenderer
 from postroom_core.notifications.topics import DigestPeriod
+from postroom_core.notifications.unsubscribe_page import record_received_topics
 from postroom_core.runtime.pacer import Pacer
 from postroom_core.templates.render_worker import WorkerResults
 from postroom_dispatcher.jobs.digest_items import DigestItems
 from postroom_dispatcher.jobs.fan_out.dedup import DedupKey, Repeats
 from postroom_dispatcher.jobs.fan_out.people import Person, lock_people
-from postroom_dispatcher.jobs.outgoing import Outboxes, Outgoing, Source, Undeliverable
+from postroom_dispatcher.jobs.outgoing import Outboxes, Outgoing, Source, Undeliverable, link_mail
 
 _GOES_OUT = (DecisionCode.SEND, DecisionCode.QUIET_HOURS, DecisionCode.DIGEST)
 _CONFLICT = Decision(DecisionCode.USER_CONFLICT, "A resolver gave other details than the user's owner has stored.")
@@ -76,12 +75,12 @@ class _Recipient:
 
     @property
     def reaches_the_person(self) -> bool:
-        return any(one.ruling in _GOES_OUT for channel, one in self.decisions.items() if channel != WEBHOOK)
+        return any(one.code in _GOES_OUT for channel, one in self.decisions.items() if channel != WEBHOOK)
 
     @property
     def counted_key(self) -> DedupKey | None:
         """What reached the user nowhere is nothing that a later notification could repeat."""
-        return self.key if any(decision.ruling in _GOES_OUT for decision in self.decisions.values()) else None
+        return self.key if any(decision.code in _GOES_OUT for decision in self.decisions.values()) else None
 
 
 async def decide(connection: AsyncConnection, outboxes: Outboxes, chunks: Sequence[Chunk]) -> dict[int, int]:
@@ -110,7 +109,9 @@ async def decide(connection: AsyncConnection, outboxes: Outboxes, chunks: Sequen
     await items.write(connection)
     await _store(connection, recipients)
     await link_mail(connection, [(one.person.user_id, one.topic, one.decisions[EMAIL]) for one in recipients])
-    await note_received(connection, {(one.person.user_id, one.topic) for one in recipients if one.reaches_the_person})
+    await record_received_topics(
+        connection, {(one.person.user_id, one.topic) for one in recipients if one.reaches_the_person}
+    )
     return reached
 
 
@@ -173,7 +174,7 @@ async def _store(connection: AsyncConnection, recipients: Sequence[_Recipient]) 
         "due": [one.notification.due_at for one in recipients],
         "hashes": [key.hashes[0] if (key := one.counted_key) else None for one in recipients],
         "decisions": [
-            json.dumps({channel: decision.stored() for channel, decision in one.decisions.items()})
+            json.dumps({channel: decision.to_stored() for channel, decision in one.decisions.items()})
             for one in recipients
         ],
     }

@@ -14,11 +14,11 @@ from postroom_core.delivery.channel import Finish
 from postroom_core.delivery.outcome import Outcome, Verdict
 from postroom_core.delivery.states import State
 from postroom_core.notifications.channels import FAN_OUT
-from postroom_core.notifications.resolvers import URGENT_USERS
+from postroom_core.notifications.resolvers import MAX_URGENT_USERS
 from postroom_core.runtime.group_commit import GroupCommitter
 from postroom_core.runtime.resources import Runtime
 from postroom_core.templates.render_worker import WorkerResults, retry_with_worker
-from postroom_dispatcher.jobs.database_job import DatabaseChannel, unless_outage
+from postroom_dispatcher.channels.database import DatabaseChannel, transient_on_outage
 from postroom_dispatcher.jobs.fan_out.audience import Audiences, Progress, ResolverError
 from postroom_dispatcher.jobs.fan_out.decisions import Chunk, Stored, decide
 from postroom_dispatcher.jobs.outgoing import Outboxes
@@ -83,7 +83,7 @@ class FanOutChannel(DatabaseChannel[FanOut]):
 
     async def send(self, parcel: FanOut) -> Outcome:
         try:
-            return await unless_outage(self._work_off(parcel))
+            return await transient_on_outage(self._work_off(parcel))
         except ResolverError as error:
             return Outcome(Verdict.TRANSIENT, "resolver", str(error))
 
@@ -95,7 +95,7 @@ class FanOutChannel(DatabaseChannel[FanOut]):
                 notification.command.topic, notification.producer, progress, CHUNK_USERS
             )
             named += len(user_ids)
-            lane = Lane.URGENT if named <= URGENT_USERS else Lane.BULK
+            lane = Lane.URGENT if named <= MAX_URGENT_USERS else Lane.BULK
             chunk = Chunk(notification, user_ids, lane, WorkerResults(), conflicting)
             submit = partial(self._groupers[lane].submit, (chunk, progress), len(user_ids), notification.producer)
             await retry_with_worker((notification.producer, lane), chunk.renderings, submit)

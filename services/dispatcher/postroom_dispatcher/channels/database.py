@@ -1,4 +1,4 @@
-"""What the channels that work inside the database share."""
+"""The base of everything that runs on the delivery engine but works only inside the database."""
 
 from collections.abc import Awaitable, Mapping
 
@@ -10,20 +10,20 @@ from postroom_core.delivery.retries import RetryPolicy
 from postroom_core.notifications.channels import DATABASE
 from postroom_core.runtime.database import is_outage
 
-# They share group commits, so this many take no more than a connection or two.
-AT_ONCE = 250
+# Deliveries share group commits, so this many need only a database connection or two.
+MAX_CONCURRENT = 250
 
 
 class DatabaseChannel(Channel[PreparedDelivery]):
-    """Their work can be repeated without effect, so they try again sooner and more often than a send would."""
+    """This work is safe to repeat, so it is retried sooner and more often than a send."""
 
     retry_policy = RetryPolicy(retry_seconds=[1, 5, 30, 120, 600, 3600], max_attempts=20)
 
     async def destinations(self, connection: AsyncConnection) -> Mapping[str, Destination]:
-        return {DATABASE: Destination(DATABASE, max_connections=AT_ONCE, tracks_health=False)}
+        return {DATABASE: Destination(DATABASE, max_connections=MAX_CONCURRENT, tracks_health=False)}
 
 
-async def unless_outage(work: Awaitable[Outcome]) -> Outcome:
+async def transient_on_outage(work: Awaitable[Outcome]) -> Outcome:
     try:
         return await work
     except Exception as error:

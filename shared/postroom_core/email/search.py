@@ -1,0 +1,281 @@
+"""Finds stored messages without reading much of a large table, and derives their public status."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from sqlalchemy import ColumnElement, RowMapping, Select, func, literal_column, select, text, true
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from postroom.enums import Category
+from postroom.errors import NotFoundError
+from postroom.messages import Message, MessageAttempt, MessageEvent, MessageRecipient, MessageStatus, MessageSummary
+from postroom_core.delivery.states import State
+from postroom_core.email.provider_store import EMAIL_CHANNEL
+from postroom_core.runtime.addresses import address_key, mask_address
+from postroom_schema.tables.delivery import delivery, delivery_attempt
+from postroom_schema.tables.email import email_message, email_recipient
+
+_REPORTED_STATUSES = (MessageStatus.DELIVERED, MessageStatus.BOUNCED, MessageStatus.COMPLAINED)
+# A provider's report overrides these states in the public status. SUPPRESSED is among them because a delivery also
+# ends that way when the provider refuses every address.
+_REPORTED_STATES = (State.SENT, State.SUPPRESSED)
+WAITING_STATUSES = (MessageStatus.QUEUED, MessageStatus.RETRY_WAIT)
+_UNFINISHED_STATUSES = (*WAITING_STATUSES, MessageStatus.SENDING)
+_LAST_CHARACTER = "\U0010ffff"
+
+# A binary search over ids finds a moment, so sending does not have to maintain an index of times. An id is reserved
+# shortly before its row is stored, so ids and times are slightly out of order. The margin more than covers that.
+_LAST_ID_BEFORE = text("""
+    WITH RECURSIVE span (low, high) AS (
+        SELECT min(id) - 1, max(id) + 1 FROM delivery
+        UNION ALL
+        SELECT CASE WHEN earlier THEN middle ELSE low END, CASE WHEN earlier THEN high ELSE middle END
+        FROM span, LATERAL (SELECT low + (high - low) / 2 AS middle) AS halved, LATERAL (
+            SELECT created_at + make_interval(mins => :margin_minutes) < :moment AS earlier
+            FROM delivery WHERE id >= middle ORDER BY id LIMIT 1
+        ) AS probed
+        WHERE high - low > 1
+    )
+    SELECT coalesce(max(low), 0) FROM span
+""")
+_MARGIN_MINUTES = 30
+# A search by key prefix first tries this many of the newest ids, which avoids sorting every match of a busy prefix.
+_RECENT_IDS = 20_000
+_EVENTS = text("""
+    SELECT type, bounce, address, detail, provider, occurred_at
+    FROM email_event LEFT JOIN email_recipient USING (message_id, position)
+    WHERE message_id = :id ORDER BY occurred_at, id
+""")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class MessageFilter:
+    """A message must match every field that is set."""
+
+    id: int | None = None
+    provider_message_id: str | None = None
+    address: str | None = None
+    key: str | None = None
+    key_prefix: str | None = None
+    rfc_message_id: str | None = None
+    linked_table: str | None = None
+    linked_id: str | None = None
+    status: MessageStatus | None = None
+    waiting: bool = False
+    """Match both QUEUED and RETRY_WAIT."""
+    template: str | None = None
+    producer: str | None = None
+    since: datetime | None = None
+    until: datetime | None = None
+
+
+def parse_id(text: str) -> int:
+    """The API and the command line pass ids as text. Text that is not a number is treated as an unknown id."""
+    if not re.fullmatch(r"[0-9]{1,18}", text.strip()):
+        raise NotFoundError("an id is a number, such as 1042")
+    return int(text)
+
+
+async def find_messages(
+    connection: AsyncConnection, wanted: MessageFilter, *, before: int | None = None, limit: int = 50
+) -> list[MessageSummary]:
+    """Return a page, newest first. `before` is the last id of the previous page."""
+    ids = await find_message_ids(connection, wanted, before=before, limit=limit)
+    return await _summaries(connection, ids) if ids else []
+
+
+async def get_message(connection: AsyncConnection, message_id: int, *, only_producer: str | None = None) -> Message:
+    """With `only_producer`, another producer's message is reported as not found."""
+    found = await _summaries(connection, [message_id])
+    if not found or only_producer not in (None, found[0].producer):
+        raise NotFoundError(f"there is no message {message_id}")
+    attempts = await connection.execute(
+        select(delivery_attempt).filter_by(delivery_id=message_id).order_by(delivery_attempt.c.number)
+    )
+    events = await connection.execute(_EVENTS, {"id": message_id})
+    return Message(
+        **dict(found[0]),
+        attempts=[MessageAttempt.model_validate(attempt) for attempt in attempts.mappings()],
+        events=[MessageEvent(**row._asdict(), recipient=row.address and mask_address(row.address)) for row in events],
+    )
+
+
+async def find_message_ids(
+    connection: AsyncConnection, wanted: MessageFilter, *, before: int | None = None, limit: int = 50
+) -> list[int]:
+    """Return a page, newest first. `before` is the last id of the previous page."""
+    id, query = await _matching(connection, wanted, before)
+    by_prefix = wanted.key_prefix is not None and id is email_message.c.id
+    if by_prefix:
+        newest = select(func.max(delivery.c.id)).scalar_subquery() if before is None else before
+        recent = query.where(id > newest - _RECENT_IDS).order_by(id.desc()).limit(limit)
+        if len(found := (await connection.scalars(recent)).all()) == limit:
+            return list(found)
+    # These two searches have indexes of their own. Sorting by `id + 0` stops the planner from preferring the id index.
+    unfinished = id is delivery.c.id and (wanted.waiting or wanted.status in _UNFINISHED_STATUSES)
+    order = id + 0 if by_prefix or unfinished else id
+    return list(dict.fromkeys(await connection.scalars(query.order_by(order.desc()).limit(limit))))
+
+
+async def count_messages(
+    connection: AsyncConnection, wanted: MessageFilter, *, before: int | None = None
+) -> tuple[int, int]:
+    """Count the matches, and the SECURITY mail among them. This reads every match, so use it only for waiting mail."""
+    _, query = await _matching(connection, wanted, before)
+    found = query.distinct().subquery()
+    category = select(email_message.c.category).where(email_message.c.id == found.c[0]).scalar_subquery()
+    counts = select(func.count(), func.count().filter(category == Category.SECURITY)).select_from(found)
+    total, security = (await connection.execute(counts)).one()
+    return total, security
+
+
+async def _matching(
+    connection: AsyncConnection, wanted: MessageFilter, before: int | None
+) -> tuple[ColumnElement[int], Select[int]]:
+    """Choose the table that drives the search. Return its id column, and a query for the ids that match.
+
+    Subqueries check the other tables row by row. With joins, the planner would scan them all from the newest row down.
+    """
+    conditions = {
+        email_message.c.id: list(_message_conditions(wanted)),
+        email_recipient.c.message_id: list(_recipient_conditions(wanted)),
+        delivery.c.id: list(_delivery_conditions(wanted)),
+    }
+    if any((wanted.id, wanted.key, wanted.rfc_message_id, wanted.linked_id, wanted.provider_message_id)):
+        id = email_message.c.id
+    elif wanted.address is not None:
+        id = email_recipient.c.message_id
+    elif wanted.waiting:
+        id = delivery.c.id
+    else:
+        id = email_message.c.id if wanted.status in (None, MessageStatus.SENT, *_REPORTED_STATUSES) else delivery.c.id
+    query = select(id).where(*conditions.pop(id))
+    for other_id, others in conditions.items():
+        if others:
+            query = query.where(select(other_id).where(other_id == id, *others).limit(1).scalar_subquery().is_not(None))
+    if before is not None:
+        query = query.where(id < before)
+    if wanted.since is not None:
+        query = query.where(id > await _last_id_before(connection, wanted.since, _MARGIN_MINUTES))
+    if wanted.until is not None:
+        query = query.where(id <= await _last_id_before(connection, wanted.until, -_MARGIN_MINUTES))
+    return id, query
+
+
+async def _last_id_before(connection: AsyncConnection, moment: datetime, margin_minutes: int) -> int:
+    found: int = await connection.scalar(_LAST_ID_BEFORE, {"moment": moment, "margin_minutes": margin_minutes})
+    return found
+
+
+def _message_conditions(wanted: MessageFilter) -> Iterator[ColumnElement[bool]]:
+    message = email_message.c
+    for column, value in (
+        (message.id, wanted.id),
+        (message.idempotency_key, wanted.key),
+        (message.rfc_message_id, wanted.rfc_message_id and f"<{wanted.rfc_message_id.strip().strip('<>')}>"),
+        (message.linked_table, wanted.linked_table),
+        (message.linked_id, wanted.linked_id),
+        (message.template, wanted.template),
+        (message.producer, wanted.producer),
+    ):
+        if value is not None:
+            yield column == value
+    if wanted.key_prefix is not None:
+        yield message.idempotency_key >= wanted.key_prefix
+        yield message.idempotency_key <= wanted.key_prefix + _LAST_CHARACTER
+    if wanted.provider_message_id is not None:
+        attempts = select(delivery_attempt.c.delivery_id).filter_by(provider_message_id=wanted.provider_message_id)
+        yield message.id.in_(attempts)
+    if wanted.status in _REPORTED_STATUSES:
+        yield message.feedback == wanted.status
+    elif wanted.status in (MessageStatus.SENT, MessageStatus.SUPPRESSED):
+        yield message.feedback.is_(None)
+
+
+def _recipient_conditions(wanted: MessageFilter) -> Iterator[ColumnElement[bool]]:
+    if wanted.address is not None:
+        yield email_recipient.c.address_key == address_key(wanted.address)
+
+
+def _delivery_conditions(wanted: MessageFilter) -> Iterator[ColumnElement[bool]]:
+    if wanted.since is not None:
+        yield delivery.c.created_at >= wanted.since
+    if wanted.until is not None:
+        yield delivery.c.created_at < wanted.until
+    if wanted.waiting:
+        yield from _state_conditions(State.WAITING)
+    if (status := wanted.status) is None:
+        return
+    if status in WAITING_STATUSES:
+        yield delivery.c.attempt == 0 if status is MessageStatus.QUEUED else delivery.c.attempt > 0
+        yield from _state_conditions(State.WAITING)
+    elif status in _REPORTED_STATUSES:
+        yield delivery.c.state.in_(_REPORTED_STATES)
+    else:
+        yield from _state_conditions(State(status.value))
+
+
+def _state_conditions(state: State) -> Iterator[ColumnElement[bool]]:
+    yield delivery.c.channel == EMAIL_CHANNEL
+    # The state is a literal, because a generic plan cannot use a partial index for a parameter.
+    yield delivery.c.state == literal_column(f"'{state}'")
+
+
+def _status(row: RowMapping) -> MessageStatus:
+    if row["state"] == State.WAITING:
+        return MessageStatus.RETRY_WAIT if row["attempt"] else MessageStatus.QUEUED
+    return MessageStatus(row["feedback"] if row["feedback"] and row["state"] in _REPORTED_STATES else row["state"])
+
+
+def _messages() -> Select[Any]:
+    attempt = delivery_attempt.c
+    # This is the last attempt that got an id from the provider, or else simply the last one.
+    last_attempt = (
+        select(attempt.provider, attempt.provider_message_id)
+        .where(attempt.delivery_id == delivery.c.id)
+        .order_by(attempt.provider_message_id.is_(None), attempt.number.desc())
+        .limit(1)
+        .lateral()
+    )
+    scheduling = delivery.c[
+        "state", "attempt", "lane", "created_at", "due_at", "held_due_at", "expires_at", "finished_at"
+    ]
+    provider = func.coalesce(last_attempt.c.provider, delivery.c.destination).label("provider")
+    return select(email_message, *scheduling, provider, last_attempt.c.provider_message_id).select_from(
+        email_message.join(delivery).outerjoin(last_attempt, true())
+    )
+
+
+async def _summaries(connection: AsyncConnection, ids: Sequence[int]) -> list[MessageSummary]:
+    query = _messages().where(email_message.c.id.in_(ids), delivery.c.id.in_(ids))
+    rows = (await connection.execute(query.order_by(email_message.c.id.desc()))).mappings().all()
+    recipients: dict[int, list[RowMapping]] = defaultdict(list)
+    listed = select(email_recipient).where(email_recipient.c.message_id.in_(ids))
+    for recipient in (await connection.execute(listed.order_by(email_recipient.c.position))).mappings():
+        recipients[recipient["message_id"]].append(recipient)
+    return [_summary(row, recipients[row["id"]]) for row in rows]
+
+
+def _summary(row: RowMapping, recipients: Sequence[RowMapping]) -> MessageSummary:
+    status = _status(row)
+    # A provider's report concerns one recipient and is stored in that row. The other recipients are merely SENT.
+    shared_status = MessageStatus.SENT if status in _REPORTED_STATUSES else status
+    waiting = row["state"] == State.WAITING
+    derived = {
+        "id": str(row["id"]),
+        "status": status,
+        "linked_record": row["linked_id"] and {"table": row["linked_table"], "id": row["linked_id"]},
+        "resent_from": row["resent_from"] and str(row["resent_from"]),
+        "body_sha256": row["body_sha256"].hex(),
+        "next_attempt_at": (row["held_due_at"] or row["due_at"]) if waiting else None,
+        "over_quota": waiting and row["held_due_at"] is not None,
+        "recipients": [
+            MessageRecipient.model_validate(dict(one) | {"status": one["status"] or shared_status})
+            for one in recipients
+        ],
+    }
+    return MessageSummary.model_validate(dict(row) | derived)

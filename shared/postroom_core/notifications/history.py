@@ -1,0 +1,311 @@
+"""Reports what became of notifications: their progress, why each user did or did not get them, and dead letters.
+
+Nothing here reads a notification's content.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any
+
+from pydantic import BaseModel, Field
+from sqlalchemy import Row, TextClause, select, text
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from postroom.enums import Choice
+from postroom.errors import NotFoundError
+from postroom.notifications import Severity
+from postroom_core.delivery.outcome import Verdict
+from postroom_core.delivery.states import State
+from postroom_core.delivery.transitions import reopen_if_final
+from postroom_core.delivery.waiting import OVER_QUOTA
+from postroom_core.email.actions import replay_dead_letters
+from postroom_core.notifications.channel_decisions import TOPIC_TURNED_OFF, WITHHELD_REASONS, Decision, DecisionCode
+from postroom_core.notifications.channels import EMAIL
+from postroom_schema.tables.delivery import delivery
+from postroom_schema.tables.notifications import digest, notification, notification_recipient
+
+
+class NotificationStatus(Choice):
+    QUEUED = "QUEUED"
+    FANNING_OUT = "FANNING_OUT"
+    DONE = "DONE"
+    DEAD_LETTER = "DEAD_LETTER"
+    CANCELLED = "CANCELLED"
+    EXPIRED = "EXPIRED"
+
+
+class NotificationFilter(BaseModel, frozen=True):
+    topic: str | None = None
+    user_id: str | None = None
+    producer: str | None = None
+    idempotency_key: str | None = None
+    linked_table: str | None = None
+    linked_id: str | None = None
+
+
+class NotificationSummary(BaseModel, frozen=True):
+    id: str
+    status: NotificationStatus = Field(description="The fan-out's status. Each delivery has a state of its own.")
+    over_quota: bool = Field(description="The fan-out waits for its producer's quota.")
+    topic: str
+    severity: Severity
+    producer: str
+    idempotency_key: str | None
+    linked_record: dict[str, str] | None
+    source: str | None
+    groups: list[str] = Field(description="The recipients that are not single users.")
+    reached: int = Field(description="How many users the fan-out has handled so far.")
+    created_at: datetime
+    fanned_out_at: datetime | None
+
+
+class NotificationDetail(NotificationSummary, frozen=True):
+    decisions: dict[str, dict[str, int]] = Field(description="For each channel, how many users got each decision.")
+    deliveries: dict[str, dict[str, int]] = Field(description="For each channel, how many are in each state.")
+    error: str | None = Field(description="Why the latest attempt at the fan-out failed, if it did.")
+
+
+class DeliveryView(BaseModel, frozen=True):
+    id: str = Field(description="On the email channel, the id of a message.")
+    channel: str
+    destination: str
+    state: State
+    attempts: int
+    next_attempt_at: datetime | None
+    over_quota: bool = Field(description="It waits for its producer's quota, even past `next_attempt_at`.")
+    finished_at: datetime | None
+    outcome: Verdict | None = Field(description="This, `code` and `error` describe the latest finished attempt.")
+    code: str | None
+    error: str | None
+    withheld: str | None = Field(description=f"Why it was not sent when it was due: {', '.join(WITHHELD_REASONS)}.")
+
+
+class ChannelDecision(BaseModel, frozen=True):
+    channel: str
+    decision: DecisionCode
+    explanation: str
+    digest_id: str | None
+    deliveries: list[DeliveryView] = Field(description="One for each device on `push`. For a digest, the digest's.")
+
+
+class RecipientDecisions(BaseModel, frozen=True):
+    user_id: str
+    channels: list[ChannelDecision]
+
+
+class DeadLetter(DeliveryView, frozen=True):
+    notification_id: str | None
+    topic: str | None
+    user_id: str | None
+
+
+_SUMMARIES = select(
+    *(column for column in notification.c if column.name not in ("sealed_command", "remaining")),
+    delivery.c.state,
+    delivery.c.created_at,
+    ((delivery.c.state == State.WAITING) & delivery.c.held_due_at.is_not(None)).label("over_quota"),
+).join(delivery)
+_DECISION_COUNTS = text("""
+    SELECT key, value ->> 'ruling', count(*) FROM notification_recipient, jsonb_each(decisions)
+    WHERE notification_id = :id GROUP BY 1, 2 ORDER BY 1, 2
+""")
+_DELIVERY_COUNTS = text("""
+    SELECT channel, state, count(*) FROM delivery
+    WHERE id = ANY (ARRAY(
+        SELECT CAST(jsonb_path_query(decisions, '$.* ? (@.ruling != "digest").ids[*]') AS bigint)
+        FROM notification_recipient WHERE notification_id = :id
+    ))
+    GROUP BY 1, 2 ORDER BY 1, 2
+""")
+_FAN_OUT_ERROR = text("""
+    SELECT CASE WHEN outcome NOT IN ('accepted', 'throttled') THEN concat_ws(': ', code, error) END
+    FROM delivery_attempt WHERE delivery_id = :id AND outcome IS NOT NULL ORDER BY number DESC LIMIT 1
+""")
+_DELIVERY_VIEWS = f"""
+    SELECT CAST(delivery.id AS text) AS id, channel, destination, state, attempt AS attempts, finished_at,
+           CASE WHEN state = 'WAITING' THEN coalesce(held_due_at, due_at) END AS next_attempt_at,
+           {OVER_QUOTA} AS over_quota, latest.*,
+           CASE WHEN state = 'SUPPRESSED' THEN coalesce(
+               (SELECT withheld FROM notification_message WHERE id = delivery.id),
+               (SELECT reason FROM email_recipient
+                WHERE message_id = delivery.id AND reason IN ({", ".join(map(repr, WITHHELD_REASONS))}) LIMIT 1)
+           ) END AS withheld
+    FROM delivery LEFT JOIN LATERAL (
+        SELECT outcome, code, error FROM delivery_attempt
+        WHERE delivery_id = delivery.id AND outcome IS NOT NULL ORDER BY number DESC LIMIT 1
+    ) AS latest ON true
+"""
+_DELIVERIES_BY_ID = text(f"{_DELIVERY_VIEWS} WHERE delivery.id = ANY (:ids)")
+_BOUNCED = text("SELECT CAST(id AS text) FROM email_message WHERE id = ANY (:ids) AND feedback = 'BOUNCED'")
+_DEAD_LETTERS = text(f"""
+    SELECT dead.*, CAST(coalesce(message.notification_id, notification.id) AS text) AS notification_id,
+           coalesce(message.topic, notification.topic, digest.topic) AS topic,
+           coalesce(message.user_id, digest.user_id) AS user_id
+    FROM (
+        {_DELIVERY_VIEWS}
+        WHERE state = 'DEAD_LETTER' AND delivery.id < :before
+          AND (channel = :channel OR :channel IS NULL AND channel <> '{EMAIL}')
+        ORDER BY delivery.id DESC LIMIT :limit
+    ) AS dead
+    LEFT JOIN notification_message AS message ON message.id = CAST(dead.id AS bigint)
+    LEFT JOIN notification ON notification.id = CAST(dead.id AS bigint)
+    LEFT JOIN digest ON digest.id = CAST(dead.id AS bigint)
+    ORDER BY CAST(dead.id AS bigint) DESC
+""")
+
+_DECIDED_TO_SEND = (DecisionCode.SEND, DecisionCode.QUIET_HOURS)
+_STATE_SENTENCES = {
+    State.SENT: "Sent.",
+    State.SENDING: "Being sent.",
+    State.WAITING: "Waiting to be sent.",
+    State.CANCELLED: "Cancelled by an operator.",
+}
+
+
+def _status(row: Row[Any]) -> NotificationStatus:
+    if row.fanned_out_at:
+        return NotificationStatus.DONE
+    if row.state in (State.WAITING, State.SENDING):
+        return NotificationStatus.FANNING_OUT if row.reached else NotificationStatus.QUEUED
+    return NotificationStatus(row.state)
+
+
+def _summary(row: Row[*tuple[Any, ...]]) -> NotificationSummary:
+    linked = {"table": row.linked_table, "id": row.linked_id} if row.linked_id else None
+    derived = {"id": str(row.id), "status": _status(row), "linked_record": linked}
+    return NotificationSummary.model_validate(row._asdict() | derived)
+
+
+async def find_notifications(
+    connection: AsyncConnection, wanted: NotificationFilter, *, before: int | None = None, limit: int = 50
+) -> list[NotificationSummary]:
+    """Return a page, newest first. `before` is the last id of the previous page."""
+    query = _SUMMARIES.order_by(notification.c.id.desc()).limit(limit)
+    for name, value in wanted.model_dump(exclude_none=True, exclude={"user_id"}).items():
+        query = query.where(notification.c[name] == value)
+    if wanted.user_id is not None:
+        query = query.join(notification_recipient).where(notification_recipient.c.user_id == wanted.user_id)
+    if before is not None:
+        query = query.where(notification.c.id < before)
+    return [_summary(row) for row in await connection.execute(query)]
+
+
+async def get_notification_summary(connection: AsyncConnection, notification_id: int) -> NotificationSummary:
+    row = (await connection.execute(_SUMMARIES.where(notification.c.id == notification_id))).one_or_none()
+    if row is None:
+        raise NotFoundError(f"there is no notification {notification_id}")
+    return _summary(row)
+
+
+async def get_notification(connection: AsyncConnection, notification_id: int) -> NotificationDetail:
+    async def count_by_channel(query: TextClause) -> dict[str, dict[str, int]]:
+        counts: dict[str, dict[str, int]] = defaultdict(dict)
+        for channel, kind, count in await connection.execute(query, {"id": notification_id}):
+            counts[channel][kind] = count
+        return counts
+
+    return NotificationDetail(
+        **dict(await get_notification_summary(connection, notification_id)),
+        decisions=await count_by_channel(_DECISION_COUNTS),
+        deliveries=await count_by_channel(_DELIVERY_COUNTS),
+        error=await connection.scalar(_FAN_OUT_ERROR, {"id": notification_id}),
+    )
+
+
+async def explain_recipients(
+    connection: AsyncConnection, notification_id: int, *, after: str | None = None, limit: int = 50
+) -> list[RecipientDecisions]:
+    """Return a page in order of user id. `after` is the last user id of the previous page."""
+    await get_notification_summary(connection, notification_id)
+    user_id = notification_recipient.c.user_id
+    query = select(notification_recipient).filter_by(notification_id=notification_id).where(user_id > (after or ""))
+    return await _explain(connection, (await connection.execute(query.order_by(user_id).limit(limit))).all())
+
+
+async def explain_recipient(connection: AsyncConnection, notification_id: int, user_id: str) -> RecipientDecisions:
+    summary = await get_notification_summary(connection, notification_id)
+    query = select(notification_recipient).filter_by(notification_id=notification_id, user_id=user_id)
+    if rows := (await connection.execute(query)).all():
+        return (await _explain(connection, rows))[0]
+    if summary.status is not NotificationStatus.DONE:
+        raise NotFoundError(f"notification {notification_id} is {summary.status} and has not reached this user")
+    groups = f", nor among {', '.join(summary.groups)} at the time" if summary.groups else ""
+    raise NotFoundError(f"this user was not named in notification {notification_id}{groups}")
+
+
+async def _explain(connection: AsyncConnection, rows: Sequence[Row[Any]]) -> list[RecipientDecisions]:
+    by_row = [{channel: Decision.from_stored(stored) for channel, stored in row.decisions.items()} for row in rows]
+    all_decisions = [decision for decisions in by_row for decision in decisions.values()]
+    digest_ids = [decision.ids[0] for decision in all_decisions if decision.code is DecisionCode.DIGEST]
+    digests = await connection.execute(select(digest.c.id, digest.c.decision).where(digest.c.id.in_(digest_ids)))
+    closed_digests = {id: Decision.from_stored(stored) for id, stored in digests if stored}
+    ids = {"ids": [id for decision in (*all_decisions, *closed_digests.values()) for id in decision.ids]}
+    views = {
+        int(row["id"]): DeliveryView(**row) for row in (await connection.execute(_DELIVERIES_BY_ID, ids)).mappings()
+    }
+    bounced = set((await connection.scalars(_BOUNCED, ids)).all())
+
+    def explain_channel(channel: str, decision: Decision) -> ChannelDecision:
+        digest_id = decision.ids[0] if decision.code is DecisionCode.DIGEST else None
+        latest = closed_digests.get(digest_id, decision) if digest_id else decision
+        deliveries = [views[id] for id in latest.ids if id in views]
+        code, explanation = _current_decision(latest, deliveries, bounced)
+        if latest is not decision:
+            code = DecisionCode.DIGEST if code in _DECIDED_TO_SEND else code
+            explanation = f"{decision.detail} {explanation}"
+        return ChannelDecision(
+            channel=channel,
+            decision=code,
+            explanation=explanation,
+            digest_id=str(digest_id) if digest_id else None,
+            deliveries=deliveries,
+        )
+
+    return [
+        RecipientDecisions(user_id=row.user_id, channels=[explain_channel(*one) for one in sorted(decisions.items())])
+        for row, decisions in zip(rows, by_row, strict=True)
+    ]
+
+
+def _current_decision(decision: Decision, views: list[DeliveryView], bounced: set[str]) -> tuple[DecisionCode, str]:
+    """Return a code and its explanation. A failure overrides the decision to send, unless a delivery was sent."""
+    if not views or decision.code not in _DECIDED_TO_SEND:
+        return decision.code, decision.detail or "Its deliveries have been deleted."
+    view = min(views, key=lambda view: (view.state is not State.SENT, view.finished_at is not None))
+    reply = " ".join(filter(None, (view.code, view.error)))
+    if view.id in bounced:
+        if view.state is not State.SENT:
+            return (
+                DecisionCode.PROVIDER_ERROR,
+                f"The provider refused the address, so the mail bounced. {reply}".strip(),
+            )
+        return DecisionCode.PROVIDER_ERROR, "The provider accepted the mail, and it bounced."
+    if view.state is State.EXPIRED:
+        return DecisionCode.EXPIRED, f"It expired before {view.destination} took it. {reply}".strip()
+    if view.withheld:
+        code = DecisionCode.PREFERENCE if view.withheld == TOPIC_TURNED_OFF else DecisionCode.WITHHELD
+        return code, WITHHELD_REASONS[view.withheld]
+    if view.state is State.SUPPRESSED:
+        if view.channel == EMAIL and not view.attempts:
+            return DecisionCode.SUPPRESSED, "The address was suppressed by the time that the mail was due."
+        return DecisionCode.NO_ADDRESS, f"The address or device is no longer valid. {reply}".strip()
+    if view.state not in (State.SENT, State.CANCELLED) and view.outcome not in (None, Verdict.ACCEPTED):
+        next_step = "It is a dead letter." if view.state is State.DEAD_LETTER else "It will be tried again."
+        return DecisionCode.PROVIDER_ERROR, f"The attempt through {view.destination} failed: {reply}. {next_step}"
+    progress = "It waits for its producer's quota." if view.over_quota else _STATE_SENTENCES.get(view.state, "")
+    return decision.code, f"{decision.detail} {progress}".strip()
+
+
+async def find_dead_letters(
+    connection: AsyncConnection, *, channel: str | None = None, before: int | None = None, limit: int = 50
+) -> list[DeadLetter]:
+    """Return a page, newest first. The default is every channel except email, which has a listing of its own."""
+    values = {"channel": channel, "before": 2**63 - 1 if before is None else before, "limit": limit}
+    return [DeadLetter(**row) for row in (await connection.execute(_DEAD_LETTERS, values)).mappings()]
+
+
+async def replay_deliveries(connection: AsyncConnection, ids: Sequence[int]) -> list[int]:
+    """Give dead letters of any channel a full set of new attempts. Return the ids that were replayed."""
+    others = await connection.scalars(select(delivery.c.id).where(delivery.c.id.in_(ids), delivery.c.channel != EMAIL))
+    return sorted([*await reopen_if_final(connection, others.all()), *await replay_dead_letters(connection, ids)])

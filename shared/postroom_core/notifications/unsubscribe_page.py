@@ -1,0 +1,91 @@
+"""Decides which topics the page behind an unsubscribe link may show and change.
+
+It shows few, because a topic's name can reveal something about a person, and anyone who reads the mail has the link.
+"""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from sqlalchemy import text
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from postroom.enums import Category
+from postroom_core.notifications.channels import EMAIL, IN_APP, PUSH
+from postroom_core.notifications.directory import users_with_address
+from postroom_core.notifications.topics import load_topics
+from postroom_core.runtime.addresses import address_key
+from postroom_core.storage.bulk_insert import insert_rows
+from postroom_schema.tables.notifications_people import received_topic
+
+# The page leaves out the other channels, which deliver to systems and not to the person who has the link.
+_PERSONAL_CHANNELS = (EMAIL, IN_APP, PUSH)
+
+_OWN_TOPICS = text("""
+    SELECT topic, coalesce(channels, '{}')
+    FROM (SELECT topic FROM received_topic WHERE user_id = :user_id) AS received
+    FULL JOIN (SELECT * FROM topic_preference WHERE user_id = :user_id) AS chosen USING (topic)
+    WHERE received.topic IS NOT NULL OR subscribed OR digest IS NOT NULL OR channels <> '{}'
+""")
+# Only mail that reached this mailbox counts, not mail that waits, was withheld or went to an earlier address.
+_MAILED = """
+    SELECT user_id, topic FROM notification_user JOIN received_topic AS received USING (user_id), LATERAL (
+        SELECT FROM notification_mail AS mail JOIN email_recipient USING (message_id) JOIN delivery ON id = message_id
+        WHERE mail.user_id = received.user_id AND mail.topic = received.topic AND address_key = :key AND state = 'SENT'
+        LIMIT 1
+    ) AS sent
+    WHERE address_key = :key
+"""
+_MAILED_TOPICS = text(f"""
+    SELECT DISTINCT topic, coalesce(channels, '{{}}')
+    FROM ({_MAILED}) AS mailed LEFT JOIN topic_preference USING (user_id, topic)
+""")
+_MAILED_USERS = text(f"SELECT user_id FROM ({_MAILED}) AS mailed WHERE topic = :topic ORDER BY user_id")
+
+
+@dataclass(frozen=True, slots=True)
+class PageTopic:
+    label: str
+    category: Category
+    channels: dict[str, bool]
+    """Whether each channel is turned on."""
+
+
+async def record_received_topics(connection: AsyncConnection, received: Collection[tuple[str, str]]) -> None:
+    """Take pairs of a user id and a topic. The page lists these even after retention has deleted the notifications."""
+    rows = [{"user_id": user_id, "topic": topic} for user_id, topic in received]
+    await insert_rows(connection, received_topic, rows, "ON CONFLICT DO NOTHING")
+
+
+async def page_topics(connection: AsyncConnection, address: str) -> dict[str, PageTopic]:
+    """Return the topics that have reached the user with this address, or for which they have set a preference.
+
+    Users who share an address may be different people, so they see only the topics that were mailed to it.
+    A forwarded mail passes the link on, so mandatory, transactional and security topics are never listed.
+    """
+    users = await users_with_address(connection, address)
+    if not users:
+        return {}
+    if len(users) == 1:
+        rows = await connection.execute(_OWN_TOPICS, {"user_id": users[0]})
+    else:
+        rows = await connection.execute(_MAILED_TOPICS, {"key": address_key(address)})
+    shown = _PERSONAL_CHANNELS if len(users) == 1 else (EMAIL,)
+    topics = await load_topics(connection)
+    listed: dict[str, PageTopic] = {}
+    for name, choices in rows:
+        topic = topics.get(name)
+        if topic is None or not topic.mail_category.optional:
+            continue
+        for channel in shown:
+            if (on := topic.uses(channel, choices)) or channel in choices:
+                channels = listed.setdefault(name, PageTopic(topic.title, topic.mail_category, {})).channels
+                channels[channel] = channels.get(channel, False) or on
+    return dict(sorted(listed.items()))
+
+
+async def users_affected(connection: AsyncConnection, address: str, topic: str) -> Sequence[str]:
+    """Return the users to whom a choice applies. If several share the address, only those who got the topic's mail."""
+    users = await users_with_address(connection, address)
+    if len(users) <= 1:
+        return users
+    return (await connection.scalars(_MAILED_USERS, {"key": address_key(address), "topic": topic})).all()
