@@ -88,7 +88,7 @@ def event_from(match: Match, type: FeedbackType) -> Event:
         entry=entry,
         type=type,
         bounce=report.bounce,
-        listed=report.listed,
+        listed=report.listed_as,
         message=message,
         recipient=recipient,
         # An opt-out dated in the future would outrank every later choice.

@@ -10,7 +10,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom.enums import Category
 from postroom_core.email.provider_store import EMAIL_CHANNEL
-from postroom_core.inbound.report import Report
+from postroom_core.inbound.parser import Report
 from postroom_core.runtime.addresses import AddressError, address_key, parse_mailbox
 from postroom_inbox_processor.reports import Entry
 
@@ -83,7 +83,7 @@ def _key(named: str) -> str:
 def recipients_of(message: SentMessage, report: Report) -> list[Recipient]:
     """Those whom the report may be about."""
     keys = {_key(address) for address in report.addresses}
-    echoed = report.may_echo_to and keys == {one.key for one in message.recipients if one.kind == "to"}
+    echoed = report.addresses_may_be_to_header and keys == {one.key for one in message.recipients if one.kind == "to"}
     candidates = [one for one in message.recipients if one.key in keys or not keys or echoed]
     if report.bounce and len(candidates) > 1:
         # The receiving server usually says whom it refused.
@@ -107,32 +107,44 @@ async def match_reports(connection: AsyncConnection, reports: Sequence[tuple[Ent
     if not reports:
         return []
     running = {}
-    if any(report.provider_id and not report.our_id for _, report in reports):
+    if any(report.provider_message_id and not report.message_id for _, report in reports):
         # Read first: a send that is recorded between the two queries is then seen by one of them.
         running = {row.provider: row.started for row in await connection.execute(_OLDEST_RUNNING)}
-    ours = {int(report.our_id) for _, report in reports if re.fullmatch(r"[0-9]{1,18}", report.our_id)}
+    ours = {int(report.message_id) for _, report in reports if re.fullmatch(r"[0-9]{1,18}", report.message_id)}
     # A Message-ID serves some providers as their id, with its brackets in one place and without in another.
     theirs = {
-        id for _, report in reports if report.provider_id for id in (report.provider_id, f"<{report.provider_id}>")
+        id
+        for _, report in reports
+        if report.provider_message_id
+        for id in (report.provider_message_id, f"<{report.provider_message_id}>")
     }
     by_ours, by_theirs = {}, {}
-    for provider, id, provider_id in await connection.execute(_ATTEMPTS, {"ours": list(ours), "theirs": list(theirs)}):
+    for provider, id, provider_message_id in await connection.execute(
+        _ATTEMPTS, {"ours": list(ours), "theirs": list(theirs)}
+    ):
         by_ours[provider, str(id)] = id
-        if provider_id:
-            by_theirs[provider, provider_id.strip("<>")] = id
+        if provider_message_id:
+            by_theirs[provider, provider_message_id.strip("<>")] = id
     messages = await load_messages(connection, set(by_ours.values()))
 
     matches, nameless = [], []
     for entry, report in reports:
-        id = by_ours.get((entry.provider, report.our_id)) or by_theirs.get((entry.provider, report.provider_id), 0)
+        id = by_ours.get((entry.provider, report.message_id)) or by_theirs.get(
+            (entry.provider, report.provider_message_id), 0
+        )
         if message := messages.get(id):
             if candidates := recipients_of(message, report):
                 matches.append(Match(entry, report, message, candidates[0] if len(candidates) == 1 else None))
             else:
                 entry.left_out[NOT_A_RECIPIENT] += 1
-        elif not report.our_id and not report.provider_id and report.suppresses and len(report.addresses) == 1:
+        elif (
+            not report.message_id
+            and not report.provider_message_id
+            and report.suppresses
+            and len(report.addresses) == 1
+        ):
             nameless.append((entry, report))
-        elif not report.our_id and entry.provider in running and running[entry.provider] <= entry.received_at:
+        elif not report.message_id and entry.provider in running and running[entry.provider] <= entry.received_at:
             entry.left_out[NOT_YET_RECORDED] += 1
         else:
             entry.left_out[UNKNOWN_MESSAGE] += 1

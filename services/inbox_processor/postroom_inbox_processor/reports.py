@@ -4,9 +4,8 @@ from collections import Counter
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from postroom_core.inbound.event_fields import MAX_ITEMS, MAX_VALUES, Fields, TooLargeError, UnreadableError
-from postroom_core.inbound.report import Report
-from postroom_inbox_processor.parsers import PARSERS
+from postroom_core.inbound.json_fields import MAX_ITEMS, MAX_VALUES, TooLargeError, UnreadableEventError
+from postroom_core.inbound.parser import PARSERS, Report, read_event
 
 UNREADABLE = "unreadable"
 TOO_LARGE = f"with more than {MAX_VALUES:,} JSON values, or {MAX_ITEMS:,} in one list"
@@ -31,22 +30,23 @@ class Entry:
         return "; ".join(f"{count} {why}" for why, count in self.left_out.items()) or None
 
 
-def _why(error: UnreadableError) -> str:
+def _why(error: UnreadableEventError) -> str:
     return TOO_LARGE if isinstance(error, TooLargeError) else UNREADABLE
 
 
 def read_reports(entry: Entry) -> list[Report]:
     """An event that cannot be read is counted, and costs the others nothing."""
+    parser = PARSERS.load(entry.kind)()
     try:
-        events = Fields.parse(entry.payload).each
-    except UnreadableError as error:
+        events = parser.split(entry.payload)
+    except UnreadableEventError as error:
         entry.left_out[_why(error)] += 1
         return []
     reports = []
     for event in events:
         try:
-            found = PARSERS[entry.kind](event)
-        except UnreadableError as error:
+            found = read_event(parser, event)
+        except UnreadableEventError as error:
             entry.left_out[_why(error)] += 1
             continue
         reports += found

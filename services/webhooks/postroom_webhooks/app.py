@@ -10,6 +10,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route, Router
 
+from postroom_core.inbound.verifier import VERIFIERS, VerificationError
 from postroom_core.inbound.webhook_inbox import CHOICE_KIND
 from postroom_core.runtime.http_server import BodyLimit
 from postroom_core.runtime.logs import describe_error, log
@@ -18,7 +19,6 @@ from postroom_core.suppressions.unsubscribe import UNSUBSCRIBE_PATH
 from postroom_webhooks.inbox_writer import InboxWriter
 from postroom_webhooks.preference_page import PreferencePage
 from postroom_webhooks.provider_hooks import ProviderHooks
-from postroom_webhooks.verifiers.verifier import UnverifiedError
 
 RETRY_AFTER_SECONDS = 10
 MAX_FORM_BYTES = 16_384
@@ -38,7 +38,7 @@ async def _answer(
         response = refuse(refusal.status_code, refusal.detail)
     except ClientDisconnect:
         response = refuse(408, "the body did not arrive")
-    except UnverifiedError as error:
+    except VerificationError as error:
         log.warning("webhook_refused", kind=kind, provider=request.state.provider, reason=str(error))
         response = refuse(401, str(error))
         response.headers["www-authenticate"] = 'Basic realm="postroom"'
@@ -59,17 +59,17 @@ def _refuse_in_text(status: int, reason: str) -> Response:
     return PlainTextResponse(f"{reason}\n", status)
 
 
-def build_app(runtime: Runtime, sns_client: httpx.AsyncClient) -> Router:
+def build_app(runtime: Runtime, http: httpx.AsyncClient) -> Router:
     inbox = InboxWriter(runtime)
-    hooks, page = ProviderHooks(runtime, inbox, sns_client), PreferencePage(runtime, inbox)
-    for kind in (*hooks.verifiers, CHOICE_KIND):
+    hooks, page = ProviderHooks(runtime, inbox, http), PreferencePage(runtime, inbox)
+    for kind in (*VERIFIERS.names, CHOICE_KIND):
         # A counter that first appears at 1 shows no increase, so its alert would miss the first one.
         for status in (200, 401, 503):
             WEBHOOKS.labels(kind, status)
 
     async def provider_post(request: Request) -> Response:
         kind = request.path_params["kind"]
-        return await _answer(request, kind if kind in hooks.verifiers else "unknown", hooks.receive, _refuse_in_text)
+        return await _answer(request, kind if kind in VERIFIERS.names else "unknown", hooks.receive, _refuse_in_text)
 
     async def preferences(request: Request) -> Response:
         return await _answer(request, CHOICE_KIND, page.respond, page.refuse)

@@ -11,12 +11,10 @@ from starlette.responses import PlainTextResponse, Response
 from postroom_core.config.changes import Snapshot
 from postroom_core.email.provider import Provider
 from postroom_core.email.provider_store import load_providers
+from postroom_core.inbound.verifier import VERIFIERS, VerificationError, Verifier, WebhookPost
 from postroom_core.runtime.group_commit import GroupCommitter
 from postroom_core.runtime.resources import Runtime
 from postroom_webhooks.inbox_writer import Arrival, InboxWriter
-from postroom_webhooks.verifiers import mailgun, postmark, resend, sendgrid
-from postroom_webhooks.verifiers.ses import SesVerifier
-from postroom_webhooks.verifiers.verifier import Post, UnverifiedError, Verifier
 
 LOOKUPS_PER_QUERY = 10_000
 MAX_HELD_BYTES = 64 * 1024 * 1024
@@ -25,7 +23,7 @@ SMALL_BODY_BYTES = 65_536
 
 
 class ProviderHooks:
-    def __init__(self, runtime: Runtime, inbox: InboxWriter, sns_client: httpx.AsyncClient) -> None:
+    def __init__(self, runtime: Runtime, inbox: InboxWriter, http: httpx.AsyncClient) -> None:
         self._database = runtime.database
         self._credentials = runtime.credentials
         self._inbox = inbox
@@ -33,13 +31,8 @@ class ProviderHooks:
         self._providers = Snapshot(load_providers)
         # Posts that arrive together share one look at the configuration, and none sees a stale one.
         self._lookups = GroupCommitter(self._look_up, limit=LOOKUPS_PER_QUERY)
-        self.verifiers: dict[str, Verifier] = {
-            "ses": SesVerifier(sns_client).verify,
-            "postmark": postmark.verify,
-            "sendgrid": sendgrid.verify,
-            "mailgun": mailgun.verify,
-            "resend": resend.verify,
-        }
+        self._http = http
+        self._verifiers: dict[str, Verifier] = {}
 
     async def _look_up(self, names: Sequence[str]) -> list[Provider | None]:
         async with self._database.autocommit() as connection:
@@ -48,14 +41,20 @@ class ProviderHooks:
 
     async def receive(self, request: Request) -> Response:
         kind = request.path_params["kind"]
-        provider = await self._lookups.submit(request.path_params["provider"]) if kind in self.verifiers else None
+        # A kind without a verifier has no webhook, even if it has a parser.
+        provider = await self._lookups.submit(request.path_params["provider"]) if kind in VERIFIERS.names else None
         if provider is None or provider.kind != kind:
             raise HTTPException(404, "there is no provider of that kind and name")
         request.state.provider = provider.name
+        if kind not in self._verifiers:
+            self._verifiers[kind] = VERIFIERS.load(kind)(self._http)
         async with self._holding_body(request) as body:
-            verified = await self.verifiers[kind](Post(provider, self._credentials, request.headers, body))
-            if not await self._inbox.store(Arrival(kind, provider.name, verified.post_id, body, verified.content_hash)):
-                raise UnverifiedError("the signature has been used for another event")
+            verified = await self._verifiers[kind].verify(
+                WebhookPost(provider, self._credentials, request.headers, body)
+            )
+            post = Arrival(kind, provider.name, verified.post_id or body, body, verified.content_hash)
+            if not await self._inbox.store(post):
+                raise VerificationError("the signature has been used for another event")
         return PlainTextResponse("stored\n")
 
     @asynccontextmanager

@@ -14,16 +14,16 @@ from sqlalchemy import Row, text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom_core.email.events import Bounce
-from postroom_core.inbound.event_fields import Fields, UnreadableError
-from postroom_core.inbound.report import Report
+from postroom_core.inbound.json_fields import UnreadableEventError
+from postroom_core.inbound.parser import PARSERS, Report, read_event
 from postroom_core.inbound.webhook_inbox import PAYLOAD_PURPOSE
 from postroom_core.mime.bounces import classify_bounce, has_status_code, names_another_cause, summarize_bounce
+from postroom_core.runtime.entry_points import PluginError
 from postroom_core.runtime.keyring import KeyRing, UnsealError
 from postroom_core.suppressions.blocklist import IN_FORCE
 from postroom_core.suppressions.standby import hold_off_imports
 from postroom_core.suppressions.store import lift_suppressions
 from postroom_core.suppressions.suppression import SuppressionError, suppression_key
-from postroom_inbox_processor.parsers import PARSERS
 
 # A page ends early once it has read this much of the inbox.
 PAYLOAD_BYTES_PER_PAGE = 16 * 2**20
@@ -176,15 +176,15 @@ class _Review:
         self.bytes_read += len(post.sealed_payload)
         try:
             return await asyncio.to_thread(_bounces_in, post.kind, self._subkeys.open(post.sealed_payload, inbox_id))
-        except (UnsealError, UnreadableError):
+        except (UnsealError, UnreadableEventError, PluginError):
             return {}
 
 
 def _bounces_in(kind: str, payload: bytes) -> dict[str, list[Report]]:
-    by_key = defaultdict(list)
-    for event in Fields.parse(payload).each:
-        with suppress(UnreadableError, SuppressionError):
-            for report in PARSERS[kind](event):
+    parser, by_key = PARSERS.load(kind)(), defaultdict(list)
+    for event in parser.split(payload):
+        with suppress(UnreadableEventError, SuppressionError):
+            for report in read_event(parser, event):
                 for address in report.addresses if report.bounce else ():
                     by_key[suppression_key(address)].append(report)
     return by_key

@@ -60,7 +60,7 @@ def paths(value):
 def test_every_event_of_every_provider(kind, name):
     (report,) = read(kind, VENDORS[kind]().event(name, About()))
     assert (report.type, report.bounce) == MEANINGS[name]
-    assert (report.our_id, report.provider_id, report.addresses) == ("42", "their-id", ("pat@example.com",))
+    assert (report.message_id, report.provider_message_id, report.addresses) == ("42", "their-id", ("pat@example.com",))
     assert report.occurred_at.replace(microsecond=0) == HAPPENED
 
 
@@ -118,14 +118,14 @@ def test_no_odd_value_in_any_field_crashes_a_parser_or_reaches_the_database(kind
         for path in paths(event):
             for odd in (None, "", " ", 10**30, -1.5, True, [], [None], {}, "a\x00\ud83d\n"):
                 for report in read(kind, changed(event, path, odd)):
-                    words = "".join([report.our_id, report.provider_id, report.detail, *report.addresses])
+                    words = "".join([report.message_id, report.provider_message_id, report.detail, *report.addresses])
                     assert b"\x00" not in words.encode()
 
 
 def test_identity_notifications_carry_our_id_in_a_header():
     event = VENDORS["ses"]().event("hard", About(our_id=None))
     event["mail"]["headers"] = [{"name": "From", "value": "x"}, {"name": "X-Postroom-Id", "value": "7"}]
-    assert read("ses", event)[0].our_id == "7"
+    assert read("ses", event)[0].message_id == "7"
 
 
 @pytest.mark.parametrize(

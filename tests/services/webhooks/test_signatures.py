@@ -5,9 +5,10 @@ from dataclasses import replace
 import pytest
 
 from postroom_core.email.provider import Provider
+from postroom_core.inbound import verifier
 from postroom_core.inbound.webhook_inbox import read_payload
 from postroom_core.runtime.credentials import Credentials
-from postroom_webhooks.verifiers import mailgun, verifier
+from postroom_webhooks.verifiers import mailgun
 from tests.support.hooks import VENDORS, About, Mailgun, Post, Ses, b64
 
 HOUR = 3600
@@ -112,5 +113,7 @@ async def test_mailguns_signature_against_a_known_value(monkeypatch, timestamp, 
     claim[field] = "dc30fc610f30aa6f91763225c85fd2df75b2b52af899e0622c370c3580d0c494"
     body = json.dumps({"signature": claim, "event-data": {"subject": "cut in the middle of \ud83d"}}).encode()
     credentials = Credentials({"EMAIL_MAILGUN_HOOK": "example-signing-key"}, ["EMAIL_*"])
-    verified = await mailgun.verify(verifier.Post(Provider(**Mailgun().provider()), credentials, {}, body))
+    verified = await mailgun.MailgunVerifier(None).verify(
+        verifier.WebhookPost(Provider(**Mailgun().provider()), credentials, {}, body)
+    )
     assert verified.post_id == b"a" * 50

@@ -5,8 +5,8 @@ import httpx
 import pytest
 
 from postroom_core.email.provider import Provider
+from postroom_core.inbound.verifier import VerificationError, WebhookPost
 from postroom_webhooks.verifiers import ses
-from postroom_webhooks.verifiers.verifier import Post, UnverifiedError
 from tests.support.feedback import FakeSns
 from tests.support.hooks import CERTIFICATE_URL, SNS, TOPIC, Ses
 from tests.support.waiting import until
@@ -36,7 +36,7 @@ async def verify(sns):
     async with httpx.AsyncClient(transport=httpx.MockTransport(sns)) as client:
         verifier = ses.SesVerifier(client)
         yield lambda post, **settings: verifier.verify(
-            Post(Provider(**Ses().provider(**settings)), None, post.headers, post.body)
+            WebhookPost(Provider(**Ses().provider(**settings)), None, post.headers, post.body)
         )
 
 
@@ -45,7 +45,7 @@ async def verify(sns):
 async def test_both_signature_versions(verify, version, subject):
     post = Ses().sign("line\n你好", version=version, MessageId="m-1", **subject)
     assert (await verify(post)).post_id == b"m-1"
-    with pytest.raises(UnverifiedError, match="signature"):
+    with pytest.raises(VerificationError, match="signature"):
         await verify(post.replacing(b"m-1", b"m-2"))
 
 
@@ -56,16 +56,16 @@ async def test_the_certificate_is_fetched_once(verify, sns):
 
 
 async def test_somebody_elses_topic_is_refused_though_amazon_signed_it(verify, sns):
-    with pytest.raises(UnverifiedError, match="topic"):
+    with pytest.raises(VerificationError, match="topic"):
         await verify(Ses().sign("x", TopicArn=TOPIC.replace("123456789012", "999999999999"), **CONFIRMATION))
     assert sns.asked == []
 
 
 @pytest.mark.parametrize("origin", OTHER_ORIGINS)
 async def test_only_the_topics_own_host_is_ever_asked(verify, sns, origin):
-    with pytest.raises(UnverifiedError, match="host"):
+    with pytest.raises(VerificationError, match="host"):
         await verify(Ses().sign("x", SigningCertURL=f"{origin}/certificate.pem"))
-    with pytest.raises(UnverifiedError, match="host"):
+    with pytest.raises(VerificationError, match="host"):
         await verify(Ses().sign("x", **CONFIRMATION | {"SubscribeURL": f"{origin}/?Token=abc"}))
     assert sns.asked == [CERTIFICATE_URL]
 
@@ -78,7 +78,7 @@ async def test_the_host_follows_the_topics_partition(verify, sns):
 
 async def test_only_a_signed_subscription_is_confirmed(verify, sns):
     sns.replies[CONFIRM_URL] = (200, b"<ok/>")
-    with pytest.raises(UnverifiedError):
+    with pytest.raises(VerificationError):
         await verify(Ses("stranger").sign("x", **CONFIRMATION))
     await verify(Ses().sign("x", **CONFIRMATION | {"Type": "UnsubscribeConfirmation"}))
     assert CONFIRM_URL not in sns.asked
@@ -109,10 +109,10 @@ async def test_made_up_certificate_names_cause_few_downloads_and_stop_no_known_o
     for n in range(40):
         with pytest.raises(ses.SnsError):
             await verify(Ses().sign("x", SigningCertURL=f"{SNS}/{n}.pem"))
-    assert len(sns.asked) <= ses.MAX_UNFETCHED + 1
+    assert len(sns.asked) <= ses.MAX_FETCHES + 1
     assert await verify(Ses().post("hard"))
 
 
 async def test_raw_delivery_is_refused_by_name(verify):
-    with pytest.raises(UnverifiedError, match="raw message delivery"):
+    with pytest.raises(VerificationError, match="raw message delivery"):
         await verify(replace(Ses().post("hard"), headers={"x-amz-sns-rawdelivery": "true"}))

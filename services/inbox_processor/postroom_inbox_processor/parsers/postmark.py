@@ -1,24 +1,23 @@
-"""Postmark's webhooks, one record to a post."""
+"""Reads Postmark's webhook records. Each post holds one."""
 
 from postroom_core.email.events import Bounce, FeedbackType
 from postroom_core.email.transport import METADATA_KEY
-from postroom_core.inbound.bounces import bounce_kind
-from postroom_core.inbound.event_fields import Fields, joined
-from postroom_core.inbound.report import Report
+from postroom_core.inbound.json_fields import JsonFields, join_texts
+from postroom_core.inbound.parser import Parser, Report
 from postroom_core.suppressions.suppression import SuppressionReason
 
-Meaning = tuple[FeedbackType, Bounce | None]
+_TypeAndBounce = tuple[FeedbackType, Bounce | None]
 
 _HARD = (FeedbackType.BOUNCED, Bounce.HARD)
 _COMPLAINT = (FeedbackType.COMPLAINED, None)
-_RECORDS: dict[str, Meaning] = {
+_RECORDS: dict[str, _TypeAndBounce] = {
     "Delivery": (FeedbackType.DELIVERED, None),
     "SpamComplaint": _COMPLAINT,
     "Open": (FeedbackType.OPENED, None),
     "Click": (FeedbackType.CLICKED, None),
 }
-# A Bounce record also brings auto-replies and other things that are no failure.
-_BOUNCE_TYPES: dict[str, Meaning | None] = {
+# Postmark also uses Bounce records for auto-replies and other things that are not failures.
+_BOUNCE_TYPES: dict[str, _TypeAndBounce | None] = {
     "HardBounce": _HARD,
     "BadEmailAddress": _HARD,
     "SoftBounce": (FeedbackType.BOUNCED, Bounce.SOFT),
@@ -31,15 +30,15 @@ _BOUNCE_TYPES: dict[str, Meaning | None] = {
     ),
     **dict.fromkeys(("AutoResponder", "AddressChange", "ChallengeVerification", "Subscribe")),
 }
-_SUPPRESSIONS: dict[str, Meaning] = {
+_SUPPRESSIONS: dict[str, _TypeAndBounce] = {
     "HardBounce": _HARD,
     "SpamComplaint": _COMPLAINT,
     "ManualSuppression": (FeedbackType.UNSUBSCRIBED, None),
 }
-_TIMES = ("DeliveredAt", "BouncedAt", "ReceivedAt", "ChangedAt")
+_TIME_FIELDS = ("DeliveredAt", "BouncedAt", "ReceivedAt", "ChangedAt")
 
 
-def _meaning(record: Fields) -> Meaning | None:
+def _type_and_bounce(record: JsonFields) -> _TypeAndBounce | None:
     match record["RecordType"].required_text:
         case "Bounce":
             return _BOUNCE_TYPES.get(record["Type"].text, (FeedbackType.BOUNCED, Bounce.UNDETERMINED))
@@ -49,22 +48,23 @@ def _meaning(record: Fields) -> Meaning | None:
             return _RECORDS.get(other)
 
 
-def parse(record: Fields) -> list[Report]:
-    if not (meaning := _meaning(record)):
-        return []
-    type, claimed = meaning
-    detail = joined(record["Type"], record["Details"])
-    only_listed = claimed and record["RecordType"].text == "SubscriptionChange"
-    return [
-        Report(
-            type=type,
-            bounce=claimed and bounce_kind(detail, claimed),
-            listed=SuppressionReason.HARD_BOUNCE if only_listed else None,
-            our_id=record["Metadata"][METADATA_KEY].text,
-            provider_id=record["MessageID"].text,
-            addresses=record["Recipient"].texts or record["Email"].texts,
-            event_id=record["ID"].text,
-            occurred_at=next(filter(None, (record[name].moment for name in _TIMES)), None),
-            detail=record["OriginalLink"].text or detail,
-        )
-    ]
+class PostmarkParser(Parser):
+    def parse(self, record: JsonFields) -> list[Report]:
+        if not (meaning := _type_and_bounce(record)):
+            return []
+        type, bounce = meaning
+        detail = join_texts(record["Type"], record["Details"])
+        only_listed = bounce and record["RecordType"].text == "SubscriptionChange"
+        return [
+            Report(
+                type=type,
+                bounce=bounce,
+                listed_as=SuppressionReason.HARD_BOUNCE if only_listed else None,
+                message_id=record["Metadata"][METADATA_KEY].text,
+                provider_message_id=record["MessageID"].text,
+                addresses=record["Recipient"].texts or record["Email"].texts,
+                event_id=record["ID"].text,
+                occurred_at=next(filter(None, (record[name].timestamp for name in _TIME_FIELDS)), None),
+                detail=record["OriginalLink"].text or detail,
+            )
+        ]

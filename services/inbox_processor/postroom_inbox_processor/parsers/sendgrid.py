@@ -1,10 +1,9 @@
-"""SendGrid's events, many to a post."""
+"""Reads SendGrid's webhook events. Each post holds an array of them."""
 
 from postroom_core.email.events import Bounce, FeedbackType
 from postroom_core.email.transport import METADATA_KEY
-from postroom_core.inbound.bounces import bounce_kind
-from postroom_core.inbound.event_fields import Fields, joined
-from postroom_core.inbound.report import Report
+from postroom_core.inbound.json_fields import JsonFields, join_texts
+from postroom_core.inbound.parser import Parser, Report
 from postroom_core.suppressions.suppression import SuppressionReason
 
 _TYPES = {
@@ -27,23 +26,23 @@ _LISTS = {
 }
 
 
-def parse(event: Fields) -> list[Report]:
-    name = event["event"].required_text
-    if name not in _TYPES:
-        return []
-    detail = joined(event["status"], event["reason"], event["response"])
-    claimed = _BOUNCES.get(event["type"].text, Bounce.UNDETERMINED)
-    return [
-        Report(
-            type=_TYPES[name],
-            bounce=bounce_kind(detail, claimed) if name == "bounce" else None,
-            listed=_LISTS.get(event["reason"].text.lower()) if name == "dropped" else None,
-            our_id=event[METADATA_KEY].text,
-            # The id that the send was answered with, then a dot and a suffix for the recipient.
-            provider_id=event["sg_message_id"].text.partition(".")[0],
-            addresses=event["email"].texts,
-            event_id=event["sg_event_id"].text,
-            occurred_at=event["timestamp"].moment,
-            detail=event["url"].text or detail,
-        )
-    ]
+class SendGridParser(Parser):
+    def parse(self, event: JsonFields) -> list[Report]:
+        name = event["event"].required_text
+        if name not in _TYPES:
+            return []
+        detail = join_texts(event["status"], event["reason"], event["response"])
+        return [
+            Report(
+                type=_TYPES[name],
+                bounce=_BOUNCES.get(event["type"].text),
+                listed_as=_LISTS.get(event["reason"].text.lower()) if name == "dropped" else None,
+                message_id=event[METADATA_KEY].text,
+                # SendGrid appends a dot and a suffix for the recipient to the id that it answered the send with.
+                provider_message_id=event["sg_message_id"].text.partition(".")[0],
+                addresses=event["email"].texts,
+                event_id=event["sg_event_id"].text,
+                occurred_at=event["timestamp"].timestamp,
+                detail=event["url"].text or detail,
+            )
+        ]

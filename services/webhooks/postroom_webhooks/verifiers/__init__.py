@@ -1,1 +1,1 @@
-"""A module for each provider that posts events: it proves that a post is theirs."""
+"""The built-in verifiers, one module for each kind of provider. They are found through `postroom.verifiers`."""

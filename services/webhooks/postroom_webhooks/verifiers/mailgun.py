@@ -1,4 +1,4 @@
-"""Mailgun signs a timestamp and a token, but not the event. So a token is good for the first event that brings it."""
+"""Mailgun signs a timestamp and a token, but not the event. A token is therefore accepted with only one event."""
 
 import hashlib
 import hmac
@@ -11,63 +11,64 @@ from typing import Annotated
 
 from pydantic import BaseModel, Field, ValidationError
 
-from postroom_core.runtime.json_limits import has_more_values_than
-from postroom_webhooks.verifiers.verifier import (
-    Post,
-    UnverifiedError,
-    Verified,
-    check_fresh,
-    check_match,
-    epoch_seconds,
+from postroom_core.inbound.verifier import (
+    VerificationError,
+    VerifiedPost,
+    Verifier,
+    WebhookPost,
+    check_signature,
+    check_timestamp,
 )
+from postroom_core.runtime.json_limits import has_more_values_than
 
 _SIGNATURE = re.compile(rb'"signature"\s*+:\s*+(\{[^{}]{0,2000}+\})')
-_MAX_CLAIMS = 8
+_MAX_CANDIDATES = 8
 _TAIL_BYTES = 2048
-# An event has about a hundred. One with more than this is still stored, but a repeat must be the same byte for byte.
+# An event has about a hundred values. One with more than this is stored, but its retry must match byte for byte.
 _MAX_PARSED_VALUES = 20_000
 _MALFORMED = "the body is not JSON with signature and event-data"
 
-_Word = Annotated[str, Field(pattern=r"^[!-~]{0,200}$")]
+_AsciiWord = Annotated[str, Field(pattern=r"^[!-~]{0,200}$")]
 
 
 class _Signature(BaseModel):
-    timestamp: _Word | int
-    token: _Word
-    signature: _Word
-    # On a subaccount's events: made with the parent account's key.
-    parent_signature: _Word | None = Field(default=None, alias="parent-signature")
+    timestamp: _AsciiWord | int
+    token: _AsciiWord
+    signature: _AsciiWord
+    # A subaccount's events also carry a signature made with the parent account's key.
+    parent_signature: _AsciiWord | None = Field(default=None, alias="parent-signature")
 
 
 class _Envelope(BaseModel):
     event: dict[str, object] = Field(alias="event-data")
 
 
-async def verify(post: Post) -> Verified:
-    secrets = post.secrets()
-    refusal = UnverifiedError(_MALFORMED)
-    for claim in _claims(post.body):
-        signed = f"{claim.timestamp}{claim.token}".encode()
-        try:
-            check_fresh(epoch_seconds(str(claim.timestamp)))
-            check_match(
-                [claim.signature.encode(), (claim.parent_signature or "").encode()],
-                [hmac.digest(secret.encode(), signed, "sha256").hex().encode() for secret in secrets],
-            )
-        except UnverifiedError as error:
-            refusal = error
-        else:
-            return Verified(claim.token.encode(), _content_hash(post.body))
-    raise refusal
+class MailgunVerifier(Verifier):
+    async def verify(self, post: WebhookPost) -> VerifiedPost:
+        secrets = post.secrets()
+        refusal = VerificationError(_MALFORMED)
+        for candidate in _find_signatures(post.body):
+            signed = f"{candidate.timestamp}{candidate.token}".encode()
+            try:
+                check_timestamp(str(candidate.timestamp))
+                check_signature(
+                    [candidate.signature.encode(), (candidate.parent_signature or "").encode()],
+                    [hmac.digest(secret.encode(), signed, "sha256").hex().encode() for secret in secrets],
+                )
+            except VerificationError as error:
+                refusal = error
+            else:
+                return VerifiedPost(candidate.token.encode(), _content_hash(post.body))
+        raise refusal
 
 
-def _claims(body: bytes) -> Iterator[_Signature]:
-    """Found without parsing the event, which a stranger may have sent.
+def _find_signatures(body: bytes) -> Iterator[_Signature]:
+    """Finds the signature objects without parsing the whole body, which anybody may have sent.
 
-    Fields of the event may share the name, so the first few are tried, and those at the very end.
+    Fields inside the event may also be called "signature", so it yields the first few matches and those at the end.
     """
     last = _SIGNATURE.finditer(body, max(0, len(body) - _TAIL_BYTES))
-    for found in chain(islice(_SIGNATURE.finditer(body), _MAX_CLAIMS), last):
+    for found in chain(islice(_SIGNATURE.finditer(body), _MAX_CANDIDATES), last):
         with suppress(ValidationError):
             yield _Signature.model_validate_json(found[1])
 
@@ -76,8 +77,8 @@ def _content_hash(body: bytes) -> bytes:
     if has_more_values_than(_MAX_PARSED_VALUES, body):
         return hashlib.sha256(body).digest()
     try:
-        # Not pydantic's parser, which would refuse the whole event for half an emoji in a subject that was cut short.
+        # Pydantic's JSON parser would refuse the whole event if a truncated subject ends in half an emoji.
         envelope = _Envelope.model_validate(json.loads(body.decode(errors="replace")))
         return hashlib.sha256(json.dumps(envelope.event, sort_keys=True).encode()).digest()
     except (ValueError, RecursionError):
-        raise UnverifiedError(_MALFORMED) from None
+        raise VerificationError(_MALFORMED) from None

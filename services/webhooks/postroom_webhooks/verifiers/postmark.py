@@ -2,17 +2,23 @@
 
 import base64
 
-from postroom_webhooks.verifiers.verifier import Post, Verified, check_match
+from postroom_core.inbound.verifier import (
+    VerifiedPost,
+    Verifier,
+    WebhookPost,
+    check_signature,
+)
 
 
-async def verify(post: Post) -> Verified:
-    """A secret is `user:password`, or a password that goes with any user."""
-    secrets = post.secrets()
-    scheme, _, encoded = post.headers.get("authorization", "").partition(" ")
-    try:
-        login = base64.b64decode(encoded.strip(), validate=True) if scheme.lower() == "basic" else b""
-    except ValueError:
-        login = b""
-    check_match([login, login.partition(b":")[2]], [secret.encode() for secret in secrets], "password")
-    # Several kinds of event have no id, and the trace header is not always there.
-    return Verified(post.body)
+class PostmarkVerifier(Verifier):
+    async def verify(self, post: WebhookPost) -> VerifiedPost:
+        """A secret is `user:password`, or a password that goes with any user."""
+        secrets = post.secrets()
+        scheme, _, encoded = post.headers.get("authorization", "").partition(" ")
+        try:
+            login = base64.b64decode(encoded.strip(), validate=True) if scheme.lower() == "basic" else b""
+        except ValueError:
+            login = b""
+        check_signature([login, login.partition(b":")[2]], [secret.encode() for secret in secrets], "password")
+        # The body serves as the id, because several kinds of event have none and the trace header may be missing.
+        return VerifiedPost()

@@ -1,4 +1,4 @@
-"""SES posts through SNS, which signs with a certificate that the post itself points to."""
+"""SES posts through SNS. Each post links to the certificate that it is signed with."""
 
 import asyncio
 import base64
@@ -14,29 +14,35 @@ from pydantic import AwareDatetime, BaseModel, TypeAdapter, ValidationError
 
 from postroom.errors import PostroomError
 from postroom_core.email.provider import Provider
+from postroom_core.inbound.verifier import (
+    VerificationError,
+    VerifiedPost,
+    Verifier,
+    WebhookPost,
+    check_timestamp,
+)
 from postroom_core.runtime.json_limits import has_more_values_than
 from postroom_core.runtime.logs import log
-from postroom_webhooks.verifiers.verifier import Post, UnverifiedError, Verified, check_fresh
 
 # SNS itself waits 15 seconds for our answer.
 FETCH_SECONDS = 5
 MAX_FETCH_BYTES = 65_536
 # SNS retries after 20 seconds, and by default only three times.
 REMEMBER_FAILURE_SECONDS = 5
-# Certificates are fetched before anything is verified, so strangers can ask for them. Amazon has a few a year.
-MAX_UNFETCHED = 16
+# A certificate is fetched before the post is verified, so anybody can cause a fetch. Amazon issues a few a year.
+MAX_FETCHES = 16
 MAX_CERTIFICATES = 64
-# The envelope must be parsed to be verified. It has a dozen values and some attributes; the event is one string in it.
+# The envelope must be parsed to be verified. It has a dozen values and some attributes, and the event is a string.
 MAX_ENVELOPE_VALUES = 1000
 
 _TOPIC = re.compile(r"arn:(aws[a-z-]*):sns:([a-z0-9-]+):[0-9]{12}:[\w.-]+")
 _CERTIFICATE_PATH = r"[\w-]{1,200}\.pem"
 _CONFIRMATION_PATH = r"\?[!-~]{1,4000}"
-_MOMENT = TypeAdapter(AwareDatetime)
+_DATETIME = TypeAdapter(AwareDatetime)
 
 
 class SnsError(PostroomError):
-    """SNS could not be asked. It will post again."""
+    """A request to SNS failed. The post gets a 503, so SNS retries it."""
 
 
 class _Envelope(BaseModel):
@@ -63,59 +69,59 @@ class _Envelope(BaseModel):
 
 
 def _sns_origin(provider: Provider) -> str:
-    """The one host that is trusted. A pattern for any region would also match buckets that strangers own."""
+    """Returns the only trusted host. A pattern for all regions would also match S3 buckets, which anybody can own."""
     topic = _TOPIC.fullmatch(provider.sns_topic_arn or "")
     if topic is None:
         raise PostroomError(f"provider {provider.name} needs sns_topic_arn, as arn:aws:sns:REGION:ACCOUNT:NAME")
     return f"https://sns.{topic[2]}.amazonaws.com{'.cn' if topic[1] == 'aws-cn' else ''}/"
 
 
-def _on_host(url: str | None, origin: str, path: str) -> str:
+def _trusted_url(url: str | None, origin: str, path: str) -> str:
     if url is None or not re.fullmatch(re.escape(origin) + path, url, re.ASCII):
-        raise UnverifiedError("a URL in the post is not on the topic's SNS host")
+        raise VerificationError("a URL in the post is not on the topic's SNS host")
     return url
 
 
-class SesVerifier:
-    def __init__(self, client: httpx.AsyncClient) -> None:
-        self._client = client
+class SesVerifier(Verifier):
+    def __init__(self, http: httpx.AsyncClient) -> None:
+        super().__init__(http)
         self._keys: dict[str, rsa.RSAPublicKey] = {}
-        self._unfetched: dict[str, asyncio.Task[rsa.RSAPublicKey]] = {}
+        self._fetches: dict[str, asyncio.Task[rsa.RSAPublicKey]] = {}
 
-    async def verify(self, post: Post) -> Verified:
+    async def verify(self, post: WebhookPost) -> VerifiedPost:
         origin = _sns_origin(post.provider)
         if post.headers.get("x-amz-sns-rawdelivery") == "true":
-            raise UnverifiedError("raw message delivery removes the signature; turn it off for this subscription")
+            raise VerificationError("raw message delivery removes the signature; turn it off for this subscription")
         if has_more_values_than(MAX_ENVELOPE_VALUES, post.body):
-            raise UnverifiedError("the body is not a signed SNS message")
+            raise VerificationError("the body is not a signed SNS message")
         try:
             envelope = _Envelope.model_validate_json(post.body)
-            signed_at = _MOMENT.validate_python(envelope.Timestamp)
+            signed_at = _DATETIME.validate_python(envelope.Timestamp)
         except ValidationError:
-            raise UnverifiedError("the body is not a signed SNS message") from None
-        # Amazon signs for anybody's topic.
+            raise VerificationError("the body is not a signed SNS message") from None
+        # Amazon signs the posts of every customer's topic, so a valid signature alone proves nothing.
         if envelope.TopicArn != post.provider.sns_topic_arn:
-            raise UnverifiedError("the topic is not the provider's sns_topic_arn")
-        check_fresh(signed_at.timestamp())
-        key = await self._key(_on_host(envelope.SigningCertURL, origin, _CERTIFICATE_PATH))
+            raise VerificationError("the topic is not the provider's sns_topic_arn")
+        check_timestamp(str(int(signed_at.timestamp())))
+        key = await self._key(_trusted_url(envelope.SigningCertURL, origin, _CERTIFICATE_PATH))
         digest = hashes.SHA1() if envelope.SignatureVersion == "1" else hashes.SHA256()
         try:
             key.verify(base64.b64decode(envelope.Signature), envelope.signed_text(), padding.PKCS1v15(), digest)
         except (InvalidSignature, ValueError):
-            raise UnverifiedError("the signature is wrong") from None
+            raise VerificationError("the signature is wrong") from None
         if envelope.Type == "SubscriptionConfirmation":
-            await self._fetch(_on_host(envelope.SubscribeURL, origin, _CONFIRMATION_PATH))
+            await self._fetch(_trusted_url(envelope.SubscribeURL, origin, _CONFIRMATION_PATH))
             log.info("sns_subscription_confirmed", provider=post.provider.name)
-        return Verified(envelope.MessageId.encode())
+        return VerifiedPost(envelope.MessageId.encode())
 
     async def _key(self, url: str) -> rsa.RSAPublicKey:
         if url in self._keys:
             return self._keys[url]
-        if url not in self._unfetched:
-            if len(self._unfetched) >= MAX_UNFETCHED:
+        if url not in self._fetches:
+            if len(self._fetches) >= MAX_FETCHES:
                 raise SnsError("too many SNS certificates are being fetched")
-            self._unfetched[url] = asyncio.create_task(self._fetch_key(url))
-        return await asyncio.shield(self._unfetched[url])
+            self._fetches[url] = asyncio.create_task(self._fetch_key(url))
+        return await asyncio.shield(self._fetches[url])
 
     async def _fetch_key(self, url: str) -> rsa.RSAPublicKey:
         try:
@@ -123,7 +129,7 @@ class SesVerifier:
         except ValueError:
             key = None
         finally:
-            asyncio.get_running_loop().call_later(REMEMBER_FAILURE_SECONDS, self._unfetched.pop, url)
+            asyncio.get_running_loop().call_later(REMEMBER_FAILURE_SECONDS, self._fetches.pop, url)
         if not isinstance(key, rsa.RSAPublicKey):
             raise SnsError("SNS did not answer with an RSA certificate")
         if len(self._keys) >= MAX_CERTIFICATES:
@@ -134,12 +140,12 @@ class SesVerifier:
     async def _fetch(self, url: str) -> bytes:
         content = b""
         try:
-            async with asyncio.timeout(FETCH_SECONDS), self._client.stream("GET", url, follow_redirects=False) as reply:
+            async with asyncio.timeout(FETCH_SECONDS), self.http.stream("GET", url, follow_redirects=False) as reply:
                 if reply.status_code != 200:
                     raise SnsError(f"SNS answered {reply.status_code}")
                 async for chunk in reply.aiter_bytes():
                     if len(content := content + chunk) > MAX_FETCH_BYTES:
-                        raise SnsError("SNS answered with too much")
+                        raise SnsError("SNS's answer is too large")
         except (httpx.HTTPError, TimeoutError) as error:
             raise SnsError(f"cannot reach SNS ({type(error).__name__})") from None
         return content
