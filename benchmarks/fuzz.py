@@ -21,9 +21,8 @@ from postroom_core.admin.apply import apply_configuration
 from postroom_core.email.intake import EmailHandler
 from postroom_core.intake.intake import Intake, receive
 from postroom_core.notifications.intake import NotificationHandler
-from postroom_core.templates.definition import Template, TemplateSource
+from postroom_core.templates.models import Template, TemplateContext, TemplateSource
 from postroom_core.templates.review import review
-from postroom_core.templates.rows import TemplateContext
 from postroom_inbox_processor.reports import Entry, read_reports
 from tests.services.inbox_processor.test_parsers import EVENTS
 from tests.support.hooks import VENDORS, About

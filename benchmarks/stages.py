@@ -11,8 +11,9 @@ from benchmarks.installation import installation, peak_mib
 from benchmarks.report import target
 from benchmarks.sink import Sink
 from postroom import AsyncClient, Email, Notification
-from postroom_core.templates.library import Libraries
 from postroom_core.templates.render_worker import WorkerResults
+from postroom_core.templates.renderer import RendererCache
+from postroom_core.templates.request import RenderRequest
 
 RENDERS = 5000
 USERS = 100_000
@@ -30,12 +31,14 @@ async def render(servers, rounds):
     async with installation(*servers) as installed:
         await installed.configure(templates=[workload.TEMPLATE, markdown])
         async with installed.runtime.database.autocommit() as connection:
-            library = await Libraries(installed.runtime.keyring).current(connection)
+            renderer = await RendererCache(installed.runtime.keyring).current(connection)
     print("\nChecking five variables and rendering subject, HTML and text")
     for template in (workload.TEMPLATE, markdown):
-        email = Email(**workload.command(1) | {"template": template["name"]})
+        request = RenderRequest(template=template["name"], variables=workload.command(1)["variables"])
         runs = timeit.repeat(
-            lambda email=email: library.design(email, WorkerResults()).render(None), number=RENDERS, repeat=rounds
+            lambda request=request: renderer.render_from_memory(request, WorkerResults()).with_footer(None),
+            number=RENDERS,
+            repeat=rounds,
         )
         target(f"{template['kind']}, ms", sorted(runs)[rounds // 2] / RENDERS * 1000, under=0.2)
 

@@ -17,8 +17,8 @@ from postroom_core.email.provider_store import apply_providers
 from postroom_core.events.endpoints import Endpoint, apply_endpoints
 from postroom_core.notifications.apply import NotificationSections, apply_notifications
 from postroom_core.runtime.resources import Runtime
-from postroom_core.templates.apply import apply_templates
-from postroom_core.templates.sections import TemplateSections
+from postroom_core.templates.store.apply import apply_templates
+from postroom_core.templates.store.file_entries import TemplateSections
 
 
 class ConfigurationFile(TemplateSections, NotificationSections):

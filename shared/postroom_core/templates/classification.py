@@ -1,26 +1,27 @@
-"""Which values are classified. That belongs to a value's name, whichever version or template then shows it."""
+"""Works out which values are classified as PII or PHI, and masks them.
 
+A classification belongs to a value's name, so it applies in every version or template that shows the value. A change
+"loosens" a classification if it drops it, or lowers it from `phi` to `pii`.
+"""
+
+import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from decimal import Decimal
 from types import MappingProxyType
+from typing import Any
 
-from pydantic import TypeAdapter
-from sqlalchemy import ColumnElement, func, or_, select, text
-from sqlalchemy.ext.asyncio import AsyncConnection
-
-from postroom_core.templates.definition import VersionStatus
+from postroom_core.runtime.keyring import KeyRing
 from postroom_core.templates.language.variables import Classification, Tables, Variable, walk
-from postroom_schema.tables.templates import template_version
 
 Classes = Mapping[str, Classification]
-"""By dotted name, such as `patient.date_of_birth`. A classified record or list is so with all that it holds."""
+"""Classifications by dotted name, such as `patient.date_of_birth`. That of a record or list covers all its content."""
 
 NO_CLASSES: Classes = MappingProxyType({})
-VARIABLES = TypeAdapter(list[Variable])
-
-# Variables are stored without their defaults, so most versions have neither key and need not be read.
-_MAY_CLASSIFY = text("(variables @? '$.**.classification' OR variables @? '$.**.table')")
+# A shorter value has so few possibilities that comparing hashes would reveal it.
+MIN_HASHED_LENGTH = 8
+_HASH_PURPOSE = "variable snapshot"
 
 
 def strictest(classes: Iterable[Classification | None]) -> Classification | None:
@@ -36,7 +37,7 @@ def merge_classifications(*several: Classes) -> Classes:
 
 
 def classes_of(variables: Sequence[Variable], tables: Tables) -> Classes:
-    """With every field of a record's table, since a notification's payload also carries those that go undeclared."""
+    """Includes every field of a record's table, because a notification's payload also carries undeclared fields."""
     own = {name: variable.classification for name, variable in walk(variables) if variable.classification}
     by_table = {
         f"{name}.{field}": classification
@@ -47,7 +48,7 @@ def classes_of(variables: Sequence[Variable], tables: Tables) -> Classes:
 
 
 def not_covered(classes: Classes, by: Classes) -> Classes:
-    """Those of `classes` that `by` leaves out, or lowers from `phi` to `pii`."""
+    """Returns those of `classes` that `by` leaves out, or lowers from `phi` to `pii`."""
 
     def covers(name: str, classification: Classification) -> bool:
         parts = name.split(".")
@@ -58,7 +59,7 @@ def not_covered(classes: Classes, by: Classes) -> Classes:
 
 
 def classify(variables: Sequence[Variable], classes: Classes, prefix: str = "") -> list[Variable]:
-    """The variables with `classes` added. A record without declared fields may show any, so it is classified whole."""
+    """Adds `classes` to the variables. A record without declared fields can show any, so all of it is classified."""
     result = []
     for variable in variables:
         name = prefix + variable.name
@@ -70,7 +71,7 @@ def classify(variables: Sequence[Variable], classes: Classes, prefix: str = "") 
 
 
 def shows_classified(variables: Sequence[Variable], classes: Classes) -> bool:
-    """Whether a version with these variables can show one of `classes`, or a variable that it classifies itself."""
+    """Returns whether these variables include one of `classes`, or one that is declared as classified."""
     return any(variable.classification for _, variable in walk(classify(variables, classes)))
 
 
@@ -79,7 +80,7 @@ def describe_classifications(classes: Classes) -> str:
 
 
 def loosening_note(loosened: Classes) -> str:
-    """To follow the description of a change."""
+    """Returns the text to append to the detail of a `Change`."""
     return f"; loosens {describe_classifications(loosened)}" if loosened else ""
 
 
@@ -90,20 +91,20 @@ def loosening_refused(what: str, loosened: Classes) -> str:
 
 @dataclass(frozen=True, slots=True)
 class TemplateClassification:
-    """What a template classifies for all its versions: all that any of its active versions does.
+    """A value is classified in every version of a template if any of its active versions classifies it.
 
-    Retiring a version loosens nothing. It goes on counting until another version is activated.
+    Retiring a version loosens nothing, because its classes still apply until another version is activated.
     """
 
     by_version: Sequence[tuple[datetime, Classes]] = ()
-    """Each with the time since which it has counted."""
+    """The classes of each such version, with the time since which they have applied."""
 
     @property
     def classes(self) -> Classes:
         return merge_classifications(*(classes for _, classes in self.by_version))
 
     def loosened_by(self, classes: Classes, approved_at: datetime | None = None) -> Classes:
-        """What a version with `classes` drops. Its approval answers for what was classified when it was given."""
+        """Returns what a version with `classes` would loosen, leaving out what was classified before its approval."""
         unseen = (own for since, own in self.by_version if approved_at is None or since > approved_at)
         return not_covered(merge_classifications(*unseen), classes)
 
@@ -111,16 +112,44 @@ class TemplateClassification:
 UNCLASSIFIED = TemplateClassification()
 
 
-async def load_classifications(
-    connection: AsyncConnection, tables: Tables, *conditions: ColumnElement[bool]
-) -> dict[str, TemplateClassification]:
-    """By template. Those that classify nothing are left out."""
-    version = template_version.c
-    query = select(version.template, func.coalesce(version.activated_at, version.created_at), version.variables).where(
-        or_(version.status == VersionStatus.ACTIVE, version.still_classifies), _MAY_CLASSIFY, *conditions
-    )
-    found: dict[str, list[tuple[datetime, Classes]]] = {}
-    for name, since, variables in await connection.execute(query):
-        if classes := classes_of(VARIABLES.validate_python(variables), tables):
-            found.setdefault(name, []).append((since, classes))
-    return {name: TemplateClassification(versions) for name, versions in found.items()}
+class VariableMasker:
+    """Copies a mail's variables for storage, replacing each classified value with its class and a keyed hash."""
+
+    def __init__(self, keyring: KeyRing, tables: Tables) -> None:
+        self._keys = keyring.subkeys(_HASH_PURPOSE)
+        self._tables = tables
+
+    def mask(self, variables: Sequence[Variable], given: Mapping[str, Any], table: str | None = None) -> dict[str, Any]:
+        by_table = self._tables.get(table or "", {})
+        masked = {}
+        for variable in variables:
+            if (value := given.get(variable.name)) is not None:
+                classification = variable.classification or by_table.get(variable.name)
+                copy = self._hash(value, classification) if classification else self._copy(variable, value)
+                masked[variable.name] = copy
+        return masked
+
+    def _copy(self, variable: Variable, value: Any) -> Any:
+        if isinstance(value, list):
+            return [self._copy(variable, entry) for entry in value]
+        if not isinstance(value, dict):
+            return str(value) if isinstance(value, Decimal) else value
+        if variable.fields:
+            return self.mask(variable.fields, value, variable.table)
+        by_table = self._tables.get(variable.table or "", {})
+        return {
+            key: self._hash(entry, by_table[key]) if key in by_table else self._copy(variable, entry)
+            for key, entry in value.items()
+        }
+
+    def _hash(self, value: object, classification: Classification) -> str:
+        text = value if isinstance(value, str) else json.dumps(value, default=str, sort_keys=True)
+        if len(text) < MIN_HASHED_LENGTH:
+            return f"[{classification}]"
+        return f"[{classification}:{self._keys.digest(text.encode()).hex()[:32]}]"
+
+
+async def load_classifications(connection: Any, tables: Tables) -> dict[str, TemplateClassification]:
+    from postroom_core.templates.store import queries
+
+    return await queries.load_classifications(connection, tables)

@@ -1,126 +1,203 @@
-"""Turns a version into programs, once for each brand."""
+"""Compiles a version into programs for its subject, HTML and text, once for each brand, and runs them."""
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from contextlib import suppress
 from html import escape
 from typing import Any
 
+from postroom.enums import Category
 from postroom.results import Reason
 from postroom_core.runtime.addresses import one_line
-from postroom_core.templates.costs import INLINE_LIST_VALUES, INLINE_OUTPUT_LENGTH
-from postroom_core.templates.definition import MAX_SUBJECT_LENGTH, TemplateKind, TemplateSource
-from postroom_core.templates.language.markup import body_span
-from postroom_core.templates.language.places import Places, place_in_text
-from postroom_core.templates.language.program import MAX_OUTPUT_LENGTH, Assembler, TooLargeError
-from postroom_core.templates.language.scopes import Scope
-from postroom_core.templates.language.syntax import BLOCK_MARK, MARK, MARK_START, Tags
-from postroom_core.templates.language.values import MAX_LIST_VALUES, Faults, Reader
-from postroom_core.templates.language.variables import Type, Variable, walk
-from postroom_core.templates.layout.markdown import marked_markdown_html
+from postroom_core.templates.language.escapes import HtmlEscapes, choose_text_escapes
+from postroom_core.templates.language.html_tokenizer import body_span
+from postroom_core.templates.language.locales import language_of
+from postroom_core.templates.language.program import MAX_OUTPUT_LENGTH, ProgramBuilder, TooLargeError
+from postroom_core.templates.language.syntax import BLOCK_PLACEHOLDER, PLACEHOLDER, Tags
+from postroom_core.templates.language.values import MAX_LIST_VALUES, ErrorCollector, ValueFormatter
+from postroom_core.templates.language.variables import Tables, Type, Variable, classified_names, walk
+from postroom_core.templates.layout.brand import Brand
+from postroom_core.templates.layout.markdown import template_markdown_html
 from postroom_core.templates.layout.mjml import mjml_html
-from postroom_core.templates.layout.page import Layout, hidden_preheader
+from postroom_core.templates.layout.page import Footer, Layout, hidden_preheader
 from postroom_core.templates.layout.plain_text import plain_text
-
-_BRAND_FIELDS = ("label", "site_url", "logo_url", "postal_address")
-_BRAND = Variable(
-    name="brand", type=Type.RECORD, fields=[Variable(name=name, required=False) for name in _BRAND_FIELDS]
+from postroom_core.templates.models import MAX_SUBJECT_LENGTH, Template, TemplateKind, TemplateSource
+from postroom_core.templates.render_worker import (
+    COMPILE_SECONDS,
+    INLINE_COMPILE_MICROSECONDS,
+    WorkerResults,
+    html_microseconds,
+    markdown_microseconds,
 )
-_LINE_OF_BLOCK_MARKS = re.compile(rf"^[ \t]*+((?:{BLOCK_MARK.pattern}[ \t]*)+)\n", re.MULTILINE)
+from postroom_core.templates.request import Rendered
+
+# The time to render a template depends on its values. It is first tried on the event loop, with these lower limits.
+INLINE_OUTPUT_LENGTH = 300_000
+INLINE_LIST_VALUES = 300
+
+_NOTHING = Rendered("", "", None)
+_BRAND_FIELDS = ("label", "site_url", "logo_url", "postal_address")
+_BRAND = Variable(name="brand", type=Type.RECORD, fields=[Variable(name=one, required=False) for one in _BRAND_FIELDS])
+_LINE_OF_BLOCK_TAGS = re.compile(rf"^[ \t]*+((?:{BLOCK_PLACEHOLDER.pattern}[ \t]*)+)\n", re.MULTILINE)
 
 
-@dataclass(frozen=True, slots=True)
-class Expansion:
-    """A mail up to its footer."""
-
-    subject: str
-    text: str
-    html: str | None
-
-
-class Compiled:
-    """Expand it only while `problems` is empty."""
+class CompiledSource:
+    """The programs for one source and one brand. They may be run only if `problems` is empty."""
 
     def __init__(self, content: TemplateSource, layout: Layout) -> None:
         self.content = content
         self._brand = {name: getattr(layout.brand, name) for name in _BRAND_FIELDS}
-        self._own_brand_variable = any(variable.name == _BRAND.name for variable in content.variables)
-        variables = content.variables if self._own_brand_variable else [*content.variables, _BRAND]
+        self._declares_brand = any(variable.name == _BRAND.name for variable in content.variables)
         tags = Tags()
-        assembler = Assembler(tags, Scope((), Variable.model_construct(name="", type=Type.RECORD, fields=variables)))
+        builder = ProgramBuilder(tags, content.variables if self._declares_brand else [*content.variables, _BRAND])
 
-        self._subject = assembler.assemble(tags.mark("subject", content.subject), as_html=False)
-        preheader = hidden_preheader(escape(tags.mark("preheader", content.preheader))) if content.preheader else ""
+        self._subject = builder.build(tags.replace("subject", content.subject), as_html=False)
+        preheader = hidden_preheader(escape(tags.replace("preheader", content.preheader))) if content.preheader else ""
         body = _body_html(content, layout, tags)
         self.closing_html: str | None = None
-        """What follows the footer in a design of the template's own; None in the brand's layout."""
+        """The end of an HTML or MJML page, which comes after the footer. It is None for Markdown."""
         if content.kind is TemplateKind.MARKDOWN:
-            html = layout.beginning(content.locale, preheader) + body
+            html = layout.page_start(content.locale, preheader) + body
         else:
             start, end = body_span(body)
-            if MARK_START in body[end:]:
-                tags.blame(MARK.findall(body[end:])[0][1], "comes after the end of the page")
+            if late := PLACEHOLDER.search(body, end):
+                tags.report_tag(late[2], "comes after the end of the page")
             html, self.closing_html = body[:start] + preheader + body[start:end], body[end:]
-        self._html = assembler.assemble(html, as_html=True)
+        self._html = builder.build(html, as_html=True)
         if content.text:
-            text = place_in_text(_LINE_OF_BLOCK_MARKS.sub(_without_spaces, tags.mark("text", content.text)))
+            # A line that holds only block tags must not leave an empty line in the text.
+            text = _LINE_OF_BLOCK_TAGS.sub(lambda line: "".join(line[1].split()), tags.replace("text", content.text))
+            text = choose_text_escapes(text)
         else:
             text = "" if tags.problems else plain_text(body, templated=True)
-        self._text = assembler.assemble(text, as_html=False)
+        self._text = builder.build(text, as_html=False)
 
         _check_declarations(content, tags)
-        self.problems = sorted(
-            tags.problems, key=lambda problem: (problem.part != "subject", problem.part, problem.line or 0)
-        )
-        self.loose_uses = list(assembler.uses)
+        self.problems = sorted(tags.problems, key=lambda one: (one.part != "subject", one.part, one.line or 0))
+        self.undeclared_uses = list(builder.undeclared_uses)
 
-    def expand(
-        self, variables: Mapping[str, Any], locale: str, *, briefly: bool = False
-    ) -> tuple[Expansion, list[Reason]]:
-        """With reasons, the expansion is of no use. If it must work `briefly` and cannot, it raises `TooLargeError`."""
-        faults = Faults()
-        room = INLINE_OUTPUT_LENGTH if briefly else MAX_OUTPUT_LENGTH
-        reader = Reader(variables, locale, faults, INLINE_LIST_VALUES if briefly else MAX_LIST_VALUES)
-        values = reader.read(self.content.variables)
-        if briefly and reader.out_of_room:
+    def render(self, variables: Mapping[str, Any], locale: str, inline: bool = False) -> tuple[Rendered, list[Reason]]:
+        """The output is valid only without reasons. With `inline`, going over a lower limit raises `TooLargeError`."""
+        errors = ErrorCollector()
+        limit = INLINE_OUTPUT_LENGTH if inline else MAX_OUTPUT_LENGTH
+        formatter = ValueFormatter(variables, locale, errors, INLINE_LIST_VALUES if inline else MAX_LIST_VALUES)
+        values = formatter.format(self.content.variables)
+        if inline and formatter.over_limit:
             raise TooLargeError
-        if not self._own_brand_variable:
+        if not self._declares_brand:
             values["brand"] = self._brand
         try:
-            subject = one_line(self._subject.expand(values, faults, room)).strip()
-            expansion = Expansion(
-                subject, self._text.expand(values, faults, room).strip("\n"), self._html.expand(values, faults, room)
-            )
+            subject = one_line(self._subject.render(values, errors, limit)).strip()
+            text = self._text.render(values, errors, limit).strip("\n")
+            html = self._html.render(values, errors, limit)
         except TooLargeError as error:
-            if briefly:
+            if inline:
                 raise
-            faults.add("too_large", "variables", str(error))
-            return Expansion("", "", None), faults.reasons
-        if not faults.reasons and not 0 < len(subject) <= MAX_SUBJECT_LENGTH:
-            faults.add("invalid_variable", "variables", f"must make a subject of 1 to {MAX_SUBJECT_LENGTH} characters")
-        return expansion, faults.reasons
+            errors.add("too_large", "variables", str(error))
+            return _NOTHING, errors.reasons
+        if not errors.reasons and not 0 < len(subject) <= MAX_SUBJECT_LENGTH:
+            errors.add("invalid_variable", "variables", f"must make a subject of 1 to {MAX_SUBJECT_LENGTH} characters")
+        return Rendered(subject, text, html), errors.reasons
 
 
-def _without_spaces(line: re.Match[str]) -> str:
-    return "".join(line[1].split())
+class CompiledVersion:
+    """Caches a version's `CompiledSource` for each brand, and moves slow compiling and rendering to a worker.
+
+    Where `results` is None, all the work is done in this process, however long it takes.
+    """
+
+    def __init__(self, template: Template, number: int | None, content: TemplateSource, approved: bool, tables: Tables):
+        self.template = template
+        self.number = number
+        """A built-in template has no version number."""
+        self.content = content
+        self.approved = approved
+        self.classified = bool(classified_names(content.variables, tables))
+        self._compiled: dict[Layout, CompiledSource] = {}
+        self._footers: dict[tuple[Layout, bool], Footer] = {}
+
+    def compiled(self, layout: Layout, results: WorkerResults | None) -> CompiledSource:
+        if layout not in self._compiled:
+            if results is None or _compile_microseconds(self.content) <= INLINE_COMPILE_MICROSECONDS:
+                self._compiled[layout] = CompiledSource(self.content, layout)
+            else:
+                self._compiled[layout] = results.get(
+                    (self, layout), "template", _compile, self.content, layout.brand, seconds=COMPILE_SECONDS
+                )
+        return self._compiled[layout]
+
+    def locale_for(self, requested: str) -> str:
+        """Dates and numbers follow the requested locale, unless the version is written in another language."""
+        own = self.content.locale
+        return requested if not own or (language_of(requested) == language_of(own) and "-" in requested) else own
+
+    def render(
+        self,
+        variables: Mapping[str, Any],
+        locale: str,
+        layout: Layout,
+        errors: ErrorCollector,
+        results: WorkerResults | None,
+    ) -> Rendered:
+        """The same `results` must not be used with different `variables`, which are not part of its keys."""
+        compiled = self.compiled(layout, results)
+        if compiled.problems:
+            errors.add("invalid_template", "template", f"no longer compiles: {compiled.problems[0]}")
+            return _NOTHING
+        content, reasons = _render_here_or_in_worker(compiled, variables, self.locale_for(locale), results)
+        errors.extend(reasons)
+        return content
+
+    def footer(self, layout: Layout, category: Category) -> Footer:
+        """Call this after `render`, which compiles the source."""
+        marketing = category is Category.MARKETING
+        if (layout, marketing) not in self._footers:
+            closing, locale = self._compiled[layout].closing_html, self.content.locale
+            footer = layout.footer(locale) if closing is None else layout.minimal_footer(locale, marketing, closing)
+            self._footers[layout, marketing] = footer
+        return self._footers[layout, marketing]
+
+
+def _render_here_or_in_worker(
+    compiled: CompiledSource, variables: Mapping[str, Any], locale: str, results: WorkerResults | None
+) -> tuple[Rendered, list[Reason]]:
+    if results is None:
+        return compiled.render(variables, locale)
+    if (compiled, locale) not in results:
+        with suppress(TooLargeError):
+            return compiled.render(variables, locale, inline=True)
+    return results.get((compiled, locale), "variables", CompiledSource.render, compiled, variables, locale)
+
+
+def _compile(content: TemplateSource, brand: Brand) -> CompiledSource:
+    return CompiledSource(content, Layout(brand))
+
+
+def _compile_microseconds(content: TemplateSource) -> int:
+    tags = content.body.count("{{") + (content.text or "").count("{{")
+    if content.kind is TemplateKind.MARKDOWN:
+        return 60 * tags + 2 * markdown_microseconds(content.body)
+    # An MJML element becomes about a dozen HTML tags.
+    elements = content.body.count("<mj-") if content.kind is TemplateKind.MJML else 0
+    return 60 * tags + 500 * elements + 4 * html_microseconds(content.body)
 
 
 def _body_html(content: TemplateSource, layout: Layout, tags: Tags) -> str:
-    marked = tags.mark("body", content.body)
+    source = tags.replace("body", content.body)
     earlier_problems = len(tags.problems)
     try:
         if content.kind is TemplateKind.MARKDOWN:
-            html = marked_markdown_html(marked, layout.styles, tags)
+            html = template_markdown_html(source, layout.styles, tags)
         else:
-            html = mjml_html(marked, tags) if content.kind is TemplateKind.MJML else marked
+            html = mjml_html(source, tags) if content.kind is TemplateKind.MJML else source
     except TooLargeError as error:
         tags.report("body", None, str(error))
     if len(tags.problems) > earlier_problems:
-        # The names in it can still be checked.
-        return "".join(mark[0] for mark in MARK.finditer(marked))
-    for _, number in set(MARK.findall(marked)) - set(MARK.findall(html)):
-        tags.blame(number, "would not show, as in a row with more cells than its header")
-    return Places(tags, whole_elements=content.kind is TemplateKind.MARKDOWN).place(html)
+        # There is no usable HTML, but the placeholders alone are enough to check the names.
+        return "".join(match[0] for match in PLACEHOLDER.finditer(source))
+    for _, number in set(PLACEHOLDER.findall(source)) - set(PLACEHOLDER.findall(html)):
+        tags.report_tag(number, "would not show, as in a row with more cells than its header")
+    return HtmlEscapes(tags, whole_elements=content.kind is TemplateKind.MARKDOWN).choose(html)
 
 
 def _check_declarations(content: TemplateSource, tags: Tags) -> None:

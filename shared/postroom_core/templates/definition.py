@@ -1,100 +1,12 @@
-"""Templates and their versions."""
+"""Reads and writes templates, brands and tables in the database."""
 
-import json
-from datetime import datetime
-from typing import Annotated, Any
-
-from pydantic import AfterValidator, BaseModel, Field, field_validator
-from pydantic_core import to_json
-
-from postroom.enums import Category, Choice
-from postroom_core.config.changes import ConfigModel, Slug
-from postroom_core.templates.language.fields import Label, Storable, storable
-from postroom_core.templates.language.locales import read_locale
-from postroom_core.templates.language.variables import MAX_VARIABLES, Variable, repeated_names
-
-MAX_SOURCE_LENGTH = 256 * 1024
-MAX_SUBJECT_LENGTH = 2000
-NO_LOCALE = ""
-
-
-def _snake_case(name: str) -> str:
-    if not (name.isascii() and name.isidentifier() and name.islower() and name[0] != "_"):
-        raise ValueError("must be snake_case, such as order_shipped")
-    return name
-
-
-TemplateName = Annotated[str, Field(max_length=100), AfterValidator(_snake_case)]
-Locale = Annotated[str, Field(max_length=35), AfterValidator(lambda tag: tag and read_locale(tag))]
-Source = Annotated[str, Field(max_length=MAX_SOURCE_LENGTH), Storable]
-Line = Annotated[str, Field(max_length=MAX_SUBJECT_LENGTH), Storable]
-
-
-class TemplateKind(Choice):
-    MARKDOWN = "markdown"
-    MJML = "mjml"
-    HTML = "html"
-
-
-class EditPermission(Choice):
-    MANAGE = "manage"
-    ADMIN = "admin"
-
-
-class VersionStatus(Choice):
-    DRAFT = "DRAFT"
-    ACTIVE = "ACTIVE"
-    RETIRED = "RETIRED"
-
-
-class Template(ConfigModel):
-    """What all versions of a template share."""
-
-    name: TemplateName
-    label: Label | None = None
-    category: Category = Category.TRANSACTIONAL
-    brand: Slug | None = None
-    owner: Label | None = None
-    edit_permission: EditPermission | None = Field(None, description="What an API key needs to change it.")
-
-
-class TemplateSource(ConfigModel):
-    """What a version says. Once stored, it never changes."""
-
-    kind: TemplateKind = TemplateKind.MARKDOWN
-    locale: Locale = NO_LOCALE
-    subject: Line
-    preheader: Line | None = None
-    body: Source
-    text: Source | None = Field(None, description="Made from the body when left out.")
-    variables: list[Variable] = Field([], max_length=MAX_VARIABLES)
-    sample: dict[str, Any] | None = Field(None, description="Made up from the variables when left out.")
-
-    @field_validator("variables")
-    @classmethod
-    def _declared_once(cls, variables: list[Variable]) -> list[Variable]:
-        if problems := repeated_names(variables):
-            raise ValueError("; ".join(problems))
-        return variables
-
-    @field_validator("sample")
-    @classmethod
-    def _as_json(cls, sample: dict[str, Any] | None) -> Any:
-        """YAML's dates become the strings that a producer would send."""
-        written = to_json(sample, inf_nan_mode="strings").decode()
-        if len(written) > MAX_SOURCE_LENGTH:
-            raise ValueError(f"must be at most {MAX_SOURCE_LENGTH} characters as JSON")
-        storable(written.replace("\\\\", "").replace("\\u0000", "\x00"))
-        return json.loads(written)
-
-
-class Version(BaseModel, frozen=True):
-    template: str
-    number: int
-    status: VersionStatus
-    content: TemplateSource
-    created_at: datetime
-    created_by: str
-    activated_at: datetime | None
-    phi_approved_at: datetime | None
-    phi_approved_by: str | None
+from postroom_core.templates.models import MAX_SOURCE_LENGTH as MAX_SOURCE_LENGTH  # moved
+from postroom_core.templates.models import MAX_SUBJECT_LENGTH as MAX_SUBJECT_LENGTH  # moved
+from postroom_core.templates.models import NO_LOCALE as NO_LOCALE  # moved
+from postroom_core.templates.models import EditPermission as EditPermission  # moved
+from postroom_core.templates.models import Template as Template  # moved
+from postroom_core.templates.models import TemplateKind as TemplateKind  # moved
+from postroom_core.templates.models import TemplateName as TemplateName  # moved
+from postroom_core.templates.models import TemplateSource as TemplateSource  # moved
+from postroom_core.templates.models import Version as Version  # moved
+from postroom_core.templates.models import VersionStatus as VersionStatus  # moved

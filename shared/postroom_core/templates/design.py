@@ -1,40 +1,17 @@
-"""What one command's mail will look like."""
+"""The old form of a result, until its callers use `RenderResult`."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import fields
 
-from postroom.enums import Category
-from postroom_core.templates.compiler import Expansion
-from postroom_core.templates.layout.brand import Brand
-from postroom_core.templates.layout.page import Ending
+from postroom_core.templates.request import Rendered as Rendered  # moved
+from postroom_core.templates.request import RenderResult
+from postroom_core.templates.review import RenderedPreview
 
 
-@dataclass(frozen=True, slots=True)
-class Rendered:
-    subject: str
-    text: str
-    html: str | None
-    snapshot: dict[str, Any]
+class Design(RenderResult):
+    def __init__(self, result: RenderResult) -> None:
+        super().__init__(*(getattr(result, field.name) for field in fields(result)))
+        self.expansion = result.content
 
-
-@dataclass(slots=True)
-class Design:
-    category: Category
-    brand: Brand | None
-    expansion: Expansion
-    ending: Ending
-    snapshot: dict[str, Any]
-    classified: bool = False
-    template: str | None = None
-    template_version: int | None = None
-    locale: str | None = None
-
-    def render(self, unsubscribe_url: str | None) -> Rendered:
-        subject, text, html = self.expansion.subject, self.expansion.text, self.expansion.html
-        footer = self.ending.plain(unsubscribe_url)
-        return Rendered(
-            subject,
-            text.rstrip("\n") + footer if footer else text,
-            None if html is None else html + self.ending.html(unsubscribe_url),
-            self.snapshot,
-        )
+    def render(self, unsubscribe_url: str | None) -> RenderedPreview:
+        mail = self.with_footer(unsubscribe_url)
+        return RenderedPreview(mail.subject, mail.text, mail.html, self.masked_variables)

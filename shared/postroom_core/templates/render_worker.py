@@ -1,11 +1,12 @@
-"""Moves long rendering to a worker process.
+"""Estimates how long rendering takes, and moves slow rendering to a worker process.
 
-Rendering is tried on the event loop, often with a connection or a lock in hand. Where it would take long it raises
-`NeedsWorkerError`. The caller lets go of what it holds, has a worker compute that part, and tries again.
+Rendering is first tried inline, on the event loop, where the caller often holds a connection or a lock. A slow step
+raises `NeedsWorkerError`. The caller then releases what it holds, has a worker compute that step, and tries again.
 """
 
 from collections.abc import Awaitable, Callable, Hashable
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from postroom.results import Refusal
@@ -15,18 +16,41 @@ T = TypeVar("T")
 
 # Ordinary Markdown or HTML at the size limit takes up to about 2 seconds.
 RENDER_SECONDS = 5.0
-# Activation has held the version to the limit above. Mail must not fail because a slower machine compiles it.
+# A version compiled within RENDER_SECONDS when it was activated. Its mail must not fail on a slower machine.
 COMPILE_SECONDS = 60.0
+# The estimates below were measured on the slowest input of each kind. They depend on the text alone, so the same
+# request always takes the same path. Compiling may take longer inline, because it is not repeated for each mail.
+INLINE_MICROSECONDS = 20_000
+INLINE_COMPILE_MICROSECONDS = 100_000
 
+# After each `[` the parser searches ahead for the end of a link, at every level of nesting.
+_MARKDOWN_WEIGHTS = {"[": 50, "\n": 30} | dict.fromkeys("*_~`", 25) | dict.fromkeys("!#$%&+-:<=>@\\]^{}", 4)
 _TIMED_OUT = object()
 
 
-def too_slow() -> str:
+def markdown_microseconds(source: str) -> int:
+    cost = len(source) // 3 + sum(source.count(character) * weight for character, weight in _MARKDOWN_WEIGHTS.items())
+    cost += source.count("\r") * _MARKDOWN_WEIGHTS["\n"]
+    if "|" in source and cost <= INLINE_COMPILE_MICROSECONDS:
+        # The parser pads the short rows of a table with empty cells.
+        lines = source.splitlines()
+        cost += 20 * len(lines) * max(line.count("|") for line in lines)
+    if "]:" in source:
+        # One long link definition can be used any number of times.
+        cost += source.count("[") * len(source) // 20
+    return cost
+
+
+def html_microseconds(html: str) -> int:
+    return len(html) // 10 + 6 * html.count("<") + 2 * html.count("=") + html.count("&")
+
+
+def timeout_message() -> str:
     return f"takes more than {RENDER_SECONDS:g} seconds to render; make it shorter or simpler"
 
 
 class WorkerResults:
-    """What workers have computed for one command, or for one notification."""
+    """Holds the results that workers have computed for one command or one notification."""
 
     __slots__ = ("_results",)
 
@@ -43,7 +67,7 @@ class WorkerResults:
         if key not in self._results:
             raise NeedsWorkerError(self._results, key, seconds or RENDER_SECONDS, function, arguments)
         if self._results[key] is _TIMED_OUT:
-            raise Refusal.because("render_timeout", field, too_slow())
+            raise Refusal.because("render_timeout", field, timeout_message())
         result: T = self._results[key]
         return result
 
@@ -51,22 +75,15 @@ class WorkerResults:
         self._results.clear()
 
 
+@dataclass(eq=False, repr=False)
 class NeedsWorkerError(Exception):
-    """Call `compute`, and then try again with the same `WorkerResults`."""
+    """A step is too slow for the event loop. Call `compute`, and then try again with the same `WorkerResults`."""
 
-    def __init__(
-        self,
-        results: dict[Hashable, Any],
-        key: Hashable,
-        seconds: float,
-        function: Callable[..., object],
-        arguments: tuple[object, ...],
-    ) -> None:
-        self._results = results
-        self._key = key
-        self._seconds = seconds
-        self._function = function
-        self._arguments = arguments
+    _results: dict[Hashable, Any]
+    _key: Hashable
+    _seconds: float
+    _function: Callable[..., object]
+    _arguments: tuple[object, ...]
 
     async def compute(self, worker: Worker) -> None:
         try:
@@ -75,17 +92,17 @@ class NeedsWorkerError(Exception):
             self._results[self._key] = _TIMED_OUT
 
 
-async def retry_with_worker(owner: Hashable, renderings: WorkerResults, attempt: Callable[[], Awaitable[T]]) -> T:
-    """Repeats `attempt`, which renders with `renderings`, until a worker has computed all that it needs."""
+async def retry_with_worker(owner: Hashable, results: WorkerResults, attempt: Callable[[], Awaitable[T]]) -> T:
+    """Repeats `attempt`, which renders with `results`, until a worker has computed every step that it needs."""
     with suppress(NeedsWorkerError):
         return await attempt()
-    # The lease lasts until the results have been used, which bounds how many are in memory.
+    # The worker stays leased until the results have been used, which limits how many results are in memory.
     async with WORKERS.lease(owner) as worker:
         try:
             while True:
                 try:
                     return await attempt()
-                except NeedsWorkerError as costly:
-                    await costly.compute(worker)
+                except NeedsWorkerError as needed:
+                    await needed.compute(worker)
         finally:
-            renderings.clear()
+            results.clear()

@@ -1,44 +1,57 @@
-"""Tries a version out: everything that stands in the way of activating it, and what it would look like."""
+"""Checks whether a version can be activated, and previews it with sample values."""
 
 import asyncio
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any
 
 from postroom.enums import Category
 from postroom_core.runtime.worker import TimeLimitError, Worker
 from postroom_core.templates import render_worker
-from postroom_core.templates.compiled_version import CompiledVersion
-from postroom_core.templates.definition import Template, TemplateSource
-from postroom_core.templates.design import Design, Rendered
-from postroom_core.templates.language.syntax import Problem
-from postroom_core.templates.language.values import Faults
-from postroom_core.templates.language.variables import classified_names, walk
+from postroom_core.templates.compiler import CompiledSource, CompiledVersion
+from postroom_core.templates.language.syntax import Placeholder, Problem
+from postroom_core.templates.language.values import ErrorCollector
+from postroom_core.templates.language.variables import Type, Variable, classified_names, walk
 from postroom_core.templates.layout.brand import PLAIN_BRAND, Brand
 from postroom_core.templates.layout.page import Layout
+from postroom_core.templates.models import Template, TemplateContext, TemplateSource
 from postroom_core.templates.render_worker import NeedsWorkerError, WorkerResults
-from postroom_core.templates.rows import TemplateContext
-from postroom_core.templates.sample import as_sent, sample_variables
+from postroom_core.templates.request import Rendered, RenderResult
 
-SAMPLE_UNSUBSCRIBE_URL = "https://example.com/unsubscribe"
+_URL = "https://example.com/"
+_SAMPLE_VALUES = {
+    Type.NUMBER: 42,
+    Type.DATE: "2027-03-14",
+    Type.DATE_TIME: "2027-03-14T09:00:00+00:00",
+    Type.BOOLEAN: True,
+    Type.URL: _URL,
+}
 
 # Previews have a worker of their own, so that mail never waits for one.
 _WORKER = Worker()
-# Not the loop's own executor, whose few threads also resolve host names.
+# The event loop's own executor is not used, because its few threads also resolve host names.
 _THREADS = ThreadPoolExecutor(2)
+
+
+@dataclass(frozen=True, slots=True)
+class RenderedPreview(Rendered):
+    snapshot: dict[str, Any]
+    """The API returns this field. It is always empty, because a preview stores no variables."""
 
 
 @dataclass(frozen=True, slots=True)
 class Review:
     problems: list[Problem]
-    """The want of an approval is not among them; see `classified`."""
+    """A missing approval is not listed here; see `classified`."""
     classified: list[str]
-    """The variables and fields for whose sake the version needs an approval."""
+    """The classified variables and fields. If there are any, the version needs an approval."""
     variables: dict[str, Any]
-    """What `rendered` was made with."""
-    rendered: Rendered | None
-    """None when the source or the variables are at fault."""
+    """The values that were rendered."""
+    rendered: RenderedPreview | None
+    """This is None if the source or the values have a problem."""
 
 
 def review(
@@ -48,16 +61,16 @@ def review(
     variables: dict[str, Any] | None = None,
     locale: str = "",
 ) -> Review:
-    """With `variables`, those are used in place of the sample. `locale` is the reader's.
+    """Renders `variables`, or else the sample, for a reader with the given `locale`.
 
-    What would take long runs in a worker process, under the time limit of a mail, and this call waits for it.
+    A slow version is rendered in a worker process, with the same time limit as a mail. This call blocks meanwhile.
     """
     with suppress(NeedsWorkerError):
         return _review(template, content, context, variables, locale, WorkerResults())
     try:
         return _WORKER.call(render_worker.RENDER_SECONDS, _review, template, content, context, variables, locale, None)
     except TimeLimitError:
-        problem = Problem("body", None, render_worker.too_slow())
+        problem = Problem("body", None, render_worker.timeout_message())
         return Review([problem], classified_names(content.variables, context.tables), variables or {}, None)
 
 
@@ -73,27 +86,27 @@ def _review(
     context: TemplateContext,
     variables: dict[str, Any] | None,
     locale: str,
-    renderings: WorkerResults | None,
+    results: WorkerResults | None,
 ) -> Review:
     brand = context.brands.get(template.brand) if template.brand else context.default_brand
     layout = Layout(brand or PLAIN_BRAND)
-    edition = CompiledVersion(template, None, content, False, context.tables)
-    compiled = edition.compiled(layout, renderings)
+    version = CompiledVersion(template, None, content, False, context.tables)
+    compiled = version.compiled(layout, results)
     problems = list(compiled.problems)
     rendered = None
     if not problems:
-        faults = Faults()
-        variables = sample_variables(compiled) if variables is None else as_sent(variables)
-        expansion = edition.expand(variables, locale or content.locale, layout, faults, renderings)
-        problems += [Problem("sample", None, f"{reason.field} {reason.message}") for reason in faults.reasons]
+        errors, category = ErrorCollector(), template.category
+        variables = _sample_variables(compiled) if variables is None else _with_decimals(variables)
+        output = version.render(variables, locale or content.locale, layout, errors, results)
+        problems += [Problem("sample", None, f"{reason.field} {reason.message}") for reason in errors.reasons]
         if not problems:
-            design = Design(template.category, brand, expansion, edition.ending(layout, template.category), {})
-            rendered = design.render(SAMPLE_UNSUBSCRIBE_URL if template.category.optional else None)
+            result = RenderResult(category, brand, output, version.footer(layout, category), {})
+            output = result.with_footer(f"{_URL}unsubscribe" if category.optional else None)
+            rendered = RenderedPreview(output.subject, output.text, output.html, {})
     classified = classified_names(content.variables, context.tables)
     if classified and template.category is Category.MARKETING:
-        problems.append(
-            Problem("variables", None, f"MARKETING mail cannot hold the classified {', '.join(classified)}")
-        )
+        message = f"MARKETING mail cannot hold the classified {', '.join(classified)}"
+        problems.append(Problem("variables", None, message))
     for name, variable in walk(content.variables):
         if variable.table and variable.table not in context.tables:
             problems.append(Problem("variables", None, f"{name} names the table {variable.table}, which is not listed"))
@@ -110,8 +123,47 @@ def _brand_problems(template: Template, brand: Brand | None) -> list[str]:
     return problems
 
 
-def unapproved(classified: list[str], how: str) -> Problem:
-    verb = "is" if len(classified) == 1 else "are"
-    return Problem(
-        "approval", None, f"{', '.join(classified)} {verb} classified, so this version needs approval; {how}"
-    )
+def missing_approval(classified: list[str], advice: str) -> Problem:
+    names = f"{', '.join(classified)} {'is' if len(classified) == 1 else 'are'}"
+    return Problem("approval", None, f"{names} classified, so this version needs approval; {advice}")
+
+
+def _with_decimals(value: Any) -> Any:
+    """Replaces floats with exact decimals, as intake does when it reads a command."""
+    if isinstance(value, dict):
+        return {name: _with_decimals(entry) for name, entry in value.items()}
+    if isinstance(value, list):
+        return [_with_decimals(entry) for entry in value]
+    return Decimal(repr(value)) if isinstance(value, float) else value
+
+
+def _sample_variables(compiled: CompiledSource) -> Any:
+    """Returns the version's own sample, or else generates a value for everything that it declares or uses."""
+    content = compiled.content
+    if content.sample is not None:
+        return _with_decimals(content.sample)
+    sample = {variable.name: _sample_value(variable) for variable in content.variables}
+    sample |= {field.currency_variable: "EUR" for _, field in walk(content.variables) if field.currency_variable}
+    for path, letter in compiled.undeclared_uses:
+        url = _URL if letter in (Placeholder.LINK, Placeholder.IMAGE) else None
+        label = f"[{path[-1].strip('[]') or 'entry'}]"
+        sample = _with_value_at(sample, (*path, "[]") if letter == Placeholder.EACH else path, url, label)
+    return sample
+
+
+def _sample_value(variable: Variable) -> Any:
+    if variable.type is Type.LIST:
+        return [_sample_value(variable.entry())]
+    if variable.type is Type.RECORD:
+        return {field.name: _sample_value(field) for field in variable.fields}
+    return _SAMPLE_VALUES.get(variable.type, f"[{variable.name}]")
+
+
+def _with_value_at(value: Any, path: Sequence[str], url: str | None, label: str) -> Any:
+    """Returns a copy of `value` that has something at `path`: `url` if given, else what is there, else `label`."""
+    if not path:
+        return url or value or label
+    if path[0] == "[]":
+        return [_with_value_at(value[0] if isinstance(value, list) else None, path[1:], url, label)]
+    record = value if isinstance(value, dict) else {}
+    return record | {path[0]: _with_value_at(record.get(path[0]), path[1:], url, label)}

@@ -2,9 +2,8 @@
 
 from html.parser import HTMLParser
 
-from postroom_core.templates.definition import Template, TemplateSource
+from postroom_core.templates.models import Template, TemplateContext, TemplateSource
 from postroom_core.templates.review import review
-from postroom_core.templates.rows import TemplateContext
 
 
 def declare(**types):

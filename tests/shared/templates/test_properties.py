@@ -6,12 +6,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
-from postroom_core.templates.compiler import Compiled
-from postroom_core.templates.definition import TemplateSource
-from postroom_core.templates.language.markup import VOID_ELEMENTS
-from postroom_core.templates.language.syntax import MARK_START
+from postroom_core.templates.compiler import CompiledSource
+from postroom_core.templates.language.html_tokenizer import VOID_ELEMENTS
+from postroom_core.templates.language.syntax import PLACEHOLDER_START
 from postroom_core.templates.layout.brand import PLAIN_BRAND
 from postroom_core.templates.layout.page import Layout
+from postroom_core.templates.models import TemplateSource
 from tests.shared.templates.rendering import Page, card, declare, try_out
 
 TAGS = ["{{x}}", "{{x|y}}", "{{u}}", "{{this}}", "{{#if on}}", "{{#if off}}", "{{#each l}}", "{{else}}", "{{/if}}"]
@@ -58,7 +58,7 @@ def check_source(kind, body):
         plain = try_out(body, variables_with("word"), VARIABLES, kind=kind)
         if plain.problems:
             return
-        assert MARK_START not in plain.rendered.html + plain.rendered.text
+        assert PLACEHOLDER_START not in plain.rendered.html + plain.rendered.text
         hostile = try_out(body, variables_with("x\"' y=z><b>--></style>\n\n- **a** |"), VARIABLES, kind=kind)
         if hostile.rendered:
             assert Page(hostile.rendered.html).structure == Page(plain.rendered.html).structure
@@ -88,7 +88,7 @@ EVERYWHERE = {
     '<mj-button href="{{u}}{{x}}">{{x}}</mj-button></mj-column></mj-section></mj-body></mjml>',
 }
 COMPILED = {
-    kind: Compiled(
+    kind: CompiledSource(
         TemplateSource(kind=kind, subject="A {{x}}", preheader="{{x}}", body=body, variables=VARIABLES),
         Layout(PLAIN_BRAND),
     )
@@ -100,7 +100,7 @@ COMPILED = {
 @given(values)
 def test_no_value_changes_a_mails_structure(kind, value):
     compiled = COMPILED[kind]
-    (plain, _), (mail, reasons) = (compiled.expand(variables_with(one), "") for one in ("word", value))
+    (plain, _), (mail, reasons) = (compiled.render(variables_with(one), "") for one in ("word", value))
     assert (compiled.problems, reasons) == ([], [])
     page, plain_page = Page(mail.html), Page(plain.html)
     assert page.structure == plain_page.structure

@@ -2,7 +2,7 @@ import pytest
 
 from postroom_core.email.content import ContentSealer
 from postroom_core.runtime.worker import JOBS
-from postroom_core.templates import compiled_version, compiler, untemplated
+from postroom_core.templates import compiler, untemplated
 from tests.shared.templates.rendering import declare, problems
 from tests.support import costly
 from tests.support.harness import mail
@@ -41,7 +41,7 @@ async def test_a_worker_renders_what_the_event_loop_would(harness, monkeypatch):
 
     inline, jobs = await rendered("One")
     assert jobs == 0
-    monkeypatch.setattr(compiled_version, "INLINE_COMPILE_MICROSECONDS", 0)
+    monkeypatch.setattr(compiler, "INLINE_COMPILE_MICROSECONDS", 0)
     monkeypatch.setattr(compiler, "INLINE_OUTPUT_LENGTH", 0)
     monkeypatch.setattr(untemplated, "INLINE_MICROSECONDS", 0)
     offloaded, jobs = await rendered("Two")

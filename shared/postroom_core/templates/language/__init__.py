@@ -1,1 +1,1 @@
-"""The template language: its tags, variables and values."""
+"""The template language: declared variables, tags, and the programs that insert escaped values."""

@@ -1,4 +1,4 @@
-"""Language tags."""
+"""Parses language tags, and chooses the translation for one."""
 
 import re
 from collections.abc import Container
@@ -10,7 +10,7 @@ LOCALE_RULE = "must be a language tag such as fr or fr-CA"
 
 @lru_cache(maxsize=1024)
 def read_locale(tag: str) -> str:
-    """`FR_ca` is `fr-CA`. Variants and extensions are dropped."""
+    """Normalises a tag, so that `FR_ca` becomes `fr-CA`. Variants and extensions are dropped."""
     if not (match := _TAG.fullmatch(tag.strip().lower().replace("_", "-"))):
         raise ValueError(LOCALE_RULE)
     language, script, region = match.groups("")
@@ -18,13 +18,13 @@ def read_locale(tag: str) -> str:
 
 
 def fallbacks(locale: str) -> list[str]:
-    """`fr-CA`, then `fr`."""
+    """Returns the tag and its shorter forms, such as `fr-CA` and then `fr`."""
     parts = locale.split("-")
     return ["-".join(parts[:length]) for length in range(len(parts), 0, -1)]
 
 
 def best_locale(wanted: str, offered: Container[str], default: str) -> str:
-    """The nearest that is offered, else the version for no language in particular, else `default`."""
+    """Returns the closest offered locale, or else the empty locale if it is offered, or else `default`."""
     return next((candidate for candidate in (*fallbacks(wanted), "") if candidate in offered), default)
 
 

@@ -1,20 +1,20 @@
-"""Checks a command's variables against their declarations, and turns each into the text that it will show."""
+"""Checks the given values against their declarations, and formats each as the text that the mail will show."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import date, datetime
 from decimal import Decimal
 from typing import Any
 
 from postroom.results import Reason
+from postroom_core.templates.language.field_types import LINK_RULE, is_link
 from postroom_core.templates.language.formats import date_text, date_time_text, number_text
-from postroom_core.templates.language.urls import LINK_RULE, is_link
 from postroom_core.templates.language.variables import Type, Variable
 
 MAX_LIST_VALUES = 20_000
 MAX_DIGITS = 40
-_MAX_FAULTS = 50
+_MAX_ERRORS = 50
 
 _NUMBER = re.compile(r"-?[0-9]{1,40}(\.[0-9]{1,40})?")
 _DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
@@ -31,8 +31,8 @@ _EXPECTED = {
 }
 
 
-class Faults:
-    """The reasons to refuse a command: one for each variable, and none for the fields of one that has its own."""
+class ErrorCollector:
+    """Collects the reasons to refuse a request. It keeps one per variable, and skips the fields of an invalid one."""
 
     __slots__ = ("_seen", "reasons")
 
@@ -41,23 +41,27 @@ class Faults:
         self._seen: set[str] = set()
 
     def add(self, code: str, field: str, message: str) -> None:
-        if len(self.reasons) >= _MAX_FAULTS or field in self._seen:
+        if len(self.reasons) >= _MAX_ERRORS or field in self._seen:
             return
         if any(field[: part.start()] in self._seen for part in re.finditer(r"[.\[]", field)):
             return
         self._seen |= {field, re.sub(r"\[\d+\]", "[]", field)}
         self.reasons.append(Reason(code=code, field=field, message=message))
 
+    def extend(self, reasons: Iterable[Reason]) -> None:
+        for reason in reasons:
+            self.add(reason.code, reason.field or "variables", reason.message)
 
-class _Falsy(str):
-    """Zero or false: it has a text to show, and fails an `#if`."""
+
+class _FalsyText(str):
+    """The text of zero or false. It is shown like any text, but an `#if` treats it as false."""
 
     def __bool__(self) -> bool:
         return False
 
 
 def plain_number(number: int | Decimal) -> str | None:
-    """As it was sent; None when writing it out would take absurdly many digits."""
+    """Writes the number with the digits that were sent. Returns None if that would take too many digits."""
     if isinstance(number, int):
         return str(number) if abs(number) < 10**MAX_DIGITS else None
     exponent = number.as_tuple().exponent
@@ -65,22 +69,22 @@ def plain_number(number: int | Decimal) -> str | None:
     return format(number, "f") if fits else None
 
 
-class Reader:
-    """Reads one command's variables. Those that the template does not declare are left behind."""
+class ValueFormatter:
+    """Checks and formats the values of one request. Values that the template does not declare are ignored."""
 
-    __slots__ = ("_faults", "_given", "_locale", "_room")
+    __slots__ = ("_errors", "_given", "_locale", "_remaining")
 
-    def __init__(self, given: Mapping[str, Any], locale: str, faults: Faults, room: int) -> None:
+    def __init__(self, given: Mapping[str, Any], locale: str, errors: ErrorCollector, max_list_values: int) -> None:
         self._given = given
         self._locale = locale
-        self._faults = faults
-        self._room = room
+        self._errors = errors
+        self._remaining = max_list_values
 
     @property
-    def out_of_room(self) -> bool:
-        return self._room < 0
+    def over_limit(self) -> bool:
+        return self._remaining < 0
 
-    def read(self, variables: Sequence[Variable]) -> dict[str, Any]:
+    def format(self, variables: Sequence[Variable]) -> dict[str, Any]:
         return self._record(variables, self._given, "variables")
 
     def _record(self, variables: Sequence[Variable], given: Mapping[str, Any], path: str) -> dict[str, Any]:
@@ -92,7 +96,7 @@ class Reader:
             elif value is not None and (variable.required or value != ""):
                 values[variable.name] = self._value(variable, value, f"{path}.{variable.name}")
             elif variable.required:
-                self._faults.add("missing_variable", f"{path}.{variable.name}", "is required by the template")
+                self._errors.add("missing_variable", f"{path}.{variable.name}", "is required by the template")
         return values
 
     def _value(self, variable: Variable, value: Any, path: str) -> Any:
@@ -102,7 +106,7 @@ class Reader:
             case Type.URL if isinstance(value, str) and is_link(value):
                 return value
             case Type.BOOLEAN if isinstance(value, bool):
-                return "true" if value else _Falsy("false")
+                return "true" if value else _FalsyText("false")
             case Type.NUMBER if (text := self._number(variable, value)) is not None:
                 return text
             case Type.DATE if isinstance(value, str) and _DATE.fullmatch(value):
@@ -115,14 +119,14 @@ class Reader:
             case Type.RECORD if isinstance(value, dict):
                 return self._record(variable.fields, value, path) if variable.fields else value
             case Type.LIST if isinstance(value, list):
-                return value if variable.open else self._list(variable.entry(), value, path)
-        self._faults.add("invalid_variable", path, _EXPECTED[variable.type])
+                return value if variable.free_form else self._list(variable.entry(), value, path)
+        self._errors.add("invalid_variable", path, _EXPECTED[variable.type])
         return None
 
     def _list(self, entry: Variable, values: list[Any], path: str) -> list[Any] | None:
-        self._room -= len(values) * max(len(entry.fields), 1)
-        if self._room < 0:
-            self._faults.add("too_large", path, f"the lists of one mail may hold {MAX_LIST_VALUES} values in all")
+        self._remaining -= len(values) * max(len(entry.fields), 1)
+        if self._remaining < 0:
+            self._errors.add("too_large", path, f"the lists of one mail may hold {MAX_LIST_VALUES} values in all")
             return None
         return [self._value(entry, value, f"{path}[{index}]") for index, value in enumerate(values)]
 
@@ -137,7 +141,7 @@ class Reader:
         number, currency = Decimal(text), self._currency(variable)
         if currency or variable.format or variable.decimals is not None:
             text = number_text(number, variable, currency, self._locale)
-        return text if number else _Falsy(text)
+        return text if number else _FalsyText(text)
 
     def _currency(self, variable: Variable) -> str | None:
         if variable.currency_variable is None:
@@ -147,5 +151,5 @@ class Reader:
             return code.upper()
         if code is None and variable.currency:
             return variable.currency
-        self._faults.add("invalid_variable", f"variables.{variable.currency_variable}", "must be a code such as EUR")
+        self._errors.add("invalid_variable", f"variables.{variable.currency_variable}", "must be a code such as EUR")
         return None

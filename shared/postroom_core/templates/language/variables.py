@@ -9,8 +9,8 @@ from babel.numbers import is_currency
 from pydantic import Field, model_validator
 
 from postroom.enums import Choice
-from postroom_core.config.changes import ConfigModel, Slug
-from postroom_core.templates.language.fields import Storable
+from postroom_core.config.sections import ConfigModel, Slug
+from postroom_core.templates.language.field_types import Storable
 
 MAX_VARIABLES = 200
 NAME = r"[^\W\d][\w-]{0,99}"
@@ -55,7 +55,7 @@ class Variable(ConfigModel):
     classification: Classification | None = None
 
     fields: Annotated[list["Variable"], Field(max_length=MAX_VARIABLES)] = Field(
-        [], description="Of a record, or of a list's records. With none, any field may be used."
+        [], description="The fields of a record, or of a list's records. With none, any field may be used."
     )
     items: Type | None = Field(None, description="The type of a list's entries, when they are not records.")
     table: Slug | None = Field(None, description="The record's fields are classified as this table's are.")
@@ -88,7 +88,7 @@ class Variable(ConfigModel):
         if self.format is Format.CURRENCY and not in_currency:
             yield "the currency format needs `currency` or `currency_variable`"
         if in_currency and (self.format not in (None, Format.CURRENCY) or self.decimals is not None):
-            yield "a currency brings its own format and decimals"
+            yield "a currency has its own format and decimals, so leave those out"
         if self.currency and not is_currency(self.currency):
             yield "`currency` must be an ISO 4217 code such as EUR"
         if self.time_zone and (value_type is not Type.DATE_TIME or self.time_zone not in available_timezones()):
@@ -96,12 +96,12 @@ class Variable(ConfigModel):
         yield from repeated_names(self.fields)
 
     @property
-    def open(self) -> bool:
-        """Whether it holds things that are not declared one by one."""
+    def free_form(self) -> bool:
+        """True for a record, or a list of records, that declares no fields and so accepts any."""
         return self.type in (Type.LIST, Type.RECORD) and not self.fields and self.items in (None, Type.RECORD)
 
     def entry(self) -> "Variable":
-        """What each entry of this list is."""
+        """Returns the declaration of one entry of this list."""
         return self.model_copy(update={"type": self.items or Type.RECORD, "items": None, "required": True})
 
 
@@ -111,17 +111,18 @@ def repeated_names(variables: Sequence[Variable]) -> list[str]:
 
 
 class RecordTable(ConfigModel):
-    """Says once, for all templates, which fields of a kind of record are sensitive."""
+    """Classifies the fields of one kind of record, for every template that names this table."""
 
     name: Slug
     fields: Annotated[dict[FieldName, Classification], Field(max_length=1000)]
 
 
 Tables = Mapping[str, Mapping[str, Classification]]
+"""The classified fields of each `RecordTable`, by its name."""
 
 
 def walk(variables: Sequence[Variable], prefix: str = "") -> Iterator[tuple[str, Variable]]:
-    """Every variable and field, with its dotted name."""
+    """Yields every variable and nested field with its dotted name."""
     for variable in variables:
         yield prefix + variable.name, variable
         yield from walk(variable.fields, f"{prefix}{variable.name}.")

@@ -1,1 +1,1 @@
-"""Turns Markdown and MJML into a mail's HTML and plain text."""
+"""Turns Markdown and MJML into a mail's HTML and plain text, in a brand's layout."""

@@ -1,11 +1,11 @@
-"""How a sender's mail looks."""
+"""A brand: the logo, colours and footer of a sender's mail."""
 
 from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
-from postroom_core.config.changes import ConfigModel, Slug
-from postroom_core.templates.language.fields import Label, Link, Storable, WebAddress
+from postroom_core.config.sections import ConfigModel, Slug
+from postroom_core.templates.language.field_types import Label, Link, Storable, WebAddress
 from postroom_core.templates.layout.colors import Colors, Palette, dark_palette, light_palette
 from postroom_core.templates.layout.markdown import checked_markdown
 
@@ -22,12 +22,12 @@ class Brand(ConfigModel):
     site_url: WebAddress | None = None
     logo_url: WebAddress | None = None
     dark_logo_url: WebAddress | None = None
-    logo_alt: Label | None = Field(None, description="The label, when left out.")
+    logo_alt: Label | None = Field(None, description="Defaults to the label.")
     logo_width: Annotated[int, Field(ge=16, le=520)] = 140
     light: Colors = Colors()
     dark: Colors = Colors()
     footer: Annotated[str, Field(max_length=5000), Storable, AfterValidator(checked_markdown)] | None = Field(
-        None, description="Markdown."
+        None, description="Written in Markdown."
     )
     postal_address: Annotated[str, Field(max_length=500, pattern=r"\S"), Storable] | None = None
     social_links: list[SocialLink] = Field([], max_length=12)
@@ -51,4 +51,4 @@ class Brand(ConfigModel):
 
 
 PLAIN_BRAND = Brand(name="plain")
-"""Used while no brand is the default."""
+"""Mail gets this brand when it names none and no brand is the default."""

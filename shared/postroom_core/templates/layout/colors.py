@@ -8,24 +8,32 @@ from typing import Annotated
 
 from pydantic import BeforeValidator
 
-from postroom_core.config.changes import ConfigModel
+from postroom_core.config.sections import ConfigModel
 
 AA_RATIO = 4.5
 _WHITE, _BLACK = "#ffffff", "#000000"
+_CONTRAST_PAIRS = (
+    ("text", "card"),
+    ("text", "background"),
+    ("muted", "card"),
+    ("muted", "background"),
+    ("accent", "card"),
+    ("button_text", "accent"),
+)
 
 
-def _read_color(value: object) -> str:
+def _parse_color(value: object) -> str:
     if not isinstance(value, str) or not re.fullmatch(r"#([0-9a-fA-F]{3}){1,2}", value.strip()):
         raise ValueError('must be a colour such as "#1d4ed8", in quotes, since YAML reads # as a comment')
     digits = value.strip()[1:].lower()
     return "#" + (digits if len(digits) == 6 else "".join(digit * 2 for digit in digits))
 
 
-Color = Annotated[str | None, BeforeValidator(_read_color)]
+Color = Annotated[str | None, BeforeValidator(_parse_color)]
 
 
 class Colors(ConfigModel):
-    """What a brand says about one scheme; the rest is filled in."""
+    """The colours that a brand sets for the light or the dark scheme. Those left out get defaults."""
 
     background: Color = None
     card: Color = None
@@ -53,22 +61,12 @@ class Palette:
         return _mix(self.card, self.text, 0.05)
 
     def problems(self) -> Iterator[str]:
-        for front, back in _READ_TOGETHER:
+        for front, back in _CONTRAST_PAIRS:
             ratio = contrast(getattr(self, front), getattr(self, back))
             if ratio < AA_RATIO:
                 pair = f"{front} {getattr(self, front)} on {back} {getattr(self, back)}"
-                # Rounded down, so that 4.499 does not read as 4.50.
+                # The ratio is rounded down, so that 4.499 is not shown as 4.50.
                 yield f"{pair} has a contrast of {floor(ratio * 100) / 100:.2f}:1; WCAG AA needs {AA_RATIO}:1"
-
-
-_READ_TOGETHER = (
-    ("text", "card"),
-    ("text", "background"),
-    ("muted", "card"),
-    ("muted", "background"),
-    ("accent", "card"),
-    ("button_text", "accent"),
-)
 
 
 def _channels(color: str) -> bytes:
@@ -108,7 +106,7 @@ def light_palette(given: Colors) -> Palette:
 
 
 def dark_palette(given: Colors, light: Palette) -> Palette:
-    """Unless it is given, the accent is the light one, lightened until it is easy to read."""
+    """The accent defaults to the light scheme's accent, lightened until it is easy to read on the dark card."""
     card = given.card or "#1c1e22"
     tints = (_mix(light.accent, _WHITE, step / 20) for step in range(20))
     accent = given.accent or next((tint for tint in tints if contrast(tint, card) >= 6.5), _WHITE)

@@ -1,4 +1,4 @@
-"""Markdown to HTML in which every element carries its own style."""
+"""Converts Markdown to HTML in which every element has an inline style."""
 
 import re
 from collections.abc import Mapping
@@ -11,40 +11,40 @@ from markdown_it.rules_block import StateBlock
 from markdown_it.token import Token
 
 from postroom_core.templates.language.program import MAX_OUTPUT_LENGTH, TooLargeError
-from postroom_core.templates.language.syntax import MARK, MARK_START, Tags
-from postroom_core.templates.layout.markdown_blocks import lift_blocks, place_blocks
+from postroom_core.templates.language.syntax import PLACEHOLDER, PLACEHOLDER_START, Tags
+from postroom_core.templates.layout.markdown_blocks import extract_blocks, position_blocks
 
 Styles = Mapping[str, str]
-"""The attributes of each element, by its name; also of `button` and of `li p`."""
+"""The HTML attributes for each selector: an element's name, a parent and a child such as `li p`, or `button`."""
 
 MAX_LIST_DEPTH = 10
 _MAX_TOKENS = 100_000
 _BUTTON = "{.button}"
 _BARE_URL = re.compile(r"\bhttps?://[^\s<>\"\u3000-\u303f\uff00-\uff65]+")
-_MARK_OR_TEXT = re.compile(rf"{MARK.pattern}|[^{MARK_START}]+")
+_PLACEHOLDER_OR_TEXT = re.compile(rf"{PLACEHOLDER.pattern}|[^{PLACEHOLDER_START}]+")
 
 
 class _Parser(MarkdownIt):
     def normalizeLink(self, url: str) -> str:
-        if MARK_START not in url:
+        if PLACEHOLDER_START not in url:
             return normalizeLink(url)
-        return _MARK_OR_TEXT.sub(lambda match: match[0] if match[1] else _encode_part(match[0]), url)
+        return _PLACEHOLDER_OR_TEXT.sub(lambda match: match[0] if match[1] else _encode_part(match[0]), url)
 
     def normalizeLinkText(self, link: str) -> str:
-        # Decoding percent signs could spell a mark.
+        # The default decodes percent escapes, which could produce a placeholder.
         return link
 
 
 def _encode_part(text: str) -> str:
-    """As part of a path, so that nothing in it is taken for a host."""
+    """Encodes the text as part of a path, so that none of it is mistaken for a host name."""
     return normalizeLink("/x" + text)[2:]
 
 
 def _check_limits(state: StateBlock, start: int, end: int, silent: bool) -> bool:
-    # Short rows are filled up with empty cells, so a small source can ask for millions.
+    # The parser pads short table rows with empty cells, so a small source can produce millions of tokens.
     if len(state.tokens) > _MAX_TOKENS:
         raise TooLargeError
-    # Past its own limit the parser drops the rest of the source without a word. A list takes two levels.
+    # Beyond `maxNesting`, the parser silently drops the rest of the source. Each list uses two levels.
     if state.level > 2 * MAX_LIST_DEPTH:
         raise TooLargeError(f"has lists or quotations more than {MAX_LIST_DEPTH} deep")
     return False
@@ -56,63 +56,59 @@ _PARSER = _Parser("commonmark", {"html": False, "maxNesting": 2 * MAX_LIST_DEPTH
 _PARSER.block.ruler.before("table", "check_limits", _check_limits)
 
 
-class _Writer:
+class _HtmlWriter:
     def __init__(self, styles: Styles) -> None:
         self._styles = styles
-        self._out: list[str] = []
-        self._room = MAX_OUTPUT_LENGTH
+        self._output: list[str] = []
+        self._remaining = MAX_OUTPUT_LENGTH
 
-    def _put(self, html: str) -> None:
-        # One long link definition can be used any number of times.
-        self._room -= len(html)
-        if self._room < 0:
+    def _write(self, html: str) -> None:
+        # The output can be far longer than the source, because a long link definition can be used many times.
+        self._remaining -= len(html)
+        if self._remaining < 0:
             raise TooLargeError
-        self._out.append(html)
+        self._output.append(html)
 
     def _open(self, name: str, extra: str = "", styled_as: str | None = None) -> None:
-        self._put(f"<{name}{extra}{self._styles.get(styled_as or name, '')}>")
+        self._write(f"<{name}{extra}{self._styles.get(styled_as or name, '')}>")
 
-    def blocks(self, tokens: list[Token], marks: Mapping[int, str]) -> str:
+    def blocks(self, tokens: list[Token], placeholders: Mapping[int, str]) -> str:
         parents = [""]
         for index, token in enumerate(tokens):
-            self._put(marks.get(index, ""))
+            self._write(placeholders.get(index, ""))
             if token.type == "inline":
                 self._inline(token.children or [])
             elif token.type in ("fence", "code_block"):
                 self._open("pre")
-                self._put(escape(token.content.rstrip("\n"), quote=False) + "</pre>")
+                self._write(escape(token.content.rstrip("\n"), quote=False) + "</pre>")
             elif token.nesting == -1:
                 parents.pop()
-                self._put(f"</{token.tag}>")
+                self._write(f"</{token.tag}>")
             else:
                 self._open_block(token, parents)
                 parents += [token.tag] * token.nesting
-        self._put(marks.get(len(tokens), ""))
-        return "".join(self._out)
+        self._write(placeholders.get(len(tokens), ""))
+        return "".join(self._output)
 
     def _open_block(self, token: Token, parents: list[str]) -> None:
+        start = f' start="{token.attrs["start"]}"' if "start" in token.attrs else ""
+        nested = f"{parents[-1]} {token.tag}"
         if token.tag in ("th", "td"):
             side = str(token.attrs.get("style", "")).removeprefix("text-align:")
             self._open(token.tag, styled_as=f"{token.tag} {side}".strip())
-        elif nested := (f"{parents[-1]} {token.tag}" if f"{parents[-1]} {token.tag}" in self._styles else None):
-            self._open(token.tag, self._start(token), nested)
         else:
-            self._open(token.tag, self._start(token))
-
-    @staticmethod
-    def _start(token: Token) -> str:
-        return f' start="{token.attrs["start"]}"' if "start" in token.attrs else ""
+            self._open(token.tag, start, nested if nested in self._styles else None)
 
     def _inline(self, tokens: list[Token]) -> None:
         in_link = False
         for index, token in enumerate(tokens):
             if token.type == "text":
-                self._put(escape(token.content, quote=False) if in_link else self._with_links(token.content))
+                self._write(escape(token.content, quote=False) if in_link else self._with_links(token.content))
             elif token.type == "softbreak":
-                self._put(" ")
+                self._write(" ")
             elif token.type == "code_inline":
                 self._open("code")
-                self._put(escape(token.content, quote=False) + "</code>")
+                self._write(escape(token.content, quote=False) + "</code>")
             elif token.type == "image":
                 alt = escape("".join(child.content for child in token.children or []))
                 self._open("img", f' src="{escape(str(token.attrs["src"]))}" alt="{alt}"{self._title(token)}')
@@ -122,7 +118,7 @@ class _Writer:
                 self._open("a", address, "button" if self._take_button(tokens, index) else None)
             elif token.nesting == -1:
                 in_link = in_link and token.tag != "a"
-                self._put(f"</{token.tag}>")
+                self._write(f"</{token.tag}>")
             else:
                 self._open(token.tag)
 
@@ -132,6 +128,7 @@ class _Writer:
 
     @staticmethod
     def _take_button(tokens: list[Token], index: int) -> bool:
+        """Returns whether `{.button}` follows the link that opens at `index`, and removes it if so."""
         while tokens[index].type != "link_close":
             index += 1
         following = tokens[index + 1] if index + 1 < len(tokens) else None
@@ -151,8 +148,8 @@ class _Writer:
 
 
 def _trim_url(url: str) -> str:
-    """Without the sentence's punctuation, or a block that the URL stands in."""
-    url = re.split(rf"{MARK_START}[ielc]", url, maxsplit=1)[0].rstrip(".,;:!?'*_")
+    """Cuts the URL at the first block tag, and removes the punctuation of the sentence around it."""
+    url = re.split(rf"{PLACEHOLDER_START}[ielc]", url, maxsplit=1)[0].rstrip(".,;:!?'*_")
     return url.removesuffix(")").rstrip(".,;:!?") if url.count(")") > url.count("(") else url
 
 
@@ -167,10 +164,10 @@ def checked_markdown(source: str) -> str:
 
 
 def markdown_html(source: str, styles: Styles) -> str:
-    return _Writer(styles).blocks(_PARSER.parse(source), {})
+    return _HtmlWriter(styles).blocks(_PARSER.parse(source), {})
 
 
-def marked_markdown_html(marked: str, styles: Styles, tags: Tags) -> str:
-    source, boundaries = lift_blocks(marked)
-    tokens = _PARSER.parse(source)
-    return _Writer(styles).blocks(tokens, place_blocks(tokens, boundaries, tags))
+def template_markdown_html(source: str, styles: Styles, tags: Tags) -> str:
+    markdown, boundaries = extract_blocks(source)
+    tokens = _PARSER.parse(markdown)
+    return _HtmlWriter(styles).blocks(tokens, position_blocks(tokens, boundaries, tags))

@@ -1,6 +1,7 @@
 """Lets `#if` and `#each` hold whole paragraphs, list items and table rows.
 
-Such a block's marks are taken out before the Markdown is parsed, and put back between the parser's tokens.
+The placeholders of such a block would break the Markdown syntax. They are removed before the source is parsed, and
+inserted again between the parser's tokens.
 """
 
 import re
@@ -10,78 +11,81 @@ from dataclasses import dataclass
 
 from markdown_it.token import Token
 
-from postroom_core.templates.language.places import SPLIT_BLOCK
-from postroom_core.templates.language.syntax import BLOCK_MARK, Mark, Tags
+from postroom_core.templates.language.escapes import SPLIT_BLOCK
+from postroom_core.templates.language.syntax import BLOCK_PLACEHOLDER, Placeholder, Tags
 
 _STARTS_AN_ELEMENT = re.compile(r"\s*(?:[-*+>]\s|#{1,6}\s|[0-9]{1,9}[.)]\s|\|)")
-_EMPTY_LINE = re.compile(r"\n[ \t]*\n")
+_BLANK_LINE = re.compile(r"\n[ \t]*\n")
 _HEADER_RULE = re.compile(r"[ \t|:]*-[ \t|:-]*")
-_ROWS = ("bullet_list_open", "ordered_list_open", "tbody_open")
-_CONTAINERS = (*_ROWS, "list_item_open", "blockquote_open")
+_LISTS_AND_TABLES = ("bullet_list_open", "ordered_list_open", "tbody_open")
+_CONTAINERS = (*_LISTS_AND_TABLES, "list_item_open", "blockquote_open")
 
 
 @dataclass(frozen=True, slots=True)
 class Boundary:
-    """A mark that stood before this line."""
+    """A removed placeholder, and the line that it came before."""
 
     line: int
     letter: str
     number: str
 
 
-def _outer_blocks(source: str) -> set[str]:
-    """The blocks that hold elements, as opposed to words within one."""
-    at_edge, alone, inside_line = set[str](), set[str](), set[str]()
+def _element_blocks(source: str) -> set[str]:
+    """Returns the numbers of the blocks that hold whole elements, as opposed to words within an element."""
+    alone, inside_line = set[str](), set[str]()
     for line in source.split("\n"):
-        parts = BLOCK_MARK.split(line)
-        worded = [index for index in range(0, len(parts), 3) if parts[index].strip()]
+        # The parts repeat in threes: text, then a placeholder's letter and its number.
+        parts = BLOCK_PLACEHOLDER.split(line)
+        with_text = [index for index in range(0, len(parts), 3) if parts[index].strip()]
         for index in range(2, len(parts), 3):
-            if not worded:
+            if not with_text:
                 alone.add(parts[index])
-            (inside_line if worded and worded[0] < index < worded[-1] else at_edge).add(parts[index])
-    outer: set[str] = set()
+            elif with_text[0] < index < with_text[-1]:
+                inside_line.add(parts[index])
+    numbers: set[str] = set()
     opened: list[re.Match[str]] = []
-    for mark in BLOCK_MARK.finditer(source):
-        if mark[1] in (Mark.IF, Mark.EACH):
-            opened.append(mark)
-        elif mark[1] == Mark.END:
+    for match in BLOCK_PLACEHOLDER.finditer(source):
+        if match[1] in (Placeholder.IF, Placeholder.EACH):
+            opened.append(match)
+        elif match[1] == Placeholder.END:
             opener = opened.pop()
-            content = BLOCK_MARK.sub("", source[opener.end() : mark.start()])
+            content = BLOCK_PLACEHOLDER.sub("", source[opener.end() : match.start()])
             is_paragraph = (
-                opener[1] == Mark.IF
+                opener[1] == Placeholder.IF
                 and (opener.start() == 0 or source.endswith("\n\n", 0, opener.start()))
-                and source[mark.end() : mark.end() + 2] in ("", "\n", "\n\n")
+                and source[match.end() : match.end() + 2] in ("", "\n", "\n\n")
             )
-            holds_elements = _STARTS_AN_ELEMENT.match(content) or _EMPTY_LINE.search(content)
-            if mark[2] in alone or holds_elements or is_paragraph:
-                outer.add(mark[2])
-    return outer - inside_line
+            holds_elements = _STARTS_AN_ELEMENT.match(content) or _BLANK_LINE.search(content)
+            if match[2] in alone or holds_elements or is_paragraph:
+                numbers.add(match[2])
+    return numbers - inside_line
 
 
-def lift_blocks(source: str) -> tuple[str, list[Boundary]]:
-    """A lifted mark leaves an empty line, which ends a paragraph; between two rows of a table it leaves none."""
-    outer = _outer_blocks(source)
+def extract_blocks(source: str) -> tuple[str, list[Boundary]]:
+    """Replaces the placeholders with a blank line, which ends a paragraph. Between table rows it leaves no line."""
+    numbers = _element_blocks(source)
     rows: list[tuple[list[re.Match[str]], str]] = []
-    waiting: list[re.Match[str]] = []
+    pending: list[re.Match[str]] = []
     for line in source.split("\n"):
-        marks = [mark for mark in BLOCK_MARK.finditer(line) if mark[2] in outer]
-        rest = BLOCK_MARK.sub(lambda mark: "" if mark[2] in outer else mark[0], line)
-        if marks and not rest.strip():
-            waiting += marks
+        removed = [match for match in BLOCK_PLACEHOLDER.finditer(line) if match[2] in numbers]
+        rest = BLOCK_PLACEHOLDER.sub(lambda match: "" if match[2] in numbers else match[0], line)
+        if removed and not rest.strip():
+            pending += removed
             continue
-        first_word = len(blanked := BLOCK_MARK.sub(lambda mark: " " * len(mark[0]), line)) - len(blanked.lstrip())
-        rows.append((waiting + [mark for mark in marks if mark.start() < first_word], rest))
-        waiting = [mark for mark in marks if mark.start() >= first_word]
-    rows += [(waiting, ""), ([], "")]
+        blanked = BLOCK_PLACEHOLDER.sub(lambda match: " " * len(match[0]), line)
+        first_word = len(blanked) - len(blanked.lstrip())
+        rows.append((pending + [match for match in removed if match.start() < first_word], rest))
+        pending = [match for match in removed if match.start() >= first_word]
+    rows += [(pending, ""), ([], "")]
 
     lines: list[str] = []
     boundaries = []
     in_table = False
-    for index, (marks, line) in enumerate(rows):
-        if marks and not (in_table and "|" in line and not _is_header_rule(rows[index + 1][1])):
+    for index, (removed, line) in enumerate(rows):
+        if removed and not (in_table and "|" in line and not _is_header_rule(rows[index + 1][1])):
             lines.append("")
             in_table = False
-        boundaries += [Boundary(len(lines), mark[1], mark[2]) for mark in marks]
+        boundaries += [Boundary(len(lines), match[1], match[2]) for match in removed]
         lines.append(line)
         in_table = _is_header_rule(line) or (in_table and bool(line.strip()))
     return "\n".join(lines), boundaries
@@ -91,8 +95,8 @@ def _is_header_rule(line: str) -> bool:
     return "|" in line and _HEADER_RULE.fullmatch(line) is not None
 
 
-def place_blocks(tokens: list[Token], boundaries: list[Boundary], tags: Tags) -> dict[int, str]:
-    """The marks that go before each token. All of a block's marks get the same parent element."""
+def position_blocks(tokens: list[Token], boundaries: list[Boundary], tags: Tags) -> dict[int, str]:
+    """Returns the placeholders to write before each token. All those of one block get the same parent element."""
     parents, stack = [], [-1]
     for index, token in enumerate(tokens):
         parents.append(stack[-1])
@@ -103,8 +107,8 @@ def place_blocks(tokens: list[Token], boundaries: list[Boundary], tags: Tags) ->
     parents.append(-1)
     starts = [(token.map[0], index) for index, token in enumerate(tokens) if token.map]
 
-    def spots(line: int) -> dict[int, int]:
-        """By parent, the positions between the last content before `line` and the first from it on."""
+    def candidates(line: int) -> dict[int, int]:
+        """Returns the possible positions between the content before `line` and the content after it, by parent."""
         following = bisect_left(starts, (line, 0))
         first = last = starts[following][1] if following < len(starts) else len(tokens)
         while first and tokens[first - 1].nesting == -1:
@@ -118,14 +122,14 @@ def place_blocks(tokens: list[Token], boundaries: list[Boundary], tags: Tags) ->
 
     by_block = defaultdict(list)
     for boundary in boundaries:
-        by_block[boundary.number].append(spots(boundary.line))
+        by_block[boundary.number].append(candidates(boundary.line))
 
     placed: dict[int, str] = defaultdict(str)
     positions: dict[str, list[int]] = {}
     enclosing: list[str] = []
     reached = 0
     for boundary in boundaries:
-        if boundary.letter in (Mark.IF, Mark.EACH):
+        if boundary.letter in (Placeholder.IF, Placeholder.EACH):
             choices = by_block[boundary.number]
             limit = positions[enclosing[-1]][0] if enclosing else len(tokens)
             fitting = [
@@ -134,15 +138,15 @@ def place_blocks(tokens: list[Token], boundaries: list[Boundary], tags: Tags) ->
                 if all(reached <= choice.get(parent, -1) <= limit for choice in choices)
             ]
             if not fitting:
-                tags.blame(boundary.number, SPLIT_BLOCK)
+                tags.report_tag(boundary.number, SPLIT_BLOCK)
                 return {}
-            # A loop repeats the items of one list; a condition takes the list away with them.
-            rows = [parent for parent in fitting if parent >= 0 and tokens[parent].type in _ROWS]
-            parent = rows[0] if rows and boundary.letter == Mark.EACH else fitting[0]
+            # A loop goes inside the list, to repeat its items. A condition goes around it, to hide the whole list.
+            rows = [parent for parent in fitting if parent >= 0 and tokens[parent].type in _LISTS_AND_TABLES]
+            parent = rows[0] if rows and boundary.letter == Placeholder.EACH else fitting[0]
             positions[boundary.number] = [choice[parent] for choice in choices]
             enclosing.append(boundary.number)
-        elif boundary.letter == Mark.END:
+        elif boundary.letter == Placeholder.END:
             enclosing.pop()
         reached = positions[boundary.number].pop(0)
-        placed[reached] += Mark(boundary.letter).of(boundary.number)
+        placed[reached] += Placeholder(boundary.letter).of(boundary.number)
     return placed

@@ -1,18 +1,18 @@
-"""MJML to HTML, in process."""
+"""Compiles MJML to HTML with mrml, after checking that the source is safe to give it."""
 
 import re
 
 import mrml
 
-from postroom_core.templates.language.markup import VOID_ELEMENTS, pieces
+from postroom_core.templates.language.html_tokenizer import VOID_ELEMENTS, tokenize
 from postroom_core.templates.language.program import MAX_OUTPUT_LENGTH, TooLargeError
 from postroom_core.templates.language.syntax import Tags
 
 # mrml recurses on the native stack, where an overflow would end the process.
 MAX_DEPTH = 64
-# More would not fit in a mail. mrml builds its whole output before anyone can measure it.
+# More elements would not fit in a mail, and mrml builds its whole output before we can measure it.
 MAX_ELEMENTS = 2000
-# One tag's attributes can be inherited by every element.
+# Every element can inherit one tag's attributes, so the longest tag times the number of elements is limited too.
 _MAX_INHERITED = 10 * MAX_OUTPUT_LENGTH
 # A carousel's style sheet grows with the square of its images.
 _MAX_CAROUSEL_IMAGES = 50
@@ -28,29 +28,29 @@ _ELEMENTS = frozenset(
 )
 
 
-def _is_well_formed(marked: str, tags: Tags) -> bool:
-    """mrml passes unknown elements on, and reports a missing end tag without its place."""
+def _is_well_formed(source: str, tags: Tags) -> bool:
+    """Finds what mrml does not: it lets unknown elements through, and gives no line for a missing end tag."""
     problems: list[tuple[int, str]] = []
     opened: list[tuple[str, int]] = []
     line = 1
-    for piece in pieces(marked):
-        name = piece.name[:40]
-        if piece.kind == "open" and name.startswith("mj-") and name not in _ELEMENTS:
+    for token in tokenize(source):
+        name = token.name[:40]
+        if token.kind == "open" and name.startswith("mj-") and name not in _ELEMENTS:
             problems.append((line, f"<{name}> is not an MJML element that Postroom supports"))
-        if piece.kind == "raw" or (
-            piece.kind == "open" and name not in VOID_ELEMENTS and not piece.source.endswith("/>")
+        if token.kind == "raw" or (
+            token.kind == "open" and name not in VOID_ELEMENTS and not token.source.endswith("/>")
         ):
             opened.append((name, line))
             if len(opened) > MAX_DEPTH:
                 problems.append((line, f"elements may be nested at most {MAX_DEPTH} deep"))
                 break
-        elif piece.kind == "close" and name not in VOID_ELEMENTS:
+        elif token.kind == "close" and name not in VOID_ELEMENTS:
             if not opened or opened[-1][0] != name:
                 expected = f"; <{opened[-1][0]}> of line {opened[-1][1]} is still open" if opened else ""
                 problems.append((line, f"</{name}> closes nothing here{expected}"))
                 break
             opened.pop()
-        line += piece.source.count("\n")
+        line += token.source.count("\n")
     else:
         problems += [(line, f"<{name}> is never closed") for name, line in opened[-1:]]
     for line, message in problems:
@@ -58,8 +58,8 @@ def _is_well_formed(marked: str, tags: Tags) -> bool:
     return not problems
 
 
-def _is_of_a_size_to_build(marked: str, tags: Tags) -> bool:
-    elements = [piece for piece in pieces(marked) if piece.kind == "open" and piece.name in _ELEMENTS]
+def _is_small_enough(source: str, tags: Tags) -> bool:
+    elements = [token for token in tokenize(source) if token.kind == "open" and token.name in _ELEMENTS]
     images = sum(element.name == "mj-carousel-image" for element in elements)
     if len(elements) > MAX_ELEMENTS or images > _MAX_CAROUSEL_IMAGES:
         tags.report("body", None, f"may hold {MAX_ELEMENTS} MJML elements, {_MAX_CAROUSEL_IMAGES} of them in carousels")
@@ -69,15 +69,15 @@ def _is_of_a_size_to_build(marked: str, tags: Tags) -> bool:
     return True
 
 
-def mjml_html(marked: str, tags: Tags) -> str:
-    """Empty when the source has a problem. No file is read, and no web font is added that the source does not name."""
-    if not (_is_well_formed(marked, tags) and _is_of_a_size_to_build(marked, tags)):
+def mjml_html(source: str, tags: Tags) -> str:
+    """Returns "" if the source has a problem. It reads no file, and adds only the web fonts that the source names."""
+    if not (_is_well_formed(source, tags) and _is_small_enough(source, tags)):
         return ""
     try:
-        return mrml.to_html(marked, render_options=mrml.RenderOptions(fonts={})).content
+        return mrml.to_html(source, render_options=mrml.RenderOptions(fonts={})).content
     except OSError as error:
         message, _, position = str(error).partition(" in root template")
         offset = re.search(r"position (\d+)", position)
-        line = marked.encode()[: int(offset[1])].count(b"\n") + 1 if offset else None
+        line = source.encode()[: int(offset[1])].count(b"\n") + 1 if offset else None
         tags.report("body", line, f"is not valid MJML: {message}")
         return ""

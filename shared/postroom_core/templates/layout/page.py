@@ -1,4 +1,4 @@
-"""The page around Markdown mail, and the footer that any kind of mail may need."""
+"""Builds the branded page around Markdown mail, and the footer for every kind of mail."""
 
 from dataclasses import dataclass
 from html import escape
@@ -9,8 +9,6 @@ from postroom_core.templates.layout.markdown import markdown_html
 from postroom_core.templates.layout.plain_text import plain_text
 from postroom_core.templates.layout.styles import FONT, body_styles, footer_styles, style_sheet
 
-# An announcement is the same Markdown, many times in a row.
-_REMEMBERED_BODIES = 4
 _RIGHT_TO_LEFT = frozenset({"ar", "fa", "he", "ur"})
 _UNSUBSCRIBE = {
     "ar": "إلغاء الاشتراك",
@@ -29,7 +27,7 @@ _UNSUBSCRIBE = {
 }
 _TABLE = '<table role="presentation" width="100%" cellpadding="0" cellspacing="0" border="0"'
 _PAGE_END = "</td></tr></table><!--[if mso]></td></tr></table><![endif]--></td></tr></table></body></html>\n"
-# Fills the inbox's preview line, which would otherwise run on into the mail's first words.
+# This pads the mail program's preview line, which would otherwise continue with the mail's first words.
 _PREVIEW_FILLER = "&#847;&zwnj;&nbsp;" * 30
 
 
@@ -39,14 +37,15 @@ def hidden_preheader(html: str) -> str:
 
 
 @dataclass(frozen=True, slots=True)
-class Ending:
-    """What follows a mail's own content. The unsubscribe link is known last, and goes in here."""
+class Footer:
+    """Everything after a mail's own content. It is kept in parts because the unsubscribe link is known last."""
 
     html_before: str
     html_link: tuple[str, str]
+    """The HTML before and after the unsubscribe URL."""
     html_after: str
     text: str
-    text_link: str
+    unsubscribe_label: str
 
     def html(self, unsubscribe_url: str | None) -> str:
         link = escape(unsubscribe_url).join(self.html_link) if unsubscribe_url else ""
@@ -55,33 +54,28 @@ class Ending:
     def plain(self, unsubscribe_url: str | None) -> str:
         lines = [self.text] if self.text else []
         if unsubscribe_url:
-            lines.append(f"{self.text_link}: {unsubscribe_url}")
+            lines.append(f"{self.unsubscribe_label}: {unsubscribe_url}")
         return "\n\n-- \n" + "\n".join(lines) + "\n" if lines else ""
 
 
 class Layout:
-    """One brand's look. Tables and inline styles carry it; the style sheet only adds dark mode and narrow screens."""
+    """A brand's page, made from tables and inline styles. Only dark mode and narrow screens need the style sheet."""
 
     def __init__(self, brand: Brand) -> None:
         self.brand = brand
         self._palette = brand.light_palette
         self.styles = body_styles(self._palette)
-        self._small = footer_styles(self._palette)
-        self._sheet = style_sheet(brand.dark_palette)
+        self._footer_styles = footer_styles(self._palette)
+        self._style_sheet = style_sheet(brand.dark_palette)
         address = [line.strip() for line in (brand.postal_address or "").splitlines() if line.strip()]
         self._address = ", ".join(line.rstrip(",") for line in address)
-        self._footer = self._brand_footer()
-        self._footer_text = plain_text(self._footer).replace("\n\n", "\n")
+        self._footer_html = self._brand_footer()
+        self._footer_text = plain_text(self._footer_html).replace("\n\n", "\n")
         self._header = self._brand_header()
         self.recent_markdown: dict[str, tuple[str, str]] = {}
-        """The HTML and plain text of Markdown that is no template, by its source."""
+        """The HTML and plain text of the latest untemplated Markdown bodies, by their source."""
 
-    def remember_markdown(self, source: str, rendered: tuple[str, str]) -> None:
-        self.recent_markdown[source] = rendered
-        if len(self.recent_markdown) > _REMEMBERED_BODIES:
-            del self.recent_markdown[next(iter(self.recent_markdown))]
-
-    def beginning(self, locale: str, preheader_html: str = "") -> str:
+    def page_start(self, locale: str, preheader_html: str = "") -> str:
         colors = self._palette
         direction = "rtl" if language_of(locale) in _RIGHT_TO_LEFT else "ltr" if locale else "auto"
         language = f'lang="{locale or "und"}" dir="{direction}"'
@@ -90,7 +84,7 @@ class Layout:
             '<meta name="viewport" content="width=device-width,initial-scale=1">'
             '<meta name="x-apple-disable-message-reformatting">'
             '<meta name="color-scheme" content="light dark"><meta name="supported-color-schemes" content="light dark">'
-            f"{self._sheet}</head>\n"
+            f"{self._style_sheet}</head>\n"
             f'<body class="page" style="margin:0;padding:0;background:{colors.background};'
             f'-webkit-text-size-adjust:100%">{preheader_html}\n'
             f'{_TABLE} {language} class="page" style="background:{colors.background}"><tr>'
@@ -102,55 +96,55 @@ class Layout:
             f'color:{colors.text};text-align:start;overflow-wrap:break-word">\n'
         )
 
-    def ending(self, locale: str) -> Ending:
+    def footer(self, locale: str) -> Footer:
         label = _UNSUBSCRIBE.get(language_of(locale), "Unsubscribe")
         cell = f"padding:24px 40px 0;font-family:{FONT};font-size:13px;line-height:20px;text-align:start"
-        return Ending(
-            html_before=f'\n</td></tr>\n<tr><td class="side" style="{cell}">{self._footer}',
-            html_link=(f'<p{self._small["p"]}><a href="', f'"{self._small["a"]}>{label}</a></p>'),
+        return Footer(
+            html_before=f'\n</td></tr>\n<tr><td class="side" style="{cell}">{self._footer_html}',
+            html_link=(f'<p{self._footer_styles["p"]}><a href="', f'"{self._footer_styles["a"]}>{label}</a></p>'),
             html_after=_PAGE_END,
             text=self._footer_text,
-            text_link=label,
+            unsubscribe_label=label,
         )
 
-    def bare_ending(self, locale: str, with_address: bool, closing_html: str) -> Ending:
-        """For mail with a design of its own. It inherits its colour, as nothing is known about the background."""
+    def minimal_footer(self, locale: str, with_address: bool, closing_html: str) -> Footer:
+        """Returns the footer for HTML and MJML mail. It inherits the text colour, as the background is unknown."""
         label = _UNSUBSCRIBE.get(language_of(locale), "Unsubscribe")
         address = self._address if with_address else ""
         style = f"margin:0;padding:8px 24px 16px;font-family:{FONT};font-size:13px;line-height:20px;text-align:center"
         line = f'<p class="postroom-footer" style="{style}">'
-        return Ending(
+        return Footer(
             html_before=f"{line}{escape(address)}</p>".replace("8px 24px 16px", "16px 24px 0") if address else "",
             html_link=(f'{line}<a href="', f'" style="color:inherit;text-decoration:underline">{label}</a></p>'),
             html_after=closing_html,
             text=address,
-            text_link=label,
+            unsubscribe_label=label,
         )
 
     def _brand_header(self) -> str:
         brand = self.brand
-        lettering = f"font-family:{FONT};font-size:20px;line-height:28px;font-weight:700;color:{self._palette.text}"
+        font = f"font-family:{FONT};font-size:20px;line-height:28px;font-weight:700;color:{self._palette.text}"
         if brand.logo_url:
             alt = escape(brand.logo_alt or brand.label or "")
-            image = f'alt="{alt}" width="{brand.logo_width}" style="border:0;max-width:100%;height:auto;{lettering}'
+            image = f'alt="{alt}" width="{brand.logo_width}" style="border:0;max-width:100%;height:auto;{font}'
             light = "ink light" if brand.dark_logo_url else "ink"
-            mark = f'<img src="{escape(brand.logo_url)}" class="{light}" {image};display:block">'
+            logo = f'<img src="{escape(brand.logo_url)}" class="{light}" {image};display:block">'
             if brand.dark_logo_url:
                 dark = f'<img src="{escape(brand.dark_logo_url)}" class="ink dark" {image};display:none">'
-                mark += f"<!--[if !mso]><!-->{dark}<!--<![endif]-->"
+                logo += f"<!--[if !mso]><!-->{dark}<!--<![endif]-->"
         elif brand.label:
-            mark = f'<span class="ink" style="{lettering};letter-spacing:-0.2px">{escape(brand.label)}</span>'
+            logo = f'<span class="ink" style="{font};letter-spacing:-0.2px">{escape(brand.label)}</span>'
         else:
             return ""
         if brand.site_url:
-            mark = f'<a href="{escape(brand.site_url)}" style="display:inline-block;text-decoration:none">{mark}</a>'
-        return f'<tr><td class="side" style="padding:0 40px 20px;text-align:start">{mark}</td></tr>'
+            logo = f'<a href="{escape(brand.site_url)}" style="display:inline-block;text-decoration:none">{logo}</a>'
+        return f'<tr><td class="side" style="padding:0 40px 20px;text-align:start">{logo}</td></tr>'
 
     def _brand_footer(self) -> str:
-        small = self._small
+        styles = self._footer_styles
         links = [
-            f'<a href="{escape(link.url)}"{small["a"]}>{escape(link.label)}</a>' for link in self.brand.social_links
+            f'<a href="{escape(link.url)}"{styles["a"]}>{escape(link.label)}</a>' for link in self.brand.social_links
         ]
         address = self._address and f'<span dir="auto">{escape(self._address)}</span>'
         lines = filter(None, (" &middot; ".join(links), address))
-        return markdown_html(self.brand.footer or "", small) + "".join(f"<p{small['p']}>{line}</p>" for line in lines)
+        return markdown_html(self.brand.footer or "", styles) + "".join(f"<p{styles['p']}>{line}</p>" for line in lines)

@@ -1,159 +1,158 @@
-"""The plain text that says what some HTML says. A template's marks pass through."""
+"""Converts HTML to the plain text part of a mail. A template's placeholders are kept."""
 
 import re
-from dataclasses import dataclass
 from html import unescape
 from html.entities import html5
 
-from postroom_core.templates.language.markup import VOID_ELEMENTS, Piece, attributes, pieces
-from postroom_core.templates.language.syntax import BLOCK_MARK, MARK, MARK_START, Mark
+from postroom_core.templates.language.html_tokenizer import VOID_ELEMENTS, HtmlToken, attributes, tokenize
+from postroom_core.templates.language.syntax import BLOCK_PLACEHOLDER, PLACEHOLDER, PLACEHOLDER_START, Placeholder
 
-_PARAGRAPHS = frozenset({"p", "h1", "h2", "h3", "h4", "h5", "h6", "blockquote", "pre", "table", "dl", "figure"})
-_LINES = frozenset({"div", "tr", "li", "dt", "dd", "section", "article", "header", "footer", "center", "address"})
+_PARAGRAPH_ELEMENTS = frozenset({"p", "h1", "h2", "h3", "h4", "h5", "h6", "blockquote", "pre", "table", "dl", "figure"})
+_LINE_ELEMENTS = frozenset(
+    {"div", "tr", "li", "dt", "dd", "section", "article", "header", "footer", "center", "address"}
+)
 _HEADINGS = {f"h{level}": "#" * level + " " for level in range(1, 7)}
 _HIDDEN_STYLE = re.compile(r"display\s*:\s*none", re.IGNORECASE)
 _SPACES = re.compile(r"[ \t\n\r\f]+")
 _LONG_NUMBER = re.compile(r"&#[0-9]{10,}")
 _REFERENCE = re.compile(r"&(#?[0-9A-Za-z]++;)")
 _MAX_INDENT = 8
-_MAX_LEAD = 200
-
-
-@dataclass(slots=True)
-class _List:
-    next_number: int | None
+_MAX_PREFIX = 200
 
 
 def _unescape(text: str) -> str:
-    # int() refuses thousands of digits, and no character has more than seven.
+    # `unescape` raises on a number with thousands of digits. No valid code point has more than seven.
     return unescape(_LONG_NUMBER.sub("&#65533", text)) if "&" in text else text
 
 
-def _ends_a_paragraph(piece: Piece) -> bool:
-    """A `p` needs no end tag."""
-    return piece.name in _PARAGRAPHS or piece.name in _LINES or piece.name in ("ul", "ol", "td")
+def _ends_a_paragraph(token: HtmlToken) -> bool:
+    """A `p` needs no end tag, because the next block element ends it."""
+    return token.name in _PARAGRAPH_ELEMENTS or token.name in _LINE_ELEMENTS or token.name in ("ul", "ol", "td")
 
 
 def _unescape_url(href: str) -> str:
-    """Browsers read `&reg` as a sign in text, but not in `?id=1&region=eu`."""
+    """Decodes only references that end in a semicolon, so that `&reg` in `?id=1&region=eu` stays as it is."""
     return _REFERENCE.sub(lambda one: _unescape(one[0]) if one[1][0] == "#" else html5.get(one[1], one[0]), href)
 
 
-class _Writer:
-    """Each element writes the line breaks that end it, so a block around elements repeats or drops them whole."""
+class _TextWriter:
+    """Each element writes its own final line breaks, so an `#if` or `#each` around it drops or repeats them too."""
 
     def __init__(self, templated: bool) -> None:
         self._templated = templated
-        self._out: list[str] = []
+        self._output: list[str] = []
         self._breaks = 2
-        """How many line breaks the text is known to end in, whichever branches were taken."""
+        """The number of line breaks that the text ends in, whichever branches of its blocks are taken."""
         self._gap = ""
+        """The next text gets `_gap` before it in the middle of a line, and `_prefix` at the start of one."""
         self._prefix = ""
         self._blocks: list[tuple[str, int, int]] = []
-        self._lists: list[_List] = []
+        """For each open block: its letter, and `_breaks` at its start and at the end of its other branch."""
+        self._lists: list[int | None] = []
+        """The next number of each open list, or None for a list with bullets."""
         self._link: tuple[str, int] | None = None
         self._hidden: list[str] = []
         self._preformatted = False
         self._quotes = 0
         self._has_headings = False
-        """Whether the table holds data. One without `th` only lays a page out, and its empty cells mean nothing."""
+        """A table with `th` cells holds data. Any other table is only layout, so its empty cells are dropped."""
         self._first_cell = True
 
     def write(self, html: str) -> str:
-        for piece in pieces(html):
-            if self._hidden == ["p"] and _ends_a_paragraph(piece):
+        for token in tokenize(html):
+            if self._hidden == ["p"] and _ends_a_paragraph(token):
                 self._hidden = []
-            if piece.kind == "text":
-                self._text(piece.source)
+            if token.kind == "text":
+                self._text(token.source)
             elif self._hidden:
-                if piece.name == self._hidden[0] and piece.kind == "open":
-                    self._hidden.append(piece.name)
-                elif piece.name == self._hidden[0]:
+                if token.name == self._hidden[0] and token.kind == "open":
+                    self._hidden.append(token.name)
+                elif token.name == self._hidden[0]:
                     self._hidden.pop()
-            elif piece.kind == "open":
-                self._open(piece)
-            elif piece.kind == "close":
-                self._close(piece.name)
-        return "".join(self._out).strip("\n")
+            elif token.kind == "open":
+                self._open(token)
+            elif token.kind == "close":
+                self._close(token.name)
+        return "".join(self._output).strip("\n")
 
     def _text(self, source: str) -> None:
         position = 0
-        if MARK_START in source:
-            for mark in BLOCK_MARK.finditer(source):
-                self._words(source[position : mark.start()])
-                self._block(mark)
-                position = mark.end()
+        if PLACEHOLDER_START in source:
+            for match in BLOCK_PLACEHOLDER.finditer(source):
+                self._words(source[position : match.start()])
+                self._block(match)
+                position = match.end()
         self._words(source[position:])
 
     def _words(self, source: str) -> None:
         if self._hidden or not source:
             return
         if self._preformatted:
-            self._put(_unescape(source))
+            self._write(_unescape(source))
             self._breaks = int(source.endswith("\n"))
             return
         text = _SPACES.sub(" ", _unescape(source))
         if text.startswith(" "):
             self._gap = self._gap or " "
         if text.strip():
-            self._put(text.strip(" "))
+            self._write(text.strip(" "))
         if text.endswith(" ") or text.isspace():
             self._gap = self._gap or " "
 
-    def _put(self, text: str) -> None:
+    def _write(self, text: str) -> None:
         lead = "> " * min(self._quotes, _MAX_INDENT) + self._prefix if self._breaks else self._gap
-        self._out += [lead, text]
+        self._output += [lead, text]
         self._breaks, self._gap, self._prefix = 0, "", ""
 
-    def _block(self, mark: re.Match[str]) -> None:
+    def _block(self, match: re.Match[str]) -> None:
         if self._prefix or (self._gap and not self._breaks):
-            self._put("")
-        if mark[1] in (Mark.IF, Mark.EACH):
-            self._blocks.append((mark[1], self._breaks, self._breaks))
+            self._write("")
+        if match[1] in (Placeholder.IF, Placeholder.EACH):
+            self._blocks.append((match[1], self._breaks, self._breaks))
         elif self._blocks:
             opener, before, otherwise = self._blocks.pop()
-            if mark[1] == Mark.ELSE:
+            if match[1] == Placeholder.ELSE:
                 self._blocks.append((opener, before, self._breaks))
                 self._breaks = before
             else:
-                if opener == Mark.EACH and self._breaks:
+                if opener == Placeholder.EACH and self._breaks:
                     self._end_lines(min(before, 1))
                 self._breaks = min(self._breaks, otherwise)
-        self._out.append(mark[0])
+        self._output.append(match[0])
 
     def _end_lines(self, count: int) -> None:
         if count > self._breaks:
-            self._out.append("\n" * (count - self._breaks))
+            self._output.append("\n" * (count - self._breaks))
             self._breaks = count
         self._gap = ""
 
     def _separate(self, name: str) -> None:
-        if name in _PARAGRAPHS or name in ("ul", "ol"):
+        if name in _PARAGRAPH_ELEMENTS or name in ("ul", "ol"):
             self._end_lines(1 if self._lists else 2)
-        elif name in _LINES:
+        elif name in _LINE_ELEMENTS:
             self._end_lines(1)
 
-    def _open(self, tag: Piece) -> None:
+    def _open(self, tag: HtmlToken) -> None:
         name = tag.name
         if name == "title" or ("none" in tag.source and _HIDDEN_STYLE.search(attributes(tag).get("style", ""))):
             self._hidden = [] if name in VOID_ELEMENTS else [name]
             return
         self._separate(name)
         if name in _HEADINGS:
-            self._prefix = self._prefix[:_MAX_LEAD] + _HEADINGS[name]
+            self._prefix = self._prefix[:_MAX_PREFIX] + _HEADINGS[name]
         elif name in ("td", "th"):
             self._open_cell(name)
         elif name == "tr":
             self._first_cell = True
         elif name == "a":
-            self._link = (_unescape_url(attributes(tag).get("href", "")).strip(), len(self._out))
+            self._link = (_unescape_url(attributes(tag).get("href", "")).strip(), len(self._output))
         elif name == "img":
             self._words(attributes(tag).get("alt", ""))
         elif name == "br":
             self._end_lines(min(self._breaks + 1, 2))
         elif name == "hr":
             self._end_lines(2)
-            self._put("---")
+            self._write("---")
             self._end_lines(2)
         elif name in ("ul", "ol"):
             self._open_list(tag)
@@ -167,28 +166,28 @@ class _Writer:
     def _open_cell(self, name: str) -> None:
         self._has_headings |= name == "th"
         if not self._breaks:
-            self._gap = (self._gap[:_MAX_LEAD].rstrip() if self._has_headings else "") + " | "
+            self._gap = (self._gap[:_MAX_PREFIX].rstrip() if self._has_headings else "") + " | "
         elif self._has_headings and not self._first_cell:
-            self._prefix = self._prefix[:_MAX_LEAD] + "| "
+            self._prefix = self._prefix[:_MAX_PREFIX] + "| "
         self._first_cell = False
 
-    def _open_list(self, tag: Piece) -> None:
+    def _open_list(self, tag: HtmlToken) -> None:
         start = attributes(tag).get("start", "")
         first = int(start) if re.fullmatch("[0-9]{1,9}", start) else 1
-        self._lists.append(_List(first if tag.name == "ol" else None))
+        self._lists.append(first if tag.name == "ol" else None)
         if tag.name == "ol" and self._templated:
-            self._out.append(Mark.RESTART.of(first))
+            self._output.append(Placeholder.LIST_START.of(first))
 
     def _bullet(self) -> str:
-        if not self._lists or (number := self._lists[-1].next_number) is None:
+        if not self._lists or (number := self._lists[-1]) is None:
             return "- "
-        self._lists[-1].next_number = number + 1
-        return f"{Mark.COUNT.of(0) if self._templated else number}. "
+        self._lists[-1] = number + 1
+        return f"{Placeholder.LIST_NUMBER.of(0) if self._templated else number}. "
 
     def _close(self, name: str) -> None:
         if name in ("ul", "ol") and self._lists:
-            if self._lists.pop().next_number is not None and self._templated:
-                self._out.append(Mark.FINISH.of(0))
+            if self._lists.pop() is not None and self._templated:
+                self._output.append(Placeholder.LIST_END.of(0))
         elif name == "a" and self._link:
             self._close_link(*self._link)
         elif name == "pre":
@@ -201,21 +200,21 @@ class _Writer:
             self._has_headings = False
         self._separate(name)
 
-    def _close_link(self, url: str, first_piece: int) -> None:
+    def _close_link(self, url: str, start: int) -> None:
         self._link = None
         if not url or url.startswith("#"):
             return
-        label = "".join(self._out[first_piece + 1 :]).strip()
-        target, shown = MARK.sub(r"\2", url), MARK.sub(r"\2", label)
+        label = "".join(self._output[start + 1 :]).strip()
+        target, shown = PLACEHOLDER.sub(r"\2", url), PLACEHOLDER.sub(r"\2", label)
         if target == shown:
-            # The URL's own marks say how its values are escaped.
-            self._out[first_piece + 1 :] = [url]
+            # The URL replaces the label, because only its placeholders say how the values are escaped.
+            self._output[start + 1 :] = [url]
         elif target not in (f"mailto:{shown}", f"tel:{shown}"):
             gap, self._gap = self._gap, " "
-            self._put(f"({url})" if label else url)
+            self._write(f"({url})" if label else url)
             self._gap = gap
 
 
 def plain_text(html: str, templated: bool = False) -> str:
     """Links become `text (url)`; headings, lists and table rows are kept. Hidden elements are left out."""
-    return _Writer(templated).write(html)
+    return _TextWriter(templated).write(html)

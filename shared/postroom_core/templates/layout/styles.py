@@ -1,12 +1,12 @@
-"""How each Markdown element looks. Classes exist only for the style sheet to hold on to."""
+"""The inline style of each Markdown element. CSS classes exist only so that the style sheet can override it."""
 
 from postroom_core.templates.layout.colors import Palette
 from postroom_core.templates.layout.markdown import Styles
 
 FONT = "-apple-system,BlinkMacSystemFont,'Segoe UI',Roboto,Helvetica,Arial,sans-serif"
 _MONOSPACE = "ui-monospace,Menlo,Consolas,monospace"
-# Shows the line breaks inside a value, without the value adding any markup.
-_LINES = "white-space:pre-line"
+# This shows the line breaks inside a value, although a value cannot add a <br>.
+_KEEP_LINE_BREAKS = "white-space:pre-line"
 
 
 def _styled(style: str, classes: str = "") -> str:
@@ -18,12 +18,12 @@ def body_styles(colors: Palette) -> Styles:
         return _styled(f"margin:{above}px 0 {below}px;font-size:{size}px;line-height:{size + 8}px;font-weight:700")
 
     styles = {
-        "p": _styled(f"margin:0 0 16px;{_LINES}"),
+        "p": _styled(f"margin:0 0 16px;{_KEEP_LINE_BREAKS}"),
         "h1": _styled("margin:0 0 16px;font-size:26px;line-height:34px;font-weight:700;letter-spacing:-0.4px"),
         "h2": heading(19, 28, 8),
         **dict.fromkeys(("h3", "h4", "h5", "h6"), heading(16, 24, 4)),
         "a": _styled(f"color:{colors.accent};text-decoration:underline", "link"),
-        # Outlook ignores a link's padding, and draws its border.
+        # The border stands in for padding, which Outlook ignores on a link.
         "button": _styled(
             f"display:inline-block;margin:8px 0;background:{colors.accent};border:solid {colors.accent};"
             f"border-width:12px 24px;border-radius:8px;color:{colors.button_text};font-weight:600;line-height:22px;"
@@ -32,13 +32,13 @@ def body_styles(colors: Palette) -> Styles:
         ),
         **dict.fromkeys(("ul", "ol"), _styled("margin:0 0 16px;padding:0 24px")),
         **dict.fromkeys(("li ul", "li ol"), _styled("margin:0;padding:0 24px")),
-        "li p": _styled(f"margin:0 0 6px;{_LINES}"),
+        "li p": _styled(f"margin:0 0 6px;{_KEEP_LINE_BREAKS}"),
         "blockquote": _styled(
             f"margin:24px 0 16px;padding:16px 20px 8px;border-radius:8px;background:{colors.tint};font-size:14px;"
             "line-height:22px",
             "tint",
         ),
-        "blockquote p": _styled(f"margin:0 0 8px;{_LINES}"),
+        "blockquote p": _styled(f"margin:0 0 8px;{_KEEP_LINE_BREAKS}"),
         "hr": _styled(f"margin:28px 0;border:0;border-top:1px solid {colors.line}", "rule"),
         "img": _styled("max-width:100%;height:auto;border:0;vertical-align:middle"),
         "code": _styled(
@@ -50,7 +50,7 @@ def body_styles(colors: Palette) -> Styles:
             "tint",
         ),
         "table": ' width="100%" cellpadding="0" cellspacing="0"'
-        # Outlook, and any client that drops the doctype, lets no font or colour into a table.
+        # In Outlook, and in any client that drops the doctype, a table inherits neither font nor colour.
         + _styled(
             f"margin:8px 0 24px;border-collapse:collapse;font-family:{FONT};font-size:15px;line-height:22px;"
             f"color:{colors.text};font-variant-numeric:tabular-nums"
@@ -64,10 +64,10 @@ def body_styles(colors: Palette) -> Styles:
             f"text-align:{side or 'start'}",
             "muted rule",
         )
-        # The limit lets an endless word break, without squeezing the short words of other columns.
+        # The maximum width makes a very long word break, so that it does not squeeze the other columns.
         wrapping = "" if side == "right" else ";max-width:160px"
         styles[f"td {side}".strip()] = align + _styled(
-            f"padding:10px {right}px 10px {left}px;{rule};vertical-align:top;{_LINES}{wrapping}", "rule"
+            f"padding:10px {right}px 10px {left}px;{rule};vertical-align:top;{_KEEP_LINE_BREAKS}{wrapping}", "rule"
         )
     return styles
 
@@ -80,12 +80,12 @@ def footer_styles(colors: Palette) -> Styles:
 
 
 def style_sheet(dark: Palette) -> str:
-    """Two elements, because Gmail drops a whole one when it holds anything that Gmail does not know."""
+    """Uses separate style elements, because Gmail drops a whole element that holds anything it does not support."""
     narrow = (
         ".edge{padding:24px 12px!important}.card{padding:28px 22px 12px!important}"
         ".side{padding-left:22px!important;padding-right:22px!important}"
     )
-    in_the_dark = (
+    dark_mode = (
         f".page{{background:{dark.background}!important}}"
         f".card{{background:{dark.card}!important;border-color:{dark.line}!important}}"
         f".card,.card table,.ink{{color:{dark.text}!important}}.muted{{color:{dark.muted}!important}}"
@@ -98,7 +98,7 @@ def style_sheet(dark: Palette) -> str:
     return (
         f"<style>@media (max-width:520px){{{narrow}}}</style>"
         "<style>:root{color-scheme:light dark}.card>h2:first-child{margin-top:0!important}"
-        f"@media (prefers-color-scheme:dark){{{in_the_dark}}}</style>"
+        f"@media (prefers-color-scheme:dark){{{dark_mode}}}</style>"
         # Outlook for Windows may use Times when it does not know a list's first font.
         "<!--[if mso]><style>td,th,p,a,span,h1,h2,h3{font-family:Arial,sans-serif!important}</style><![endif]-->"
     )

@@ -1,10 +1,9 @@
 import itertools
 
-from postroom_core.templates.definition import Template, TemplateSource
 from postroom_core.templates.layout.brand import Brand
 from postroom_core.templates.layout.colors import AA_RATIO, contrast
+from postroom_core.templates.models import Template, TemplateContext, TemplateSource
 from postroom_core.templates.review import review
-from postroom_core.templates.rows import TemplateContext
 from tests.shared.templates.rendering import declare
 
 BRAND = Brand(

@@ -1,34 +1,45 @@
-"""What can be done to templates. Changes take a connection from `changing_configuration`, and so take turns."""
+"""Creates templates, and saves, approves, activates and retires their versions.
+
+A function that writes needs a connection from `changing_configuration`, which runs changes one at a time.
+"""
 
 from collections.abc import Iterable
 from typing import Any
 
 from pydantic import BaseModel, Field
-from sqlalchemy import ColumnElement, and_, func, select, update
-from sqlalchemy.dialects.postgresql import insert
+from sqlalchemy import ColumnElement, and_, func, insert, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom.errors import ConflictError, NotFoundError
-from postroom_core.config.changes import ConfigurationError
-from postroom_core.templates.brand_store import get_brand
-from postroom_core.templates.classification import (
-    UNCLASSIFIED,
-    Classes,
-    TemplateClassification,
-    classes_of,
-    load_classifications,
-)
-from postroom_core.templates.definition import Template, TemplateKind, TemplateSource, Version, VersionStatus
+from postroom_core.config.sections import ConfigurationError, Keep, Section
+from postroom_core.templates.classification import UNCLASSIFIED, Classes, TemplateClassification, classes_of
 from postroom_core.templates.language.syntax import Problem
 from postroom_core.templates.language.variables import Tables, classified_names
-from postroom_core.templates.review import Review, review_in_thread, unapproved
-from postroom_core.templates.rows import StoredTemplate, load_context, load_tables, load_templates, load_versions
+from postroom_core.templates.models import (
+    StoredTemplate,
+    Template,
+    TemplateKind,
+    TemplateSource,
+    Version,
+    VersionStatus,
+)
+from postroom_core.templates.review import Review, missing_approval, review_in_thread
+from postroom_core.templates.store.brands import get_brand
+from postroom_core.templates.store.queries import (
+    load_classifications,
+    load_context,
+    load_tables,
+    load_templates,
+    load_versions,
+)
 from postroom_schema.tables.templates import template as template_table
 from postroom_schema.tables.templates import template_version
 
 _versions = template_version.c
-# Approvals are compared with activations, and a transaction may have begun long before its turn came.
+# Approval and activation times are compared, and now() may be from long before the transaction got the lock.
 _NOW = func.clock_timestamp()
+
+TEMPLATES = Section[StoredTemplate]("template", template_table, row=StoredTemplate.model_dump, if_absent=Keep())
 
 
 class TemplateError(ConfigurationError):
@@ -46,7 +57,7 @@ class VersionSummary(BaseModel, frozen=True):
     kind: TemplateKind
     classified: bool
     phi_approved_by: str | None
-    loosens: list[str] = Field(description="What it leaves unclassified, so that an admin must approve or activate it.")
+    loosens: list[str] = Field(description="Names that it no longer classifies. An admin must approve or activate it.")
 
     @property
     def needs_approval(self) -> bool:
@@ -55,12 +66,12 @@ class VersionSummary(BaseModel, frozen=True):
 
 class TemplateSummary(StoredTemplate):
     versions: list[VersionSummary]
-    """The active ones and the drafts, newest first."""
+    """The active versions and the drafts, newest first."""
 
 
 class TemplateDetail(StoredTemplate):
     versions: list[Version]
-    """All of them, newest first."""
+    """Every version, newest first."""
 
 
 async def list_templates(connection: AsyncConnection) -> list[TemplateSummary]:
@@ -78,23 +89,20 @@ async def list_templates(connection: AsyncConnection) -> list[TemplateSummary]:
 
 
 async def get_template(connection: AsyncConnection, name: str) -> TemplateDetail:
-    template = await _template(connection, name)
+    template = await _get_settings(connection, name)
     return TemplateDetail(**dict(template), versions=await load_versions(connection, _versions.template == name))
 
 
 async def get_version(connection: AsyncConnection, name: str, number: int) -> Version:
-    await _template(connection, name)
-    if 0 < number < 2**31 and (found := await load_versions(connection, _is(name, number))):
+    await _get_settings(connection, name)
+    if 0 < number < 2**31 and (found := await load_versions(connection, _matches(name, number))):
         return found[0]
     raise NotFoundError(f"template {name} has no version {number}")
 
 
-async def put_template(connection: AsyncConnection, template: Template, default_locale: str) -> None:
-    """Adds or replaces what the versions share, with no check of them."""
-    row = template.model_dump(include=set(Template.model_fields)) | {"default_locale": default_locale}
-    await connection.execute(
-        insert(template_table).values(row).on_conflict_do_update(index_elements=["name"], set_=row)
-    )
+async def _put_template(connection: AsyncConnection, template: Template, default_locale: str) -> None:
+    settings = template.model_dump(include=set(Template.model_fields))
+    await TEMPLATES.upsert(connection, StoredTemplate(**settings, default_locale=default_locale))
 
 
 async def update_template(connection: AsyncConnection, template: Template) -> None:
@@ -108,32 +116,32 @@ async def update_template(connection: AsyncConnection, template: Template) -> No
             found = await review_in_thread(template, version.content, context)
             if found.problems:
                 raise TemplateError(found.problems)
-    await put_template(connection, template, stored.default_locale)
+    await _put_template(connection, template, stored.default_locale)
 
 
 async def create_template(
     connection: AsyncConnection, template: Template, content: TemplateSource, by: str
 ) -> Version | None:
-    """Create-once: None, and no change, when the name is taken.
+    """Returns the first version. If the name is taken, it changes nothing and returns None.
 
-    Its first version is active at once, unless it has classified variables: then it is a draft that awaits approval.
+    The version is activated, unless it has classified variables. Then it stays a draft until it is approved.
     """
     if await load_templates(connection, template_table.c.name == template.name):
         return None
     found = await review_content(connection, template, content)
     if found.problems:
         raise TemplateError(found.problems)
-    await put_template(connection, template, content.locale)
+    await _put_template(connection, template, content.locale)
     draft = await save_draft(connection, template.name, content, by)
     if found.classified:
         # A topic may name the template before it is approved, and its other channels must not show the values.
-        return await _set(connection, template.name, draft.number, still_classifies=True)
+        return await _update_version(connection, template.name, draft.number, still_classifies=True)
     return await activate_version(connection, template.name, draft.number)
 
 
 async def save_draft(connection: AsyncConnection, name: str, content: TemplateSource, by: str) -> Version:
     """A draft may have problems. Each change is a new version, which replaces the locale's earlier draft."""
-    await _template(connection, name)
+    await _get_settings(connection, name)
     earlier = and_(
         _versions.template == name, _versions.locale == content.locale, _versions.status == VersionStatus.DRAFT
     )
@@ -141,8 +149,8 @@ async def save_draft(connection: AsyncConnection, name: str, content: TemplateSo
         if draft.content.model_dump() == content.model_dump():
             return draft
     await connection.execute(update(template_version).where(earlier).values(status=VersionStatus.RETIRED))
-    following = select(func.coalesce(func.max(_versions.number), 0) + 1).where(_versions.template == name)
-    number = (await connection.execute(following)).scalar_one()
+    next_number = select(func.coalesce(func.max(_versions.number), 0) + 1).where(_versions.template == name)
+    number = (await connection.execute(next_number)).scalar_one()
     row = content.model_dump(mode="json")
     row["variables"] = [variable.model_dump(mode="json", exclude_defaults=True) for variable in content.variables]
     await connection.execute(
@@ -154,13 +162,13 @@ async def save_draft(connection: AsyncConnection, name: str, content: TemplateSo
 async def review_content(
     connection: AsyncConnection, template: Template, content: TemplateSource, variables: dict[str, Any] | None = None
 ) -> Review:
-    """Validates and previews source that need not be saved."""
+    """Checks and previews a source, whether or not it has been saved."""
     return await review_in_thread(template, content, await load_context(connection), variables)
 
 
 async def review_version(connection: AsyncConnection, name: str, number: int) -> Review:
     version = await get_version(connection, name, number)
-    return await review_content(connection, await _template(connection, name), version.content)
+    return await review_content(connection, await _get_settings(connection, name), version.content)
 
 
 async def get_classification(connection: AsyncConnection, name: str, tables: Tables) -> TemplateClassification:
@@ -168,7 +176,7 @@ async def get_classification(connection: AsyncConnection, name: str, tables: Tab
 
 
 async def loosened_by(connection: AsyncConnection, version: Version) -> Classes:
-    """What its template classifies and it does not, as far as no approval of it answers for that."""
+    """Returns the classifications that activating the version would loosen, and that its approval does not cover."""
     tables = await load_tables(connection)
     return _loosened(await get_classification(connection, version.template, tables), version, tables)
 
@@ -188,13 +196,13 @@ def _loosened(classification: TemplateClassification, version: Version, tables: 
 async def activate_version(connection: AsyncConnection, name: str, number: int) -> Version:
     """Retires the locale's active version. Activating a retired version again is how to roll back.
 
-    The caller has made sure that it may loosen what `loosened_by` gives.
+    The caller must first check that it is allowed to loosen what `loosened_by` returns.
     """
     version = await get_version(connection, name, number)
     found = await review_version(connection, name, number)
     problems = found.problems
     if found.classified and version.phi_approved_by is None:
-        problems = [*problems, unapproved(found.classified, "an admin can give it")]
+        problems = [*problems, missing_approval(found.classified, "an admin can give it")]
     if problems:
         raise TemplateError(problems)
     if version.status is VersionStatus.ACTIVE:
@@ -202,22 +210,22 @@ async def activate_version(connection: AsyncConnection, name: str, number: int) 
     same_locale = (_versions.template == name, _versions.locale == version.content.locale)
     retire = update(template_version).where(*same_locale, _versions.status == VersionStatus.ACTIVE)
     await connection.execute(retire.values(status=VersionStatus.RETIRED))
-    lingering = update(template_version).where(_versions.template == name, _versions.still_classifies)
-    await connection.execute(lingering.values(still_classifies=False))
-    return await _set(connection, name, number, status=VersionStatus.ACTIVE, activated_at=_NOW)
+    classifying = update(template_version).where(_versions.template == name, _versions.still_classifies)
+    await connection.execute(classifying.values(still_classifies=False))
+    return await _update_version(connection, name, number, status=VersionStatus.ACTIVE, activated_at=_NOW)
 
 
 async def retire_version(connection: AsyncConnection, name: str, number: int) -> Version:
-    """A template with no active version left refuses every send, pinned ones too."""
+    """If no active version is left, every command that names the template is refused, even with a pinned version."""
     await get_version(connection, name, number)
-    counted = _versions.still_classifies | (_versions.status == VersionStatus.ACTIVE)
-    return await _set(connection, name, number, status=VersionStatus.RETIRED, still_classifies=counted)
+    classifies = _versions.still_classifies | (_versions.status == VersionStatus.ACTIVE)
+    return await _update_version(connection, name, number, status=VersionStatus.RETIRED, still_classifies=classifies)
 
 
 async def approve_version(connection: AsyncConnection, name: str, number: int, by: str) -> Version:
-    """Lets this version, and no later one, be sent with its classified variables, and loosen what it leaves out.
+    """Allows this version, and no later one, to send its classified variables and to loosen classifications.
 
-    The first approval stands, unless the template has since classified something that the version does not.
+    An earlier approval is kept, unless the template has since classified something that the version does not.
     """
     version = await get_version(connection, name, number)
     if not await loosened_by(connection, version):
@@ -227,19 +235,19 @@ async def approve_version(connection: AsyncConnection, name: str, number: int, b
             raise ConflictError(
                 f"version {number} of {name} has no classified variable, so there is nothing to approve"
             )
-    return await _set(connection, name, number, phi_approved_by=by, phi_approved_at=_NOW)
+    return await _update_version(connection, name, number, phi_approved_by=by, phi_approved_at=_NOW)
 
 
-def _is(name: str, number: int) -> ColumnElement[bool]:
+def _matches(name: str, number: int) -> ColumnElement[bool]:
     return and_(_versions.template == name, _versions.number == number)
 
 
-async def _set(connection: AsyncConnection, name: str, number: int, **values: object) -> Version:
-    await connection.execute(update(template_version).where(_is(name, number)).values(values))
+async def _update_version(connection: AsyncConnection, name: str, number: int, **values: object) -> Version:
+    await connection.execute(update(template_version).where(_matches(name, number)).values(values))
     return await get_version(connection, name, number)
 
 
-async def _template(connection: AsyncConnection, name: str) -> StoredTemplate:
+async def _get_settings(connection: AsyncConnection, name: str) -> StoredTemplate:
     if name.isprintable() and (found := await load_templates(connection, template_table.c.name == name)):
         return found[name]
     raise NotFoundError("there is no template of that name")

@@ -1,6 +1,7 @@
 """Splits HTML into tags and text as a browser would, in one pass.
 
-The standard library's parser gives no positions inside a tag, and takes quadratic time on some broken input.
+It is written by hand because the standard library's parser gives no positions inside a tag, and takes quadratic time
+on some broken input.
 """
 
 import re
@@ -22,48 +23,48 @@ _MARKUP = re.compile(
 _RAW_ENDS = {name: re.compile(rf"</{name}[ \t\n\r\f/>]", re.IGNORECASE) for name in ("script", "style")}
 
 
-class Piece(NamedTuple):
+class HtmlToken(NamedTuple):
     kind: Literal["text", "open", "close", "comment", "raw", "unfinished"]
     name: str
     source: str
     start: int
 
 
-def pieces(html: str) -> Iterator[Piece]:
-    """Their sources add up to `html`."""
+def tokenize(html: str) -> Iterator[HtmlToken]:
+    """Joining the sources of the tokens gives `html` again. A `raw` token is a script or style tag with its content."""
     position = 0
     while match := _MARKUP.search(html, position):
         start, source = match.start(), match[0]
         if start > position:
-            yield Piece("text", "", html[position:start], position)
+            yield HtmlToken("text", "", html[position:start], position)
         position = match.end()
         slash, name, closed = match.groups()
         if name is None:
             finished = source.endswith(("-->", "--!>") if source.startswith("<!--") else ">")
-            yield Piece("comment" if finished else "unfinished", "", source, start)
+            yield HtmlToken("comment" if finished else "unfinished", "", source, start)
             continue
         name = name.lower()
         if not closed:
-            yield Piece("unfinished", name, source, start)
+            yield HtmlToken("unfinished", name, source, start)
         elif slash or name not in _RAW_ENDS:
-            yield Piece("close" if slash else "open", name, source, start)
+            yield HtmlToken("close" if slash else "open", name, source, start)
         elif end := _RAW_ENDS[name].search(html, position):
-            yield Piece("raw", name, html[start : end.start()], start)
+            yield HtmlToken("raw", name, html[start : end.start()], start)
             position = end.start()
         else:
-            yield Piece("unfinished", name, html[start:], start)
+            yield HtmlToken("unfinished", name, html[start:], start)
             return
     if position < len(html):
-        yield Piece("text", "", html[position:], position)
+        yield HtmlToken("text", "", html[position:], position)
 
 
-def attribute_matches(tag: Piece) -> Iterator[re.Match[str]]:
+def attribute_matches(tag: HtmlToken) -> Iterator[re.Match[str]]:
     """Group 1 is the name; group 2 is the value with its quotes, or None."""
     return _ATTRIBUTE.finditer(tag.source, len(tag.name) + 1)
 
 
-def attributes(tag: Piece) -> dict[str, str]:
-    """Character references are left as they are."""
+def attributes(tag: HtmlToken) -> dict[str, str]:
+    """Returns the attributes by name. Character references in their values are not decoded."""
     found: dict[str, str] = {}
     for match in attribute_matches(tag):
         value = match[2] or ""
@@ -72,14 +73,14 @@ def attributes(tag: Piece) -> dict[str, str]:
 
 
 def body_span(html: str) -> tuple[int, int]:
-    """Where something can be put so that it shows first, and last."""
+    """Returns where the visible content starts and ends, which is where a preheader and a footer are inserted."""
     start, end = 0, len(html)
-    for piece in pieces(html):
-        if (piece.kind, piece.name) in (("open", "body"), ("open", "html"), ("close", "head")) or (
-            piece.kind == "comment" and piece.source[:9].lower() == "<!doctype"
+    for token in tokenize(html):
+        if (token.kind, token.name) in (("open", "body"), ("open", "html"), ("close", "head")) or (
+            token.kind == "comment" and token.source[:9].lower() == "<!doctype"
         ):
-            start = piece.start + len(piece.source)
-        elif piece.kind == "unfinished" or (piece.kind == "close" and piece.name in ("body", "html")):
-            end = piece.start
+            start = token.start + len(token.source)
+        elif token.kind == "unfinished" or (token.kind == "close" and token.name in ("body", "html")):
+            end = token.start
             break
     return start, end

@@ -3,10 +3,11 @@ import asyncio
 import pytest
 
 from postroom.errors import ConflictError
-from postroom_core.config.changes import ConfigurationError, changing_configuration
+from postroom_core.config.cache import changing_configuration
+from postroom_core.config.sections import ConfigurationError
 from postroom_core.email.content import ContentSealer
-from postroom_core.templates import store
-from postroom_core.templates.definition import Template, TemplateSource
+from postroom_core.templates.models import Template, TemplateSource
+from postroom_core.templates.store import versions as store
 from tests.shared.templates.rendering import declare
 from tests.support.harness import Harness
 

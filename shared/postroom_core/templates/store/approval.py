@@ -1,4 +1,4 @@
-"""Whether a configuration file's entry is approved. An approval covers one content, which a hash names."""
+"""Decides whether a template in a configuration file is approved. An approval names the content by its hash."""
 
 import hashlib
 import json
@@ -11,13 +11,13 @@ from postroom_core.templates.classification import (
     describe_classifications,
     loosening_note,
 )
-from postroom_core.templates.definition import TemplateSource, Version
 from postroom_core.templates.language.variables import Tables
-from postroom_core.templates.sections import Wanted
+from postroom_core.templates.models import TemplateSource, Version
+from postroom_core.templates.store.file_entries import CheckedEntry
 
 
 def content_hash(translations: Sequence[TemplateSource], tables: Tables) -> str:
-    """Of all that an approver reads. Defaults are left out, so that a release that adds a key keeps the hash."""
+    """Hashes everything that an approver reads. Defaults are left out, so that a new key does not change the hash."""
     described = {
         content.locale: {
             "content": content.model_dump(mode="json", exclude_defaults=True),
@@ -30,22 +30,23 @@ def content_hash(translations: Sequence[TemplateSource], tables: Tables) -> str:
 
 @dataclass(frozen=True, slots=True)
 class Approval:
-    """What becomes of one entry. With none of the first three, it needs no approval."""
+    """The decision for one entry. If no field is set, the entry needs no approval."""
 
     earlier: Version | None = None
-    """A stored version with the same content, whose approval holds."""
+    """A stored version with the same content, whose approval is still valid."""
     by: str | None = None
-    """Whose approval the file gives."""
+    """The approver whom the file names."""
     waits_because: str | None = None
+    """If this is set, the entry is saved as a draft and is not activated."""
     note: str = ""
-    """For the description of the change, and so for the audit log."""
+    """Text for the detail of the `Change`, which also goes into the audit log."""
 
 
 @dataclass(frozen=True, slots=True)
-class FileApproval:
-    """What the file and the database say about the approval of one template, with all its translations."""
+class ApprovalCheck:
+    """Compares the file's entries for one template, in all its locales, with the approvals that are stored."""
 
-    entries: Sequence[Wanted]
+    entries: Sequence[CheckedEntry]
     approved: Sequence[Version]
     """The stored versions that have an approval, newest first."""
     classification: TemplateClassification
@@ -53,22 +54,22 @@ class FileApproval:
 
     @property
     def hash(self) -> str:
-        return content_hash([wanted.content for wanted in self.entries], self.tables)
+        return content_hash([checked.content for checked in self.entries], self.tables)
 
-    def judge(self, wanted: Wanted, unchanged: Version | None) -> Approval | None:
-        """`unchanged` is the active version, if it has this content. None when the file must name an approver."""
-        classes = classes_of(wanted.content.variables, self.tables)
+    def decide(self, checked: CheckedEntry, unchanged: Version | None) -> Approval | None:
+        """`unchanged` is the active version, if it has this content. Returns None if an approver is missing."""
+        classes = classes_of(checked.content.variables, self.tables)
         loosened = {} if unchanged else self.classification.loosened_by(classes)
-        if (unchanged and unchanged.phi_approved_by) or not (wanted.review.classified or loosened):
+        if (unchanged and unchanged.phi_approved_by) or not (checked.classified or loosened):
             return Approval()
-        drops = f"it would loosen the classification of {describe_classifications(loosened)}"
-        if same := [one for one in self.approved if one.content.model_dump() == wanted.content.model_dump()]:
+        loosens = f"it would loosen the classification of {describe_classifications(loosened)}"
+        if same := [one for one in self.approved if one.content.model_dump() == checked.content.model_dump()]:
             for version in same:
                 if not self.classification.loosened_by(classes, version.phi_approved_at):
                     return Approval(earlier=version, note=loosening_note(loosened))
             # A file that is out of date must not undo what an admin has classified since, whatever hash it names.
-            return Approval(waits_because=f"{drops}, which came after its approval; an admin must approve it again")
-        approver = next(filter(None, (one.entry.phi_approved_by for one in (wanted, *self.entries))), None)
+            return Approval(waits_because=f"{loosens}, which came after its approval; an admin must approve it again")
+        approver = next(filter(None, (one.entry.phi_approved_by for one in (checked, *self.entries))), None)
         named = {one.entry.phi_approved_hash for one in self.entries} - {None}
         is_first = not (named or self.approved or loosened)
         if approver and (is_first or self.hash in named):
@@ -76,5 +77,5 @@ class FileApproval:
         if not approver and not loosened:
             return None
         keys = f"`phi_approved_hash: {self.hash}`" + ("" if approver else " and `phi_approved_by`")
-        why = drops if loosened else "no approval covers this content"
+        why = loosens if loosened else "no approval covers this content"
         return Approval(waits_because=f"{why}; once it is approved, add {keys}, or have an admin approve it")

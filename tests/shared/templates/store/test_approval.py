@@ -7,11 +7,11 @@ import pytest
 import yaml
 from pydantic import ValidationError
 
-from postroom_core.config.changes import ConfigurationError
-from postroom_core.templates.approval import content_hash
-from postroom_core.templates.definition import TemplateSource
+from postroom_core.config.sections import ConfigurationError
 from postroom_core.templates.language.variables import Classification
-from tests.shared.templates.test_store import apply, entry, stored
+from postroom_core.templates.models import TemplateSource
+from postroom_core.templates.store.approval import content_hash
+from tests.shared.templates.store.test_versions import apply, entry, stored
 from tests.support.command_line import output_of
 
 RESULT = {"name": "result", "classification": "phi"}

@@ -1,0 +1,121 @@
+"""Chooses how each value is escaped from its position in the HTML or text, and reports positions that are unsafe.
+
+The choice is recorded by changing the letter of the value's placeholder.
+"""
+
+import re
+
+from postroom_core.templates.language.html_tokenizer import VOID_ELEMENTS, HtmlToken, attribute_matches, tokenize
+from postroom_core.templates.language.syntax import BLOCK_PLACEHOLDER, PLACEHOLDER, PLACEHOLDER_START, Placeholder, Tags
+
+SPLIT_BLOCK = "must hold whole paragraphs, list items or table rows, or else end in the cell, link or style it began in"
+
+_URL_ATTRIBUTES = {"href": Placeholder.LINK} | dict.fromkeys(("src", "background", "poster"), Placeholder.IMAGE)
+_TEXT_ATTRIBUTES = frozenset(
+    {"alt", "title", "class", "id", "lang", "dir", "width", "height", "align", "bgcolor", "color", "colspan", "rowspan"}
+)
+# Outlook reads the content of a conditional comment as HTML.
+_CONDITIONAL_COMMENT = re.compile(r"(<!--\[if [\w !|&()]*\]>)(.*)(<!\[endif\]-->)", re.DOTALL)
+_BARE_URL = re.compile(r"https?://[^\s<>]+")
+_VALUE_IN_QUERY = re.compile(rf"([?&][\w-]{{1,40}}={PLACEHOLDER_START}){Placeholder.VALUE}")
+_VALUE_ENDING_HOST = re.compile(rf"\s*https?://[\w.-]*\w{Placeholder.VALUE.of('([0-9]+)')}(?![\w.-])", re.IGNORECASE)
+
+
+def _choose_url_escapes(url: str, whole_url: Placeholder) -> str:
+    """A value at the start is checked as a whole URL. Later ones are percent-encoded, so they add no path or query."""
+    part = Placeholder.MAILTO_PART if url.lstrip().lower().startswith(("mailto:", "tel:")) else Placeholder.URL_PART
+    at_start, position = True, 0
+    blocks_at_start: list[bool] = []
+
+    def choose(match: re.Match[str]) -> str:
+        nonlocal at_start, position
+        at_start = at_start and not url[position : match.start()].strip()
+        position = match.end()
+        if match[1] == Placeholder.VALUE:
+            letter, at_start = whole_url if at_start else part, False
+            return letter.of(match[2])
+        if match[1] in (Placeholder.IF, Placeholder.EACH):
+            blocks_at_start.append(at_start)
+        elif match[1] == Placeholder.ELSE and blocks_at_start:
+            at_start = blocks_at_start[-1]
+        elif blocks_at_start:
+            at_start = blocks_at_start.pop() and at_start
+        return match[0]
+
+    return PLACEHOLDER.sub(choose, url)
+
+
+def choose_text_escapes(text: str) -> str:
+    """In plain text, only a value inside a URL needs escaping."""
+
+    def choose(url: re.Match[str]) -> str:
+        # The text after a block's tag may belong to the other branch, and not to this URL.
+        inside = BLOCK_PLACEHOLDER.split(url[0], maxsplit=1)[0]
+        return _choose_url_escapes(inside, Placeholder.LINK) + url[0][len(inside) :]
+
+    # The second pattern finds the query of a URL that starts with a value, and a query inside a block.
+    return _VALUE_IN_QUERY.sub(rf"\1{Placeholder.URL_PART}", _BARE_URL.sub(choose, text))
+
+
+class HtmlEscapes:
+    def __init__(self, tags: Tags, whole_elements: bool) -> None:
+        """With `whole_elements`, a block must end in the element that it began in."""
+        self._tags = tags
+        self._whole_elements = whole_elements
+        self._block_parents: dict[str, object] = {}
+        """The element, attribute or comment in which each block began. A new `object()` identifies each of these."""
+
+    def choose(self, html: str, comment: object = None) -> str:
+        output = []
+        parents = [comment]
+        for token in tokenize(html):
+            source = token.source
+            if self._whole_elements and token.kind == "open" and token.name not in VOID_ELEMENTS:
+                parents.append(object())
+            elif self._whole_elements and token.kind == "close":
+                parents.pop()
+            if PLACEHOLDER_START not in source:
+                pass
+            elif token.kind == "text":
+                self._check_text(source, parents[-1])
+            elif token.kind == "open":
+                source = self._choose_in_attributes(token)
+            elif comment is None and (conditional := _CONDITIONAL_COMMENT.fullmatch(source)):
+                source = conditional[1] + self.choose(conditional[2], object()) + conditional[3]
+            else:
+                self._forbid(source, "cannot stand in a comment, a script, a style sheet or an unfinished tag")
+            output.append(source)
+        return "".join(output)
+
+    def _check_text(self, text: str, parent: object) -> None:
+        self._check_blocks(text, parent)
+        for match in PLACEHOLDER.finditer(text):
+            if text[match.start() - 1 : match.start()] == "<":
+                self._tags.report_tag(match[2], "would name an element; write &lt; for the < before it")
+
+    def _check_blocks(self, text: str, parent: object) -> None:
+        for _, number in BLOCK_PLACEHOLDER.findall(text):
+            if self._block_parents.setdefault(number, parent) is not parent:
+                self._tags.report_tag(number, SPLIT_BLOCK)
+
+    def _choose_in_attributes(self, token: HtmlToken) -> str:
+        self._forbid(token.name, "cannot name an element")
+        output, position = [], 0
+        for match in attribute_matches(token):
+            name, value = match[1].lower(), match[2] or ""
+            self._forbid(name if value.startswith(('"', "'")) else match[0], "must be inside an attribute's quotes")
+            if PLACEHOLDER_START not in value:
+                continue
+            self._check_blocks(value, object())
+            if whole_url := _URL_ATTRIBUTES.get(name):
+                if in_host := _VALUE_ENDING_HOST.match(value, 1):
+                    self._tags.report_tag(in_host[1], "would become part of the link's host; write a / before it")
+                output += [token.source[position : match.start(2) + 1], _choose_url_escapes(value[1:], whole_url)]
+                position = match.end(2)
+            elif name not in _TEXT_ATTRIBUTES and not name.startswith(("aria-", "data-")):
+                self._forbid(BLOCK_PLACEHOLDER.sub("", value), f"cannot stand in the {name[:40]} attribute")
+        return "".join(output) + token.source[position:]
+
+    def _forbid(self, text: str, message: str) -> None:
+        for _, number in PLACEHOLDER.findall(text):
+            self._tags.report_tag(number, message)

@@ -1,0 +1,139 @@
+"""The models of a template, its source and its stored versions."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, Field, field_validator
+from pydantic_core import to_json
+
+from postroom.enums import Category, Choice
+from postroom_core.config.sections import ConfigModel, Slug
+from postroom_core.templates.language.field_types import Label, Storable, storable
+from postroom_core.templates.language.locales import read_locale
+from postroom_core.templates.language.variables import MAX_VARIABLES, Tables, Type, Variable, repeated_names
+from postroom_core.templates.layout.brand import Brand
+
+MAX_SOURCE_LENGTH = 256 * 1024
+MAX_SUBJECT_LENGTH = 2000
+NO_LOCALE = ""
+
+
+def _snake_case(name: str) -> str:
+    if not (name.isascii() and name.isidentifier() and name.islower() and name[0] != "_"):
+        raise ValueError("must be snake_case, such as order_shipped")
+    return name
+
+
+TemplateName = Annotated[str, Field(max_length=100), AfterValidator(_snake_case)]
+Locale = Annotated[str, Field(max_length=35), AfterValidator(lambda tag: tag and read_locale(tag))]
+Source = Annotated[str, Field(max_length=MAX_SOURCE_LENGTH), Storable]
+Line = Annotated[str, Field(max_length=MAX_SUBJECT_LENGTH), Storable]
+
+
+class TemplateKind(Choice):
+    MARKDOWN = "markdown"
+    MJML = "mjml"
+    HTML = "html"
+
+
+class EditPermission(Choice):
+    MANAGE = "manage"
+    ADMIN = "admin"
+
+
+class VersionStatus(Choice):
+    DRAFT = "DRAFT"
+    ACTIVE = "ACTIVE"
+    RETIRED = "RETIRED"
+
+
+class Template(ConfigModel):
+    """The settings that all versions of a template share."""
+
+    name: TemplateName
+    label: Label | None = None
+    category: Category = Category.TRANSACTIONAL
+    brand: Slug | None = None
+    owner: Label | None = None
+    edit_permission: EditPermission | None = Field(None, description="The permission that a key needs to change it.")
+
+
+class StoredTemplate(Template):
+    default_locale: str
+    """The locale to use when no version matches the requested one."""
+
+
+class TemplateSource(ConfigModel):
+    """The content of one version. Once stored, it never changes."""
+
+    kind: TemplateKind = TemplateKind.MARKDOWN
+    locale: Locale = NO_LOCALE
+    subject: Line
+    preheader: Line | None = None
+    body: Source
+    text: Source | None = Field(None, description="Generated from the body when left out.")
+    variables: list[Variable] = Field([], max_length=MAX_VARIABLES)
+    sample: dict[str, Any] | None = Field(None, description="Generated from the variables when left out.")
+
+    @field_validator("variables")
+    @classmethod
+    def _declared_once(cls, variables: list[Variable]) -> list[Variable]:
+        if problems := repeated_names(variables):
+            raise ValueError("; ".join(problems))
+        return variables
+
+    @field_validator("sample")
+    @classmethod
+    def _as_json(cls, sample: dict[str, Any] | None) -> Any:
+        """Converts the sample to JSON values, so that a date becomes the string that a producer would send."""
+        written = to_json(sample, inf_nan_mode="strings").decode()
+        if len(written) > MAX_SOURCE_LENGTH:
+            raise ValueError(f"must be at most {MAX_SOURCE_LENGTH} characters as JSON")
+        # JSON escapes a NUL, which PostgreSQL refuses even then.
+        storable(written.replace("\\\\", "").replace("\\u0000", "\x00"))
+        return json.loads(written)
+
+
+class Version(BaseModel, frozen=True):
+    template: str
+    number: int
+    status: VersionStatus
+    content: TemplateSource
+    created_at: datetime
+    created_by: str
+    activated_at: datetime | None
+    phi_approved_at: datetime | None
+    phi_approved_by: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class TemplateContext:
+    """The brands and tables that a template is compiled and checked with."""
+
+    brands: Mapping[str, Brand]
+    tables: Tables
+
+    @property
+    def default_brand(self) -> Brand | None:
+        return next((brand for brand in self.brands.values() if brand.default), None)
+
+
+# This template exists without being configured. A stored template of the same name replaces it.
+SECURE_MESSAGE = StoredTemplate(
+    name="secure_message", label="A message that is read after signing in", default_locale=NO_LOCALE
+)
+SECURE_MESSAGE_CONTENT = TemplateSource(
+    subject="You have a new secure message",
+    preheader="Sign in to read it.",
+    body="""\
+# You have a new secure message
+
+To protect your privacy, it is not in this email.
+
+[Sign in to read it]({{sign_in_url}}){.button}
+""",
+    variables=[Variable(name="sign_in_url", type=Type.URL)],
+)

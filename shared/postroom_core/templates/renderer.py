@@ -1,0 +1,196 @@
+"""Renders a request: chooses the template's version, the brand and the category, and fills in the values."""
+
+from collections.abc import Hashable, Iterable, Mapping
+
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from postroom.enums import Category
+from postroom.results import Refusal
+from postroom.validation import content_problems
+from postroom_core.config.cache import ConfigCache
+from postroom_core.runtime.keyring import KeyRing
+from postroom_core.templates.classification import (
+    Classes,
+    VariableMasker,
+    classes_of,
+    classify,
+    merge_classifications,
+    not_covered,
+)
+from postroom_core.templates.compiler import CompiledVersion
+from postroom_core.templates.language.locales import LOCALE_RULE, best_locale, read_locale
+from postroom_core.templates.language.values import ErrorCollector
+from postroom_core.templates.language.variables import Variable, classified_names
+from postroom_core.templates.layout.brand import PLAIN_BRAND, Brand
+from postroom_core.templates.layout.page import Layout
+from postroom_core.templates.models import (
+    NO_LOCALE,
+    SECURE_MESSAGE,
+    SECURE_MESSAGE_CONTENT,
+    StoredTemplate,
+    TemplateContext,
+    Version,
+    VersionStatus,
+)
+from postroom_core.templates.render_worker import WorkerResults
+from postroom_core.templates.request import RenderRequest, RenderResult
+from postroom_core.templates.store.queries import load_classifications, load_context, load_templates, load_versions
+from postroom_core.templates.untemplated import render_untemplated
+from postroom_schema.tables.templates import template_version
+
+
+class TemplateRenderer:
+    """Holds the brands and active versions of one configuration revision, and compiles a version at its first use."""
+
+    def __init__(
+        self,
+        keyring: KeyRing,
+        context: TemplateContext,
+        templates: Mapping[str, StoredTemplate],
+        active: Iterable[Version],
+        classes_by_template: Mapping[str, Classes],
+    ) -> None:
+        self._brands = context.brands
+        self._default_brand = context.default_brand
+        self._tables = context.tables
+        self._templates = templates
+        self._classes_by_template = classes_by_template
+        self._classified_variables: dict[tuple[CompiledVersion, Hashable], tuple[list[Variable], bool]] = {}
+        self._masker = VariableMasker(keyring, context.tables)
+        self._layouts: dict[str | None, Layout] = {}
+        self._by_number: dict[tuple[str, int], CompiledVersion] = {}
+        self._active: dict[str, dict[str, CompiledVersion]] = {}
+        for version in active:
+            # A template that was created between the two queries belongs to the next revision.
+            if version.template in templates:
+                self._active.setdefault(version.template, {})[version.content.locale] = self._add(version)
+        if SECURE_MESSAGE.name not in templates:
+            built_in = CompiledVersion(SECURE_MESSAGE, None, SECURE_MESSAGE_CONTENT, False, {})
+            self._active[SECURE_MESSAGE.name] = {NO_LOCALE: built_in}
+
+    async def render(self, connection: AsyncConnection, request: RenderRequest, results: WorkerResults) -> RenderResult:
+        """Raises `Refusal` or `NeedsWorkerError`. Only the first use of a pinned, retired version makes a query."""
+        name, number = request.template, request.template_version
+        if name in self._active and number is not None and (name, number) not in self._by_number:
+            columns = template_version.c
+            once_active = (columns.template == name, columns.number == number, columns.activated_at.is_not(None))
+            for version in await load_versions(connection, *once_active):
+                self._add(version)
+        return self.render_from_memory(request, results)
+
+    def render_from_memory(self, request: RenderRequest, results: WorkerResults) -> RenderResult:
+        """Works like `render` for a request that pins no version, and needs no connection."""
+        errors = ErrorCollector()
+        locale = NO_LOCALE
+        if request.locale is not None:
+            try:
+                locale = read_locale(request.locale)
+            except ValueError:
+                errors.add("invalid_locale", "locale", LOCALE_RULE)
+        if request.template is None:
+            result = self._untemplated(request, locale, errors, results)
+        else:
+            result = self._templated(request, request.template, locale, errors, results)
+        if result is None or errors.reasons:
+            raise Refusal(errors.reasons)
+        return result
+
+    def _untemplated(
+        self, request: RenderRequest, locale: str, errors: ErrorCollector, results: WorkerResults
+    ) -> RenderResult | None:
+        brand, classified = self._brand(request.brand, errors), bool(request.classes)
+        category = _category(request, Category.TRANSACTIONAL, classified, errors)
+        errors.extend(content_problems(request, may_be_empty=request.allow_empty))
+        if errors.reasons:
+            return None
+        content, footer = render_untemplated(request, self._layout(brand), locale, errors, results)
+        return RenderResult(category, brand, content, footer, {}, classified, locale=locale or None)
+
+    def _templated(
+        self, request: RenderRequest, name: str, locale: str, errors: ErrorCollector, results: WorkerResults
+    ) -> RenderResult | None:
+        errors.extend(content_problems(request, may_be_empty=request.allow_empty))
+        version = self._version(name, request.template_version, locale, errors)
+        brand = self._brand(request.brand or (version.template.brand if version else None), errors)
+        if version is None:
+            return None
+        variables, classified = self._classify(version, request.classes)
+        category = _category(request, version.template.category, classified, errors)
+        if version.classified and not version.approved:
+            errors.add("phi_not_approved", "template", "has classified variables, and this version is not approved")
+        layout = self._layout(brand)
+        content = version.render(request.variables, locale, layout, errors, results)
+        if errors.reasons:
+            return None
+        footer, masked = version.footer(layout, category), self._masker.mask(variables, request.variables)
+        used_locale = version.locale_for(locale) or None
+        return RenderResult(category, brand, content, footer, masked, classified, name, version.number, used_locale)
+
+    def _classify(self, version: CompiledVersion, classes: Classes) -> tuple[list[Variable], bool]:
+        """Adds `classes` and those of the template's other versions to the variables. Says if any is classified."""
+        variables, name = version.content.variables, version.template.name
+        if not classes and name not in self._classes_by_template:
+            return variables, version.classified
+        if (key := (version, tuple(classes.items()))) not in self._classified_variables:
+            inherited = merge_classifications(self._classes_by_template.get(name, {}), classes)
+            variables = classify(variables, not_covered(inherited, classes_of(variables, self._tables)))
+            self._classified_variables[key] = variables, bool(classified_names(variables, self._tables))
+        return self._classified_variables[key]
+
+    def _add(self, version: Version) -> CompiledVersion:
+        template, approved = self._templates[version.template], version.phi_approved_by is not None
+        compiled = CompiledVersion(template, version.number, version.content, approved, self._tables)
+        self._by_number[version.template, version.number] = compiled
+        return compiled
+
+    def _version(self, name: str, number: int | None, locale: str, errors: ErrorCollector) -> CompiledVersion | None:
+        by_locale = self._active.get(name)
+        if by_locale is None:
+            problem = "has no active version" if name in self._templates else "there is no template of that name"
+            errors.add("unknown_template", "template", problem)
+            return None
+        if number is not None:
+            if (name, number) not in self._by_number:
+                errors.add("unknown_template_version", "template_version", "names no version that has ever been active")
+            return self._by_number.get((name, number))
+        default = self._templates[name].default_locale if name in self._templates else NO_LOCALE
+        if (best := best_locale(locale, by_locale, default)) not in by_locale:
+            problem = "the template has no active version for it, and no default"
+            errors.add("unknown_template_version", "locale", problem)
+        return by_locale.get(best)
+
+    def _brand(self, name: str | None, errors: ErrorCollector) -> Brand | None:
+        if name is None:
+            return self._default_brand
+        if name not in self._brands:
+            errors.add("unknown_brand", "brand", "there is no brand of that name")
+        return self._brands.get(name)
+
+    def _layout(self, brand: Brand | None) -> Layout:
+        name = brand.name if brand else None
+        if name not in self._layouts:
+            self._layouts[name] = Layout(brand or PLAIN_BRAND)
+        return self._layouts[name]
+
+
+def _category(request: RenderRequest, own: Category, classified: bool, errors: ErrorCollector) -> Category:
+    """A request may override only TRANSACTIONAL. Other categories would lose their opt-out or their hidden subject."""
+    category = request.category or own
+    if classified and category is Category.MARKETING:
+        errors.add("category_conflict", "category", "mail with classified variables is never MARKETING")
+    elif own is not category and own is not Category.TRANSACTIONAL:
+        errors.add("category_conflict", "category", f"the template is {own}; leave the category out")
+    return category
+
+
+class RendererCache(ConfigCache[TemplateRenderer]):
+    def __init__(self, keyring: KeyRing) -> None:
+        async def load(connection: AsyncConnection) -> TemplateRenderer:
+            context = await load_context(connection)
+            templates = await load_templates(connection)
+            active = await load_versions(connection, template_version.c.status == VersionStatus.ACTIVE)
+            classifications = await load_classifications(connection, context.tables)
+            classes = {name: one.classes for name, one in classifications.items()}
+            return TemplateRenderer(keyring, context, templates, active, classes)
+
+        super().__init__(load)

@@ -1,0 +1,213 @@
+"""Stores the brands, tables and templates of a configuration file. Those that the file omits are kept."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from pathlib import Path
+
+from sqlalchemy import update
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from postroom_core.config.sections import Change, ConfigurationError, Keep, Section
+from postroom_core.templates.classification import UNCLASSIFIED, loosening_note, loosening_refused, not_covered
+from postroom_core.templates.language.variables import RecordTable, Tables, walk
+from postroom_core.templates.models import StoredTemplate, TemplateSource, Version, VersionStatus
+from postroom_core.templates.review import missing_approval
+from postroom_core.templates.store.approval import Approval, ApprovalCheck
+from postroom_core.templates.store.brands import put_brand
+from postroom_core.templates.store.file_entries import (
+    CheckedEntry,
+    TemplateSections,
+    check_sections,
+    merged_with_stored,
+)
+from postroom_core.templates.store.queries import load_classifications, load_context, load_templates, load_versions
+from postroom_core.templates.store.versions import (
+    TEMPLATES,
+    activate_version,
+    approve_version,
+    list_templates,
+    retire_version,
+    save_draft,
+)
+from postroom_schema.tables.templates import record_table, template_version
+
+AUTHOR = "postroom apply"
+
+
+def _describe_table_change(before: RecordTable, after: RecordTable) -> str:
+    changed = [name for name in before.fields | after.fields if before.fields.get(name) != after.fields.get(name)]
+    return ", ".join(changed) + loosening_note(not_covered(before.fields, after.fields))
+
+
+_TABLES = Section[RecordTable](
+    "table", record_table, row=RecordTable.model_dump, if_absent=Keep(), describe_change=_describe_table_change
+)
+
+
+@dataclass(frozen=True, slots=True)
+class _PlannedVersion:
+    """An entry of the file, with the stored versions of the same locale and the decision on its approval."""
+
+    checked: CheckedEntry
+    active: Version | None
+    draft: Version | None
+    approval: Approval
+
+
+async def apply_templates(
+    connection: AsyncConnection, sections: TemplateSections, base_dir: Path, *, loosen: bool = False
+) -> list[Change]:
+    """A table may classify less than it did only if `loosen` is set."""
+    stored = await load_context(connection)
+    entries = check_sections(sections, base_dir, stored)
+    problems = [
+        loosening_refused(f"table {table.name}", loosened)
+        for table in sections.tables or []
+        if not loosen and (loosened := not_covered(stored.tables.get(table.name, {}), table.fields))
+    ]
+    for name in {checked.template.name for checked in entries}:
+        # A draft from an earlier file was never approved, so this file may withdraw its classifications.
+        await _classify_by_drafts(connection, name, [])
+    by_template = await _plan(connection, entries, merged_with_stored(sections, stored).tables, problems)
+    if problems:
+        raise ConfigurationError(problems)
+
+    changes = []
+    # The default brand goes last, so that the previous default is updated first if the file lists it.
+    for brand in sorted(sections.brands or [], key=lambda brand: brand.default):
+        changes += await put_brand(connection, brand)
+    stored_tables = [RecordTable(name=name, fields=dict(fields)) for name, fields in stored.tables.items()]
+    changes += await _TABLES.apply(connection, stored_tables, sections.tables or [])
+    templates = await load_templates(connection)
+    for name, plans in by_template.items():
+        changes += await _put_settings(connection, plans, templates.get(name))
+        changes += await _put_versions(connection, plans)
+    return changes + await _warnings(connection, sections)
+
+
+async def _plan(
+    connection: AsyncConnection, entries: Sequence[CheckedEntry], tables: Tables, problems: list[str]
+) -> dict[str, list[_PlannedVersion]]:
+    """Decides every approval before any version is activated, so that all are compared with the same classes."""
+    columns = template_version.c
+    versions = await load_versions(
+        connection, (columns.status != VersionStatus.RETIRED) | columns.phi_approved_by.is_not(None)
+    )
+    current = {(one.template, one.content.locale, one.status): one for one in versions}
+    approved = [one for one in versions if one.phi_approved_by]
+    classifications = await load_classifications(connection, tables)
+    by_template: dict[str, list[_PlannedVersion]] = {}
+    for name, group in groupby(entries, lambda checked: checked.template.name):
+        own = [one for one in approved if one.template == name]
+        check = ApprovalCheck(list(group), own, classifications.get(name, UNCLASSIFIED), tables)
+        for checked in check.entries:
+            active = current.get((name, checked.content.locale, VersionStatus.ACTIVE))
+            draft = current.get((name, checked.content.locale, VersionStatus.DRAFT))
+            unchanged = active if active and not _changed_parts(checked.content, active) else None
+            if approval := check.decide(checked, unchanged):
+                by_template.setdefault(name, []).append(_PlannedVersion(checked, active, draft, approval))
+            else:
+                problem = missing_approval(checked.classified, "name who gave it in `phi_approved_by`")
+                problems.append(checked.entry.describe(problem))
+    return by_template
+
+
+def _changed_parts(content: TemplateSource, before: Version) -> list[str]:
+    old = before.content.model_dump()
+    return [name for name, value in content.model_dump().items() if value != old[name]]
+
+
+async def _put_settings(
+    connection: AsyncConnection, plans: Sequence[_PlannedVersion], before: StoredTemplate | None
+) -> list[Change]:
+    after = plans[0].checked.template
+    if before and any(planned.approval.waits_because for planned in plans):
+        # The versions that stay active may not suit the new category, or not include the new default locale.
+        after = after.model_copy(update={"category": before.category, "default_locale": before.default_locale})
+    changes = await TEMPLATES.apply(connection, [before] if before else [], [after])
+    # A new template is reported with its first version.
+    return changes if before else []
+
+
+async def _put_versions(connection: AsyncConnection, plans: Sequence[_PlannedVersion]) -> list[Change]:
+    # All versions are approved first, because activating one changes what the others would loosen.
+    versions = [await _save(connection, planned) for planned in plans]
+    changes = []
+    for planned, version in zip(plans, versions, strict=True):
+        title = planned.checked.entry.title
+        if planned.draft and planned.draft.created_by == AUTHOR and planned.draft.number != version.number:
+            # Approving the older draft would activate text that the file no longer holds.
+            await retire_version(connection, version.template, planned.draft.number)
+            changes.append(Change("remove", "template", title, f"the draft, version {planned.draft.number}"))
+        waits = planned.approval.waits_because
+        changes += _describe_draft(planned, version) if waits else await _activate(connection, planned, version)
+    await _classify_by_drafts(connection, versions[0].template, [version.number for version in versions])
+    return changes
+
+
+async def _classify_by_drafts(connection: AsyncConnection, name: str, numbers: Sequence[int]) -> None:
+    """Makes these drafts' classifications apply now, so that the values are protected before the approval."""
+    columns = template_version.c
+    never_active = (columns.template == name, columns.created_by == AUTHOR, columns.activated_at.is_(None))
+    await connection.execute(
+        update(template_version).where(*never_active).values(still_classifies=columns.number.in_(numbers))
+    )
+
+
+async def _save(connection: AsyncConnection, planned: _PlannedVersion) -> Version:
+    name, content, approval = planned.checked.template.name, planned.checked.content, planned.approval
+    unchanged = planned.active if planned.active and not _changed_parts(content, planned.active) else None
+    version = approval.earlier or unchanged or await save_draft(connection, name, content, AUTHOR)
+    return await approve_version(connection, name, version.number, approval.by) if approval.by else version
+
+
+def _describe_draft(planned: _PlannedVersion, version: Version) -> list[Change]:
+    title, active = planned.checked.entry.title, planned.active
+    changes = []
+    if version.number not in (planned.draft and planned.draft.number, active and active.number):
+        changes.append(Change("add", "template", title, f"version {version.number}, as a draft"))
+    meanwhile = f" and version {active.number} stays active" if active and active.number != version.number else ""
+    detail = f"version {version.number} waits{meanwhile}, since {planned.approval.waits_because}"
+    return [*changes, Change("warn", "template", title, detail)]
+
+
+async def _activate(connection: AsyncConnection, planned: _PlannedVersion, version: Version) -> list[Change]:
+    checked, before, approval = planned.checked, planned.active, planned.approval
+    notes = _changed_parts(checked.content, before) if before else []
+    if approval.by or approval.earlier:
+        notes.append(f"approved for classified data by {version.phi_approved_by}" + approval.note)
+    if version.status is not VersionStatus.ACTIVE:
+        await activate_version(connection, version.template, version.number)
+    elif not notes:
+        return []
+    detail = f"version {version.number}" + (f": {', '.join(notes)}" if notes else "")
+    warnings = _breaking_changes(before.content, checked.content) if before else ()
+    return [
+        Change("change" if before else "add", "template", checked.entry.title, detail),
+        *(Change("warn", "template", checked.entry.title, warning) for warning in warnings),
+    ]
+
+
+def _breaking_changes(old: TemplateSource, new: TemplateSource) -> Iterator[str]:
+    """Yields the changes that would get a producer's commands refused until the producer is updated."""
+    before = dict(walk(old.variables))
+    for name, variable in walk(new.variables):
+        parent = name.rpartition(".")[0]
+        if name in before and before[name].type is not variable.type:
+            yield f"the variable {name} is now a {variable.type}; a {before[name].type} will be refused"
+        elif variable.required and not (name in before and before[name].required) and (not parent or parent in before):
+            yield f"the variable {name} is now required; commands without it will be refused"
+
+
+async def _warnings(connection: AsyncConnection, sections: TemplateSections) -> list[Change]:
+    warnings = []
+    if sections.brands and (await load_context(connection)).default_brand is None:
+        detail = "no brand has `default: true`, so mail that names none gets the plain layout"
+        warnings.append(Change("warn", "brand", sections.brands[0].name, detail))
+    for template in await list_templates(connection) if sections.tables else []:
+        for version in template.versions:
+            if version.status is VersionStatus.ACTIVE and version.classified and not version.phi_approved_by:
+                detail = f"version {version.number} has classified fields, and is refused until it is approved"
+                warnings.append(Change("warn", "template", template.name, detail))
+    return warnings
