@@ -4,8 +4,8 @@ import asyncio
 
 from sqlalchemy import text
 
-from postroom_core.delivery.scheduler import Schedulers
-from postroom_core.delivery.waiting import DUE_COLUMNS, Due
+from postroom_core.delivery.queues import DUE_COLUMNS, DueDelivery
+from postroom_core.delivery.scheduler import ChannelScheduler
 
 _DUE = text(f"SELECT {DUE_COLUMNS} FROM delivery WHERE state = 'WAITING' AND due_at <= now() ORDER BY id")
 # The health rows come first, as they do in the engine, and every moment in the engine's tables is listed.
@@ -19,20 +19,21 @@ _MOMENTS = {
 
 async def find_due(runtime):
     async with runtime.database.autocommit() as connection:
-        return [Due(*row) for row in await connection.execute(_DUE)]
+        return [DueDelivery(*row) for row in await connection.execute(_DUE)]
 
 
 async def attempt_once(runtime, sender, deliveries):
     """Gives each of these that can have one a single attempt."""
-    schedulers = Schedulers(runtime, sender, on_work=lambda _: None)
+    schedulers = ChannelScheduler(runtime, sender, on_work=lambda _: None)
     schedulers.offer(deliveries)
     await turn(schedulers)
 
 
 async def turn(schedulers):
     """Until they have nothing more that can start."""
-    while any([await scheduler.run_once() for scheduler in schedulers]) or any(one.has_news for one in schedulers):
-        await asyncio.gather(*(one.settle() for one in schedulers))
+    accounts = schedulers._by_account.values()
+    while any([await one.run_once() for one in list(accounts)]) or any(one._unrouted for one in accounts):
+        await asyncio.gather(*(one.settle() for one in accounts))
         await schedulers.sender.drain()
 
 

@@ -8,7 +8,7 @@ from prometheus_client import Gauge
 from postroom.enums import Lane
 from postroom_core.access.producer_state import paused_producers
 from postroom_core.access.producers import EVERYONE_ELSE
-from postroom_core.delivery.backlog import WaitingGroup, read_waiting
+from postroom_core.delivery.queues import WaitingGroup, read_waiting
 from postroom_core.email.provider_store import EMAIL_CHANNEL
 from postroom_core.runtime.database import Database
 

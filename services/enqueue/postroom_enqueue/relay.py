@@ -6,7 +6,7 @@ from itertools import groupby
 from postroom.enums import Lane
 from postroom.wire.publisher import Publisher
 from postroom_core.broker.topology import due_queue
-from postroom_core.delivery.due_events import ANNOUNCE_WINDOW, DueEvent
+from postroom_core.delivery.queues import ANNOUNCE_WINDOW, DueEvent
 from postroom_core.delivery.transitions import DUE_TOPIC, announce_due
 from postroom_core.email.provider_store import EMAIL_CHANNEL
 from postroom_core.runtime.listener import listen

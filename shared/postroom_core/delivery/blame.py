@@ -1,198 +1,205 @@
-"""Decides whether failures are their deliveries' own or their account's.
+"""Decides whether a failure is the fault of its delivery or of its account.
 
-An answer gives a first guess, its `Cause`, and other deliveries settle it. Only a conclusive cause condemns an
-account at once. Otherwise it takes deliveries that differ, and that fail with no success between them.
+A reply's `Cause` is only a first guess. A conclusive cause makes the account unhealthy at once. Otherwise several
+deliveries with different addresses must fail, with no success in between. Their attempts are then refunded.
 """
 
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Annotated
+
+from pydantic import Field
 
 from postroom_core.delivery.health import Health
+from postroom_core.delivery.model import AddressHashes, short_hash
 from postroom_core.delivery.outcome import Cause, Verdict
-from postroom_core.delivery.traits import Traits, short_hash
 
-# How many different recipients it takes to throttle an account, and to confirm an answer that names it.
+# This many different recipients must be throttled before the whole account is.
 THROTTLED_RECIPIENTS = 2
+# Replies that point to the account are believed when this many different recipients get them.
 FEW_RECIPIENTS = 3
-# How many deliveries it takes when the answers are unclear: from the usual sender, and from several senders.
-MANY = 10
-MANY_FROM_SEVERAL = 6
+# When the replies are unclear, this many deliveries must fail. Fewer are enough if their senders and domains differ.
+MANY_FAILURES = 10
+MANY_FAILURES_MIXED_SENDERS = 6
 FEW_DOMAINS = 3
-# Answers that name the account are believed without a second delivery once they have lasted this long.
+# Replies that point to the account are believed after this long, even if they all went to one delivery.
 LASTING_SECONDS = 60
-# A real rate limit meets the same delivery again and again, between successes, so it takes more to blame that one.
+# A real rate limit can hit one delivery repeatedly between successes, so one repeat does not put the blame on it.
 THROTTLES_BEFORE_BLAME = 2
-THROTTLES_BEFORE_DISBELIEF = 10
+THROTTLES_BEFORE_IGNORING = 10
 THROTTLE_SECONDS = 5.0
 FIRST_PROBE_SECONDS = 1.0
-MOST_KEPT = 200
+MAX_STORED_FAILURES = 200
 
 _PLAIN_WORD = re.compile(r"(?<!\S)[^\W\d_]+(?=[.,:;!]?(?!\S))")
 
 
-def words_of(detail: str) -> int | None:
-    """The same for answers that differ only in addresses, ids and numbers. None if the words were withheld."""
+def hash_reply(detail: str) -> int | None:
+    """Gives replies the same hash if they differ only in addresses, ids and numbers. Returns None for an empty text."""
     return short_hash(" ".join(_PLAIN_WORD.findall(detail[:500]))) if detail else None
 
 
 @dataclass(frozen=True, slots=True)
 class Failure:
-    """Kept as JSON on the account's health row until its next success."""
+    """A failed attempt. It is stored on the account's health row until the next success, as JSON under the aliases."""
 
     id: int
     number: int
-    traits: Traits
+    hashes: Annotated[AddressHashes, Field(alias="traits")]
     verdict: Verdict
     cause: Cause
     code: str
-    words: int | None = None
-    strikes: int = 0
+    reply_hash: Annotated[int | None, Field(alias="words")] = None
+    earlier_failures: Annotated[int, Field(alias="strikes")] = 0
     """How often the delivery had failed like this before the account's latest success."""
     asked_seconds: float = 0
+    """The reply's Retry-After."""
     probe: bool = False
     spent: bool = False
     last: bool = False
-    """The delivery ends with it, unless it is excused."""
+    """Whether it ends the delivery, unless it is refunded."""
 
     @property
-    def blamed(self) -> bool:
-        """It failed like this before, and the account has worked since, so the fault is its own."""
-        return self.strikes >= (THROTTLES_BEFORE_BLAME if self.verdict is Verdict.THROTTLED else 1)
+    def own_fault(self) -> bool:
+        """Whether the delivery failed like this before and the account has worked since, which clears the account."""
+        return self.earlier_failures >= (THROTTLES_BEFORE_BLAME if self.verdict is Verdict.THROTTLED else 1)
 
     @property
     def throttle_seconds(self) -> float:
         return self.asked_seconds or THROTTLE_SECONDS
 
-    def sounds_like(self, other: "Failure") -> bool:
-        return self.code == other.code and (self.words == other.words or None in (self.words, other.words))
+    def same_reply_as(self, other: "Failure") -> bool:
+        same_text = self.reply_hash == other.reply_hash or None in (self.reply_hash, other.reply_hash)
+        return self.code == other.code and same_text
 
 
 @dataclass(frozen=True, slots=True)
-class Judgement:
+class Assessment:
     healthy: bool
     held_seconds: float
     cause: Cause | None
-    accused: bool
-    kept: Sequence[Failure]
-    excused: Sequence[Failure] = ()
-    """The failures, new and earlier, that were the account's. They cost no attempt and end no delivery."""
+    suspected: bool
+    """Whether replies have pointed to the account. It may still be healthy."""
+    to_store: Sequence[Failure]
+    refunded: Sequence[Failure] = ()
+    """The failures, new or earlier, that were the account's fault. They cost no attempt and end no delivery."""
 
 
 @dataclass(frozen=True, slots=True)
-class Judge:
-    """For one account, as it stood before the new failures."""
+class BlameRules:
+    """Assesses new failures, given one account's health and its failures since the last success."""
 
     health: Health
     earlier: Sequence[Failure] = ()
     default_sender: int | None = None
     longest_probe_seconds: float = field(default=300, kw_only=True)
 
-    def accuses_account(self, failure: Failure) -> bool:
-        """Whether the answer names the account, and nothing suggests that it means this delivery or its sender."""
-        return failure.cause is Cause.ACCOUNT and not failure.blamed and self._senders_tell([failure])
+    def points_to_account(self, failure: Failure) -> bool:
+        """Whether the reply is about the account, and nothing suggests that only this delivery or sender is meant."""
+        return failure.cause is Cause.ACCOUNT and not failure.own_fault and self._senders_are_cleared([failure])
 
-    def weigh(self, new: Sequence[Failure]) -> Judgement:
+    def assess(self, new: Sequence[Failure]) -> Assessment:
         if self.health.healthy:
             return self._while_healthy(new)
         answered = [one for one in new if one.probe and one.verdict is not Verdict.UNKNOWN]
-        was_certain = self.health.cause is not None and self.health.cause.conclusive
-        if was_certain and answered and answered[-1].cause in (Cause.UNCLEAR, Cause.DELIVERY):
-            # The connection and the login work again. What else is wrong has yet to be shown.
-            return Judge(Health(working_sender=self.health.working_sender), (), self.default_sender).weigh(
-                answered[-1:]
-            )
+        was_conclusive = self.health.cause is not None and self.health.cause.conclusive
+        if was_conclusive and answered and answered[-1].cause in (Cause.UNCLEAR, Cause.DELIVERY):
+            # The connection and the login work again, so treat the account as healthy until other failures add up.
+            recovered = BlameRules(Health(working_sender=self.health.working_sender), (), self.default_sender)
+            return recovered.assess(answered[-1:])
         return self._while_unhealthy(new)
 
-    def _while_healthy(self, new: Sequence[Failure]) -> Judgement:
-        run = [*self.earlier, *(one for one in new if one.cause is not Cause.DELIVERY)]
-        throttles = self._confirmed_throttles(run, new)
-        accused = bool(throttles) or any(map(self.accuses_account, new))
-        certain = [one for one in new if one.cause.conclusive and one.verdict is not Verdict.THROTTLED]
-        witnesses = [one for one in run if not one.blamed and one.verdict is not Verdict.THROTTLED]
-        unanimous = [one for one in new if one.last and self._said_to_many(one, witnesses)]
-        lasting = accused and self.health.accused_seconds >= LASTING_SECONDS
-        if certain or lasting or unanimous or self._failed_for_many(witnesses):
-            excused = [
+    def _while_healthy(self, new: Sequence[Failure]) -> Assessment:
+        streak = [*self.earlier, *(one for one in new if one.cause is not Cause.DELIVERY)]
+        throttles = self._confirmed_throttles(streak, new)
+        suspected = bool(throttles) or any(map(self.points_to_account, new))
+        conclusive = [one for one in new if one.cause.conclusive and one.verdict is not Verdict.THROTTLED]
+        evidence = [one for one in streak if not one.own_fault and one.verdict is not Verdict.THROTTLED]
+        refused_alike = [one for one in new if one.last and self._many_got_same_reply(one, evidence)]
+        lasting = suspected and self.health.accused_seconds >= LASTING_SECONDS
+        if conclusive or lasting or refused_alike or self._failed_for_many(evidence):
+            refunded = [
                 one
-                for one in run
+                for one in streak
                 if one.verdict is not Verdict.UNKNOWN
-                and (one.verdict is not Verdict.PERMANENT or any(map(one.sounds_like, unanimous)))
+                and (one.verdict is not Verdict.PERMANENT or any(map(one.same_reply_as, refused_alike)))
             ]
-            cause = certain[-1].cause if certain else Cause.ACCOUNT if accused else Cause.UNCLEAR
-            return Judgement(False, self._probe_gap(new), cause, accused, _settled(run, excused), excused)
-        asked = [one.throttle_seconds for one in throttles if one in new and self._holds_account(one)]
-        still_accused = accused or bool(self.health.accused_seconds)
+            cause = conclusive[-1].cause if conclusive else Cause.ACCOUNT if suspected else Cause.UNCLEAR
+            return Assessment(False, self._probe_gap(new), cause, suspected, _to_store(streak, refunded), refunded)
+        asked = [one.throttle_seconds for one in throttles if one in new and self._delays_account(one)]
+        still_suspected = suspected or bool(self.health.accused_seconds)
         held_seconds = max([self.health.held_seconds, *asked])
-        return Judgement(True, held_seconds, new[-1].cause, still_accused, _settled(run, throttles), throttles)
+        return Assessment(True, held_seconds, new[-1].cause, still_suspected, _to_store(streak, throttles), throttles)
 
-    def _while_unhealthy(self, new: Sequence[Failure]) -> Judgement:
-        """The evidence stays as it was, so that probes can be compared with it."""
-        telling = [one for one in new if one.cause is not Cause.DELIVERY]
-        excused = [one for one in telling if one.verdict is not Verdict.UNKNOWN]
+    def _while_unhealthy(self, new: Sequence[Failure]) -> Assessment:
+        """The stored failures stay as they are, so that the replies to probes can be compared with them."""
+        about_account = [one for one in new if one.cause is not Cause.DELIVERY]
+        refunded = [one for one in about_account if one.verdict is not Verdict.UNKNOWN]
         probes = [one for one in new if one.probe]
         if not probes:
-            return Judgement(False, self.health.held_seconds, self.health.cause, True, self.earlier, excused)
+            return Assessment(False, self.health.held_seconds, self.health.cause, True, self.earlier, refunded)
         latest = probes[-1]
         if latest.cause is Cause.DELIVERY:
-            return Judgement(False, 0, self.health.cause, True, self.earlier, excused)
-        # An answer unlike those that condemned the account may be this delivery's own, so the next one goes soon.
-        unlike = self.earlier and not any(map(latest.sounds_like, self.earlier))
+            return Assessment(False, 0, self.health.cause, True, self.earlier, refunded)
+        # A reply unlike those that made the account unhealthy may be about this delivery, so the next probe goes soon.
+        differs = self.earlier and not any(map(latest.same_reply_as, self.earlier))
         gap = self._probe_gap(probes)
-        if unlike and not latest.cause.conclusive and latest.verdict is not Verdict.UNKNOWN:
+        if differs and not latest.cause.conclusive and latest.verdict is not Verdict.UNKNOWN:
             gap = FIRST_PROBE_SECONDS if latest.cause is Cause.UNCLEAR else min(gap, latest.throttle_seconds)
-        return Judgement(False, min(gap, self.longest_probe_seconds), latest.cause, True, self.earlier, excused)
+        return Assessment(False, min(gap, self.longest_probe_seconds), latest.cause, True, self.earlier, refunded)
 
     def _probe_gap(self, failures: Sequence[Failure]) -> float:
         # Waiting for as long as it has been down doubles the gap between probes.
         waits = (self.health.unhealthy_seconds, FIRST_PROBE_SECONDS, *(one.asked_seconds for one in failures))
         return min(max(waits), self.longest_probe_seconds)
 
-    def _confirmed_throttles(self, run: Sequence[Failure], new: Sequence[Failure]) -> list[Failure]:
+    def _confirmed_throttles(self, streak: Sequence[Failure], new: Sequence[Failure]) -> list[Failure]:
         throttles = [
             one
-            for one in run
-            if one.verdict is Verdict.THROTTLED and (one.cause.conclusive or one.strikes < THROTTLES_BEFORE_DISBELIEF)
+            for one in streak
+            if one.verdict is Verdict.THROTTLED
+            and (one.cause.conclusive or one.earlier_failures < THROTTLES_BEFORE_IGNORING)
         ]
         latest = [one for one in throttles if one in new]
-        confirmed = any(one.cause.conclusive for one in latest) or _recipients(throttles) >= THROTTLED_RECIPIENTS
+        confirmed = any(one.cause.conclusive for one in latest) or _count_recipients(throttles) >= THROTTLED_RECIPIENTS
         return throttles if latest and confirmed else []
 
-    def _holds_account(self, throttle: Failure) -> bool:
-        """A real rate limit soon meets a new delivery. The same few, throttled again, must not hold up the rest."""
-        repeated = throttle.strikes or any(one.id == throttle.id for one in self.earlier)
+    def _delays_account(self, throttle: Failure) -> bool:
+        """A real rate limit soon hits a new delivery. The same few, throttled again, must not delay the rest."""
+        repeated = throttle.earlier_failures or any(one.id == throttle.id for one in self.earlier)
         return not repeated or throttle.cause.conclusive or throttle.asked_seconds > 0
 
-    def _failed_for_many(self, witnesses: Sequence[Failure]) -> bool:
-        naming = [one for one in witnesses if one.cause is Cause.ACCOUNT]
-        deferred = [one for one in witnesses if one.verdict is not Verdict.PERMANENT]
-        few_suffice = _recipients(naming) >= FEW_RECIPIENTS and self._senders_tell(naming)
-        return few_suffice or (self._are_many(deferred) and _domains(deferred) >= FEW_DOMAINS)
+    def _failed_for_many(self, evidence: Sequence[Failure]) -> bool:
+        about_account = [one for one in evidence if one.cause is Cause.ACCOUNT]
+        deferred = [one for one in evidence if one.verdict is not Verdict.PERMANENT]
+        few_suffice = _count_recipients(about_account) >= FEW_RECIPIENTS and self._senders_are_cleared(about_account)
+        return few_suffice or (self._are_many(deferred) and _count_domains(deferred) >= FEW_DOMAINS)
 
-    def _said_to_many(self, failure: Failure, witnesses: Sequence[Failure]) -> bool:
-        """Here one domain is enough: the other choice is to give up on all of its mail."""
-        return failure in witnesses and self._are_many([one for one in witnesses if one.sounds_like(failure)])
+    def _many_got_same_reply(self, failure: Failure, evidence: Sequence[Failure]) -> bool:
+        """One domain is enough here, because the alternative is to give up on all the mail for that domain."""
+        return failure in evidence and self._are_many([one for one in evidence if one.same_reply_as(failure)])
 
     def _are_many(self, failures: Collection[Failure]) -> bool:
-        several = len({one.traits.sender for one in failures}) > 1 and _domains(failures) >= FEW_DOMAINS
-        enough = len({one.id for one in failures}) >= (MANY_FROM_SEVERAL if several else MANY)
-        return enough and _recipients(failures) >= FEW_RECIPIENTS and self._senders_tell(failures)
+        several = len({one.hashes.sender for one in failures}) > 1 and _count_domains(failures) >= FEW_DOMAINS
+        enough = len({one.id for one in failures}) >= (MANY_FAILURES_MIXED_SENDERS if several else MANY_FAILURES)
+        return enough and _count_recipients(failures) >= FEW_RECIPIENTS and self._senders_are_cleared(failures)
 
-    def _senders_tell(self, failures: Collection[Failure]) -> bool:
-        """Many accounts have only one sender, so its failures count as much as those of different senders."""
-        senders = {one.traits.sender for one in failures}
+    def _senders_are_cleared(self, failures: Collection[Failure]) -> bool:
+        """The sender is not the cause if several senders failed, or the default one, or the last one that worked."""
+        senders = {one.hashes.sender for one in failures}
         return len(senders) > 1 or not senders.isdisjoint((None, self.default_sender, self.health.working_sender))
 
 
-def _recipients(failures: Collection[Failure]) -> int:
-    return len({-one.id if one.traits.recipient is None else one.traits.recipient for one in failures})
+def _count_recipients(failures: Collection[Failure]) -> int:
+    return len({-one.id if one.hashes.recipient is None else one.hashes.recipient for one in failures})
 
 
-def _domains(failures: Collection[Failure]) -> int:
-    return len({-one.id if one.traits.domain is None else one.traits.domain for one in failures})
+def _count_domains(failures: Collection[Failure]) -> int:
+    return len({-one.id if one.hashes.domain is None else one.hashes.domain for one in failures})
 
 
-def _settled(run: Sequence[Failure], excused: Collection[Failure]) -> list[Failure]:
-    """What has been excused must not be refunded twice."""
-    refunded = set(excused)
-    return [replace(one, spent=False, last=False) if one in refunded else one for one in run[-MOST_KEPT:]]
+def _to_store(streak: Sequence[Failure], refunded: Collection[Failure]) -> list[Failure]:
+    """Marks the refunded failures, so that they are not refunded twice."""
+    done = set(refunded)
+    return [replace(one, spent=False, last=False) if one in done else one for one in streak[-MAX_STORED_FAILURES:]]

@@ -1,4 +1,4 @@
-"""Runs channels off the due queues, and off the database where those fail."""
+"""Runs the engine's loops for a set of channels, and passes the relay's events to their schedulers."""
 
 import asyncio
 from collections.abc import Sequence
@@ -11,17 +11,17 @@ from postroom.enums import Lane
 from postroom_core.broker.consumer import Consumers, Subscription
 from postroom_core.broker.topology import due_queue
 from postroom_core.delivery.channel import Channel
-from postroom_core.delivery.due_events import DueEvent
 from postroom_core.delivery.lease_reaper import LeaseReaper
 from postroom_core.delivery.poller import POLL_SECONDS, Poller
-from postroom_core.delivery.scheduler import Scheduler, Schedulers
+from postroom_core.delivery.queues import DueEvent
+from postroom_core.delivery.scheduler import AccountScheduler, ChannelScheduler
 from postroom_core.delivery.sender import Sender
 from postroom_core.runtime.logs import log
 from postroom_core.runtime.loops import repeat
 from postroom_core.runtime.resources import Runtime
 
-UPKEEP_SECONDS = 1.0
-# Small, so that a frozen dispatcher sits on little of the relay's window.
+REAP_SECONDS = 1.0
+# This is small, so that a frozen dispatcher holds back few of the relay's events.
 PREFETCH = 4
 
 
@@ -30,33 +30,33 @@ class Engine:
         self._runtime = runtime
         self._senders = {channel.name: Sender(runtime, channel) for channel in channels}
         self._schedulers = {
-            name: Schedulers(runtime, sender, self._keep_working) for name, sender in self._senders.items()
+            name: ChannelScheduler(runtime, sender, self._ensure_running) for name, sender in self._senders.items()
         }
-        self._working: dict[Scheduler[Any], asyncio.Task[None]] = {}
+        self._running: dict[AccountScheduler[Any], asyncio.Task[None]] = {}
         queues = dict.fromkeys(due_queue(channel.name, lane) for channel in channels for lane in Lane)
         self._consumers = Consumers(runtime, [Subscription(queue, self._receive, PREFETCH) for queue in queues])
 
     async def run(self) -> None:
-        """After `runtime.stopping` it claims no more, and returns when every running send has been recorded."""
+        """Runs until `runtime.stopping`. It then claims no more, and returns when every running send is recorded."""
         drained = asyncio.Event()
         async with asyncio.TaskGroup() as tasks:
             for sender in self._senders.values():
-                upkeep = LeaseReaper(self._runtime, sender)
-                tasks.create_task(repeat("upkeep", upkeep.run_once, UPKEEP_SECONDS, self._runtime.stopping))
+                reaper = LeaseReaper(self._runtime, sender)
+                tasks.create_task(repeat("upkeep", reaper.run_once, REAP_SECONDS, self._runtime.stopping))
                 tasks.create_task(repeat("leases", sender.renew_leases, sender.settings.lease_seconds / 4, drained))
             poller = Poller(self._runtime, self._schedulers)
             polling = tasks.create_task(repeat("poll", poller.run_once, POLL_SECONDS, self._runtime.stopping))
             await self._consumers.run()
             await polling
-            await asyncio.gather(*self._working.values())
+            await asyncio.gather(*self._running.values())
             for sender in self._senders.values():
                 await sender.drain()
                 await sender.channel.close()
             drained.set()
 
-    def _keep_working(self, scheduler: Scheduler[Any]) -> None:
-        if scheduler not in self._working or self._working[scheduler].done():
-            self._working[scheduler] = asyncio.create_task(scheduler.work_off())
+    def _ensure_running(self, scheduler: AccountScheduler[Any]) -> None:
+        if scheduler not in self._running or self._running[scheduler].done():
+            self._running[scheduler] = asyncio.create_task(scheduler.run())
 
     async def _receive(self, message: AbstractIncomingMessage) -> None:
         try:

@@ -1,4 +1,4 @@
-"""Whether a destination is taking deliveries. All replicas share one view of it."""
+"""Reads and writes each account's health. It is kept in PostgreSQL, so all replicas share one view of it."""
 
 import math
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from postroom_core.delivery.outcome import Cause
 
 PRODUCERS = "producer"
-"""The channel under which producers are paused and held to their quotas, just as destinations are."""
+"""Producers are paused and held to their quotas like accounts, under this channel name."""
 
 FAILURES_BEFORE_FAILING = 3
 
@@ -19,18 +19,19 @@ FAILURES_BEFORE_FAILING = 3
 @dataclass(frozen=True, slots=True)
 class Health:
     cause: Cause | None = None
-    """What the latest failure points to."""
+    """The likely cause of the latest failure."""
     paused: bool = False
     failures_in_a_row: int = 0
     unhealthy_since: datetime | None = None
     unhealthy_seconds: float = 0
     held_seconds: float = 0
-    """Until the next probe, or the end of a throttle."""
+    """The time until the next probe, or until a throttle ends."""
     probed_seconds_ago: float = math.inf
     accused_seconds: float = 0
-    """For how long answers have named the account, with no success since."""
+    """How long replies have pointed to the account, with no success since."""
     fails_slowly: bool = False
     working_sender: int | None = None
+    """The `short_hash` of the sender of the latest successful delivery."""
     last_success_at: datetime | None = None
     last_failure_at: datetime | None = None
     last_failure_reason: str | None = None
@@ -41,9 +42,9 @@ class Health:
 
     @property
     def failing(self) -> bool:
-        """One failure is enough if it names the account, or if nothing has ever gone through."""
-        telling = self.last_success_at is None or self.cause not in (Cause.UNCLEAR, Cause.DELIVERY)
-        return self.failures_in_a_row >= (1 if telling else FAILURES_BEFORE_FAILING)
+        """One failure is enough if it points to the account, or if the account has never had a success."""
+        one_is_enough = self.last_success_at is None or self.cause not in (Cause.UNCLEAR, Cause.DELIVERY)
+        return self.failures_in_a_row >= (1 if one_is_enough else FAILURES_BEFORE_FAILING)
 
 
 _HEALTH = """
@@ -85,7 +86,7 @@ _FAILURES = text(f"SELECT CAST(failures AS text) FROM destination_health WHERE {
 _FAILURE = text(f"""
     UPDATE destination_health
     SET failures_in_a_row = failures_in_a_row + :count, failures = CAST(:failures AS jsonb), cause = :cause,
-        fails_slowly = :slow, failing_since = CASE WHEN :accused THEN coalesce(failing_since, now()) END,
+        fails_slowly = :slow, failing_since = CASE WHEN :suspected THEN coalesce(failing_since, now()) END,
         probed_at = CASE WHEN unhealthy_since IS NULL AND NOT :healthy THEN now() ELSE probed_at END,
         unhealthy_since = CASE WHEN NOT :healthy THEN coalesce(unhealthy_since, now()) END,
         held_until = clock_timestamp() + make_interval(secs => :held_seconds),
@@ -97,18 +98,18 @@ _FAILURE = text(f"""
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class FailureReport:
-    """How a destination stands after some failures."""
+    """The values to write to an account's health row after some failures."""
 
     count: int
     reason: str | None
-    """None keeps the one that is there."""
+    """None keeps the stored reason."""
     cause: Cause | None
     slow: bool
     healthy: bool
     held_seconds: float
-    accused: bool
+    suspected: bool
     failures: str
-    """The evidence, as JSON."""
+    """The list of `blame.Failure` since the last success, as JSON."""
 
 
 def _health(row: Row[Any]) -> Health:
@@ -116,12 +117,12 @@ def _health(row: Row[Any]) -> Health:
 
 
 async def read_health(connection: AsyncConnection, channel: str) -> dict[str, Health]:
-    """A destination that is not listed has yet to be used: its health is `Health()`."""
+    """An account that is not listed has never been used, and its health is `Health()`."""
     return {row.name: _health(row) for row in (await connection.execute(_READ, {"channel": channel})).all()}
 
 
 async def lock_health(connection: AsyncConnection, channel: str, name: str) -> Health:
-    """Replicas take turns from here to the commit. Take it before any delivery's lock."""
+    """Locks the account's row until the commit. To avoid deadlocks, take this lock before any delivery's."""
     return _health((await connection.execute(_LOCK, {"channel": channel, "name": name})).one())
 
 
@@ -130,18 +131,18 @@ async def set_paused(connection: AsyncConnection, channel: str, name: str, pause
     await connection.execute(_PAUSE, {"channel": channel, "name": name, "paused": paused})
 
 
-async def note_probe(connection: AsyncConnection, channel: str, name: str, lease_seconds: float) -> None:
-    """The probe's result sets the next one's time. The lease covers a prober that dies."""
+async def record_probe(connection: AsyncConnection, channel: str, name: str, lease_seconds: float) -> None:
+    """Holds off other probes until this one's result is recorded, or until its lease ends if its dispatcher dies."""
     await connection.execute(_PROBE, {"channel": channel, "name": name, "seconds": lease_seconds})
 
 
-async def note_success(connection: AsyncConnection, channel: str, name: str, delivery_id: int) -> Health:
-    """It ends an outage, but not a throttle."""
+async def record_success(connection: AsyncConnection, channel: str, name: str, delivery_id: int) -> Health:
+    """A success ends an outage, but not a throttle."""
     values = {"channel": channel, "name": name, "delivery_id": delivery_id}
     return _health((await connection.execute(_SUCCESS, values)).one())
 
 
-async def note_earlier_success(connection: AsyncConnection, channel: str, name: str, seconds_ago: float) -> None:
+async def record_earlier_success(connection: AsyncConnection, channel: str, name: str, seconds_ago: float) -> None:
     await connection.execute(_EARLIER_SUCCESS, {"channel": channel, "name": name, "seconds_ago": seconds_ago})
 
 
@@ -150,6 +151,6 @@ async def read_failures(connection: AsyncConnection, channel: str, name: str) ->
     return failures
 
 
-async def note_failures(connection: AsyncConnection, channel: str, name: str, report: FailureReport) -> None:
+async def record_failures(connection: AsyncConnection, channel: str, name: str, report: FailureReport) -> None:
     values = {field: getattr(report, field) for field in report.__slots__}
     await connection.execute(_FAILURE, {"channel": channel, "name": name, **values})

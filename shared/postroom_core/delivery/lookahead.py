@@ -1,4 +1,4 @@
-"""Parcels that are prepared before their turn. Loading many at once costs a fraction of loading few."""
+"""Caches deliveries that were prepared before their turn, because one large load is cheaper than many small ones."""
 
 import time
 from collections.abc import Mapping
@@ -7,53 +7,48 @@ from typing import Generic
 from postroom_core.delivery.channel import PreparedDelivery
 from postroom_core.delivery.routing import AccountStates
 
-# The longest by which a busy scheduler can be behind on a pause or a new suppression. A cancel is caught by the claim.
+# A busy scheduler notices a pause or a new suppression at most this late. The claim itself catches a cancellation.
 FRESH_SECONDS = 0.2
-# What grows stale is loaded twice, so a lot is sized to end well before that.
+# A delivery that goes stale is loaded twice, so each load is sized to be used up in this time.
 PLANNED_SECONDS = 0.14
-FEWEST = 10
-MOST = 200
+MIN_SIZE = 10
+MAX_SIZE = 200
+
+# A delivery's id and its attempt number.
+_Key = tuple[int, int]
 
 
 class Lookahead(Generic[PreparedDelivery]):
     def __init__(self) -> None:
-        self._parcels: dict[tuple[int, int], PreparedDelivery] = {}
+        self._prepared: dict[_Key, PreparedDelivery] = {}
         self._accounts: AccountStates | None = None
         self._read_at = 0.0
         self._failure_count = 0
         self._taken = 0
 
     def __len__(self) -> int:
-        return len(self._parcels)
+        return len(self._prepared)
 
     @property
-    def reach(self) -> int:
-        """How many to prepare next: as many as the last lot's pace would use up while they are fresh."""
+    def next_size(self) -> int:
+        """How many to prepare next, going by the rate at which the last load was used."""
         per_second = self._taken / (time.monotonic() - self._read_at)
-        return min(max(int(per_second * PLANNED_SECONDS), FEWEST), MOST)
+        return min(max(int(per_second * PLANNED_SECONDS), MIN_SIZE), MAX_SIZE)
 
     def fill(
-        self,
-        accounts: AccountStates,
-        parcels: dict[tuple[int, int], PreparedDelivery],
-        read_at: float,
-        failure_count: int,
+        self, accounts: AccountStates, prepared: dict[_Key, PreparedDelivery], read_at: float, failure_count: int
     ) -> None:
-        """`parcels` is by id and attempt number."""
-        self._accounts, self._parcels, self._read_at = accounts, parcels, read_at
+        self._accounts, self._prepared, self._read_at = accounts, prepared, read_at
         self._failure_count, self._taken = failure_count, 0
 
     def accounts(self, failure_count: int) -> AccountStates | None:
-        """None, and the parcels are dropped, once they are old or any attempt has failed since."""
-        if (
-            not self._parcels
-            or failure_count != self._failure_count
-            or time.monotonic() > self._read_at + FRESH_SECONDS
-        ):
-            self._accounts, self._parcels = None, {}
+        """Returns the cached accounts. If they are old, or an attempt has failed since, it empties the cache."""
+        stale = failure_count != self._failure_count or time.monotonic() > self._read_at + FRESH_SECONDS
+        if stale or not self._prepared:
+            self._accounts, self._prepared = None, {}
         return self._accounts
 
     def take(self, attempts: Mapping[int, int]) -> dict[int, PreparedDelivery]:
-        taken = {pair[0]: self._parcels.pop(pair) for pair in attempts.items() if pair in self._parcels}
+        taken = {pair[0]: self._prepared.pop(pair) for pair in attempts.items() if pair in self._prepared}
         self._taken += len(taken)
         return taken

@@ -8,34 +8,34 @@ from enum import StrEnum
 class Verdict(StrEnum):
     ACCEPTED = "accepted"
     TRANSIENT = "transient"
-    """It did not leave, and may go later."""
+    """It was not sent, and may be tried again later."""
     THROTTLED = "throttled"
-    """Too fast."""
+    """The other side asks us to send more slowly."""
     ACCOUNT_FAULT = "account_fault"
     """The key, sender or account is wrong, or its quota is spent."""
     BAD_RECIPIENT = "bad_recipient"
     PERMANENT = "permanent"
     """It can never be sent as it is."""
     UNKNOWN = "unknown"
-    """The request went out and no answer came, so a retry may repeat it."""
+    """The request was sent but no reply came, so a retry may deliver a second copy."""
 
 
 class Cause(StrEnum):
-    """What a failure points to. Unless it is conclusive this is a first guess, which other deliveries settle."""
+    """The likely source of a failure. Unless it is conclusive, `blame` checks it against other deliveries' results."""
 
     CONNECTION = "connection"
     """No connection could be made, or TLS failed."""
     LOGIN = "login"
-    """A key is missing, or the other side turns us away whatever the delivery."""
+    """A key is missing, or the other side refuses us whatever we send."""
     ACCOUNT = "account"
-    """The answer names the account, the sender or the server."""
+    """The reply is about the account, the sender or the server."""
     UNCLEAR = "unclear"
     DELIVERY = "delivery"
-    """The answer names this delivery or its recipients."""
+    """The reply is about this delivery or its recipients."""
 
     @property
     def conclusive(self) -> bool:
-        """Whether it is something that no single delivery can bring about."""
+        """Whether no single delivery can cause it, so that the account must be at fault."""
         return self in (Cause.CONNECTION, Cause.LOGIN)
 
 
@@ -43,15 +43,15 @@ class Cause(StrEnum):
 class Outcome:
     verdict: Verdict
     code: str = ""
-    """Safe to log: a status code or an error's name, such as `550 5.1.1`."""
+    """A status code or an error's name, such as `550 5.1.1`. It is logged."""
     detail: str = ""
-    """The other side's words. They may quote anything, so they are never logged, and scrubbed before storing."""
+    """The text of the reply. It may quote anything, so it is never logged, and is scrubbed before it is stored."""
     provider_message_id: str | None = None
     retry_after: float | None = None
     hard_bounce: bool = False
-    """With BAD_RECIPIENT: the mailbox does not exist, so the address is suppressed."""
+    """With BAD_RECIPIENT, this means that the mailbox does not exist, and the address is suppressed."""
     recipients: Mapping[str, "Outcome"] = field(default_factory=dict)
-    """The addresses that got an answer of their own. All others share this outcome."""
+    """The addresses that got a reply of their own. All others share this outcome."""
     cause: Cause | None = None
     """When it is left out, the verdict and the code decide."""
 
@@ -69,7 +69,7 @@ class Outcome:
 
     @property
     def recipients_reached(self) -> int:
-        """How many of those with an answer of their own may have got it."""
+        """How many of the recipients with a reply of their own may have received the message."""
         return sum(own.verdict in (Verdict.ACCEPTED, Verdict.UNKNOWN) for own in self.recipients.values())
 
     @property

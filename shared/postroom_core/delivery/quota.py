@@ -1,7 +1,8 @@
-"""Rate limits that hold across replicas, in any window of their length.
+"""Rate limits that hold across all replicas, in every sliding window of their length.
 
-Use is counted in slices of time, and a slice counts until all of it has left the window. That errs on the safe
-side by at most one slice, and the number of rows depends on the window alone, never on the volume.
+They are written by hand because a charge must commit in the same transaction as its claim, which no library offers. Use
+is counted in slices of time, and a slice counts until all of it has left the window. That errs on the safe side by at
+most one slice, and the number of rows depends only on the window's length.
 """
 
 import math
@@ -20,7 +21,7 @@ SECOND = 1
 MINUTE = 60
 DAY = 86400
 SLICE_SECONDS = {SECOND: 0.05, MINUTE: 1, DAY: 600}
-# A request reaches the provider a moment after its permit, and not always the same moment.
+# A request reaches the provider a short and varying time after it was charged, so it counts for this much longer.
 _TRANSIT_SECONDS = {SECOND: 0.1, MINUTE: 2, DAY: 2}
 URGENT_SHARE = 0.1
 
@@ -41,19 +42,19 @@ _CHARGE = text("""
         DO UPDATE SET used = destination_usage.used + excluded.used
     RETURNING window_seconds, counts_until
 """)
-_GIVE_BACK = text(f"""
+_REFUND = text(f"""
     UPDATE destination_usage SET used = greatest(used - :count, 0)
     WHERE channel = :channel AND name = :name AND window_seconds = {DAY} AND counts_until = :slice
 """)
 
 
-def kept_for_urgent(limit: int, lane: Lane) -> int:
+def reserved_for_urgent(limit: int, lane: Lane) -> int:
     return min(math.ceil(limit * URGENT_SHARE), limit - 1) if lane is Lane.BULK else 0
 
 
 @dataclass(frozen=True, slots=True)
 class Quota:
-    """To spend it, hold `health.lock_health` for the same name from `left` or `permits` to `charge`."""
+    """An account's or a producer's limits. Hold `health.lock_health` for its name from reading them to `charge`."""
 
     channel: str
     name: str
@@ -61,7 +62,7 @@ class Quota:
     per_day: int | None
     per_second: int | None = None
     counts_recipients: Collection[int] = ()
-    """The windows in which a delivery takes a permit for each recipient."""
+    """The windows whose limits count recipients instead of deliveries."""
 
     @classmethod
     def of(cls, channel: str, account: Destination) -> Self:
@@ -77,15 +78,17 @@ class Quota:
         return recipients if window in self.counts_recipients else 1
 
     async def left(self, connection: AsyncConnection) -> dict[int, int]:
-        """By the window's length in seconds."""
+        """Returns how much is left of each limit, by the window's length in seconds."""
         if not self.limits:
             return {}
         rows = await connection.execute(_USED, {"channel": self.channel, "name": self.name})
         used: dict[int, int] = dict(rows.all())
         return {window: max(limit - used.get(window, 0), 0) for window, limit in self.limits.items()}
 
-    async def permits(self, connection: AsyncConnection) -> "Permits":
-        return Permits(self, await self.left(connection))
+    async def remaining(self, connection: AsyncConnection) -> "RemainingQuota":
+        return RemainingQuota(self, await self.left(connection))
+
+    permits = remaining  # moved
 
     async def charge(
         self, connection: AsyncConnection, count: int, recipients: int | None = None
@@ -103,45 +106,46 @@ class Quota:
 
 
 @dataclass(slots=True)
-class Permits:
-    """What is left of a quota, to be handed out one delivery at a time."""
+class RemainingQuota:
+    """An in-memory count of what is left of a quota, which is reduced as deliveries are chosen."""
 
     quota: Quota
     left: dict[int, int] = field(default_factory=dict)
 
     def count(self, lane: Lane) -> float:
-        """For deliveries with one recipient."""
-        return min((self._open(window, lane) for window in self.left), default=math.inf)
+        """Returns how many deliveries with one recipient each still fit."""
+        return min((self._available(window, lane) for window in self.left), default=math.inf)
 
-    def lacking(self, lane: Lane, recipients: int = 1) -> int | None:
-        """The longest window that has too few. A delivery that no window could hold goes when its window is empty."""
+    def exhausted_window(self, lane: Lane, recipients: int = 1) -> int | None:
+        """Returns the longest window without room. A delivery larger than a whole limit fits an unused window."""
         for window in sorted(self.left, reverse=True):
             limit = self.quota.limits[window]
-            if self._open(window, lane) < min(
-                self.quota.cost(window, recipients), limit - kept_for_urgent(limit, lane)
-            ):
+            needed = min(self.quota.cost(window, recipients), limit - reserved_for_urgent(limit, lane))
+            if self._available(window, lane) < needed:
                 return window
         return None
+
+    lacking = exhausted_window  # moved
 
     def take(self, recipients: int = 1) -> None:
         for window in self.left:
             self.left[window] -= self.quota.cost(window, recipients)
 
-    def _open(self, window: int, lane: Lane) -> int:
-        return max(self.left[window] - kept_for_urgent(self.quota.limits[window], lane), 0)
+    def _available(self, window: int, lane: Lane) -> int:
+        return max(self.left[window] - reserved_for_urgent(self.quota.limits[window], lane), 0)
 
 
 @dataclass(frozen=True, slots=True)
 class DailyCharge:
-    """What one attempt took of a daily quota. The shorter windows limit requests, so they never get any back."""
+    """One attempt's use of a daily quota. The shorter windows limit requests, so they are never refunded."""
 
     quota: Quota
     slice: datetime
     recipients: int
 
-    async def give_back(self, connection: AsyncConnection, reached: int) -> None:
-        """All but what the `reached` recipients, who may have got it, have cost."""
+    async def refund(self, connection: AsyncConnection, reached: int) -> None:
+        """Refunds all but the cost of the `reached` recipients, who may have received the message."""
         count = self.quota.cost(DAY, self.recipients) - (self.quota.cost(DAY, reached) if reached else 0)
         if count > 0:
             values = {"channel": self.quota.channel, "name": self.quota.name, "slice": self.slice, "count": count}
-            await connection.execute(_GIVE_BACK, values)
+            await connection.execute(_REFUND, values)

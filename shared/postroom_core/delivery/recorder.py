@@ -1,4 +1,4 @@
-"""Writes the results of one channel's attempts, promptly and in groups."""
+"""Writes the results of one channel's attempts. Results that end at the same time share a commit."""
 
 from collections import Counter as Tally
 from collections.abc import Sequence
@@ -9,20 +9,19 @@ from prometheus_client import Counter
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom_core.delivery import transitions
-from postroom_core.delivery.attempt import Attempt
 from postroom_core.delivery.channel import Channel, DeliveryResult, PreparedDelivery
-from postroom_core.delivery.monitor import Monitor
+from postroom_core.delivery.model import State
+from postroom_core.delivery.monitor import FinishedAttempt, HealthMonitor
 from postroom_core.delivery.outcome import Outcome, Verdict
 from postroom_core.delivery.retries import EngineSettings, RetryDecision, RetryPolicy
-from postroom_core.delivery.states import State
 from postroom_core.runtime.group_commit import GroupCommitter
 from postroom_core.runtime.logs import log
 from postroom_core.runtime.loops import retry_while_database_down
 from postroom_core.runtime.resources import Runtime
 
 GROUP_LIMIT = 500
-# A stopping process waits this long for the database before it leaves its results to the lease.
-SHUTDOWN_PATIENCE_SECONDS = 60
+# A stopping process waits this long for the database. After that, its leases run out and the outcomes are unknown.
+SHUTDOWN_WAIT_SECONDS = 60
 
 ATTEMPTS = Counter("postroom_attempts", "Attempts by outcome", ["channel", "provider", "outcome"])
 DEAD_LETTERS = Counter("postroom_dead_letters", "Deliveries given up on", ["channel", "provider"])
@@ -35,64 +34,65 @@ class Recorder(Generic[PreparedDelivery]):
         self._runtime = runtime
         self._channel = channel
         self.policy = channel.retry_policy or runtime.settings(RetryPolicy)
-        self.monitor = Monitor(channel, self.policy, runtime.settings(EngineSettings).probe_seconds)
-        self._grouper = GroupCommitter(self._record_group, limit=GROUP_LIMIT)
+        self.monitor = HealthMonitor(channel, self.policy, runtime.settings(EngineSettings).probe_seconds)
+        self._committer = GroupCommitter(self._record_group, limit=GROUP_LIMIT)
 
-    async def record(self, attempt: Attempt[PreparedDelivery]) -> None:
-        """While the database is away the write is repeated, never the send."""
+    async def record(self, attempt: FinishedAttempt[PreparedDelivery]) -> None:
+        """If the database is down, this retries the write. The send is never repeated."""
         await retry_while_database_down(
-            lambda: self._grouper.submit(attempt),
-            give_up=lambda waited: self._runtime.stopping.is_set() and waited > SHUTDOWN_PATIENCE_SECONDS,
+            lambda: self._committer.submit(attempt),
+            give_up=lambda waited: self._runtime.stopping.is_set() and waited > SHUTDOWN_WAIT_SECONDS,
         )
 
-    async def _record_group(self, attempts: Sequence[Attempt[PreparedDelivery]]) -> list[None]:
-        if all(map(self._is_routine, attempts)):
-            return await self._record_routine(attempts)
+    async def _record_group(self, attempts: Sequence[FinishedAttempt[PreparedDelivery]]) -> list[None]:
+        if all(map(self._is_simple_success, attempts)):
+            return await self._record_simple_successes(attempts)
         async with self._runtime.database.transaction() as connection:
-            steps = await self.monitor.decide(connection, attempts)
-            settled = await self.write(connection, attempts, steps)
+            decisions = await self.monitor.decide(connection, attempts)
+            results = await self.write(connection, attempts, decisions)
             for attempt in attempts:
                 if attempt.charge and attempt.outcome.verdict not in (Verdict.ACCEPTED, Verdict.UNKNOWN):
-                    await attempt.charge.give_back(connection, attempt.outcome.recipients_reached)
-        self.report(attempts, settled)
+                    await attempt.charge.refund(connection, attempt.outcome.recipients_reached)
+        self.report(attempts, results)
         return [None] * len(attempts)
 
-    def _is_routine(self, attempt: Attempt[PreparedDelivery]) -> bool:
+    def _is_simple_success(self, attempt: FinishedAttempt[PreparedDelivery]) -> bool:
         return (
-            attempt.parcel is not None
-            and self.monitor.may_skip(attempt)
-            and not self._channel.records_success(attempt.parcel, attempt.outcome)
+            attempt.prepared is not None
+            and self.monitor.may_skip_health(attempt)
+            and not self._channel.records_success(attempt.prepared, attempt.outcome)
         )
 
-    async def _record_routine(self, attempts: Sequence[Attempt[PreparedDelivery]]) -> list[None]:
-        """One statement, where a transaction takes four round trips."""
+    async def _record_simple_successes(self, attempts: Sequence[FinishedAttempt[PreparedDelivery]]) -> list[None]:
+        """This takes one statement, where a transaction would take four round trips."""
         async with self._runtime.database.autocommit() as connection:
             await transitions.record_if_current(connection, [(a.claim, a.outcome, _SENT) for a in attempts])
         self.report(attempts, [DeliveryResult(a.claim.id, State.SENT) for a in attempts])
         return [None] * len(attempts)
 
     async def write(
-        self, connection: AsyncConnection, attempts: Sequence[Attempt[PreparedDelivery]], steps: Sequence[RetryDecision]
+        self,
+        connection: AsyncConnection,
+        attempts: Sequence[FinishedAttempt[PreparedDelivery]],
+        decisions: Sequence[RetryDecision],
     ) -> list[DeliveryResult[PreparedDelivery]]:
-        pairs = list(zip(attempts, steps, strict=True))
-        won = await transitions.record_if_current(connection, [(a.claim, a.outcome, step) for a, step in pairs])
-        settled = [
-            DeliveryResult(
-                a.claim.id, step.state if a.claim[:2] in won else None, _as_settled(a.outcome, step), a.parcel
-            )
-            for a, step in pairs
-        ]
-        await self._channel.record(connection, settled)
-        return settled
+        pairs = list(zip(attempts, decisions, strict=True))
+        changed = await transitions.record_if_current(connection, [(a.claim, a.outcome, d) for a, d in pairs])
+        results = []
+        for one, decision in pairs:
+            state = decision.state if (one.claim.id, one.claim.number) in changed else None
+            results.append(DeliveryResult(one.claim.id, state, _for_channel(one.outcome, decision), one.prepared))
+        await self._channel.record(connection, results)
+        return results
 
     def report(
-        self, attempts: Sequence[Attempt[PreparedDelivery]], settled: Sequence[DeliveryResult[PreparedDelivery]]
+        self, attempts: Sequence[FinishedAttempt[PreparedDelivery]], results: Sequence[DeliveryResult[PreparedDelivery]]
     ) -> None:
-        """After the commit, so that a write that is repeated counts once."""
+        """Updates the metrics and the log. Call it after the commit, so that a repeated write is counted once."""
         channel = self._channel.name
         for labels, count in Tally((one.account.name, one.outcome.verdict) for one in attempts).items():
             ATTEMPTS.labels(channel, *labels).inc(count)
-        for attempt, result in zip(attempts, settled, strict=True):
+        for attempt, result in zip(attempts, results, strict=True):
             verdict, provider = attempt.outcome.verdict, attempt.account.name
             if result.state is State.DEAD_LETTER:
                 DEAD_LETTERS.labels(channel, provider).inc()
@@ -108,7 +108,7 @@ class Recorder(Generic[PreparedDelivery]):
             )
 
 
-def _as_settled(outcome: Outcome, step: RetryDecision) -> Outcome:
-    """A refusal that was put down to the account says nothing about its recipients, who are still owed."""
-    excused = outcome.verdict is Verdict.PERMANENT and step.state is State.WAITING
-    return replace(outcome, recipients={}) if excused else outcome
+def _for_channel(outcome: Outcome, decision: RetryDecision) -> Outcome:
+    """Drops the recipients' own outcomes if a refusal was the account's fault, so that the retry goes to them all."""
+    refunded = outcome.verdict is Verdict.PERMANENT and decision.state is State.WAITING
+    return replace(outcome, recipients={}) if refunded else outcome

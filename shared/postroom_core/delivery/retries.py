@@ -1,4 +1,4 @@
-"""What follows an attempt."""
+"""The retry schedule, and the engine's other settings."""
 
 import random
 from dataclasses import dataclass
@@ -6,8 +6,8 @@ from typing import Annotated
 
 from pydantic import Field
 
+from postroom_core.delivery.model import State
 from postroom_core.delivery.outcome import Outcome, Verdict
-from postroom_core.delivery.states import State
 from postroom_core.runtime.settings import CommaSeparated, Seconds, Settings
 
 MAX_RETRY_AFTER_SECONDS = 3600
@@ -23,7 +23,7 @@ _FINAL_STATES = {
 
 
 def asked_wait(outcome: Outcome) -> float:
-    """The other side's Retry-After, honoured up to an hour."""
+    """Returns the wait that the other side asked for with Retry-After, up to an hour."""
     asked = outcome.retry_after or 0
     return min(asked, MAX_RETRY_AFTER_SECONDS) if asked > 0 else 0
 
@@ -32,12 +32,13 @@ def asked_wait(outcome: Outcome) -> float:
 class RetryDecision:
     state: State
     spends: bool
+    """Whether the attempt counts towards `max_attempts`."""
     wait_seconds: float = 0
-    passed_on_from: str | None = None
-    """The account that it leaves for a fallback."""
+    failed_over_from: str | None = None
+    """The account that the delivery leaves for a fallback."""
 
 
-AT_ONCE = RetryDecision(State.WAITING, spends=False)
+FREE_RETRY = RetryDecision(State.WAITING, spends=False)
 
 
 class RetryPolicy(Settings, frozen=True):
@@ -45,7 +46,7 @@ class RetryPolicy(Settings, frozen=True):
     max_attempts: Annotated[int, Field(ge=1, le=1000)] = 7
 
     def after(self, outcome: Outcome, spent_before: int) -> RetryDecision:
-        """The step if the outcome is the delivery's own."""
+        """Decides what follows an attempt, assuming that the account is not at fault."""
         if outcome.verdict in _FINAL_STATES:
             return RetryDecision(_FINAL_STATES[outcome.verdict], spends=True)
         if spent_before + 1 >= self.max_attempts:

@@ -1,6 +1,6 @@
-"""Decides which due deliveries start next. Each account has a scheduler, so a slow one holds up no other.
+"""Decides which due deliveries start next. Each account has its own scheduler, so a slow account delays no other.
 
-What they hold is only a hint. Whatever they drop, or lose in a crash, the poller finds again.
+Schedulers hold only hints. If they drop one, or lose it in a crash, the poller finds the delivery again.
 """
 
 import asyncio
@@ -18,109 +18,103 @@ from postroom_core.delivery.claimer import Batch, Claimer
 from postroom_core.delivery.failover import find_routes, read_accounts
 from postroom_core.delivery.fair_queue import FairQueue
 from postroom_core.delivery.lookahead import Lookahead
-from postroom_core.delivery.priority import Priority
-from postroom_core.delivery.quota import SECOND, SLICE_SECONDS, Permits, Quota
+from postroom_core.delivery.model import SMALL_DELIVERY_BYTES, Priority
+from postroom_core.delivery.queues import MIN_WINDOW, DueDelivery, find_oldest
+from postroom_core.delivery.quota import SECOND, SLICE_SECONDS, Quota, RemainingQuota
 from postroom_core.delivery.routing import AccountStates, Candidate
 from postroom_core.delivery.sender import Sender
-from postroom_core.delivery.slots import SMALL_BYTES
-from postroom_core.delivery.waiting import SMALLEST_SHARE, Due, find_heads
 from postroom_core.runtime.logs import describe_error, log
 from postroom_core.runtime.loops import wait_for_event
 from postroom_core.runtime.resources import Runtime
 
 RECHECK_SECONDS = 0.5
-# A batch that takes longer to load, as from a slow bucket, goes on by itself while others start.
-BATCH_PATIENCE_SECONDS = 0.1
+# If a batch takes longer than this to load, as from a slow bucket, other batches start without waiting for it.
+BATCH_WAIT_SECONDS = 0.1
 
 
-class Schedulers(Generic[PreparedDelivery]):
-    """Those of one channel."""
+class ChannelScheduler(Generic[PreparedDelivery]):
+    """Holds the schedulers of one channel's accounts, and the newest hint for each delivery."""
 
     def __init__(
         self,
         runtime: Runtime,
         sender: Sender[PreparedDelivery],
-        on_work: "Callable[[Scheduler[PreparedDelivery]], None]",
+        on_work: "Callable[[AccountScheduler[PreparedDelivery]], None]",
     ) -> None:
-        """`on_work` is told of each scheduler that has been given a delivery."""
+        """`on_work` is called with each scheduler that is given a delivery."""
         self._runtime = runtime
         self._on_work = on_work
         self.sender = sender
-        self._held: dict[int, Due] = {}
-        self._by_account: dict[str, Scheduler[PreparedDelivery]] = {}
+        self._hints: dict[int, DueDelivery] = {}
+        self._by_account: dict[str, AccountScheduler[PreparedDelivery]] = {}
 
-    def __iter__(self) -> "Iterator[Scheduler[PreparedDelivery]]":
-        return iter(list(self._by_account.values()))
-
-    def __getitem__(self, name: str) -> "Scheduler[PreparedDelivery]":
+    def __getitem__(self, name: str) -> "AccountScheduler[PreparedDelivery]":
         if name not in self._by_account:
-            self._by_account[name] = Scheduler(self._runtime, self, name)
+            self._by_account[name] = AccountScheduler(self._runtime, self, name)
         return self._by_account[name]
 
-    def offer(self, deliveries: Iterable[Due], *, anew: bool = False) -> int:
-        """Returns how many of them were news. With `anew`, those that wait somewhere are routed again."""
-        news = 0
+    def offer(self, deliveries: Iterable[DueDelivery], *, reroute: bool = False) -> int:
+        """Returns how many hints were taken. Those that are already known are ignored, unless `reroute` is set."""
+        new = 0
         for due in deliveries:
-            held = self._held.get(due.id)
-            if anew or held is None or due.attempt > held.attempt or due.priority < held.priority:
-                self._held[due.id] = due
+            known = self._hints.get(due.id)
+            if reroute or known is None or due.attempt > known.attempt or due.priority < known.priority:
+                self._hints[due.id] = due
                 self.hand_to(due.destination, due)
-                news += 1
-        return news
+                new += 1
+        return new
 
-    def hand_to(self, name: str, due: Due) -> None:
+    def hand_to(self, name: str, due: DueDelivery) -> None:
         self[name].accept(due)
         self._on_work(self[name])
 
-    def holds(self, due: Due) -> bool:
-        """False once a newer hint for the delivery has replaced this one."""
-        return self._held.get(due.id) is due
+    def is_current(self, due: DueDelivery) -> bool:
+        """Returns False once a newer hint for the delivery has replaced this one."""
+        return self._hints.get(due.id) is due
 
-    def forget(self, deliveries: Iterable[Due]) -> None:
+    def forget(self, deliveries: Iterable[DueDelivery]) -> None:
         for due in deliveries:
-            if self.holds(due):
-                del self._held[due.id]
+            if self.is_current(due):
+                del self._hints[due.id]
 
 
-class Scheduler(Generic[PreparedDelivery]):
-    def __init__(self, runtime: Runtime, schedulers: Schedulers[PreparedDelivery], name: str) -> None:
+class AccountScheduler(Generic[PreparedDelivery]):
+    """Routes the hints that it is given, queues those for its account, and starts them in batches."""
+
+    def __init__(self, runtime: Runtime, parent: ChannelScheduler[PreparedDelivery], name: str) -> None:
         self._runtime = runtime
-        self._schedulers = schedulers
-        self._sender = schedulers.sender
+        self._parent = parent
+        self._sender = parent.sender
         self._channel = self._sender.channel
         self._name = name
-        self._slots = self._sender.slots[name]
+        self._limiter = self._sender.limiters[name]
         self._claimer = Claimer(runtime, self._sender)
-        self._unrouted: list[Due] = []
-        self._routed_for: object = None
+        self._unrouted: list[DueDelivery] = []
+        self._routing_inputs: object = None
         self._queue = FairQueue()
-        self._ahead = Lookahead[PreparedDelivery]()
-        self._starting: dict[tuple[int, bool], asyncio.Task[bool]] = {}
-        """At most one batch for each priority, of small deliveries and of large ones."""
+        self._lookahead = Lookahead[PreparedDelivery]()
+        self._claiming: dict[tuple[int, bool], asyncio.Task[bool]] = {}
+        """Each priority claims at most one batch of small deliveries and one of large deliveries at a time."""
         self._recheck_seconds = RECHECK_SECONDS
 
-    def accept(self, due: Due) -> None:
+    def accept(self, due: DueDelivery) -> None:
         self._unrouted.append(due)
-        self._slots.changed.set()
-
-    @property
-    def has_news(self) -> bool:
-        return bool(self._unrouted)
+        self._limiter.changed.set()
 
     def backlog(self, priority: int) -> int:
         return self._queue.count(priority)
 
-    def is_busy(self, due: Due) -> bool:
-        """Whether it has deliveries of the same line."""
-        return self._queue.waiting(due.priority, due.producer)
+    def is_busy(self, due: DueDelivery) -> bool:
+        """Whether it already has deliveries from the same destination queue."""
+        return self._queue.has_waiting(due.priority, due.producer)
 
-    async def work_off(self) -> None:
+    async def run(self) -> None:
         """Returns when nothing is left, or after `runtime.stopping`."""
-        while (self._unrouted or self._queue or self._starting) and not self._runtime.stopping.is_set():
-            self._slots.changed.clear()
+        while (self._unrouted or self._queue or self._claiming) and not self._runtime.stopping.is_set():
+            self._limiter.changed.clear()
             try:
-                if not await self.run_once() and (self._queue or self._starting):
-                    await wait_for_event(self._slots.changed, self._recheck_seconds)
+                if not await self.run_once() and (self._queue or self._claiming):
+                    await wait_for_event(self._limiter.changed, self._recheck_seconds)
             except Exception as error:
                 log.warning("claim_failed", channel=self._channel.name, provider=self._name, **describe_error(error))
                 await wait_for_event(self._runtime.stopping, RECHECK_SECONDS)
@@ -128,153 +122,157 @@ class Scheduler(Generic[PreparedDelivery]):
 
     async def settle(self) -> None:
         """Waits for the batches that are still being claimed."""
-        while self._starting:
-            await asyncio.wait(self._starting.values())
+        while self._claiming:
+            await asyncio.wait(self._claiming.values())
 
     async def run_once(self) -> bool:
-        """Start as many attempts as there is room for. False when there was none."""
+        """Starts as many attempts as there is room for. Returns False if it found nothing to start."""
         if self._runtime.unfit:
-            self._schedulers.forget([*self._unrouted, *self._queue.empty()])
+            self._parent.forget([*self._unrouted, *self._queue.drain()])
             self._unrouted = []
             return False
         if not (batches := await self._next_batches()):
             return False
-        done, _ = await asyncio.wait([self._start(batch) for batch in batches], timeout=BATCH_PATIENCE_SECONDS)
+        account = batches[0].account
+        done, _ = await asyncio.wait([self._start(batch) for batch in batches], timeout=BATCH_WAIT_SECONDS)
         if done and not any(task.result() for task in done):
-            # The slots that they gave back are no reason to try again at once.
+            # Nothing was claimed. The slots that this released are no reason to try again at once.
             await wait_for_event(self._runtime.stopping, self._recheck_seconds)
-        elif self._channel.prepares_ahead and self._queue and not (self._ahead or self._quota(batches[0].via).limits):
-            # Whatever fails here fails again at its turn, where it is dealt with.
+        elif self._channel.prepares_ahead and self._queue and not (self._lookahead or self._quota(account).limits):
+            # A delivery that fails to load here fails again at its turn, and the claimer handles that.
             with suppress(Exception):
-                await self._look_ahead()
+                await self._prepare_ahead()
         return True
 
     async def _next_batches(self) -> list[Batch[PreparedDelivery]]:
-        accounts = self._ahead.accounts(self._sender.failure_count)
+        accounts = self._lookahead.accounts(self._sender.failure_count)
         if accounts and all(due.destination == self._name and not due.delayed for due in self._unrouted):
             unrouted, self._unrouted = self._unrouted, []
-            self._schedulers.forget([due for due in unrouted if not self._queue.add(due)])
-            return self._pick(accounts, Permits(self._quota(accounts.destinations[self._name])))
+            self._parent.forget([due for due in unrouted if not self._queue.add(due)])
+            return self._fill_batches(accounts, RemainingQuota(self._quota(accounts.destinations[self._name])))
         async with self._runtime.database.autocommit() as connection:
             accounts = await read_accounts(connection, self._channel)
-            via = accounts.destinations.get(self._name) or Destination(self._name, enabled=False)
-            self._recheck_seconds = SLICE_SECONDS[SECOND] if via.max_per_second else RECHECK_SECONDS
-            permits = await self._quota(via).permits(connection)
-            probe = await self._route(connection, accounts, partial(self._has_room, via, permits))
+            account = accounts.destinations.get(self._name) or Destination(self._name, enabled=False)
+            self._recheck_seconds = SLICE_SECONDS[SECOND] if account.max_per_second else RECHECK_SECONDS
+            remaining = await self._quota(account).remaining(connection)
+            probe = await self._route(connection, accounts, partial(self._has_room, account, remaining))
             if probe:
                 due, candidate = probe
-                return [Batch(accounts, via, {due: self._slots.take(due.priority, due.size)}, probe=candidate)]
+                return [Batch(accounts, account, {due: self._limiter.take(due.priority, due.size)}, probe=candidate)]
             if not accounts.condition(self._name).usable:
                 return []
-            if permits.count(Lane.URGENT) and self._are_scarce(permits) and await self._ask_database(connection):
+            if remaining.count(Lane.URGENT) and self._is_scarce(remaining) and await self._fetch_oldest(connection):
                 await self._route(connection, accounts, lambda _: False)
-        return self._pick(accounts, permits)
+        return self._fill_batches(accounts, remaining)
 
-    def _quota(self, via: Destination) -> Quota:
-        return Quota.of(self._channel.name, via)
+    def _quota(self, account: Destination) -> Quota:
+        return Quota.of(self._channel.name, account)
 
-    def _are_scarce(self, permits: Permits) -> bool:
-        return permits.count(Lane.BULK) < len(self._queue)
+    def _is_scarce(self, remaining: RemainingQuota) -> bool:
+        return remaining.count(Lane.BULK) < len(self._queue)
 
-    async def _ask_database(self, connection: AsyncConnection) -> int:
-        """The delivery that should have the next permit may have been announced to another replica."""
-        heads = await find_heads(connection, self._channel.name, self._name, list(Priority), SMALLEST_SHARE)
-        return self._schedulers.offer(due for due, _ in heads if not self.is_busy(due))
+    async def _fetch_oldest(self, connection: AsyncConnection) -> int:
+        """The delivery that should get the scarce quota may have been announced to another replica."""
+        oldest = await find_oldest(connection, self._channel.name, self._name, list(Priority), MIN_WINDOW)
+        return self._parent.offer(due for due, _ in oldest if not self.is_busy(due))
 
     async def _route(
-        self, connection: AsyncConnection, accounts: AccountStates, has_room: Callable[[Due], bool]
-    ) -> tuple[Due, Candidate] | None:
-        """Queues what this account is to take, and hands on what another is. Returns the probe, if there is one."""
+        self, connection: AsyncConnection, accounts: AccountStates, has_room: Callable[[DueDelivery], bool]
+    ) -> tuple[DueDelivery, Candidate] | None:
+        """Queues the deliveries that this account takes, and hands on the rest. Returns the probe, if there is one."""
         conditions = {name: accounts.condition(name) for name in accounts.destinations}
-        # A delivery that was passed on may have to go back, so a fallback routes its queue again every second.
-        backs_up = any(one.fallback == self._name for one in accounts.destinations.values())
-        second = int(time.monotonic()) if backs_up and sum(one.usable for one in conditions.values()) > 1 else None
-        standing = (accounts.destinations, [one.usable or one for one in conditions.values()], second)
-        if standing != self._routed_for or not accounts.condition(self._name).usable:
-            self._unrouted[:0] = self._queue.empty()
-            self._routed_for = standing
-        unrouted, self._unrouted = list(filter(self._schedulers.holds, self._unrouted)), []
+        # A delivery that failed over may have to go back, so a fallback routes its queue again every second.
+        is_fallback = any(one.fallback == self._name for one in accounts.destinations.values())
+        second = int(time.monotonic()) if is_fallback and sum(one.usable for one in conditions.values()) > 1 else None
+        # The queue is routed again when any of these changes. All usable conditions count as the same.
+        inputs = (accounts.destinations, [one.usable or one for one in conditions.values()], second)
+        if inputs != self._routing_inputs or not accounts.condition(self._name).usable:
+            self._unrouted[:0] = self._queue.drain()
+            self._routing_inputs = inputs
+        unrouted, self._unrouted = list(filter(self._parent.is_current, self._unrouted)), []
         try:
             routes = await find_routes(connection, self._channel, accounts, self._name, unrouted, has_room)
         except Exception:
-            self._schedulers.forget(unrouted)
+            self._parent.forget(unrouted)
             raise
         for due in unrouted:
             name = routes.accounts.get(due.id)
             if name and name != self._name:
-                self._schedulers.hand_to(name, due)
+                self._parent.hand_to(name, due)
             elif not (name and self._queue.add(due)) and not (routes.probe and routes.probe[0] is due):
-                self._schedulers.forget([due])
+                self._parent.forget([due])
         return routes.probe
 
-    def _pick(self, accounts: AccountStates, permits: Permits) -> list[Batch[PreparedDelivery]]:
-        via, scarce = accounts.destinations[self._name], self._are_scarce(permits)
-        bulk_waits = self._queue.waiting(Priority.BULK) and not scarce
+    def _fill_batches(self, accounts: AccountStates, remaining: RemainingQuota) -> list[Batch[PreparedDelivery]]:
+        account, scarce = accounts.destinations[self._name], self._is_scarce(remaining)
+        bulk_waits = self._queue.has_waiting(Priority.BULK) and not scarce
         batches: dict[tuple[int, bool], Batch[PreparedDelivery]] = {}
-        for priority in filter(self._queue.waiting, Priority):
-            room = self._slots.room(priority, via.max_connections, bulk_waits=bulk_waits)
-            if priority > Priority.SECURITY and self._ahead:
-                # A few more would need a load of their own, just before the next lot is loaded.
-                room = min(room, len(self._ahead))
-            for due in self._take(priority, min(room, permits.count(priority.lane))):
-                if (kind := _kind(due)) not in batches:
-                    batches[kind] = Batch(accounts, via)
-                batches[kind].slots[due] = self._slots.take(priority, due.size)
+        for priority in filter(self._queue.has_waiting, Priority):
+            room = self._limiter.room(priority, account.max_connections, bulk_waits=bulk_waits)
+            if priority > Priority.SECURITY and self._lookahead:
+                # Any more would need a small load of their own, just before the next large one.
+                room = min(room, len(self._lookahead))
+            for due in self._take(priority, min(room, remaining.count(priority.lane))):
+                if (key := _batch_key(due)) not in batches:
+                    batches[key] = Batch(accounts, account)
+                batches[key].slots[due] = self._limiter.take(priority, due.size)
             if scarce:
-                # A lower priority must not take the permits that this one is waiting for.
+                # A lower priority must not use the quota that this one is waiting for.
                 break
         for batch in batches.values():
-            batch.prepared = self._ahead.take({due.id: due.attempt for due in batch.slots})
+            batch.prepared = self._lookahead.take({due.id: due.attempt for due in batch.slots})
         return list(batches.values())
 
-    def _take(self, priority: Priority, count: float) -> Iterator[Due]:
+    def _take(self, priority: Priority, count: float) -> Iterator[DueDelivery]:
         while count > 0 and (due := self._queue.take(priority, self._may_start)):
-            if self._schedulers.holds(due):
+            if self._parent.is_current(due):
                 count -= 1
                 yield due
 
-    def _may_start(self, due: Due) -> bool:
-        fits = due.size <= SMALL_BYTES or self._slots.fits(Priority(due.priority), due.size)
-        return fits and _kind(due) not in self._starting
+    def _may_start(self, due: DueDelivery) -> bool:
+        fits = due.size <= SMALL_DELIVERY_BYTES or self._limiter.fits(Priority(due.priority), due.size)
+        return fits and _batch_key(due) not in self._claiming
 
-    def _has_room(self, via: Destination, permits: Permits, due: Due) -> bool:
+    def _has_room(self, account: Destination, remaining: RemainingQuota, due: DueDelivery) -> bool:
         priority = Priority(due.priority)
-        room = min(self._slots.room(priority, via.max_connections), permits.count(priority.lane))
+        room = min(self._limiter.room(priority, account.max_connections), remaining.count(priority.lane))
         return room > 0 and self._may_start(due)
 
     def _start(self, batch: Batch[PreparedDelivery]) -> asyncio.Task[bool]:
-        kind = _kind(next(iter(batch.slots)))
-        task = self._starting[kind] = asyncio.create_task(self._claim(kind, batch))
+        key = _batch_key(next(iter(batch.slots)))
+        task = self._claiming[key] = asyncio.create_task(self._claim(key, batch))
         return task
 
-    async def _claim(self, kind: tuple[int, bool], batch: Batch[PreparedDelivery]) -> bool:
-        """False if nothing came of it."""
-        put_off: list[Due] = []
+    async def _claim(self, key: tuple[int, bool], batch: Batch[PreparedDelivery]) -> bool:
+        """Returns False if every delivery in the batch had to be put back."""
+        deferred: list[DueDelivery] = []
         try:
-            put_off = await self._claimer.start(batch)
-            return len(put_off) < len(batch.slots)
+            deferred = await self._claimer.start(batch)
+            return len(deferred) < len(batch.slots)
         except Exception as error:
             log.warning("claim_failed", channel=self._channel.name, provider=self._name, **describe_error(error))
-            put_off = list(batch.slots)
+            deferred = list(batch.slots)
             return False
         finally:
-            del self._starting[kind]
-            self._slots.changed.set()
-            self._schedulers.forget(due for due in batch.slots if due not in put_off)
-            for due in reversed(put_off):
+            del self._claiming[key]
+            self._limiter.changed.set()
+            self._parent.forget(due for due in batch.slots if due not in deferred)
+            for due in reversed(deferred):
                 self._queue.put_back(due)
 
-    async def _look_ahead(self) -> None:
+    async def _prepare_ahead(self) -> None:
         read_at, failure_count = time.monotonic(), self._sender.failure_count
-        coming = {due.id: due.attempt for due in self._queue.coming(self._ahead.reach)}
+        upcoming = {due.id: due.attempt for due in self._queue.peek(self._lookahead.next_size)}
         async with self._runtime.database.autocommit() as connection:
             accounts = await read_accounts(connection, self._channel)
-            if coming and accounts.condition(self._name).usable:
-                parcels = await self._channel.prepare_ahead(connection, list(coming), self._name)
-                self._ahead.fill(
-                    accounts, {(id, coming[id]): one for id, one in parcels.items()}, read_at, failure_count
-                )
+            if upcoming and accounts.condition(self._name).usable:
+                prepared = await self._channel.prepare_ahead(connection, list(upcoming), self._name)
+                by_attempt = {(id, upcoming[id]): one for id, one in prepared.items()}
+                self._lookahead.fill(accounts, by_attempt, read_at, failure_count)
 
 
-def _kind(due: Due) -> tuple[int, bool]:
-    return due.priority, due.size > SMALL_BYTES
+def _batch_key(due: DueDelivery) -> tuple[int, bool]:
+    return due.priority, due.size > SMALL_DELIVERY_BYTES
+
+
+Schedulers = ChannelScheduler  # moved

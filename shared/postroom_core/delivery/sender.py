@@ -1,4 +1,4 @@
-"""Runs one channel's claimed attempts, in tasks that nothing on the broker's side can cancel."""
+"""Sends one channel's claimed attempts, each in a task of its own, so that losing the broker cannot cancel a send."""
 
 import asyncio
 import math
@@ -9,19 +9,19 @@ from typing import Generic
 from prometheus_client import Histogram
 
 from postroom_core.delivery import transitions
-from postroom_core.delivery.attempt import Attempt
 from postroom_core.delivery.channel import Channel, Destination, PreparedDelivery
+from postroom_core.delivery.concurrency import ConcurrencyLimiter, Slot
+from postroom_core.delivery.monitor import FinishedAttempt
 from postroom_core.delivery.outcome import Outcome, Verdict
 from postroom_core.delivery.quota import DailyCharge
 from postroom_core.delivery.recorder import Recorder
 from postroom_core.delivery.retries import EngineSettings
-from postroom_core.delivery.slots import Slot, Slots
 from postroom_core.delivery.transitions import Claim
 from postroom_core.runtime.credentials import CredentialError
 from postroom_core.runtime.logs import describe_error, log
 from postroom_core.runtime.resources import Runtime
 
-# Beyond SMTP's ten minutes for the final reply. A send that hangs must not renew its lease for ever.
+# A send that hangs must not renew its lease for ever. This is longer than SMTP's ten minutes for the final reply.
 SEND_LIMIT_SECONDS = 900
 
 SEND_SECONDS = Histogram(
@@ -38,55 +38,51 @@ class Sender(Generic[PreparedDelivery]):
         self.channel = channel
         self.settings = runtime.settings(EngineSettings)
         self.recorder = Recorder(runtime, channel)
-        self.slots: dict[str, Slots] = defaultdict(Slots)
+        self.limiters: dict[str, ConcurrencyLimiter] = defaultdict(ConcurrencyLimiter)
         self.failure_count = 0
-        """How many attempts have been recorded that were not accepted."""
+        """Counts the recorded attempts that were not accepted, so that `Lookahead` can tell when one has failed."""
         self._running: dict[Claim, asyncio.Task[None]] = {}
 
     def start(
         self,
         claim: Claim,
-        parcel: PreparedDelivery | Outcome,
-        via: Destination,
+        prepared: PreparedDelivery | Outcome,
+        account: Destination,
         slot: Slot,
         probe: bool,
         charge: DailyCharge | None,
     ) -> None:
-        """Takes over the slot. Given an outcome in place of a parcel, it records that and sends nothing."""
-        self._running[claim] = asyncio.create_task(self._attempt(claim, parcel, via, slot, probe, charge))
+        """Sends, records and releases the slot. If `prepared` is an outcome, it records that and sends nothing."""
 
-    async def _attempt(
-        self,
-        claim: Claim,
-        parcel: PreparedDelivery | Outcome,
-        via: Destination,
-        slot: Slot,
-        probe: bool,
-        charge: DailyCharge | None,
-    ) -> None:
-        try:
-            if isinstance(parcel, Outcome):
-                attempt: Attempt[PreparedDelivery] = Attempt(claim, via, parcel, charge=charge)
-            else:
-                started = slot.waiting_since = time.monotonic()
-                slot.sending = True
-                outcome = await self._send(claim, parcel)
-                attempt = Attempt(claim, via, outcome, parcel, probe, time.monotonic() - started, charge)
-                SEND_SECONDS.labels(self.channel.name, via.name).observe(attempt.seconds)
-                slot.waiting_since = math.inf
-            await self.recorder.record(attempt)
-            self.failure_count += attempt.outcome.verdict is not Verdict.ACCEPTED
-        except Exception as error:
-            log.error("result_not_recorded", channel=self.channel.name, delivery_id=claim.id, **describe_error(error))
-        finally:
-            # Only now, so that a crash can repeat no more deliveries than there are connections.
-            self.slots[via.name].release(slot)
-            del self._running[claim]
+        async def send_and_record() -> None:
+            attempt: FinishedAttempt[PreparedDelivery]
+            try:
+                if isinstance(prepared, Outcome):
+                    attempt = FinishedAttempt(claim, account, prepared, charge=charge)
+                else:
+                    started = slot.waiting_since = time.monotonic()
+                    slot.sending = True
+                    outcome = await self._send(claim, prepared)
+                    seconds = time.monotonic() - started
+                    attempt = FinishedAttempt(claim, account, outcome, prepared, probe, seconds, charge)
+                    SEND_SECONDS.labels(self.channel.name, account.name).observe(seconds)
+                    slot.waiting_since = math.inf
+                await self.recorder.record(attempt)
+                self.failure_count += attempt.outcome.verdict is not Verdict.ACCEPTED
+            except Exception as error:
+                failure = describe_error(error)
+                log.error("result_not_recorded", channel=self.channel.name, delivery_id=claim.id, **failure)
+            finally:
+                # The slot is held until now, so that a crash can repeat no more deliveries than there are connections.
+                self.limiters[account.name].release(slot)
+                del self._running[claim]
 
-    async def _send(self, claim: Claim, parcel: PreparedDelivery) -> Outcome:
+        self._running[claim] = asyncio.create_task(send_and_record())
+
+    async def _send(self, claim: Claim, prepared: PreparedDelivery) -> Outcome:
         try:
             async with asyncio.timeout(SEND_LIMIT_SECONDS):
-                return await self.channel.send(parcel)
+                return await self.channel.send(prepared)
         except CredentialError as error:
             return Outcome(Verdict.ACCOUNT_FAULT, "credential", str(error))
         except Exception as error:

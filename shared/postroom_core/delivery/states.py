@@ -1,13 +1,1 @@
-"""A delivery's states. docs/architecture.md draws them."""
-
-from enum import StrEnum
-
-
-class State(StrEnum):
-    WAITING = "WAITING"
-    SENDING = "SENDING"
-    SENT = "SENT"
-    DEAD_LETTER = "DEAD_LETTER"
-    SUPPRESSED = "SUPPRESSED"
-    CANCELLED = "CANCELLED"
-    EXPIRED = "EXPIRED"
+from postroom_core.delivery.model import State as State  # noqa: E501, F401, I001, RUF100  # moved

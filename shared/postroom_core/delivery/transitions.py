@@ -1,4 +1,9 @@
-"""Every change to a delivery. Each is one guarded statement on the database's clock, and says which rows it won."""
+"""Every change to a delivery is one statement in this file.
+
+Each statement checks its own precondition, uses the database's clock, and tells its caller which rows it changed. An
+argument named `attempts` maps each delivery's id to the attempt number that the caller last saw. A delivery that has
+had a newer attempt since then is left alone.
+"""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,20 +15,18 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom.enums import Category, Lane
 from postroom_core.delivery.health import PRODUCERS
+from postroom_core.delivery.model import SMALL_DELIVERY_BYTES, AddressHashes, Priority, State, priority_of
 from postroom_core.delivery.outcome import Outcome
-from postroom_core.delivery.priority import Priority, priority_of
+from postroom_core.delivery.queues import DUE_COLUMNS, DUE_QUEUES, OVER_QUOTA, DueDelivery, queue_window
 from postroom_core.delivery.retries import RetryDecision
-from postroom_core.delivery.states import State
-from postroom_core.delivery.traits import Traits
-from postroom_core.delivery.waiting import DUE_COLUMNS, DUE_LINES, OVER_QUOTA, Due, line_end
 
 DUE_TOPIC = "postroom_due"
 
-# For statements that know their ids. A plain `state = ...` would match a partial index, and while the statistics
-# still say that the index is empty the planner prefers it to the primary key, and reads the whole backlog.
+# Statements that know their ids test the state through this expression. A plain `state = ...` would match a partial
+# index. While the statistics say that the index is empty, the planner prefers it to the primary key and reads it all.
 _STATE = "(delivery.state || '')"
-# A planner that sees how few ids there are finds a plan of their own cheaper, and makes one at every call. That takes
-# as long as running it.
+# Hide the array's length so that PostgreSQL reuses its generic plan. Otherwise it plans every call anew, which takes as
+# long as running the statement.
 _IDS = "ARRAY(SELECT unnest(CAST(:ids AS bigint[])))"
 _WAKE_RELAY = text(f"SELECT pg_notify('{DUE_TOPIC}', '')")
 
@@ -38,8 +41,10 @@ class NewDelivery:
     producer: str = ""
     """Empty for Postroom's own work."""
     size: int = 0
-    """About how many bytes it takes to send. Leave it out for what is always small."""
-    traits: Traits = field(default_factory=Traits)
+    """About how many bytes of memory it takes to send. Leave it out if the channel's deliveries are always small."""
+    loads_slowly: bool = False
+    """Whether the content may be slow to load. Such a delivery is scheduled as a large one, whatever its size."""
+    traits: AddressHashes = field(default_factory=AddressHashes)
     due_at: datetime | None = None
     expires_at: datetime | None = None
     state: State = State.WAITING
@@ -53,13 +58,14 @@ class Claim(NamedTuple):
     id: int
     number: int
     spent_before: int
+    """How many earlier attempts count towards the delivery's `max_attempts`."""
 
 
 _RESERVE_IDS = text("SELECT now(), ARRAY(SELECT nextval('delivery_id_seq') FROM generate_series(1, :count))")
 
 
 async def reserve_ids(connection: AsyncConnection, count: int) -> tuple[list[int], datetime]:
-    """Ids come first because content is encrypted for its row. Also gives the database's time."""
+    """Returns new ids and the database's time. Ids are needed early, because content is encrypted for its row."""
     now, ids = (await connection.execute(_RESERVE_IDS, {"count": count})).one()
     return ids, now
 
@@ -93,7 +99,7 @@ async def add_deliveries(connection: AsyncConnection, deliveries: Sequence[NewDe
             "lanes": [new.lane for new in deliveries],
             "priorities": [new.priority for new in deliveries],
             "producers": [new.producer for new in deliveries],
-            "sizes": [new.size for new in deliveries],
+            "sizes": [max(new.size, SMALL_DELIVERY_BYTES + 1) if new.loads_slowly else new.size for new in deliveries],
             "senders": [new.traits.sender for new in deliveries],
             "domains": [new.traits.domain for new in deliveries],
             "recipients": [new.traits.recipient for new in deliveries],
@@ -124,17 +130,17 @@ _RELEASE = text(f"""
 
 
 async def release_held(connection: AsyncConnection, producer: str, limit: int) -> int:
-    """The most urgent first, and then the oldest. Returns how many."""
+    """Makes held deliveries due, the most urgent first and then the oldest. Returns how many it released."""
     released = (await connection.execute(_RELEASE, {"producer": producer, "limit": limit})).rowcount
     await connection.execute(_WAKE_RELAY)
     return released
 
 
-# Each wait is announced once, so a line that is stuck writes nothing. The window is written out, so that one plan
-# serves every call.
+# A delivery is announced once each time it falls due, so a queue that is stuck causes no writes. The window is a
+# literal, so that one plan serves every call.
 _ANNOUNCE = text(f"""
-    WITH RECURSIVE {DUE_LINES}, silent AS (
-        SELECT head.id FROM line, LATERAL {line_end(":window")} AS head WHERE head.wake_at <= head.due_at
+    WITH RECURSIVE {DUE_QUEUES}, silent AS (
+        SELECT head.id FROM line, LATERAL {queue_window(":window")} AS head WHERE head.wake_at <= head.due_at
     ), announced AS (
         UPDATE delivery SET wake_at = now() + make_interval(secs => (CAST(:patience AS float8[]))[priority + 1])
         WHERE id = ANY (ARRAY(
@@ -149,14 +155,14 @@ _ANNOUNCE = text(f"""
     ORDER BY priority, channel, destination, queued_by, due_at, id
 """).bindparams(bindparam("window", type_=Integer, literal_execute=True))
 
-# What a lost event costs: after this long, any dispatcher fetches the delivery by itself.
-_PATIENCE_SECONDS = {Priority.FRONT: 0.5, Priority.SECURITY: 0.5, Priority.URGENT: 2.0, Priority.BULK: 5.0}
+# This long after a delivery was announced, any dispatcher fetches it by itself, in case the event was lost.
+_HINT_TIMEOUT_SECONDS = {Priority.FRONT: 0.5, Priority.SECURITY: 0.5, Priority.URGENT: 2.0, Priority.BULK: 5.0}
 
 
-async def announce_due(connection: AsyncConnection, window: int) -> list[Due]:
-    """Of the first `window` due rows of each destination and priority, those not announced yet, line by line."""
-    values = {"window": window, "patience": [_PATIENCE_SECONDS[priority] for priority in Priority]}
-    return [Due(*row) for row in (await connection.execute(_ANNOUNCE, values)).all()]
+async def announce_due(connection: AsyncConnection, window: int) -> list[DueDelivery]:
+    """Marks and returns the unannounced rows among the first `window` of each destination and priority, by queue."""
+    values = {"window": window, "patience": [_HINT_TIMEOUT_SECONDS[priority] for priority in Priority]}
+    return [DueDelivery(*row) for row in (await connection.execute(_ANNOUNCE, values)).all()]
 
 
 _STILL_DUE = f"""
@@ -183,15 +189,14 @@ _CLAIM = text(f"""
 """)
 
 
-def _announced(attempts: Mapping[int, int]) -> dict[str, object]:
+def _attempt_values(attempts: Mapping[int, int]) -> dict[str, object]:
     return {"ids": list(attempts), "attempts": list(attempts.values())}
 
 
 async def claim_if_due(
     connection: AsyncConnection, attempts: Mapping[int, int], *, worker: str, provider: str, lease_seconds: float
 ) -> list[Claim]:
-    """`attempts` maps each id to the attempt number that it had when it was announced."""
-    values = _announced(attempts) | {"worker": worker, "provider": provider, "lease": lease_seconds}
+    values = _attempt_values(attempts) | {"worker": worker, "provider": provider, "lease": lease_seconds}
     return [Claim(*row) for row in (await connection.execute(_CLAIM, values)).all()]
 
 
@@ -201,7 +206,7 @@ _FINISH = text(f"""
 
 
 async def finish_if_due(connection: AsyncConnection, attempts: Mapping[int, int], state: State) -> Sequence[int]:
-    return (await connection.scalars(_FINISH, _announced(attempts) | {"state": state})).all()
+    return (await connection.scalars(_FINISH, _attempt_values(attempts) | {"state": state})).all()
 
 
 _POSTPONE = text(f"""
@@ -212,17 +217,17 @@ _POSTPONE = text(f"""
 
 
 async def postpone_if_due(connection: AsyncConnection, attempts: Mapping[int, int], seconds: float) -> Sequence[int]:
-    return (await connection.scalars(_POSTPONE, _announced(attempts) | {"seconds": seconds})).all()
+    return (await connection.scalars(_POSTPONE, _attempt_values(attempts) | {"seconds": seconds})).all()
 
 
-_PASS_ON = text(f"""
+_SKIP_ACCOUNT = text(f"""
     UPDATE delivery SET failed_through = failed_through || CAST(:name AS text) WHERE id = ANY (ARRAY({_STILL_DUE}))
 """)
 
 
-async def pass_on_if_due(connection: AsyncConnection, attempts: Mapping[int, int], name: str) -> None:
-    """For this round they count as having been through that account, which had no room for them."""
-    await connection.execute(_PASS_ON, _announced(attempts) | {"name": name})
+async def skip_account_if_due(connection: AsyncConnection, attempts: Mapping[int, int], name: str) -> None:
+    """Records that the account had no room for these deliveries, so that they skip it until they next back off."""
+    await connection.execute(_SKIP_ACCOUNT, _attempt_values(attempts) | {"name": name})
 
 
 _RENEW = text(f"""
@@ -240,20 +245,20 @@ _RENEW = text(f"""
 
 async def renew_if_held(connection: AsyncConnection, claims: Collection[Claim], lease_seconds: float) -> Sequence[int]:
     held = {claim.id: claim.number for claim in sorted(claims)}
-    return (await connection.scalars(_RENEW, _announced(held) | {"lease": lease_seconds})).all()
+    return (await connection.scalars(_RENEW, _attempt_values(held) | {"lease": lease_seconds})).all()
 
 
-# A delivery that is found to be sent in the middle of an attempt has no lease left, so nobody would close that attempt
-# if its dispatcher died. It is closed at once; a dispatcher that lives writes the real result over this.
-_OVERTAKE = text("""
+# An attempt is overtaken when its delivery turns out to be sent while it runs. The delivery then has no lease, so
+# nobody would close the attempt if its dispatcher died. It is closed at once, and a live dispatcher overwrites that.
+_CLOSE_OVERTAKEN = text("""
     UPDATE delivery_attempt SET ended_at = now(), outcome = 'unknown', code = 'overtaken',
                                 error = 'It was found to be sent before this attempt had ended.'
     WHERE delivery_id = ANY (:ids) AND ended_at IS NULL
 """)
 _AWAITS_RESULT = "(attempt.ended_at IS NULL OR attempt.code = 'overtaken')"
 
-# An attempt whose lease ran out stays unknown, since that is what explains a repeat; a late success only adds
-# the provider's id to it. One group can hold two attempts of a delivery: a success, else the newer, decides.
+# An attempt whose lease ran out stays unknown, because that explains a repeat. A late success only adds the provider's
+# id to it. If a group holds two attempts of one delivery, a success decides the state, or else the newer attempt does.
 _RECORD = text(f"""
     WITH result AS (
         SELECT * FROM unnest(
@@ -287,7 +292,7 @@ _RECORD = text(f"""
 async def record_if_current(
     connection: AsyncConnection, results: Sequence[tuple[Claim, Outcome, RetryDecision]]
 ) -> set[tuple[int, int]]:
-    """Close attempts. A failure moves its delivery only while it is the current attempt; a success always does."""
+    """Closes attempts. A success always changes its delivery's state, a failure only if it is the latest attempt."""
     rows = await connection.execute(
         _RECORD,
         {
@@ -297,15 +302,15 @@ async def record_if_current(
             "codes": [outcome.code or None for _, outcome, _ in results],
             "errors": [outcome.detail or None for _, outcome, _ in results],
             "provider_ids": [outcome.provider_message_id for _, outcome, _ in results],
-            "states": [step.state for _, _, step in results],
-            "spends": [int(step.spends) for _, _, step in results],
-            "waits": [step.wait_seconds for _, _, step in results],
-            "passed": [step.passed_on_from for _, _, step in results],
+            "states": [decision.state for _, _, decision in results],
+            "spends": [int(decision.spends) for _, _, decision in results],
+            "waits": [decision.wait_seconds for _, _, decision in results],
+            "passed": [decision.failed_over_from for _, _, decision in results],
         },
     )
     won = rows.all()
     if late := [delivery_id for delivery_id, number, latest in won if number != latest]:
-        await connection.execute(_OVERTAKE, {"ids": late})
+        await connection.execute(_CLOSE_OVERTAKEN, {"ids": late})
     return {(delivery_id, number) for delivery_id, number, _ in won}
 
 
@@ -320,27 +325,28 @@ async def any_overdue(connection: AsyncConnection) -> bool:
     return bool(await connection.scalar(_ANY_OVERDUE))
 
 
-# A refusal that may be the account's has closed its attempt, and keeps the claim for a moment.
-_IN_DOUBT = """EXISTS (
+# A permanent refusal is provisional while it may be the account's fault. Its attempt is closed, but the delivery stays
+# SENDING for a few seconds.
+_PROVISIONALLY_REFUSED = """EXISTS (
     SELECT FROM delivery_attempt WHERE delivery_id = delivery.id AND number = delivery.attempt AND outcome = 'permanent'
 )"""
-_GIVE_UP = text(f"""
+_DEAD_LETTER = text(f"""
     UPDATE delivery SET state = 'DEAD_LETTER', finished_at = now()
     WHERE id = ANY (ARRAY(
         SELECT id FROM delivery
-        WHERE state = 'SENDING' AND due_at <= now() AND channel || '' = :channel AND {_IN_DOUBT}
+        WHERE state = 'SENDING' AND due_at <= now() AND channel || '' = :channel AND {_PROVISIONALLY_REFUSED}
         ORDER BY due_at LIMIT :limit FOR NO KEY UPDATE SKIP LOCKED
     ))
     RETURNING id, (SELECT provider FROM delivery_attempt WHERE delivery_id = delivery.id AND number = delivery.attempt)
 """)
 
 
-async def give_up_on_refused(connection: AsyncConnection, channel: str, limit: int) -> dict[int, str]:
-    """Nothing has shown these refusals to be the account's. Returns the account that refused each."""
-    return dict((await connection.execute(_GIVE_UP, {"channel": channel, "limit": limit})).all())
+async def dead_letter_refused(connection: AsyncConnection, channel: str, limit: int) -> dict[int, str]:
+    """Makes provisional refusals final when their time is up. Returns the account that refused each delivery."""
+    return dict((await connection.execute(_DEAD_LETTER, {"channel": channel, "limit": limit})).all())
 
 
-# By the time that a dead letter is older, an operator may have dealt with it in some other way.
+# Older dead letters are left alone, because an operator may have dealt with them in some other way.
 _LOCK_REFUSED = text(f"""
     SELECT delivery.id FROM delivery
     JOIN unnest(CAST(:ids AS bigint[]), CAST(:attempts AS int[])) AS latest (id, attempt) USING (id, attempt)
@@ -350,12 +356,11 @@ _LOCK_REFUSED = text(f"""
 """)
 
 
-async def lock_lately_refused(connection: AsyncConnection, attempts: Mapping[int, int]) -> Sequence[int]:
-    """`attempts` maps each id to the number of the attempt that ended it."""
-    return (await connection.scalars(_LOCK_REFUSED, _announced(attempts))).all()
+async def lock_recently_refused(connection: AsyncConnection, attempts: Mapping[int, int]) -> Sequence[int]:
+    return (await connection.scalars(_LOCK_REFUSED, _attempt_values(attempts))).all()
 
 
-_EXCUSE = text(f"""
+_REFUND = text(f"""
     UPDATE delivery
     SET state = 'WAITING', spent = greatest(spent - refund, 0), due_at = now(), wake_at = now(), finished_at = NULL,
         due_since = coalesce(due_since, now())
@@ -366,11 +371,11 @@ _EXCUSE = text(f"""
 """)
 
 
-async def excuse_if_current(
+async def refund_if_current(
     connection: AsyncConnection, attempts: Mapping[int, int], refunds: Mapping[int, int]
 ) -> None:
-    """These recorded attempts failed by the account's fault. Unless a newer one has begun, they are due again."""
-    await connection.execute(_EXCUSE, _announced(attempts) | {"refunds": [refunds.get(id, 0) for id in attempts]})
+    """Gives back attempts that failed by the account's fault, and makes their deliveries due again."""
+    await connection.execute(_REFUND, _attempt_values(attempts) | {"refunds": [refunds.get(id, 0) for id in attempts]})
 
 
 _WAKE_DELAYED = text("""
@@ -384,20 +389,20 @@ _WAKE_DELAYED = text("""
 
 
 async def wake_delayed(connection: AsyncConnection, channel: str) -> None:
-    """An account has recovered, so whatever was put off through no fault of its own is due again."""
+    """Call it when an account recovers. Every delivery that was delayed through no fault of its own becomes due."""
     await connection.execute(_WAKE_DELAYED, {"channel": channel})
 
 
-_LOCK_LAPSED = text(f"""
+_LOCK_EXPIRED_LEASES = text(f"""
     SELECT destination, id, attempt, spent FROM delivery
-    WHERE state = 'SENDING' AND due_at <= now() AND channel || '' = :channel AND NOT {_IN_DOUBT}
+    WHERE state = 'SENDING' AND due_at <= now() AND channel || '' = :channel AND NOT {_PROVISIONALLY_REFUSED}
     ORDER BY due_at LIMIT :limit FOR NO KEY UPDATE SKIP LOCKED
 """)
 
 
-async def lock_lapsed(connection: AsyncConnection, channel: str, limit: int) -> list[tuple[str, Claim]]:
-    """Claims whose lease has run out, with their destinations, held until the caller has recorded them."""
-    rows = await connection.execute(_LOCK_LAPSED, {"channel": channel, "limit": limit})
+async def lock_expired_leases(connection: AsyncConnection, channel: str, limit: int) -> list[tuple[str, Claim]]:
+    """Locks the claims whose leases have run out, for the caller to record. Returns their destinations too."""
+    rows = await connection.execute(_LOCK_EXPIRED_LEASES, {"channel": channel, "limit": limit})
     return [(destination, Claim(*claim)) for destination, *claim in rows.all()]
 
 
@@ -425,16 +430,16 @@ async def cancel_if_waiting(connection: AsyncConnection, ids: Sequence[int]) -> 
     return (await connection.scalars(_CANCEL, {"ids": ids})).all()
 
 
-_HURRY = text(f"""
+_MOVE_TO_FRONT = text(f"""
     UPDATE delivery SET due_at = least(due_at, now()), wake_at = least(due_at, now()), priority = {Priority.FRONT:d},
                         held_due_at = NULL
     WHERE id = ANY (:ids) AND {_STATE} = 'WAITING' RETURNING id
 """)
 
 
-async def hurry_if_waiting(connection: AsyncConnection, ids: Sequence[int]) -> Sequence[int]:
-    """Makes them due, and moves them to the front of their accounts' queues."""
-    won = (await connection.scalars(_HURRY, {"ids": ids})).all()
+async def move_to_front_if_waiting(connection: AsyncConnection, ids: Sequence[int]) -> Sequence[int]:
+    """Makes the deliveries due, and moves them to the front of their accounts' queues."""
+    won = (await connection.scalars(_MOVE_TO_FRONT, {"ids": ids})).all()
     await connection.execute(_WAKE_RELAY)
     return won
 
@@ -443,7 +448,7 @@ _LOCK = text("SELECT id, state FROM delivery WHERE id = ANY (:ids) ORDER BY id F
 
 
 async def lock_states(connection: AsyncConnection, ids: Sequence[int]) -> dict[int, State]:
-    """They stay in these states until the commit."""
+    """Returns the deliveries' states, which cannot change until the commit."""
     return {id: State(state) for id, state in await connection.execute(_LOCK, {"ids": ids})}
 
 
@@ -456,7 +461,7 @@ _REOPEN = text(f"""
 async def reopen_if_final(
     connection: AsyncConnection, ids: Sequence[int], states: Sequence[State] = (State.DEAD_LETTER,)
 ) -> Sequence[int]:
-    """Give deliveries that ended in one of `states` a full set of new attempts."""
+    """Gives a full set of new attempts to the deliveries that ended in one of `states`."""
     won = (await connection.scalars(_REOPEN, {"ids": ids, "states": list(states)})).all()
     await connection.execute(_WAKE_RELAY)
     return won
@@ -469,7 +474,11 @@ _CONFIRM = text(f"""
 
 
 async def confirm_if_attempted(connection: AsyncConnection, ids: Sequence[int]) -> Sequence[int]:
-    """The provider has reported on these, which proves that it accepted them, whatever the attempts say."""
+    """Marks deliveries as sent because their provider has reported on them, which proves that it accepted them."""
     if won := (await connection.scalars(_CONFIRM, {"ids": ids})).all():
-        await connection.execute(_OVERTAKE, {"ids": won})
+        await connection.execute(_CLOSE_OVERTAKEN, {"ids": won})
     return won
+
+
+hurry_if_waiting = move_to_front_if_waiting  # moved
+pass_on_if_due = skip_account_if_due  # moved

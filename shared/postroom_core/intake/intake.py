@@ -13,7 +13,7 @@ from postroom.results import Reason, Refusal, Result, ResultStatus
 from postroom_core.access.producer_quota import DELAYED, ProducerQuota
 from postroom_core.access.producers import Producers, load_producers
 from postroom_core.config.changes import Snapshot
-from postroom_core.delivery.priority import Priority
+from postroom_core.delivery.model import Priority
 from postroom_core.delivery.transitions import hold_for_quota
 from postroom_core.events.status import StatusEvents
 from postroom_core.intake.command import Command

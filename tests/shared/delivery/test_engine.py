@@ -10,9 +10,9 @@ from postroom.enums import Lane
 from postroom_core.broker.topology import URGENT_DUE
 from postroom_core.delivery import health
 from postroom_core.delivery.channel import Destination, Finish, Postpone
+from postroom_core.delivery.model import State
 from postroom_core.delivery.outcome import Outcome, Verdict
 from postroom_core.delivery.sender import Sender
-from postroom_core.delivery.states import State
 from postroom_core.runtime.credentials import CredentialError
 from postroom_core.runtime.keyring import UnknownKeyError
 from tests.support.engine import attempt_once, find_due
@@ -174,7 +174,7 @@ async def test_a_success_between_a_probes_routing_and_its_claim_holds_nothing(ru
     prepare = channel.prepare
 
     async def recovering_meanwhile(connection, ids, destination):
-        await health.note_success(connection, "scripted", "main", earlier)
+        await health.record_success(connection, "scripted", "main", earlier)
         return await prepare(connection, ids, destination)
 
     channel.prepare = recovering_meanwhile

@@ -7,12 +7,11 @@ import pytest
 from postroom.enums import Category
 from postroom_core.delivery.channel import Destination
 from postroom_core.delivery.lease_reaper import LeaseReaper
+from postroom_core.delivery.model import AddressHashes, Priority
 from postroom_core.delivery.outcome import Cause, Outcome, Verdict
 from postroom_core.delivery.poller import Poller
-from postroom_core.delivery.priority import Priority
-from postroom_core.delivery.scheduler import Schedulers
+from postroom_core.delivery.scheduler import ChannelScheduler
 from postroom_core.delivery.sender import Sender
-from postroom_core.delivery.traits import Traits
 from tests.support.engine import pass_time, turn
 
 USUAL_SENDER = 1
@@ -44,7 +43,7 @@ class World:
         }
         channel.answer = self.answer
         sender = Sender(runtime, channel)
-        self.schedulers = Schedulers(runtime, sender, on_work=lambda _: None)
+        self.schedulers = ChannelScheduler(runtime, sender, on_work=lambda _: None)
         self.poller, self.upkeep = Poller(runtime, {channel.name: self.schedulers}), LeaseReaper(runtime, sender)
 
     async def answer(self, id, _):
@@ -57,7 +56,9 @@ class World:
             random.randrange(2, 30000) if answer is not ACCEPTED and random.random() < 0.4 else None for _ in "sdr"
         ]
         for _ in range(count):
-            traits = Traits(shared[0] or USUAL_SENDER, *(one or random.randrange(2, 30000) for one in shared[1:]))
+            traits = AddressHashes(
+                shared[0] or USUAL_SENDER, *(one or random.randrange(2, 30000) for one in shared[1:])
+            )
             own = priority or random.choice([Priority.SECURITY, Priority.URGENT, Priority.BULK])
             lane, category = own.lane, Category.SECURITY if own is Priority.SECURITY else None
             ids += await self.deliveries.add(lane=lane, category=category, traits=traits, producer=random.choice("ab"))

@@ -1,8 +1,8 @@
 import pytest
 
+from postroom_core.delivery.model import State
 from postroom_core.delivery.outcome import Outcome, Verdict
 from postroom_core.delivery.retries import RetryPolicy
-from postroom_core.delivery.states import State
 
 POLICY = RetryPolicy()
 

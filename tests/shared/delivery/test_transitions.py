@@ -6,9 +6,9 @@ from sqlalchemy import text
 
 from postroom.enums import Lane
 from postroom_core.delivery import health, transitions
+from postroom_core.delivery.model import State
 from postroom_core.delivery.outcome import Outcome, Verdict
 from postroom_core.delivery.retries import RetryDecision
-from postroom_core.delivery.states import State
 from tests.support.engine import pass_time
 
 SENT = (Outcome(Verdict.ACCEPTED, provider_message_id="p-1"), RetryDecision(State.SENT, spends=True))
@@ -70,7 +70,7 @@ async def test_a_stale_event_claims_nothing_and_skips_no_backoff(deliveries, con
         connection, [(first, Outcome(Verdict.TRANSIENT), RetryDecision(State.WAITING, True, 60))]
     )
     assert await claim(connection, {id: 1}) == []
-    await transitions.hurry_if_waiting(connection, [id])
+    await transitions.move_to_front_if_waiting(connection, [id])
     assert await claim(connection, {id: 0}) == []
     assert await claim(connection, {id: 1}) == [(id, 2, 1)]
 

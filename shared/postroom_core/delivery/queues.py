@@ -1,0 +1,256 @@
+"""Reads the waiting deliveries.
+
+A destination queue holds the waiting deliveries that have the same channel, destination, priority and producer. It is a
+range of one index, and the SQL calls it a `line`. A window is the number of deliveries that one query reads.
+"""
+
+from collections.abc import Collection, Iterator, Sequence
+from datetime import datetime
+from typing import Annotated, NamedTuple, Self
+
+from pydantic import BaseModel, Field
+from sqlalchemy import text
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from postroom.enums import Lane
+from postroom_core.delivery.health import PRODUCERS
+from postroom_core.delivery.model import SMALL_DELIVERY_BYTES, AddressHashes, Priority
+from postroom_core.delivery.routing import Candidate
+
+# The relay gets this long to announce a delivery before a dispatcher fetches it by itself.
+RELAY_GRACE_SECONDS = 0.5
+# However many producers share a window, each of their queues gets at least this much of it.
+MIN_WINDOW = 10
+# A probe is chosen from this many deliveries at each end of a queue.
+PROBE_WINDOW = 2000
+# This many due deliveries of one destination and priority are announced at a time. The rest wait in PostgreSQL.
+ANNOUNCE_WINDOW = 1000
+
+_Id = Annotated[int, Field(ge=0, lt=2**63)]
+_Count = Annotated[int, Field(ge=0, lt=2**31)]
+
+
+class DueDelivery(NamedTuple):
+    """A hint that a delivery is due. It may be out of date, so the claim checks again."""
+
+    channel: str
+    destination: str
+    priority: int
+    producer: str
+    id: int
+    attempt: int
+    size: int = 0
+    delayed: bool = False
+    """Whether an account has held it or made it fail over. If so, a fallback may be the one to take it."""
+
+
+class DueEvent(BaseModel, frozen=True):
+    """The relay's hint to dispatchers about one queue. It holds no content, and is safe to lose or repeat."""
+
+    channel: str
+    destination: str
+    lane: Lane
+    priority: Priority = Priority.URGENT
+    producer: str = ""
+    deliveries: list[tuple[_Id, _Count]] = Field(
+        description="Pairs of a delivery's id and the number of attempts that it has had.", max_length=ANNOUNCE_WINDOW
+    )
+    sizes: dict[_Id, _Count] = Field({}, description="The sizes of large deliveries.", max_length=ANNOUNCE_WINDOW)
+    delayed: set[_Id] = Field(set(), description="The ids that an account has delayed.", max_length=ANNOUNCE_WINDOW)
+
+    @classmethod
+    def of(cls, deliveries: Sequence[DueDelivery]) -> Self:
+        first = deliveries[0]
+        return cls(
+            channel=first.channel,
+            destination=first.destination,
+            lane=Priority(first.priority).lane,
+            priority=Priority(first.priority),
+            producer=first.producer,
+            deliveries=[(due.id, due.attempt) for due in deliveries],
+            sizes={due.id: due.size for due in deliveries if due.size > SMALL_DELIVERY_BYTES},
+            delayed={due.id for due in deliveries if due.delayed},
+        )
+
+    def unpack(self) -> Iterator[DueDelivery]:
+        queue = (self.channel, self.destination, self.priority, self.producer)
+        for id, attempt in self.deliveries:
+            yield DueDelivery(*queue, id, attempt, self.sizes.get(id, 0), id in self.delayed)
+
+
+DUE_COLUMNS = "channel, destination, priority, queued_by, id, attempt, size_bytes, due_since IS NOT NULL"
+
+# Finds the first row of each queue. The recursion skips along the index without reading the rows in between.
+OLDEST_PER_QUEUE = """
+    hop AS (
+        (SELECT channel, destination, priority, queued_by, due_at FROM delivery
+         WHERE state = 'WAITING' ORDER BY 1, 2, 3, 4, 5 LIMIT 1)
+        UNION ALL
+        SELECT following.* FROM hop, LATERAL (
+            SELECT channel, destination, priority, queued_by, due_at FROM delivery
+            WHERE state = 'WAITING' AND (channel, destination, priority, queued_by)
+                                      > (hop.channel, hop.destination, hop.priority, hop.queued_by)
+            ORDER BY 1, 2, 3, 4, 5 LIMIT 1
+        ) AS following
+    )
+"""
+# Finds the queues that have something due and are not paused. The producers of one priority share its window, so the
+# work does not grow with their number, and one producer's backlog cannot hide another's deliveries.
+DUE_QUEUES = f"""
+    {OLDEST_PER_QUEUE}, line AS (
+        SELECT *, count(*) OVER (PARTITION BY channel, destination, priority) AS producers FROM hop
+        WHERE due_at <= now() AND NOT EXISTS (
+            SELECT FROM destination_health AS stop
+            WHERE paused AND (stop.channel = hop.channel AND name = destination
+                              OR stop.channel = '{PRODUCERS}' AND name = queued_by)
+        )
+    )
+"""
+
+
+def queue_window(window: str, direction: str = "ASC") -> str:
+    """Returns a lateral subquery for a queue's share of `window`. The inner limit keeps the plan on the index."""
+    return f"""(
+        SELECT * FROM (
+            SELECT * FROM delivery
+            WHERE state = 'WAITING' AND channel = line.channel AND destination = line.destination
+              AND priority = line.priority AND queued_by = line.queued_by AND due_at <= now()
+            ORDER BY due_at {direction}, id {direction} LIMIT {window}
+        ) AS whole_window LIMIT greatest({window} / line.producers, {MIN_WINDOW})
+    )"""
+
+
+_OVERDUE_QUEUES = text(f"""
+    WITH RECURSIVE {DUE_QUEUES}
+    SELECT channel, destination, array_agg(DISTINCT priority) FROM line
+    WHERE due_at < now() - make_interval(secs => {RELAY_GRACE_SECONDS}) GROUP BY 1, 2
+""")
+
+
+async def find_overdue_queues(connection: AsyncConnection) -> Sequence[tuple[str, str, list[int]]]:
+    """Returns the channels, destinations and priorities with a delivery that the relay should have announced by now."""
+    return [(channel, name, priorities) for channel, name, priorities in await connection.execute(_OVERDUE_QUEUES)]
+
+
+_OF_DESTINATION = "line.channel = :channel AND line.destination = :name AND line.priority = ANY (:priorities)"
+_OLDEST = text(f"""
+    WITH RECURSIVE {DUE_QUEUES}
+    SELECT {DUE_COLUMNS}, CAST(extract(epoch FROM now() - wake_at) AS float8)
+                          - CASE WHEN wake_at <= due_at THEN {RELAY_GRACE_SECONDS} ELSE 0 END
+    FROM (SELECT head.* FROM line, LATERAL {queue_window(":window")} AS head WHERE {_OF_DESTINATION}) AS heads
+    ORDER BY due_at, id
+""")
+
+
+async def find_oldest(
+    connection: AsyncConnection, channel: str, name: str, priorities: Collection[int], window: int
+) -> list[tuple[DueDelivery, float]]:
+    """Returns the oldest deliveries of each queue, with the seconds by which the relay's hint for each is overdue."""
+    values = {"channel": channel, "name": name, "priorities": list(priorities), "window": window}
+    return [(DueDelivery(*row[:-1]), row[-1]) for row in (await connection.execute(_OLDEST, values)).all()]
+
+
+# This reads both ends of each queue, so that new mail need not wait until a backlog of failing mail has been tried.
+_PROBES = text(f"""
+    WITH RECURSIVE {DUE_QUEUES}, failed AS MATERIALIZED (
+        SELECT array_agg(CAST(failure -> 'traits' ->> 0 AS int)) AS senders,
+               array_agg(CAST(failure -> 'traits' ->> 1 AS int)) AS domains,
+               array_agg(CAST(failure -> 'traits' ->> 2 AS int)) AS recipients
+        FROM destination_health, jsonb_array_elements(failures) AS failure WHERE channel = :channel AND name = :name
+    )
+    SELECT DISTINCT ON (priority) {DUE_COLUMNS} FROM failed, (
+        SELECT near.* FROM line, LATERAL (
+            {queue_window(str(PROBE_WINDOW))} UNION ALL {queue_window(str(PROBE_WINDOW), "DESC")}
+        ) AS near WHERE {_OF_DESTINATION}
+    ) AS ends
+    ORDER BY priority, attempt > 0 AND due_since IS NOT NULL, attempt,
+             num_nonnulls(array_position(senders, sender_hash), array_position(domains, domain_hash),
+                          array_position(recipients, recipient_hash)),
+             id DESC
+""")
+
+
+async def find_probes(
+    connection: AsyncConnection, channel: str, name: str, priorities: Collection[int]
+) -> list[DueDelivery]:
+    """Returns a probe for each priority: a fresh delivery with the fewest attempts, least like those that failed."""
+    rows = await connection.execute(_PROBES, {"channel": channel, "name": name, "priorities": list(priorities)})
+    return [DueDelivery(*row) for row in rows]
+
+
+_CANDIDATES = text("""
+    SELECT id, destination, priority, coalesce(failed_through, '{}'), attempt,
+           CAST(extract(epoch FROM now() - due_at) AS float8), due_since IS NOT NULL,
+           sender_hash, domain_hash, recipient_hash
+    FROM delivery WHERE id = ANY (:ids)
+""")
+
+
+async def read_candidates(connection: AsyncConnection, ids: Collection[int]) -> dict[int, Candidate]:
+    """The candidates have no `carriers` yet, because only the channel knows those."""
+    rows = await connection.execute(_CANDIDATES, {"ids": list(ids)})
+    return {
+        id: Candidate(
+            name, Priority(priority), None, tuple(passed), attempts, due_seconds, AddressHashes(*traits), delayed
+        )
+        for id, name, priority, passed, attempts, due_seconds, delayed, *traits in rows
+    }
+
+
+OVER_QUOTA = "state = 'WAITING' AND held_due_at IS NOT NULL"
+_COUNT_OVER_QUOTA = text(f"""
+    SELECT level, (SELECT count(*) FROM (
+        SELECT FROM delivery WHERE {OVER_QUOTA} AND queued_by = :producer AND priority = level LIMIT :most
+    ) AS held)
+    FROM generate_series({min(Priority):d}, {max(Priority):d}) AS level
+""")
+_PRODUCERS_OVER_QUOTA = text(f"""
+    WITH RECURSIVE hop (name) AS (
+        SELECT min(queued_by) FROM delivery WHERE {OVER_QUOTA}
+        UNION ALL
+        SELECT (SELECT min(queued_by) FROM delivery WHERE {OVER_QUOTA} AND queued_by > name)
+        FROM hop WHERE name IS NOT NULL
+    )
+    SELECT name FROM hop WHERE name IS NOT NULL
+""")
+
+
+async def count_over_quota(connection: AsyncConnection, producer: str, limit: int) -> dict[int, int]:
+    """Counts a producer's held deliveries by priority. Each count stops at `limit`."""
+    return dict((await connection.execute(_COUNT_OVER_QUOTA, {"producer": producer, "most": limit})).all())
+
+
+async def find_producers_over_quota(connection: AsyncConnection) -> Sequence[str]:
+    return (await connection.scalars(_PRODUCERS_OVER_QUOTA)).all()
+
+
+# A delivery that its account keeps postponing has a `due_at` in the future, but it still counts as late.
+_WAITING = text("""
+    SELECT channel, lane, queued_by, count(*), count(held_due_at), count(late_since), min(late_since),
+           CAST(greatest(extract(epoch FROM now() - min(late_since)), 0) AS float8)
+    FROM (
+        SELECT channel, lane, queued_by, held_due_at,
+               CASE WHEN due_at <= now() OR due_since IS NOT NULL THEN least(due_since, due_at) END AS late_since
+        FROM delivery WHERE state = 'WAITING'
+    ) AS waiting
+    GROUP BY channel, lane, queued_by
+""")
+
+
+class WaitingGroup(NamedTuple):
+    """The backlog of one producer in one channel and lane."""
+
+    channel: str
+    lane: str
+    producer: str
+    """Empty for Postroom's own work."""
+    waiting: int
+    """This includes the deliveries that are scheduled for later."""
+    over_quota: int
+    due: int
+    oldest_due_at: datetime | None
+    oldest_due_seconds: float
+
+
+async def read_waiting(connection: AsyncConnection) -> list[WaitingGroup]:
+    return [WaitingGroup(*row) for row in await connection.execute(_WAITING)]
