@@ -1,4 +1,4 @@
-"""Runs an operator's command against the servers that the settings name."""
+"""Runs a command's work against the servers that the settings name, and explains their errors in one line."""
 
 import asyncio
 import getpass
@@ -7,7 +7,6 @@ from collections.abc import Awaitable, Callable
 from typing import ParamSpec, TypeVar
 
 from aio_pika.exceptions import AMQPError
-from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom.errors import PostroomError
 from postroom.wire.publisher import login_problem
@@ -40,14 +39,14 @@ _BY_SQLSTATE = {
 
 
 def wrong_setting(error: BaseException) -> str | None:
-    """One line for a server that answers and turns us down."""
+    """Explains the error of a server that answers but refuses a setting. Returns None for any other error."""
     if isinstance(error, UrlRefusedError):
         return f"POSTROOM_DATABASE_URL: {error}"
     return login_problem(error) or _BY_SQLSTATE.get(sqlstate(error) or "")
 
 
 def server_problem(error: Exception) -> str | None:
-    """One line for a server that is away or turns us down; None for any other error."""
+    """Explains the error of a server that is down or refuses the request. Returns None for any other error."""
     if problem := wrong_setting(error):
         return problem
     if isinstance(error, AMQPError):
@@ -97,13 +96,3 @@ operate = run_with_runtime  # moved
 def run_operation(operation: Operation[P, Awaitable[T]], /, *args: P.args, **kwargs: P.kwargs) -> T:
     """Runs an admin operation as the person at this terminal."""
     return run_with_runtime(lambda runtime: operation(runtime, local_caller(), *args, **kwargs))
-
-
-def transact(work: Callable[[AsyncConnection], Awaitable[T]]) -> T:
-    """As `operate`, for work that needs only one transaction."""
-
-    async def run(runtime: Runtime) -> T:
-        async with runtime.database.transaction() as connection:
-            return await work(connection)
-
-    return operate(run)

@@ -1,4 +1,4 @@
-"""What commands print. Text from users is never read as markup or as a terminal's escape sequence."""
+"""Prints the output of commands. Users' text is never interpreted as markup or as a terminal's escape sequence."""
 
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -12,6 +12,7 @@ from postroom.results import Reason, Result
 from postroom_core.runtime.addresses import one_line
 
 T = TypeVar("T")
+Columns = dict[str, str | Callable[[T], object]]
 
 
 def say(line: str) -> None:
@@ -19,7 +20,7 @@ def say(line: str) -> None:
 
 
 def complain(line: str) -> None:
-    """To standard error, as are warnings and progress."""
+    """Prints to standard error, which takes errors, warnings and progress."""
     print(one_line(line), file=sys.stderr, flush=True)
 
 
@@ -60,11 +61,18 @@ def print_list(
 
 
 def print_fields(fields: Mapping[str, object]) -> None:
-    """A line for each field that has a value."""
+    """Prints a line for each field that has a value."""
     width = max(map(len, fields))
     for name, value in fields.items():
         if value is not None:
             print(f"{name.ljust(width)}  {_cell(value)}")
+
+
+def print_record(record: object, as_json: bool, fields: Mapping[str, object]) -> None:
+    if as_json:
+        print_json(record)
+    else:
+        print_fields(fields)
 
 
 def print_result(result: Result, as_json: bool) -> None:
@@ -78,3 +86,7 @@ def print_result(result: Result, as_json: bool) -> None:
 
 def reason_text(reason: Reason) -> str:
     return f"{f'{reason.field}: ' if reason.field else ''}{reason.message} ({reason.code})"
+
+
+def reasons_text(reasons: Iterable[Reason]) -> str:
+    return "; ".join(map(reason_text, reasons))

@@ -1,1 +1,1 @@
-"""One module per command; each has a Typer `app`."""
+"""Each module is one command, and has a Typer `app`."""

@@ -1,14 +1,14 @@
-"""`postroom audit`."""
+"""The `postroom audit` command."""
 
 import json
 from typing import Annotated
 
 import typer
 
-from postroom_cli.operator import transact
+from postroom_cli.operator import run_operation
 from postroom_cli.options import AsJson, Before, LongLimit
-from postroom_cli.output import print_json, print_table
-from postroom_core.access.audit import find_audit_entries
+from postroom_cli.output import print_list
+from postroom_core.admin import audit_log
 
 app = typer.Typer()
 
@@ -23,18 +23,8 @@ def audit(
     as_json: AsJson = False,
 ) -> None:
     """List who changed something or read a body, newest first."""
-    entries = transact(
-        lambda connection: find_audit_entries(
-            connection, actor=actor, action=action, target=target, before=before, limit=limit
-        )
-    )
-    if as_json:
-        print_json(entries)
-        return
-    print_table(
-        ["id", "time", "actor", "action", "target", "detail"],
-        [
-            (e.id, e.created_at, e.actor, e.action, e.target, json.dumps(e.detail) if e.detail else None)
-            for e in entries
-        ],
+    entries = run_operation(audit_log.find, actor=actor, action=action, target=target, before=before, limit=limit)
+    columns = {"id": "id", "time": "created_at", "actor": "actor", "action": "action", "target": "target"}
+    print_list(
+        entries, as_json, {**columns, "detail": lambda entry: json.dumps(entry.detail) if entry.detail else None}
     )

@@ -1,36 +1,31 @@
-"""`postroom brands`"""
+"""The `postroom brands` commands."""
 
 from dataclasses import asdict
 from typing import Annotated
 
 import typer
 
-from postroom_cli.operator import transact
+from postroom_cli.operator import run_operation
 from postroom_cli.options import AsJson
-from postroom_cli.output import print_fields, print_json, print_table
-from postroom_core.templates.brand_store import get_brand, list_brands
+from postroom_cli.output import print_fields, print_json, print_list, print_table
+from postroom_core.admin import brands
 
 app = typer.Typer(help="Look at brands. `postroom apply` writes them.", no_args_is_help=True)
 
 
 @app.command("list")
-def list_(as_json: AsJson = False) -> None:
+def list_brands(as_json: AsJson = False) -> None:
     """List brands."""
-    brands = transact(list_brands)
-    if as_json:
-        print_json(brands)
-        return
-    print_table(
-        ["name", "label", "default", "accent", "postal address"],
-        [(one.name, one.label, one.default, one.light_palette.accent, one.postal_address) for one in brands],
-        empty="No brands yet.",
+    columns = {"name": "name", "label": "label", "default": "default", "accent": "light_palette.accent"}
+    print_list(
+        run_operation(brands.list_all), as_json, columns | {"postal address": "postal_address"}, "No brands yet."
     )
 
 
 @app.command()
 def show(name: Annotated[str, typer.Argument(help="The brand's name.")], as_json: AsJson = False) -> None:
     """Show a brand, with the colours that it uses in each scheme."""
-    brand = transact(lambda connection: get_brand(connection, name))
+    brand = run_operation(brands.get, name)
     if as_json:
         print_json(brand)
         return

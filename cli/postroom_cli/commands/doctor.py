@@ -1,21 +1,229 @@
-"""`postroom doctor`"""
+"""The `postroom doctor` command. Its checks change nothing, and print no secret.
+
+It inspects the servers themselves, so it opens connections of its own. Stored records come from the admin layer.
+"""
+
+from collections.abc import AsyncIterator
+from contextlib import aclosing
+from dataclasses import dataclass
+from typing import Literal
+from urllib.parse import urlsplit
 
 import typer
+from aiormq.exceptions import ChannelNotFoundEntity
+from sqlalchemy import text
+from sqlalchemy.ext.asyncio import AsyncConnection
 
-from postroom_cli.diagnosis import diagnose
-from postroom_cli.operator import operate
+from postroom.errors import PostroomError
+from postroom.wire.connection import connect_to_broker
+from postroom.wire.publisher import BlockedError, BrokerError
+from postroom_cli.commands.outbox import outbox_transaction
+from postroom_cli.key_check import WRONG_KEYS, sample_newest, sample_oldest
+from postroom_cli.operator import NOT_MIGRATED, READ_ONLY, local_caller, run_with_runtime, server_problem
 from postroom_cli.options import AsJson
-from postroom_cli.output import print_json, print_table
+from postroom_cli.output import print_list
+from postroom_cli.server_checks import AlarmProbe, refuses_writes
+from postroom_core.accounts.state import Availability, provider_states
+from postroom_core.admin import producers, users
+from postroom_core.broker.topology import QUEUES
+from postroom_core.delivery.retries import EngineSettings, RetryPolicy
+from postroom_core.events.status import endpoint_outages
+from postroom_core.runtime.database import Database
+from postroom_core.runtime.logs import LogSettings
+from postroom_core.runtime.loopback import is_loopback
+from postroom_core.runtime.postgres.connection import transport_of
+from postroom_core.runtime.postgres.tls import CHANNEL_BINDING_NOTICE
+from postroom_core.runtime.resources import Runtime
+from postroom_core.runtime.settings import BrokerSettings, KeySettings, NetworkSettings
+from postroom_dispatcher.channels.staging import Staging
+from postroom_enqueue.forwarder.table import measure
+from postroom_schema.upgrade import pending
 
 app = typer.Typer()
+
+
+# Above this share of max_connections, the extra replicas of a rolling update may find no connection.
+CROWDED_SHARE = 0.8
+
+# An ordinary user cannot see `backend_type`, but only a client's session has both a database and a user.
+_CONNECTIONS = text("""
+    SELECT count(*), CAST(current_setting('max_connections') AS integer)
+                     - CAST(current_setting('superuser_reserved_connections') AS integer)
+    FROM pg_stat_activity WHERE datid IS NOT NULL AND usesysid IS NOT NULL
+""")
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    result: Literal["ok", "warn", "fail"]
+    check: str
+    detail: str
+
+
+async def diagnose(runtime: Runtime) -> list[Finding]:
+    findings: list[Finding] = []
+    checks = {
+        "settings": _settings,
+        "database": _database,
+        "outbox": _outbox,
+        "keys": _keys,
+        "broker": _broker,
+        "providers": _providers,
+        "endpoints": _endpoints,
+        "producers": _producers,
+        "users": _users,
+    }
+    for name, check in checks.items():
+        try:
+            async for finding in check(runtime):
+                findings.append(finding)
+        except Exception as error:
+            problem = server_problem(error) or (str(error) if isinstance(error, PostroomError) else None)
+            if problem is None:
+                raise
+            if all(finding.detail != problem for finding in findings):
+                findings.append(Finding("fail", name, problem))
+    return findings
+
+
+async def _settings(runtime: Runtime) -> AsyncIterator[Finding]:
+    for group in (RetryPolicy, EngineSettings, LogSettings):
+        runtime.settings(group)
+    public_url = runtime.settings(NetworkSettings).public_url
+    if public_url is None:
+        yield Finding("warn", "settings", "POSTROOM_PUBLIC_URL is not set: no unsubscribe links, no MARKETING mail")
+    elif (parts := urlsplit(public_url)).scheme != "https" and not is_loopback(parts.hostname or ""):
+        yield Finding("fail", "settings", "POSTROOM_PUBLIC_URL must start with https:// for one-click unsubscribing")
+    if runtime.settings(Staging) != Staging():
+        yield Finding("warn", "settings", "this is staging: recipients are redirected or allow-listed")
+
+
+async def _keys(runtime: Runtime) -> AsyncIterator[Finding]:
+    count = len(runtime.settings(KeySettings).secret_keys)
+    async with runtime.database.autocommit() as connection:
+        newest = await sample_newest(connection, runtime.keyring)
+        oldest = await sample_oldest(connection, runtime.keyring)
+    if newest.ring_is_wrong:
+        yield Finding("fail", "keys", WRONG_KEYS)
+        return
+    yield Finding("ok", "keys", f"{count} in POSTROOM_SECRET_KEYS")
+    for end, sample in {"newest": newest, "oldest": oldest}.items():
+        if sample.unreadable:
+            share = f"{sample.unreadable} of the {len(sample.readable)} {end} stored values"
+            yield Finding("warn", "keys", f"{share} are under a key that is not in POSTROOM_SECRET_KEYS")
+
+
+async def _database(runtime: Runtime) -> AsyncIterator[Finding]:
+    async with runtime.database.autocommit() as connection:
+        if await connection.run_sync(pending):
+            raise PostroomError(NOT_MIGRATED)
+        version = await connection.scalar(text("SHOW server_version"))
+        yield Finding("ok", "database", f"PostgreSQL {version}; the schema is up to date")
+        for finding in await _connection_findings("database", runtime.database, connection):
+            yield finding
+        for setting in ("fsync", "synchronous_commit"):
+            if await connection.scalar(text(f"SHOW {setting}")) == "off":
+                yield Finding("warn", "database", f"{setting} is off: a crash of the server can lose accepted mail")
+        if await refuses_writes(connection):
+            yield Finding("fail", "database", READ_ONLY)
+
+
+async def _outbox(runtime: Runtime) -> AsyncIterator[Finding]:
+    if not runtime.environ.get("POSTROOM_OUTBOX_DATABASE_URL", "").strip():
+        return
+    async with outbox_transaction(runtime) as (database, connection):
+        waiting = (await measure(connection)).waiting
+        findings = await _connection_findings("outbox", database, connection)
+    for finding in (Finding("ok", "outbox", f"{waiting} waiting to be forwarded"), *findings):
+        yield finding
+
+
+async def _connection_findings(check: str, database: Database, connection: AsyncConnection) -> list[Finding]:
+    """Reports whether the connection uses TLS, and how many connections the server has left."""
+    tls = database.url.tls
+    if transport_of((await connection.get_raw_connection()).driver_connection).get_extra_info("ssl_object") is None:
+        security = "without TLS"
+    else:
+        security = f"with TLS, and the certificate is {'verified' if tls.verifies else 'not verified'}"
+    findings = [Finding("ok", check, f"connected {security}")]
+    if tls.replaces_channel_binding:
+        findings.append(Finding("warn", check, CHANNEL_BINDING_NOTICE))
+    used, allowed = (await connection.execute(_CONNECTIONS)).one()
+    crowded = used > CROWDED_SHARE * allowed
+    advice = "; raise max_connections before you add replicas or roll out" if crowded else ""
+    return [*findings, Finding("warn" if crowded else "ok", check, f"{used} of {allowed} connections in use{advice}")]
+
+
+async def _broker(runtime: Runtime) -> AsyncIterator[Finding]:
+    url = runtime.settings(BrokerSettings).broker_url
+    async with await connect_to_broker(url) as connection:
+        for queue in QUEUES:
+            try:
+                found = (await (await connection.channel()).declare_queue(queue.name, passive=True)).declaration_result
+            except ChannelNotFoundEntity:
+                yield Finding("fail", "broker", f"{queue.name} is missing; run `postroom migrate`")
+                continue
+            state = f"{queue.name}: {found.message_count} waiting"
+            if found.consumer_count:
+                yield Finding("ok", "broker", f"{state}, {found.consumer_count} consuming")
+            else:
+                yield Finding("warn", "broker", f"{state}, and no consumer; run `postroom run {queue.role}`")
+    async with aclosing(AlarmProbe(url)) as probe:
+        try:
+            await probe.publish()
+        except BrokerError as error:
+            yield Finding("fail" if isinstance(error, BlockedError) else "warn", "broker", str(error))
+
+
+async def _providers(runtime: Runtime) -> AsyncIterator[Finding]:
+    async with runtime.database.autocommit() as connection:
+        states = await provider_states(connection, runtime.credentials)
+    if not any(state.default for state in states):
+        yield Finding("fail", "providers", "there is no default provider; run `postroom apply FILE`")
+    for state in states:
+        check = f"provider {state.name}"
+        if state.condition is Availability.UNHEALTHY:
+            yield Finding("fail", check, f"unhealthy: {state.last_failure_reason}")
+        elif state.condition is Availability.FAILING:
+            yield Finding("warn", check, f"failing: {state.last_failure_reason}")
+        else:
+            yield Finding("warn" if state.condition is Availability.PAUSED else "ok", check, state.condition)
+        for variable, is_set in state.variables.items():
+            if is_set:
+                yield Finding("ok", check, f"{variable} is set")
+            elif state.condition is not Availability.DISABLED:
+                yield Finding("fail", check, f"{variable} is not set here")
+
+
+async def _endpoints(runtime: Runtime) -> AsyncIterator[Finding]:
+    async with runtime.database.autocommit() as connection:
+        outages = await endpoint_outages(connection)
+    for name, reason in outages:
+        yield Finding("fail", f"endpoint {name}", f"unhealthy, so its events wait: {reason}")
+
+
+async def _producers(runtime: Runtime) -> AsyncIterator[Finding]:
+    for problem in await producers.list_problems(runtime, local_caller()):
+        yield Finding("fail", "producers", problem)
+    paused, over_quota = await producers.list_held(runtime, local_caller())
+    for name in over_quota:
+        yield Finding("warn", f"producer {name}", "over its quota: some of its deliveries wait for their turn")
+    for name in paused:
+        yield Finding("warn", f"producer {name}", "paused: its deliveries wait until `postroom producers resume`")
+
+
+async def _users(runtime: Runtime) -> AsyncIterator[Finding]:
+    if rivals := await users.list_rival_producers(runtime, local_caller()):
+        detail = (
+            f"some users have no owner yet, and {', '.join(rivals)} will be refused with user_conflict for those that "
+            "another producer writes first; set `writes_users_of`, or run `postroom users transfer --unowned`"
+        )
+        yield Finding("warn", "users", detail)
 
 
 @app.command()
 def doctor(as_json: AsJson = False) -> None:
     """Check the settings, the servers and the providers, as seen from here. Exits 1 if anything fails."""
-    findings = operate(diagnose)
-    if as_json:
-        print_json(findings)
-    else:
-        print_table(["result", "check", "detail"], [(one.result, one.check, one.detail) for one in findings])
+    findings = run_with_runtime(diagnose)
+    print_list(findings, as_json, {name: name for name in ("result", "check", "detail")})
     raise typer.Exit(any(one.result == "fail" for one in findings))

@@ -1,20 +1,20 @@
-"""`postroom inbox`"""
+"""The `postroom inbox` commands."""
 
 from typing import Annotated
 
 import typer
 
 from postroom.errors import PostroomError
-from postroom_cli.caller import local_caller
-from postroom_cli.operator import operate, transact
+from postroom_cli.operator import run_operation
 from postroom_cli.options import AsJson, Before, Id, Limit
-from postroom_cli.output import print_fields, print_json, print_table, say
-from postroom_core.admin import webhook_inbox as operations
+from postroom_cli.output import print_list, print_record, say
+from postroom_core.admin import webhook_inbox
 from postroom_core.email.lookup import parse_id
-from postroom_core.inbound import webhook_inbox
 from postroom_core.inbound.webhook_inbox import InboxStatus
 
-app = typer.Typer(help="The webhook inbox: what providers and unsubscribe links have posted.", no_args_is_help=True)
+app = typer.Typer(
+    help="Look at the webhook inbox, which stores providers' reports and unsubscribes.", no_args_is_help=True
+)
 
 
 @app.command("list")
@@ -26,32 +26,24 @@ def list_entries(
     as_json: AsJson = False,
 ) -> None:
     """List entries, newest first."""
-    found = transact(
-        lambda connection: webhook_inbox.find_entries(
-            connection, status=status, provider=provider, before=before, limit=limit
-        )
-    )
-    if as_json:
-        print_json(found)
-        return
-    rows = [(e.id, e.received_at, e.status, e.kind, e.provider, e.applied, e.error or e.note) for e in found]
-    print_table(["id", "received", "status", "kind", "provider", "applied", "note"], rows, "No inbox entries.")
+    found = run_operation(webhook_inbox.find, status=status, provider=provider, before=before, limit=limit)
+    columns = {"id": "id", "received": "received_at"} | {
+        name: name for name in ("status", "kind", "provider", "applied")
+    }
+    print_list(found, as_json, {**columns, "note": lambda entry: entry.error or entry.note}, "No inbox entries.")
 
 
 @app.command()
 def show(id: Id, as_json: AsJson = False) -> None:
-    """Show what became of an entry."""
-    entry = transact(lambda connection: webhook_inbox.get_entry(connection, parse_id(id)))
-    if as_json:
-        print_json(entry)
-    else:
-        print_fields(dict(entry))
+    """Show an entry and the result of processing it."""
+    entry = run_operation(webhook_inbox.get, parse_id(id))
+    print_record(entry, as_json, dict(entry))
 
 
 @app.command()
 def payload(id: Id) -> None:
-    """Print what was posted. It holds addresses, and often the subject."""
-    posted = operate(lambda runtime: operations.read_payload(runtime, local_caller(), parse_id(id)))
+    """Print an entry's payload. It holds addresses, and often the subject."""
+    posted = run_operation(webhook_inbox.read_payload, parse_id(id))
     for line in posted.decode(errors="replace").split("\n"):
         say(line)
 
@@ -61,19 +53,19 @@ def reprocess(
     id: Annotated[str | None, typer.Argument(metavar="[ID]")] = None,
     failed: Annotated[bool, typer.Option("--failed", help="Every entry that has failed.")] = False,
 ) -> None:
-    """Read an entry again. Events that were applied before are not applied twice."""
+    """Process an entry again. Events that were applied before are not applied twice."""
     if failed == (id is not None):
         raise PostroomError("name an entry by id, or give --failed")
     if id is None:
-        pending = operate(lambda runtime: operations.reprocess_failed(runtime, local_caller()))
+        pending = run_operation(webhook_inbox.reprocess_failed)
         say(f"Entries pending again: {len(pending)}.")
     else:
-        operate(lambda runtime: operations.reprocess(runtime, local_caller(), parse_id(id)))
+        run_operation(webhook_inbox.reprocess, parse_id(id))
         say(f"Entry {id} is pending again.")
 
 
 @app.command()
 def discard(id: Id) -> None:
-    """Delete a failed entry for good. Until then it is kept, as it may hold an opt-out."""
-    operate(lambda runtime: operations.discard(runtime, local_caller(), parse_id(id)))
+    """Delete a failed entry for good. Retention keeps failed entries, because they may hold an opt-out."""
+    run_operation(webhook_inbox.discard, parse_id(id))
     say(f"Discarded entry {id}.")

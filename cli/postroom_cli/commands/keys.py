@@ -1,17 +1,15 @@
-"""`postroom keys`."""
+"""The `postroom keys` commands."""
 
 from typing import Annotated
 
 import typer
-from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom.errors import ConflictError, NotFoundError, PostroomError
-from postroom_cli.caller import local_caller
-from postroom_cli.operator import transact
+from postroom_cli.operator import run_operation
 from postroom_cli.options import AsJson
-from postroom_cli.output import print_json, print_table, say
+from postroom_cli.output import print_json, print_list, say
 from postroom_core.access.callers import Permission
-from postroom_core.access.keys import ApiKey, create_key, list_keys, revoke_key
+from postroom_core.admin import keys
 
 app = typer.Typer(help="Make and revoke keys for the API and the console.", no_args_is_help=True)
 
@@ -32,10 +30,10 @@ def create(
     more: Annotated[list[str] | None, typer.Argument(hidden=True, metavar="")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Print a new key. It is shown this once."""
+    """Create a key and print it. It is shown only once."""
     # `--permission view send` leaves its second word as an argument.
     permissions = _permissions(permission + (more or []))
-    created = transact(lambda connection: create_key(connection, local_caller().actor, name, permissions))
+    created = run_operation(keys.create, name, permissions)
     if as_json:
         print_json(created)
     else:
@@ -43,16 +41,13 @@ def create(
 
 
 @app.command("list")
-def list_(as_json: AsJson = False) -> None:
+def list_keys(as_json: AsJson = False) -> None:
     """List keys, newest first."""
-    keys = transact(list_keys)
-    if as_json:
-        print_json(keys)
-        return
-    print_table(
-        ["id", "name", "begins", "permissions", "created", "last used", "revoked"],
-        [(k.id, k.name, k.hint, ",".join(k.permissions), k.created_at, k.last_used_at, k.revoked_at) for k in keys],
-        empty="No keys yet.",
+    found = run_operation(keys.list_all)
+    columns = {"id": "id", "name": "name", "begins": "hint"}
+    times = {"created": "created_at", "last used": "last_used_at", "revoked": "revoked_at"}
+    print_list(
+        found, as_json, {**columns, "permissions": lambda key: ",".join(key.permissions), **times}, "No keys yet."
     )
 
 
@@ -62,17 +57,12 @@ def revoke(
     as_json: AsJson = False,
 ) -> None:
     """Revoke a key. It stops working at once, and its console sessions end."""
-
-    async def revoke_the_one(connection: AsyncConnection) -> ApiKey:
-        known = await list_keys(connection)
-        ids = [one.id for one in known if one.id == key or (one.name == key and not one.revoked_at)]
-        if not ids:
-            raise NotFoundError("no key in use has that id or name; see `postroom keys list`")
-        if len(ids) > 1:
-            raise ConflictError(f"that could mean key {' or '.join(ids)}; give the id")
-        return await revoke_key(connection, local_caller().actor, int(ids[0]))
-
-    revoked = transact(revoke_the_one)
+    ids = [one.id for one in run_operation(keys.list_all) if one.id == key or (one.name == key and not one.revoked_at)]
+    if not ids:
+        raise NotFoundError("no key in use has that id or name; see `postroom keys list`")
+    if len(ids) > 1:
+        raise ConflictError(f"that could mean key {' or '.join(ids)}; give the id")
+    revoked = run_operation(keys.revoke, int(ids[0]))
     if as_json:
         print_json(revoked)
     else:

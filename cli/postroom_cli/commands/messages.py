@@ -1,4 +1,4 @@
-"""`postroom messages`"""
+"""The `postroom messages` commands."""
 
 import sys
 from datetime import datetime
@@ -9,24 +9,29 @@ import typer
 from postroom.errors import PostroomError
 from postroom.messages import Message, MessageStatus, MessageSummary
 from postroom.results import ResultStatus
-from postroom_cli.caller import local_caller
-from postroom_cli.operator import operate, transact
-from postroom_cli.options import AsJson, Before, Id, Key, Limit, Text
-from postroom_cli.output import complain, print_fields, print_json, print_result, print_table, reason_text, say
-from postroom_core.admin import bulk_cancel
-from postroom_core.admin import messages as operations
+from postroom_cli.operator import run_operation
+from postroom_cli.options import AsJson, Before, Id, Key, Limit, Text, Time
+from postroom_cli.output import (
+    complain,
+    print_fields,
+    print_json,
+    print_list,
+    print_result,
+    print_table,
+    reasons_text,
+    say,
+)
+from postroom_core.admin import bulk_cancel, messages
 from postroom_core.email.filters import MessageFilter
-from postroom_core.email.lookup import find_messages, get_message, parse_id
-from postroom_core.intake.refusals import find_refusals
+from postroom_core.email.lookup import parse_id
 from postroom_core.runtime.times import read_moment
 
 app = typer.Typer(help="Find mail, see what happened to it, and act on it.", no_args_is_help=True)
 
 Address = Annotated[str | None, typer.Option("--address", "--to", help="A recipient.")]
-Time = Annotated[str | None, typer.Option(help="An ISO 8601 date or time; UTC unless it has an offset.")]
 
 
-def _moment(option: str, typed: str | None) -> datetime | None:
+def _parse_time(option: str, typed: str | None) -> datetime | None:
     try:
         return None if typed is None else read_moment(typed)
     except ValueError as error:
@@ -66,16 +71,16 @@ def list_messages(
         status=status,
         template=template,
         producer=producer,
-        since=_moment("--since", since),
-        until=_moment("--until", until),
+        since=_parse_time("--since", since),
+        until=_parse_time("--until", until),
     )
-    found = transact(lambda connection: find_messages(connection, wanted, before=before, limit=limit))
-    if as_json:
-        print_json(found)
-        return
-    print_table(
-        ["id", "created", "status", "to", "template", "key"],
-        [(one.id, one.created_at, one.status, _recipients(one), one.template, one.idempotency_key) for one in found],
+    found = run_operation(messages.find, wanted, before=before, limit=limit)
+    columns = {"id": "id", "created": "created_at", "status": "status"}
+    origin = {"template": "template", "key": "idempotency_key"}
+    print_list(
+        found,
+        as_json,
+        {**columns, "to": _recipients, **origin},
         "No messages. Refused commands are under `postroom messages refusals`.",
     )
 
@@ -98,7 +103,7 @@ def _print_message(message: Message) -> None:
 @app.command()
 def show(id: Id, as_json: AsJson = False) -> None:
     """Show a message with its recipients, attempts and events."""
-    (print_json if as_json else _print_message)(transact(lambda connection: get_message(connection, parse_id(id))))
+    (print_json if as_json else _print_message)(run_operation(messages.get, parse_id(id)))
 
 
 @app.command()
@@ -110,23 +115,18 @@ def refusals(
     limit: Limit = 50,
     as_json: AsJson = False,
 ) -> None:
-    """List refused commands and why, newest first."""
-    found = transact(
-        lambda connection: find_refusals(
-            connection, address=address, key=key, producer=producer, before=before, limit=limit
-        )
+    """List refused commands with their reasons, newest first."""
+    found = run_operation(
+        messages.find_refused, address=address, key=key, producer=producer, before=before, limit=limit
     )
-    if as_json:
-        print_json(found)
-        return
-    rows = [(r.id, r.created_at, r.producer, r.idempotency_key, "; ".join(map(reason_text, r.reasons))) for r in found]
-    print_table(["id", "refused", "producer", "key", "reasons"], rows, "No refusals.")
+    columns = {"id": "id", "refused": "created_at", "producer": "producer", "key": "idempotency_key"}
+    print_list(found, as_json, {**columns, "reasons": lambda one: reasons_text(one.reasons)}, "No refusals.")
 
 
 @app.command()
 def resend(id: Id, as_json: AsJson = False) -> None:
     """Send a finished message again, as a new one with a new Message-ID. Suppressions are checked again."""
-    result = operate(lambda runtime: operations.resend(runtime, local_caller(), parse_id(id)))
+    result = run_operation(messages.resend, parse_id(id))
     print_result(result, as_json)
     raise typer.Exit(result.status is ResultStatus.SUPPRESSED)
 
@@ -141,7 +141,7 @@ def cancel(
     since: Time = None,
     until: Time = None,
     notifications: Annotated[
-        bool, typer.Option("--notifications", help="Also the producer's notifications, on every channel.")
+        bool, typer.Option("--notifications", help="Also cancel the producer's notifications, on every channel.")
     ] = False,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not count and ask first.")] = False,
 ) -> None:
@@ -151,22 +151,18 @@ def cancel(
         template=template,
         key_prefix=key_prefix,
         status=status,
-        since=_moment("--since", since),
-        until=_moment("--until", until),
+        since=_parse_time("--since", since),
+        until=_parse_time("--until", until),
     )
     filtered = notifications or wanted != MessageFilter()
     if (id is not None) == filtered:
         raise PostroomError("give either a message's id, or any of --producer, --template and --key-prefix")
     if id is not None:
-        operate(lambda runtime: operations.cancel(runtime, local_caller(), parse_id(id)))
+        run_operation(messages.cancel, parse_id(id))
         say(f"Cancelled message {id}.")
         return
     up_to_id = None if yes else _confirm_cancelling(wanted, notifications)
-    done = operate(
-        lambda runtime: bulk_cancel.cancel_matching(
-            runtime, local_caller(), wanted, notifications=notifications, up_to_id=up_to_id
-        )
-    )
+    done = run_operation(bulk_cancel.cancel_matching, wanted, notifications=notifications, up_to_id=up_to_id)
     say(f"Cancelled {_counted(done.cancelled, 'message')}.")
     if notifications:
         say(f"Cancelled {_notifications(done.cancelled_notifications, done.cancelled_other_deliveries)}.")
@@ -188,15 +184,13 @@ def _notifications(fan_outs: int | None, others: int | None) -> str:
 
 
 def _confirm_cancelling(wanted: MessageFilter, notifications: bool) -> int:
-    """Says how much matches, and asks. Returns the newest id that the count covers."""
-    waiting = operate(
-        lambda runtime: bulk_cancel.count_waiting(runtime, local_caller(), wanted, notifications=notifications)
-    )
+    """Prints how much mail matches, and asks for confirmation. Returns the newest id that the count covers."""
+    waiting = run_operation(bulk_cancel.count_waiting, wanted, notifications=notifications)
     terms = ", ".join(f"{name.replace('_', ' ')} {value}" for name, value in bulk_cancel.filter_terms(wanted).items())
     say(f"Waiting ({terms}): {_counted(waiting.messages, 'message')}, {waiting.security} of them SECURITY mail.")
     if others := waiting.notifications or waiting.other_deliveries:
-        fate = "Also to be cancelled" if notifications else "Not cancelled"
-        say(f"{fate}: {_notifications(waiting.notifications, waiting.other_deliveries)}.")
+        heading = "Also to be cancelled" if notifications else "Not cancelled"
+        say(f"{heading}: {_notifications(waiting.notifications, waiting.other_deliveries)}.")
     if not sys.stdin.isatty():
         raise PostroomError("nothing was cancelled; there is no terminal to ask at, so give --yes")
     if not (waiting.messages or (notifications and others)):
@@ -207,8 +201,8 @@ def _confirm_cancelling(wanted: MessageFilter, notifications: bool) -> int:
 
 @app.command()
 def send_now(id: Id) -> None:
-    """Move a message to the front of the line, and end its wait for its send_after or its next retry."""
-    operate(lambda runtime: operations.send_now(runtime, local_caller(), parse_id(id)))
+    """Send a waiting message before all others, without waiting for its send_after or its next retry."""
+    run_operation(messages.send_now, parse_id(id))
     say(f"Message {id} is due now, and first in line.")
 
 
@@ -220,18 +214,20 @@ def replay(
     since: Time = None,
     until: Time = None,
 ) -> None:
-    """Give dead letters new attempts, under the same Message-ID and only for recipients that are still owed."""
+    """Give dead letters new attempts, under the same Message-ID, for the recipients who have not been sent it."""
     if bool(ids) == every:
         raise PostroomError("name the dead letters by id, or give --all")
     if ids and (template or since or until):
         raise PostroomError("--template, --since and --until go with --all")
     if not ids:
-        wanted = MessageFilter(template=template, since=_moment("--since", since), until=_moment("--until", until))
-        count = operate(lambda runtime: operations.replay_matching(runtime, local_caller(), wanted))
+        wanted = MessageFilter(
+            template=template, since=_parse_time("--since", since), until=_parse_time("--until", until)
+        )
+        count = run_operation(messages.replay_matching, wanted)
         say(f"Replayed {count} dead letters.")
         return
     named = sorted({parse_id(id) for id in ids})
-    replayed = operate(lambda runtime: operations.replay_dead_letters(runtime, local_caller(), named))
+    replayed = run_operation(messages.replay_dead_letters, named)
     say(f"Replayed {len(replayed)} of {len(named)}.")
     if rest := [str(id) for id in named if id not in replayed]:
         raise PostroomError(f"not a dead letter, resent already, or its content has been deleted: {', '.join(rest)}")

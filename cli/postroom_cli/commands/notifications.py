@@ -1,4 +1,4 @@
-"""`postroom notifications`"""
+"""The `postroom notifications` commands."""
 
 from collections.abc import Mapping
 from typing import Annotated
@@ -7,16 +7,14 @@ import typer
 
 from postroom.errors import PostroomError
 from postroom.results import ResultStatus
-from postroom_cli.caller import local_caller
-from postroom_cli.operator import operate, transact
+from postroom_cli.intake import command_body, submit
+from postroom_cli.operator import run_operation
 from postroom_cli.options import AsJson, Before, DryRun, Id, Key, Limit, SendAfter, Text
-from postroom_cli.output import print_fields, print_json, print_result, print_table, say
-from postroom_cli.typed_commands import command_body, submit
-from postroom_core.admin import notifications as operations
+from postroom_cli.output import print_fields, print_json, print_list, print_result, print_table, say
+from postroom_core.admin import notifications
 from postroom_core.email.lookup import parse_id
-from postroom_core.notifications import explanations, lookup
-from postroom_core.notifications.dead_letters import find_dead_letters
 from postroom_core.notifications.intake import NotificationHandler
+from postroom_core.notifications.lookup import NotificationFilter
 from postroom_core.notifications.resolvers import USER
 
 app = typer.Typer(help="Send notifications, and see who got them and why not.", no_args_is_help=True)
@@ -38,7 +36,7 @@ def send(
     dry_run: DryRun = False,
     as_json: AsJson = False,
 ) -> None:
-    """Store one notification for its fan-out. Exits 1 if it is refused."""
+    """Send one notification. Exits 1 if it is refused."""
     fields = {"topic": topic, "title": title, "body": body, "url": url, "severity": severity, "dedup_key": dedup_key}
     fields |= {"send_after": send_after, "idempotency_key": key, "source": "postroom notifications send"}
     recipients = [*(f"{USER}:{one}" for one in user or ()), *(to or ())]
@@ -59,13 +57,10 @@ def list_notifications(
     as_json: AsJson = False,
 ) -> None:
     """List notifications, newest first."""
-    wanted = lookup.NotificationFilter(topic=topic, user_id=user, producer=producer, idempotency_key=key)
-    found = transact(lambda connection: lookup.find_notifications(connection, wanted, before=before, limit=limit))
-    if as_json:
-        print_json(found)
-        return
-    rows = [(one.id, one.created_at, one.status, one.topic, one.producer, one.reached) for one in found]
-    print_table(["id", "created", "status", "topic", "producer", "users"], rows, "No notifications.")
+    wanted = NotificationFilter(topic=topic, user_id=user, producer=producer, idempotency_key=key)
+    found = run_operation(notifications.find, wanted, before=before, limit=limit)
+    columns = {"id": "id", "created": "created_at", "status": "status", "topic": "topic", "producer": "producer"}
+    print_list(found, as_json, columns | {"users": "reached"}, "No notifications.")
 
 
 def _counts(counts: Mapping[str, int]) -> str:
@@ -75,7 +70,7 @@ def _counts(counts: Mapping[str, int]) -> str:
 @app.command()
 def show(id: Id, as_json: AsJson = False) -> None:
     """Show how far a notification has come on each channel."""
-    detail = transact(lambda connection: lookup.get_notification(connection, parse_id(id)))
+    detail = run_operation(notifications.get, parse_id(id))
     if as_json:
         print_json(detail)
         return
@@ -90,7 +85,7 @@ def show(id: Id, as_json: AsJson = False) -> None:
 @app.command()
 def why(id: Id, user_id: str, as_json: AsJson = False) -> None:
     """Say why a user did or did not get a notification, channel by channel."""
-    found = transact(lambda connection: explanations.explain(connection, parse_id(id), user_id))
+    found = run_operation(notifications.get_decisions, parse_id(id), user_id)
     if as_json:
         print_json(found)
         return
@@ -103,26 +98,24 @@ def why(id: Id, user_id: str, as_json: AsJson = False) -> None:
 @app.command()
 def cancel(id: Id) -> None:
     """Cancel a notification whose fan-out still waits."""
-    operate(lambda runtime: operations.cancel_notification(runtime, local_caller(), parse_id(id)))
+    run_operation(notifications.cancel, parse_id(id))
     say(f"Cancelled notification {id}.")
 
 
 @app.command()
 def dead_letters(channel: Text = None, before: Before = None, limit: Limit = 50, as_json: AsJson = False) -> None:
-    """List the deliveries that were given up on, newest first. Without --channel, on every channel but email."""
-    found = transact(lambda connection: find_dead_letters(connection, channel=channel, before=before, limit=limit))
-    if as_json:
-        print_json(found)
-        return
-    rows = [(d.id, d.finished_at, d.channel, d.destination, d.notification_id, d.user_id, d.code) for d in found]
-    print_table(["id", "finished", "channel", "destination", "notification", "user", "code"], rows, "No dead letters.")
+    """List dead letters, newest first. Without --channel, it lists every channel but email."""
+    found = run_operation(notifications.find_dead_deliveries, channel=channel, before=before, limit=limit)
+    columns = {"id": "id", "finished": "finished_at", "channel": "channel", "destination": "destination"}
+    columns |= {"notification": "notification_id", "user": "user_id", "code": "code"}
+    print_list(found, as_json, columns, "No dead letters.")
 
 
 @app.command()
 def replay(ids: Annotated[list[str], typer.Argument(metavar="DELIVERY_ID...")]) -> None:
-    """Give dead letters a full set of new attempts. Exits 1 if an id is no dead letter."""
+    """Give dead letters a full set of new attempts. Exits 1 if an id is not a dead letter."""
     wanted = [parse_id(id) for id in ids]
-    replayed = operate(lambda runtime: operations.replay_deliveries(runtime, local_caller(), wanted))
+    replayed = run_operation(notifications.replay_dead_deliveries, wanted)
     say(f"Dead letters replayed: {len(replayed)}.")
     if others := sorted(set(wanted) - set(replayed)):
         raise PostroomError(f"not dead letters: {', '.join(map(str, others))}")

@@ -1,25 +1,53 @@
-"""`postroom outbox`"""
+"""The `postroom outbox` commands. They work on a producer's own database, so they bypass the admin layer."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
 from typing import Annotated, TypeVar
 
 import typer
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom.errors import PostroomError
-from postroom_cli.operator import operate
+from postroom_cli.operator import run_with_runtime
 from postroom_cli.options import AsJson, Limit
-from postroom_cli.outbox_database import outbox_transaction
-from postroom_cli.output import print_fields, print_json, print_table, reason_text, say
+from postroom_cli.output import (
+    print_list,
+    print_record,
+    reasons_text,
+    say,
+)
+from postroom_core.runtime.database import Database, is_outage
+from postroom_core.runtime.postgres.connection import CannotConnectError
 from postroom_core.runtime.resources import Runtime
 from postroom_enqueue.forwarder import table
+from postroom_enqueue.forwarder.table import OutboxSettings, setup_problem
 
 T = TypeVar("T")
 
-app = typer.Typer(help="A producer's outbox table, at POSTROOM_OUTBOX_DATABASE_URL.", no_args_is_help=True)
+app = typer.Typer(help="Manage a producer's outbox table, at POSTROOM_OUTBOX_DATABASE_URL.", no_args_is_help=True)
 
 Ids = Annotated[list[int] | None, typer.Argument(metavar="ID...", min=1, max=2**63 - 1)]
 All = Annotated[bool, typer.Option("--all", help="Every refused row.")]
+
+
+@asynccontextmanager
+async def outbox_transaction(runtime: Runtime) -> AsyncIterator[tuple[Database, AsyncConnection]]:
+    """Its errors name POSTROOM_OUTBOX_DATABASE_URL, so that nobody looks for the fault in Postroom's own database."""
+    database = Database(runtime.settings(OutboxSettings).outbox_database_url)
+    try:
+        async with database.transaction() as connection:
+            yield database, connection
+    except CannotConnectError as error:
+        raise PostroomError(f"POSTROOM_OUTBOX_DATABASE_URL: {error}") from None
+    except Exception as error:
+        if problem := setup_problem(error):
+            raise PostroomError(problem) from None
+        if is_outage(error):
+            problem = f"cannot reach PostgreSQL at POSTROOM_OUTBOX_DATABASE_URL ({type(error).__name__})"
+            raise PostroomError(problem) from None
+        raise
+    finally:
+        await database.close()
 
 
 def _in_outbox(work: Callable[[AsyncConnection], Awaitable[T]]) -> T:
@@ -27,7 +55,7 @@ def _in_outbox(work: Callable[[AsyncConnection], Awaitable[T]]) -> T:
         async with outbox_transaction(runtime) as (_, connection):
             return await work(connection)
 
-    return operate(run)
+    return run_with_runtime(run)
 
 
 def _chosen(ids: list[int] | None, every: bool) -> list[int] | None:
@@ -46,21 +74,17 @@ def sql() -> None:
 def status(as_json: AsJson = False) -> None:
     """Count the rows that wait and those that were refused."""
     backlog = _in_outbox(table.measure)
-    if as_json:
-        print_json(backlog)
-    else:
-        print_fields(backlog.model_dump() | {"oldest_waiting_seconds": round(backlog.oldest_waiting_seconds)})
+    print_record(
+        backlog, as_json, backlog.model_dump() | {"oldest_waiting_seconds": round(backlog.oldest_waiting_seconds)}
+    )
 
 
 @app.command()
 def refused(limit: Limit = 50, as_json: AsJson = False) -> None:
     """List refused rows with their reasons, newest first."""
     found = _in_outbox(lambda connection: table.find_refused(connection, limit))
-    if as_json:
-        print_json(found)
-        return
-    rows = [(row.id, row.refused_at, row.routing_key, "; ".join(map(reason_text, row.reasons))) for row in found]
-    print_table(["id", "refused", "routing key", "reasons"], rows, "Nothing was refused.")
+    columns = {"id": "id", "refused": "refused_at", "routing key": "routing_key"}
+    print_list(found, as_json, {**columns, "reasons": lambda row: reasons_text(row.reasons)}, "Nothing was refused.")
 
 
 @app.command()

@@ -1,4 +1,4 @@
-"""`postroom send`"""
+"""The `postroom send` command."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -9,9 +9,9 @@ from postroom.commands import MAX_COMMAND_BYTES, Attachment
 from postroom.enums import Lane
 from postroom.errors import PostroomError
 from postroom.results import ResultStatus
+from postroom_cli.intake import command_body, submit
 from postroom_cli.options import AsJson, DryRun, Key, SendAfter, Text
 from postroom_cli.output import print_result
-from postroom_cli.typed_commands import command_body, submit
 from postroom_core.email.intake import EmailHandler
 
 app = typer.Typer()

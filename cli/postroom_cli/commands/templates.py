@@ -1,20 +1,26 @@
-"""`postroom templates`"""
+"""The `postroom templates` commands."""
 
 from typing import Annotated
 
 import typer
-from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom.results import ResultStatus
-from postroom_cli.caller import local_caller
-from postroom_cli.operator import operate, transact
+from postroom_cli.operator import run_operation
 from postroom_cli.options import AsJson
-from postroom_cli.output import print_fields, print_json, print_result, print_table, say
-from postroom_core.admin import templates as operations
-from postroom_core.templates import store
-from postroom_core.templates.classification import Classes, loosening_note
+from postroom_cli.output import (
+    Columns,
+    print_fields,
+    print_json,
+    print_list,
+    print_result,
+    print_table,
+    say,
+)
+from postroom_core.admin import templates
+from postroom_core.templates.classification import loosening_note
 from postroom_core.templates.definition import Version, VersionStatus
 from postroom_core.templates.language.variables import walk
+from postroom_core.templates.store import TemplateSummary, VersionSummary
 
 app = typer.Typer(
     help="Look at templates, and activate, retire, approve or test their versions. `postroom apply` writes them.",
@@ -25,8 +31,8 @@ Name = Annotated[str, typer.Argument(help="The template's name.")]
 Number = Annotated[int, typer.Argument(help="The version's number.")]
 
 
-def _versions(template: store.TemplateSummary, status: VersionStatus) -> str:
-    def describe(version: store.VersionSummary) -> str:
+def _versions(template: TemplateSummary, status: VersionStatus) -> str:
+    def describe(version: VersionSummary) -> str:
         notes = [version.locale, "needs approval" if version.needs_approval else ""]
         return f"{version.number} ({', '.join(filter(None, notes))})" if any(notes) else str(version.number)
 
@@ -34,27 +40,12 @@ def _versions(template: store.TemplateSummary, status: VersionStatus) -> str:
 
 
 @app.command("list")
-def list_(as_json: AsJson = False) -> None:
+def list_templates(as_json: AsJson = False) -> None:
     """List templates with their active versions and drafts."""
-    templates = transact(store.list_templates)
-    if as_json:
-        print_json(templates)
-        return
-    print_table(
-        ["name", "category", "brand", "owner", "active", "drafts"],
-        [
-            (
-                one.name,
-                one.category,
-                one.brand,
-                one.owner,
-                _versions(one, VersionStatus.ACTIVE),
-                _versions(one, VersionStatus.DRAFT),
-            )
-            for one in templates
-        ],
-        empty="No templates yet.",
-    )
+    columns: Columns[TemplateSummary] = {name: name for name in ("name", "category", "brand", "owner")}
+    columns["active"] = lambda one: _versions(one, VersionStatus.ACTIVE)
+    columns["drafts"] = lambda one: _versions(one, VersionStatus.DRAFT)
+    print_list(run_operation(templates.list_all), as_json, columns, "No templates yet.")
 
 
 @app.command()
@@ -65,10 +56,10 @@ def show(
 ) -> None:
     """Show a template and all its versions, or one version in full."""
     if number is not None:
-        version = transact(lambda connection: store.get_version(connection, name, number))
+        version = run_operation(templates.get_version, name, number)
         (print_json if as_json else _print_version)(version)
         return
-    template = transact(lambda connection: store.get_template(connection, name))
+    template = run_operation(templates.get, name)
     if as_json:
         print_json(template)
         return
@@ -102,13 +93,11 @@ def _print_version(version: Version) -> None:
 
 
 def _loosening(name: str, number: int) -> str:
-    async def read(connection: AsyncConnection) -> Classes:
-        return await store.loosened_by(connection, await store.get_version(connection, name, number))
-
-    return loosening_note(transact(read))
+    _, loosened = run_operation(templates.get_approval_needs, name, number)
+    return loosening_note(loosened)
 
 
-def _tell(version: Version, outcome: str, as_json: bool) -> None:
+def _print_outcome(version: Version, outcome: str, as_json: bool) -> None:
     if as_json:
         print_json(version)
     else:
@@ -119,14 +108,14 @@ def _tell(version: Version, outcome: str, as_json: bool) -> None:
 def activate(name: Name, number: Number, as_json: AsJson = False) -> None:
     """Make a version the active one for its locale. With a retired version, this rolls back."""
     note = _loosening(name, number)
-    version = operate(lambda runtime: operations.activate(runtime, local_caller(), name, number))
-    _tell(version, f"is active{note}", as_json)
+    version = run_operation(templates.activate, name, number)
+    _print_outcome(version, f"is active{note}", as_json)
 
 
 @app.command()
 def retire(name: Name, number: Number, as_json: AsJson = False) -> None:
     """Retire a version. A template with no active version left refuses every send."""
-    _tell(operate(lambda runtime: operations.retire(runtime, local_caller(), name, number)), "is retired", as_json)
+    _print_outcome(run_operation(templates.retire, name, number), "is retired", as_json)
 
 
 @app.command()
@@ -136,18 +125,18 @@ def approve(
     by: Annotated[str | None, typer.Option(help="Who gave the approval, if not you.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Approve one version for its classified variables, or to loosen some. One that `apply` left waiting goes live."""
+    """Approve a version that has classified variables or loosens some. A draft from `apply` also becomes active."""
     note = _loosening(name, number)
-    version = operate(lambda runtime: operations.approve(runtime, local_caller(), name, number, by))
+    version = run_operation(templates.approve, name, number, by)
     active = ", and is active" if version.status is VersionStatus.ACTIVE else ""
-    _tell(version, f"is approved by {version.phi_approved_by}{active}{note}", as_json)
+    _print_outcome(version, f"is approved by {version.phi_approved_by}{active}{note}", as_json)
 
 
 @app.command()
 def test(
     name: Name, number: Number, to: Annotated[str, typer.Option(help="Who gets it.")], as_json: AsJson = False
 ) -> None:
-    """Queue a mail of any version, a draft too, with its sample."""
-    result = operate(lambda runtime: operations.send_test(runtime, local_caller(), name, number, to))
+    """Send any version, even a draft, with its sample variables."""
+    result = run_operation(templates.send_test, name, number, to)
     print_result(result, as_json)
     raise typer.Exit(result.status is ResultStatus.SUPPRESSED)

@@ -1,4 +1,4 @@
-"""`postroom users`"""
+"""The `postroom users` commands."""
 
 from typing import Annotated
 
@@ -6,14 +6,12 @@ import typer
 from pydantic import ValidationError
 
 from postroom.errors import PostroomError
-from postroom_cli.caller import local_caller
-from postroom_cli.operator import operate, transact
+from postroom_cli.operator import run_operation
 from postroom_cli.options import AsJson
-from postroom_cli.output import print_fields, print_json, print_table, say
-from postroom_core.admin import notifications as operations
+from postroom_cli.output import print_list, print_record, say
+from postroom_core.admin import users
 from postroom_core.intake.validation import describe_validation_error, field_path
-from postroom_core.notifications.directory import get_user
-from postroom_core.notifications.ownership import Transfer, count_by_owner
+from postroom_core.notifications.ownership import Transfer
 
 app = typer.Typer(help="See which producer owns the users of notifications, and move them.", no_args_is_help=True)
 
@@ -23,23 +21,17 @@ _NOBODY = "(none yet)"
 @app.command()
 def show(user_id: str, as_json: AsJson = False) -> None:
     """Show a user's owner and details."""
-    user = transact(lambda connection: get_user(connection, user_id))
-    if as_json:
-        print_json(user)
-        return
+    user = run_operation(users.get, user_id)
     addresses = ", ".join(f"{channel}: {address}" for channel, address in user.addresses.items())
     plain = {"owner": user.owner or _NOBODY, "roles": ", ".join(user.roles) or None, "addresses": addresses or None}
-    print_fields(dict(user) | plain)
+    print_record(user, as_json, dict(user) | plain)
 
 
 @app.command()
 def owners(as_json: AsJson = False) -> None:
     """Count the users of each producer."""
-    counts = transact(count_by_owner)
-    if as_json:
-        print_json(counts)
-        return
-    print_table(["owner", "users"], [(one.owner or _NOBODY, one.users) for one in counts], "No users.")
+    counts = run_operation(users.list_owners)
+    print_list(counts, as_json, {"owner": lambda one: one.owner or _NOBODY, "users": "users"}, "No users.")
 
 
 @app.command()
@@ -57,5 +49,5 @@ def transfer(
         raise PostroomError(
             f"{field_path(error['loc']) or 'the transfer'} {describe_validation_error(error)}"
         ) from None
-    moved = operate(lambda runtime: operations.transfer_users(runtime, local_caller(), wanted))
+    moved = run_operation(users.transfer, wanted)
     say(f"Users given to {to}: {moved:,}.")

@@ -1,19 +1,31 @@
-"""Commands over HTTP: the broker's body and the broker's result, with a status to match."""
+"""Takes in commands over HTTP, with the same body and result as on the broker. This is not an operator's action."""
 
 from collections.abc import Sequence
-from typing import Annotated
+from functools import cache
+from typing import Annotated, Any
 
-from fastapi import HTTPException, Query, Request, Response
+from fastapi import Depends, FastAPI, HTTPException, Query, Request, Response
+from pydantic import BaseModel
+from pydantic.json_schema import models_json_schema
 from pydantic_core import to_json
 
-from postroom.commands import MAX_KEY_LENGTH
+from postroom.commands import MAX_COMMANDS, MAX_KEY_LENGTH, Email
 from postroom.enums import Lane
+from postroom.notifications import Notification
 from postroom.results import Result, ResultStatus
-from postroom_api.backend import Backend, KindFactory
-from postroom_core.access.callers import Caller
+from postroom_api.backend import Backend, HandlerFactory
+from postroom_api.dependencies import CurrentCaller
+from postroom_core.access.callers import Caller, Permission
 from postroom_core.intake.idempotency import HEADER_CONFLICT, under_request_key
 from postroom_core.intake.intake import receive_paced
 
+
+async def _sender(caller: CurrentCaller) -> Caller:
+    caller.require(Permission.SEND, to="send")
+    return caller
+
+
+Sender = Annotated[Caller, Depends(_sender)]
 DryRun = Annotated[bool, Query(description="Answer as if it were sent, and store nothing.")]
 
 _REFUSAL_STATUSES = {
@@ -22,6 +34,15 @@ _REFUSAL_STATUSES = {
     "quota_exceeded": 429,
     "too_large": 413,
     "parked": 500,
+}
+_COMMANDS: dict[str, type[BaseModel]] = {"/v1/emails": Email, "/v1/notifications": Notification}
+# The suffix avoids a clash with a model of the same name that FastAPI has described as part of a response.
+_SUFFIX = "-Command"
+_OTHER_RESULTS = {
+    "200": "A duplicate, a suppressed mail, a dry run, or an array of which nothing was queued",
+    "409": "Refused: the idempotency key was used for other content",
+    "422": "Refused",
+    "429": "Refused: the producer's quota is spent",
 }
 
 
@@ -38,17 +59,23 @@ def _array_status(results: Sequence[Result]) -> int:
 
 
 async def answer_commands(
-    request: Request, backend: Backend, caller: Caller, kind: KindFactory, *, lane: Lane = Lane.URGENT, dry_run: bool
+    request: Request,
+    backend: Backend,
+    caller: Caller,
+    handler: HandlerFactory,
+    *,
+    lane: Lane = Lane.URGENT,
+    dry_run: bool,
 ) -> Response:
     # Clients and proxies that retry by themselves send this header.
     request_key = request.headers.get("idempotency-key")
     if request_key and len(request_key) > MAX_KEY_LENGTH:
         raise HTTPException(400, f"the header Idempotency-Key may hold at most {MAX_KEY_LENGTH} characters")
-    # A misspelt dry_run must not send.
+    # A misspelt dry_run must not send the mail.
     if not set(request.query_params) <= {"dry_run", "bulk"}:
         raise HTTPException(400, "the query has a parameter that this route does not know")
     received = await receive_paced(await request.body(), caller.name, lane, None)
-    intake, commands = backend.intake(kind), received.commands
+    intake, commands = backend.intake(handler), received.commands
     if request_key:
         commands = under_request_key(commands, intake.kind.name, request_key)
         await intake.refuse_if_header_reused(commands)
@@ -56,3 +83,26 @@ async def answer_commands(
     status = _array_status(results) if received.is_array else http_status(results[0])
     body = to_json(results if received.is_array else results[0])
     return Response(body, 200 if dry_run and status == 202 else status, media_type="application/json")
+
+
+def describe_commands(api: FastAPI) -> None:
+    """Adds the commands to the OpenAPI document. Their routes read the raw body, so FastAPI does not see them."""
+    generate = api.openapi
+
+    @cache
+    def completed() -> dict[str, Any]:
+        document = generate()
+        references, schemas = models_json_schema(
+            [(model, "validation") for model in _COMMANDS.values()],
+            ref_template=f"#/components/schemas/{{model}}{_SUFFIX}",
+        )
+        document["components"]["schemas"] |= {name + _SUFFIX: schema for name, schema in schemas["$defs"].items()}
+        for path, model in _COMMANDS.items():
+            one, operation = references[model, "validation"], document["paths"][path]["post"]
+            schema = {"oneOf": [one, {"type": "array", "items": one, "maxItems": MAX_COMMANDS}]}
+            operation["requestBody"] = {"required": True, "content": {"application/json": {"schema": schema}}}
+            responses = operation["responses"]
+            responses |= {code: responses["202"] | {"description": words} for code, words in _OTHER_RESULTS.items()}
+        return document
+
+    api.openapi = completed  # type: ignore[method-assign]

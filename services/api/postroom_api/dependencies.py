@@ -1,4 +1,4 @@
-"""What a route can ask for. Every route takes one of the callers, so none is open by accident."""
+"""The dependencies that routes declare. A route names its admin operation, and that decides who may call it."""
 
 from dataclasses import dataclass
 from typing import Annotated, Any
@@ -65,9 +65,6 @@ class Needs:
 
 
 Viewer = Annotated[Caller, Depends(Needs((Permission.VIEW,)))]
-Sender = Annotated[Caller, Depends(Needs((Permission.SEND,)))]
-Manager = Annotated[Caller, Depends(Needs((Permission.MANAGE,)))]
 Admin = Annotated[Caller, Depends(Needs((Permission.ADMIN,)))]
 # The route must keep to `caller.only_producer`.
 ViewerOrSender = Annotated[Caller, Depends(Needs((Permission.VIEW, Permission.SEND)))]
-Anyone = Annotated[Caller, Depends(Needs(tuple(Permission)))]

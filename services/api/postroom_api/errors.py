@@ -1,4 +1,4 @@
-"""The one shape of every error. Its words never quote what the caller sent."""
+"""Turns every error into one JSON format. A message never quotes what the caller sent."""
 
 from collections.abc import Mapping, Sequence
 from http import HTTPStatus
@@ -22,7 +22,7 @@ from postroom_core.runtime.keyring import UnsealError
 from postroom_core.runtime.logs import describe_error, log
 from postroom_core.runtime.settings import SettingError
 
-# Spelt out, since Python's own names for some statuses differ between its versions.
+# The codes are written out, because Python's own names for some statuses differ between its versions.
 CODES = {
     400: "bad_request",
     401: "unauthorized",
@@ -37,12 +37,12 @@ CODES = {
     500: "internal_error",
     503: "unavailable",
 }
-# How PostgreSQL turns down a NUL, in text and in JSON.
+# PostgreSQL answers with these states to a NUL in text and in JSON.
 _UNSTORABLE_TEXT = ("22021", "22P05")
 _STATUSES = {ForbiddenError: 403, NotFoundError: 404, ConflictError: 409, UnsealError: 500, SettingError: 500}
 
 
-def _answer(
+def _response(
     status: int, message: str, reasons: Sequence[Reason] = (), headers: Mapping[str, str] | None = None
 ) -> Response:
     problem = Problem(code=CODES.get(status, "error"), message=message, reasons=list(reasons[:MAX_REASONS]))
@@ -52,7 +52,7 @@ def _answer(
 def _invalid(reasons: Sequence[Reason]) -> Response:
     first = reasons[0]
     status = 409 if first.code == USER_CONFLICT else 422
-    return _answer(status, f"{first.field}: {first.message}" if first.field else first.message, reasons)
+    return _response(status, f"{first.field}: {first.message}" if first.field else first.message, reasons)
 
 
 def _reason(error: ErrorDetails) -> Reason:
@@ -66,11 +66,11 @@ def _reason(error: ErrorDetails) -> Reason:
     return Reason(code=code, field=field, message=describe_validation_error(error))
 
 
-async def _explain(request: Request, error: Exception) -> Response:
+async def _error_response(request: Request, error: Exception) -> Response:
     match error:
         case HTTPException():
             plain = error.detail == HTTPStatus(error.status_code).phrase
-            return _answer(error.status_code, error.detail.lower() if plain else error.detail, headers=error.headers)
+            return _response(error.status_code, error.detail.lower() if plain else error.detail, headers=error.headers)
         case RequestValidationError():
             return _invalid([_reason(detail) for detail in error.errors()[:MAX_REASONS]])
         case Refusal():
@@ -78,23 +78,25 @@ async def _explain(request: Request, error: Exception) -> Response:
         case ConfigurationError():
             return _invalid([Reason(code="invalid", field=None, message=problem) for problem in error.problems])
         case ClientDisconnect():
-            return _answer(400, "the request ended before its body did")
+            return _response(400, "the request ended before its body did")
         case PostroomError():
-            return _answer(next((code for kind, code in _STATUSES.items() if isinstance(error, kind)), 422), str(error))
+            return _response(
+                next((code for kind, code in _STATUSES.items() if isinstance(error, kind)), 422), str(error)
+            )
     if sqlstate(error) in _UNSTORABLE_TEXT:
-        return _answer(422, "text cannot hold a NUL character")
+        return _response(422, "text cannot hold a NUL character")
     route = getattr(request.scope.get("route"), "path", None)
     if isinstance(error, StoppingError):
-        return _answer(503, "this process is stopping; try again", headers={"Retry-After": "1"})
+        return _response(503, "this process is stopping; try again", headers={"Retry-After": "1"})
     if is_outage(error):
         log.warning("request_postponed", route=route, **describe_error(error))
-        return _answer(503, "the database is unavailable; try again", headers={"Retry-After": "1"})
+        return _response(503, "the database is unavailable; try again", headers={"Retry-After": "1"})
     log.error("request_failed", route=route, **describe_error(error))
-    return _answer(500, "Postroom failed; its log says where")
+    return _response(500, "Postroom failed; its log says where")
 
 
-class _Explaining:
-    """Starlette's handler of last resort raises the error again, and the server then drops the connection."""
+class _CatchAll:
+    """Replaces Starlette's last handler, which raises the error again and so makes the server drop the connection."""
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
@@ -102,20 +104,20 @@ class _Explaining:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         started = False
 
-        async def send_noting_the_start(message: Message) -> None:
+        async def send_and_note_start(message: Message) -> None:
             nonlocal started
             started = True
             await send(message)
 
         try:
-            await self._app(scope, receive, send_noting_the_start)
+            await self._app(scope, receive, send_and_note_start)
         except Exception as error:
             if started:
                 raise
-            await (await _explain(Request(scope), error))(scope, receive, send)
+            await (await _error_response(Request(scope), error))(scope, receive, send)
 
 
-def explain_errors(api: FastAPI) -> None:
-    api.add_exception_handler(HTTPException, _explain)
-    api.add_exception_handler(RequestValidationError, _explain)
-    api.add_middleware(_Explaining)
+def add_error_handlers(api: FastAPI) -> None:
+    api.add_exception_handler(HTTPException, _error_response)
+    api.add_exception_handler(RequestValidationError, _error_response)
+    api.add_middleware(_CatchAll)

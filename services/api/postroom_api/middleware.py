@@ -1,21 +1,25 @@
-"""What holds for every request to the API, and every answer."""
+"""Middleware for every request to the API: limits on bodies, safe headers, and cross-origin access."""
+
+import re
 
 from starlette.datastructures import MutableHeaders
 from starlette.exceptions import HTTPException
+from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from postroom.commands import MAX_BODY_BYTES
 from postroom_core.runtime.http_server import BodyLimit, InFlightBodies
 from postroom_core.runtime.json_limits import has_more_values_than
 
-# FastAPI reads a route's JSON before it checks the key. The routes that take more read theirs afterwards.
+# FastAPI reads a route's JSON before it checks the key. Routes for large bodies read theirs after the check.
 MAX_JSON_BYTES = 4 * 1024 * 1024
 MAX_JSON_VALUES = 50_000
+_IN_APP_PATH = re.compile(r"/v1/users/[^/]+/inbox(/.*)?")
 _LARGE_BODIES = ("/v1/emails", "/v1/notifications", "/v1/suppressions/import")
 
 
-def _counting_values(app: ASGIApp) -> ASGIApp:
-    async def counting(scope: Scope, receive: Receive, send: Send) -> None:
+def _limit_json_values(app: ASGIApp) -> ASGIApp:
+    async def limited(scope: Scope, receive: Receive, send: Send) -> None:
         async def receive_whole_body() -> Message:
             chunks = []
             while (message := await receive())["type"] == "http.request":
@@ -28,19 +32,19 @@ def _counting_values(app: ASGIApp) -> ASGIApp:
 
         await app(scope, receive_whole_body, send)
 
-    return counting
+    return limited
 
 
-class Screening:
+class RequestLimits:
     def __init__(self, app: ASGIApp) -> None:
-        # Each has room of its own, so that strangers cannot take that of producers.
+        # The two have separate allowances, so that requests without a key cannot use up the producers' allowance.
         self._large = InFlightBodies(app, MAX_BODY_BYTES)
-        self._limited = BodyLimit(InFlightBodies(_counting_values(app), MAX_JSON_BYTES), MAX_JSON_BYTES)
+        self._limited = BodyLimit(InFlightBodies(_limit_json_values(app), MAX_JSON_BYTES), MAX_JSON_BYTES)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if "\0" in scope["path"] or b"%00" in scope["query_string"]:
             raise HTTPException(400, "a URL cannot hold a NUL character")
-        # `curl -d` calls its JSON a form. No cookie opens the API, so the declared type guards nothing.
+        # `curl -d` labels its JSON as a form. The API accepts no cookie, so ignoring the label allows no CSRF.
         MutableHeaders(scope=scope)["content-type"] = "application/json"
 
         async def send_uncached(message: Message) -> None:
@@ -51,3 +55,16 @@ class Screening:
             await send(message)
 
         await (self._large if scope["path"] in _LARGE_BODIES else self._limited)(scope, receive, send_uncached)
+
+
+class InAppCors:
+    """Lets pages on any origin use an in-app inbox. That is safe, because no cookie authenticates a request."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+        self._with_cors = CORSMiddleware(
+            app, allow_origins=["*"], allow_methods=["GET", "POST"], allow_headers=["authorization", "last-event-id"]
+        )
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await (self._with_cors if _IN_APP_PATH.fullmatch(scope["path"]) else self._app)(scope, receive, send)

@@ -1,4 +1,4 @@
-"""What the broker can tell about the services that mail needs."""
+"""Asks the broker whether the services that mail needs are running."""
 
 import asyncio
 import time
@@ -15,8 +15,8 @@ from postroom_core.email.provider_store import EMAIL_CHANNEL
 from postroom_core.runtime.resources import Runtime
 from postroom_core.runtime.settings import Settings, url_with_scheme
 
-FRESH_SECONDS = 2
-ANSWER_SECONDS = 3
+CACHE_SECONDS = 2
+TIMEOUT_SECONDS = 3
 
 
 class _OptionalBroker(Settings, frozen=True):
@@ -27,7 +27,7 @@ def _reason(code: str, message: str) -> Reason:
     return Reason(code=code, field=None, message=message)
 
 
-class Outages:
+class BrokerOutages:
     """The API needs no broker. Without one, or without the right to see its queues, this reports nothing."""
 
     def __init__(self, runtime: Runtime) -> None:
@@ -40,14 +40,14 @@ class Outages:
         async with self._asking:
             if self._url and time.monotonic() >= self._stale_at:
                 self._found = await _ask(self._url)
-                self._stale_at = time.monotonic() + FRESH_SECONDS
+                self._stale_at = time.monotonic() + CACHE_SECONDS
             return self._found
 
 
 async def _ask(url: str) -> dict[Lane, list[Reason]]:
     found: dict[Lane, list[Reason]] = {lane: [] for lane in Lane}
     try:
-        async with asyncio.timeout(ANSWER_SECONDS), await connect_to_broker(url) as connection:
+        async with asyncio.timeout(TIMEOUT_SECONDS), await connect_to_broker(url) as connection:
             channel = await connection.channel()
             for lane, reasons in found.items():
                 # Without enqueue, commands stay in the broker, and mail that came over HTTP waits for a poll.
@@ -59,5 +59,8 @@ async def _ask(url: str) -> dict[Lane, list[Reason]]:
     except ChannelClosed:
         return {}
     except (AMQPError, OSError):
-        return {lane: [_reason("broker_unavailable", "RabbitMQ does not answer, or refuses us")] for lane in Lane}
+        return {
+            lane: [_reason("broker_unavailable", "RabbitMQ does not answer, or refuses the connection")]
+            for lane in Lane
+        }
     return found

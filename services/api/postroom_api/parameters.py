@@ -1,4 +1,4 @@
-"""Kinds of value that several routes take."""
+"""The types of the parameters that several routes take."""
 
 from datetime import datetime
 from typing import Annotated
@@ -12,10 +12,13 @@ from postroom_core.runtime.addresses import MAX_MAILBOX_LENGTH
 from postroom_core.runtime.times import read_moment
 
 
-class Given(BaseModel):
-    """A body or a query. An unknown name is refused: a misspelt filter would otherwise match everything."""
+class StrictModel(BaseModel):
+    """The base of bodies and queries. It refuses unknown names, because a misspelt filter would match everything."""
 
     model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+Given = StrictModel  # moved
 
 
 def _read_time(typed: object) -> datetime:

@@ -1,14 +1,73 @@
-"""The `api` role."""
+"""The `api` role, which serves the REST API under /v1 and the console at every other path."""
 
 import asyncio
 from contextlib import aclosing
+from importlib.metadata import version
+
+from fastapi import FastAPI
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from postroom.commands import MAX_BODY_BYTES
-from postroom_api.app import create_app
+from postroom.results import Error
 from postroom_api.backend import Backend
+from postroom_api.commands import describe_commands
+from postroom_api.console.app import create_console
+from postroom_api.errors import add_error_handlers
+from postroom_api.in_app_streams import OpenStreams
+from postroom_api.middleware import InAppCors, RequestLimits
+from postroom_api.routes import (
+    access,
+    brands,
+    emails,
+    in_app,
+    notifications,
+    producers,
+    providers,
+    refused_and_parked,
+    status,
+    suppressions,
+    templates,
+    users,
+    webhook_inbox,
+)
 from postroom_core.admin.sent_counts import keep_counting
-from postroom_core.runtime.http_server import serve_http
+from postroom_core.runtime.http_server import InFlightBodies, serve_http
 from postroom_core.runtime.resources import Runtime
+
+_MAIL = (emails, refused_and_parked, status, templates, brands, suppressions, providers, webhook_inbox)
+_ROUTERS = [*(one.router for one in (*_MAIL, access, producers, notifications, users, in_app)), users.owners_router]
+
+
+def create_api(backend: Backend) -> FastAPI:
+    api = FastAPI(
+        title="Postroom",
+        version=version("postroom"),
+        docs_url=None,
+        redoc_url=None,
+        redirect_slashes=False,
+        generate_unique_id_function=lambda route: route.name,
+        responses={"default": {"model": Error, "description": "An error"}},
+    )
+    api.state.backend = backend
+    api.state.streams = OpenStreams(backend.runtime)
+    api.add_middleware(RequestLimits)
+    add_error_handlers(api)
+    # This one is added last and so wraps the others, which lets a page on another origin read errors too.
+    api.add_middleware(InAppCors)
+    for router in _ROUTERS:
+        api.include_router(router, prefix="/v1")
+    describe_commands(api)
+    return api
+
+
+def create_app(backend: Backend) -> ASGIApp:
+    api, console = create_api(backend), InFlightBodies(create_console(backend), MAX_BODY_BYTES)
+
+    async def app(scope: Scope, receive: Receive, send: Send) -> None:
+        is_api = scope["path"].startswith("/v1/") or scope["path"] in ("/v1", "/openapi.json")
+        await (api if is_api else console)(scope, receive, send)
+
+    return app
 
 
 async def serve(runtime: Runtime) -> None:

@@ -1,1 +1,1 @@
-"""Who is calling, what they may do, and the record of what they did."""
+"""Callers, their keys and permissions, the limits of producers, and the audit log."""

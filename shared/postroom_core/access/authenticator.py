@@ -1,4 +1,4 @@
-"""Lets keys in, over HTTP and SMTP, and limits how many wrong ones a client may try."""
+"""Authenticates keys for HTTP and SMTP, and limits how many wrong ones a client may try."""
 
 import math
 import time
@@ -17,34 +17,34 @@ class TooManyWrongKeysError(Exception):
 
 
 class KeyAuthenticator:
-    """Clients behind one proxy share an address, so the limit is built not to lock the innocent out.
+    """Clients behind one proxy share an address, so one client's wrong keys must not lock the others out.
 
-    It counts different wrong keys, which a producer stuck on a revoked one never reaches, and it does not apply to
-    a key that this process has let in before.
+    The limit counts different wrong keys, so a producer that keeps trying one revoked key never reaches it. It does
+    not apply to a key that this process has accepted before.
     """
 
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._let_in: set[bytes] = set()
+        self._accepted: set[bytes] = set()
         self._wrong: dict[str, set[bytes]] = {}
         self._forget_at = 0.0
 
     async def admit(self, key: str, client: str) -> Caller | None:
-        """None for a key that is unknown or revoked. `client` is its network address."""
+        """Returns None for a key that is unknown or revoked. `client` is the network address that sent it."""
         digest = key_digest(key)
         tried = self._tried_by(client)
-        if digest not in self._let_in:
+        if digest not in self._accepted:
             if len(tried) >= WRONG_KEYS_PER_MINUTE:
                 raise TooManyWrongKeysError(math.ceil(self._forget_at - time.monotonic()))
-            # Counted before the answer is known, or a burst would pass while the database is asked.
+            # The key counts as wrong until the database answers. Otherwise a burst of tries would pass the limit.
             tried.add(digest)
         async with self._database.autocommit() as connection:
             caller = await authenticate(connection, key)
         if caller is None:
-            self._let_in.discard(digest)
+            self._accepted.discard(digest)
             return None
         tried.discard(digest)
-        self._let_in.add(digest)
+        self._accepted.add(digest)
         return caller
 
     def _tried_by(self, client: str) -> set[bytes]:

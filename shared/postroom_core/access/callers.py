@@ -18,7 +18,7 @@ _IMPLIED = {
     Permission.VIEW: {Permission.VIEW},
     Permission.SEND: {Permission.SEND},
     Permission.MANAGE: {Permission.MANAGE, Permission.VIEW},
-    # It can make keys, so withholding anything from it would be for show.
+    # An admin can make keys, so it could give itself any permission anyway.
     Permission.ADMIN: set(Permission),
 }
 
@@ -34,11 +34,11 @@ def with_implied(granted: Iterable[Permission]) -> frozenset[Permission]:
 @dataclass(frozen=True, slots=True)
 class Caller:
     name: str
-    """The producer of whatever it sends."""
+    """The producer that its commands belong to."""
     actor: str
-    """As the audit log names it."""
+    """Its name in the audit log."""
     permissions: frozenset[Permission]
-    """Implied ones too."""
+    """These include the permissions that the granted ones imply."""
     key_id: int | None = None
 
     def may(self, permission: Permission) -> bool:

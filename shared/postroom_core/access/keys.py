@@ -16,37 +16,39 @@ from postroom_core.access.audit import audit
 from postroom_core.access.callers import Caller, Permission, with_implied
 from postroom_schema.tables.access import api_key
 
-# Lets secret scanners recognise a leaked key.
+# The prefix lets secret scanners recognise a leaked key.
 KEY_PREFIX = "postroom_"
 HINT_LENGTH = len(KEY_PREFIX) + 6
 KEY_NAME = r"[A-Za-z0-9][A-Za-z0-9_.@-]{0,99}"
 
 _key = api_key.c
-_USE_IS_NEWS = or_(_key.last_used_at.is_(None), _key.last_used_at < func.now() - timedelta(minutes=1))
-_LIVE = select(_key.id, _key.name, _key.permissions, _USE_IS_NEWS.label("use_is_news")).where(_key.revoked_at.is_(None))
-_BY_HASH = _LIVE.where(_key.sha256 == bindparam("wanted"))
-_BY_ID = _LIVE.where(_key.id == bindparam("wanted"))
+_LAST_USE_IS_STALE = or_(_key.last_used_at.is_(None), _key.last_used_at < func.now() - timedelta(minutes=1))
+_UNREVOKED = select(_key.id, _key.name, _key.permissions, _LAST_USE_IS_STALE.label("last_use_is_stale")).where(
+    _key.revoked_at.is_(None)
+)
+_BY_HASH = _UNREVOKED.where(_key.sha256 == bindparam("wanted"))
+_BY_ID = _UNREVOKED.where(_key.id == bindparam("wanted"))
 
 
 class ApiKey(BaseModel, frozen=True):
     id: str
     name: str = Field(description="The producer of the mail that it sends.")
-    hint: str = Field(description="How the key begins.")
+    hint: str = Field(description="The first characters of the key.")
     permissions: list[Permission]
     created_at: datetime
-    last_used_at: datetime | None = Field(description="To the minute.")
+    last_used_at: datetime | None = Field(description="It is updated at most once a minute.")
     revoked_at: datetime | None
 
 
 class NewApiKey(ApiKey, frozen=True):
-    key: str = Field(description="Shown this once.", repr=False)
+    key: str = Field(description="The key itself, which is shown only once.", repr=False)
 
 
 def key_digest(key: str) -> bytes:
     return hashlib.sha256(key.strip().encode(errors="replace")).digest()
 
 
-def _described(row: RowMapping) -> dict[str, Any]:
+def _fields(row: RowMapping) -> dict[str, Any]:
     return dict(row) | {"id": str(row["id"])}
 
 
@@ -62,13 +64,13 @@ async def create_key(
     new = insert(api_key).values(name=name, hint=key[:HINT_LENGTH], sha256=key_digest(key), permissions=granted)
     row = (await connection.execute(new.returning(api_key))).mappings().one()
     await audit(connection, actor, "key.create", row["id"], {"name": name, "permissions": granted})
-    return NewApiKey(**_described(row), key=key)
+    return NewApiKey(**_fields(row), key=key)
 
 
 async def list_keys(connection: AsyncConnection) -> list[ApiKey]:
-    """Newest first, revoked ones too."""
+    """Returns the newest first, and includes revoked keys."""
     rows = await connection.execute(select(api_key).order_by(_key.id.desc()))
-    return [ApiKey(**_described(row)) for row in rows.mappings()]
+    return [ApiKey(**_fields(row)) for row in rows.mappings()]
 
 
 async def revoke_key(connection: AsyncConnection, actor: str, key_id: int) -> ApiKey:
@@ -79,16 +81,16 @@ async def revoke_key(connection: AsyncConnection, actor: str, key_id: int) -> Ap
             raise ConflictError(f"key {key_id} is already revoked")
         raise NotFoundError(f"there is no key {key_id}")
     await audit(connection, actor, "key.revoke", key_id, {"name": row["name"]})
-    return ApiKey(**_described(row))
+    return ApiKey(**_fields(row))
 
 
 async def authenticate(connection: AsyncConnection, presented: str) -> Caller | None:
-    """Nothing is cached, so a revocation holds from the next request on, on every replica."""
+    """Nothing is cached, so every replica refuses a revoked key from its next request on."""
     return await _caller(connection, _BY_HASH, key_digest(presented))
 
 
 async def caller_of_key(connection: AsyncConnection, key_id: int) -> Caller | None:
-    """For a session that began with this key, and ends with it."""
+    """Returns None once the key is revoked, which ends the console sessions that began with it."""
     return await _caller(connection, _BY_ID, key_id)
 
 
@@ -96,6 +98,8 @@ async def _caller(connection: AsyncConnection, query: Select[*tuple[Any, ...]], 
     row = (await connection.execute(query, {"wanted": wanted})).one_or_none()
     if row is None:
         return None
-    if row.use_is_news:
-        await connection.execute(update(api_key).where(_key.id == row.id, _USE_IS_NEWS).values(last_used_at=func.now()))
+    if row.last_use_is_stale:
+        await connection.execute(
+            update(api_key).where(_key.id == row.id, _LAST_USE_IS_STALE).values(last_used_at=func.now())
+        )
     return Caller(row.name, f"key:{row.name}#{row.id}", with_implied(map(Permission, row.permissions)), row.id)

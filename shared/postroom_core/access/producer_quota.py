@@ -1,4 +1,4 @@
-"""Holds producers to their quotas, exactly and across replicas, in the transaction that stores their commands."""
+"""Enforces producers' quotas in the transaction that stores their commands, so they are exact across replicas."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -26,10 +26,10 @@ def over_quota(window: int) -> Reason:
 
 
 class ProducerQuota:
-    """What is left for the producers of one group of commands. It asks the database only about those with a quota."""
+    """Tracks the remaining quota for one group of commands. A producer without a quota costs no query."""
 
     def __init__(self, producers: Producers, names: Iterable[str], *, delays: bool = False) -> None:
-        # In one order, so that two groups wait for each other instead of deadlocking.
+        # The locks are taken in the order of the names, so that two groups cannot deadlock.
         self._quotas = {name: quota for name in sorted(set(names)) if (quota := producers.quota_of(name))}
         self._left: dict[str, dict[int, int]] = {}
         self._taken: Counter[str] = Counter()
@@ -48,10 +48,10 @@ class ProducerQuota:
                 self._delayed[name] = await count_over_quota(connection, name, MAX_DELAYED)
 
     def take(self, name: str, priority: Priority) -> Reason | None:
-        """Takes one, or says why there is none. With the reason `DELAYED`, the command is stored all the same."""
+        """Takes quota for one command, or returns why it cannot. A `DELAYED` command is still stored."""
         spent = [window for window, left in self._left.get(name, {}).items() if self._taken[name] >= left]
-        # What waits already goes first, or a steady stream of new commands would keep it waiting for ever. What is less
-        # urgent does not count, or a newsletter that fills the bound would have password resets refused.
+        # Commands that already wait go first, or a steady stream of new ones would keep them waiting for ever. Less
+        # urgent ones are not counted, or a newsletter that reached MAX_DELAYED would get password resets refused.
         ahead = sum(count for level, count in self._delayed.get(name, {}).items() if level <= priority)
         if self._delays and (spent or ahead):
             if ahead >= MAX_DELAYED:

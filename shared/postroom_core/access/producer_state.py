@@ -1,4 +1,4 @@
-"""Which producers there are, how much each has waiting, and which are paused."""
+"""Reads which producers exist, how many deliveries each has waiting, and which are paused."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -22,13 +22,13 @@ from postroom_schema.tables.notifications import notification
 class ProducerState(BaseModel, frozen=True):
     name: str
     paused: bool
-    waiting: int = Field(description="Its deliveries that wait on any channel, scheduled ones too.")
-    over_quota: int = Field(description="Of those, the ones that wait for its quota.")
-    oldest_due_at: datetime | None = Field(description="Of those whose time has come.")
+    waiting: int = Field(description="How many of its deliveries wait on any channel, including scheduled ones.")
+    over_quota: int = Field(description="How many of those wait for its quota.")
+    oldest_due_at: datetime | None = Field(description="When its oldest due delivery became due.")
     entry: str | None = Field(description="The entry that its limits come from: its own name, `*`, or null for none.")
     limits: Producer
     left_this_minute: int | None
-    left_today: int | None = Field(description="Of the last 24 hours' quota.")
+    left_today: int | None = Field(description="What is left of its quota for the last 24 hours.")
 
 
 async def paused_producers(connection: AsyncConnection) -> list[str]:
@@ -36,7 +36,7 @@ async def paused_producers(connection: AsyncConnection) -> list[str]:
 
 
 async def producer_states(connection: AsyncConnection) -> list[ProducerState]:
-    """Every producer that has an entry, a pause, a key or waiting deliveries, by name."""
+    """Returns every producer that has an entry, a pause, a key or waiting deliveries, sorted by name."""
     producers, paused = await load_producers(connection), await paused_producers(connection)
     waiting = await _waiting_by_producer(connection)
     with_key = await connection.scalars(select(api_key.c.name).filter_by(revoked_at=None))
@@ -45,7 +45,7 @@ async def producer_states(connection: AsyncConnection) -> list[ProducerState]:
 
 
 async def producer_state(connection: AsyncConnection, name: str) -> ProducerState:
-    """Also answers for a producer that the list leaves out, because it is known only by what it has sent."""
+    """This also finds a producer that is known only from its commands, which `producer_states` leaves out."""
     producers = await load_producers(connection)
     if name not in producers.by_name:
         await require_producer(connection, name)
@@ -59,14 +59,14 @@ async def require_producer(connection: AsyncConnection, name: str) -> None:
     if name == DEFAULT_PRODUCER or name in entries or name in await read_health(connection, PRODUCERS):
         return
     # A broker user needs neither an entry nor a key. These columns have no index, but the newest rows come first,
-    # so only a wrong name reads far.
+    # so only an unknown name causes a long scan.
     for column in (api_key.c.name, email_message.c.producer, notification.c.producer, command_refusal.c.producer):
         id = column.table.c.id
         if await connection.scalar(select(id).where(column == name).order_by(id.desc()).limit(1)):
             return
     if name == EVERYONE_ELSE:
         raise NotFoundError("* stands for limits, not for a producer; name each producer by itself")
-    raise NotFoundError("there is no producer of that name: it has no entry or key, and nothing of it is stored")
+    raise NotFoundError("there is no producer of that name: it has no entry or key, and none of its commands is stored")
 
 
 async def _waiting_by_producer(connection: AsyncConnection) -> defaultdict[str, list[WaitingGroup]]:

@@ -5,13 +5,25 @@ from postroom_core.access.callers import Caller, Permission
 from postroom_core.admin.operation import requires
 from postroom_core.config.changes import Change, changing_configuration
 from postroom_core.runtime.resources import Runtime
-from postroom_core.templates.brand_store import put_brand
+from postroom_core.templates.brand_store import get_brand, list_brands, put_brand
 from postroom_core.templates.layout.brand import Brand
+
+
+@requires(Permission.VIEW, to="look at brands")
+async def list_all(runtime: Runtime, caller: Caller) -> list[Brand]:
+    async with runtime.database.autocommit() as connection:
+        return await list_brands(connection)
+
+
+@requires(Permission.VIEW, to="look at brands")
+async def get(runtime: Runtime, caller: Caller, name: str) -> Brand:
+    async with runtime.database.autocommit() as connection:
+        return await get_brand(connection, name)
 
 
 @requires(Permission.MANAGE, to="change a brand")
 async def put(runtime: Runtime, caller: Caller, brand: Brand) -> list[Change]:
-    """Adds or replaces it."""
+    """Adds the brand, or replaces the one of that name."""
     async with changing_configuration(runtime.database) as connection:
         changes = await put_brand(connection, brand)
         for change in changes:

@@ -1,4 +1,4 @@
-"""Cancelling all the waiting mail that matches a filter, and counting it first."""
+"""Counts and cancels all the waiting mail that matches a filter."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
@@ -12,8 +12,9 @@ from postroom.errors import PostroomError
 from postroom_core.access.audit import audit, audit_each
 from postroom_core.access.callers import Caller, Permission
 from postroom_core.access.producer_state import require_producer
+from postroom_core.admin.operation import requires
 from postroom_core.delivery.transitions import cancel_if_waiting
-from postroom_core.email import actions
+from postroom_core.email.actions import cancel_waiting
 from postroom_core.email.filters import WAITING, MessageFilter, count_messages, find_message_ids
 from postroom_core.email.provider_store import EMAIL_CHANNEL
 from postroom_core.notifications.channels import FAN_OUT
@@ -22,14 +23,14 @@ from postroom_core.runtime.database import Database
 from postroom_core.runtime.resources import Runtime
 from postroom_schema.tables.delivery import delivery
 
-# Finding a page reads all that waits, so pages are long. A batch is one transaction, so batches are short.
+# Finding a page reads every waiting delivery, so pages are long. A batch is one transaction, so batches are short.
 PAGE = 50_000
 BATCH = 1000
 
 _SELECTING = ("producer", "template", "key_prefix")
 _NARROWING = ("status", "since", "until")
 
-# A notification that has yet to reach its users, or one of its messages on a channel other than email.
+# This matches a notification's waiting fan-out, and its waiting deliveries on channels other than email.
 _OF_NOTIFICATIONS = f"state = 'WAITING' AND queued_by = :producer AND channel <> '{EMAIL_CHANNEL}'"
 _COUNT_NOTIFICATIONS = text(f"""
     SELECT count(*) FILTER (WHERE channel = '{FAN_OUT}'), count(*) FILTER (WHERE channel <> '{FAN_OUT}')
@@ -49,14 +50,14 @@ Cancel = Callable[[AsyncConnection, Sequence[int]], Awaitable[Sequence[int]]]
 
 
 class Waiting(BaseModel, frozen=True):
-    messages: int = Field(description="The QUEUED and RETRY_WAIT mail that matches, scheduled mail too.")
-    security: int = Field(description="How much of that is SECURITY mail.")
+    messages: int = Field(description="How many QUEUED and RETRY_WAIT messages match, including scheduled ones.")
+    security: int = Field(description="How many of those are SECURITY mail.")
     notifications: int | None = Field(
         description="The producer's notifications that have yet to reach their users, and can still become mail. "
         "Null if the filter names no producer."
     )
     other_deliveries: int | None = Field(description="The producer's deliveries on channels other than email.")
-    up_to_id: str = Field(description="Pass it back to spare whatever is stored after this count.")
+    up_to_id: str = Field(description="Pass it back so that mail stored after this count is not cancelled.")
 
 
 class Cancellation(BaseModel, frozen=True):
@@ -67,12 +68,12 @@ class Cancellation(BaseModel, frozen=True):
 
 
 def filter_terms(wanted: MessageFilter) -> dict[str, str]:
-    """The conditions that are given, as a confirmation and the audit log name them."""
+    """Returns the filter's conditions, for a confirmation and for the audit log."""
     return {name: str(value) for name in _SELECTING + _NARROWING if (value := getattr(wanted, name)) is not None}
 
 
 def filter_problem(wanted: MessageFilter, *, notifications: bool = False) -> str | None:
-    """Why mail cannot be cancelled by this filter, if it cannot."""
+    """Returns the reason why this filter cannot be used for cancelling, or None if it can."""
     terms = filter_terms(wanted)
     if terms.keys().isdisjoint(_SELECTING):
         return "name a producer, a template or a key prefix; all waiting mail cannot be cancelled at once"
@@ -86,35 +87,34 @@ def filter_problem(wanted: MessageFilter, *, notifications: bool = False) -> str
     return None
 
 
-def _check(caller: Caller, wanted: MessageFilter, notifications: bool) -> None:
-    caller.require(Permission.MANAGE, to="cancel mail")
+async def _check(connection: AsyncConnection, wanted: MessageFilter, notifications: bool) -> None:
     if problem := filter_problem(wanted, notifications=notifications):
         raise PostroomError(problem)
+    if wanted.producer is not None:
+        await require_producer(connection, wanted.producer)
 
 
+@requires(Permission.MANAGE, to="cancel mail")
 async def count_waiting(
     runtime: Runtime, caller: Caller, wanted: MessageFilter, *, notifications: bool = False
 ) -> Waiting:
-    """Refuses what `cancel_matching` would refuse, and changes nothing."""
-    _check(caller, wanted, notifications)
+    """This is a dry run of `cancel_matching`: it refuses the same filters, and changes nothing."""
     async with runtime.database.autocommit() as connection:
-        if wanted.producer is not None:
-            await require_producer(connection, wanted.producer)
+        await _check(connection, wanted, notifications)
         return await _count(connection, wanted)
 
 
+@requires(Permission.MANAGE, to="cancel mail")
 async def cancel_matching(
     runtime: Runtime, caller: Caller, wanted: MessageFilter, *, notifications: bool = False, up_to_id: int | None = None
 ) -> Cancellation:
-    """Spares what is stored after `up_to_id`, or else after the call begins, so it ends while a flood goes on.
+    """Mail stored after `up_to_id`, or after the call begins, is left alone, so the call ends even during a flood.
 
     With `notifications` it also cancels the producer's waiting notifications, and their deliveries on other channels.
     """
-    _check(caller, wanted, notifications)
     database = runtime.database
     async with database.autocommit() as connection:
-        if wanted.producer is not None:
-            await require_producer(connection, wanted.producer)
+        await _check(connection, wanted, notifications)
         before = min(await _newest_id(connection), 2**63 if up_to_id is None else up_to_id) + 1
 
     async def find_mail(connection: AsyncConnection, before: int) -> Sequence[int]:
@@ -129,7 +129,7 @@ async def cancel_matching(
     # Notifications go first, because each can still turn into many deliveries.
     if notifications:
         fan_outs = await cancel_all(partial(find_others, True), cancel_if_waiting, "notification.cancel")
-    mail = await cancel_all(find_mail, actions.cancel_waiting, "message.cancel")
+    mail = await cancel_all(find_mail, cancel_waiting, "message.cancel")
     if notifications:
         others = await cancel_all(partial(find_others, False), cancel_if_waiting, "delivery.cancel")
 

@@ -1,4 +1,4 @@
-"""Operations on stored mail and on parked commands."""
+"""Operations on stored mail, and on the commands that were refused instead of becoming mail."""
 
 from collections.abc import Collection
 from dataclasses import replace
@@ -7,7 +7,7 @@ from sqlalchemy import select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom.errors import ConflictError
-from postroom.messages import MessageStatus
+from postroom.messages import Message, MessageStatus, MessageSummary
 from postroom.results import Result, ResultStatus
 from postroom_core.access.audit import audit, audit_each
 from postroom_core.access.callers import Caller, Permission
@@ -16,11 +16,51 @@ from postroom_core.admin.resend import resending
 from postroom_core.email import actions
 from postroom_core.email.content import ContentSealer, EmailContent
 from postroom_core.email.filters import MessageFilter, find_message_ids
-from postroom_core.email.lookup import get_message
+from postroom_core.email.lookup import find_messages, get_message
+from postroom_core.intake.refusals import RefusedCommand, find_refusals
+from postroom_core.notifications.mail import mask_foreign_addresses
 from postroom_core.runtime.resources import Runtime
 from postroom_schema.tables.email import email_content
 
 REPLAY_BATCH = 1000
+
+
+@requires(Permission.VIEW, Permission.SEND, to="look up mail")
+async def find(
+    runtime: Runtime, caller: Caller, wanted: MessageFilter, *, before: int | None, limit: int
+) -> list[MessageSummary]:
+    if not caller.sees(wanted.producer):
+        return []
+    wanted = replace(wanted, producer=caller.only_producer or wanted.producer)
+    async with runtime.database.autocommit() as connection:
+        found = await find_messages(connection, wanted, before=before, limit=limit)
+        return await mask_foreign_addresses(connection, caller, found)
+
+
+@requires(Permission.VIEW, Permission.SEND, to="look up mail")
+async def get(runtime: Runtime, caller: Caller, message_id: int) -> Message:
+    """Another producer's message gets the same answer as one that does not exist."""
+    async with runtime.database.autocommit() as connection:
+        message = await get_message(connection, message_id, only_producer=caller.only_producer)
+        return (await mask_foreign_addresses(connection, caller, [message]))[0]
+
+
+@requires(Permission.VIEW, Permission.SEND, to="list refused commands")
+async def find_refused(
+    runtime: Runtime,
+    caller: Caller,
+    /,
+    *,
+    producer: str | None = None,
+    before: int | None,
+    limit: int,
+    **wanted: str | None,
+) -> list[RefusedCommand]:
+    if not caller.sees(producer):
+        return []
+    producer = caller.only_producer or producer
+    async with runtime.database.autocommit() as connection:
+        return await find_refusals(connection, **wanted, producer=producer, before=before, limit=limit)
 
 
 @requires(Permission.ADMIN, to="read a body")
@@ -49,7 +89,7 @@ async def cancel(runtime: Runtime, caller: Caller, message_id: int) -> None:
         await audit(connection, caller.actor, "message.cancel", message_id)
 
 
-@requires(Permission.MANAGE, to="hurry mail")
+@requires(Permission.MANAGE, to="send mail now")
 async def send_now(runtime: Runtime, caller: Caller, message_id: int) -> None:
     async with runtime.database.transaction() as connection:
         await actions.send_now(connection, runtime.keyring, message_id)
@@ -58,7 +98,7 @@ async def send_now(runtime: Runtime, caller: Caller, message_id: int) -> None:
 
 @requires(Permission.MANAGE, to="replay dead letters")
 async def replay_dead_letters(runtime: Runtime, caller: Caller, ids: Collection[int]) -> list[int]:
-    """Returns those that were dead letters, had not been resent, and still had their content."""
+    """Returns the ids that were dead letters, had not been resent, and still had their content."""
     ordered, replayed = sorted(set(ids)), []
     for start in range(0, len(ordered), REPLAY_BATCH):
         async with runtime.database.transaction() as connection:
@@ -68,7 +108,7 @@ async def replay_dead_letters(runtime: Runtime, caller: Caller, ids: Collection[
 
 @requires(Permission.MANAGE, to="replay dead letters")
 async def replay_matching(runtime: Runtime, caller: Caller, wanted: MessageFilter) -> int:
-    """Replays every dead letter that matches, each at most once even if it dies again meanwhile. Returns how many."""
+    """Replays every dead letter that matches, and returns how many. One that fails again is not replayed twice."""
     dead = replace(wanted, status=MessageStatus.DEAD_LETTER)
     count, before = 0, None
     while True:

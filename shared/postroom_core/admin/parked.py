@@ -25,7 +25,7 @@ _HANDLERS: dict[str, Callable[[Runtime], CommandHandler[Any]]] = {
 
 @requires(Permission.VIEW, to="list parked commands")
 async def find(
-    runtime: Runtime, caller: Caller, *, before: int | None, limit: int, **wanted: str | None
+    runtime: Runtime, caller: Caller, /, *, before: int | None, limit: int, **wanted: str | None
 ) -> list[ParkedCommand]:
     async with runtime.database.autocommit() as connection:
         return await find_parked(connection, **wanted, before=before, limit=limit)

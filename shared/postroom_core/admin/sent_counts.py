@@ -1,4 +1,4 @@
-"""Sent mail, counted by the minute once that minute can no longer change."""
+"""Keeps a count of the sent mail for each past minute, so that the statistics need not read every delivery."""
 
 from datetime import datetime
 
@@ -16,7 +16,7 @@ _UNCOUNTED = f"""
     AND finished_at >= (SELECT greatest(max(minute) + interval '1 minute', {_KEPT}) FROM email_sent_count)
 """
 
-# A transaction stamps its rows when it begins, so the last two minutes are left to those that have yet to commit.
+# A transaction stamps its rows when it begins, so the last two minutes are not counted: rows may still commit.
 # Replicas that race count the same minutes and get the same numbers.
 _COUNT = text(f"""
     WITH forgotten AS (DELETE FROM email_sent_count WHERE minute < {_KEPT} - interval '1 hour')
@@ -41,12 +41,12 @@ _BY_HOUR = text(f"""
 
 
 async def count_sent(connection: AsyncConnection) -> bool:
-    """Counts up to an hour's mail, and says whether there was any."""
+    """Counts up to an hour's mail, and returns whether there was any."""
     return (await connection.execute(_COUNT)).rowcount > 0
 
 
 async def keep_counting(runtime: Runtime) -> None:
-    """The figures are right without this; it keeps them quick."""
+    """The statistics are correct without this loop. It only keeps them fast."""
 
     async def run_once() -> bool:
         async with runtime.database.autocommit() as connection:
@@ -56,5 +56,5 @@ async def keep_counting(runtime: Runtime) -> None:
 
 
 async def sent_by_hour(connection: AsyncConnection) -> dict[datetime, int]:
-    """For at least the last seven days."""
+    """The counts cover at least the last seven days."""
     return dict((await connection.execute(_BY_HOUR)).all())

@@ -1,4 +1,4 @@
-"""Finding and lifting the stored hard bounces that the classifier would now call soft."""
+"""Finds and lifts the stored hard bounces that the classifier would now call soft."""
 
 from collections.abc import AsyncIterator, Sequence
 
@@ -10,15 +10,13 @@ from postroom_core.runtime.addresses import mask_address
 from postroom_core.runtime.resources import Runtime
 
 BATCH = 500
-# Each is judged anew, so a request stops here and says where to go on.
+# Each bounce has to be classified again, so one call stops after this many and returns a cursor.
 EXAMINED_PER_PAGE = 20_000
 
 
 @requires(Permission.VIEW, to="list suppressions")
-async def find_page(
-    runtime: Runtime, caller: Caller, *, after: int, limit: int
-) -> tuple[list[MisjudgedBounce], int | None]:
-    """Oldest first, with the `after` of the next page. A page may be short or empty although another follows."""
+async def find(runtime: Runtime, caller: Caller, *, after: int, limit: int) -> tuple[list[MisjudgedBounce], int | None]:
+    """Returns the oldest first, and the next page's `after`. A page may be short or empty though more follow."""
     found: list[MisjudgedBounce] = []
     for _ in range(EXAMINED_PER_PAGE // BATCH):
         async with runtime.database.autocommit() as connection:
@@ -32,19 +30,24 @@ async def find_page(
     return found, after
 
 
-async def find_all(runtime: Runtime, caller: Caller) -> AsyncIterator[list[MisjudgedBounce]]:
+@requires(Permission.VIEW, to="list suppressions")
+async def list_all(runtime: Runtime, caller: Caller) -> list[MisjudgedBounce]:
+    return [one async for page in _pages(runtime, caller) for one in page]
+
+
+async def _pages(runtime: Runtime, caller: Caller) -> AsyncIterator[list[MisjudgedBounce]]:
     after: int | None = 0
     while after is not None:
-        found, after = await find_page(runtime, caller, after=after, limit=BATCH)
+        found, after = await find(runtime, caller, after=after, limit=BATCH)
         yield found
 
 
 @requires(Permission.MANAGE, to="lift a suppression")
 async def lift(runtime: Runtime, caller: Caller, ids: Sequence[int] | None) -> int:
-    """Those of `ids` that are still misjudged, or all with None. Returns how many were lifted."""
+    """Lifts those of `ids` that are still misjudged, or all of them if `ids` is None. Returns how many."""
     count = 0
     if ids is None:
-        async for found in find_all(runtime, caller):
+        async for found in _pages(runtime, caller):
             count += await lift(runtime, caller, [int(one.id) for one in found])
         return count
     for start in range(0, len(ids), BATCH):

@@ -1,4 +1,4 @@
-"""How much mail went out lately, what came of it, and how much is waiting."""
+"""Counts the mail that was sent lately, its outcomes, and the mail that is waiting."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -20,14 +20,14 @@ COUNTED_UP_TO = 10_000
 
 
 class Totals(BaseModel, frozen=True):
-    since: datetime = Field(description="A whole hour; the hour that is running counts as the last one.")
+    since: datetime = Field(description="The period starts on a whole hour, and includes the current hour.")
     sent: int = Field(description="Messages that a provider accepted.")
-    delivered: int = Field(description="Like complained: providers' reports, one for each recipient.")
+    delivered: int = Field(description="Like `complained`, it counts providers' reports, one for each recipient.")
     bounced: int = Field(
         description="Recipients, whether a provider reported the bounce or refused the address at once."
     )
     complained: int
-    dead_letters: int = Field(description="Those that have not been replayed since.")
+    dead_letters: int = Field(description="Dead letters that have not been replayed since.")
 
 
 class Count(BaseModel, frozen=True):
@@ -38,11 +38,11 @@ class Count(BaseModel, frozen=True):
 class Backlog(BaseModel, frozen=True):
     """Each count stops at 10,000."""
 
-    due: int = Field(description="Messages whose time has come and which no dispatcher has claimed.")
+    due: int = Field(description="Messages that are due and that no dispatcher has claimed.")
     oldest_due_at: datetime | None
     oldest_due_id: str | None
-    dead_letters: int = Field(description="Of any age.")
-    other_dead_letters: int = Field(description="Of every channel but email.")
+    dead_letters: int = Field(description="Dead letters of email, of any age.")
+    other_dead_letters: int = Field(description="Dead letters of every other channel.")
     parked: int
 
 
@@ -50,8 +50,8 @@ class Statistics(BaseModel, frozen=True):
     at: datetime
     last_24_hours: Totals
     last_7_days: Totals
-    sent_per_hour: list[Count] = Field(description="Seven days, oldest first.")
-    suppressions_per_day: list[Count] = Field(description="Fourteen days in UTC, oldest first, without lifted ones.")
+    sent_per_hour: list[Count] = Field(description="It covers seven days, oldest first.")
+    suppressions_per_day: list[Count] = Field(description="It covers 14 UTC days, oldest first, without lifted ones.")
     backlog: Backlog
 
 
@@ -64,7 +64,7 @@ _OUTCOMES = text("""
 """)
 _SUPPRESSIONS = text("""
     SELECT start, (SELECT count(*) FROM suppression WHERE created_at >= start AND created_at < start + interval '24h')
-        -- Lifted ones are taken off afterwards, so that the larger count reads only an index.
+        -- Lifted ones are subtracted afterwards, so that the larger count reads only an index.
         - (SELECT count(*) FROM suppression
            WHERE expires_at = created_at AND expires_at >= start AND expires_at < start + interval '24h')
     FROM unnest(CAST(:days AS timestamptz[])) AS start ORDER BY start

@@ -1,4 +1,4 @@
-"""Operations on suppressions. The audit log outlives an erasure, so it gets addresses masked."""
+"""Operations on suppressions. Addresses are masked in the audit log, because it outlives an erasure."""
 
 from collections.abc import AsyncIterator
 from datetime import datetime
@@ -8,14 +8,28 @@ from postroom_core.access.audit import audit
 from postroom_core.access.callers import Caller, Permission
 from postroom_core.admin.operation import requires
 from postroom_core.admin.suppression_files import exporter, import_history, importer
-from postroom_core.admin.suppression_files.import_history import Undone
+from postroom_core.admin.suppression_files.import_history import SuppressionImport, Undone
 from postroom_core.admin.suppression_files.import_report import ImportReport
 from postroom_core.runtime.addresses import mask_address
 from postroom_core.runtime.resources import Runtime
 from postroom_core.suppressions import store
 from postroom_core.suppressions.blocklist import Blocklist
-from postroom_core.suppressions.store import Removal
+from postroom_core.suppressions.store import Removal, Suppression, SuppressionFilter
 from postroom_core.suppressions.suppression import Scope, SuppressionReason, suppression_key
+
+_TO_LIFT_COMPLAINTS = Permission.ADMIN
+
+
+def may_lift_complaints(caller: Caller) -> bool:
+    return caller.may(_TO_LIFT_COMPLAINTS)
+
+
+@requires(Permission.VIEW, to="list suppressions")
+async def find(
+    runtime: Runtime, caller: Caller, wanted: SuppressionFilter, *, before: int | None, limit: int
+) -> list[Suppression]:
+    async with runtime.database.autocommit() as connection:
+        return await store.find_suppressions(connection, Blocklist(runtime), wanted, before=before, limit=limit)
 
 
 @requires(Permission.MANAGE, to="add a suppression")
@@ -30,7 +44,7 @@ async def add(
     note: str | None = None,
     expires_at: datetime | None = None,
 ) -> bool:
-    """False when it is there already, for at least as long."""
+    """Returns False if the same suppression exists already and lasts at least as long."""
     async with runtime.database.transaction() as connection:
         added = await store.add_suppression(
             connection, address, source=source, scope=scope, reason=reason, note=note, expires_at=expires_at
@@ -52,7 +66,7 @@ async def remove(
     lift_complaint: bool = False,
 ) -> Removal:
     if lift_complaint:
-        caller.require(Permission.ADMIN, to="lift a complaint")
+        caller.require(_TO_LIFT_COMPLAINTS, to="lift a complaint")
     async with runtime.database.transaction() as connection:
         removal = await store.remove_suppressions(
             connection, Blocklist(runtime), address, scope=scope, reason=reason, lift_complaint=lift_complaint
@@ -79,18 +93,28 @@ async def import_csv(
     )
 
 
+@requires(Permission.VIEW, to="look at imports")
+async def find_imports(runtime: Runtime, caller: Caller, *, before: int | None, limit: int) -> list[SuppressionImport]:
+    async with runtime.database.autocommit() as connection:
+        return await import_history.find_imports(connection, before=before, limit=limit)
+
+
+@requires(Permission.VIEW, to="look at imports")
+async def get_import(runtime: Runtime, caller: Caller, id: int) -> SuppressionImport:
+    async with runtime.database.autocommit() as connection:
+        return await import_history.get_import(connection, id)
+
+
 @requires(Permission.MANAGE, to="undo an import")
 async def undo_import(runtime: Runtime, caller: Caller, id: int) -> Undone:
-    async with runtime.database.autocommit() as connection:
-        found = await import_history.get_import(connection, id)
-    if SuppressionReason.COMPLAINT in found.counts.reasons:
-        caller.require(Permission.ADMIN, to="undo an import that holds complaints")
+    if SuppressionReason.COMPLAINT in (await get_import(runtime, caller, id)).counts.reasons:
+        caller.require(_TO_LIFT_COMPLAINTS, to="undo an import that holds complaints")
     return await import_history.undo_import(runtime.database, caller.actor, id)
 
 
 @requires(Permission.MANAGE, to="export suppressions")
 async def export_csv(runtime: Runtime, caller: Caller) -> AsyncIterator[str]:
-    """Await it for the check and the audit entry, then read the pages."""
+    """Writes the audit entry at once. The pages are read from the database as they are iterated."""
     async with runtime.database.transaction() as connection:
         await audit(connection, caller.actor, "suppression.export", "csv")
     return exporter.export_csv(runtime.database)

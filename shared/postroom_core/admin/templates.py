@@ -16,9 +16,8 @@ from postroom_core.admin.reclassification import reclassifying_mail
 from postroom_core.admin.trial_mail import send_trial_mail
 from postroom_core.config.changes import changing_configuration
 from postroom_core.runtime.resources import Runtime
-from postroom_core.templates import store
 from postroom_core.templates.apply import AUTHOR
-from postroom_core.templates.classification import describe_classifications
+from postroom_core.templates.classification import Classes, describe_classifications
 from postroom_core.templates.definition import (
     MAX_SUBJECT_LENGTH,
     EditPermission,
@@ -27,7 +26,10 @@ from postroom_core.templates.definition import (
     Version,
     VersionStatus,
 )
-from postroom_core.templates.rows import load_tables
+from postroom_core.templates.language.variables import classified_names
+from postroom_core.templates.review import Review, review_in_thread
+from postroom_core.templates.rows import load_context, load_tables, load_templates
+from postroom_core.templates.store import TemplateDetail, TemplateSummary, versions
 
 
 def needed_to_edit(template: Template) -> Permission:
@@ -38,43 +40,102 @@ def is_active_once_approved(version: Version) -> bool:
     return version.status is VersionStatus.DRAFT and version.created_by == AUTHOR
 
 
+@requires(Permission.VIEW, to="look at templates")
+async def list_all(runtime: Runtime, caller: Caller) -> list[TemplateSummary]:
+    async with runtime.database.autocommit() as connection:
+        return await versions.list_templates(connection)
+
+
+@requires(Permission.VIEW, to="look at templates")
+async def list_names(runtime: Runtime, caller: Caller) -> list[str]:
+    async with runtime.database.autocommit() as connection:
+        return list(await load_templates(connection))
+
+
+@requires(Permission.VIEW, to="look at templates")
+async def get(runtime: Runtime, caller: Caller, name: str) -> TemplateDetail:
+    async with runtime.database.autocommit() as connection:
+        return await versions.get_template(connection, name)
+
+
+@requires(Permission.VIEW, to="look at templates")
+async def get_version(runtime: Runtime, caller: Caller, name: str, number: int) -> Version:
+    async with runtime.database.autocommit() as connection:
+        return await versions.get_version(connection, name, number)
+
+
+@requires(Permission.VIEW, to="look at templates")
+async def get_approval_needs(runtime: Runtime, caller: Caller, name: str, number: int) -> tuple[list[str], Classes]:
+    """Returns the version's classified variables, and the classifications that it loosens."""
+    async with runtime.database.autocommit() as connection:
+        version = await versions.get_version(connection, name, number)
+        classified = classified_names(version.content.variables, await load_tables(connection))
+        return classified, await versions.loosened_by(connection, version)
+
+
+@requires(Permission.VIEW, to="look at templates")
+async def list_loosening_versions(runtime: Runtime, caller: Caller, template: TemplateDetail) -> set[int]:
+    async with runtime.database.autocommit() as connection:
+        return await versions.loosening_versions(connection, template)
+
+
+@requires(Permission.VIEW, to="look at templates")
+async def preview_version(runtime: Runtime, caller: Caller, name: str, number: int) -> Review:
+    version = await get_version(runtime, caller, name, number)
+    return await _review(runtime, await get(runtime, caller, name), version.content)
+
+
+@requires(Permission.MANAGE, to="preview source that is not saved")
+async def preview_source(runtime: Runtime, caller: Caller, template: Template, content: TemplateSource) -> Review:
+    return await _review(runtime, template, content)
+
+
+async def _review(runtime: Runtime, template: Template, content: TemplateSource) -> Review:
+    """The connection goes back to the pool first, because rendering can take seconds."""
+    async with runtime.database.autocommit() as connection:
+        context = await load_context(connection)
+    return await review_in_thread(template, content, context)
+
+
 @asynccontextmanager
 async def _editing(runtime: Runtime, caller: Caller, name: str) -> AsyncIterator[AsyncConnection]:
-    caller.require(Permission.MANAGE, to="change a template")
     async with changing_configuration(runtime.database) as connection:
-        caller.require(needed_to_edit(await store.get_template(connection, name)), to="change this template")
+        caller.require(needed_to_edit(await versions.get_template(connection, name)), to="change this template")
         yield connection
 
 
 @requires(Permission.MANAGE, to="create a template")
 async def create(runtime: Runtime, caller: Caller, template: Template, content: TemplateSource) -> Version | None:
-    """Create-once: None when the name is taken. A version with classified variables stays a draft."""
+    """Returns None and changes nothing if the name is taken. A version with classified variables stays a draft."""
     async with changing_configuration(runtime.database) as connection:
-        version = await store.create_template(connection, template, content, caller.actor)
+        version = await versions.create_template(connection, template, content, caller.actor)
         if version is None:
-            # Producers ask at every start, which must not make every replica compile its templates again.
+            # Producers call this at every start. A commit would make every replica compile its templates again.
             await connection.rollback()
         else:
             await audit(connection, caller.actor, "template.create", template.name, {"status": version.status})
     return version
 
 
+@requires(Permission.MANAGE, to="change a template")
 async def update(runtime: Runtime, caller: Caller, template: Template) -> None:
-    """Replaces what the versions share: label, category, brand, owner and edit permission."""
+    """Replaces the settings that all versions share: label, category, brand, owner and edit permission."""
     async with _editing(runtime, caller, template.name) as connection:
-        before = await store.get_template(connection, template.name)
-        await store.update_template(connection, template)
+        before = await versions.get_template(connection, template.name)
+        await versions.update_template(connection, template)
         changed = [name for name in Template.model_fields if getattr(template, name) != getattr(before, name)]
         await audit(connection, caller.actor, "template.update", template.name, {"changed": changed})
 
 
+@requires(Permission.MANAGE, to="change a template")
 async def save_draft(runtime: Runtime, caller: Caller, name: str, content: TemplateSource) -> Version:
     async with _editing(runtime, caller, name) as connection:
-        version = await store.save_draft(connection, name, content, caller.actor)
+        version = await versions.save_draft(connection, name, content, caller.actor)
         await audit(connection, caller.actor, "template.save_draft", name, {"version": version.number})
     return version
 
 
+@requires(Permission.MANAGE, to="change a template")
 async def activate(runtime: Runtime, caller: Caller, name: str, number: int) -> Version:
     async with _editing(runtime, caller, name) as connection:
         return await _activate(connection, caller, name, number)
@@ -82,36 +143,37 @@ async def activate(runtime: Runtime, caller: Caller, name: str, number: int) -> 
 
 async def _activate(connection: AsyncConnection, caller: Caller, name: str, number: int) -> Version:
     detail: dict[str, object] = {"version": number}
-    if loosened := await store.loosened_by(connection, await store.get_version(connection, name, number)):
+    if loosened := await versions.loosened_by(connection, await versions.get_version(connection, name, number)):
         caller.require(
             Permission.ADMIN,
             to=f"loosen the classification of {describe_classifications(loosened)}, as this version does",
         )
         detail["loosens"] = sorted(loosened)
     async with reclassifying_mail(connection) as reclassified:
-        version = await store.activate_version(connection, name, number)
+        version = await versions.activate_version(connection, name, number)
     if reclassified:
         detail["reclassified"] = [f"{change.kind} {change.name} {change.detail}" for change in reclassified]
     await audit(connection, caller.actor, "template.activate", name, detail)
     return version
 
 
+@requires(Permission.MANAGE, to="change a template")
 async def retire(runtime: Runtime, caller: Caller, name: str, number: int) -> Version:
     async with _editing(runtime, caller, name) as connection:
-        version = await store.retire_version(connection, name, number)
+        version = await versions.retire_version(connection, name, number)
         await audit(connection, caller.actor, "template.retire", name, {"version": number})
     return version
 
 
 @requires(Permission.ADMIN, to="approve a template for classified data")
 async def approve(runtime: Runtime, caller: Caller, name: str, number: int, by: str | None = None) -> Version:
-    """`by` names whoever gave the approval, if not the caller. The audit entry has both.
+    """`by` names the person who gave the approval, if that is not the caller. The audit entry names both.
 
-    A draft from the configuration file has only waited for this, so it becomes active too.
+    A draft from the configuration file was waiting only for approval, so it also becomes active.
     """
     async with changing_configuration(runtime.database) as connection:
-        loosened = await store.loosened_by(connection, await store.get_version(connection, name, number))
-        version = await store.approve_version(connection, name, number, by or caller.actor)
+        loosened = await versions.loosened_by(connection, await versions.get_version(connection, name, number))
+        version = await versions.approve_version(connection, name, number, by or caller.actor)
         detail: dict[str, object] = {"version": number, "approved_by": version.phi_approved_by}
         if loosened:
             detail["loosens"] = sorted(loosened)
@@ -125,17 +187,17 @@ async def approve(runtime: Runtime, caller: Caller, name: str, number: int, by: 
 async def send_test(
     runtime: Runtime, caller: Caller, name: str, number: int, to: str, variables: dict[str, Any] | None = None
 ) -> Result:
-    """Sends any version, a draft too, as its preview shows it: with its sample, unless `variables` are given."""
+    """Sends any version, even a draft, as its preview shows it. Its sample is used unless `variables` are given."""
     async with runtime.database.autocommit() as connection:
-        template = await store.get_template(connection, name)
-        content = (await store.get_version(connection, name, number)).content
-        review = await store.review_content(connection, template, content, variables)
-        classification = await store.get_classification(connection, name, await load_tables(connection))
+        template = await versions.get_template(connection, name)
+        content = (await versions.get_version(connection, name, number)).content
+        review = await versions.review_content(connection, template, content, variables)
+        classification = await versions.get_classification(connection, name, await load_tables(connection))
     if (review.classified or classification.classes) and variables is not None:
-        # A test skips the approval and the choice of a phi_allowed provider, so no real record may ride on it.
+        # A test skips the approval and the choice of a phi_allowed provider, so it must not carry real data.
         raise ConflictError("a template with classified variables is tested with its sample only")
     if review.rendered is None:
-        raise store.TemplateError(review.problems)
+        raise versions.TemplateError(review.problems)
     fields = {
         "to": to,
         "subject": f"[Test] {review.rendered.subject}"[:MAX_SUBJECT_LENGTH],

@@ -8,27 +8,50 @@ from postroom_core.access.callers import Caller, Permission
 from postroom_core.admin.operation import requires
 from postroom_core.delivery.transitions import lock_states
 from postroom_core.inbound import webhook_inbox
+from postroom_core.inbound.webhook_inbox import InboxEntry, InboxStatus
 from postroom_core.runtime.resources import Runtime
 from postroom_core.storage.deletion import delete_deliveries
 
 
+@requires(Permission.VIEW, to="look at the webhook inbox")
+async def find(
+    runtime: Runtime,
+    caller: Caller,
+    *,
+    status: InboxStatus | None,
+    provider: str | None = None,
+    before: int | None,
+    limit: int,
+) -> list[InboxEntry]:
+    async with runtime.database.autocommit() as connection:
+        return await webhook_inbox.find_entries(
+            connection, status=status, provider=provider, before=before, limit=limit
+        )
+
+
+@requires(Permission.VIEW, to="look at the webhook inbox")
+async def get(runtime: Runtime, caller: Caller, entry_id: int) -> InboxEntry:
+    async with runtime.database.autocommit() as connection:
+        return await webhook_inbox.get_entry(connection, entry_id)
+
+
 @requires(Permission.ADMIN, to="read a payload")
 async def read_payload(runtime: Runtime, caller: Caller, entry_id: int) -> bytes:
-    """It holds addresses and often the subject, so it counts as a body."""
+    """A payload holds addresses and often the subject, so it is protected like a body."""
     async with runtime.database.transaction() as connection:
         payload = await webhook_inbox.read_payload(connection, runtime.keyring, entry_id)
         await audit(connection, caller.actor, "inbox.read_payload", entry_id)
     return payload
 
 
-@requires(Permission.MANAGE, to="reprocess the inbox")
+@requires(Permission.MANAGE, to="reprocess the webhook inbox")
 async def reprocess(runtime: Runtime, caller: Caller, entry_id: int) -> None:
     async with runtime.database.transaction() as connection:
         await webhook_inbox.reprocess(connection, entry_id)
         await audit(connection, caller.actor, "inbox.reprocess", entry_id)
 
 
-@requires(Permission.MANAGE, to="reprocess the inbox")
+@requires(Permission.MANAGE, to="reprocess the webhook inbox")
 async def reprocess_failed(runtime: Runtime, caller: Caller) -> Sequence[int]:
     """Returns the ids of the entries that are pending again."""
     async with runtime.database.transaction() as connection:
@@ -37,14 +60,14 @@ async def reprocess_failed(runtime: Runtime, caller: Caller) -> Sequence[int]:
     return ids
 
 
-@requires(Permission.MANAGE, to="discard an inbox entry")
+@requires(Permission.MANAGE, to="discard an entry of the webhook inbox")
 async def discard(runtime: Runtime, caller: Caller, entry_id: int) -> None:
     """Deletes a failed entry, which retention would otherwise keep."""
     async with runtime.database.transaction() as connection:
-        # Locked, or it could be made pending again between the check and the deletion.
+        # The lock keeps the entry from becoming pending again between the check and the deletion.
         await lock_states(connection, [entry_id])
         status = (await webhook_inbox.get_entry(connection, entry_id)).status
-        if status is not webhook_inbox.InboxStatus.FAILED:
+        if status is not InboxStatus.FAILED:
             raise ConflictError(f"inbox entry {entry_id} is {status}; only a FAILED one can be discarded")
         await delete_deliveries(connection, [entry_id])
         await audit(connection, caller.actor, "inbox.discard", entry_id)

@@ -8,7 +8,6 @@ import pytest
 from postroom.notifications import User
 from postroom.plugins import Resolver
 from postroom_cli.diagnosis import diagnose
-from postroom_core.admin import notifications as operations
 from postroom_core.intake.intake import Intake, receive
 from postroom_core.notifications.directory import merge_users
 from postroom_core.notifications.intake import NotificationHandler
@@ -192,7 +191,7 @@ async def test_a_resolver_writes_as_the_producer_and_a_conflict_skips_one_user(n
 
 
 async def test_an_admin_moves_one_user_or_all_of_a_producer(notifier, shop, clinic, monkeypatch):
-    monkeypatch.setattr(operations, "TRANSFER_PAGE", 2)
+    monkeypatch.setattr("postroom_core.admin.users.TRANSFER_PAGE", 2)
     await notifier.call("POST", "/users", [{"user_id": id} for id in ("a", "b", "c", "d", "é")], headers=shop)
     await notifier.sql("UPDATE notification_user SET owner = NULL WHERE user_id = 'd'")
     for wrong in ({}, {"owner": "shop", "unowned": True}, {"owner": "*"}, {"owner": "shop", "to": "*"}):

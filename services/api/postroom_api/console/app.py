@@ -10,43 +10,29 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from postroom_api.backend import Backend
-from postroom_api.console.failures import error_page
+from postroom_api.console.errors import error_page
 from postroom_api.console.pages import (
-    audit,
+    audit_log,
     brands,
     bulk_cancel,
-    commands,
     home,
     messages,
     notifications,
     producers,
     providers,
+    refused_and_parked,
     sign_in,
     suppressions,
     templates,
     users,
-    webhooks,
+    webhook_inbox,
 )
 from postroom_api.console.renderer import HEADERS, STATIC_DIRECTORY
 from postroom_api.console.request import ConsoleRequest
-from postroom_api.console.sessions import ConsoleSettings
+from postroom_core.access.sessions import ConsoleSettings
 
-_SECTIONS = (
-    sign_in,
-    home,
-    messages,
-    bulk_cancel,
-    commands,
-    notifications,
-    users,
-    suppressions,
-    templates,
-    brands,
-    producers,
-    providers,
-    webhooks,
-    audit,
-)
+_MAIL = (messages, bulk_cancel, refused_and_parked, suppressions, templates, brands, webhook_inbox)
+_SECTIONS = (sign_in, home, *_MAIL, notifications, users, producers, providers, audit_log)
 ROUTES = [route for section in _SECTIONS for route in section.pages.routes]
 
 
@@ -69,11 +55,12 @@ async def _no_such_page(request: Request, error: Exception) -> Response:
 
 
 def create_console(backend: Backend) -> ASGIApp:
-    # Pages name these files with a hash of their content.
+    # These can be cached, because pages link to them with a hash of their content.
     files = _with_headers(StaticFiles(directory=STATIC_DIRECTORY), {"Cache-Control": "max-age=86400"})
     console = Starlette(routes=[*ROUTES, Mount("/static", files)], exception_handlers={HTTPException: _no_such_page})
-    # Such a redirect is built from the Host header and the scheme, which a proxy may have changed.
+    # A redirect for a trailing slash would use the Host header and the scheme, which a proxy may have changed.
     console.router.redirect_slashes = False
     console.state.backend = backend
-    console.state.settings = backend.runtime.settings(ConsoleSettings)
+    # A wrong setting must stop the service now, not fail the first sign-in.
+    backend.runtime.settings(ConsoleSettings)
     return _with_headers(console, HEADERS)

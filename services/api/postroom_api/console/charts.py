@@ -23,14 +23,14 @@ class Chart:
     summary: str
     top: int
     slot: float
-    """The width that each bar has, with its gaps."""
+    """The width of one bar together with its gaps."""
     width: float
     bars: list[Bar]
     ticks: list[tuple[float, str]]
 
 
 def _round_top(highest: int) -> int:
-    """A round number whose half is whole too."""
+    """Returns the top of the axis: a round, even number that is at least `highest`."""
     return next(top for power in count() for step in (2, 4, 6, 8, 10) if (top := step * int(10**power)) >= highest)
 
 

@@ -1,4 +1,4 @@
-"""Times, counts and states as the pages spell them."""
+"""Formats times, counts and states for the pages."""
 
 from datetime import UTC, datetime
 from typing import Literal
@@ -25,7 +25,7 @@ def label(name: str) -> str:
 
 
 def sentence(words: str) -> str:
-    """Errors are written to follow a prefix on the command line."""
+    """Makes a sentence of an error message, which is written in lower case to follow `postroom:`."""
     return words[:1].upper() + words[1:] + ("" if words.endswith((".", "?", "!")) else ".")
 
 

@@ -1,4 +1,4 @@
-"""The page templates, the files beside them, and the headers that confine what a page may do."""
+"""Loads the page templates, and holds the security headers that limit what a page may do."""
 
 import hashlib
 from functools import cache
@@ -16,13 +16,13 @@ PAGE_POLICY = (
     "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; connect-src 'self'; frame-src 'self'; "
     "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
 )
-# Mail is somebody else's HTML. It gets its styles, but no origin, script, form or link that leaves the frame.
+# A mail's HTML is not trusted. It may use styles, but has no origin, scripts, forms or links out of the frame.
 PREVIEW_POLICY = (
     "sandbox; default-src 'none'; style-src 'unsafe-inline'; img-src data: https:; base-uri 'none'; "
     "frame-ancestors 'self'"
 )
-# For the page that holds a sent mail in a sandboxed srcdoc, which inherits it. Loading the mail's images would count
-# as the recipient opening it.
+# A sent mail is shown in a sandboxed srcdoc, which inherits this policy from its page. Remote images are blocked,
+# because loading them would count as the recipient opening the mail.
 SENT_MAIL_POLICY = (
     "default-src 'none'; style-src 'self' 'unsafe-inline'; script-src 'self'; img-src 'self' data:; "
     "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"

@@ -1,4 +1,4 @@
-"""One request from a browser: who made it, what it holds, and the ways to answer it."""
+"""One request from a browser, with its caller, its input and the ways to answer it."""
 
 import base64
 import hmac
@@ -20,8 +20,11 @@ from postroom.results import Result, ResultStatus
 from postroom_api.backend import Backend
 from postroom_api.console.formats import Tone
 from postroom_api.console.renderer import TEMPLATES
-from postroom_api.console.sessions import new_token
+from postroom_api.pagination import PageBounds
 from postroom_core.access.callers import Caller, Permission
+from postroom_core.access.sessions import new_token
+from postroom_core.admin.search import Search
+from postroom_core.admin.suppressions import may_lift_complaints
 from postroom_core.email.lookup import parse_id
 from postroom_core.runtime.keyring import Subkeys, UnsealError
 from postroom_core.suppressions.blocklist import SuppressionSettings
@@ -45,25 +48,25 @@ class Page(Generic[T]):
 
 
 def local_path(wanted: str | None, otherwise: str) -> str:
-    """A redirect never leaves this site."""
+    """Returns `wanted` only if it is a path on this site, so that a redirect cannot lead elsewhere."""
     return wanted if wanted and _LOCAL_PATH.fullmatch(wanted) else otherwise
 
 
 class ConsoleRequest:
     def __init__(self, request: Request) -> None:
-        self.request = request
+        self.http = request
         self.backend: Backend = request.app.state.backend
         self.runtime = self.backend.runtime
         self.database = self.backend.database
         self.signed_in: Caller | None = None
         self.form = FormData()
-        self._keys: Subkeys = self.backend.keyring.subkeys("console")
-        # Believing the header can only make the cookies stricter, so the proxy need not be a trusted one.
+        self._keys: Subkeys = self.runtime.keyring.subkeys("console")
+        # Trusting the header can only make the cookies stricter, so the proxy need not be a trusted one.
         forwarded = request.headers.get("x-forwarded-proto", "").lower()
         self._secure = request.scope["scheme"] == "https" or forwarded.startswith("https")
         self._cookie = "__Host-postroom_session" if self._secure else "postroom_session"
         self.token = request.cookies.get(self._cookie) or new_token()
-        """Before sign-in it names no session, and only ties the form to this browser."""
+        """The session's token. Before sign-in it names no session, and only ties the form to this browser."""
 
     @property
     def caller(self) -> Caller:
@@ -72,17 +75,17 @@ class ConsoleRequest:
 
     @property
     def id(self) -> int:
-        return parse_id(self.request.path_params["id"])
+        return parse_id(self.http.path_params["id"])
 
     @property
     def name(self) -> str:
-        return str(self.request.path_params["name"])
+        return str(self.http.path_params["name"])
 
     def query(self, name: str) -> str | None:
-        return self.request.query_params.get(name, "").strip() or None
+        return self.http.query_params.get(name, "").strip() or None
 
     def field(self, name: str) -> str:
-        """As it was typed; browsers send every line break as CRLF."""
+        """Returns the field as it was typed. Browsers send every line break as CRLF, which this undoes."""
         value = self.form.get(name)
         return value.replace("\r\n", "\n") if isinstance(value, str) else ""
 
@@ -90,14 +93,14 @@ class ConsoleRequest:
         return {name: value for name in names if (value := self.field(name).strip())}
 
     def ids(self, name: str) -> list[int]:
-        """Of the boxes that were ticked."""
+        """Returns the ids of the ticked boxes."""
         return [parse_id(str(id)) for id in self.form.getlist(name)]
 
     async def read_form(self) -> None:
-        self.form = await self.request.form(max_files=1, max_fields=MAX_FIELDS, max_part_size=MAX_FORM_BYTES)
+        self.form = await self.http.form(max_files=1, max_fields=MAX_FIELDS, max_part_size=MAX_FORM_BYTES)
         sent = self.field("csrf").encode()
         known = any(hmac.compare_digest(sent, token.hex().encode()) for token in self._keys.digests(self._csrf_input))
-        if not known or self.request.headers.get("sec-fetch-site", "none") not in ("same-origin", "none"):
+        if not known or self.http.headers.get("sec-fetch-site", "none") not in ("same-origin", "none"):
             raise HTTPException(403, "this form is out of date or came from another site; reload it and try again")
 
     @property
@@ -105,7 +108,7 @@ class ConsoleRequest:
         return b"csrf:" + self.token.encode()
 
     def seal(self, words: str, use: str) -> str:
-        """For URLs and cookies, which proxies log and browsers keep."""
+        """Encrypts text for a URL or a cookie, because proxies log those and browsers keep them."""
         return base64.urlsafe_b64encode(self._keys.seal(words.encode(), use)).decode().rstrip("=")
 
     def unseal(self, sealed: str, use: str) -> str:
@@ -114,25 +117,31 @@ class ConsoleRequest:
         except (UnsealError, ValueError):
             raise NotFoundError("this link is damaged or out of date; search again") from None
 
+    def seal_search(self, search: Search) -> str:
+        return self.seal(search.model_dump_json(exclude_defaults=True), "search")
+
+    def unseal_search(self, sealed: str) -> Search:
+        return Search.model_validate_json(self.unseal(sealed, "search"))
+
     @property
-    def before(self) -> int | None:
-        return parse_id(before) if (before := self.query("before")) else None
+    def bounds(self) -> PageBounds:
+        return {"before": parse_id(before) if (before := self.query("before")) else None, "limit": PAGE_SIZE + 1}
 
     def page(self, found: Sequence[T], cursor: Callable[[Any], Mapping[str, str]] | None = None) -> Page[T]:
-        """`found` was fetched with a limit of one more than `PAGE_SIZE`, which shows whether there is more."""
-        query = self.request.query_params
+        """`found` must have been fetched with a limit of `PAGE_SIZE + 1`, as `bounds` has."""
+        query = self.http.query_params
         kept = {name: value for name, value in query.items() if name not in ("before", "after")}
-        first = f"{self.request.url.path}?{urlencode(kept)}" if len(kept) < len(query) else None
+        first = f"{self.http.url.path}?{urlencode(kept)}" if len(kept) < len(query) else None
         if len(found) <= PAGE_SIZE:
             return Page(found, first, None)
         last: Any = found[PAGE_SIZE - 1]
-        onward = kept | dict(cursor(last) if cursor else {"before": last.id})
-        return Page(found[:PAGE_SIZE], first, f"{self.request.url.path}?{urlencode(onward)}")
+        next_query = kept | dict(cursor(last) if cursor else {"before": last.id})
+        return Page(found[:PAGE_SIZE], first, f"{self.http.url.path}?{urlencode(next_query)}")
 
     @property
     def here(self) -> str:
         """The path and query as they were sent."""
-        scope = self.request.scope
+        scope = self.http.scope
         return str(b"?".join(filter(None, (scope["raw_path"], scope["query_string"]))), "latin-1")
 
     def _can(self, name: str) -> bool:
@@ -150,12 +159,13 @@ class ConsoleRequest:
             "csrf": self._keys.digest(self._csrf_input).hex(),
             "flash": self._flash(),
             "here": self.here,
+            "may_lift_complaints": operator is not None and may_lift_complaints(operator),
             "now": datetime.now(UTC),
             "seal": self.seal,
             "security_ignores_complaints": self.runtime.settings(SuppressionSettings).security_ignores_complaints,
         }
         response = HTMLResponse(TEMPLATES.get_template(template).render(shared | context), status_code)
-        if _FLASH in self.request.cookies:
+        if _FLASH in self.http.cookies:
             response.delete_cookie(_FLASH)
         return response
 
@@ -168,7 +178,7 @@ class ConsoleRequest:
         return response
 
     def to_message(self, result: Result, what: str) -> Response:
-        """To the page of a mail that has just been made, which follows it until it is sent."""
+        """Redirects to the page of a new message. That page updates itself until the message is sent."""
         url = f"/messages/{result.message_id}"
         if result.status is ResultStatus.SUPPRESSED:
             return self.redirect(url, f"This is {what}. It was held back, as the recipient is suppressed.", "warn")
@@ -178,7 +188,7 @@ class ConsoleRequest:
 
     def _flash(self) -> dict[str, str] | None:
         try:
-            tone, _, words = self.unseal(self.request.cookies[_FLASH], self.token).partition(" ")
+            tone, _, words = self.unseal(self.http.cookies[_FLASH], self.token).partition(" ")
         except (KeyError, NotFoundError):
             return None
         return {"tone": tone, "words": words}

@@ -1,4 +1,4 @@
-"""Declares routes. Each names a permission, and none runs before the session and the form's token are checked."""
+"""Declares the console's routes. None runs before the session, the permission and the CSRF token are checked."""
 
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
@@ -10,11 +10,11 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from postroom_api.console.failures import MISTAKES, error_page, lines_of
+from postroom_api.console.errors import USER_ERRORS, error_lines, error_page
 from postroom_api.console.formats import sentence
 from postroom_api.console.request import MAX_FORM_BYTES, ConsoleRequest, local_path
-from postroom_api.console.sessions import caller_of_session
 from postroom_core.access.callers import ForbiddenError, Permission
+from postroom_core.access.sessions import caller_of_session
 from postroom_core.admin.operation import Operation
 from postroom_core.runtime.http_server import BodyLimit
 
@@ -31,26 +31,26 @@ class Pages:
         self.routes: list[Route] = []
 
     def get(self, path: str, needs: Permission | Operation[..., Any] | None) -> Callable[[H], H]:
-        """`needs` is None only on the way to signing in."""
+        """`needs` is the operation that the page serves or leads to. It is None only for signing in."""
         return lambda handler: self._add("GET", path, needs, handler)
 
     def post(self, path: str, needs: Permission | Operation[..., Any] | None) -> Callable[[H], H]:
         return lambda handler: self._add("POST", path, needs, handler)
 
     def action(self, path: str, needs: Permission | Operation[..., Any], *, back: str) -> Callable[[A], A]:
-        """A button. What it returns, or why it failed, is shown on the page that its form names, else on `back`."""
+        """Declares a button. Its result or error is shown on the page in the form's `back` field, or else on `back`."""
 
         def register(act: A) -> A:
-            async def handler(visit: ConsoleRequest) -> Response:
-                parts = {name: quote(str(value), safe="") for name, value in visit.request.path_params.items()}
-                url = local_path(visit.field("back"), back.format_map(parts))
+            async def handler(request: ConsoleRequest) -> Response:
+                parts = {name: quote(str(value), safe="") for name, value in request.http.path_params.items()}
+                url = local_path(request.field("back"), back.format_map(parts))
                 try:
-                    done = await act(visit)
+                    done = await act(request)
                 except ForbiddenError:
                     raise
-                except MISTAKES as mistake:
-                    return visit.redirect(url, " ".join(map(sentence, lines_of(mistake))), "bad")
-                return visit.redirect(url, done) if isinstance(done, str) else done
+                except USER_ERRORS as error:
+                    return request.redirect(url, " ".join(map(sentence, error_lines(error))), "bad")
+                return request.redirect(url, done) if isinstance(done, str) else done
 
             self._add("POST", path, needs, handler)
             return act
@@ -58,32 +58,32 @@ class Pages:
         return register
 
     def _add(self, method: str, path: str, needs: Permission | Operation[..., Any] | None, handler: H) -> H:
-        async def endpoint(request: Request) -> Response:
-            visit = ConsoleRequest(request)
+        async def endpoint(http: Request) -> Response:
+            request = ConsoleRequest(http)
             try:
-                return await _answer(visit, needs, handler)
+                return await _answer(request, needs, handler)
             except Exception as error:
-                return error_page(visit, error)
+                return error_page(request, error)
             finally:
-                await visit.form.close()
+                await request.form.close()
 
         limit = Middleware(BodyLimit, MAX_FORM_BYTES if needs else MAX_SIGN_IN_BYTES)
         self.routes.append(Route(path, endpoint, methods=[method], middleware=[limit]))
         return handler
 
 
-async def _answer(visit: ConsoleRequest, needs: Permission | Operation[..., Any] | None, handler: Handler) -> Response:
-    request = visit.request
+async def _answer(
+    request: ConsoleRequest, needs: Permission | Operation[..., Any] | None, handler: Handler
+) -> Response:
     if needs:
-        async with visit.database.autocommit() as connection:
-            visit.signed_in = await caller_of_session(connection, visit.token)
-        if visit.signed_in is None:
-            wanted = visit.here if request.method == "GET" and visit.here != "/" else None
-            return visit.redirect("/sign-in" + (f"?{urlencode({'next': wanted})}" if wanted else ""))
-        visit.caller.require(needs) if isinstance(needs, Permission) else needs.check(visit.caller)
-    if request.method == "POST":
-        await visit.read_form()
-    given = (*request.path_params.values(), *request.query_params.values(), *visit.form.values())
+        request.signed_in = await caller_of_session(request.runtime, request.token)
+        if request.signed_in is None:
+            wanted = request.here if request.http.method == "GET" and request.here != "/" else None
+            return request.redirect("/sign-in" + (f"?{urlencode({'next': wanted})}" if wanted else ""))
+        request.caller.require(needs) if isinstance(needs, Permission) else needs.check(request.caller)
+    if request.http.method == "POST":
+        await request.read_form()
+    given = (*request.http.path_params.values(), *request.http.query_params.values(), *request.form.values())
     if any("\0" in str(value) for value in given):
         raise HTTPException(400, "text cannot hold a NUL character")
-    return await handler(visit)
+    return await handler(request)

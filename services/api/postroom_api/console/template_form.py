@@ -1,4 +1,4 @@
-"""A version's content as the editor's fields, and back."""
+"""Converts a version's content to the editor's fields and back, and compares two versions."""
 
 import difflib
 import json
@@ -14,13 +14,13 @@ from postroom_core.templates.definition import TemplateSource
 
 FIELDS = ("kind", "locale", "subject", "preheader", "body", "text", "variables", "sample")
 MAX_TYPED_LENGTH = 1_000_000
-# Comparing takes time with the square of this.
+# The time for a comparison grows with the square of the number of lines.
 MAX_COMPARED_LINES = 2000
 
 _TONES: dict[str, Tone] = {"+": "good", "-": "bad"}
 
 
-def as_typed(content: TemplateSource) -> dict[str, str]:
+def to_fields(content: TemplateSource) -> dict[str, str]:
     variables = [variable.model_dump(mode="json", exclude_defaults=True) for variable in content.variables]
     listed = yaml.safe_dump(variables, default_flow_style=None, sort_keys=False, allow_unicode=True, width=1000)
     return {name: str(getattr(content, name) or "") for name in FIELDS} | {
@@ -48,7 +48,7 @@ def read_content(typed: Mapping[str, str]) -> TemplateSource:
 
 
 def changes_between(before: TemplateSource, after: TemplateSource) -> dict[str, list[tuple[Tone, str]]]:
-    old, new = as_typed(before), as_typed(after)
+    old, new = to_fields(before), to_fields(after)
     return {name: _changed_lines(old[name], new[name]) for name in FIELDS if old[name] != new[name]}
 
 

@@ -1,14 +1,12 @@
-"""What happened to a message, in order."""
+"""Puts what happened to a message into words, in order of time."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
-from sqlalchemy.ext.asyncio import AsyncConnection
-
 from postroom.messages import Message, MessageAttempt, MessageEvent, MessageStatus
 from postroom_api.console.formats import Tone, label, tone
-from postroom_core.access.audit import AuditEntry, find_audit_entries
+from postroom_core.admin.audit_log import AuditEntry
 
 _OUTCOMES = {
     None: "{provider} is being asked",
@@ -26,7 +24,7 @@ _ENDINGS = {
     MessageStatus.CANCELLED: "Cancelled",
     MessageStatus.EXPIRED: "Expired",
 }
-_DEEDS = {
+_ACTIONS = {
     "message.resend": "Resent as message {copy}",
     "message.replay": "Replayed",
     "message.send_now": "Told to go at once",
@@ -68,24 +66,12 @@ def _steps(message: Message) -> Iterator[Step]:
         yield Step(message.next_attempt_at, "neutral", f"Attempt {len(message.attempts) + 1} is due")
 
 
-async def deeds_on(connection: AsyncConnection, message_id: int) -> list[AuditEntry]:
-    """What operators have done to it, oldest first."""
-    entries = await find_audit_entries(connection, target=str(message_id), limit=200)
-    return [entry for entry in reversed(entries) if entry.action in _DEEDS]
-
-
-def timeline_of(message: Message, deeds: Sequence[AuditEntry], *, with_actors: bool) -> list[Step]:
-    """Who did something is for those who may read the audit log."""
-    done = [
-        Step(
-            deed.created_at,
-            "busy",
-            _DEEDS[deed.action].format_map(deed.detail),
-            f"by {deed.actor if with_actors else 'an operator'}",
-        )
-        for deed in deeds
+def timeline_of(message: Message, operator_actions: Sequence[AuditEntry]) -> list[Step]:
+    actions = [
+        Step(entry.created_at, "busy", _ACTIONS[entry.action].format_map(entry.detail), f"by {entry.actor}")
+        for entry in operator_actions
     ]
     how = f"as a resend of message {message.resent_from}" if message.resent_from else f"from {message.producer}"
-    # It comes first whatever the time says: providers' clocks differ from ours, and some give whole seconds.
+    # This step is always first, because providers' clocks differ from ours and some give only whole seconds.
     stored = Step(message.created_at, "neutral", "Stored", f"{how}, in the {message.lane} lane")
-    return [stored, *sorted([*done, *_steps(message)], key=lambda step: step.at)]
+    return [stored, *sorted([*actions, *_steps(message)], key=lambda step: step.at)]

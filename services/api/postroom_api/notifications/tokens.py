@@ -1,4 +1,4 @@
-"""Short-lived tokens that reach one user's inbox and nothing else. Any replica can check one without the database."""
+"""Short-lived tokens that open only one user's in-app inbox. Any replica can check one without the database."""
 
 import base64
 import time
@@ -30,7 +30,7 @@ def issue_token(keyring: KeyRing, user_id: str, seconds: int) -> InboxToken:
 
 
 def check_token(keyring: KeyRing, token: str, user_id: str) -> int:
-    """Returns when it expires, in seconds since 1970."""
+    """Returns the token's expiry, in seconds since 1970."""
     challenge = {"WWW-Authenticate": "Bearer"}
     try:
         sealed = base64.urlsafe_b64decode(token.removeprefix(PREFIX) + "==")

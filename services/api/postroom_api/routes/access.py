@@ -1,31 +1,29 @@
-"""Keys, producers and the audit log."""
+"""Routes for keys and the audit log."""
 
 from typing import Annotated
 
 from fastapi import APIRouter, Query
 from pydantic import BaseModel, Field
 
-from postroom_api.dependencies import Admin, Anyone, Shared
+from postroom_api.dependencies import CurrentCaller, CurrentRuntime, needs
 from postroom_api.pagination import Page, PageQuery
-from postroom_api.parameters import Given, Id, Text
-from postroom_api.routes import producers
-from postroom_core.access import keys
-from postroom_core.access.audit import AuditEntry, find_audit_entries
+from postroom_api.parameters import Id, StrictModel, Text
 from postroom_core.access.callers import Permission
 from postroom_core.access.keys import ApiKey, NewApiKey
-from postroom_core.access.producers import Producer, load_producers
+from postroom_core.access.producers import Producer
+from postroom_core.admin import audit_log, keys, producers
+from postroom_core.admin.audit_log import AuditEntry
 
 router = APIRouter(tags=["access"])
-router.include_router(producers.router)
 
 
 class Identity(BaseModel, frozen=True):
     producer: str
-    permissions: list[Permission] = Field(description="Implied ones too.")
+    permissions: list[Permission] = Field(description="These include the permissions that the granted ones imply.")
     limits: Producer | None
 
 
-class KeyOrder(Given):
+class KeyOrder(StrictModel):
     name: Text
     permissions: list[Permission] = Field(max_length=len(Permission))
 
@@ -36,38 +34,33 @@ class AuditQuery(PageQuery):
     target: Text | None = Field(None, description="A message's id, a template's name and so on.")
 
 
-@router.get("/me")
-async def get_identity(backend: Shared, caller: Anyone) -> Identity:
-    """What this key is, and may do."""
-    async with backend.database.autocommit() as connection:
-        limits = (await load_producers(connection)).limits_of(caller.name)
+@router.get("/me", dependencies=needs(producers.get_own_limits))
+async def get_identity(runtime: CurrentRuntime, caller: CurrentCaller) -> Identity:
+    """Show this key's producer, permissions and limits."""
+    limits = await producers.get_own_limits(runtime, caller)
     return Identity(producer=caller.name, permissions=[*filter(caller.may, Permission)], limits=limits)
 
 
-@router.get("/keys")
-async def list_keys(backend: Shared, _: Admin) -> Page[ApiKey]:
-    """Newest first, revoked ones too."""
-    async with backend.database.autocommit() as connection:
-        return Page(items=await keys.list_keys(connection))
+@router.get("/keys", dependencies=needs(keys.list_all))
+async def list_keys(runtime: CurrentRuntime, caller: CurrentCaller) -> Page[ApiKey]:
+    """List all keys, including revoked ones, newest first."""
+    return Page(items=await keys.list_all(runtime, caller))
 
 
-@router.post("/keys", status_code=201)
-async def create_key(backend: Shared, caller: Admin, order: KeyOrder) -> NewApiKey:
-    async with backend.database.transaction() as connection:
-        return await keys.create_key(connection, caller.actor, order.name, order.permissions)
+@router.post("/keys", status_code=201, dependencies=needs(keys.create))
+async def create_key(runtime: CurrentRuntime, caller: CurrentCaller, order: KeyOrder) -> NewApiKey:
+    return await keys.create(runtime, caller, order.name, order.permissions)
 
 
-@router.post("/keys/{id}/revoke")
-async def revoke_key(backend: Shared, caller: Admin, id: Id) -> ApiKey:
-    """It stops working at once, on every replica, and its console sessions end."""
-    async with backend.database.transaction() as connection:
-        return await keys.revoke_key(connection, caller.actor, id)
+@router.post("/keys/{id}/revoke", dependencies=needs(keys.revoke))
+async def revoke_key(runtime: CurrentRuntime, caller: CurrentCaller, id: Id) -> ApiKey:
+    """Revoke a key. It stops working at once, on every replica, and its console sessions end."""
+    return await keys.revoke(runtime, caller, id)
 
 
-@router.get("/audit")
-async def list_audit_entries(backend: Shared, _: Admin, query: Annotated[AuditQuery, Query()]) -> Page[AuditEntry]:
-    """Newest first."""
-    window = query.window
-    async with backend.database.autocommit() as connection:
-        found = await find_audit_entries(connection, **query.filters, before=window.before, limit=window.fetch)
-    return window.page(found)
+@router.get("/audit", dependencies=needs(audit_log.find))
+async def list_audit_entries(
+    runtime: CurrentRuntime, caller: CurrentCaller, query: Annotated[AuditQuery, Query()]
+) -> Page[AuditEntry]:
+    """List the audit log, newest first."""
+    return query.page(await audit_log.find(runtime, caller, **query.filters, **query.bounds))

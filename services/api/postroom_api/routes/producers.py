@@ -1,41 +1,34 @@
-"""Producers. Only `postroom apply` sets their limits. A broker user's name may hold a slash, hence `:path`."""
+"""Routes for producers. A broker user's name may hold a slash, so the paths use `:path`."""
 
 from fastapi import APIRouter
 
-from postroom_api.backend import Backend
-from postroom_api.dependencies import Manager, Shared, Viewer
+from postroom_api.dependencies import CurrentCaller, CurrentRuntime, needs
 from postroom_api.pagination import Page
-from postroom_core.access.producer_state import ProducerState, producer_state, producer_states
-from postroom_core.admin import producers as operations
+from postroom_core.access.producer_state import ProducerState
+from postroom_core.admin import producers
 
-router = APIRouter(prefix="/producers")
-
-
-async def _state(backend: Backend, name: str) -> ProducerState:
-    async with backend.database.autocommit() as connection:
-        return await producer_state(connection, name)
+router = APIRouter(prefix="/producers", tags=["access"])
 
 
-@router.get("")
-async def list_producers(backend: Shared, _: Viewer) -> Page[ProducerState]:
-    """Those that have an entry, a pause, a key or waiting deliveries, with what is left of their quotas."""
-    async with backend.database.autocommit() as connection:
-        return Page(items=await producer_states(connection))
+@router.get("", dependencies=needs(producers.list_all))
+async def list_producers(runtime: CurrentRuntime, caller: CurrentCaller) -> Page[ProducerState]:
+    """List the producers that have an entry, a pause, a key or waiting deliveries, with their remaining quotas."""
+    return Page(items=await producers.list_all(runtime, caller))
 
 
-@router.get("/{name:path}")
-async def get_producer(backend: Shared, _: Viewer, name: str) -> ProducerState:
-    return await _state(backend, name)
+@router.get("/{name:path}", dependencies=needs(producers.get))
+async def get_producer(runtime: CurrentRuntime, caller: CurrentCaller, name: str) -> ProducerState:
+    return await producers.get(runtime, caller, name)
 
 
-@router.post("/{name:path}/pause")
-async def pause_producer(backend: Shared, caller: Manager, name: str) -> ProducerState:
-    """Hold its deliveries on every channel, SECURITY mail too. Its commands are still stored."""
-    await operations.pause(backend.runtime, caller, name)
-    return await _state(backend, name)
+@router.post("/{name:path}/pause", dependencies=needs(producers.pause))
+async def pause_producer(runtime: CurrentRuntime, caller: CurrentCaller, name: str) -> ProducerState:
+    """Hold a producer's deliveries on every channel, including SECURITY mail. Its commands are still stored."""
+    await producers.pause(runtime, caller, name)
+    return await producers.get(runtime, caller, name)
 
 
-@router.post("/{name:path}/resume")
-async def resume_producer(backend: Shared, caller: Manager, name: str) -> ProducerState:
-    await operations.resume(backend.runtime, caller, name)
-    return await _state(backend, name)
+@router.post("/{name:path}/resume", dependencies=needs(producers.resume))
+async def resume_producer(runtime: CurrentRuntime, caller: CurrentCaller, name: str) -> ProducerState:
+    await producers.resume(runtime, caller, name)
+    return await producers.get(runtime, caller, name)

@@ -1,4 +1,4 @@
-"""Templates and their versions."""
+"""Routes for templates and their versions."""
 
 from typing import Any
 
@@ -6,16 +6,17 @@ from fastapi import APIRouter, Response
 from pydantic import BaseModel, Field
 
 from postroom.results import Refusal, Result
-from postroom_api.backend import Backend
 from postroom_api.commands import http_status
-from postroom_api.dependencies import Admin, Manager, Shared, Viewer
+from postroom_api.dependencies import (
+    CurrentCaller,
+    CurrentRuntime,
+    needs,
+)
 from postroom_api.pagination import Page
-from postroom_api.parameters import Address, Given
-from postroom_core.admin import templates as operations
-from postroom_core.templates import store
+from postroom_api.parameters import Address, StrictModel
+from postroom_core.admin import templates
 from postroom_core.templates.definition import Template, TemplateSource, Version
-from postroom_core.templates.review import Review, review_in_thread
-from postroom_core.templates.rows import load_context
+from postroom_core.templates.review import Review
 from postroom_core.templates.store import TemplateDetail, TemplateSummary
 
 router = APIRouter(prefix="/templates", tags=["templates"])
@@ -33,102 +34,98 @@ class NewTemplate(TemplateSource, Template):
 
 
 class Ensured(BaseModel, frozen=True):
-    created: bool = Field(description="False when the name was taken; nothing has changed then.")
+    created: bool = Field(description="False if the name was taken, in which case nothing changed.")
     template: TemplateDetail
 
 
-class Trial(Given):
+class Trial(StrictModel):
     to: Address
-    variables: dict[str, Any] | None = Field(None, description="The sample's, when left out.")
+    variables: dict[str, Any] | None = Field(None, description="By default, the version's sample is used.")
 
 
-async def _template(backend: Backend, name: str) -> TemplateDetail:
-    async with backend.database.autocommit() as connection:
-        return await store.get_template(connection, name)
+@router.get("", dependencies=needs(templates.list_all))
+async def list_templates(runtime: CurrentRuntime, caller: CurrentCaller) -> Page[TemplateSummary]:
+    return Page(items=await templates.list_all(runtime, caller))
 
 
-@router.get("")
-async def list_templates(backend: Shared, _: Viewer) -> Page[TemplateSummary]:
-    async with backend.database.autocommit() as connection:
-        return Page(items=await store.list_templates(connection))
-
-
-@router.post("", status_code=201, responses={200: {"model": Ensured, "description": "It was there already"}})
-async def ensure_template(backend: Shared, caller: Manager, new: NewTemplate, response: Response) -> Ensured:
-    """Create it unless the name is taken. It is active at once, unless it has classified variables to approve."""
-    version = await operations.create(backend.runtime, caller, *new.parts())
+@router.post(
+    "",
+    status_code=201,
+    responses={200: {"model": Ensured, "description": "It existed already"}},
+    dependencies=needs(templates.create),
+)
+async def ensure_template(
+    runtime: CurrentRuntime, caller: CurrentCaller, new: NewTemplate, response: Response
+) -> Ensured:
+    """Create a template unless its name is taken. It is active at once, unless it has classified variables."""
+    version = await templates.create(runtime, caller, *new.parts())
     response.status_code = 201 if version else 200
-    return Ensured(created=version is not None, template=await _template(backend, new.name))
+    return Ensured(created=version is not None, template=await templates.get(runtime, caller, new.name))
 
 
-@router.post("/preview")
-async def preview_source(backend: Shared, _: Manager, source: NewTemplate) -> Review:
+@router.post("/preview", dependencies=needs(templates.preview_source))
+async def preview_source(runtime: CurrentRuntime, caller: CurrentCaller, source: NewTemplate) -> Review:
     """Check and render source that is not stored, with its `sample`."""
-    async with backend.database.autocommit() as connection:
-        context = await load_context(connection)
-    return await review_in_thread(*source.parts(), context)
+    return await templates.preview_source(runtime, caller, *source.parts())
 
 
-@router.get("/{name}")
-async def get_template(backend: Shared, _: Viewer, name: str) -> TemplateDetail:
-    return await _template(backend, name)
+@router.get("/{name}", dependencies=needs(templates.get))
+async def get_template(runtime: CurrentRuntime, caller: CurrentCaller, name: str) -> TemplateDetail:
+    return await templates.get(runtime, caller, name)
 
 
-@router.put("/{name}")
-async def update_template(backend: Shared, caller: Manager, name: str, template: Template) -> TemplateDetail:
-    """Replace what the versions share. What is left out goes back to its default."""
+@router.put("/{name}", dependencies=needs(templates.update))
+async def update_template(
+    runtime: CurrentRuntime, caller: CurrentCaller, name: str, template: Template
+) -> TemplateDetail:
+    """Replace the settings that all versions share. A field that is left out goes back to its default."""
     if template.name != name:
         raise Refusal.because("invalid_field", "name", "must be the name in the URL; a template cannot be renamed")
-    await operations.update(backend.runtime, caller, template)
-    return await _template(backend, name)
+    await templates.update(runtime, caller, template)
+    return await templates.get(runtime, caller, name)
 
 
-@router.post("/{name}/versions", status_code=201)
-async def save_draft(backend: Shared, caller: Manager, name: str, content: TemplateSource) -> Version:
-    """It replaces the earlier draft of its locale. A draft may have problems; its preview lists them."""
-    return await operations.save_draft(backend.runtime, caller, name, content)
+@router.post("/{name}/versions", status_code=201, dependencies=needs(templates.save_draft))
+async def save_draft(runtime: CurrentRuntime, caller: CurrentCaller, name: str, content: TemplateSource) -> Version:
+    """Save a draft, which replaces the earlier one of its locale. A draft may have problems; its preview lists them."""
+    return await templates.save_draft(runtime, caller, name, content)
 
 
-@router.get("/{name}/versions/{number}")
-async def get_version(backend: Shared, _: Viewer, name: str, number: int) -> Version:
-    async with backend.database.autocommit() as connection:
-        return await store.get_version(connection, name, number)
+@router.get("/{name}/versions/{number}", dependencies=needs(templates.get_version))
+async def get_version(runtime: CurrentRuntime, caller: CurrentCaller, name: str, number: int) -> Version:
+    return await templates.get_version(runtime, caller, name, number)
 
 
-@router.get("/{name}/versions/{number}/preview")
-async def preview_version(backend: Shared, _: Viewer, name: str, number: int) -> Review:
-    async with backend.database.autocommit() as connection:
-        template = await store.get_template(connection, name)
-        version = await store.get_version(connection, name, number)
-        context = await load_context(connection)
-    return await review_in_thread(template, version.content, context)
+@router.get("/{name}/versions/{number}/preview", dependencies=needs(templates.preview_version))
+async def preview_version(runtime: CurrentRuntime, caller: CurrentCaller, name: str, number: int) -> Review:
+    return await templates.preview_version(runtime, caller, name, number)
 
 
-@router.post("/{name}/versions/{number}/activate")
-async def activate_version(backend: Shared, caller: Manager, name: str, number: int) -> Version:
-    """Activating a retired version again is how to roll back. One that loosens a classification needs an admin."""
-    return await operations.activate(backend.runtime, caller, name, number)
+@router.post("/{name}/versions/{number}/activate", dependencies=needs(templates.activate))
+async def activate_version(runtime: CurrentRuntime, caller: CurrentCaller, name: str, number: int) -> Version:
+    """Activate a version, or roll back to a retired one. Loosening a classification needs `admin`."""
+    return await templates.activate(runtime, caller, name, number)
 
 
-@router.post("/{name}/versions/{number}/retire")
-async def retire_version(backend: Shared, caller: Manager, name: str, number: int) -> Version:
-    return await operations.retire(backend.runtime, caller, name, number)
+@router.post("/{name}/versions/{number}/retire", dependencies=needs(templates.retire))
+async def retire_version(runtime: CurrentRuntime, caller: CurrentCaller, name: str, number: int) -> Version:
+    return await templates.retire(runtime, caller, name, number)
 
 
-@router.post("/{name}/versions/{number}/approve")
-async def approve_version(backend: Shared, caller: Admin, name: str, number: int) -> Version:
+@router.post("/{name}/versions/{number}/approve", dependencies=needs(templates.approve))
+async def approve_version(runtime: CurrentRuntime, caller: CurrentCaller, name: str, number: int) -> Version:
     """Let this version be sent with its classified variables, or loosen a classification.
 
     A draft that `postroom apply` made becomes active. Any other still has to be activated.
     """
-    return await operations.approve(backend.runtime, caller, name, number)
+    return await templates.approve(runtime, caller, name, number)
 
 
-@router.post("/{name}/versions/{number}/test", status_code=202)
+@router.post("/{name}/versions/{number}/test", status_code=202, dependencies=needs(templates.send_test))
 async def test_version(
-    backend: Shared, caller: Admin, name: str, number: int, trial: Trial, response: Response
+    runtime: CurrentRuntime, caller: CurrentCaller, name: str, number: int, trial: Trial, response: Response
 ) -> Result:
-    """Send it, even as a draft, to one address."""
-    result = await operations.send_test(backend.runtime, caller, name, number, trial.to, trial.variables)
+    """Send a version, even a draft, to one address."""
+    result = await templates.send_test(runtime, caller, name, number, trial.to, trial.variables)
     response.status_code = http_status(result)
     return result

@@ -59,7 +59,7 @@ async def test_a_webhook_post_is_read_and_reprocessed(feedback, admin):
     assert "No post is processed" in await admin.press("Reprocess")
     await feedback.harness.sql("UPDATE delivery SET state = 'DEAD_LETTER', finished_at = now() WHERE state = 'WAITING'")
     await admin.open("/webhooks?status=FAILED")
-    assert "1 post will be read again" in await admin.press("Reprocess all that failed")
+    assert "1 post will be processed again" in await admin.press("Reprocess all that failed")
     await admin.open("/webhooks")
     assert '"RecordType": "Delivery"' in await admin.press("Read")
 

@@ -1,6 +1,7 @@
 import pytest
 
-from postroom_api.console import brand_form, template_form
+from postroom_api.console import template_form
+from postroom_api.console.pages import brands
 from postroom_core.templates.definition import TemplateSource
 from postroom_core.templates.layout.brand import Brand
 from tests.support.console import dispatch
@@ -81,13 +82,13 @@ async def test_classified_variables_wait_for_an_admin(harness, admin, operator):
 )
 def test_content_survives_the_editor(content):
     content = TemplateSource.model_validate({"subject": "Hello", "body": "\n Hi \n"} | content)
-    assert template_form.read_content(template_form.as_typed(content)) == content
+    assert template_form.read_content(template_form.to_fields(content)) == content
 
 
 def test_a_brand_survives_the_editor():
     links = [{"label": "Our blog", "url": "https://example.com/blog"}]
     brand = Brand(name="a", default=True, logo_width=90, dark={"card": "#000"}, footer="a\n\nb", social_links=links)
-    assert brand_form.read_brand(brand_form.as_typed(brand)) == brand
+    assert brands.read_brand(brands.to_fields(brand)) == brand
 
 
 async def test_a_brand_is_checked_previewed_and_used(harness, admin):
@@ -102,3 +103,13 @@ async def test_a_brand_is_checked_previewed_and_used(harness, admin):
     assert "Corner Shop" in harness.sink.received[-1].html
     await admin.open("/brands/-/new")
     assert "a brand of that name already" in await admin.press("Save", name="shop")
+
+
+async def test_a_viewer_previews_the_saved_version_and_no_other_source(harness, operator):
+    await harness.configure(templates=[HELLO])
+    for permission, sees_own_source in (("view", False), ("manage", True)):
+        person = await operator(permission)
+        await person.open("/templates/hello")
+        preview = (await person.press("Refresh", body="Unsaved words")).response.text
+        assert "<table" in preview
+        assert ("Unsaved words" in preview) == sees_own_source

@@ -1,26 +1,29 @@
-"""Brands, with a preview of a mail in each."""
+"""The pages that list and edit brands, with a preview of a mail in each."""
 
 import asyncio
 from collections.abc import Mapping, Sequence
 
 from starlette.responses import Response
 
-from postroom.errors import ConflictError
-from postroom_api.console.brand_form import COLORS, FIELDS, as_typed, read_brand
-from postroom_api.console.failures import MISTAKES, lines_of
-from postroom_api.console.previews import Trial, add_preview
+from postroom.errors import ConflictError, PostroomError
+from postroom_api.console.errors import USER_ERRORS, error_lines
+from postroom_api.console.previews import Preview, add_preview
 from postroom_api.console.request import ConsoleRequest
 from postroom_api.console.routes import Pages
-from postroom_core.access.callers import Permission
-from postroom_core.admin import brands as operations
-from postroom_core.templates.brand_store import get_brand, list_brands
+from postroom_core.admin import brands
 from postroom_core.templates.definition import Template, TemplateSource
 from postroom_core.templates.language.syntax import Problem
 from postroom_core.templates.layout.brand import PLAIN_BRAND, Brand
+from postroom_core.templates.layout.colors import Colors
 from postroom_core.templates.review import review
 from postroom_core.templates.rows import TemplateContext
 
-_SPECIMEN = TemplateSource(
+SCHEMES = ("light", "dark")
+COLORS = tuple(Colors.model_fields)
+_PLAIN = tuple(name for name in Brand.model_fields if name not in (*SCHEMES, "social_links"))
+FIELDS = (*_PLAIN, "social_links", *(f"{scheme}.{color}" for scheme in SCHEMES for color in COLORS))
+
+_SAMPLE_MAIL = TemplateSource(
     subject="Your order is on its way",
     body="""\
 # Your order is on its way
@@ -39,15 +42,39 @@ This is how a Markdown mail looks in this brand, with [a link](https://example.c
 pages = Pages()
 
 
-def _typed(visit: ConsoleRequest) -> dict[str, str]:
-    return {name: visit.field(name) for name in FIELDS}
+def to_fields(brand: Brand) -> dict[str, str]:
+    typed = {name: getattr(brand, name) for name in _PLAIN}
+    typed |= {f"{scheme}.{color}": value for scheme in SCHEMES for color, value in getattr(brand, scheme)}
+    typed["social_links"] = "\n".join(f"{link.label} {link.url}" for link in brand.social_links)
+    return {name: str(value or "") for name, value in typed.items()}
+
+
+def read_brand(typed: Mapping[str, str]) -> Brand:
+    given: dict[str, object] = {name: value for name in _PLAIN if (value := typed[name].strip())}
+    for scheme in SCHEMES:
+        written = {color: typed[f"{scheme}.{color}"].strip() for color in COLORS}
+        # Design tools copy a colour without its #.
+        given[scheme] = {color: "#" + value.removeprefix("#") for color, value in written.items() if value}
+    given["social_links"] = [_social_link(line) for line in typed["social_links"].splitlines() if line.strip()]
+    return Brand.model_validate(given)
+
+
+def _social_link(line: str) -> dict[str, str]:
+    *label, url = line.rsplit(maxsplit=1)
+    if not label:
+        raise PostroomError("social_links: each line is a label and then a link, as in Blog https://example.com/blog")
+    return {"label": label[0].strip(), "url": url}
+
+
+def _fields(request: ConsoleRequest) -> dict[str, str]:
+    return {name: request.field(name) for name in FIELDS}
 
 
 def _editor(
-    visit: ConsoleRequest, stored: Brand | None, typed: Mapping[str, str], problems: Sequence[str] = ()
+    request: ConsoleRequest, stored: Brand | None, typed: Mapping[str, str], problems: Sequence[str] = ()
 ) -> Response:
     shown = stored or PLAIN_BRAND
-    return visit.render(
+    return request.render(
         "brands/editor.html",
         status_code=422 if problems else 200,
         name=stored and stored.name,
@@ -58,58 +85,51 @@ def _editor(
     )
 
 
-async def _try_form(visit: ConsoleRequest) -> Trial:
-    brand = read_brand(_typed(visit) | {"name": visit.field("name").strip() or "brand"})
+async def _preview_form(request: ConsoleRequest) -> Preview:
+    brand = read_brand(_fields(request) | {"name": request.field("name").strip() or "brand"})
     template = Template(name="specimen", brand=brand.name)
-    found = await asyncio.to_thread(review, template, _SPECIMEN, TemplateContext({brand.name: brand}, {}))
-    return Trial([Problem("", None, problem.message) for problem in found.problems], found.rendered)
+    found = await asyncio.to_thread(review, template, _SAMPLE_MAIL, TemplateContext({brand.name: brand}, {}))
+    return Preview([Problem("", None, problem.message) for problem in found.problems], found.rendered)
 
 
-add_preview(pages, "/brands/-", _try_form)
+add_preview(pages, "/brands/-", brands.get, _preview_form)
 
 
-@pages.get("/brands", Permission.VIEW)
-async def listing(visit: ConsoleRequest) -> Response:
-    async with visit.database.autocommit() as connection:
-        return visit.render("brands/list.html", brands=await list_brands(connection))
+@pages.get("/brands", brands.list_all)
+async def listing(request: ConsoleRequest) -> Response:
+    return request.render("brands/list.html", brands=await brands.list_all(request.runtime, request.caller))
 
 
-@pages.get("/brands/-/new", Permission.MANAGE)
-async def new(visit: ConsoleRequest) -> Response:
-    return _editor(visit, None, dict.fromkeys(FIELDS, ""))
+@pages.get("/brands/-/new", brands.put)
+async def new(request: ConsoleRequest) -> Response:
+    return _editor(request, None, dict.fromkeys(FIELDS, ""))
 
 
-@pages.post("/brands/-/new", Permission.MANAGE)
-async def create(visit: ConsoleRequest) -> Response:
-    async with visit.database.autocommit() as connection:
-        taken = [brand.name for brand in await list_brands(connection)]
+@pages.post("/brands/-/new", brands.put)
+async def create(request: ConsoleRequest) -> Response:
+    taken = [brand.name for brand in await brands.list_all(request.runtime, request.caller)]
     try:
-        brand = read_brand(_typed(visit))
+        brand = read_brand(_fields(request))
         if brand.name in taken:
             raise ConflictError("name: there is a brand of that name already")
-        await operations.put(visit.runtime, visit.caller, brand)
-    except MISTAKES as mistake:
-        return _editor(visit, None, _typed(visit), lines_of(mistake))
-    return visit.redirect(f"/brands/{brand.name}", "Created.")
+        await brands.put(request.runtime, request.caller, brand)
+    except USER_ERRORS as error:
+        return _editor(request, None, _fields(request), error_lines(error))
+    return request.redirect(f"/brands/{brand.name}", "Created.")
 
 
-async def _stored(visit: ConsoleRequest) -> Brand:
-    async with visit.database.autocommit() as connection:
-        return await get_brand(connection, visit.name)
+@pages.get("/brands/{name}", brands.get)
+async def editor(request: ConsoleRequest) -> Response:
+    stored = await brands.get(request.runtime, request.caller, request.name)
+    return _editor(request, stored, to_fields(stored))
 
 
-@pages.get("/brands/{name}", Permission.VIEW)
-async def editor(visit: ConsoleRequest) -> Response:
-    stored = await _stored(visit)
-    return _editor(visit, stored, as_typed(stored))
-
-
-@pages.post("/brands/{name}", Permission.MANAGE)
-async def save(visit: ConsoleRequest) -> Response:
-    stored = await _stored(visit)
-    typed = _typed(visit) | {"name": stored.name}
+@pages.post("/brands/{name}", brands.put)
+async def save(request: ConsoleRequest) -> Response:
+    stored = await brands.get(request.runtime, request.caller, request.name)
+    typed = _fields(request) | {"name": stored.name}
     try:
-        changes = await operations.put(visit.runtime, visit.caller, read_brand(typed))
-    except MISTAKES as mistake:
-        return _editor(visit, stored, typed, lines_of(mistake))
-    return visit.redirect(f"/brands/{stored.name}", "Saved." if changes else "Nothing had changed.")
+        changes = await brands.put(request.runtime, request.caller, read_brand(typed))
+    except USER_ERRORS as error:
+        return _editor(request, stored, typed, error_lines(error))
+    return request.redirect(f"/brands/{stored.name}", "Saved." if changes else "Nothing had changed.")

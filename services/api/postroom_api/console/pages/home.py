@@ -1,26 +1,21 @@
-"""The home page: what needs attention, then the figures."""
+"""The home page, which shows what needs attention and then the statistics."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from starlette.responses import Response
 
-from postroom_api.console.captions import captions_of
 from postroom_api.console.charts import daily_chart, hourly_chart
 from postroom_api.console.formats import Tone, counted, duration, sentence
 from postroom_api.console.request import ConsoleRequest
 from postroom_api.console.routes import Pages
 from postroom_api.console.status_explanation import OVERDUE_SECONDS
-from postroom_core.access.callers import Permission
-from postroom_core.access.producer_state import paused_producers
 from postroom_core.accounts.state import Availability, ProviderState, provider_states
-from postroom_core.admin.statistics import COUNTED_UP_TO, Statistics, read_statistics
-from postroom_core.delivery.waiting import find_producers_over_quota
-from postroom_core.email.filters import MessageFilter
-from postroom_core.email.lookup import find_messages
+from postroom_core.admin import producers, search, statistics
+from postroom_core.admin.statistics import COUNTED_UP_TO, Statistics
 from postroom_core.events.status import endpoint_outages
 
-LATEST = 8
+LATEST_MESSAGES = 8
 
 pages = Pages()
 
@@ -64,7 +59,7 @@ def _concerns(figures: Statistics, providers: Sequence[ProviderState]) -> Iterat
         )
     for count, thing, detail, url in (
         (backlog.dead_letters, "dead letter", "Postroom gave up on this mail.", "/messages?status=DEAD_LETTER"),
-        (backlog.other_dead_letters, "other dead letter", "On a channel other than email.", "/deliveries/dead-letters"),
+        (backlog.other_dead_letters, "other dead letter", "These are not email.", "/deliveries/dead-letters"),
         (backlog.parked, "parked command", "Intake crashed, and no mail was made.", "/parked"),
     ):
         if count:
@@ -74,10 +69,12 @@ def _concerns(figures: Statistics, providers: Sequence[ProviderState]) -> Iterat
 def _producer_concerns(paused: Sequence[str], over_quota: Sequence[str]) -> Iterator[Concern]:
     link = ("See the producer", "/producers")
     for name in paused:
-        detail = "Nothing of it goes out until it is resumed, not even SECURITY mail."
+        detail = "None of its deliveries goes out until it is resumed, not even SECURITY mail."
         yield Concern("warn", f"The producer {name} is paused.", detail, *link)
     for name in over_quota:
-        yield Concern("warn", f"The producer {name} is over its quota.", "Its mail waits for room.", *link)
+        yield Concern(
+            "warn", f"The producer {name} is over its quota.", "Its mail waits until the quota has room.", *link
+        )
 
 
 def _endpoint_concerns(outages: Sequence[tuple[str, str]]) -> Iterator[Concern]:
@@ -85,18 +82,18 @@ def _endpoint_concerns(outages: Sequence[tuple[str, str]]) -> Iterator[Concern]:
         yield Concern("bad", f"The endpoint {name} is unhealthy, and its status events wait.", sentence(reason))
 
 
-@pages.get("/", Permission.VIEW)
-async def home(visit: ConsoleRequest) -> Response:
-    week = visit.query("period") == "week"
-    async with visit.database.autocommit() as connection:
-        figures = await read_statistics(connection)
-        states = await provider_states(connection, visit.runtime.credentials)
-        paused, over_quota = await paused_producers(connection), await find_producers_over_quota(connection)
+@pages.get("/", statistics.read)
+async def home(request: ConsoleRequest) -> Response:
+    week = request.query("period") == "week"
+    runtime, caller = request.runtime, request.caller
+    figures = await statistics.read(runtime, caller)
+    paused, over_quota = await producers.list_held(runtime, caller)
+    latest = await search.find(runtime, caller, search.Search(), before=None, limit=LATEST_MESSAGES)
+    async with request.database.autocommit() as connection:
+        states = await provider_states(connection, request.runtime.credentials)
         outages = await endpoint_outages(connection)
-        latest = await find_messages(connection, MessageFilter(), limit=LATEST)
-        captions = await captions_of(connection, latest)
     providers = [state for state in states if state.condition is not Availability.DISABLED]
-    return visit.render(
+    return request.render(
         "home.html",
         week=week,
         concerns=[
@@ -109,6 +106,6 @@ async def home(visit: ConsoleRequest) -> Response:
         sent_chart=hourly_chart(figures.sent_per_hour if week else figures.sent_per_hour[-24:]),
         suppression_chart=daily_chart(figures.suppressions_per_day),
         providers=providers,
-        latest=latest,
-        captions=captions,
+        latest=latest.messages,
+        captions=latest.captions,
     )

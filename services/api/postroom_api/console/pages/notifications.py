@@ -1,4 +1,4 @@
-"""Notifications, what was decided for each user, and the dead letters of channels other than email."""
+"""The pages for notifications, the decisions for each user, and the dead letters of channels other than email."""
 
 from urllib.parse import urlencode
 
@@ -8,100 +8,93 @@ from postroom.errors import NotFoundError, PostroomError
 from postroom_api.console.formats import counted
 from postroom_api.console.request import PAGE_SIZE, ConsoleRequest
 from postroom_api.console.routes import Pages
-from postroom_core.access.callers import Permission
-from postroom_core.admin import notifications as operations
+from postroom_core.admin import notifications, users
 from postroom_core.email.lookup import parse_id
-from postroom_core.notifications.dead_letters import find_dead_letters
-from postroom_core.notifications.directory import users_with_address
-from postroom_core.notifications.explanations import explain, explain_recipients
-from postroom_core.notifications.lookup import NotificationFilter, find_notifications, get_notification
-from postroom_core.notifications.topics import load_topics
+from postroom_core.notifications.lookup import NotificationFilter
 
 pages = Pages()
 
 
-def _user_id(visit: ConsoleRequest, parameter: str = "user") -> str | None:
+def _user_id(request: ConsoleRequest, parameter: str = "user") -> str | None:
     """Many systems use the address as the user id, so it is sealed in URLs."""
-    sealed = visit.query(parameter)
-    return sealed and visit.unseal(sealed, "user")
+    sealed = request.query(parameter)
+    return sealed and request.unseal(sealed, "user")
 
 
-async def _user_query(visit: ConsoleRequest) -> dict[str, str]:
-    typed = visit.field("user").strip()[:1000]
+async def _user_query(request: ConsoleRequest) -> dict[str, str]:
+    typed = request.field("user").strip()[:1000]
     if "@" in typed:
-        async with visit.database.autocommit() as connection:
-            owners = await users_with_address(connection, typed)
-        typed = typed if typed in owners or not owners else owners[0]
-    return {"user": visit.seal(typed, "user")} if typed else {}
+        ids = await users.find_ids(request.runtime, request.caller, typed)
+        typed = typed if typed in ids or not ids else ids[0]
+    return {"user": request.seal(typed, "user")} if typed else {}
 
 
-@pages.get("/notifications", Permission.VIEW)
-async def listing(visit: ConsoleRequest) -> Response:
-    wanted = NotificationFilter(topic=visit.query("topic"), user_id=_user_id(visit))
-    async with visit.database.autocommit() as connection:
-        found = await find_notifications(connection, wanted, before=visit.before, limit=PAGE_SIZE + 1)
-        topics = await load_topics(connection, with_retired=True)
-    return visit.render(
+@pages.get("/notifications", notifications.find)
+async def listing(request: ConsoleRequest) -> Response:
+    wanted = NotificationFilter(topic=request.query("topic"), user_id=_user_id(request))
+    found = await notifications.find(request.runtime, request.caller, wanted, **request.bounds)
+    topics = await notifications.list_topics(request.runtime, request.caller, with_retired=True)
+    return request.render(
         "notifications/list.html",
-        page=visit.page(found),
-        topics=topics,
+        page=request.page(found),
+        topics=[topic.name for topic in topics],
         topic=wanted.topic,
         user=wanted.user_id,
         user_of={one.id: wanted.user_id for one in found if wanted.user_id},
     )
 
 
-@pages.post("/notifications/search", Permission.VIEW)
-async def search(visit: ConsoleRequest) -> Response:
-    return visit.redirect(f"/notifications?{urlencode(visit.filled('topic') | await _user_query(visit))}")
+@pages.post("/notifications/search", notifications.find)
+async def search(request: ConsoleRequest) -> Response:
+    return request.redirect(f"/notifications?{urlencode(request.filled('topic') | await _user_query(request))}")
 
 
-@pages.get("/notifications/{id}", Permission.VIEW)
-async def notification(visit: ConsoleRequest) -> Response:
-    user_id, absence = _user_id(visit), None
-    async with visit.database.autocommit() as connection:
-        detail = await get_notification(connection, visit.id)
-        if user_id is None:
-            found = await explain_recipients(connection, visit.id, after=_user_id(visit, "after"), limit=PAGE_SIZE + 1)
-        else:
-            try:
-                found = [await explain(connection, visit.id, user_id)]
-            except NotFoundError as error:
-                found, absence = [], str(error)
-    page = visit.page(found, lambda last: {"after": visit.seal(last.user_id, "user")})
-    return visit.render(
+@pages.get("/notifications/{id}", notifications.get)
+async def notification(request: ConsoleRequest) -> Response:
+    runtime, caller, user_id, absence = request.runtime, request.caller, _user_id(request), None
+    detail = await notifications.get(runtime, caller, request.id)
+    if user_id is None:
+        after = _user_id(request, "after")
+        found = await notifications.find_decisions(runtime, caller, request.id, after=after, limit=PAGE_SIZE + 1)
+    else:
+        try:
+            found = [await notifications.get_decisions(runtime, caller, request.id, user_id)]
+        except NotFoundError as error:
+            found, absence = [], str(error)
+    page = request.page(found, lambda last: {"after": request.seal(last.user_id, "user")})
+    return request.render(
         "notifications/notification.html", notification=detail, page=page, user=user_id, absence=absence
     )
 
 
-@pages.post("/notifications/{id}/user", Permission.VIEW)
-async def look_up_user(visit: ConsoleRequest) -> Response:
-    return visit.redirect(f"/notifications/{visit.id}?{urlencode(await _user_query(visit))}")
+@pages.post("/notifications/{id}/user", notifications.get_decisions)
+async def look_up_user(request: ConsoleRequest) -> Response:
+    return request.redirect(f"/notifications/{request.id}?{urlencode(await _user_query(request))}")
 
 
-@pages.action("/notifications/{id}/cancel", Permission.MANAGE, back="/notifications/{id}")
-async def cancel(visit: ConsoleRequest) -> str:
-    await operations.cancel_notification(visit.runtime, visit.caller, visit.id)
+@pages.action("/notifications/{id}/cancel", notifications.cancel, back="/notifications/{id}")
+async def cancel(request: ConsoleRequest) -> str:
+    await notifications.cancel(request.runtime, request.caller, request.id)
     return "Cancelled. Nobody will get it."
 
 
-@pages.get("/topics", Permission.VIEW)
-async def topics(visit: ConsoleRequest) -> Response:
-    async with visit.database.autocommit() as connection:
-        return visit.render("notifications/topics.html", topics=list((await load_topics(connection)).values()))
+@pages.get("/topics", notifications.list_topics)
+async def topics(request: ConsoleRequest) -> Response:
+    return request.render(
+        "notifications/topics.html", topics=await notifications.list_topics(request.runtime, request.caller)
+    )
 
 
-@pages.get("/deliveries/dead-letters", Permission.VIEW)
-async def dead_letters(visit: ConsoleRequest) -> Response:
-    async with visit.database.autocommit() as connection:
-        found = await find_dead_letters(connection, before=visit.before, limit=PAGE_SIZE + 1)
-    return visit.render("notifications/dead_letters.html", page=visit.page(found))
+@pages.get("/deliveries/dead-letters", notifications.find_dead_deliveries)
+async def dead_letters(request: ConsoleRequest) -> Response:
+    found = await notifications.find_dead_deliveries(request.runtime, request.caller, **request.bounds)
+    return request.render("notifications/dead_letters.html", page=request.page(found))
 
 
-@pages.action("/deliveries/replay", Permission.MANAGE, back="/deliveries/dead-letters")
-async def replay(visit: ConsoleRequest) -> str:
-    ids = [parse_id(id) for id in visit.field("page").split()[:PAGE_SIZE]] or visit.ids("id")
+@pages.action("/deliveries/replay", notifications.replay_dead_deliveries, back="/deliveries/dead-letters")
+async def replay(request: ConsoleRequest) -> str:
+    ids = [parse_id(id) for id in request.field("page").split()[:PAGE_SIZE]] or request.ids("id")
     if not ids:
         raise PostroomError("choose the dead letters to replay")
-    replayed = await operations.replay_deliveries(visit.runtime, visit.caller, ids)
+    replayed = await notifications.replay_dead_deliveries(request.runtime, request.caller, ids)
     return f"Replayed {counted(len(replayed), 'dead letter')}."

@@ -1,36 +1,33 @@
-"""Who is sending, and pausing a producer. A name travels in the form, because it may hold any character."""
+"""The page that lists and pauses producers. A name is sent in the form, because it may hold any character."""
 
 from starlette.responses import Response
 
 from postroom_api.console.request import ConsoleRequest
 from postroom_api.console.routes import Pages
-from postroom_api.console.search import Search, seal_search
-from postroom_core.access.callers import Permission
-from postroom_core.access.producer_state import producer_states
-from postroom_core.admin import producers as operations
+from postroom_core.admin import producers
+from postroom_core.admin.search import Search
 
 pages = Pages()
 
 
-@pages.get("/producers", Permission.VIEW)
-async def listing(visit: ConsoleRequest) -> Response:
-    async with visit.database.autocommit() as connection:
-        states = await producer_states(connection)
+@pages.get("/producers", producers.list_all)
+async def listing(request: ConsoleRequest) -> Response:
+    states = await producers.list_all(request.runtime, request.caller)
     states.sort(key=lambda state: (not state.paused, -state.waiting))
-    searches = {state.name: seal_search(visit, Search(producer=state.name)) for state in states if state.waiting}
-    return visit.render("producers.html", producers=states, searches=searches)
+    searches = {state.name: request.seal_search(Search(producer=state.name)) for state in states if state.waiting}
+    return request.render("producers.html", producers=states, searches=searches)
 
 
-@pages.action("/producers/pause", Permission.MANAGE, back="/producers")
-async def pause(visit: ConsoleRequest) -> str:
-    name = visit.field("name")
-    if await operations.pause(visit.runtime, visit.caller, name):
-        return f"Paused {name}. Its deliveries wait on every channel, SECURITY mail too, until it is resumed."
+@pages.action("/producers/pause", producers.pause, back="/producers")
+async def pause(request: ConsoleRequest) -> str:
+    name = request.field("name")
+    if await producers.pause(request.runtime, request.caller, name):
+        return f"Paused {name}. Its deliveries wait on every channel, including SECURITY mail, until it is resumed."
     return f"{name} was paused already."
 
 
-@pages.action("/producers/resume", Permission.MANAGE, back="/producers")
-async def resume(visit: ConsoleRequest) -> str:
-    name = visit.field("name")
-    changed = await operations.resume(visit.runtime, visit.caller, name)
+@pages.action("/producers/resume", producers.resume, back="/producers")
+async def resume(request: ConsoleRequest) -> str:
+    name = request.field("name")
+    changed = await producers.resume(request.runtime, request.caller, name)
     return f"Resumed {name}." if changed else f"{name} was not paused."

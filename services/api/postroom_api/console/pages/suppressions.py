@@ -1,4 +1,4 @@
-"""The suppression list."""
+"""The pages that list, add, lift, import and export suppressions."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -10,20 +10,16 @@ from starlette.datastructures import UploadFile
 from starlette.responses import Response, StreamingResponse
 
 from postroom.errors import ConflictError, PostroomError
-from postroom_api.console.failures import MISTAKES, lines_of
+from postroom_api.console.errors import USER_ERRORS, error_lines
 from postroom_api.console.formats import counted, sentence
 from postroom_api.console.request import MAX_FORM_BYTES, PAGE_SIZE, ConsoleRequest, Page
 from postroom_api.console.routes import Pages
-from postroom_api.console.search import MAX_TEXT_LENGTH
-from postroom_core.access.callers import Permission
-from postroom_core.admin import soft_bounces
-from postroom_core.admin import suppressions as operations
-from postroom_core.admin.suppression_files.import_history import find_imports, get_import
+from postroom_core.admin import soft_bounces, suppressions
+from postroom_core.admin.search import MAX_TEXT_LENGTH
 from postroom_core.admin.suppression_files.import_report import ImportReport, explain
 from postroom_core.email.lookup import parse_id
-from postroom_core.suppressions.blocklist import Blocklist
 from postroom_core.suppressions.standby import UNDO_WITHIN
-from postroom_core.suppressions.store import SuppressionFilter, find_suppressions
+from postroom_core.suppressions.store import SuppressionFilter
 from postroom_core.suppressions.suppression import (
     Scope,
     SuppressionError,
@@ -37,45 +33,45 @@ _CHOICES: dict[str, Any] = {"scopes": list(Scope), "reasons": list(SuppressionRe
 pages = Pages()
 
 
-class _Chosen(BaseModel, frozen=True):
+class _ScopeAndReason(BaseModel, frozen=True):
     scope: Scope | None = None
     reason: SuppressionReason | None = None
 
 
-def _chosen(visit: ConsoleRequest) -> _Chosen:
-    return _Chosen.model_validate(visit.filled("scope", "reason"))
+def _scope_and_reason(request: ConsoleRequest) -> _ScopeAndReason:
+    return _ScopeAndReason.model_validate(request.filled("scope", "reason"))
 
 
-def _filter(typed: str, chosen: _Chosen) -> SuppressionFilter:
+def _filter(typed: str, chosen: _ScopeAndReason) -> SuppressionFilter:
     with suppress(SuppressionError):
         return SuppressionFilter(address=suppression_key(typed), scope=chosen.scope, reason=chosen.reason)
     return SuppressionFilter(search=typed, scope=chosen.scope, reason=chosen.reason)
 
 
-@pages.get("/suppressions", Permission.VIEW)
-async def listing(visit: ConsoleRequest) -> Response:
-    typed = visit.unseal(sealed, "suppressions") if (sealed := visit.query("q")) else ""
-    wanted = _filter(typed, _Chosen.model_validate({name: visit.query(name) for name in _Chosen.model_fields}))
-    async with visit.database.autocommit() as connection:
-        blocklist = Blocklist(visit.runtime)
-        found = await find_suppressions(connection, blocklist, wanted, before=visit.before, limit=PAGE_SIZE + 1)
-    return visit.render("suppressions/list.html", page=visit.page(found), typed=typed, wanted=wanted, **_CHOICES)
+@pages.get("/suppressions", suppressions.find)
+async def listing(request: ConsoleRequest) -> Response:
+    typed = request.unseal(sealed, "suppressions") if (sealed := request.query("q")) else ""
+    wanted = _filter(
+        typed, _ScopeAndReason.model_validate({name: request.query(name) for name in _ScopeAndReason.model_fields})
+    )
+    found = await suppressions.find(request.runtime, request.caller, wanted, **request.bounds)
+    return request.render("suppressions/list.html", page=request.page(found), typed=typed, wanted=wanted, **_CHOICES)
 
 
-@pages.post("/suppressions/search", Permission.VIEW)
-async def search(visit: ConsoleRequest) -> Response:
-    typed = visit.field("search").strip()[:MAX_TEXT_LENGTH]
-    query = visit.filled("scope", "reason") | ({"q": visit.seal(typed, "suppressions")} if typed else {})
-    return visit.redirect(f"/suppressions?{urlencode(query)}")
+@pages.post("/suppressions/search", suppressions.find)
+async def search(request: ConsoleRequest) -> Response:
+    typed = request.field("search").strip()[:MAX_TEXT_LENGTH]
+    query = request.filled("scope", "reason") | ({"q": request.seal(typed, "suppressions")} if typed else {})
+    return request.redirect(f"/suppressions?{urlencode(query)}")
 
 
 def _form(
-    visit: ConsoleRequest, page: str, problems: Sequence[str] = (), report: ImportReport | None = None
+    request: ConsoleRequest, page: str, problems: Sequence[str] = (), report: ImportReport | None = None
 ) -> Response:
-    return visit.render(
+    return request.render(
         f"suppressions/{page}.html",
         status_code=422 if problems else 200,
-        typed=visit.field,
+        typed=request.field,
         problems=problems,
         report=report,
         explain=explain,
@@ -84,37 +80,37 @@ def _form(
     )
 
 
-@pages.get("/suppressions/new", Permission.MANAGE)
-async def new(visit: ConsoleRequest) -> Response:
-    return _form(visit, "new")
+@pages.get("/suppressions/new", suppressions.add)
+async def new(request: ConsoleRequest) -> Response:
+    return _form(request, "new")
 
 
-@pages.post("/suppressions/new", Permission.MANAGE)
-async def add(visit: ConsoleRequest) -> Response:
+@pages.post("/suppressions/new", suppressions.add)
+async def add(request: ConsoleRequest) -> Response:
     try:
-        chosen, expiry = _chosen(visit), visit.field("expires_at").strip()
-        added = await operations.add(
-            visit.runtime,
-            visit.caller,
-            visit.field("address"),
+        chosen, expiry = _scope_and_reason(request), request.field("expires_at").strip()
+        added = await suppressions.add(
+            request.runtime,
+            request.caller,
+            request.field("address"),
             source="console",
             scope=chosen.scope or Scope.ALL,
             reason=chosen.reason or SuppressionReason.MANUAL,
-            note=visit.field("note"),
+            note=request.field("note"),
             expires_at=read_expiry(expiry) if expiry else None,
         )
-    except MISTAKES as mistake:
-        return _form(visit, "new", lines_of(mistake))
-    return visit.redirect("/suppressions", "Suppressed." if added else "That suppression was there already.")
+    except USER_ERRORS as error:
+        return _form(request, "new", error_lines(error))
+    return request.redirect("/suppressions", "Suppressed." if added else "That suppression existed already.")
 
 
-@pages.action("/suppressions/lift", Permission.MANAGE, back="/suppressions")
-async def lift(visit: ConsoleRequest) -> str:
-    chosen = _chosen(visit)
-    removal = await operations.remove(
-        visit.runtime,
-        visit.caller,
-        visit.field("address"),
+@pages.action("/suppressions/lift", suppressions.remove, back="/suppressions")
+async def lift(request: ConsoleRequest) -> str:
+    chosen = _scope_and_reason(request)
+    removal = await suppressions.remove(
+        request.runtime,
+        request.caller,
+        request.field("address"),
         scope=chosen.scope,
         reason=chosen.reason,
         lift_complaint=chosen.reason is SuppressionReason.COMPLAINT,
@@ -124,73 +120,71 @@ async def lift(visit: ConsoleRequest) -> str:
     return "Lifted. Mail that was held back goes out only if you resend it."
 
 
-@pages.get("/suppressions/soft-bounces", Permission.VIEW)
-async def list_soft_bounces(visit: ConsoleRequest) -> Response:
-    path, after = visit.request.url.path, parse_id(visit.query("after") or "0")
-    found, onward = await soft_bounces.find_page(visit.runtime, visit.caller, after=after, limit=PAGE_SIZE)
-    page = Page(found, path if after else None, None if onward is None else f"{path}?after={onward}")
-    return visit.render("suppressions/soft_bounces.html", page=page)
+@pages.get("/suppressions/soft-bounces", soft_bounces.find)
+async def list_soft_bounces(request: ConsoleRequest) -> Response:
+    path, after = request.http.url.path, parse_id(request.query("after") or "0")
+    found, next_after = await soft_bounces.find(request.runtime, request.caller, after=after, limit=PAGE_SIZE)
+    page = Page(found, path if after else None, None if next_after is None else f"{path}?after={next_after}")
+    return request.render("suppressions/soft_bounces.html", page=page)
 
 
-@pages.action("/suppressions/soft-bounces/lift", Permission.MANAGE, back="/suppressions/soft-bounces")
-async def lift_soft_bounces(visit: ConsoleRequest) -> str:
-    ids = None if visit.field("all") else visit.ids("id")
+@pages.action("/suppressions/soft-bounces/lift", soft_bounces.lift, back="/suppressions/soft-bounces")
+async def lift_soft_bounces(request: ConsoleRequest) -> str:
+    ids = None if request.field("all") else request.ids("id")
     if ids == []:
         raise PostroomError("tick the addresses to lift")
-    lifted = await soft_bounces.lift(visit.runtime, visit.caller, ids)
+    lifted = await soft_bounces.lift(request.runtime, request.caller, ids)
     return f"Lifted {counted(lifted, 'suppression')}. Mail that was held back goes out only if you resend it."
 
 
-@pages.get("/suppressions/import", Permission.MANAGE)
-async def choose_file(visit: ConsoleRequest) -> Response:
-    return _form(visit, "import")
+@pages.get("/suppressions/import", suppressions.import_csv)
+async def choose_file(request: ConsoleRequest) -> Response:
+    return _form(request, "import")
 
 
-@pages.post("/suppressions/import", Permission.MANAGE)
-async def import_file(visit: ConsoleRequest) -> Response:
+@pages.post("/suppressions/import", suppressions.import_csv)
+async def import_file(request: ConsoleRequest) -> Response:
     try:
-        chosen, upload = _chosen(visit), visit.form.get("file")
+        chosen, upload = _scope_and_reason(request), request.form.get("file")
         if not isinstance(upload, UploadFile) or not upload.filename:
             raise PostroomError("choose a file")
-        report = await operations.import_csv(
-            visit.runtime,
-            visit.caller,
+        report = await suppressions.import_csv(
+            request.runtime,
+            request.caller,
             upload.file,
             name=upload.filename,
             scope=chosen.scope or Scope.ALL,
             reason=chosen.reason,
         )
-    except MISTAKES as mistake:
-        # Only the check of the file promises that nothing was written.
-        if isinstance(mistake, ConflictError):
+    except USER_ERRORS as error:
+        # The form says that nothing was imported, which is true only when the check of the file failed.
+        if isinstance(error, ConflictError):
             raise
-        return _form(visit, "import", [sentence(line) for line in lines_of(mistake)])
-    return _form(visit, "import", report=report)
+        return _form(request, "import", [sentence(line) for line in error_lines(error)])
+    return _form(request, "import", report=report)
 
 
-@pages.get("/suppressions/imports", Permission.VIEW)
-async def imports(visit: ConsoleRequest) -> Response:
-    async with visit.database.autocommit() as connection:
-        found = await find_imports(connection, before=visit.before, limit=PAGE_SIZE + 1)
-    return visit.render("suppressions/imports.html", page=visit.page(found))
+@pages.get("/suppressions/imports", suppressions.find_imports)
+async def imports(request: ConsoleRequest) -> Response:
+    found = await suppressions.find_imports(request.runtime, request.caller, **request.bounds)
+    return request.render("suppressions/imports.html", page=request.page(found))
 
 
-@pages.get("/suppressions/imports/{id}/undo", Permission.MANAGE)
-async def confirm_undo(visit: ConsoleRequest) -> Response:
-    async with visit.database.autocommit() as connection:
-        found = await get_import(connection, visit.id)
-    return visit.render("suppressions/undo.html", one=found, days=UNDO_WITHIN.days)
+@pages.get("/suppressions/imports/{id}/undo", suppressions.undo_import)
+async def confirm_undo(request: ConsoleRequest) -> Response:
+    found = await suppressions.get_import(request.runtime, request.caller, request.id)
+    return request.render("suppressions/undo.html", one=found, days=UNDO_WITHIN.days)
 
 
-@pages.action("/suppressions/imports/{id}/undo", Permission.MANAGE, back="/suppressions/imports")
-async def undo(visit: ConsoleRequest) -> str:
-    undone = await operations.undo_import(visit.runtime, visit.caller, visit.id)
+@pages.action("/suppressions/imports/{id}/undo", suppressions.undo_import, back="/suppressions/imports")
+async def undo(request: ConsoleRequest) -> str:
+    undone = await suppressions.undo_import(request.runtime, request.caller, request.id)
     kept = f" Kept {undone.kept:,} that another source also asks for." if undone.kept else ""
     return f"Removed {counted(undone.removed, 'suppression')}.{kept}"
 
 
-@pages.post("/suppressions/export", Permission.MANAGE)
-async def export(visit: ConsoleRequest) -> Response:
-    lines = await operations.export_csv(visit.runtime, visit.caller)
+@pages.post("/suppressions/export", suppressions.export_csv)
+async def export(request: ConsoleRequest) -> Response:
+    lines = await suppressions.export_csv(request.runtime, request.caller)
     download = {"Content-Disposition": 'attachment; filename="suppressions.csv"'}
     return StreamingResponse(lines, media_type="text/csv", headers=download)

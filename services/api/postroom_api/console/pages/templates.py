@@ -1,4 +1,4 @@
-"""Templates: their versions, the editor, and what a version goes through before mail uses it."""
+"""The pages that list and edit templates, and that activate, approve, retire and test their versions."""
 
 import asyncio
 from collections.abc import Mapping, Sequence
@@ -7,22 +7,19 @@ from starlette.responses import Response
 
 from postroom.enums import Category
 from postroom.errors import ConflictError, NotFoundError
-from postroom_api.console.failures import MISTAKES, lines_of
-from postroom_api.console.previews import Trial, add_preview
+from postroom_api.console.errors import USER_ERRORS, error_lines
+from postroom_api.console.previews import Preview, add_preview
 from postroom_api.console.request import ConsoleRequest
 from postroom_api.console.routes import Pages
-from postroom_api.console.template_form import FIELDS, as_typed, changes_between, read_content
-from postroom_core.access.callers import Permission
-from postroom_core.admin import templates as operations
+from postroom_api.console.template_form import FIELDS, changes_between, read_content, to_fields
+from postroom_core.admin import brands, templates
 from postroom_core.email.lookup import parse_id
 from postroom_core.templates.classification import describe_classifications
 from postroom_core.templates.definition import Template, TemplateKind, TemplateSource, Version, VersionStatus
-from postroom_core.templates.language.variables import Variable, classified_names
-from postroom_core.templates.review import review
-from postroom_core.templates.rows import TemplateContext, load_context
-from postroom_core.templates.store import TemplateDetail, get_template, list_templates, loosened_by, loosening_versions
+from postroom_core.templates.language.variables import Variable
+from postroom_core.templates.store import TemplateDetail
 
-_SHARED = tuple(name for name in Template.model_fields if name != "name")
+_SETTINGS = tuple(name for name in Template.model_fields if name != "name")
 _STARTER = TemplateSource(
     subject="Welcome, {{name|friend}}",
     body="# Welcome, {{name|friend}}\n\nYour account is ready.\n\n[Get started](https://example.com/){.button}\n",
@@ -34,95 +31,94 @@ _BACK = "/templates/{name}?version={number}"
 pages = Pages()
 
 
-def _typed(visit: ConsoleRequest) -> dict[str, str]:
-    return {name: visit.field(name) for name in ("name", *_SHARED, *FIELDS)}
+def _fields(request: ConsoleRequest) -> dict[str, str]:
+    return {name: request.field(name) for name in ("name", *_SETTINGS, *FIELDS)}
 
 
-def _shared(visit: ConsoleRequest, name: str) -> Template:
-    return Template.model_validate(visit.filled(*_SHARED) | {"name": name})
+def _settings(request: ConsoleRequest, name: str) -> Template:
+    return Template.model_validate(request.filled(*_SETTINGS) | {"name": name})
 
 
-def _number(visit: ConsoleRequest) -> int:
-    return parse_id(visit.request.path_params["number"])
+def _number(request: ConsoleRequest) -> int:
+    return parse_id(request.http.path_params["number"])
 
 
-async def _context(visit: ConsoleRequest) -> TemplateContext:
-    async with visit.database.autocommit() as connection:
-        return await load_context(connection)
+async def _stored(request: ConsoleRequest) -> TemplateDetail:
+    return await templates.get(request.runtime, request.caller, request.name)
 
 
-async def _stored(visit: ConsoleRequest) -> TemplateDetail:
-    async with visit.database.autocommit() as connection:
-        return await get_template(connection, visit.name)
+def _editable(request: ConsoleRequest, template: Template) -> bool:
+    return request.caller.may(templates.needed_to_edit(template))
 
 
-def _editable(visit: ConsoleRequest, template: Template) -> bool:
-    return visit.caller.may(operations.needed_to_edit(template))
+async def _preview_source(request: ConsoleRequest, template: Template) -> Preview:
+    content = await asyncio.to_thread(read_content, _fields(request))
+    review = await templates.preview_source(request.runtime, request.caller, template, content)
+    return Preview(review.problems, review.rendered)
 
 
-async def _try_content(visit: ConsoleRequest, template: Template) -> Trial:
-    context = await _context(visit)
-    found = await asyncio.to_thread(lambda: review(template, read_content(_typed(visit)), context))
-    return Trial(found.problems, found.rendered)
+async def _preview_stored(request: ConsoleRequest) -> Preview:
+    """A caller who may not preview unsaved source gets the saved version, which its read-only editor shows."""
+    template = await _stored(request)
+    if templates.preview_source.allows(request.caller):
+        return await _preview_source(request, template)
+    number = parse_id(request.field("version"))
+    review = await templates.preview_version(request.runtime, request.caller, template.name, number)
+    return Preview(review.problems, review.rendered)
 
 
-async def _try_new(visit: ConsoleRequest) -> Trial:
-    return await _try_content(visit, _shared(visit, "unnamed"))
-
-
-async def _try_change(visit: ConsoleRequest) -> Trial:
-    return await _try_content(visit, await _stored(visit))
-
-
-add_preview(pages, "/templates/-", _try_new)
-add_preview(pages, "/templates/{name}", _try_change)
+add_preview(
+    pages, "/templates/-", templates.preview_source, lambda one: _preview_source(one, _settings(one, "unnamed"))
+)
+add_preview(pages, "/templates/{name}", templates.preview_version, _preview_stored)
 
 
 async def _form(
-    visit: ConsoleRequest, page: str, typed: Mapping[str, object], problems: Sequence[str], **more: object
+    request: ConsoleRequest, page: str, typed: Mapping[str, object], problems: Sequence[str], **more: object
 ) -> Response:
-    return visit.render(
+    return request.render(
         f"templates/{page}.html",
         status_code=422 if problems else 200,
         typed=typed,
         problems=problems,
         kinds=list(TemplateKind),
         categories=list(Category),
-        brands=list((await _context(visit)).brands),
+        brands=[brand.name for brand in await brands.list_all(request.runtime, request.caller)],
         **more,
     )
 
 
-@pages.get("/templates", Permission.VIEW)
-async def listing(visit: ConsoleRequest) -> Response:
-    async with visit.database.autocommit() as connection:
-        return visit.render("templates/list.html", templates=await list_templates(connection))
+@pages.get("/templates", templates.list_all)
+async def listing(request: ConsoleRequest) -> Response:
+    return request.render("templates/list.html", templates=await templates.list_all(request.runtime, request.caller))
 
 
-@pages.get("/templates/-/new", Permission.MANAGE)
-async def new(visit: ConsoleRequest) -> Response:
-    return await _form(visit, "new", _typed(visit) | as_typed(_STARTER) | {"category": Category.TRANSACTIONAL}, ())
+@pages.get("/templates/-/new", templates.create)
+async def new(request: ConsoleRequest) -> Response:
+    return await _form(
+        request, "new", _fields(request) | to_fields(_STARTER) | {"category": Category.TRANSACTIONAL}, ()
+    )
 
 
-@pages.post("/templates/-/new", Permission.MANAGE)
-async def create(visit: ConsoleRequest) -> Response:
+@pages.post("/templates/-/new", templates.create)
+async def create(request: ConsoleRequest) -> Response:
     try:
-        template = _shared(visit, visit.field("name").strip())
-        content = await asyncio.to_thread(read_content, _typed(visit))
-        if await operations.create(visit.runtime, visit.caller, template, content) is None:
+        template = _settings(request, request.field("name").strip())
+        content = await asyncio.to_thread(read_content, _fields(request))
+        if await templates.create(request.runtime, request.caller, template, content) is None:
             raise ConflictError("name: there is a template of that name already")
-    except MISTAKES as mistake:
-        return await _form(visit, "new", _typed(visit), lines_of(mistake))
-    return visit.redirect(f"/templates/{template.name}", "Created.")
+    except USER_ERRORS as error:
+        return await _form(request, "new", _fields(request), error_lines(error))
+    return request.redirect(f"/templates/{template.name}", "Created.")
 
 
 def _latest(template: TemplateDetail, status: VersionStatus, locale: str) -> Version | None:
     return next((one for one in template.versions if one.status is status and one.content.locale == locale), None)
 
 
-def _opened(visit: ConsoleRequest, template: TemplateDetail) -> Version:
-    """The one asked for; else the draft, as editing the active version would set that aside."""
-    if asked := visit.query("version"):
+def _version_to_show(request: ConsoleRequest, template: TemplateDetail) -> Version:
+    """By default this is the draft, because saving an edit of the active version would replace the draft."""
+    if asked := request.query("version"):
         for version in template.versions:
             if str(version.number) == asked:
                 return version
@@ -136,91 +132,97 @@ def _opened(visit: ConsoleRequest, template: TemplateDetail) -> Version:
 
 
 async def _editor(
-    visit: ConsoleRequest, typed: Mapping[str, str] | None = None, problems: Sequence[str] = ()
+    request: ConsoleRequest, typed: Mapping[str, str] | None = None, problems: Sequence[str] = ()
 ) -> Response:
-    template = await _stored(visit)
-    version = _opened(visit, template)
+    template = await _stored(request)
+    version = _version_to_show(request, template)
     active = _latest(template, VersionStatus.ACTIVE, version.content.locale)
-    async with visit.database.autocommit() as connection:
-        loosened = await loosened_by(connection, version)
+    classified, loosened = await templates.get_approval_needs(
+        request.runtime, request.caller, template.name, version.number
+    )
     return await _form(
-        visit,
+        request,
         "editor",
-        typed or as_typed(version.content),
+        typed or to_fields(version.content),
         problems,
         template=template,
         version=version,
         active=active,
         draft=_latest(template, VersionStatus.DRAFT, version.content.locale),
         changes=active and await asyncio.to_thread(changes_between, active.content, version.content),
-        classified=classified_names(version.content.variables, (await _context(visit)).tables),
+        classified=classified,
         loosened=describe_classifications(loosened),
-        active_once_approved=operations.is_active_once_approved(version),
-        editable=_editable(visit, template),
+        active_once_approved=templates.is_active_once_approved(version),
+        editable=_editable(request, template),
     )
 
 
-@pages.get("/templates/{name}", Permission.VIEW)
-async def editor(visit: ConsoleRequest) -> Response:
-    return await _editor(visit)
+@pages.get("/templates/{name}", templates.get)
+async def editor(request: ConsoleRequest) -> Response:
+    return await _editor(request)
 
 
-@pages.post("/templates/{name}/versions", Permission.MANAGE)
-async def save_draft(visit: ConsoleRequest) -> Response:
+@pages.post("/templates/{name}/versions", templates.save_draft)
+async def save_draft(request: ConsoleRequest) -> Response:
     try:
-        content = await asyncio.to_thread(read_content, _typed(visit))
-        draft = await operations.save_draft(visit.runtime, visit.caller, visit.name, content)
-    except MISTAKES as mistake:
-        return await _editor(visit, _typed(visit), lines_of(mistake))
-    return visit.redirect(_BACK.format(name=draft.template, number=draft.number))
+        content = await asyncio.to_thread(read_content, _fields(request))
+        draft = await templates.save_draft(request.runtime, request.caller, request.name, content)
+    except USER_ERRORS as error:
+        return await _editor(request, _fields(request), error_lines(error))
+    return request.redirect(_BACK.format(name=draft.template, number=draft.number))
 
 
-@pages.get("/templates/{name}/versions", Permission.VIEW)
-async def versions(visit: ConsoleRequest) -> Response:
-    template = await _stored(visit)
-    async with visit.database.autocommit() as connection:
-        loosening = await loosening_versions(connection, template)
-    editable = _editable(visit, template)
-    return visit.render("templates/versions.html", template=template, editable=editable, loosening=loosening)
+@pages.get("/templates/{name}/versions", templates.get)
+async def versions(request: ConsoleRequest) -> Response:
+    template = await _stored(request)
+    loosening = await templates.list_loosening_versions(request.runtime, request.caller, template)
+    editable = _editable(request, template)
+    return request.render("templates/versions.html", template=template, editable=editable, loosening=loosening)
 
 
-@pages.get("/templates/{name}/settings", Permission.VIEW)
-async def settings(visit: ConsoleRequest) -> Response:
-    template = await _stored(visit)
-    return await _form(visit, "settings", dict(template), (), template=template, editable=_editable(visit, template))
+@pages.get("/templates/{name}/settings", templates.get)
+async def settings(request: ConsoleRequest) -> Response:
+    template = await _stored(request)
+    return await _form(
+        request, "settings", dict(template), (), template=template, editable=_editable(request, template)
+    )
 
 
-@pages.post("/templates/{name}/settings", Permission.MANAGE)
-async def save_settings(visit: ConsoleRequest) -> Response:
-    template = await _stored(visit)
+@pages.post("/templates/{name}/settings", templates.update)
+async def save_settings(request: ConsoleRequest) -> Response:
+    template = await _stored(request)
     try:
-        await operations.update(visit.runtime, visit.caller, _shared(visit, template.name))
-    except MISTAKES as mistake:
-        editable = _editable(visit, template)
-        return await _form(visit, "settings", _typed(visit), lines_of(mistake), template=template, editable=editable)
-    return visit.redirect(f"/templates/{template.name}/settings", "Saved.")
+        await templates.update(request.runtime, request.caller, _settings(request, template.name))
+    except USER_ERRORS as error:
+        editable = _editable(request, template)
+        return await _form(
+            request, "settings", _fields(request), error_lines(error), template=template, editable=editable
+        )
+    return request.redirect(f"/templates/{template.name}/settings", "Saved.")
 
 
-@pages.action(f"{_VERSION}/activate", Permission.MANAGE, back=_BACK)
-async def activate(visit: ConsoleRequest) -> str:
-    version = await operations.activate(visit.runtime, visit.caller, visit.name, _number(visit))
+@pages.action(f"{_VERSION}/activate", templates.activate, back=_BACK)
+async def activate(request: ConsoleRequest) -> str:
+    version = await templates.activate(request.runtime, request.caller, request.name, _number(request))
     return f"Mail uses version {version.number} from now on."
 
 
-@pages.action(f"{_VERSION}/retire", Permission.MANAGE, back=_BACK)
-async def retire(visit: ConsoleRequest) -> str:
-    version = await operations.retire(visit.runtime, visit.caller, visit.name, _number(visit))
+@pages.action(f"{_VERSION}/retire", templates.retire, back=_BACK)
+async def retire(request: ConsoleRequest) -> str:
+    version = await templates.retire(request.runtime, request.caller, request.name, _number(request))
     return f"Retired version {version.number}."
 
 
-@pages.action(f"{_VERSION}/approve", Permission.ADMIN, back=_BACK)
-async def approve(visit: ConsoleRequest) -> str:
-    version = await operations.approve(visit.runtime, visit.caller, visit.name, _number(visit))
+@pages.action(f"{_VERSION}/approve", templates.approve, back=_BACK)
+async def approve(request: ConsoleRequest) -> str:
+    version = await templates.approve(request.runtime, request.caller, request.name, _number(request))
     active = " Mail uses it." if version.status is VersionStatus.ACTIVE else ""
     return f"Approved version {version.number}, and no later one.{active}"
 
 
-@pages.action(f"{_VERSION}/test", Permission.ADMIN, back=_BACK)
-async def send_test(visit: ConsoleRequest) -> Response:
-    result = await operations.send_test(visit.runtime, visit.caller, visit.name, _number(visit), visit.field("to"))
-    return visit.to_message(result, "the test")
+@pages.action(f"{_VERSION}/test", templates.send_test, back=_BACK)
+async def send_test(request: ConsoleRequest) -> Response:
+    result = await templates.send_test(
+        request.runtime, request.caller, request.name, _number(request), request.field("to")
+    )
+    return request.to_message(result, "the test")

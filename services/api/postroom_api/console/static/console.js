@@ -1,4 +1,4 @@
-// Small comforts. Every page works without them.
+// These are conveniences only. Every page works without them.
 
 document.addEventListener("submit", (event) => {
   const question = event.submitter?.dataset.question;
@@ -23,7 +23,7 @@ const sections = document.querySelector(".side nav");
 const current = sections?.querySelector("[aria-current]");
 if (current) sections.scrollLeft = current.offsetLeft - (sections.clientWidth - current.clientWidth) / 2;
 
-// A message that is on its way changes within moments. The page follows it for as long as that lasts.
+// A message that is on its way changes within moments. The page refreshes itself until that is over.
 async function follow(pause) {
   if (!document.querySelector("[data-live]")) return;
   await new Promise((resolve) => setTimeout(resolve, pause));

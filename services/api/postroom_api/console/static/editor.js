@@ -15,7 +15,7 @@ let timer;
 let checking;
 let frames = 0;
 
-// A new frame each time: it replaces the old one without a flash, and adds nothing to the browser's history.
+// Each preview gets a new frame. That replaces the old one without a flash, and adds nothing to the browser's history.
 function showMail() {
   stage.querySelector(".loading")?.remove();
   const shown = stage.querySelector("iframe");
@@ -32,7 +32,7 @@ function showMail() {
   form.requestSubmit(refreshButton);
 }
 
-function complain(words) {
+function showProblem(words) {
   verdict.replaceChildren(Object.assign(document.createElement("p"), { className: "verdict soft", textContent: words }));
   stage.classList.add("stale");
 }
@@ -43,11 +43,11 @@ async function refresh() {
   try {
     const body = new URLSearchParams(new FormData(form));
     const answer = await fetch(pane.dataset.check, { method: "POST", body, signal });
-    if (answer.redirected || answer.status === 403) return complain("Your session has ended. Copy your changes, then reload.");
-    if (!answer.ok) return complain(`The preview failed with status ${answer.status}.`);
+    if (answer.redirected || answer.status === 403) return showProblem("Your session has ended. Copy your changes, then reload.");
+    if (!answer.ok) return showProblem(`The preview failed with status ${answer.status}.`);
     verdict.innerHTML = await answer.text();
   } catch {
-    if (!signal.aborted) complain("Postroom cannot be reached. The preview is tried again as you type.");
+    if (!signal.aborted) showProblem("Postroom cannot be reached. The preview is tried again as you type.");
     return;
   }
   if (!stage.classList.toggle("stale", verdict.querySelector("[data-blank]") !== null)) showMail();

@@ -1,4 +1,4 @@
-"""What a person is told when something goes wrong."""
+"""Turns errors into words and pages for the person at the browser."""
 
 from http import HTTPStatus
 
@@ -8,7 +8,7 @@ from starlette.requests import ClientDisconnect
 from starlette.responses import Response
 
 from postroom.errors import ConflictError, NotFoundError, PostroomError
-from postroom.results import Reason, Refusal
+from postroom.results import Refusal
 from postroom_api.console.request import ConsoleRequest
 from postroom_core.access.callers import ForbiddenError
 from postroom_core.config.changes import ConfigurationError
@@ -16,43 +16,39 @@ from postroom_core.intake.validation import MAX_REASONS, describe_validation_err
 from postroom_core.runtime.database import is_outage
 from postroom_core.runtime.logs import describe_error, log
 
-MISTAKES = (PostroomError, Refusal, ValidationError)
-"""Errors that the person can put right, and whose words may be shown."""
+USER_ERRORS = (PostroomError, Refusal, ValidationError)
+"""The person can correct these errors, and their messages are safe to show."""
 
 _STATUSES = {ForbiddenError: 403, NotFoundError: 404, ConflictError: 409}
-_TITLES = {403: "Not allowed", 404: "Not found", 500: "Something broke", 503: "The database is away"}
+_TITLES = {403: "Not allowed", 404: "Not found", 500: "Something broke", 503: "The database is unavailable"}
 
 
-def reason_line(reason: Reason) -> str:
-    return f"{reason.field}: {reason.message}" if reason.field else reason.message
-
-
-def lines_of(mistake: Exception) -> list[str]:
-    match mistake:
+def error_lines(error: Exception) -> list[str]:
+    match error:
         case ConfigurationError():
-            return mistake.problems
+            return error.problems
         case Refusal():
-            return [reason_line(reason) for reason in mistake.reasons]
+            return [f"{one.field}: {one.message}" if one.field else one.message for one in error.reasons]
         case ValidationError():
             return [
-                ": ".join(filter(None, (field_path(error["loc"]), describe_validation_error(error))))
-                for error in mistake.errors()[:MAX_REASONS]
+                ": ".join(filter(None, (field_path(one["loc"]), describe_validation_error(one))))
+                for one in error.errors()[:MAX_REASONS]
             ]
-    return [str(mistake)]
+    return [str(error)]
 
 
-def status_of(mistake: Exception) -> int:
-    return next((status for kind, status in _STATUSES.items() if isinstance(mistake, kind)), 422)
+def _status(error: Exception) -> int:
+    return next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 422)
 
 
-def error_page(visit: ConsoleRequest, error: Exception) -> Response:
+def error_page(request: ConsoleRequest, error: Exception) -> Response:
     headers = None
     if isinstance(error, HTTPException):
         plain = error.detail == HTTPStatus(error.status_code).phrase
         status, headers = error.status_code, error.headers
         lines = ["there is no such page" if plain else error.detail]
-    elif isinstance(error, MISTAKES):
-        status, lines = status_of(error), lines_of(error)
+    elif isinstance(error, USER_ERRORS):
+        status, lines = _status(error), error_lines(error)
     elif isinstance(error, ClientDisconnect):
         status, lines = 400, ["the request ended before its form did"]
     elif is_outage(error):
@@ -62,6 +58,6 @@ def error_page(visit: ConsoleRequest, error: Exception) -> Response:
         log.error("page_failed", **describe_error(error))
         status, lines = 500, ["Postroom failed; its log says where"]
     title = _TITLES.get(status, "That did not work")
-    response = visit.render("error.html", status_code=status, title=title, lines=lines, section=None)
+    response = request.render("error.html", status_code=status, title=title, lines=lines, section=None)
     response.headers.update(headers or {})
     return response

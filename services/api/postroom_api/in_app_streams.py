@@ -1,4 +1,4 @@
-"""Live inboxes, as server-sent events. Every replica hears each change through LISTEN, and reads it from the table."""
+"""Streams in-app items as server-sent events. Each replica hears of a change by LISTEN, then reads the table."""
 
 import asyncio
 import time
@@ -10,14 +10,11 @@ from starlette.exceptions import HTTPException
 from starlette.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
-from postroom_core.notifications.content import NotificationSealer
+from postroom_core.admin.in_app import InAppInbox
 from postroom_core.notifications.in_app import (
     INBOX_TOPIC,
     InboxItem,
     inbox_signal,
-    items_after,
-    last_position,
-    unread_count,
 )
 from postroom_core.runtime.database import is_outage
 from postroom_core.runtime.listener import listen
@@ -26,9 +23,9 @@ from postroom_core.runtime.resources import Runtime
 
 MAX_STREAMS = 10_000
 MAX_STREAMS_PER_USER = 20
-# Inside the 30 to 60 seconds after which proxies drop a silent connection.
+# This is less than the 30 to 60 seconds after which proxies drop a silent connection.
 KEEP_ALIVE_SECONDS = 20
-# Behind a pooler that passes on no notices, this is how late an item is.
+# Behind a pooler that does not pass on LISTEN notices, an item can be this late.
 POLL_SECONDS = 60
 RECONNECT_MILLISECONDS = 2000
 BATCH = 100
@@ -40,19 +37,18 @@ def _event(name: str, position: int, data: object) -> bytes:
     return b"id: %d\nevent: %b\ndata: %b\n\n" % (position, name.encode(), to_json(data))
 
 
-class Streams:
-    """This process's open streams. It listens only while there is one."""
+class OpenStreams:
+    """The open streams of this process. It listens to PostgreSQL only while there is at least one."""
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
-        self._sealer = NotificationSealer(runtime.keyring)
         self._open: dict[str, set[asyncio.Event]] = {}
         self._count = 0
         self._tasks: list[asyncio.Task[None]] = []
         self._reading = asyncio.Semaphore(READS_AT_ONCE)
 
     def _wake(self, signal: str) -> None:
-        """An empty signal wakes all."""
+        """An empty signal wakes every stream."""
         for events in [self._open.get(signal, set())] if signal else self._open.values():
             for changed in events:
                 changed.set()
@@ -63,7 +59,7 @@ class Streams:
 
     @contextmanager
     def watching(self, user_id: str) -> Iterator[asyncio.Event]:
-        """Gives an event that is set whenever the inbox may have changed."""
+        """Yields an event that is set whenever the inbox may have changed."""
         signal, changed = inbox_signal(user_id), asyncio.Event()
         if len(self._open.get(signal, ())) >= MAX_STREAMS_PER_USER:
             raise HTTPException(429, f"an inbox has at most {MAX_STREAMS_PER_USER} streams", {"Retry-After": "5"})
@@ -85,20 +81,16 @@ class Streams:
                 for task in self._tasks:
                     task.cancel()
 
-    async def _read(self, user_id: str, position: int | None) -> tuple[list[InboxItem], int, int]:
-        async with self._reading, self._runtime.database.autocommit() as connection:
-            # A position from before the user was erased would hide all that arrives up to it.
-            newest = await last_position(connection, user_id)
-            position = newest if position is None else min(position, newest)
-            items = await items_after(connection, self._sealer, user_id, position, BATCH) if position < newest else []
-            return items, items[-1].position if items else newest, await unread_count(connection, user_id)
+    async def _read(self, inbox: InAppInbox, position: int | None) -> tuple[list[InboxItem], int, int]:
+        async with self._reading:
+            return await inbox.read_after(position, BATCH)
 
     async def events(
-        self, user_id: str, position: int | None, changed: asyncio.Event, ends_at: float
+        self, inbox: InAppInbox, position: int | None, changed: asyncio.Event, ends_at: float
     ) -> AsyncGenerator[bytes]:
-        """It ends at `ends_at`, at shutdown and when the database is away. Browsers then resume by themselves."""
+        """The stream ends at `ends_at`, at shutdown, or when the database is down. Browsers then reconnect."""
         yield b"retry: %d\n\n" % RECONNECT_MILLISECONDS
-        told, poll_at = None, 0.0
+        sent_unread, poll_at = None, 0.0
         while not self._runtime.stopping.is_set() and time.time() < ends_at:
             if not changed.is_set() and time.monotonic() < poll_at:
                 yield b":\n\n"
@@ -107,32 +99,32 @@ class Streams:
                 poll_at = time.monotonic() + POLL_SECONDS
                 try:
                     # A query that is cancelled because the browser has left would cost the pool its connection.
-                    items, position, unread = await asyncio.shield(self._read(user_id, position))
+                    items, position, unread = await asyncio.shield(self._read(inbox, position))
                 except Exception as error:
                     if is_outage(error):
                         return
                     raise
-                news = [_event("notification", item.position, item) for item in items]
+                events = [_event("notification", item.position, item) for item in items]
                 if len(items) == BATCH:
                     changed.set()
-                elif unread != told or items:
-                    news.append(_event("unread", position, {"unread": unread}))
-                    told = unread
-                yield b"".join(news) or b":\n\n"
+                elif unread != sent_unread or items:
+                    events.append(_event("unread", position, {"unread": unread}))
+                    sent_unread = unread
+                yield b"".join(events) or b":\n\n"
             await wait_for_event(changed, min(KEEP_ALIVE_SECONDS, ends_at - time.time()))
 
 
-class InboxStream(StreamingResponse):
-    """It holds its place among the open streams for exactly as long as it is being sent."""
+class InAppStream(StreamingResponse):
+    """This response counts as an open stream for exactly as long as it is being sent."""
 
     media_type = "text/event-stream"
 
-    def __init__(self, streams: Streams, user_id: str, position: int | None, ends_at: float) -> None:
+    def __init__(self, streams: OpenStreams, inbox: InAppInbox, position: int | None, ends_at: float) -> None:
         super().__init__((), headers={"cache-control": "no-store", "x-accel-buffering": "no"})
-        self._streams, self._user_id, self._position, self._ends_at = streams, user_id, position, ends_at
+        self._streams, self._inbox, self._position, self._ends_at = streams, inbox, position, ends_at
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        with self._streams.watching(self._user_id) as changed:
-            async with aclosing(self._streams.events(self._user_id, self._position, changed, self._ends_at)) as events:
+        with self._streams.watching(self._inbox.user_id) as changed:
+            async with aclosing(self._streams.events(self._inbox, self._position, changed, self._ends_at)) as events:
                 self.body_iterator = events
                 await super().__call__(scope, receive, send)

@@ -7,8 +7,9 @@ from types import SimpleNamespace
 import httpx
 import pytest
 
+from postroom_api import in_app_streams
 from postroom_api import service as api
-from postroom_api.notifications import streams, tokens
+from postroom_api.notifications import tokens
 from postroom_cli.stack.ports import free_port
 from tests.support.waiting import until
 
@@ -111,7 +112,7 @@ async def stream(http, token, **options):
 
 
 async def test_the_stream_hears_other_replicas_and_resumes_without_a_gap(notifier, replica, monkeypatch):
-    monkeypatch.setattr(streams, "BATCH", 2)
+    monkeypatch.setattr(in_app_streams, "BATCH", 2)
     runtime, http = replica
     await notifier.topic()
     await notifier.notify(title="Before")
@@ -138,7 +139,7 @@ async def test_the_stream_hears_other_replicas_and_resumes_without_a_gap(notifie
 
 
 async def test_streams_are_limited_and_end_with_their_token(notifier, replica, monkeypatch):
-    monkeypatch.setattr(streams, "MAX_STREAMS_PER_USER", 1)
+    monkeypatch.setattr(in_app_streams, "MAX_STREAMS_PER_USER", 1)
     _, http = replica
     token = await token_of(notifier, "pat")
 
@@ -149,7 +150,9 @@ async def test_streams_are_limited_and_end_with_their_token(notifier, replica, m
     async with stream(http, await token_of(notifier, "pat", seconds=60)) as events, asyncio.timeout(10):
         assert await status() == 429
         assert await anext(events) == ("unread", 0, 0)
-        monkeypatch.setattr(streams, "time", SimpleNamespace(time=lambda: time.time() + 60, monotonic=time.monotonic))
+        monkeypatch.setattr(
+            in_app_streams, "time", SimpleNamespace(time=lambda: time.time() + 60, monotonic=time.monotonic)
+        )
         await notifier.call("POST", "/users/pat/inbox/read")
         assert [event async for event in events] == []
     for _ in range(2):

@@ -1,0 +1,123 @@
+"""Routes for a user's in-app inbox. Their browser uses a token, and a producer's server uses a key."""
+
+import time
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, Header, Query, Request, Response
+from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from pydantic import BaseModel, Field
+
+from postroom.notifications import UserId
+from postroom_api.dependencies import CurrentCaller, CurrentRuntime, authenticate, needs
+from postroom_api.in_app_streams import InAppStream
+from postroom_api.notifications import tokens
+from postroom_api.pagination import Page, PageQuery
+from postroom_core.admin import in_app
+from postroom_core.admin.in_app import InAppInbox
+from postroom_core.email.lookup import parse_id
+from postroom_core.notifications.in_app import InboxItem, Mark
+from postroom_core.runtime.resources import Runtime
+
+router = APIRouter(tags=["inboxes"])
+
+_BEARER = HTTPBearer(
+    auto_error=False, scheme_name="inbox", description="This user's inbox token, or a key with `send` and `view`."
+)
+_Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(_BEARER)]
+
+
+async def _open(request: Request, runtime: CurrentRuntime, user_id: UserId, bearer: _Bearer) -> InAppInbox:
+    if bearer and bearer.credentials.startswith(tokens.PREFIX):
+        return _open_with_token(request, runtime, user_id, bearer.credentials)
+    request.state.stream_ends_at = time.time() + tokens.DEFAULT_SECONDS
+    return await in_app.open_inbox(runtime, await authenticate(request, bearer), user_id)
+
+
+def _open_with_token(request: Request, runtime: Runtime, user_id: str, token: str) -> InAppInbox:
+    request.state.stream_ends_at = tokens.check_token(runtime.keyring, token, user_id)
+    return InAppInbox(runtime, user_id)
+
+
+async def _open_for_stream(
+    request: Request,
+    runtime: CurrentRuntime,
+    user_id: UserId,
+    bearer: _Bearer,
+    token: Annotated[str | None, Query(description="An inbox token, since `EventSource` cannot set a header.")] = None,
+) -> InAppInbox:
+    if token is None:
+        return await _open(request, runtime, user_id, bearer)
+    return _open_with_token(request, runtime, user_id, token)
+
+
+OpenInbox = Annotated[InAppInbox, Depends(_open)]
+
+
+class ItemQuery(PageQuery):
+    unread: bool = False
+
+
+class Unread(BaseModel, frozen=True):
+    unread: int = Field(description="Items that are neither read nor dismissed.")
+
+
+class InboxPage(Page[InboxItem], Unread):
+    pass
+
+
+@router.post("/users/{user_id}/inbox-token", status_code=201, dependencies=needs(in_app.open_inbox))
+async def create_inbox_token(
+    runtime: CurrentRuntime,
+    caller: CurrentCaller,
+    user_id: UserId,
+    seconds: Annotated[int, Query(ge=1, le=tokens.MAX_SECONDS)] = tokens.DEFAULT_SECONDS,
+) -> tokens.InboxToken:
+    """Issue a token for the user's browser or app. The key needs `send`, `view` and the right to change the user."""
+    inbox = await in_app.open_inbox(runtime, caller, user_id)
+    await inbox.audit_access("user.issue_inbox_token")
+    return tokens.issue_token(runtime.keyring, user_id, seconds)
+
+
+@router.get("/users/{user_id}/inbox")
+async def list_inbox(inbox: OpenInbox, query: Annotated[ItemQuery, Query()]) -> InboxPage:
+    """List the items that have not been dismissed, newest first."""
+    page = query.page(await inbox.find(unread=query.unread, **query.bounds))
+    cursor = page.next_cursor and str(page.items[-1].position)
+    return InboxPage(items=page.items, next_cursor=cursor, unread=await inbox.count_unread())
+
+
+@router.get("/users/{user_id}/inbox/unread-count")
+async def count_unread(inbox: OpenInbox) -> Unread:
+    return Unread(unread=await inbox.count_unread())
+
+
+@router.get(
+    "/users/{user_id}/inbox/stream", response_class=Response, responses={200: {"content": {"text/event-stream": {}}}}
+)
+async def stream_inbox(
+    request: Request,
+    inbox: Annotated[InAppInbox, Depends(_open_for_stream)],
+    after: Annotated[int | None, Query(ge=0, lt=2**63, description="The newest `position` already shown.")] = None,
+    last_event_id: Annotated[int | None, Header(ge=0, lt=2**63, description="Overrides `after`.")] = None,
+) -> Response:
+    """Stream server-sent events: `notification` for each new item, and `unread` first and when the count changes."""
+    await inbox.audit_access()
+    position = after if last_event_id is None else last_event_id
+    return InAppStream(request.app.state.streams, inbox, position, request.state.stream_ends_at)
+
+
+@router.post("/users/{user_id}/inbox/read")
+async def mark_inbox_read(
+    inbox: OpenInbox,
+    up_to: Annotated[int | None, Query(ge=0, lt=2**63, description="The newest `position` that was shown.")] = None,
+) -> Unread:
+    """Mark all items read. With `up_to`, newer items stay unread."""
+    await inbox.mark_all_read(up_to)
+    return Unread(unread=await inbox.count_unread())
+
+
+@router.post("/users/{user_id}/inbox/{item_id}/{mark}")
+async def mark_inbox_item(inbox: OpenInbox, item_id: str, mark: Mark) -> Unread:
+    """Mark an item. A click also marks it read. Repeating a mark changes nothing."""
+    await inbox.mark(parse_id(item_id), mark)
+    return Unread(unread=await inbox.count_unread())

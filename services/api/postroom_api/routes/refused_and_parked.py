@@ -1,0 +1,62 @@
+"""Routes for the commands that did not become a message, because they were refused or parked."""
+
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Query
+
+from postroom.results import Result
+from postroom_api.dependencies import (
+    CurrentCaller,
+    CurrentRuntime,
+    needs,
+)
+from postroom_api.pagination import Page, PageQuery
+from postroom_api.parameters import Address, Id, Text
+from postroom_core.admin import messages, parked
+from postroom_core.intake.parked import ParkedCommand
+from postroom_core.intake.refusals import RefusedCommand
+
+router = APIRouter(tags=["refused and parked commands"])
+
+
+class ParkedQuery(PageQuery):
+    address: Address | None = None
+    idempotency_key: Text | None = None
+
+    @property
+    def filters(self) -> dict[str, Any]:
+        given = super().filters
+        return {"key": given.pop("idempotency_key"), **given}
+
+
+class RefusalQuery(ParkedQuery):
+    producer: Text | None = None
+    linked_table: Text | None = None
+    linked_id: Text | None = None
+
+
+@router.get("/refusals", dependencies=needs(messages.find_refused))
+async def list_refusals(
+    runtime: CurrentRuntime, caller: CurrentCaller, query: Annotated[RefusalQuery, Query()]
+) -> Page[RefusedCommand]:
+    """List refused commands, newest first. A `send` key finds only its own producer's."""
+    return query.page(await messages.find_refused(runtime, caller, **query.filters, **query.bounds))
+
+
+@router.get("/parked", dependencies=needs(parked.find))
+async def list_parked(
+    runtime: CurrentRuntime, caller: CurrentCaller, query: Annotated[ParkedQuery, Query()]
+) -> Page[ParkedCommand]:
+    """List the commands that crashed intake, newest first."""
+    return query.page(await parked.find(runtime, caller, **query.filters, **query.bounds))
+
+
+@router.post("/parked/{id}/replay", dependencies=needs(parked.replay))
+async def replay_parked(runtime: CurrentRuntime, caller: CurrentCaller, id: Id) -> Result:
+    """Run a parked command through intake again. If it still crashes, the answer is 409 and it stays parked."""
+    return await parked.replay(runtime, caller, id)
+
+
+@router.delete("/parked/{id}", status_code=204, dependencies=needs(parked.discard))
+async def discard_parked(runtime: CurrentRuntime, caller: CurrentCaller, id: Id) -> None:
+    await parked.discard(runtime, caller, id)

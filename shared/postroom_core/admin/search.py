@@ -1,0 +1,212 @@
+"""The console's search. It tries every meaning that the typed text could have, each through an index."""
+
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from typing import Annotated, Any, Protocol, TypeVar
+from urllib.parse import unquote
+
+from pydantic import AfterValidator, BaseModel, Field
+from sqlalchemy import text
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from postroom.messages import MessageStatus, MessageSummary
+from postroom_core.access.callers import Caller, Permission
+from postroom_core.admin.message_history import Caption, read_captions
+from postroom_core.admin.operation import requires
+from postroom_core.email.filters import MessageFilter
+from postroom_core.email.lookup import find_messages
+from postroom_core.intake.parked import ParkedCommand, find_parked
+from postroom_core.intake.refusals import RefusedCommand, find_refusals
+from postroom_core.notifications.directory import users_with_address
+from postroom_core.notifications.lookup import NotificationFilter, NotificationSummary, find_notifications
+from postroom_core.runtime.addresses import AddressError, address_key, parse_mailbox
+from postroom_core.runtime.resources import Runtime
+from postroom_core.suppressions.blocklist import Blocklist
+from postroom_core.suppressions.store import Suppression, SuppressionFilter, find_suppressions
+
+MAX_TEXT_LENGTH = 1000
+MAX_RELATED = 10
+
+_HEADER_NAME = re.compile(r"^(?:to|cc|bcc|message-id|x-postroom-id):\s+", re.IGNORECASE)
+_LINKED_RECORD = re.compile(r"([^\s:/#]+)[\s:/#]+(.+)")
+_ID = re.compile(r"#?([0-9]{1,18})")
+# These characters come along when text is copied out of a chat, a log line or a spreadsheet.
+_INVISIBLE = dict.fromkeys(map(ord, "\u200b\u200e\u200f\u202a\u202c\u2060\ufeff"))
+_WRAPPING = " \t\u00a0\"'`“”‘’,;."
+
+# This skips along the index from one address to the next, without reading each address's mail.
+_BEGINNING_WITH = text(f"""
+    WITH RECURSIVE found AS (
+        SELECT min(address_key) AS address FROM email_recipient WHERE address_key >= :start
+        UNION ALL
+        SELECT (SELECT min(address_key) FROM email_recipient WHERE address_key > found.address)
+        FROM found WHERE starts_with(address, :start)
+    )
+    SELECT address FROM found WHERE starts_with(address, :start) AND strpos(address, '@') > 0 LIMIT {MAX_RELATED}
+""")
+
+Text = Annotated[str, Field(max_length=MAX_TEXT_LENGTH), AfterValidator(str.strip)]
+UtcTime = Annotated[
+    datetime,
+    AfterValidator(lambda moment: moment if moment.tzinfo else moment.replace(tzinfo=UTC)),
+    Field(ge=datetime(1970, 1, 1, tzinfo=UTC), lt=datetime(9999, 1, 1, tzinfo=UTC)),
+]
+
+
+class _HasId(Protocol):
+    @property
+    def id(self) -> str: ...
+
+
+Found = TypeVar("Found", bound=_HasId)
+
+
+class Search(BaseModel, frozen=True):
+    text: Text = ""
+    status: MessageStatus | None = None
+    template: Text | None = None
+    producer: Annotated[str, Field(max_length=MAX_TEXT_LENGTH)] | None = None
+    since: UtcTime | None = None
+    until: UtcTime | None = None
+
+    @property
+    def narrowed(self) -> bool:
+        return any((self.status, self.template, self.producer, self.since, self.until))
+
+    @property
+    def filter(self) -> MessageFilter:
+        return MessageFilter(
+            status=self.status, template=self.template, producer=self.producer, since=self.since, until=self.until
+        )
+
+    @property
+    def as_one_filter(self) -> MessageFilter | None:
+        """The filter with the text as its key prefix. It is None if there is text that is not a key prefix."""
+        prefix = _parse_terms(self.text).key_prefix
+        return None if self.text and prefix is None else replace(self.filter, key_prefix=prefix)
+
+
+@dataclass(frozen=True, slots=True)
+class SearchTerms:
+    """Each field is one meaning that the typed text could have."""
+
+    keys: tuple[str, ...] = ()
+    key_prefix: str | None = None
+    id: int | None = None
+    address: str | None = None
+    rfc_message_id: str | None = None
+    linked_record: tuple[str, str] | None = None
+
+    def message_conditions(self) -> Iterator[dict[str, Any]]:
+        for key in self.keys:
+            yield {"key": key}
+            yield {"provider_message_id": key}
+        for name in ("key_prefix", "id", "address", "rfc_message_id"):
+            if (value := getattr(self, name)) is not None:
+                yield {name: value}
+        if self.linked_record:
+            yield {"linked_table": self.linked_record[0], "linked_id": self.linked_record[1]}
+
+
+def _address(*candidates: str) -> str | None:
+    for candidate in candidates:
+        if candidate.lower().startswith("mailto:"):
+            candidate = unquote(candidate[len("mailto:") :].partition("?")[0])
+        with suppress(AddressError):
+            return parse_mailbox(candidate).address
+    return None
+
+
+def _parse_terms(typed: str) -> SearchTerms:
+    whole = _HEADER_NAME.sub("", typed.translate(_INVISIBLE).strip())
+    bare = whole.strip(_WRAPPING)
+    id, linked = _ID.fullmatch(bare), _LINKED_RECORD.fullmatch(bare)
+    return SearchTerms(
+        keys=tuple(dict.fromkeys(filter(None, (typed, bare)))),
+        key_prefix=bare.removesuffix("*") if bare.endswith("*") and len(bare) > 1 else None,
+        id=int(id[1]) if id else None,
+        address=_address(bare, whole.rstrip(",;.")),
+        rfc_message_id=bare if "@" in bare else None,
+        linked_record=(linked[1], linked[2]) if linked else None,
+    )
+
+
+def _newest_first(found: Iterable[Found], limit: int) -> list[Found]:
+    """Drops duplicates, because several terms may have found the same row."""
+    by_id = {int(one.id): one for one in found}
+    return [by_id[id] for id in sorted(by_id, reverse=True)[:limit]]
+
+
+@dataclass(slots=True)
+class Related:
+    """Everything besides messages that can answer "why didn't Pat get it?"."""
+
+    address: str | None = None
+    suppressions: list[Suppression] = field(default_factory=list)
+    refusals: list[RefusedCommand] = field(default_factory=list)
+    parked: list[ParkedCommand] = field(default_factory=list)
+    notifications: list[NotificationSummary] = field(default_factory=list)
+    user_of: dict[str, str] = field(default_factory=dict)
+    """Maps a notification's id to the user through whom it was found."""
+
+    def __bool__(self) -> bool:
+        return any((self.suppressions, self.refusals, self.parked, self.notifications))
+
+
+async def _find_related(connection: AsyncConnection, blocklist: Blocklist, terms: SearchTerms) -> Related:
+    related = Related(terms.address)
+    users, filters = list(terms.keys), [NotificationFilter(idempotency_key=key) for key in terms.keys]
+    for key in terms.keys:
+        related.refusals += await find_refusals(connection, key=key, limit=MAX_RELATED)
+        related.parked += await find_parked(connection, key=key, limit=MAX_RELATED)
+    if terms.address:
+        related.suppressions = await find_suppressions(connection, blocklist, SuppressionFilter(address=terms.address))
+        related.refusals += await find_refusals(connection, address=terms.address, limit=MAX_RELATED)
+        related.parked += await find_parked(connection, address=terms.address, limit=MAX_RELATED)
+        users += (await users_with_address(connection, terms.address))[:MAX_RELATED]
+    if terms.linked_record:
+        table, id = terms.linked_record
+        related.refusals += await find_refusals(connection, linked_table=table, linked_id=id, limit=MAX_RELATED)
+        filters.append(NotificationFilter(linked_table=table, linked_id=id))
+    for wanted in (*filters, *(NotificationFilter(user_id=user) for user in dict.fromkeys(users))):
+        found = await find_notifications(connection, wanted, limit=MAX_RELATED)
+        related.notifications += found
+        related.user_of |= {one.id: wanted.user_id for one in found if wanted.user_id}
+    related.refusals = _newest_first(related.refusals, MAX_RELATED)
+    related.parked = _newest_first(related.parked, MAX_RELATED)
+    related.notifications = _newest_first(related.notifications, MAX_RELATED)
+    return related
+
+
+async def _similar_addresses(connection: AsyncConnection, terms: SearchTerms) -> list[str]:
+    """Finds addresses that begin the same way, to complete a partial one or to correct a typo in the domain."""
+    start = address_key(terms.address).rpartition("@")[0] + "@" if terms.address else terms.keys[-1].lower()
+    found = await connection.scalars(_BEGINNING_WITH, {"start": start})
+    return [address for address in found if not terms.address or address != address_key(terms.address)]
+
+
+@dataclass(slots=True)
+class SearchResults:
+    messages: list[MessageSummary]
+    captions: dict[str, Caption]
+    related: Related = field(default_factory=Related)
+    similar_addresses: list[str] = field(default_factory=list)
+
+
+@requires(Permission.VIEW, to="search")
+async def find(runtime: Runtime, caller: Caller, search: Search, *, before: int | None, limit: int) -> SearchResults:
+    """Only the first page of a search for a text has related records and similar addresses."""
+    terms = _parse_terms(search.text)
+    found: list[MessageSummary] = []
+    async with runtime.database.autocommit() as connection:
+        for condition in terms.message_conditions() if search.text else [{}]:
+            found += await find_messages(connection, replace(search.filter, **condition), before=before, limit=limit)
+        found = _newest_first(found, limit)
+        results = SearchResults(found, await read_captions(connection, found))
+        if search.text and not before:
+            results.related = await _find_related(connection, Blocklist(runtime), terms)
+            results.similar_addresses = await _similar_addresses(connection, terms)
+    return results
