@@ -7,7 +7,7 @@ from postroom_cli.operator import local_caller
 from postroom_cli.stack.ports import LOOPBACK
 from postroom_core.admin.apply import ConfigurationFile, apply_configuration
 from postroom_core.config.sections import Change
-from postroom_core.email.provider import Provider, Security
+from postroom_core.email.provider import Provider
 from postroom_core.email.provider_store import load_providers
 from postroom_core.runtime.resources import Runtime
 
@@ -21,7 +21,7 @@ def with_mailpit(providers: Sequence[Provider], port: int) -> list[Provider]:
     others = [provider for provider in providers if provider.name != MAILPIT]
     given = next((dict(provider) for provider in providers if provider.name == MAILPIT), {})
     defaults = {"name": MAILPIT, "from_address": "hello@example.com", "from_name": "Postroom"}
-    fixed = {"kind": "smtp", "host": LOOPBACK, "port": port, "security": Security.NONE, "enabled": True}
+    fixed = {"kind": "smtp", "host": LOOPBACK, "port": port, "security": "none", "enabled": True}
     is_default = {"default": not any(provider.default for provider in others)}
     return [*others, Provider.model_validate(defaults | given | fixed | is_default)]
 

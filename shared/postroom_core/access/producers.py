@@ -1,4 +1,4 @@
-"""Limits on what a producer may send, and how much. A producer without an entry has none."""
+"""The `producers` section, which limits what each producer may send and how much. Without it there are no limits."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -26,44 +26,43 @@ from postroom_schema.tables.access import producer as producer_table
 from postroom_schema.tables.templates import template
 
 DEFAULT_PRODUCER = "default"
-# Of test mail. No key can have this name.
+# Test mail is sent as this producer. No key can have this name.
 OPERATOR_PRODUCER = "postroom:test"
 EVERYONE_ELSE = "*"
 MAX_LISTED = 1000
 
 
-def _sender(text: str) -> str:
+def _parse_sender(text: str) -> str:
     """`@example.com` and `*@example.com` stand for any address at exactly that domain."""
     local_part, at, domain = text.strip().rpartition("@")
     try:
         if at and local_part in ("", "*"):
             return f"@{parse_domain(domain)}"
         if "*" in local_part:
-            raise AddressError("can have * only for all that comes before the @")
+            raise AddressError("can use * only as the whole part before the @")
         return address_key(parse_mailbox(text).address)
     except AddressError as error:
         raise ValueError(str(error)) from None
 
 
-def _name(text: str) -> str:
+def _check_name(text: str) -> str:
     if not text.isprintable() or text != text.strip() or ("*" in text and text != EVERYONE_ELSE):
         raise ValueError("must be a key's name, a broker user, or just * for every producer without an entry")
     return text
 
 
 Names = Annotated[tuple[Slug, ...], Field(max_length=MAX_LISTED)]
-ProducerName = Annotated[str, Field(min_length=1, max_length=255), AfterValidator(_name)]
+Senders = Annotated[tuple[Annotated[str, AfterValidator(_parse_sender)], ...], Field(max_length=MAX_LISTED)]
+ProducerName = Annotated[str, Field(min_length=1, max_length=255), AfterValidator(_check_name)]
 Count = Annotated[int, Field(ge=1, lt=2**31)]
 
 
 class Producer(ConfigModel):
     name: ProducerName
-    templates: Names | None = Field(None, description="The only ones that it may use.")
-    require_template: bool | None = Field(None, description="When left out: true if `templates` is given.")
-    senders: Annotated[tuple[Annotated[str, AfterValidator(_sender)], ...], Field(max_length=MAX_LISTED)] | None = (
-        Field(None, description="The only From addresses that it may use; `@example.com` is any at that domain.")
-    )
-    topics: Names | None = Field(None, description="The only topics of its notifications.")
+    templates: Names | None = Field(None, description="The only templates that it may use.")
+    require_template: bool | None = Field(None, description="Defaults to true if `templates` is given.")
+    senders: Senders | None = Field(None, description="Its only From addresses; `@example.com` allows a whole domain.")
+    topics: Names | None = Field(None, description="The only topics that it may notify about.")
     writes_users_of: Annotated[tuple[ProducerName, ...], Field(max_length=MAX_LISTED)] = Field(
         (), description="The producers whose users it may change as if they were its own; `*` is every producer."
     )
@@ -84,7 +83,7 @@ class Producer(ConfigModel):
             yield Reason(code="sender_not_allowed", field="from", message="must be one of this producer's senders")
 
     def topic_problems(self, topic: str) -> Iterator[Reason]:
-        # A notification can become mail in the producer's own words, so a limit on its mail closes all other topics.
+        # A notification can become mail with any text, so a producer whose mail is limited may use only listed topics.
         limited = self._needs_template or self.templates is not None or self.senders is not None
         if topic not in (self.topics or ()) and (limited or self.topics is not None):
             yield Reason(code="topic_not_allowed", field="topic", message="is not among this producer's `topics`")
@@ -98,7 +97,7 @@ class Producers:
         return None if name == OPERATOR_PRODUCER else self.by_name.get(name) or self.by_name.get(EVERYONE_ELSE)
 
     def quota_of(self, name: str) -> Quota | None:
-        """Those under `*` have one each."""
+        """Each producer that falls under `*` has a quota of its own."""
         limits = self.limits_of(name)
         if limits and (limits.max_per_minute or limits.max_per_day):
             return Quota(PRODUCERS, name, limits.max_per_minute, limits.max_per_day)
@@ -130,11 +129,8 @@ async def apply_producers(connection: AsyncConnection, producers: Sequence[Produ
     if problems := [*listed_twice(f"producer {one.name}" for one in producers), *Producers(listed).problems()]:
         raise ConfigurationError(problems)
     if changes := await _PRODUCERS.apply(connection, (await load_producers(connection)).by_name.values(), producers):
-        changes += _warnings(listed, set(await connection.scalars(select(template.c.name))))
+        stored_templates = set(await connection.scalars(select(template.c.name)))
+        for one in producers:
+            if unknown := ", ".join(name for name in one.templates or () if name not in stored_templates):
+                changes.append(Change("warn", "producer", one.name, f"no template is stored under the name {unknown}"))
     return changes
-
-
-def _warnings(producers: Mapping[str, Producer], templates: set[str]) -> Iterator[Change]:
-    for name, one in producers.items():
-        if unknown := [listed for listed in one.templates or () if listed not in templates]:
-            yield Change("warn", "producer", name, f"no template is stored under the name {', '.join(unknown)}")

@@ -15,6 +15,5 @@ from postroom_core.templates.store.versions import loosened_by as loosened_by  #
 from postroom_core.templates.store.versions import loosening_versions as loosening_versions  # moved
 from postroom_core.templates.store.versions import retire_version as retire_version  # moved
 from postroom_core.templates.store.versions import review_content as review_content  # moved
-from postroom_core.templates.store.versions import review_version as review_version  # moved
 from postroom_core.templates.store.versions import save_draft as save_draft  # moved
 from postroom_core.templates.store.versions import update_template as update_template  # moved

@@ -1,7 +1,6 @@
 """Reads templates, brands and tables. It is separate from the writes so that readers need not import the compiler."""
 
 from datetime import datetime
-from typing import Any
 
 from pydantic import TypeAdapter
 from sqlalchemy import ColumnElement, func, or_, select, text
@@ -42,11 +41,9 @@ async def load_templates(connection: AsyncConnection, *conditions: ColumnElement
 async def load_versions(connection: AsyncConnection, *conditions: ColumnElement[bool]) -> list[Version]:
     """Returns the newest version first."""
     query = select(template_version).where(*conditions).order_by(template_version.c.number.desc())
-    return [_version(row._asdict()) for row in await connection.execute(query)]
-
-
-def _version(row: dict[str, Any]) -> Version:
-    return Version.model_validate(row | {"content": {name: row[name] for name in TemplateSource.model_fields}})
+    rows = (await connection.execute(query)).mappings()
+    fields = TemplateSource.model_fields
+    return [Version.model_validate({**row, "content": {name: row[name] for name in fields}}) for row in rows]
 
 
 async def load_classifications(

@@ -166,11 +166,6 @@ async def review_content(
     return await review_in_thread(template, content, await load_context(connection), variables)
 
 
-async def review_version(connection: AsyncConnection, name: str, number: int) -> Review:
-    version = await get_version(connection, name, number)
-    return await review_content(connection, await _get_settings(connection, name), version.content)
-
-
 async def get_classification(connection: AsyncConnection, name: str, tables: Tables) -> TemplateClassification:
     return (await load_classifications(connection, tables, _versions.template == name)).get(name, UNCLASSIFIED)
 
@@ -199,7 +194,7 @@ async def activate_version(connection: AsyncConnection, name: str, number: int) 
     The caller must first check that it is allowed to loosen what `loosened_by` returns.
     """
     version = await get_version(connection, name, number)
-    found = await review_version(connection, name, number)
+    found = await review_content(connection, await _get_settings(connection, name), version.content)
     problems = found.problems
     if found.classified and version.phi_approved_by is None:
         problems = [*problems, missing_approval(found.classified, "an admin can give it")]
