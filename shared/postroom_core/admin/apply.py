@@ -15,18 +15,24 @@ from postroom_core.config.sections import Change, ConfigurationError
 from postroom_core.email.provider import Provider
 from postroom_core.email.provider_store import apply_providers
 from postroom_core.events.endpoints import Endpoint, apply_endpoints
-from postroom_core.notifications.apply import NotificationSections, apply_notifications
+from postroom_core.notifications.accounts import PushApp
+from postroom_core.notifications.apply import apply_accounts, apply_topics
+from postroom_core.notifications.channels import ChannelAccount
+from postroom_core.notifications.topics import Topic
 from postroom_core.runtime.resources import Runtime
 from postroom_core.templates.store.apply import apply_templates
 from postroom_core.templates.store.file_entries import TemplateSections
 
 
-class ConfigurationFile(TemplateSections, NotificationSections):
+class ConfigurationFile(TemplateSections):
     """The file that `postroom apply` takes. A section that is absent leaves its stored entries as they are."""
 
     providers: list[Provider] | None = None
     producers: list[Producer] | None = None
     endpoints: list[Endpoint] | None = None
+    push_apps: list[PushApp] | None = None
+    channel_accounts: list[ChannelAccount] | None = None
+    topics: list[Topic] | None = None
 
 
 @requires(Permission.ADMIN, to="apply a configuration file")
@@ -70,7 +76,8 @@ def _sections(
         yield apply_producers(connection, file.producers)
     if file.endpoints is not None:
         yield apply_endpoints(connection, file.endpoints, runtime.credentials)
-    yield apply_notifications(connection, file, runtime.credentials, loosen=loosen)
+    yield apply_accounts(connection, file.push_apps, file.channel_accounts, runtime.credentials)
+    yield apply_topics(connection, file.topics, loosen=loosen)
 
 
 async def _audit(connection: AsyncConnection, caller: Caller, changes: list[Change]) -> None:
