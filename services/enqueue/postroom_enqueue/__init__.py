@@ -1,1 +1,1 @@
-"""The ways in for commands, and the relay that announces due work."""
+"""Receives commands from the broker, SMTP and outbox tables, and announces due deliveries to the dispatchers."""

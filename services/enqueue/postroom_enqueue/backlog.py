@@ -1,4 +1,4 @@
-"""Measures what is waiting, for alerts and autoscaling."""
+"""Publishes the backlog of deliveries as metrics, for alerts and autoscaling."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -17,7 +17,7 @@ MAX_NAMED_PRODUCERS = 20
 
 # These two have no producer label, because queries take the `max` over replicas and would get only the largest
 # producer. They leave out paused producers, whose mail is held on purpose and needs no further dispatchers.
-BACKLOG = Gauge("postroom_backlog", "Deliveries that are due, unclaimed and of no paused producer", ["channel", "lane"])
+BACKLOG = Gauge("postroom_backlog", "Due and unclaimed deliveries, except paused producers'", ["channel", "lane"])
 OLDEST_DUE = Gauge("postroom_oldest_due_seconds", "How long the oldest of them has been due", ["channel", "lane"])
 
 _BY_PRODUCER = ["channel", "lane", "producer"]
@@ -32,13 +32,13 @@ Labels = tuple[str, ...]
 
 
 def _producer_labels(names: Sequence[str]) -> dict[str, str]:
-    """The first few keep their names. A broker user that is called `*` takes no place, and counts among the rest."""
+    """Gives the first few producers their own labels, and the rest `*`. A producer named `*` is one of the rest."""
     named = [name for name in names if name != EVERYONE_ELSE][:MAX_NAMED_PRODUCERS]
     return dict.fromkeys(names, EVERYONE_ELSE) | {name: name for name in named}
 
 
 def _set_series(gauge: Gauge, values: Mapping[Labels, float]) -> None:
-    """Removes the other series one by one. After `clear`, a scrape could find the gauge empty."""
+    """Sets the gauge's series and removes the others one by one. After `clear`, a scrape could find it empty."""
     for labels, value in values.items():
         gauge.labels(*labels).set(value)
     shown = {tuple(sample.labels.values()) for family in gauge.collect() for sample in family.samples}
@@ -46,7 +46,7 @@ def _set_series(gauge: Gauge, values: Mapping[Labels, float]) -> None:
         gauge.remove(*labels)
 
 
-def _report(
+def _set_backlog(
     backlog: Gauge, oldest_due: Gauge, groups: Iterable[tuple[Labels, WaitingGroup]], always: Iterable[Labels] = ()
 ) -> None:
     counts: dict[Labels, float] = dict.fromkeys(always, 0)
@@ -72,7 +72,7 @@ class Backlog:
         due = [group for group in waiting if group.due]
         self._seen |= {(group.channel, group.lane) for group in due}
         sendable = [((group.channel, group.lane), group) for group in due if group.producer not in paused]
-        _report(BACKLOG, OLDEST_DUE, sendable, always=self._seen)
+        _set_backlog(BACKLOG, OLDEST_DUE, sendable, always=self._seen)
 
         totals: Counter[str] = Counter()
         for group in due:
@@ -81,6 +81,6 @@ class Backlog:
         # Names break ties, so that every replica chooses the same producers.
         label = _producer_labels(sorted(totals, key=lambda name: (-totals[name], name)))
         own = [((group.channel, group.lane, label[group.producer]), group) for group in due if group.producer]
-        _report(PRODUCER_BACKLOG, PRODUCER_OLDEST_DUE, own)
+        _set_backlog(PRODUCER_BACKLOG, PRODUCER_OLDEST_DUE, own)
 
         _set_series(PRODUCER_PAUSED, Counter((label,) for label in _producer_labels(paused).values()))

@@ -15,10 +15,10 @@ from postroom.results import Reason, Result
 from postroom.wire.publisher import BrokerError, Publisher
 from postroom_core.access.producers import DEFAULT_PRODUCER
 from postroom_core.broker.topology import ROUTED_QUEUES
-from postroom_core.intake.command import Command, with_receipt
+from postroom_core.intake.command import Command, CommandBatch, receive, receive_paced, with_receipts
 from postroom_core.intake.decoder import DecodedCommand
-from postroom_core.intake.intake import Intake, Received, receive, receive_paced
-from postroom_core.intake.parked import ParkedLabels, park, parked_labels, report_parked
+from postroom_core.intake.intake import Intake
+from postroom_core.intake.parked import ParkedLabels, park, report_parked
 from postroom_core.runtime.addresses import one_line
 from postroom_core.runtime.logs import describe_error, log
 from postroom_core.runtime.loops import retry_while_database_down
@@ -27,20 +27,20 @@ from postroom_core.runtime.worker import WORKERS, TimeLimitError, WorkerError
 from postroom_enqueue.crashes import CrashGuard
 from postroom_enqueue.receipts import Receipts
 
-# Well inside RabbitMQ's 30 minutes for an acknowledgement.
-OUTAGE_PATIENCE_SECONDS = 300
+# This is well within the 30 minutes that RabbitMQ waits for an acknowledgement.
+OUTAGE_WAIT_SECONDS = 300
 LABEL_SECONDS = 30.0
-# A larger message gets a receipt whatever it holds, since its commands are decoded only when their turn comes.
+# A larger message always gets a receipt, because looking for its commands' keys would decode them before their turn.
 DECODED_AT_ONCE_BYTES = 8 * 1024
 _PLAIN_ROUTING_KEY = re.compile(r"[\w .-]{1,64}")
-_KILLED = {"error": "ConsumerKilled", "reason": "the process died again and again while it had this message in hand"}
+_KILLED = {"error": "ConsumerKilled", "reason": "the process died several times while handling this message"}
 
 
 @dataclass(slots=True)
 class _Progress:
-    """What a try that met an outage leaves for the next, so that nothing is stored or answered twice."""
+    """Carries state from a try that met an outage to the next, so that nothing is stored or answered twice."""
 
-    received: Received | None = None
+    batch: CommandBatch | None = None
     answers: dict[Command, Result | Exception] = field(default_factory=dict)
 
 
@@ -62,62 +62,60 @@ class CommandConsumer:
         self._receipts = receipts
 
     async def __call__(self, message: AbstractIncomingMessage) -> None:
-        take_in = partial(self._take_in, message, _Progress())
+        submit = partial(self._submit, message, _Progress())
         answer = await retry_while_database_down(
-            lambda: self._guard.run(message, take_in, partial(self._park, message)),
-            give_up=lambda waited: waited > OUTAGE_PATIENCE_SECONDS or self._runtime.stopping.is_set(),
+            lambda: self._guard.run(message, submit, partial(self._park, message)),
+            give_up=lambda waited: waited > OUTAGE_WAIT_SECONDS or self._runtime.stopping.is_set(),
         )
         if message.reply_to:
             try:
-                # Not mandatory: a producer that has stopped waiting is no reason to run the command again.
+                # This is not mandatory, because a producer that has stopped waiting is no reason to repeat the command.
                 await self._replies.publish(
                     "", message.reply_to, to_json(answer), mandatory=False, correlation_id=message.correlation_id
                 )
             except BrokerError as error:
                 log.warning("reply_failed", **describe_error(error))
 
-    async def _take_in(self, message: AbstractIncomingMessage, progress: _Progress) -> Result | list[Result]:
-        if progress.received is None:
-            progress.received = await self._receive(message)
-        results = await self._intake.submit(progress.received.commands, progress.answers)
-        return results if progress.received.is_array else results[0]
+    async def _submit(self, message: AbstractIncomingMessage, progress: _Progress) -> Result | list[Result]:
+        if progress.batch is None:
+            progress.batch = await self._receive(message)
+        results = await self._intake.submit(progress.batch.commands, progress.answers)
+        return results if progress.batch.is_array else results[0]
 
-    async def _receive(self, message: AbstractIncomingMessage) -> Received:
-        received = await receive_paced(message.body, _producer(message), self._lane, _message_id(message))
+    async def _receive(self, message: AbstractIncomingMessage) -> CommandBatch:
+        batch = await receive_paced(message.body, _producer(message), self._lane, _message_id(message))
         small = len(message.body) <= DECODED_AT_ONCE_BYTES
-        if message.message_id or (small and all(command.key for command in received.commands)):
-            return received
-        return replace(received, commands=with_receipt(received.commands, await self._receipts.take(message)))
+        if message.message_id or (small and all(command.key for command in batch.commands)):
+            return batch
+        return replace(batch, commands=with_receipts(batch.commands, await self._receipts.take(message)))
 
     async def _park(self, message: AbstractIncomingMessage) -> Result | list[Result]:
-        """The whole message, as it came. Only a worker decodes it, since that may be what kills a process."""
-        kind = self._intake.kind
-        receipt = await self._receipts.take(message)
-        whole = Command(
-            DecodedCommand(message.body), _producer(message), self._lane, _message_id(message), receipt=receipt
-        )
-        labels, array_length = ParkedLabels(None, []), None
+        """Parks the whole message. Only a worker decodes it, because decoding may be what kills a process."""
+        handler = self._intake.handler
+        raw, receipt = DecodedCommand(message.body), await self._receipts.take(message)
+        whole = Command(raw, _producer(message), self._lane, _message_id(message), receipt=receipt)
+        labels, count = ParkedLabels(None, []), None
         with suppress(TimeLimitError, WorkerError):
             async with WORKERS.lease(whole.producer) as worker:
-                labels, array_length = await worker.run(LABEL_SECONDS, _read_labels, message.body, kind.address_keys)
+                labels, count = await worker.run(LABEL_SECONDS, _read_labels, message.body, handler.address_keys)
         async with self._runtime.database.transaction() as connection:
-            parked_id = await park(connection, self._runtime.keyring, kind.name, whole, labels, _KILLED)
-        result = report_parked(kind.name, parked_id, _KILLED)
-        return result if array_length is None else [result] * array_length
+            parked_id = await park(connection, self._runtime.keyring, handler.name, whole, labels, _KILLED)
+        result = report_parked(handler.name, parked_id, _KILLED)
+        return result if count is None else [result] * count
 
 
 class UnroutableConsumer(CommandConsumer):
-    """Refuses what came with a routing key that no queue has. The broker confirmed it, so it must leave a trace."""
+    """Refuses commands with an unknown routing key. The broker has confirmed them, so they must not vanish."""
 
-    async def _receive(self, message: AbstractIncomingMessage) -> Received:
-        received = await receive_paced(message.body, _producer(message), self._lane, _message_id(message))
-        # A producer may have put anything there, such as an address.
+    async def _receive(self, message: AbstractIncomingMessage) -> CommandBatch:
+        batch = await receive_paced(message.body, _producer(message), self._lane, _message_id(message))
+        # The key is quoted only if it looks like one, because a producer may have put an address there.
         plain = _PLAIN_ROUTING_KEY.fullmatch(message.routing_key or "")
         known = ", ".join(str(queue.routing_key) for queue in ROUTED_QUEUES)
         problem = f"the routing key {f'`{plain[0]}` ' if plain else ''}is none of {known}"
-        for command in received.commands:
+        for command in batch.commands:
             command.decoded.add_flaw(Reason(code="unknown_routing_key", field=None, message=problem))
-        return received
+        return batch
 
 
 def _producer(message: AbstractIncomingMessage) -> str:
@@ -129,12 +127,11 @@ def _message_id(message: AbstractIncomingMessage) -> str | None:
 
 
 def _read_labels(body: bytes, address_keys: Callable[[Command], list[str]]) -> tuple[ParkedLabels, int | None]:
-    """The first key and all addresses of a message, and how many commands it holds if it is an array."""
-    received = receive(body, DEFAULT_PRODUCER)
+    """Returns a message's first key and all its addresses, and its number of commands if it is an array."""
+    batch = receive(body, DEFAULT_PRODUCER)
     key, addresses = None, set()
-    for command in received.commands:
-        labels = parked_labels(command, address_keys)
+    for command in batch.commands:
+        key = key or command.key
+        addresses.update(address_keys(command))
         command.decoded.forget()
-        key = key or labels.key
-        addresses.update(labels.address_keys)
-    return ParkedLabels(key, sorted(addresses)), len(received.commands) if received.is_array else None
+    return ParkedLabels(key, sorted(addresses)), len(batch.commands) if batch.is_array else None

@@ -1,4 +1,4 @@
-"""Announces due deliveries to the dispatchers. Any number may run. What none announces, dispatchers find themselves."""
+"""Announces due deliveries to the dispatchers. Any number of relays may run, and dispatchers also poll."""
 
 import asyncio
 from itertools import groupby
@@ -15,15 +15,15 @@ from postroom_core.runtime.loops import AFTER_FAILURE_SECONDS, wait_for_event
 from postroom_core.runtime.resources import Runtime
 from postroom_core.runtime.settings import BrokerSettings
 
-# Small enough to spread a burst over several dispatchers.
+# This is small enough to spread a burst over several dispatchers.
 IDS_PER_EVENT = 100
-# No commit tells of a retry that falls due, or of room in a window. The wait doubles while nothing is found.
+# Nothing notifies us when a retry falls due or a window has room, so we also poll. The wait doubles while idle.
 SHORTEST_POLL_SECONDS = 0.05
 LONGEST_POLL_SECONDS = 0.25
-# Each look reads a whole window, so under load there is a pause, in proportion to what the last one found.
+# Each query reads a whole window, so under load the relay pauses in proportion to what the last query found.
 PAUSE_PER_DELIVERY_SECONDS = 0.0001
 
-_NOTHING = DueEvent(channel=EMAIL_CHANNEL, destination="", lane=Lane.URGENT, deliveries=[])
+_EMPTY_EVENT = DueEvent(channel=EMAIL_CHANNEL, destination="", lane=Lane.URGENT, deliveries=[])
 
 
 class Relay:
@@ -55,14 +55,14 @@ class Relay:
             await self.close()
 
     async def run_once(self) -> int:
-        """How many deliveries it announced."""
+        """Returns how many deliveries it announced."""
         if not self._broker_works:
-            # Dispatchers leave what has been announced to the broker for a few seconds, so it is tried first.
-            await self._publish(_NOTHING)
+            # Test the broker first, because dispatchers wait a few seconds before fetching an announced delivery.
+            await self._publish(_EMPTY_EVENT)
         async with self._database.autocommit() as connection:
             due = await announce_due(connection, ANNOUNCE_WINDOW)
-        lines = [list(line) for _, line in groupby(due, key=lambda row: row[:4])]
-        parts = [line[at : at + IDS_PER_EVENT] for line in lines for at in range(0, len(line), IDS_PER_EVENT)]
+        queues = [list(one) for _, one in groupby(due, key=lambda row: row[:4])]
+        parts = [one[at : at + IDS_PER_EVENT] for one in queues for at in range(0, len(one), IDS_PER_EVENT)]
         self._broker_works = False
         await asyncio.gather(*(self._publish(DueEvent.of(part)) for part in parts))
         self._broker_works = True

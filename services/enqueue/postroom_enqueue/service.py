@@ -27,7 +27,7 @@ from postroom_enqueue.crashes import CLEAR_SECONDS, CrashGuard
 from postroom_enqueue.receipts import RENEW_SECONDS, Receipts
 from postroom_enqueue.relay import Relay
 
-# Enough to form groups.
+# This is large enough for commands to form groups.
 PREFETCH = 100
 
 
@@ -40,7 +40,7 @@ async def serve(runtime: Runtime) -> None:
     def subscription(
         queue: Queue, intake: Intake[Any], lane: Lane, handler: type[CommandConsumer] = CommandConsumer
     ) -> Subscription:
-        # Bulk commands may wait for each other, and what stays in the broker is free for any replica to take.
+        # Only the urgent lane prefetches past slow messages. Bulk can wait in the broker for any replica.
         slow_messages = partial(intake.slow_messages, lane) if lane is Lane.URGENT else None
         handle = handler(runtime, intake, lane, replies, guard, receipts)
         return Subscription(queue, handle, PREFETCH, slow_messages, receipts.release)

@@ -1,4 +1,4 @@
-"""A command together with how it came."""
+"""A decoded command, with its producer and the ids that it arrived with."""
 
 import hashlib
 import os
@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 from postroom.commands import MAX_KEY_LENGTH
 from postroom.enums import Lane
+from postroom.results import Refusal
 from postroom_core.access.producers import DEFAULT_PRODUCER
-from postroom_core.intake.decoder import DecodedCommand
+from postroom_core.intake.decoder import DecodedBody, DecodedCommand, split_body
+from postroom_core.runtime.pacer import Steps, run_at_once, run_paced
 from postroom_core.templates.render_worker import WorkerResults
 
 if TYPE_CHECKING:
@@ -27,11 +29,11 @@ class Command:
     producer: str = DEFAULT_PRODUCER
     lane: Lane = Lane.URGENT
     message_id: str | None = None
-    """The carrier's own id, such as AMQP's. Together with the content it serves as a key when there is none."""
+    """The id that the protocol gave it, such as AMQP's. With the content, it replaces a missing idempotency key."""
     position: int = 0
-    """In its array, so that two equal commands in one message are two mails."""
+    """The index in its array. It makes two equal commands in one message count as two mails."""
     receipt: bytes = field(default_factory=new_receipt)
-    """The key of last resort: it makes a second try safe when the answer to a commit was lost."""
+    """A random key for a command that has no other. It makes a retry safe if a commit's confirmation was lost."""
     request_key: str | None = None
     """The HTTP header Idempotency-Key, if the receipt was made from it."""
     renderings: WorkerResults = field(default_factory=WorkerResults)
@@ -50,9 +52,36 @@ class Command:
         return key if isinstance(key, str) and 0 < len(key) <= MAX_KEY_LENGTH else None
 
 
-def with_receipt(commands: Iterable[Command], receipt: bytes) -> list[Command]:
-    """The commands of one message, each with a receipt of its own that follows from the message's."""
+def with_receipts(commands: Iterable[Command], receipt: bytes) -> list[Command]:
+    """Gives each command of one message a receipt of its own, derived from the message's receipt."""
     return [
         replace(command, receipt=hashlib.sha256(receipt + at.to_bytes(4)).digest() if at else receipt)
         for at, command in enumerate(commands)
     ]
+
+
+@dataclass(frozen=True, slots=True)
+class CommandBatch:
+    """The commands of one request or broker message."""
+
+    commands: list[Command]
+    is_array: bool
+
+
+def receive(body: bytes, producer: str, lane: Lane = Lane.URGENT, message_id: str | None = None) -> CommandBatch:
+    """Splits a body into commands. An unreadable body becomes one flawed command, so that its refusal is stored."""
+    return run_at_once(_receive(body, producer, lane, message_id))
+
+
+async def receive_paced(body: bytes, producer: str, lane: Lane, message_id: str | None) -> CommandBatch:
+    """Does the same as `receive`, but lets other tasks run while it reads a large body."""
+    return await run_paced(_receive(body, producer, lane, message_id))
+
+
+def _receive(body: bytes, producer: str, lane: Lane, message_id: str | None) -> Steps[CommandBatch]:
+    try:
+        split = yield from split_body(body)
+    except Refusal as refusal:
+        split = DecodedBody([DecodedCommand(fields={}, flaws=tuple(refusal.reasons))], is_array=False)
+    commands = [Command(decoded, producer, lane, message_id, at) for at, decoded in enumerate(split.commands)]
+    return CommandBatch(commands, split.is_array)

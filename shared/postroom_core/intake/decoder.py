@@ -1,6 +1,6 @@
-"""Splits a body into commands. Each is read by itself, so that a flaw in one spares its neighbours.
+"""Splits a body into commands. Each is decoded separately, so that a flaw in one does not affect the others.
 
-A command stays bytes until its fields are needed, and its size and its number of values are checked before that.
+A command stays as bytes until its fields are needed. Its size and its number of values are checked before that.
 """
 
 import codecs
@@ -26,7 +26,7 @@ _FIELD_NAME = re.compile(r"[\w -]{1,64}")
 
 @dataclass(frozen=True, slots=True)
 class _Flaw:
-    """Stands in for a value that JSON's grammar allows and we do not."""
+    """The decoder returns this in place of a value that is valid JSON but that we refuse."""
 
     code: str
     message: str
@@ -40,14 +40,14 @@ _TOO_LARGE = Reason(code="too_large", field=None, message=f"a command may hold a
 _TOO_MANY_VALUES = Reason(
     code="too_large", field=None, message=f"a command may hold at most {MAX_COMMAND_VALUES:,} JSON values"
 )
-# What a refusal is found by. They are picked out of a command that is too large to decode.
+# Operators search refusals by these fields, so they are picked out even of a command that is too large to decode.
 _LABELS = ("idempotency_key", "to", "template", "source")
 _LABEL = re.compile(rb'"(%b)"\s*+:\s*+("(?:[^"\\]|\\.){0,3000}+")' % "|".join(_LABELS).encode())
 _LABELS_WITHIN_BYTES = 16 * 1024
 
 
 class DecodedCommand:
-    """One command. Give `fields` for one that was not read from JSON."""
+    """One command, which is decoded on first use. Pass `fields` for a command that did not come from JSON."""
 
     __slots__ = ("_fields", "_flaws", "_source")
 
@@ -73,7 +73,7 @@ class DecodedCommand:
 
     @property
     def fields(self) -> dict[str, Any]:
-        """Without nulls, which count as absent, and without flawed fields. Numbers are int or Decimal."""
+        """The fields, leaving out flawed ones and nulls, which count as absent. Numbers are int or Decimal."""
         return self._read() if self._fields is None else self._fields
 
     @property
@@ -92,19 +92,19 @@ class DecodedCommand:
 
     def _read(self) -> dict[str, Any]:
         if self._flaws and self._flaws[0] in (_TOO_LARGE, _TOO_MANY_VALUES):
-            self._fields = _labels(self.json)
+            self._fields = _find_labels(self.json)
             return self._fields
         try:
             value = _DECODER.decode(str(self._source, "utf-8"))
         except RecursionError:
             value = _TOO_DEEP
-        self._fields, flaws = _screen(value)
+        self._fields, flaws = _drop_flawed(value)
         self._flaws = self._flaws or flaws
         return self._fields
 
 
 @dataclass(frozen=True, slots=True)
-class Body:
+class DecodedBody:
     commands: list[DecodedCommand]
     is_array: bool
 
@@ -129,22 +129,22 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any] | _Flaw:
 _DECODER = json.JSONDecoder(
     parse_int=_integer, parse_float=_decimal, parse_constant=lambda _: _BAD_NUMBER, object_pairs_hook=_object
 )
-# It checks the grammar alone, and keeps no objects and no numbers.
+# This decoder only checks the syntax. It builds no objects and no numbers.
 _CHECKER = json.JSONDecoder(parse_int=len, parse_float=len, object_pairs_hook=len)
 
 
-def decode_body(body: bytes) -> Body:
+def decode_body(body: bytes) -> DecodedBody:
     """Raises `Refusal` when the body is not JSON, or has too many bytes or commands."""
     return run_at_once(split_body(body))
 
 
-def split_body(body: bytes) -> Steps[Body]:
-    """`decode_body` in steps."""
+def split_body(body: bytes) -> Steps[DecodedBody]:
+    """Does the work of `decode_body` in steps, between which other tasks can run."""
     if len(body) > MAX_BODY_BYTES:
         raise Refusal.because("too_large", None, f"a message may hold at most {MAX_BODY_BYTES:,} bytes")
     position = _after_space(body, len(codecs.BOM_UTF8) if body.startswith(codecs.BOM_UTF8) else 0)
     if not body.startswith(b"[", position):
-        return Body([_check_command(body, position, len(body))], is_array=False)
+        return DecodedBody([_check_command(body, position, len(body))], is_array=False)
     commands: list[DecodedCommand] = []
     position = _after_space(body, position + 1)
     while not body.startswith(b"]", position):
@@ -157,17 +157,17 @@ def split_body(body: bytes) -> Steps[Body]:
         end = yield from end_of_value(body, position)
         commands.append(_check_command(body, position, end or len(body)))
         if end is None:
-            # The check has found no mistake, so it must have given up at a limit.
+            # The check found no syntax error, so the scan must have stopped at a limit.
             raise Refusal(commands[-1].flaws[:1] or _not_json("Expecting value", body, position).reasons)
         position = _after_space(body, end)
         yield
     if (position := _after_space(body, position + 1)) < len(body):
         raise _not_json("Extra data", body, position)
-    return Body(commands, is_array=True)
+    return DecodedBody(commands, is_array=True)
 
 
-def nameable(field: object) -> str | None:
-    """A name that a producer made up is repeated only if it looks like a field's: a key may be anything."""
+def safe_field_name(field: object) -> str | None:
+    """Returns the name if it is safe to quote in a reason. A producer may have used anything as a key."""
     return field if isinstance(field, str) and _FIELD_NAME.fullmatch(field) else None
 
 
@@ -177,7 +177,7 @@ def _after_space(body: bytes, position: int) -> int:
 
 
 def _check_command(body: bytes, start: int, end: int) -> DecodedCommand:
-    # A view, since a copy of each command would double the memory that an array takes.
+    # This is a view, because a copy of each command would double the memory that an array takes.
     source = body if end - start == len(body) else memoryview(body)[start:end]
     if len(source) > MAX_COMMAND_BYTES:
         return DecodedCommand(source, flaws=(_TOO_LARGE,))
@@ -190,7 +190,7 @@ def _check_command(body: bytes, start: int, end: int) -> DecodedCommand:
     except json.JSONDecodeError as error:
         raise _not_json(error.msg, body, start + len(error.doc[: error.pos].encode())) from None
     except RecursionError:
-        # Reading the fields ends the same way, and makes it a flaw of this command alone.
+        # Decoding the fields will fail in the same way, and will then mark only this command as flawed.
         pass
     return DecodedCommand(source)
 
@@ -199,23 +199,23 @@ def _not_json(mistake: str, body: bytes, position: int) -> Refusal:
     mistake = mistake.removesuffix(" at").replace("Extra data", "Extra data (send several commands as an array)")
     line = body.count(b"\n", 0, position) + 1
     before = body[body.rfind(b"\n", 0, position) + 1 : position]
-    # UTF-8 continues a character with these bytes.
+    # Count characters, by leaving out UTF-8's continuation bytes.
     column = len(before.translate(None, bytes(range(0x80, 0xC0)))) + 1
     return Refusal.because("invalid_json", None, f"the body is not JSON: {mistake} at line {line}, column {column}")
 
 
-def _labels(source: bytes) -> dict[str, Any]:
-    """The members before the first nested value and after the last, which are certain to be the command's own."""
+def _find_labels(source: bytes) -> dict[str, Any]:
+    """Looks only before the first nested value and after the last, where members are certainly at the top level."""
     head = re.split(rb"[\[{]", source[1:_LABELS_WITHIN_BYTES], maxsplit=1)[0]
     tail = re.split(rb"[\]}]", source[-_LABELS_WITHIN_BYTES:].rstrip()[:-1])[-1]
     found = {}
     for name, value in _LABEL.findall(head + tail):
         with suppress(ValueError):
             found[name.decode()] = json.loads(value.decode())
-    return _screen(found)[0]
+    return _drop_flawed(found)[0]
 
 
-def _screen(value: object) -> tuple[dict[str, Any], tuple[Reason, ...]]:
+def _drop_flawed(value: object) -> tuple[dict[str, Any], tuple[Reason, ...]]:
     if isinstance(value, _Flaw):
         return {}, (Reason(code=value.code, field=None, message=f"the command {value.message}"),)
     if not isinstance(value, dict):
@@ -225,7 +225,7 @@ def _screen(value: object) -> tuple[dict[str, Any], tuple[Reason, ...]]:
     for name, member in value.items():
         if flaw := _first_flaw(name, 1) or _first_flaw(member, 1):
             if len(flaws) < MAX_FLAWS:
-                flaws.append(Reason(code=flaw.code, field=nameable(name), message=flaw.message))
+                flaws.append(Reason(code=flaw.code, field=safe_field_name(name), message=flaw.message))
         elif member is not None:
             fields[name] = member
     return fields, tuple(flaws)

@@ -1,4 +1,4 @@
-"""What intake asks of a kind of command."""
+"""The interface that each kind of command, such as email or notification, implements for intake."""
 
 import time
 from abc import ABC, abstractmethod
@@ -13,17 +13,19 @@ from postroom_core.delivery.transitions import NewDelivery
 from postroom_core.intake.command import Command
 from postroom_core.templates.render_worker import NeedsWorkerError
 
-# About 600 ordinary mails. A group holds what it has rendered until all of it is encrypted.
+# This is about 600 ordinary mails. A group keeps everything that it has rendered in memory until it is encrypted.
 GROUP_RENDERED_BYTES = 12 * 1024 * 1024
 # The next group waits for this one, and may hold an urgent command.
 GROUP_SECONDS = 0.15
 
 
 class StaleDraftError(Exception):
-    """From `store`: another transaction has changed what `draft` relied on, so the group is drafted again."""
+    """`store` raises this if another transaction has changed data that `draft` read. The group is drafted again."""
 
 
-class Drafted(Protocol):
+class StorableDraft(Protocol):
+    """A draft is a command that has been checked and rendered, but not stored yet."""
+
     @property
     def id(self) -> int: ...
 
@@ -32,14 +34,14 @@ class Drafted(Protocol):
 
     @property
     def result(self) -> Result:
-        """The answer, should this be stored."""
+        """The result that the producer gets if the draft is stored."""
 
 
-Draft = TypeVar("Draft", bound=Drafted)
+Draft = TypeVar("Draft", bound=StorableDraft)
 
 
 class GroupBudget:
-    """Says when a group has rendered enough."""
+    """Limits the time and the memory that rendering one group may take."""
 
     def __init__(self) -> None:
         self.rendered_bytes = 0
@@ -57,29 +59,29 @@ class CommandHandler(ABC, Generic[Draft]):
     async def draft(
         self, connection: AsyncConnection, commands: Sequence[Command]
     ) -> Sequence[Draft | Refusal | NeedsWorkerError]:
-        """Check and render, writing nothing. A dry run ends here.
+        """Checks and renders commands without writing anything. A dry run ends here.
 
-        It answers the first command, and those after it until a `GroupBudget` is spent. Offer the rest again.
+        It handles at least the first command, and stops when its `GroupBudget` is spent. Intake offers the rest again.
         """
 
     def limit_violations(self, draft: Draft, limits: Producer) -> Iterable[Reason]:
-        """Why a producer with these limits may not send it."""
+        """Returns the reasons why a producer with these limits may not send the draft."""
         return ()
 
     async def stage(self, drafts: Sequence[Draft]) -> None:
-        """Slow work that must come before the transaction. No connection is held."""
+        """Does slow work, such as uploading attachments, before the transaction begins. No connection is held."""
 
     @abstractmethod
     async def store(self, connection: AsyncConnection, drafts: Sequence[Draft]) -> None:
-        """In the transaction that took their keys."""
+        """Stores the drafts, in the transaction that took their idempotency keys."""
 
     async def discard(self, drafts: Sequence[Draft]) -> None:
-        """Undo `stage` for drafts whose key another command took first."""
+        """Undoes `stage` for the drafts whose keys another command took first."""
 
     @staticmethod
     def address_keys(command: Command) -> list[str]:
-        """The addresses by which a refused or parked command can be found, and erased."""
+        """Returns the addresses by which a refused or parked command can be found and erased."""
         return []
 
     async def close(self) -> None:
-        """Release what `stage` uses."""
+        """Releases the resources that `stage` uses."""

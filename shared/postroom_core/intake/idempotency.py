@@ -1,7 +1,6 @@
-"""Keys: a producer that repeats a command gets the first result, and nothing is stored twice."""
+"""Idempotency keys. A producer that repeats a command gets the first result, and nothing is stored twice."""
 
 import hashlib
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -9,26 +8,19 @@ from sqlalchemy import text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom.results import Reason, Result, ResultStatus
-from postroom_core.intake.command import Command, with_receipt
-from postroom_core.intake.handler import Drafted
+from postroom.validation import KEY_CONFLICT, content_fingerprint
+from postroom_core.intake.command import Command, with_receipts
+from postroom_core.intake.handler import StorableDraft
 from postroom_core.runtime.keyring import KeyRing, UnsealError
 
-# A retry may come from another process, and with a new Message-ID, so neither is part of the content.
-_NOT_CONTENT = ("idempotency_key", "source", "rfc_message_id")
-_CANONICAL = json.JSONEncoder(
-    sort_keys=True, separators=(",", ":"), ensure_ascii=False, default=lambda number: {"\0": str(number.normalize())}
-)
-_CONFLICT = Reason(
-    code="idempotency_conflict", field="idempotency_key", message="was already used for a command with other content"
-)
 HEADER_CONFLICT = Reason(
-    code=_CONFLICT.code, field=None, message="the header Idempotency-Key was already used for other content"
+    code=KEY_CONFLICT.code, field=None, message="the header Idempotency-Key was already used for other content"
 )
 
 _LOOK_UP = text("""
     SELECT key_hash, message_id, rfc_message_id, sealed_fingerprint FROM idempotency_key WHERE key_hash = ANY (:hashes)
 """)
-# In one order, so that two groups that share keys wait for each other instead of deadlocking.
+# Keys are inserted in one order, so that two groups that share keys wait for each other instead of deadlocking.
 _TAKE = text("""
     INSERT INTO idempotency_key (key_hash, message_id, rfc_message_id, sealed_fingerprint)
     SELECT * FROM unnest(CAST(:hashes AS bytea[]), CAST(:ids AS bigint[]), CAST(:rfc_ids AS text[]),
@@ -40,24 +32,24 @@ _TAKE = text("""
 
 @dataclass(frozen=True, slots=True)
 class Key:
-    """How both hashes are made is part of the stored format."""
+    """Hashes of a command's key and of its content. They are stored, so the way they are made must not change."""
 
     hash: bytes
     fingerprint: bytes
-    carried_hash: bytes | None = None
-    """Only for the header Idempotency-Key: the hash of it and the content, under which schema 0007 stored it."""
+    old_hash: bytes | None = None
+    """For the header Idempotency-Key only: schema 0007 stored it under this hash of the header and the content."""
 
 
 def key_hash(kind: str, producer: str, key: str) -> bytes:
     return hashlib.sha256(f"{kind}\0{producer}\0key\0{key}".encode()).digest()
 
 
-def under_request_key(commands: Sequence[Command], kind: str, request_key: str) -> list[Command]:
-    """The header Idempotency-Key, with its place in the array, stands for each command that has no key of its own."""
+def with_request_key(commands: Sequence[Command], kind: str, request_key: str) -> list[Command]:
+    """Gives each command without a key of its own one made from the header Idempotency-Key and its index."""
     if not commands:
         return []
     receipt = hashlib.sha256(f"{kind}\0{commands[0].producer}\0request\0{request_key}".encode()).digest()
-    return with_receipt((replace(command, request_key=request_key) for command in commands), receipt)
+    return with_receipts((replace(command, request_key=request_key) for command in commands), receipt)
 
 
 class IdempotencyKeys:
@@ -66,37 +58,37 @@ class IdempotencyKeys:
         self._kind = kind
 
     def of(self, command: Command) -> Key:
-        content = {name: value for name, value in command.fields.items() if name not in _NOT_CONTENT}
-        fingerprint = hashlib.sha256(_CANONICAL.encode(content).encode()).digest()
+        fingerprint = content_fingerprint(command.fields)
         if command.key is not None:
             return Key(key_hash(self._kind, command.producer, command.key), fingerprint)
         if command.message_id:
-            return Key(self._carried_hash(command, command.message_id, fingerprint), fingerprint)
-        carried_hash = self._carried_hash(command, command.request_key, fingerprint) if command.request_key else None
-        return Key(hashlib.sha256(command.receipt).digest(), fingerprint, carried_hash)
+            return Key(self._hash_with_content(command, command.message_id, fingerprint), fingerprint)
+        old_hash = self._hash_with_content(command, command.request_key, fingerprint) if command.request_key else None
+        return Key(hashlib.sha256(command.receipt).digest(), fingerprint, old_hash)
 
-    def _carried_hash(self, command: Command, carried_id: str, fingerprint: bytes) -> bytes:
-        carried = f"{self._kind}\0{command.producer}\0message\0{carried_id}\0{command.position}\0"
-        return hashlib.sha256(carried.encode() + fingerprint).digest()
+    def _hash_with_content(self, command: Command, id: str, fingerprint: bytes) -> bytes:
+        scope = f"{self._kind}\0{command.producer}\0message\0{id}\0{command.position}\0"
+        return hashlib.sha256(scope.encode() + fingerprint).digest()
 
     async def earlier_results(self, connection: AsyncConnection, keys: Sequence[Key]) -> dict[Key, Result]:
-        """DUPLICATE or a conflict, for each key that has been taken."""
-        wanted = [(key, key.hash) for key in keys] + [(key, key.carried_hash) for key in keys if key.carried_hash]
+        """Returns DUPLICATE or a conflict for each key that has already been taken."""
+        wanted = [(key, key.hash) for key in keys] + [(key, key.old_hash) for key in keys if key.old_hash]
         rows = await connection.execute(_LOOK_UP, {"hashes": [hashed for _, hashed in wanted]})
         taken = {row[0]: row for row in rows.all()}
-        return {key: self._repeat(key, *taken[hashed]) for key, hashed in wanted if hashed in taken}
+        return {key: self._compare(key, *taken[hashed]) for key, hashed in wanted if hashed in taken}
 
-    def _repeat(self, key: Key, hashed: bytes, message_id: int, rfc_message_id: str | None, sealed: bytes) -> Result:
+    def _compare(self, key: Key, hashed: bytes, message_id: int, rfc_message_id: str | None, sealed: bytes) -> Result:
         try:
             if self._fingerprints.open(sealed, hashed.hex()) != key.fingerprint:
-                return Result(status=ResultStatus.REFUSED, reasons=[HEADER_CONFLICT if key.carried_hash else _CONFLICT])
+                return Result(status=ResultStatus.REFUSED, reasons=[HEADER_CONFLICT if key.old_hash else KEY_CONFLICT])
         except UnsealError:
-            # Its secret key has been dropped. The idempotency key is still taken, and a repeat is the likely cause.
+            # The encryption key has been dropped. The idempotency key is still taken, so assume that this is a repeat.
             pass
         return Result(status=ResultStatus.DUPLICATE, message_id=str(message_id), rfc_message_id=rfc_message_id)
 
-    async def take(self, connection: AsyncConnection, drafts: Sequence[tuple[Key, Drafted]]) -> set[int]:
-        """The ids of the drafts that got their key. It waits for any transaction that is taking the same one."""
+    async def take(self, connection: AsyncConnection, drafts: Sequence[tuple[Key, StorableDraft]]) -> set[int]:
+        """Returns the ids of the drafts that got their keys. It waits for any transaction that is taking one of them.
+        """
         values = {
             "hashes": [key.hash for key, _ in drafts],
             "ids": [draft.id for _, draft in drafts],
@@ -104,3 +96,6 @@ class IdempotencyKeys:
             "fingerprints": [self._fingerprints.seal(key.fingerprint, key.hash.hex()) for key, _ in drafts],
         }
         return set((await connection.scalars(_TAKE, values)).all())
+
+
+under_request_key = with_request_key  # moved

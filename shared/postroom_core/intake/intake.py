@@ -1,9 +1,8 @@
-"""Takes commands in: each is stored, recognised as a repeat, refused or parked, and only then answered."""
+"""Takes commands in. Each is stored, recognised as a repeat, refused or parked before its result is returned."""
 
 from collections import Counter as Tally
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from prometheus_client import Counter
@@ -17,50 +16,22 @@ from postroom_core.delivery.model import Priority
 from postroom_core.delivery.transitions import hold_for_quota
 from postroom_core.events.status import StatusEvents
 from postroom_core.intake.command import Command
-from postroom_core.intake.decoder import DecodedCommand, split_body
 from postroom_core.intake.handler import CommandHandler, Draft, StaleDraftError
 from postroom_core.intake.idempotency import HEADER_CONFLICT, IdempotencyKeys, Key
-from postroom_core.intake.parked import park, parked_labels, report_parked
+from postroom_core.intake.parked import ParkedLabels, park, report_parked
 from postroom_core.intake.refusals import store_refusals
 from postroom_core.intake.scheduler import CommandScheduler
 from postroom_core.intake.validation import MAX_REASONS
 from postroom_core.runtime.logs import describe_error
-from postroom_core.runtime.pacer import Pacer, Steps, run_at_once, run_paced
+from postroom_core.runtime.pacer import Pacer
 from postroom_core.runtime.resources import Runtime
 from postroom_core.templates.render_worker import NeedsWorkerError
 
 R = TypeVar("R")
 
-REDRAFTS = 3
+MAX_REDRAFTS = 3
 
 COMMANDS = Counter("postroom_commands", "Commands by result", ["kind", "status"])
-
-
-@dataclass(frozen=True, slots=True)
-class Received:
-    commands: list[Command]
-    is_array: bool
-
-
-def receive(body: bytes, producer: str, lane: Lane = Lane.URGENT, message_id: str | None = None) -> Received:
-    """A body that cannot be split counts as one flawed command, so that its refusal is stored like any other."""
-    return run_at_once(_receive(body, producer, lane, message_id))
-
-
-async def receive_paced(body: bytes, producer: str, lane: Lane, message_id: str | None) -> Received:
-    """`receive`, for a service: it shares the event loop while it reads a large body."""
-    return await run_paced(_receive(body, producer, lane, message_id))
-
-
-def _receive(body: bytes, producer: str, lane: Lane, message_id: str | None) -> Steps[Received]:
-    try:
-        split = yield from split_body(body)
-    except Refusal as refusal:
-        return Received(
-            [Command(DecodedCommand(fields={}, flaws=tuple(refusal.reasons)), producer, lane, message_id)], False
-        )
-    commands = [Command(decoded, producer, lane, message_id, at) for at, decoded in enumerate(split.commands)]
-    return Received(commands, split.is_array)
 
 
 def _refused(reasons: Sequence[Reason]) -> Result:
@@ -68,17 +39,17 @@ def _refused(reasons: Sequence[Reason]) -> Result:
 
 
 def _over_quota(
-    ration: ProducerQuota, drafted: Mapping[Command, tuple[Key, Result]], priorities: Mapping[Command, Priority]
+    quota: ProducerQuota, drafted: Mapping[Command, tuple[Key, Result]], priorities: Mapping[Command, Priority]
 ) -> dict[Command, Result]:
-    """Only what would be queued counts, and a key counts once. Priorities matter only where the ration delays."""
+    """Returns new results for the commands over quota. Only queued commands count, and each key counts once."""
     over: dict[Command, Result] = {}
-    if ration:
-        asked: dict[bytes, Reason | None] = {}
+    if quota:
+        reason_by_key: dict[bytes, Reason | None] = {}
         for command, (key, result) in drafted.items():
             if result.status is ResultStatus.QUEUED:
-                if key.hash not in asked:
-                    asked[key.hash] = ration.take(command.producer, priorities.get(command, Priority.BULK))
-                if (reason := asked[key.hash]) is DELAYED:
+                if key.hash not in reason_by_key:
+                    reason_by_key[key.hash] = quota.take(command.producer, priorities.get(command, Priority.BULK))
+                if (reason := reason_by_key[key.hash]) is DELAYED:
                     over[command] = result.model_copy(update={"reasons": [*result.reasons, DELAYED]})
                 elif reason:
                     over[command] = _refused([reason])
@@ -97,30 +68,31 @@ async def _run_or_raise(scheduler: CommandScheduler[R], commands: Sequence[Comma
 
 
 class Intake(Generic[Draft]):
-    def __init__(self, runtime: Runtime, kind: CommandHandler[Draft], *, delays_over_quota: bool = False) -> None:
-        """`delays_over_quota` is for commands whose producer cannot be asked to try again later."""
+    def __init__(self, runtime: Runtime, handler: CommandHandler[Draft], *, delays_over_quota: bool = False) -> None:
+        """With `delays_over_quota`, a command over quota is held, because its producer cannot be told to retry."""
         self._delays_over_quota = delays_over_quota
         self._database = runtime.database
         self._keyring = runtime.keyring
-        self.kind = kind
-        self._keys = IdempotencyKeys(runtime.keyring, kind.name)
+        self.handler = handler
+        self.kind = handler  # moved
+        self._keys = IdempotencyKeys(runtime.keyring, handler.name)
         self._status_events = StatusEvents()
         self._producers = Snapshot(load_producers)
         self._storing = CommandScheduler(self._store_group, runtime.stopping)
         self._checking = CommandScheduler(self._check_group, runtime.stopping)
         for status in ResultStatus:
-            COMMANDS.labels(kind.name, status)
+            COMMANDS.labels(handler.name, status)
 
     def slow_messages(self, lane: Lane) -> int:
-        """How many of the messages in hand are large or costly."""
+        """Counts the large or costly messages that are being worked on."""
         return self._storing.slow_messages[lane]
 
     async def submit(
         self, commands: Sequence[Command], answers: dict[Command, Result | Exception] | None = None
     ) -> list[Result]:
-        """The results, once they are committed. If it raises, call it again with the same objects: none doubles.
+        """Returns the results after the commit. If it raises, call it again with the same objects: nothing doubles.
 
-        An array may take several transactions. `answers` keeps the results of those that an earlier call committed.
+        An array may take several transactions. `answers` keeps the results that an earlier call has committed.
         """
         answers = {} if answers is None else answers
         await self._storing.run(commands, answers)
@@ -130,25 +102,24 @@ class Intake(Generic[Draft]):
                 answer = answers[command] = await self._park(command, answer)
             results.append(answer)
         for status, count in Tally(result.status for result in results).items():
-            COMMANDS.labels(self.kind.name, status).inc(count)
+            COMMANDS.labels(self.handler.name, status).inc(count)
         return results
 
     async def check(self, commands: Sequence[Command]) -> list[Result]:
-        """A dry run: what `submit` would answer, without the ids of new messages."""
+        """Makes a dry run. It returns the results that `submit` would, without the ids of new messages."""
         answers = dict(zip(commands, await _run_or_raise(self._checking, commands), strict=True))
         drafted = {command: (key, result) for command, (key, result) in answers.items() if key is not None}
         over: dict[Command, Result] = {}
         if drafted:
             async with self._database.autocommit() as connection:
-                ration = ProducerQuota(
-                    await self._producers.current(connection), (command.producer for command in drafted)
-                )
-                await ration.read(connection, lock=False)
-            over = _over_quota(ration, drafted, {})
+                producers = await self._producers.current(connection)
+                quota = ProducerQuota(producers, (command.producer for command in drafted))
+                await quota.read(connection, lock=False)
+            over = _over_quota(quota, drafted, {})
         return [over.get(command, result) for command, (_, result) in answers.items()]
 
     async def refuse_if_header_reused(self, commands: Sequence[Command]) -> None:
-        """Another array under a used Idempotency-Key may be longer, and its further places would not conflict."""
+        """Refuses a whole array if its Idempotency-Key was used for a different one, which may have been shorter."""
         if len(commands) < 2 or commands[0].decoded.flaws:
             return
         async with self._database.autocommit() as connection:
@@ -158,29 +129,29 @@ class Intake(Generic[Draft]):
                 command.decoded.add_flaw(HEADER_CONFLICT)
 
     async def take_in(self, commands: Sequence[Command]) -> list[Result]:
-        """As `submit`, but a crash is raised, not parked."""
+        """Does the same as `submit`, but raises the error of a command that crashes instead of parking it."""
         return await _run_or_raise(self._storing, commands)
 
     async def aclose(self) -> None:
-        await self.kind.close()
+        await self.handler.close()
 
     async def _store_group(self, commands: Sequence[Command]) -> list[Result | NeedsWorkerError | None]:
-        for _ in range(REDRAFTS):
+        for _ in range(MAX_REDRAFTS):
             with suppress(StaleDraftError):
                 return await self._draft_and_commit(commands)
         return await self._draft_and_commit(commands)
 
     async def _draft_and_commit(self, commands: Sequence[Command]) -> list[Result | NeedsWorkerError | None]:
-        results, drafts, costly, ration = await self._draft(commands)
+        results, drafts, costly, quota = await self._draft(commands)
         if drafts or any(result.status is ResultStatus.REFUSED for result in results.values()):
-            await self.kind.stage([draft for _, draft in drafts.values()])
-            await self._commit(results, drafts, ration)
+            await self.handler.stage([draft for _, draft in drafts.values()])
+            await self._commit(results, drafts, quota)
         return [results.get(command) or costly.get(command) for command in commands]
 
     async def _check_group(
         self, commands: Sequence[Command]
     ) -> list[tuple[Key | None, Result] | NeedsWorkerError | None]:
-        """The key comes only with what would be stored, and so counts towards a quota."""
+        """A result has a key only if the command would be stored, and so would count towards a quota."""
         results, drafts, costly, _ = await self._draft(commands)
         checked: dict[Command, tuple[Key | None, Result]] = {command: (None, one) for command, one in results.items()}
         for command, (key, draft) in drafts.items():
@@ -190,7 +161,7 @@ class Intake(Generic[Draft]):
     async def _draft(
         self, commands: Sequence[Command]
     ) -> tuple[dict[Command, Result], dict[Command, tuple[Key, Draft]], dict[Command, NeedsWorkerError], ProducerQuota]:
-        """A command that did not fit into the group is in none of the three."""
+        """Returns final results, drafts and commands that need a worker. A command that did not fit is in none."""
         results: dict[Command, Result] = {}
         keys: dict[Command, Key] = {}
         drafts: dict[Command, tuple[Key, Draft]] = {}
@@ -206,59 +177,61 @@ class Intake(Generic[Draft]):
         if not keys:
             return results, drafts, costly, ProducerQuota(Producers({}), ())
         async with self._database.autocommit() as connection:
-            # Before validation: a repeat is a repeat, even if its template or provider has gone since.
+            # Look for repeats before validating, because a repeat's template or provider may have been removed since.
             earlier = await self._keys.earlier_results(connection, list(keys.values()))
             results |= {command: earlier[key] for command, key in keys.items() if key in earlier}
             new = [command for command in keys if command not in results]
-            drafted = await self.kind.draft(connection, new) if new else []
+            drafted = await self.handler.draft(connection, new) if new else []
             producers = await self._producers.current(connection)
         for command, draft in zip(new, drafted, strict=False):
+            limits = producers.limits_of(command.producer)
             if isinstance(draft, NeedsWorkerError):
                 costly[command] = draft
             elif isinstance(draft, Refusal):
                 results[command] = _refused(draft.reasons)
-            elif (limits := producers.limits_of(command.producer)) and (
-                why := [*self.kind.limit_violations(draft, limits)]
-            ):
-                results[command] = _refused(why)
+            elif limits and (violations := list(self.handler.limit_violations(draft, limits))):
+                results[command] = _refused(violations)
             else:
                 drafts[command] = (keys[command], draft)
-        ration = ProducerQuota(producers, (command.producer for command in drafts), delays=self._delays_over_quota)
-        return results, drafts, costly, ration
+        quota = ProducerQuota(producers, (command.producer for command in drafts), delays=self._delays_over_quota)
+        return results, drafts, costly, quota
 
     async def _commit(
-        self, results: dict[Command, Result], drafts: dict[Command, tuple[Key, Draft]], ration: ProducerQuota
+        self, results: dict[Command, Result], drafts: dict[Command, tuple[Key, Draft]], quota: ProducerQuota
     ) -> None:
         async with self._database.transaction() as connection:
-            await ration.read(connection, lock=True)
+            await quota.read(connection, lock=True)
             drafted = {command: (key, draft.result) for command, (key, draft) in drafts.items()}
-            priorities = {command: draft.delivery.priority for command, (_, draft) in drafts.items() if ration}
-            over = _over_quota(ration, drafted, priorities)
+            priorities = {command: draft.delivery.priority for command, (_, draft) in drafts.items() if quota}
+            over = _over_quota(quota, drafted, priorities)
             denied = {command for command, result in over.items() if result.status is ResultStatus.REFUSED}
             allowed = [keyed for command, keyed in drafts.items() if command not in denied]
             won = await self._keys.take(connection, allowed) if allowed else set()
             if won:
-                await self.kind.store(connection, [draft for _, draft in drafts.values() if draft.id in won])
+                await self.handler.store(connection, [draft for _, draft in drafts.values() if draft.id in won])
             lost = [(key, draft) for key, draft in drafts.values() if draft.id not in won]
             earlier = await self._keys.earlier_results(connection, [key for key, _ in lost]) if lost else {}
             for command, (key, draft) in drafts.items():
-                results[command] = (
-                    over.get(command, draft.result) if draft.id in won else earlier.get(key) or over[command]
-                )
-            if ration:
+                stored = draft.id in won
+                results[command] = over.get(command, draft.result) if stored else earlier.get(key) or over[command]
+            if quota:
                 queued = [command for command in drafts if results[command].status is ResultStatus.QUEUED]
-                await ration.charge(connection, (command.producer for command in queued if command not in over))
+                await quota.charge(connection, (command.producer for command in queued if command not in over))
                 if delayed := [drafts[command][1].id for command in queued if command in over]:
                     await hold_for_quota(connection, delayed)
             refused = [(c, result.reasons) for c, result in results.items() if result.status is ResultStatus.REFUSED]
             if refused:
                 subscribers = await self._status_events.subscribers(connection)
-                await store_refusals(connection, self.kind, refused, subscribers)
-        await self.kind.discard([draft for _, draft in lost])
+                await store_refusals(connection, self.handler, refused, subscribers)
+        await self.handler.discard([draft for _, draft in lost])
 
     async def _park(self, command: Command, error: Exception) -> Result:
-        labels, cause = parked_labels(command, self.kind.address_keys), describe_error(error)
+        labels, cause = ParkedLabels(command.key, self.handler.address_keys(command)), describe_error(error)
         async with self._database.transaction() as connection:
-            parked_id = await park(connection, self._keyring, self.kind.name, command, labels, cause)
+            parked_id = await park(connection, self._keyring, self.handler.name, command, labels, cause)
         command.decoded.forget()
-        return report_parked(self.kind.name, parked_id, cause)
+        return report_parked(self.handler.name, parked_id, cause)
+
+
+from postroom_core.intake.command import receive as receive  # noqa: E402, E501, F401, I001, RUF100  # moved
+from postroom_core.intake.command import receive_paced as receive_paced  # noqa: E402, E501, F401, I001, RUF100  # moved

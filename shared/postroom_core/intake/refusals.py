@@ -1,11 +1,11 @@
-"""Refusals are kept, so that a producer that did not wait can find out why. Their content is not."""
+"""Stores the reasons for refusals, so that a producer that did not wait can look them up. The content is not stored."""
 
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
 from pydantic import BaseModel
-from sqlalchemy import insert, select
+from sqlalchemy import Select, insert, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom.results import Reason
@@ -30,7 +30,7 @@ class RefusedCommand(BaseModel, frozen=True):
     linked_record: dict[str, str] | None
     source: str | None
     recipients: list[str]
-    """Masked."""
+    """The addresses are masked."""
     reasons: list[Reason]
 
 
@@ -46,13 +46,13 @@ def _linked_record(row: Mapping[Any, Any]) -> dict[str, str] | None:
 
 async def store_refusals(
     connection: AsyncConnection,
-    kind: CommandHandler[Any],
+    handler: CommandHandler[Any],
     refused: Sequence[tuple[Command, Sequence[Reason]]],
     subscribers: Subscribers,
 ) -> None:
     rows = [
         {
-            "kind": kind.name,
+            "kind": handler.name,
             "producer": command.producer,
             "idempotency_key": command.key,
             "amqp_message_id": command.message_id or command.request_key,
@@ -60,15 +60,15 @@ async def store_refusals(
             "linked_table": _label(command.fields.get("linked_record"), "table"),
             "linked_id": _label(command.fields.get("linked_record"), "id"),
             "source": _label(command.fields, "source"),
-            "address_keys": kind.address_keys(command),
+            "address_keys": handler.address_keys(command),
             "reasons": [reason.model_dump() for reason in reasons],
         }
         for command, reasons in refused
     ]
     await connection.execute(insert(command_refusal), rows)
-    if kind.name == "email" and subscribers.want(EventType.EMAIL_REFUSED):
-        told = ("producer", "idempotency_key", "reasons")
-        events = [{name: row[name] for name in told} | {"linked_record": _linked_record(row)} for row in rows]
+    if handler.name == "email" and subscribers.want(EventType.EMAIL_REFUSED):
+        event_fields = ("producer", "idempotency_key", "reasons")
+        events = [{name: row[name] for name in event_fields} | {"linked_record": _linked_record(row)} for row in rows]
         await subscribers.emit(connection, [StatusEvent(EventType.EMAIL_REFUSED, data) for data in events])
 
 
@@ -83,23 +83,20 @@ async def find_refusals(
     before: int | None = None,
     limit: int = 50,
 ) -> list[RefusedCommand]:
-    """Newest first. `before` is the last id of the previous page."""
-    refusal = command_refusal.c
-    query = select(command_refusal).order_by(refusal.id.desc()).limit(limit)
     equal = {"producer": producer, "idempotency_key": key, "linked_table": linked_table, "linked_id": linked_id}
-    query = query.filter_by(**{name: value for name, value in equal.items() if value is not None})
+    query = select(command_refusal).filter_by(**{name: value for name, value in equal.items() if value is not None})
+    rows = await read_page(connection, query, address, before, limit)
+    return [RefusedCommand.model_validate(row | {"linked_record": _linked_record(row)}) for row in rows]
+
+
+async def read_page(
+    connection: AsyncConnection, query: Select[Any], address: str | None, before: int | None, limit: int
+) -> list[dict[str, Any]]:
+    """Reads refused or parked commands, newest first. `before` is the last id of the previous page."""
+    columns = query.selected_columns
     if address is not None:
-        query = query.where(refusal.address_keys.contains([address_key(address)]))
+        query = query.where(columns.address_keys.contains([address_key(address)]))
     if before is not None:
-        query = query.where(refusal.id < before)
-    return [
-        RefusedCommand.model_validate(
-            dict(row)
-            | {
-                "id": str(row["id"]),
-                "linked_record": _linked_record(row),
-                "recipients": [mask_address(found) for found in row["address_keys"]],
-            }
-        )
-        for row in (await connection.execute(query)).mappings()
-    ]
+        query = query.where(columns.id < before)
+    rows = (await connection.execute(query.order_by(columns.id.desc()).limit(limit))).mappings()
+    return [{**row, "id": str(row["id"]), "recipients": list(map(mask_address, row["address_keys"]))} for row in rows]

@@ -1,4 +1,7 @@
-"""Decides which commands are worked on together, so that large or costly ones hold up no others."""
+"""Forms commands into groups that share a transaction, in such a way that large or costly commands delay no others.
+
+A message is one request or broker message. A command is costly if it must be rendered in a worker process.
+"""
 
 import asyncio
 from collections import Counter, deque
@@ -10,7 +13,7 @@ from weakref import WeakValueDictionary
 from postroom.enums import Lane
 from postroom.results import Reason
 from postroom_core.intake.command import Command
-from postroom_core.runtime.byte_limit import SMALL_BYTES
+from postroom_core.runtime.byte_limit import SMALL_INPUT_BYTES
 from postroom_core.runtime.database import is_outage
 from postroom_core.runtime.group_commit import GroupCommitter, bisect_failures
 from postroom_core.runtime.worker import WORKERS, Worker
@@ -22,12 +25,12 @@ R = TypeVar("R")
 GROUP_WEIGHT = 600
 BYTES_PER_WEIGHT = 2048
 SMALL_ARRAY = 25
-# For all commands of one array together. RabbitMQ takes a message back that is unanswered after 30 minutes.
+# This limit covers all commands of an array. RabbitMQ takes back a message that is unacknowledged after 30 minutes.
 ARRAY_RENDER_SECONDS = 300.0
 
 
 class StoppingError(ConnectionAbortedError):
-    """The process stops before the commands' turn has come. Like any outage, it asks for another try."""
+    """The process is stopping before the commands' turn has come. It counts as an outage, so the caller retries."""
 
 
 class CommandScheduler(Generic[R]):
@@ -49,22 +52,22 @@ class CommandScheduler(Generic[R]):
         self._large = {lane: GroupCommitter(self._work_on_group, limit=GROUP_WEIGHT) for lane in Lane}
         self._costly_arrays: WeakValueDictionary[tuple[str, Lane], asyncio.Lock] = WeakValueDictionary()
         self.slow_messages: Counter[Lane] = Counter()
-        """How many are in hand that the queue for small messages has not answered."""
+        """Counts the messages in progress that the queue for small messages could not finish."""
 
     async def run(self, commands: Sequence[Command], answers: dict[Command, R | Exception]) -> None:
-        """Adds an answer for each command of one message that has none. Only an outage is raised."""
+        """Fills in `answers` for the commands of one message that have no answer yet. It raises only for an outage."""
         waiting = [command for command in commands if command not in answers]
         if not waiting:
             return
         lane = waiting[0].lane
         costly: deque[Command] = deque()
-        if len(waiting) <= SMALL_ARRAY and _size(waiting) <= SMALL_BYTES:
+        if len(waiting) <= SMALL_ARRAY and _size(waiting) <= SMALL_INPUT_BYTES:
             waiting = await self._submit(self._small[lane], waiting, answers, costly)
         if waiting or costly:
             self.slow_messages[lane] += 1
             try:
                 await self._run_in_slices(waiting, answers, costly)
-                # A producer's long arrays go one by one. In turns, a crash would leave each of them half done.
+                # A producer's long arrays run one at a time, or a crash would leave them all half done.
                 lock = self._costly_arrays.setdefault((commands[0].producer, lane), asyncio.Lock())
                 async with lock if len(costly) > SMALL_ARRAY else nullcontext():
                     await self._run_costly(costly, answers)
@@ -74,13 +77,13 @@ class CommandScheduler(Generic[R]):
     async def _run_in_slices(
         self, commands: Sequence[Command], answers: dict[Command, R | Exception], costly: deque[Command]
     ) -> None:
-        waiting, most = deque(commands), GROUP_WEIGHT
+        waiting, limit = deque(commands), GROUP_WEIGHT
         while waiting:
-            part = _take_slice(waiting, most)
+            part = _take_slice(waiting, limit)
             left = await self._submit(self._large[part[0].lane], part, answers, costly)
             waiting.extendleft(reversed(left))
-            # What does not fit has been decoded in vain, so offer about as many as fitted last time.
-            most = len(part) - len(left) + 1 if left else 2 * most
+            # Commands that do not fit are decoded for nothing, so offer about as many as fitted last time.
+            limit = len(part) - len(left) + 1 if left else 2 * limit
 
     async def _run_costly(self, costly: deque[Command], answers: dict[Command, R | Exception]) -> None:
         spent = 0.0
@@ -89,7 +92,7 @@ class CommandScheduler(Generic[R]):
             if spent >= ARRAY_RENDER_SECONDS:
                 problem = f"the commands before it in its array took {ARRAY_RENDER_SECONDS:g} seconds to render"
                 command.decoded.add_flaw(Reason(code="render_timeout", field=None, message=problem))
-            # One command for each lease, so that other producers get their turn inside a long array.
+            # Lease the worker for one command at a time, so that other producers get turns during a long array.
             async with WORKERS.lease((command.producer, command.lane)) as worker:
                 if self._stopping.is_set() and not answers:
                     raise StoppingError
@@ -97,13 +100,13 @@ class CommandScheduler(Generic[R]):
                 needed_worker = await self._run_with_worker(command, worker, answers)
                 spent += worker.cpu_seconds - before
             if not needed_worker and not command.decoded.flaws:
-                # An earlier command left what this one needed, such as a compiled template. So it may be for the rest.
+                # An earlier command cached what this one needed, such as a compiled template, so retry the rest too.
                 rest, costly = costly, deque()
                 await self._run_in_slices(rest, answers, costly)
             command.decoded.forget()
 
     async def _run_with_worker(self, command: Command, worker: Worker, answers: dict[Command, R | Exception]) -> bool:
-        """Whether the worker was needed."""
+        """Returns whether the worker was needed."""
         needed = False
         try:
             while isinstance(answer := (await self._work([command]))[0], NeedsWorkerError):
@@ -121,15 +124,17 @@ class CommandScheduler(Generic[R]):
 
     async def _submit(
         self,
-        grouper: GroupCommitter[Sequence[Command], list[R | Exception | None]],
+        committer: GroupCommitter[Sequence[Command], list[R | Exception | None]],
         commands: Sequence[Command],
         answers: dict[Command, R | Exception],
         costly: deque[Command],
     ) -> list[Command]:
-        """Returns those that did not fit."""
+        """Returns the commands that did not fit into the group."""
         weight = len(commands) + _size(commands) // BYTES_PER_WEIGHT
         left, outage = [], None
-        for command, answer in zip(commands, await grouper.submit(commands, weight, commands[0].producer), strict=True):
+        for command, answer in zip(
+            commands, await committer.submit(commands, weight, commands[0].producer), strict=True
+        ):
             if answer is None:
                 left.append(command)
             elif isinstance(answer, NeedsWorkerError):
@@ -143,7 +148,7 @@ class CommandScheduler(Generic[R]):
         return left
 
     async def _work_on_group(self, parts: Sequence[Sequence[Command]]) -> list[list[R | Exception | None]]:
-        commands = _in_turns([command for part in parts for command in part])
+        commands = _interleave_producers([command for part in parts for command in part])
         answers = dict(zip(commands, await bisect_failures(self._work, commands), strict=True))
         for command in commands:
             command.decoded.forget()
@@ -154,10 +159,10 @@ def _size(commands: Sequence[Command]) -> int:
     return sum(command.decoded.size for command in commands)
 
 
-def _take_slice(waiting: deque[Command], most: int) -> list[Command]:
+def _take_slice(waiting: deque[Command], limit: int) -> list[Command]:
     part: list[Command] = []
     room = float(GROUP_WEIGHT)
-    while waiting and len(part) < most:
+    while waiting and len(part) < limit:
         room -= 1 + waiting[0].decoded.size / BYTES_PER_WEIGHT
         if part and room < 0:
             break
@@ -165,12 +170,12 @@ def _take_slice(waiting: deque[Command], most: int) -> list[Command]:
     return part
 
 
-def _in_turns(commands: Sequence[Command]) -> list[Command]:
-    """Each producer's first, then each one's second, and so on: a group that fills up leaves out the last."""
+def _interleave_producers(commands: Sequence[Command]) -> list[Command]:
+    """Lets producers take turns, because a group that fills up leaves out the commands at its end."""
     seen: Counter[str] = Counter()
 
-    def place(command: Command) -> int:
+    def rank(command: Command) -> int:
         seen[command.producer] += 1
         return seen[command.producer]
 
-    return sorted(commands, key=place)
+    return sorted(commands, key=rank)

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from postroom.results import Reason
-from postroom_core.intake.decoder import nameable
+from postroom_core.intake.decoder import safe_field_name
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -16,7 +16,7 @@ MAX_REASONS = 100
 # Describing a mistake takes about 1 KB, and a command can hold 100,000.
 MAX_DESCRIBED_ERRORS = 5000
 
-_PLAINER = {
+_PLAIN_MESSAGES = {
     "missing": "is required",
     "string_type": "must be a string",
     "string_too_short": "must not be empty",
@@ -25,11 +25,11 @@ _PLAINER = {
     "list_type": "must be a list",
     "timezone_aware": "needs an offset from UTC, as in 2027-03-14T09:00:00+05:30",
 }
-_OWN_WORDS = ("value_error", "too_many_recipients")
+_OWN_ERROR_TYPES = ("value_error", "too_many_recipients")
 
 
 def validate(model: type[M], fields: Mapping[str, Any]) -> tuple[M | None, list[Reason]]:
-    """Beside the reasons, the model made from the sound fields if there is one, so that checking can go on."""
+    """Returns the reasons and, if possible, a model made from the valid fields, so that later checks can still run."""
     try:
         return model.model_validate(fields, by_name=False), []
     except ValidationError as invalid:
@@ -40,8 +40,8 @@ def validate(model: type[M], fields: Mapping[str, Any]) -> tuple[M | None, list[
     reasons = list(dict.fromkeys(_reason(model, error) for error in errors[:MAX_REASONS]))
     failed = {error["loc"][0] for error in errors if error["loc"]}
     try:
-        sound = {name: value for name, value in fields.items() if name not in failed}
-        return model.model_validate(sound, by_name=False), reasons
+        valid = {name: value for name, value in fields.items() if name not in failed}
+        return model.model_validate(valid, by_name=False), reasons
     except ValidationError:
         return None, reasons
 
@@ -49,7 +49,7 @@ def validate(model: type[M], fields: Mapping[str, Any]) -> tuple[M | None, list[
 def field_path(location: tuple[int | str, ...]) -> str | None:
     """`("to", 1)` becomes `to[1]`. The tags that choose a member of a union are in angle brackets, and left out."""
     steps = [
-        f"[{step}]" if isinstance(step, int) else f".{nameable(step) or '?'}"
+        f"[{step}]" if isinstance(step, int) else f".{safe_field_name(step) or '?'}"
         for step in location
         if not (isinstance(step, str) and step.startswith("<"))
     ]
@@ -57,11 +57,11 @@ def field_path(location: tuple[int | str, ...]) -> str | None:
 
 
 def describe_validation_error(error: ErrorDetails) -> str:
-    """Continues a sentence that starts with the field's name."""
-    if error["type"] in _OWN_WORDS:
+    """Returns the rest of a sentence that starts with the field's name."""
+    if error["type"] in _OWN_ERROR_TYPES:
         return error["msg"].removeprefix("Value error, ")
     _, should, rest = error["msg"].partition(" should ")
-    return _PLAINER.get(error["type"]) or (f"must {rest}" if should else error["msg"])
+    return _PLAIN_MESSAGES.get(error["type"]) or (f"must {rest}" if should else error["msg"])
 
 
 def _reason(model: type[BaseModel], error: ErrorDetails) -> Reason:

@@ -1,34 +1,90 @@
-"""Forwards the rows of one routing key, a claim at a time. Each key has its own loop, so bulk never delays urgent."""
+"""Sends an outbox's rows as arrays of commands. Each routing key has its own loop, so bulk never delays urgent mail."""
 
 import asyncio
+from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
 
 from prometheus_client import Counter
-from pydantic import TypeAdapter
+from pydantic import RootModel, TypeAdapter
 
-from postroom.results import Reason, Result, ResultStatus
-from postroom.wire.encoding import array_json
+from postroom.commands import MAX_BODY_BYTES
+from postroom.results import Reason, Refusal, Result, ResultStatus
+from postroom.wire.encoding import array_json, encode, in_arrays
 from postroom.wire.publisher import BrokerError, TooLargeError
+from postroom_core.intake.decoder import DecodedBody, DecodedCommand, decode_body
 from postroom_core.runtime.database import Database
 from postroom_core.runtime.logs import describe_error, log
 from postroom_core.runtime.loops import AFTER_FAILURE_SECONDS, wait_for_event
-from postroom_enqueue.forwarder.batches import Batch, prepare
 from postroom_enqueue.forwarder.requester import RetryingRequester
-from postroom_enqueue.forwarder.table import Refused, claim, release, settle
+from postroom_enqueue.forwarder.table import BYTES_PER_CLAIM, Refused, Row, claim, record_results, release
 
-# No commit tells of a claim that has run out, and PgBouncer passes no notices on.
+# Nothing notifies us when a claim runs out, and PgBouncer does not pass notifications on, so we also poll.
 POLL_SECONDS = 1.0
 
 FORWARDED = Counter("postroom_outbox_commands", "Commands from the outbox, by result", ["status"])
 
 _RESULTS = TypeAdapter(list[Result])
 _OVER_BROKER_LIMIT = Reason(code="too_large", field=None, message="the command is over RabbitMQ's max_message_size")
+_Fields = RootModel[dict[str, Any]]
+
+
+@dataclass(frozen=True, slots=True)
+class OutboxCommand:
+    """One command from a row. It always gets an idempotency key, so it can safely be sent again in any array."""
+
+    row: Row
+    decoded: DecodedCommand
+    position: int | None
+    """The index in the row's array, or None if the row holds a single command."""
+
+    @property
+    def fallback_key(self) -> str:
+        return self.row.fallback_key if self.position is None else f"{self.row.fallback_key}:{self.position}"
+
+    def json(self) -> bytes:
+        if "idempotency_key" in self.decoded.fields:
+            return self.decoded.json
+        return encode(_Fields(self.decoded.fields | {"idempotency_key": self.fallback_key})).json
+
+    def refused(self, reasons: Sequence[Reason]) -> Refused:
+        member = None if self.position is None else (self.fallback_key, self.decoded.json.decode(errors="replace"))
+        return Refused(self.row, reasons, member)
+
+
+Batch = list[tuple[OutboxCommand, bytes]]
+
+
+def to_batches(rows: Sequence[Row]) -> tuple[list[Batch], list[Refused]]:
+    """Refuses unreadable commands here, with intake's own decoder, because one could make a whole array unreadable."""
+    commands, refusals = [], []
+    for row in rows:
+        try:
+            body = _decode(row)
+        except Refusal as refusal:
+            refusals.append(Refused(row, refusal.reasons))
+            continue
+        for position, decoded in enumerate(body.commands):
+            command = OutboxCommand(row, decoded, position if body.is_array else None)
+            if decoded.flaws:
+                refusals.append(command.refused(decoded.flaws))
+            else:
+                commands.append((command, command.json()))
+            decoded.forget()
+    return list(in_arrays(commands, BYTES_PER_CLAIM)), refusals
+
+
+def _decode(row: Row) -> DecodedBody:
+    if row.command is None:
+        raise Refusal.because("too_large", None, f"a row may hold at most {MAX_BODY_BYTES:,} bytes")
+    return decode_body(row.command.encode())
 
 
 class Forwarder:
-    def __init__(self, database: Database, asker: RetryingRequester, routing_key: str) -> None:
+    def __init__(self, database: Database, requester: RetryingRequester, routing_key: str) -> None:
         self._database = database
-        self._asker = asker
+        self._requester = requester
         self._routing_key = routing_key
         self.woken = asyncio.Event()
         for status in ResultStatus:
@@ -45,12 +101,12 @@ class Forwarder:
                 await wait_for_event(stopping, AFTER_FAILURE_SECONDS)
 
     async def run_once(self) -> int:
-        """How many rows were answered. No transaction stays open in the producer's database while it waits."""
+        """Returns how many rows were answered. It holds no transaction in the producer's database while it waits."""
         async with self._database.autocommit() as connection:
             rows = await claim(connection, self._routing_key)
         if not rows:
             return 0
-        batches, refusals = prepare(rows)
+        batches, refusals = to_batches(rows)
         FORWARDED.labels(ResultStatus.REFUSED).inc(len(refusals))
         try:
             for batch in batches:
@@ -61,7 +117,7 @@ class Forwarder:
                     await release(connection, rows)
             raise
         async with self._database.autocommit() as connection:
-            await settle(connection, rows, refusals)
+            await record_results(connection, rows, refusals)
         if refusals:
             codes = sorted({reason.code for refusal in refusals for reason in refusal.reasons})
             log.warning("outbox_commands_refused", count=len(refusals), codes=codes)
@@ -69,7 +125,7 @@ class Forwarder:
 
     async def _send(self, batch: Batch) -> list[Refused]:
         try:
-            results = _RESULTS.validate_json(await self._asker.ask(self._routing_key, array_json(batch)))
+            results = _RESULTS.validate_json(await self._requester.ask(self._routing_key, array_json(batch)))
         except TooLargeError:
             if middle := len(batch) // 2:
                 return await self._send(batch[:middle]) + await self._send(batch[middle:])
@@ -77,7 +133,7 @@ class Forwarder:
         for result in results:
             FORWARDED.labels(result.status).inc()
         return [
-            entry.refused(result.reasons)
-            for (entry, _), result in zip(batch, results, strict=True)
+            command.refused(result.reasons)
+            for (command, _), result in zip(batch, results, strict=True)
             if result.status is ResultStatus.REFUSED
         ]

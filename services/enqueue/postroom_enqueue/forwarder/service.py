@@ -30,9 +30,9 @@ async def serve(runtime: Runtime) -> None:
     database = Database(runtime.settings(OutboxSettings).outbox_database_url, connections=len(ROUTING_KEYS))
     if database.url.tls.replaces_channel_binding:
         log.info("database_option_replaced", setting="POSTROOM_OUTBOX_DATABASE_URL", reason=CHANNEL_BINDING_NOTICE)
-    asker = RetryingRequester(runtime.settings(BrokerSettings).broker_url)
-    forwarders = [Forwarder(database, asker, routing_key) for routing_key in ROUTING_KEYS]
-    runtime.readiness["outbox_broker"] = lambda: asker.connected
+    requester = RetryingRequester(runtime.settings(BrokerSettings).broker_url)
+    forwarders = [Forwarder(database, requester, routing_key) for routing_key in ROUTING_KEYS]
+    runtime.readiness["outbox_broker"] = lambda: requester.connected
     runtime.readiness["outbox_database"] = lambda: False
 
     def wake(_: str = "") -> None:
@@ -40,8 +40,8 @@ async def serve(runtime: Runtime) -> None:
             forwarder.woken.set()
 
     async def stay_connected() -> None:
-        if not asker.connected:
-            await asker.connect()
+        if not requester.connected:
+            await requester.connect()
 
     try:
         await _measure_until_reachable(runtime, database, starting=True)
@@ -58,7 +58,7 @@ async def serve(runtime: Runtime) -> None:
             for task in forwarding + watching:
                 task.cancel()
     finally:
-        await asker.close()
+        await requester.close()
         await database.close()
 
 
@@ -69,7 +69,7 @@ async def _watch_backlog(runtime: Runtime, database: Database) -> None:
 
 
 async def _measure_until_reachable(runtime: Runtime, database: Database, *, starting: bool) -> None:
-    """A database that is away is waited for. One that turns us down from the start ends the process."""
+    """Waits for a database that is down. If it refuses our login or lacks the table at the start, the process ends."""
     while not runtime.stopping.is_set():
         try:
             async with database.autocommit() as connection:

@@ -43,7 +43,7 @@ class Row(NamedTuple):
     id: int
     fallback_key: str
     command: str | None
-    """None when it is too large to be worth fetching."""
+    """It is None if the command is over the size limit, and so was not fetched."""
 
 
 class Refused(NamedTuple):
@@ -61,7 +61,7 @@ class RefusedRow(BaseModel, frozen=True):
     reasons: list[Reason]
 
 
-class Backlog(BaseModel, frozen=True):
+class OutboxBacklog(BaseModel, frozen=True):
     waiting: int
     oldest_waiting_seconds: float
     refused: int
@@ -80,7 +80,7 @@ _CLAIM = text("""
     RETURNING id, fallback_key, CASE WHEN octet_length(command) <= :largest THEN command END
 """)
 _RELEASE = text("UPDATE postroom_outbox SET claimed_until = NULL WHERE id = ANY (:ids)")
-# Rows are matched on their key too: while an answer was awaited, a recreated table may have reused the id.
+# Rows are matched on their key too, because the table may have been recreated, and the id reused, during the wait.
 _REMOVE = text("""
     DELETE FROM postroom_outbox WHERE id = ANY (:ids)
     AND (id, fallback_key) IN (SELECT * FROM unnest(CAST(:ids AS bigint[]), CAST(:keys AS text[])))
@@ -90,7 +90,7 @@ _REFUSE = text("""
     FROM unnest(CAST(:ids AS bigint[]), CAST(:keys AS text[]), CAST(:reasons AS text[])) AS answer (id, key, reasons)
     WHERE outbox.id = answer.id AND outbox.fallback_key = answer.key
 """)
-# Fed by the DELETE, so that of two forwarders with the same answer only one adds the rows.
+# The INSERT reads from the DELETE, so that if two forwarders get the same reply, only one adds the rows.
 _SPLIT = text("""
     WITH member AS (
         SELECT * FROM unnest(CAST(:ids AS bigint[]), CAST(:keys AS text[]), CAST(:reasons AS text[]),
@@ -124,7 +124,7 @@ def definition() -> str:
 
 
 def setup_problem(error: BaseException) -> str | None:
-    """One line for a database that answers and turns us down."""
+    """Explains an error from a database that is reachable but refuses us. Returns None for any other error."""
     if isinstance(error, UrlRefusedError):
         return f"POSTROOM_OUTBOX_DATABASE_URL: {error}"
     return _BY_SQLSTATE.get(sqlstate(error) or "")
@@ -139,49 +139,49 @@ async def release(connection: AsyncConnection, rows: Sequence[Row]) -> None:
     await connection.execute(_RELEASE, {"ids": [row.id for row in rows]})
 
 
-async def settle(connection: AsyncConnection, rows: Sequence[Row], refusals: Sequence[Refused]) -> None:
-    """Remove what Postroom stored. The refused commands of an array become rows of their own, and keep their keys."""
+async def record_results(connection: AsyncConnection, rows: Sequence[Row], refusals: Sequence[Refused]) -> None:
+    """Deletes the rows that Postroom stored. An array's refused commands become rows of their own, with their keys."""
     refused_ids = {refusal.row.id for refusal in refusals}
     if stored := [row for row in rows if row.id not in refused_ids]:
-        await connection.execute(_REMOVE, _identities(stored))
+        await connection.execute(_REMOVE, _row_values(stored))
     if whole := [refusal for refusal in refusals if refusal.member is None]:
-        await connection.execute(_REFUSE, _answers(whole))
+        await connection.execute(_REFUSE, _refusal_values(whole))
     if members := [refusal for refusal in refusals if refusal.member]:
         keys, commands = zip(*(refusal.member for refusal in members), strict=True)
-        await connection.execute(_SPLIT, _answers(members) | {"member_keys": keys, "commands": commands})
+        await connection.execute(_SPLIT, _refusal_values(members) | {"member_keys": keys, "commands": commands})
 
 
-def _identities(rows: Sequence[Row]) -> dict[str, object]:
+def _row_values(rows: Sequence[Row]) -> dict[str, object]:
     return {"ids": [row.id for row in rows], "keys": [row.fallback_key for row in rows]}
 
 
-def _answers(refusals: Sequence[Refused]) -> dict[str, object]:
+def _refusal_values(refusals: Sequence[Refused]) -> dict[str, object]:
     reasons = [to_json(refusal.reasons).decode() for refusal in refusals]
-    return _identities([refusal.row for refusal in refusals]) | {"reasons": reasons}
+    return _row_values([refusal.row for refusal in refusals]) | {"reasons": reasons}
 
 
-async def measure(connection: AsyncConnection) -> Backlog:
-    return Backlog.model_validate(dict((await connection.execute(_BACKLOG)).mappings().one()))
+async def measure(connection: AsyncConnection) -> OutboxBacklog:
+    return OutboxBacklog.model_validate(dict((await connection.execute(_BACKLOG)).mappings().one()))
 
 
 async def find_refused(connection: AsyncConnection, limit: int) -> list[RefusedRow]:
-    """Newest first."""
+    """Returns the newest first."""
     rows = await connection.execute(_REFUSED, {"limit": limit})
     return [RefusedRow.model_validate(dict(row)) for row in rows.mappings()]
 
 
 async def retry_refused(connection: AsyncConnection, ids: Sequence[int] | None) -> int:
-    """How many rows wait again. None stands for all."""
-    count = _all_found(ids, (await connection.scalars(_RETRY, {"ids": ids})).all())
+    """Makes refused rows wait again, and returns how many. None means all of them."""
+    count = _require_all(ids, (await connection.scalars(_RETRY, {"ids": ids})).all())
     await connection.execute(text(f"NOTIFY {WAKE_TOPIC}"))
     return count
 
 
 async def discard_refused(connection: AsyncConnection, ids: Sequence[int] | None) -> int:
-    return _all_found(ids, (await connection.scalars(_DISCARD, {"ids": ids})).all())
+    return _require_all(ids, (await connection.scalars(_DISCARD, {"ids": ids})).all())
 
 
-def _all_found(wanted: Sequence[int] | None, found: Sequence[int]) -> int:
+def _require_all(wanted: Sequence[int] | None, found: Sequence[int]) -> int:
     if missing := set(wanted or ()) - set(found):
         raise NotFoundError(f"the outbox has no refused row {min(missing)}, so nothing was changed")
     return len(found)

@@ -1,1 +1,1 @@
-"""SMTP submission: each mail is taken apart into an `email.send` command."""
+"""Accepts mail over SMTP, and translates each mail into an `email.send` command."""

@@ -1,4 +1,4 @@
-"""The mailboxes in a From, To, Cc or Reply-To header. Intake judges the addresses themselves."""
+"""Parses the mailboxes in a From, To, Cc or Reply-To header leniently. Intake validates the addresses later."""
 
 import re
 from dataclasses import dataclass, field
@@ -20,7 +20,7 @@ _QUOTED_PAIR = re.compile(r"\\(.)")
 @dataclass(slots=True)
 class _Item:
     written: list[str] = field(default_factory=list)
-    """What stands outside brackets and comments."""
+    """The text outside angle brackets and comments."""
     name: list[str] = field(default_factory=list)
     comment: str = ""
     address: str | None = None
@@ -32,7 +32,7 @@ class _Item:
 
 
 def read_mailboxes(header: str, where: str) -> list[dict[str, str]]:
-    """A group gives its members. An entry without an @, such as `undisclosed-recipients`, names nobody."""
+    """Expands a group to its members. An entry without an @, such as `undisclosed-recipients`, is skipped."""
     mailboxes = []
     for item in _items(header):
         if item.address is None:
@@ -56,10 +56,10 @@ def _items(header: str) -> list[_Item]:
             if item.address is not None:
                 items.append(item := _Item())
             item.address = token["address"]
-            _take_split_name(items)
+            _rejoin_name(items)
         elif token["comment"] is not None:
             item.comment = _QUOTED_PAIR.sub(r"\1", token["comment"])
-            # Strictly a comment, but whoever wrote `Ada (Billing) <ada@...>` meant it to be seen.
+            # Strictly this is a comment, but whoever wrote `Ada (Billing) <ada@...>` meant it to be seen.
             if item.address is None:
                 item.name.append(f"({item.comment})")
         elif item.address is None or token[0].strip():
@@ -71,7 +71,7 @@ def _items(header: str) -> list[_Item]:
     return items
 
 
-def _take_split_name(items: list[_Item]) -> None:
+def _rejoin_name(items: list[_Item]) -> None:
     """In `Okafor, Ada <ada@...>`, which lacks its quotes, the comma is part of the name."""
     last, before = items.pop(), []
     while items and items[-1].address is None and not items[-1].is_bare_address:

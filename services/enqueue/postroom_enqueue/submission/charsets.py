@@ -1,4 +1,4 @@
-"""Text in the charset that a mail declares. Nothing is guessed: what does not decode is refused."""
+"""Decodes text in the charset that a mail declares. It never guesses, and refuses text that does not decode."""
 
 import binascii
 import codecs
@@ -9,12 +9,12 @@ from postroom.results import Refusal
 ENCODED_WORD = r"=\?([\w.:+-]{1,40})(?:\*[\w-]{1,40})?\?([BbQq])\?([^?]*+)\?="
 
 _ENCODED_WORD = re.compile(ENCODED_WORD)
-# Python's own codecs, which are no charsets. Punycode would also take quadratic time.
+# These Python codecs are not charsets. Punycode would also take quadratic time.
 _NOT_CHARSETS = ("charmap", "idna", "punycode", "raw-unicode-escape", "unicode-escape")
 
 
 def decode_text(data: bytes, charset: str | None, where: str) -> str:
-    """Text that declares no charset, as a header's own bytes cannot (RFC 6532), is UTF-8."""
+    """Text without a declared charset is read as UTF-8. That includes raw bytes in a header (RFC 6532)."""
     try:
         if charset and codecs.lookup(charset).name in _NOT_CHARSETS:
             raise LookupError
@@ -27,7 +27,7 @@ def decode_text(data: bytes, charset: str | None, where: str) -> str:
 
 
 def decode_words(text: str, where: str) -> str:
-    """Decodes RFC 2047's encoded words. Neighbours are decoded together: programs split a character between two."""
+    """Decodes RFC 2047's encoded words. Adjacent ones are joined first, because a character may be split across two."""
     pieces: list[str | tuple[str, bytearray]] = []
     position = 0
     for word in _ENCODED_WORD.finditer(text):
@@ -45,7 +45,7 @@ def decode_words(text: str, where: str) -> str:
 
 
 def decode_base64(encoded: bytes, where: str) -> bytes:
-    """Python's lenient mode would skip stray characters, and stop without a word at padding in the middle."""
+    """Decodes strictly, because Python's lenient mode skips stray characters and stops at padding in the middle."""
     decoded = bytearray()
     try:
         for run in re.finditer(rb"[^=]+", encoded.translate(None, b" \t\r\n")):

@@ -1,4 +1,4 @@
-"""Hands a submitted mail to intake, and words the result as an SMTP reply."""
+"""Passes a submitted mail to intake, and turns the result into an SMTP reply."""
 
 import asyncio
 from collections.abc import Sequence
@@ -15,10 +15,10 @@ from postroom_core.runtime.worker import WORKERS, TimeLimitError
 from postroom_enqueue.submission.mail_data import SMALL_MAIL_BYTES
 from postroom_enqueue.submission.translation import SOURCE, translate
 
-# Long enough for the pool to shed connections that a restart of PostgreSQL has left dead.
-OUTAGE_PATIENCE_SECONDS = 5.0
+# This is long enough for the pool to drop the dead connections that a restart of PostgreSQL leaves.
+OUTAGE_WAIT_SECONDS = 5.0
 MAX_REASON_LINES = 10
-# Taking a mail apart needs several times its size in memory.
+# Translating a mail takes several times its size in memory.
 TRANSLATED_AT_ONCE = 2
 TRANSLATE_SECONDS = 10.0
 
@@ -38,19 +38,19 @@ class SubmissionHandler:
         self._intake = Intake(runtime, EmailHandler(runtime))
         self._translating = asyncio.Semaphore(TRANSLATED_AT_ONCE)
 
-    async def take(self, data: bytes, sender: str, recipients: Sequence[str], producer: str) -> str:
-        """The reply, after the commit."""
+    async def submit(self, data: bytes, sender: str, recipients: Sequence[str], producer: str) -> str:
+        """Returns the SMTP reply after the commit."""
         try:
             command = await self._translate(data, sender, recipients, producer)
         except Refusal as refusal:
-            # Stored like any other refusal, since many applications throw the reply away.
+            # This is stored like any other refusal, because many applications throw the reply away.
             known = {"envelope": list(recipients), "source": SOURCE}
             command = Command(DecodedCommand(fields=known, flaws=tuple(refusal.reasons)), producer)
-        # Not `submit`, which parks a command that crashes intake. After a 4xx the client still has it, and tries again.
+        # A mail that crashes intake is not parked. The client gets a 4xx, keeps the mail and tries again.
         (result,) = await retry_while_database_down(
-            lambda: self._intake.take_in([command]), give_up=lambda waited: waited > OUTAGE_PATIENCE_SECONDS
+            lambda: self._intake.take_in([command]), give_up=lambda waited: waited > OUTAGE_WAIT_SECONDS
         )
-        COMMANDS.labels(self._intake.kind.name, result.status).inc()
+        COMMANDS.labels(self._intake.handler.name, result.status).inc()
         if result.status is ResultStatus.REFUSED:
             return _refusal_reply(result.reasons)
         return f"250 2.0.0 {result.status} {result.message_id}"
@@ -71,12 +71,11 @@ class SubmissionHandler:
 
 
 def _refusal_reply(reasons: Sequence[Reason]) -> str:
-    """A line for each reason. Reasons name a field and never quote it, so a client may log them."""
+    """Gives each reason a line. Reasons name a field but never quote its value, so a client may log them."""
     code, detail = _CODES.get(reasons[0].code, "550 5.6.0").split()
     lines = []
     for reason in reasons[:MAX_REASON_LINES]:
         subject = f"{_HEADER_OF_FIELD.get(reason.field, reason.field)}: " if reason.field else ""
-        lines.append(
-            one_line(f"{detail} {subject}{reason.message} ({reason.code})").encode("ascii", "replace").decode()
-        )
+        line = one_line(f"{detail} {subject}{reason.message} ({reason.code})")
+        lines.append(line.encode("ascii", "replace").decode())
     return "".join(f"{code}-{line}\r\n" for line in lines[:-1]) + f"{code} {lines[-1]}"

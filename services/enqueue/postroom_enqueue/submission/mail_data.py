@@ -1,29 +1,29 @@
-"""Reads what follows DATA.
+"""Reads the mail that follows the DATA command.
 
-aiosmtpd's own reader keeps an endless line in memory, and takes a whole mail whose lines end in LF, as smtplib sends
-it when given bytes, for one line.
+aiosmtpd's own reader keeps an endless line in memory. It also reads a mail whose lines end in LF as one long line, and
+smtplib sends such mail when it is given bytes.
 """
 
 import asyncio
 import re
 from collections.abc import Awaitable, Callable
 
-# In base64, this and its headers still fit into one command.
+# A mail of this size still fits into one command after base64 encoding.
 MAX_MAIL_BYTES = 7 * 1024 * 1024
-# The number of connections bounds these. Larger mails share a limit, and are taken apart in a worker process.
+# The limit on connections bounds small mails. Larger ones share a limit on memory, and are translated in a worker.
 SMALL_MAIL_BYTES = 256 * 1024
-# RFC 5321 says 998, but applications send whole pages of minified HTML as one line, and we wrap them anew.
+# RFC 5321 says 998, but applications send whole pages of minified HTML as one line. We wrap them again when sending.
 MAX_LINE_BYTES = 1_000_000
 
 _END = b"\r\n.\r\n"
-# After a bare LF some clients double a dot and others do not, so there only a doubled one loses its first.
-_ADDED_DOT = re.compile(rb"(?<=\r\n)\.|(?<=\n)\.(?=\.)")
+# After a bare LF some clients double a leading dot and others do not, so a dot there is removed only if it is doubled.
+_STUFFED_DOT = re.compile(rb"(?<=\r\n)\.|(?<=\n)\.(?=\.)")
 
 TOO_LARGE = f"552 5.3.4 A mail may hold at most {MAX_MAIL_BYTES:,} bytes"
 
 
 class OverLimitError(Exception):
-    """Its text is the reply. The mail has been read to its end, so the session can go on."""
+    """The error's text is the SMTP reply. The mail has been read to its end, so the session can go on."""
 
 
 async def read_mail(reader: asyncio.StreamReader, wait_for_room: Callable[[], Awaitable[None]]) -> bytes:
@@ -45,7 +45,7 @@ async def read_mail(reader: asyncio.StreamReader, wait_for_room: Callable[[], Aw
         except asyncio.LimitOverrunError as overrun:
             data += await reader.readexactly(overrun.consumed)
     del data[-len(b".\r\n") :]
-    mail = (_ADDED_DOT.sub(b"", data) if b"\n." in data else bytes(data))[2:]
+    mail = (_STUFFED_DOT.sub(b"", data) if b"\n." in data else bytes(data))[2:]
     if too_large or len(mail) > MAX_MAIL_BYTES:
         raise OverLimitError(TOO_LARGE)
     if _has_long_line(mail):

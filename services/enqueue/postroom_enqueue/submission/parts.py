@@ -29,9 +29,9 @@ _MEDIA_TYPE = re.compile(r"[\w.+-]+/[\w.+-]+", re.ASCII)
 @dataclass(slots=True)
 class Part:
     where: str
-    """How a refusal names it: `body`, or `part 1.2` for the second part of the first."""
+    """The part's name in a refusal: `body`, or `part 1.2` for the second part of the first."""
     headers: list[tuple[str, bytes]]
-    """Unfolded."""
+    """The values are unfolded."""
     body: memoryview
     default_type: str
     children: list["Part"] = field(default_factory=list)
@@ -40,7 +40,7 @@ class Part:
         return next((value for found, value in self.headers if found.lower() == name), b"")
 
     def keyword(self, name: str) -> str:
-        """A header's value before its parameters, in lower case."""
+        """Returns a header's value without its parameters, in lower case."""
         word = _FIRST_WORD.match(self.header(name))
         return word[1].decode("latin-1").lower() if word else ""
 
@@ -60,7 +60,7 @@ class Part:
         }
 
     def type_parameter(self, name: str) -> str:
-        """One that is a single word, such as `charset`, in lower case."""
+        """Returns a one-word parameter of Content-Type, such as `charset`, in lower case."""
         words = self.parameters("content-type").get(name, b"").decode("latin-1").lower().split()
         return words[0].strip("'") if words else ""
 
@@ -68,7 +68,7 @@ class Part:
         where = f"the file name of {self.where}"
         for header, name in (("content-disposition", "filename"), ("content-type", "name")):
             parameters = self.parameters(header)
-            declared, value = _extended(parameters, name) or (None, parameters.get(name, b""))
+            declared, value = _extended_parameter(parameters, name) or (None, parameters.get(name, b""))
             if value and declared:
                 return decode_text(value, declared, where)
             if value:
@@ -87,8 +87,8 @@ class Part:
         raise Refusal.because("invalid_encoding", self.where, problem)
 
 
-def _extended(parameters: dict[str, bytes], name: str) -> tuple[str | None, bytes] | None:
-    """RFC 2231: a value with its charset, which may come in numbered sections."""
+def _extended_parameter(parameters: dict[str, bytes], name: str) -> tuple[str | None, bytes] | None:
+    """Returns the charset and the value of an RFC 2231 parameter, which may come in numbered sections."""
     sections = [f"{name}*"] if f"{name}*" in parameters else []
     for number in count():
         found = {f"{name}*{number}*", f"{name}*{number}"} & parameters.keys()
@@ -107,7 +107,7 @@ def _extended(parameters: dict[str, bytes], name: str) -> tuple[str | None, byte
 
 
 def split_mail(data: bytes) -> Part:
-    """Lines may end in CRLF or LF. An attached mail is one part, and is not looked into."""
+    """Lines may end in CRLF or LF. An attached mail counts as one part, and is not parsed."""
     mbox_line = _MBOX_LINE.match(data)
     return _read(memoryview(data)[mbox_line.end() if mbox_line else 0 :], (), "text/plain", count(1))
 

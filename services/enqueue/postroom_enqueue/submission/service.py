@@ -57,16 +57,16 @@ async def serve(runtime: Runtime) -> None:
     finally:
         server.close()
     await _drain(listener)
-    await listener.desk.close()
+    await listener.handler.close()
 
 
 async def _drain(listener: Listener) -> None:
-    """A mail that has begun may finish. Everyone else is told to come back."""
+    """Lets the mails that have begun finish, and tells all other clients to connect again."""
     for connection in list(listener.connections):
         connection.hang_up_unless_sending()
     with suppress(TimeoutError):
         async with asyncio.timeout(DRAIN_SECONDS):
             for connection in list(listener.connections):
-                await connection.gone.wait()
+                await connection.closed.wait()
     for connection in list(listener.connections):
         connection.hang_up()

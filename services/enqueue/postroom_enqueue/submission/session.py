@@ -1,4 +1,4 @@
-"""One client's connection. aiosmtpd speaks the protocol; this adds the API key, the limits and the drain."""
+"""One client's connection. aiosmtpd speaks the protocol, and this adds API keys, limits and a clean shutdown."""
 
 import asyncio
 import re
@@ -18,7 +18,7 @@ from postroom_core.runtime.addresses import AddressError, parse_mailbox
 from postroom_core.runtime.byte_limit import ByteLimit
 from postroom_core.runtime.logs import describe_error, log
 from postroom_core.runtime.loops import retry_while_database_down
-from postroom_enqueue.submission.handler import OUTAGE_PATIENCE_SECONDS, SubmissionHandler
+from postroom_enqueue.submission.handler import OUTAGE_WAIT_SECONDS, SubmissionHandler
 from postroom_enqueue.submission.mail_data import MAX_MAIL_BYTES, OverLimitError, read_mail
 from postroom_enqueue.submission.settings import SmtpSettings
 
@@ -26,18 +26,18 @@ LOGIN_SECONDS = 30.0
 DATA_SECONDS = 600.0
 # Some clients try a wrong key with each mechanism in turn.
 MAX_FAILED_LOGINS = 4
-GOODBYE_SECONDS = 2.0
-# Half of them for one key. The other clients are not read from meanwhile, so their mail waits with them.
+CLOSE_SECONDS = 2.0
+# One key may use half of these. Further clients are not read from meanwhile, so their mail takes no memory here.
 LARGE_MAILS_AT_ONCE = 4
 
 MAILS = Counter("postroom_smtp_mails", "Mails submitted over SMTP, by the reply's class", ["reply"])
-FAILED_LOGINS = Counter("postroom_smtp_failed_logins", "AUTH commands that were turned down")
+FAILED_LOGINS = Counter("postroom_smtp_failed_logins", "AUTH commands that were refused")
 
 _PATH = re.compile(r'(?:<((?:"(?:[^"\\]|\\.)*+")?[^<>]*+)>|([^\s<>]++))\s*+(.*)')
 # RFC 4954 has servers accept it. It names the original submitter, which here is always the key.
 _AUTH_PARAMETER = re.compile(r"(?<!\S)AUTH=\S*", re.IGNORECASE)
 _NULL_SENDER = "<>"
-_OUR_FAULT = "451 4.3.0 Postroom cannot take this now; try again later"
+_TEMPORARY_FAILURE = "451 4.3.0 Postroom cannot take this now; try again later"
 _BAD_KEY = "535 5.7.8 The password must be a Postroom API key that has not been revoked"
 _TOO_MANY_RECIPIENTS = f"550 5.5.3 A mail may have at most {MAX_RECIPIENTS} recipients; it is sent to none of them"
 _SHUTTING_DOWN = "421 4.3.2 Shutting down; connect again"
@@ -45,11 +45,11 @@ _SHUTTING_DOWN = "421 4.3.2 Shutting down; connect again"
 
 @dataclass(slots=True)
 class Listener:
-    """What the connections to one port share."""
+    """The state that all connections to the port share."""
 
     settings: SmtpSettings
-    desk: SubmissionHandler
-    gate: KeyAuthenticator
+    handler: SubmissionHandler
+    authenticator: KeyAuthenticator
     starttls: ssl.SSLContext | None
     requires_starttls: bool
     stopping: asyncio.Event
@@ -78,7 +78,7 @@ class Connection(SMTP):
             tls_context=listener.starttls,
             require_starttls=listener.requires_starttls,
             auth_require_tls=listener.requires_starttls,
-            # It cannot wait for the database, so it only hands the password on to `_verify`.
+            # aiosmtpd's authenticator cannot await the database, so it only passes the password on to `_verify`.
             authenticator=lambda *given: AuthResult(success=True, auth_data=given[-1].password),
             timeout=listener.settings.smtp_idle_seconds,
             loop=asyncio.get_running_loop(),
@@ -88,7 +88,7 @@ class Connection(SMTP):
         self._failed_logins = 0
         self._storing = False
         self._login_deadline: asyncio.TimerHandle | None = None
-        self.gone = asyncio.Event()
+        self.closed = asyncio.Event()
 
     def _create_session(self) -> Session:
         return _Session(self.loop)
@@ -98,14 +98,14 @@ class Connection(SMTP):
         return str(self.session.peer[0]) if self.session and self.session.peer else ""
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        """Called a second time after STARTTLS."""
+        """aiosmtpd calls this a second time after STARTTLS."""
         super().connection_made(transport)
         if self._login_deadline is None:
             self._login_deadline = self.loop.call_later(LOGIN_SECONDS, self.hang_up, "421 4.7.0 No AUTH in time")
 
     def connection_lost(self, error: Exception | None) -> None:
         self._listener.connections.discard(self)
-        self.gone.set()
+        self.closed.set()
         if self._login_deadline:
             self._login_deadline.cancel()
         super().connection_lost(error)
@@ -137,7 +137,7 @@ class Connection(SMTP):
         transport.write(f"{reply}\r\n".encode())
         transport.close()
         # Closing waits for a client that may never read, and commands that it sent ahead must not run meanwhile.
-        self.loop.call_later(GOODBYE_SECONDS, transport.abort)
+        self.loop.call_later(CLOSE_SECONDS, transport.abort)
         if self._handler_coroutine:
             self._handler_coroutine.cancel()
 
@@ -148,17 +148,17 @@ class Connection(SMTP):
     async def push(self, status: AnyStr) -> None:
         if self.transport is None or self.transport.is_closing():
             raise asyncio.CancelledError
-        # aiosmtpd repeats the unknown word, which from a client that has lost its place is a word of the mail.
+        # aiosmtpd quotes the unknown command. If the client is out of step, that is a word from the mail.
         unknown = isinstance(status, str) and status.startswith("500 Error: command")
         await (super().push("500 5.5.1 Unknown command") if unknown else super().push(status))
 
     async def handle_exception(self, error: Exception) -> str:
         if not isinstance(error, TLSSetupException | ConnectionError | asyncio.IncompleteReadError):
             log.warning("smtp_command_failed", **describe_error(error))
-        return _OUR_FAULT
+        return _TEMPORARY_FAILURE
 
     def _getaddr(self, arg: str) -> tuple[str | None, str | None]:
-        """The address as it was written: the `email` package's parser would decode encoded words in it."""
+        """Returns the address as it was written. The `email` package's parser would decode encoded words in it."""
         if not (path := _PATH.fullmatch(arg)):
             return None, None
         return path[1] or path[2] or _NULL_SENDER, _AUTH_PARAMETER.sub("", path[3]).strip()
@@ -194,8 +194,8 @@ class Connection(SMTP):
     async def _caller_or_reply(self) -> Caller | str:
         try:
             caller = await retry_while_database_down(
-                lambda: self._listener.gate.admit(self._key, self._peer),
-                lambda waited: waited > OUTAGE_PATIENCE_SECONDS,
+                lambda: self._listener.authenticator.admit(self._key, self._peer),
+                lambda waited: waited > OUTAGE_WAIT_SECONDS,
             )
         except TooManyWrongKeysError:
             return "454 4.7.0 Too many failed logins from this address; try again in a minute"
@@ -233,7 +233,7 @@ class Connection(SMTP):
 
     async def _receive(self, envelope: Envelope, room: AsyncExitStack) -> str:
         def wait_for_room() -> Awaitable[None]:
-            # Its size is not known before its end.
+            # The mail's size is not known until its end, so reserve the maximum.
             return room.enter_async_context(self._listener.large_mails.hold(self._key, MAX_MAIL_BYTES))
 
         deadline = self.loop.call_later(DATA_SECONDS, self.hang_up, "421 4.4.2 The mail took too long to arrive")
@@ -245,15 +245,15 @@ class Connection(SMTP):
             deadline.cancel()
         self._storing = True
         try:
-            # For each mail, since a connection may outlive its key.
+            # The key is checked again for each mail, because it may have been revoked since the login.
             caller = await self._caller_or_reply()
             if isinstance(caller, str):
-                return _OUR_FAULT if caller.startswith("4") else "550 5.7.1 The API key has been revoked"
+                return _TEMPORARY_FAILURE if caller.startswith("4") else "550 5.7.1 The API key has been revoked"
             sender = "" if envelope.mail_from == _NULL_SENDER else envelope.mail_from or ""
-            return await self._listener.desk.take(data, sender, envelope.rcpt_tos, caller.name)
+            return await self._listener.handler.submit(data, sender, envelope.rcpt_tos, caller.name)
         except Exception as error:
             log.error("smtp_mail_failed", **describe_error(error))
-            return _OUR_FAULT
+            return _TEMPORARY_FAILURE
         finally:
             self._storing = False
 

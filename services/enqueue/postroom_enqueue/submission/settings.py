@@ -1,4 +1,4 @@
-"""How the SMTP role listens."""
+"""The SMTP role's settings, and its TLS context."""
 
 import ssl
 from pathlib import Path
@@ -20,7 +20,7 @@ class SmtpSettings(Settings, frozen=True):
     smtp_security: Security = Security.STARTTLS
     smtp_certificate_file: Path | None = None
     smtp_key_file: Path | None = None
-    """Needed unless the certificate's file holds the key too."""
+    """This is needed unless the certificate's file holds the key too."""
     smtp_max_connections: Annotated[int, Field(ge=1, le=10_000)] = 100
     # RFC 5321, 4.5.3.2.7.
     smtp_idle_seconds: Seconds = 300
@@ -40,13 +40,13 @@ class SmtpSettings(Settings, frozen=True):
         return context
 
     def renew(self, context: ssl.SSLContext) -> None:
-        """Reads the files again. They are tried out first: half of a new pair would leave `context` without a key."""
+        """Reloads the files. They are tested first, because a half-replaced pair would leave `context` with no key."""
         self._load(ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER))
         self._load(context)
 
     def _load(self, context: ssl.SSLContext) -> None:
         try:
-            # Without a password, OpenSSL would ask the terminal for that of an encrypted key.
+            # Without a password here, OpenSSL would prompt on the terminal if the key is encrypted.
             context.load_cert_chain(self.smtp_certificate_file or "", self.smtp_key_file, password="")
         except OSError as error:
             expected = "they must be a PEM certificate and its unencrypted key"

@@ -1,4 +1,4 @@
-"""A submitted mail as an `email.send` command."""
+"""Translates a submitted mail into an `email.send` command."""
 
 import re
 from collections.abc import Sequence
@@ -8,8 +8,7 @@ from pydantic_core import to_json
 
 from postroom.commands import MAX_COMMAND_BYTES, RFC_MESSAGE_ID
 from postroom.results import Refusal
-from postroom_core.intake.command import Command
-from postroom_core.intake.intake import receive
+from postroom_core.intake.command import Command, receive
 from postroom_core.mime.headers import header_problems
 from postroom_core.runtime.addresses import one_line
 from postroom_enqueue.submission.address_lists import read_mailboxes
@@ -19,28 +18,28 @@ from postroom_enqueue.submission.parts import Part, split_mail
 
 SOURCE = "smtp"
 
-_INSTRUCTIONS = {"x-postroom-category": "category", "x-postroom-idempotency-key": "idempotency_key"}
-# On a mail that has been through Postroom before.
-_OWN_STAMP = "x-postroom-id"
+_OPTION_HEADERS = {"x-postroom-category": "category", "x-postroom-idempotency-key": "idempotency_key"}
+# A mail that has been through Postroom before has this header.
+_OWN_ID_HEADER = "x-postroom-id"
 _MESSAGE_ID = re.compile(RFC_MESSAGE_ID)
 
 
 def translate(data: bytes, sender: str, recipients: Sequence[str], producer: str) -> Command:
     """Raises `Refusal` for a mail that cannot be read, or could not be built again. `sender` may be empty."""
     mail = split_mail(data)
-    head = _Head(mail)
-    message_id = head.message_id()
+    headers = _Headers(mail)
+    message_id = headers.message_id()
     fields = {
         "envelope": list(recipients),
-        "from": head.author() or sender or None,
-        "to": head.mailboxes("To"),
-        "cc": head.mailboxes("Cc"),
-        "reply_to": head.mailboxes("Reply-To"),
-        "subject": head.text("Subject"),
+        "from": headers.author() or sender or None,
+        "to": headers.mailboxes("To"),
+        "cc": headers.mailboxes("Cc"),
+        "reply_to": headers.mailboxes("Reply-To"),
+        "subject": headers.text("Subject"),
         "rfc_message_id": message_id if _MESSAGE_ID.fullmatch(message_id) else None,
-        "headers": head.passed_on(),
+        "headers": headers.custom(),
         "source": SOURCE,
-        **head.instructions(),
+        **headers.options(),
         **read_content(mail),
     }
     if not (fields["text"] or fields["html"]):
@@ -53,14 +52,14 @@ def _encode(fields: dict[str, Any]) -> bytes:
     try:
         body = to_json(fields)
     except ValueError:
-        # UTF-7 can spell one, and UTF-8 cannot.
+        # UTF-7 can encode half of a surrogate pair, but UTF-8 cannot.
         raise Refusal.because("invalid_character", None, "the mail holds half of a surrogate pair") from None
     if len(body) > MAX_COMMAND_BYTES:
         raise Refusal.because("too_large", None, f"as UTF-8 and base64 the mail is over {MAX_COMMAND_BYTES:,} bytes")
     return body
 
 
-class _Head:
+class _Headers:
     def __init__(self, mail: Part) -> None:
         self._names: dict[str, str] = {}
         self._values: dict[str, list[bytes]] = {}
@@ -94,15 +93,15 @@ class _Head:
             raise Refusal.because("invalid_address", "From", "must hold exactly one address")
         return authors[0] if authors else None
 
-    def instructions(self) -> dict[str, str]:
+    def options(self) -> dict[str, str]:
         for key, name in self._names.items():
-            if key.startswith("x-postroom-") and key not in (*_INSTRUCTIONS, _OWN_STAMP):
+            if key.startswith("x-postroom-") and key not in (*_OPTION_HEADERS, _OWN_ID_HEADER):
                 problem = "is not known; there are X-Postroom-Category and X-Postroom-Idempotency-Key"
                 raise Refusal.because("unknown_header", name[:76], problem)
-        return {field: self.text(self._names[key]) for key, field in _INSTRUCTIONS.items() if key in self._values}
+        return {field: self.text(self._names[key]) for key, field in _OPTION_HEADERS.items() if key in self._values}
 
-    def passed_on(self) -> dict[str, str]:
-        """All but the reserved headers. A command holds a name once, so repeats are joined."""
+    def custom(self) -> dict[str, str]:
+        """Returns all but the reserved headers. A command holds each name once, so repeated headers are joined."""
         headers = {}
         for key in self._values:
             name = self._names[key]

@@ -46,7 +46,7 @@ async def outbox(empty_database_url):
 
 @pytest.fixture
 def start_forwarder(monkeypatch, outbox, broker, serve):
-    monkeypatch.setattr(requester, "FIRST_PATIENCE_SECONDS", 0.05)
+    monkeypatch.setattr(requester, "FIRST_WAIT_SECONDS", 0.05)
     monkeypatch.setattr(service, "DRAIN_SECONDS", 0.1)
     without = {"POSTROOM_DATABASE_URL": "", "POSTROOM_SECRET_KEYS": ""}
     return lambda: serve(service.serve, POSTROOM_OUTBOX_DATABASE_URL=outbox.url, **without)

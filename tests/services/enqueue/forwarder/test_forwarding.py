@@ -18,7 +18,7 @@ from postroom_core.runtime.settings import SettingError
 from postroom_enqueue import service as enqueue
 from postroom_enqueue.forwarder import forwarder as forwarding
 from postroom_enqueue.forwarder import requester, service, table
-from postroom_enqueue.forwarder.batches import prepare
+from postroom_enqueue.forwarder.forwarder import to_batches
 from tests.support.command_line import output_of
 from tests.support.harness import mail
 from tests.support.waiting import until
@@ -62,7 +62,7 @@ def test_a_key_is_added_and_nothing_else_changes():
         table.Row(1, "k1", '{"idempotency_key": null, "variables": {"z": 19.90, "a": [1e-7, "é", null]}}'),
         table.Row(2, "k2", '[{"to": "a"}, {"idempotency_key": "own",  "to": "a"}, {}]'),
     ]
-    ((*batch,),), refusals = prepare(rows)
+    ((*batch,),), refusals = to_batches(rows)
     assert refusals == []
     assert [text.decode() for _, text in batch] == [
         '{"variables":{"z":19.90,"a":[1E-7,"é",null]},"idempotency_key":"k1"}',
@@ -170,7 +170,7 @@ async def test_odd_json_is_answered_row_by_row(outbox, harness, serve, start_for
 async def test_while_postroom_is_down_one_copy_waits_and_a_lost_one_is_repeated(
     outbox, harness, broker, serve, start_forwarder, monkeypatch
 ):
-    monkeypatch.setattr(requester, "LONGEST_PATIENCE_SECONDS", 0.05)
+    monkeypatch.setattr(requester, "LONGEST_WAIT_SECONDS", 0.05)
     monkeypatch.setattr(table, "CLAIM_SECONDS", 0)
     await outbox.add(*[mail()] * (table.ROWS_PER_CLAIM + 1))
     await start_forwarder()

@@ -109,7 +109,7 @@ async def test_a_fault_of_ours_is_temporary_and_stores_nothing(smtp, harness, mo
 
     line = await smtp.logged_in()
     with monkeypatch.context() as patch:
-        patch.setattr(handler, "OUTAGE_PATIENCE_SECONDS", 0)
+        patch.setattr(handler, "OUTAGE_WAIT_SECONDS", 0)
         patch.setattr(EmailHandler, "store", fail)
         assert await line.send(MAIL) == "451 4.3.0 Postroom cannot take this now; try again later"
     assert [await harness.count(table) for table in ("email_message", "parked_command")] == [0, 0]
