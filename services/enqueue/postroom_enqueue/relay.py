@@ -10,8 +10,7 @@ from postroom_core.delivery.queues import ANNOUNCE_WINDOW, DueEvent
 from postroom_core.delivery.transitions import DUE_TOPIC, announce_due
 from postroom_core.email.provider_store import EMAIL_CHANNEL
 from postroom_core.runtime.listener import listen
-from postroom_core.runtime.logs import describe_error, log
-from postroom_core.runtime.loops import AFTER_FAILURE_SECONDS, wait_for_event
+from postroom_core.runtime.loops import AFTER_FAILURE_SECONDS, repeat, wait_for_event
 from postroom_core.runtime.resources import Runtime
 from postroom_core.runtime.settings import BrokerSettings
 
@@ -33,26 +32,24 @@ class Relay:
         self._publisher = Publisher(runtime.settings(BrokerSettings).broker_url)
         self._committed = asyncio.Event()
         self._broker_works = True
+        self._poll_seconds = SHORTEST_POLL_SECONDS
 
     async def run(self) -> None:
         listening = asyncio.create_task(listen(self._database, DUE_TOPIC, lambda _: self._committed.set()))
-        poll = SHORTEST_POLL_SECONDS
         try:
-            while not self._runtime.stopping.is_set():
-                self._committed.clear()
-                try:
-                    announced = await self.run_once()
-                except Exception as error:
-                    log.warning("loop_failed", loop="relay", **describe_error(error))
-                    await wait_for_event(self._runtime.stopping, AFTER_FAILURE_SECONDS)
-                    continue
-                poll = SHORTEST_POLL_SECONDS if announced else min(poll * 2, LONGEST_POLL_SECONDS)
-                await asyncio.sleep(min(announced * PAUSE_PER_DELIVERY_SECONDS, SHORTEST_POLL_SECONDS))
-                await wait_for_event(self._committed, poll)
+            await repeat("relay", self._announce_and_wait, AFTER_FAILURE_SECONDS, self._runtime.stopping)
         finally:
             listening.cancel()
             await asyncio.wait([listening])
             await self.close()
+
+    async def _announce_and_wait(self) -> bool:
+        self._committed.clear()
+        announced = await self.run_once()
+        self._poll_seconds = SHORTEST_POLL_SECONDS if announced else min(self._poll_seconds * 2, LONGEST_POLL_SECONDS)
+        await asyncio.sleep(min(announced * PAUSE_PER_DELIVERY_SECONDS, SHORTEST_POLL_SECONDS))
+        await wait_for_event(self._committed, self._poll_seconds)
+        return True
 
     async def run_once(self) -> int:
         """Returns how many deliveries it announced."""

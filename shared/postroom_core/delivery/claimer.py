@@ -109,10 +109,8 @@ class Claimer(Generic[PreparedDelivery]):
             if isinstance(decision, Postpone):
                 await transitions.postpone_if_due(connection, attempts, decision.seconds)
             elif finished := await transitions.finish_if_due(connection, attempts, decision.state):
-                results: list[DeliveryResult[PreparedDelivery]] = [
-                    DeliveryResult(id, decision.state, reason=decision.reason) for id in finished
-                ]
-                await self._channel.record(connection, results)
+                state, reason = decision.state, decision.reason
+                await self._channel.record(connection, [DeliveryResult(id, state, reason=reason) for id in finished])
 
     async def _claim(
         self,
@@ -126,13 +124,13 @@ class Claimer(Generic[PreparedDelivery]):
                 return _Claimed(await self._claim_all(connection, ready, name))
         async with self._database.transaction() as connection:
             if quota.name != name:
+                # This destination is one part of an account, and shares the quota of the whole.
                 await health.lock_health(connection, self._channel.name, quota.name)
             # Since the batch was routed, another replica may have probed, or a result may have changed the health.
             state = await health.lock_health(connection, self._channel.name, name)
             accounts = replace(batch.accounts, healths={**batch.accounts.healths, name: state})
-            if not (
-                accounts.condition(name).usable or (batch.probe and accounts.probe_route(batch.probe) is batch.account)
-            ):
+            may_probe = batch.probe and accounts.probe_route(batch.probe) is batch.account
+            if not (accounts.condition(name).usable or may_probe):
                 return _Claimed(deferred=[due.id for due in ready])
             recipients = {due.id: self._recipients(loaded[due.id]) for due in ready}
             allowed, deferred = await self._fit_to_quota(connection, quota, ready, recipients)

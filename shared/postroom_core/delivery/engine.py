@@ -32,7 +32,7 @@ class Engine:
         self._schedulers = {
             name: ChannelScheduler(runtime, sender, self._ensure_running) for name, sender in self._senders.items()
         }
-        self._running: dict[AccountScheduler[Any], asyncio.Task[None]] = {}
+        self._running: dict[AccountScheduler, asyncio.Task[None]] = {}
         queues = dict.fromkeys(due_queue(channel.name, lane) for channel in channels for lane in Lane)
         self._consumers = Consumers(runtime, [Subscription(queue, self._receive, PREFETCH) for queue in queues])
 
@@ -54,7 +54,7 @@ class Engine:
                 await sender.channel.close()
             drained.set()
 
-    def _ensure_running(self, scheduler: AccountScheduler[Any]) -> None:
+    def _ensure_running(self, scheduler: AccountScheduler) -> None:
         if scheduler not in self._running or self._running[scheduler].done():
             self._running[scheduler] = asyncio.create_task(scheduler.run())
 

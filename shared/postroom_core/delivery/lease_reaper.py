@@ -1,12 +1,12 @@
 """Ends expired leases, provisional refusals and expired deliveries. It also reports stalls and accounts' health."""
 
 from dataclasses import replace
-from typing import Generic
+from typing import Any
 
 from prometheus_client import Gauge
 
 from postroom_core.delivery import transitions
-from postroom_core.delivery.channel import DeliveryResult, Destination, PreparedDelivery
+from postroom_core.delivery.channel import DeliveryResult, Destination
 from postroom_core.delivery.failover import read_accounts
 from postroom_core.delivery.model import State
 from postroom_core.delivery.monitor import FinishedAttempt
@@ -17,15 +17,13 @@ from postroom_core.delivery.sender import Sender
 from postroom_core.runtime.resources import Runtime
 
 BATCH = 500
-LEASE_EXPIRED = Outcome(
-    Verdict.UNKNOWN, "lease_expired", "The dispatcher stopped responding. It may have sent this first."
-)
+LEASE_EXPIRED = Outcome(Verdict.UNKNOWN, "lease_expired", "The dispatcher stopped, and may have sent this first.")
 
 HEALTHY = Gauge("postroom_provider_healthy", "0 while its deliveries wait for a probe", ["channel", "provider"])
 
 
-class LeaseReaper(Generic[PreparedDelivery]):
-    def __init__(self, runtime: Runtime, sender: Sender[PreparedDelivery]) -> None:
+class LeaseReaper:
+    def __init__(self, runtime: Runtime, sender: Sender[Any]) -> None:
         self._database = runtime.database
         self._channel = sender.channel
         self._recorder = sender.recorder
@@ -37,7 +35,7 @@ class LeaseReaper(Generic[PreparedDelivery]):
         async with self._database.autocommit() as connection:
             accounts = await read_accounts(connection, self._channel)
             overdue = await transitions.any_overdue(connection)
-        self._publish_health(accounts)
+        self._update_gauges(accounts)
         await self._report_stalls(accounts)
         return overdue and BATCH in (await self._end_leases(), await self._dead_letter(), await self._expire())
 
@@ -63,9 +61,7 @@ class LeaseReaper(Generic[PreparedDelivery]):
             abandoned = await transitions.lock_expired_leases(connection, self._channel.name, BATCH)
             if not abandoned:
                 return 0
-            attempts: list[FinishedAttempt[PreparedDelivery]] = [
-                FinishedAttempt(claim, Destination(name), LEASE_EXPIRED) for name, claim in abandoned
-            ]
+            attempts = [FinishedAttempt(claim, Destination(name), LEASE_EXPIRED) for name, claim in abandoned]
             # This spends an attempt, or a delivery that kills its dispatcher would be retried for ever. There is no
             # backoff, because the delivery has already waited for its lease.
             decisions = [
@@ -82,7 +78,7 @@ class LeaseReaper(Generic[PreparedDelivery]):
                 await self._channel.record(connection, [DeliveryResult(id, State.EXPIRED) for id in expired])
         return len(expired)
 
-    def _publish_health(self, accounts: AccountStates) -> None:
+    def _update_gauges(self, accounts: AccountStates) -> None:
         channel = self._channel.name
         account_of = {name: one.part_of or name for name, one in accounts.destinations.items() if one.enabled}
         enabled = set(account_of.values())

@@ -4,7 +4,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Generic
+from typing import Any
 
 from pydantic import TypeAdapter
 from sqlalchemy import text
@@ -12,7 +12,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom_core.delivery import health, transitions
 from postroom_core.delivery.blame import FIRST_PROBE_SECONDS, BlameRules, Failure, hash_reply
-from postroom_core.delivery.channel import Channel, Destination, PreparedDelivery
+from postroom_core.delivery.channel import Channel, Destination
 from postroom_core.delivery.failover import read_accounts, read_routable
 from postroom_core.delivery.health import FailureReport, Health
 from postroom_core.delivery.model import Priority, State
@@ -39,12 +39,12 @@ _EARLIER_FAILURES = text("""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class FinishedAttempt(Generic[PreparedDelivery]):
+class FinishedAttempt:
     claim: Claim
     account: Destination
     outcome: Outcome
-    prepared: PreparedDelivery | None = None
-    """It is None if this process sent nothing."""
+    prepared: Any = None
+    """The channel's prepared delivery, or None if this process sent nothing."""
     probe: bool = False
     seconds: float = 0
     charge: DailyCharge | None = None
@@ -58,15 +58,15 @@ class FinishedAttempt(Generic[PreparedDelivery]):
         return self.outcome.verdict is Verdict.ACCEPTED and not self.probe
 
 
-class HealthMonitor(Generic[PreparedDelivery]):
-    def __init__(self, channel: Channel[PreparedDelivery], policy: RetryPolicy, probe_seconds: float) -> None:
+class HealthMonitor:
+    def __init__(self, channel: Channel[Any], policy: RetryPolicy, probe_seconds: float) -> None:
         self._channel = channel
         self._policy = policy
         self._probe_seconds = probe_seconds
         self._success_reported: dict[str, float] = {}
         self._unreported_success: dict[str, float] = {}
 
-    def may_skip_health(self, attempt: FinishedAttempt[PreparedDelivery]) -> bool:
+    def may_skip_health(self, attempt: FinishedAttempt) -> bool:
         """Whether the attempt is a success that need not be written to the health row yet. Remembers it if so."""
         if not attempt.is_plain_success:
             return False
@@ -75,12 +75,10 @@ class HealthMonitor(Generic[PreparedDelivery]):
             self._unreported_success[name] = now
         return skipped or not attempt.affects_health
 
-    async def decide(
-        self, connection: AsyncConnection, attempts: Sequence[FinishedAttempt[PreparedDelivery]]
-    ) -> list[RetryDecision]:
+    async def decide(self, connection: AsyncConnection, attempts: Sequence[FinishedAttempt]) -> list[RetryDecision]:
         """Returns a decision for each attempt. Call it in the transaction that records them."""
         decisions = {one: self._policy.after(one.outcome, one.claim.spent_before) for one in attempts}
-        by_account: dict[str, list[FinishedAttempt[PreparedDelivery]]] = defaultdict(list)
+        by_account: dict[str, list[FinishedAttempt]] = defaultdict(list)
         for attempt in attempts:
             if attempt.affects_health:
                 by_account[attempt.account.name].append(attempt)
@@ -116,8 +114,8 @@ class HealthMonitor(Generic[PreparedDelivery]):
         connection: AsyncConnection,
         name: str,
         before: Health,
-        attempts: Sequence[FinishedAttempt[PreparedDelivery]],
-        decisions: dict[FinishedAttempt[PreparedDelivery], RetryDecision],
+        attempts: Sequence[FinishedAttempt],
+        decisions: dict[FinishedAttempt, RetryDecision],
     ) -> None:
         channel, state = self._channel.name, before
         successes = [at for at, one in enumerate(attempts) if one.outcome.accepted_for_anyone]
@@ -140,9 +138,9 @@ class HealthMonitor(Generic[PreparedDelivery]):
         connection: AsyncConnection,
         name: str,
         state: Health,
-        failed: Sequence[FinishedAttempt[PreparedDelivery]],
-        since_success: Sequence[FinishedAttempt[PreparedDelivery]],
-        decisions: dict[FinishedAttempt[PreparedDelivery], RetryDecision],
+        failed: Sequence[FinishedAttempt],
+        since_success: Sequence[FinishedAttempt],
+        decisions: dict[FinishedAttempt, RetryDecision],
     ) -> bool:
         """Updates the failed attempts' `decisions`, and stores the failures. Returns whether the account is healthy."""
         channel, ids = self._channel.name, [one.claim.id for one in failed]
@@ -152,7 +150,7 @@ class HealthMonitor(Generic[PreparedDelivery]):
         repeats = {(id, code): count for id, code, count in rows}
         earlier = _FAILURES.validate_json(await health.read_failures(connection, channel, name))
         rules = BlameRules(state, earlier, failed[-1].account.default_sender, longest_probe_seconds=self._probe_seconds)
-        failures: dict[FinishedAttempt[PreparedDelivery], Failure] = {}
+        failures: dict[FinishedAttempt, Failure] = {}
         for attempt in failed:
             candidate = candidates.get(attempt.claim.id) or Candidate(name)
             failure = _failure(attempt, candidate, repeats.get((attempt.claim.id, attempt.outcome.code), 0))
@@ -242,7 +240,7 @@ class HealthMonitor(Generic[PreparedDelivery]):
         await self._channel.health_changed(connection, name, healthy)
 
 
-def _failure(attempt: FinishedAttempt[Any], candidate: Candidate, earlier_failures: int) -> Failure:
+def _failure(attempt: FinishedAttempt, candidate: Candidate, earlier_failures: int) -> Failure:
     outcome, cause = attempt.outcome, attempt.outcome.likely_cause
     if cause is Cause.LOGIN and outcome.cause is None and outcome.code.startswith("401") and earlier_failures:
         # Other deliveries have got through since its last 401, so it may be a recipient's token that is refused.

@@ -1,7 +1,6 @@
 """Fetches due deliveries from PostgreSQL when an event was lost or the broker is down, and fetches probes."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from sqlalchemy.ext.asyncio import AsyncConnection
 
@@ -21,7 +20,7 @@ BUSY_GRACE_SECONDS = 5
 
 
 class Poller:
-    def __init__(self, runtime: Runtime, channels: Mapping[str, ChannelScheduler[Any]]) -> None:
+    def __init__(self, runtime: Runtime, channels: Mapping[str, ChannelScheduler]) -> None:
         self._runtime = runtime
         self._channels = channels
         self._polls = 0
@@ -51,14 +50,11 @@ class Poller:
         window = MIN_WINDOW if scheduler[name].backlog(priority) > WINDOW else WINDOW
         if window < WINDOW and self._polls % POLLS_PER_BUSY_FETCH:
             return
-        scheduler.offer(
-            due
-            for due, overdue in await find_oldest(connection, channel, name, [priority], window)
-            # Schedulers drop their hints while an account is unusable, so no replica has these any more.
-            if (channel, name, due.priority) in self._were_blocked
-            or overdue
-            > (BUSY_GRACE_SECONDS if due.priority > Priority.SECURITY and scheduler[name].is_busy(due) else 0)
-        )
+        for due, overdue in await find_oldest(connection, channel, name, [priority], window):
+            busy = due.priority > Priority.SECURITY and scheduler[name].is_busy(due)
+            # Schedulers drop their hints while an account is unusable, so after that no replica has this one.
+            if (channel, name, due.priority) in self._were_blocked or overdue > (BUSY_GRACE_SECONDS if busy else 0):
+                scheduler.offer([due])
 
     async def _fetch_probes(
         self, connection: AsyncConnection, accounts: AccountStates, channel: str, name: str, priorities: Sequence[int]

@@ -3,13 +3,13 @@
 from collections import Counter as Tally
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Generic
+from typing import Any
 
 from prometheus_client import Counter
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom_core.delivery import transitions
-from postroom_core.delivery.channel import Channel, DeliveryResult, PreparedDelivery
+from postroom_core.delivery.channel import Channel, DeliveryResult
 from postroom_core.delivery.model import State
 from postroom_core.delivery.monitor import FinishedAttempt, HealthMonitor
 from postroom_core.delivery.outcome import Outcome, Verdict
@@ -29,22 +29,22 @@ DEAD_LETTERS = Counter("postroom_dead_letters", "Deliveries given up on", ["chan
 _SENT = RetryDecision(State.SENT, spends=True)
 
 
-class Recorder(Generic[PreparedDelivery]):
-    def __init__(self, runtime: Runtime, channel: Channel[PreparedDelivery]) -> None:
+class Recorder:
+    def __init__(self, runtime: Runtime, channel: Channel[Any]) -> None:
         self._runtime = runtime
         self._channel = channel
         self.policy = channel.retry_policy or runtime.settings(RetryPolicy)
         self.monitor = HealthMonitor(channel, self.policy, runtime.settings(EngineSettings).probe_seconds)
         self._committer = GroupCommitter(self._record_group, limit=GROUP_LIMIT)
 
-    async def record(self, attempt: FinishedAttempt[PreparedDelivery]) -> None:
+    async def record(self, attempt: FinishedAttempt) -> None:
         """If the database is down, this retries the write. The send is never repeated."""
         await retry_while_database_down(
             lambda: self._committer.submit(attempt),
             give_up=lambda waited: self._runtime.stopping.is_set() and waited > SHUTDOWN_WAIT_SECONDS,
         )
 
-    async def _record_group(self, attempts: Sequence[FinishedAttempt[PreparedDelivery]]) -> list[None]:
+    async def _record_group(self, attempts: Sequence[FinishedAttempt]) -> list[None]:
         if all(map(self._is_simple_success, attempts)):
             return await self._record_simple_successes(attempts)
         async with self._runtime.database.transaction() as connection:
@@ -56,14 +56,14 @@ class Recorder(Generic[PreparedDelivery]):
         self.report(attempts, results)
         return [None] * len(attempts)
 
-    def _is_simple_success(self, attempt: FinishedAttempt[PreparedDelivery]) -> bool:
+    def _is_simple_success(self, attempt: FinishedAttempt) -> bool:
         return (
             attempt.prepared is not None
             and self.monitor.may_skip_health(attempt)
             and not self._channel.records_success(attempt.prepared, attempt.outcome)
         )
 
-    async def _record_simple_successes(self, attempts: Sequence[FinishedAttempt[PreparedDelivery]]) -> list[None]:
+    async def _record_simple_successes(self, attempts: Sequence[FinishedAttempt]) -> list[None]:
         """This takes one statement, where a transaction would take four round trips."""
         async with self._runtime.database.autocommit() as connection:
             await transitions.record_if_current(connection, [(a.claim, a.outcome, _SENT) for a in attempts])
@@ -71,11 +71,8 @@ class Recorder(Generic[PreparedDelivery]):
         return [None] * len(attempts)
 
     async def write(
-        self,
-        connection: AsyncConnection,
-        attempts: Sequence[FinishedAttempt[PreparedDelivery]],
-        decisions: Sequence[RetryDecision],
-    ) -> list[DeliveryResult[PreparedDelivery]]:
+        self, connection: AsyncConnection, attempts: Sequence[FinishedAttempt], decisions: Sequence[RetryDecision]
+    ) -> list[DeliveryResult[Any]]:
         pairs = list(zip(attempts, decisions, strict=True))
         changed = await transitions.record_if_current(connection, [(a.claim, a.outcome, d) for a, d in pairs])
         results = []
@@ -85,9 +82,7 @@ class Recorder(Generic[PreparedDelivery]):
         await self._channel.record(connection, results)
         return results
 
-    def report(
-        self, attempts: Sequence[FinishedAttempt[PreparedDelivery]], results: Sequence[DeliveryResult[PreparedDelivery]]
-    ) -> None:
+    def report(self, attempts: Sequence[FinishedAttempt], results: Sequence[DeliveryResult[Any]]) -> None:
         """Updates the metrics and the log. Call it after the commit, so that a repeated write is counted once."""
         channel = self._channel.name
         for labels, count in Tally((one.account.name, one.outcome.verdict) for one in attempts).items():

@@ -8,12 +8,12 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
-from typing import Generic
+from typing import Any
 
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom.enums import Lane
-from postroom_core.delivery.channel import Destination, PreparedDelivery
+from postroom_core.delivery.channel import Destination
 from postroom_core.delivery.claimer import Batch, Claimer
 from postroom_core.delivery.failover import find_routes, read_accounts
 from postroom_core.delivery.fair_queue import FairQueue
@@ -32,23 +32,18 @@ RECHECK_SECONDS = 0.5
 BATCH_WAIT_SECONDS = 0.1
 
 
-class ChannelScheduler(Generic[PreparedDelivery]):
+class ChannelScheduler:
     """Holds the schedulers of one channel's accounts, and the newest hint for each delivery."""
 
-    def __init__(
-        self,
-        runtime: Runtime,
-        sender: Sender[PreparedDelivery],
-        on_work: "Callable[[AccountScheduler[PreparedDelivery]], None]",
-    ) -> None:
+    def __init__(self, runtime: Runtime, sender: Sender[Any], on_work: "Callable[[AccountScheduler], None]") -> None:
         """`on_work` is called with each scheduler that is given a delivery."""
         self._runtime = runtime
         self._on_work = on_work
         self.sender = sender
         self._hints: dict[int, DueDelivery] = {}
-        self._by_account: dict[str, AccountScheduler[PreparedDelivery]] = {}
+        self._by_account: dict[str, AccountScheduler] = {}
 
-    def __getitem__(self, name: str) -> "AccountScheduler[PreparedDelivery]":
+    def __getitem__(self, name: str) -> "AccountScheduler":
         if name not in self._by_account:
             self._by_account[name] = AccountScheduler(self._runtime, self, name)
         return self._by_account[name]
@@ -78,10 +73,10 @@ class ChannelScheduler(Generic[PreparedDelivery]):
                 del self._hints[due.id]
 
 
-class AccountScheduler(Generic[PreparedDelivery]):
+class AccountScheduler:
     """Routes the hints that it is given, queues those for its account, and starts them in batches."""
 
-    def __init__(self, runtime: Runtime, parent: ChannelScheduler[PreparedDelivery], name: str) -> None:
+    def __init__(self, runtime: Runtime, parent: ChannelScheduler, name: str) -> None:
         self._runtime = runtime
         self._parent = parent
         self._sender = parent.sender
@@ -92,7 +87,7 @@ class AccountScheduler(Generic[PreparedDelivery]):
         self._unrouted: list[DueDelivery] = []
         self._routing_inputs: object = None
         self._queue = FairQueue()
-        self._lookahead = Lookahead[PreparedDelivery]()
+        self._lookahead = Lookahead[Any]()
         self._claiming: dict[tuple[int, bool], asyncio.Task[bool]] = {}
         """Each priority claims at most one batch of small deliveries and one of large deliveries at a time."""
         self._recheck_seconds = RECHECK_SECONDS
@@ -144,7 +139,7 @@ class AccountScheduler(Generic[PreparedDelivery]):
                 await self._prepare_ahead()
         return True
 
-    async def _next_batches(self) -> list[Batch[PreparedDelivery]]:
+    async def _next_batches(self) -> list[Batch[Any]]:
         accounts = self._lookahead.accounts(self._sender.failure_count)
         if accounts and all(due.destination == self._name and not due.delayed for due in self._unrouted):
             unrouted, self._unrouted = self._unrouted, []
@@ -203,10 +198,10 @@ class AccountScheduler(Generic[PreparedDelivery]):
                 self._parent.forget([due])
         return routes.probe
 
-    def _fill_batches(self, accounts: AccountStates, remaining: RemainingQuota) -> list[Batch[PreparedDelivery]]:
+    def _fill_batches(self, accounts: AccountStates, remaining: RemainingQuota) -> list[Batch[Any]]:
         account, scarce = accounts.destinations[self._name], self._is_scarce(remaining)
         bulk_waits = self._queue.has_waiting(Priority.BULK) and not scarce
-        batches: dict[tuple[int, bool], Batch[PreparedDelivery]] = {}
+        batches: dict[tuple[int, bool], Batch[Any]] = {}
         for priority in filter(self._queue.has_waiting, Priority):
             room = self._limiter.room(priority, account.max_connections, bulk_waits=bulk_waits)
             if priority > Priority.SECURITY and self._lookahead:
@@ -238,12 +233,12 @@ class AccountScheduler(Generic[PreparedDelivery]):
         room = min(self._limiter.room(priority, account.max_connections), remaining.count(priority.lane))
         return room > 0 and self._may_start(due)
 
-    def _start(self, batch: Batch[PreparedDelivery]) -> asyncio.Task[bool]:
+    def _start(self, batch: Batch[Any]) -> asyncio.Task[bool]:
         key = _batch_key(next(iter(batch.slots)))
         task = self._claiming[key] = asyncio.create_task(self._claim(key, batch))
         return task
 
-    async def _claim(self, key: tuple[int, bool], batch: Batch[PreparedDelivery]) -> bool:
+    async def _claim(self, key: tuple[int, bool], batch: Batch[Any]) -> bool:
         """Returns False if every delivery in the batch had to be put back."""
         deferred: list[DueDelivery] = []
         try:

@@ -55,7 +55,6 @@ class Sender(Generic[PreparedDelivery]):
         """Sends, records and releases the slot. If `prepared` is an outcome, it records that and sends nothing."""
 
         async def send_and_record() -> None:
-            attempt: FinishedAttempt[PreparedDelivery]
             try:
                 if isinstance(prepared, Outcome):
                     attempt = FinishedAttempt(claim, account, prepared, charge=charge)

@@ -87,8 +87,7 @@ class IdempotencyKeys:
         return Result(status=ResultStatus.DUPLICATE, message_id=str(message_id), rfc_message_id=rfc_message_id)
 
     async def take(self, connection: AsyncConnection, drafts: Sequence[tuple[Key, StorableDraft]]) -> set[int]:
-        """Returns the ids of the drafts that got their keys. It waits for any transaction that is taking one of them.
-        """
+        """Returns the ids of the drafts that got their keys. It waits for a transaction that is taking one of them."""
         values = {
             "hashes": [key.hash for key, _ in drafts],
             "ids": [draft.id for _, draft in drafts],

@@ -9,22 +9,26 @@ from typing import Any
 from prometheus_client import Counter
 from pydantic import RootModel, TypeAdapter
 
-from postroom.commands import MAX_BODY_BYTES
+from postroom.commands import EMAIL_SEND, MAX_BODY_BYTES
 from postroom.results import Reason, Refusal, Result, ResultStatus
 from postroom.wire.encoding import array_json, encode, in_arrays
 from postroom.wire.publisher import BrokerError, TooLargeError
+from postroom.wire.requester import Requester
 from postroom_core.intake.decoder import DecodedBody, DecodedCommand, decode_body
 from postroom_core.runtime.database import Database
 from postroom_core.runtime.logs import describe_error, log
 from postroom_core.runtime.loops import AFTER_FAILURE_SECONDS, wait_for_event
-from postroom_enqueue.forwarder.requester import RetryingRequester
 from postroom_enqueue.forwarder.table import BYTES_PER_CLAIM, Refused, Row, claim, record_results, release
 
 # Nothing notifies us when a claim runs out, and PgBouncer does not pass notifications on, so we also poll.
 POLL_SECONDS = 1.0
+# The time to wait for a reply before checking whether it was lost.
+FIRST_WAIT_SECONDS = 1.0
+LONGEST_WAIT_SECONDS = 30.0
 
 FORWARDED = Counter("postroom_outbox_commands", "Commands from the outbox, by result", ["status"])
 
+_EMPTY_ARRAY = b"[]"
 _RESULTS = TypeAdapter(list[Result])
 _OVER_BROKER_LIMIT = Reason(code="too_large", field=None, message="the command is over RabbitMQ's max_message_size")
 _Fields = RootModel[dict[str, Any]]
@@ -79,6 +83,34 @@ def _decode(row: Row) -> DecodedBody:
     if row.command is None:
         raise Refusal.because("too_large", None, f"a row may hold at most {MAX_BODY_BYTES:,} bytes")
     return decode_body(row.command.encode())
+
+
+class RetryingRequester(Requester):
+    """Publishes commands and waits for their results, however long Postroom is down.
+
+    A missing reply has two possible causes. If Postroom is down or busy, the commands are still queued, and another
+    copy would only pile up. If the broker lost them or their reply, they must be sent again. An empty array tells the
+    two apart, because it queues behind the commands: if it is answered and they are not, they are sent again.
+    """
+
+    async def connect(self) -> None:
+        """Raises unless commands can be published."""
+        await self.publish(EMAIL_SEND, _EMPTY_ARRAY)
+
+    async def ask(self, routing_key: str, body: bytes) -> bytes:
+        wait = FIRST_WAIT_SECONDS
+        with self.expecting() as commands:
+            while not commands.answer.done():
+                await self.publish(routing_key, body, commands)
+                with self.expecting() as probe:
+                    while not (await asyncio.wait([commands.answer], timeout=wait))[0]:
+                        wait = min(wait * 1.5, LONGEST_WAIT_SECONDS)
+                        if probe.answer.done():
+                            break
+                        await self.publish(routing_key, _EMPTY_ARRAY, probe)
+        if (answer := commands.answer.result()) is None:
+            raise BrokerError("the connection to RabbitMQ was lost before Postroom answered")
+        return answer
 
 
 class Forwarder:

@@ -12,8 +12,7 @@ from postroom_core.runtime.loops import AFTER_FAILURE_SECONDS, repeat, wait_for_
 from postroom_core.runtime.postgres.tls import CHANNEL_BINDING_NOTICE
 from postroom_core.runtime.resources import Runtime
 from postroom_core.runtime.settings import BrokerSettings, SettingError
-from postroom_enqueue.forwarder.forwarder import Forwarder
-from postroom_enqueue.forwarder.requester import RetryingRequester
+from postroom_enqueue.forwarder.forwarder import Forwarder, RetryingRequester
 from postroom_enqueue.forwarder.table import WAKE_TOPIC, OutboxSettings, measure, setup_problem
 
 ROUTING_KEYS = (EMAIL_SEND, EMAIL_SEND_BULK, NOTIFICATION_SEND)

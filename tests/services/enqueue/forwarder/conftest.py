@@ -3,7 +3,8 @@ import json
 import asyncpg
 import pytest
 
-from postroom_enqueue.forwarder import requester, service
+from postroom_enqueue.forwarder import forwarder as forwarding
+from postroom_enqueue.forwarder import service
 from postroom_enqueue.forwarder.table import definition
 from tests.support.waiting import until
 
@@ -46,7 +47,7 @@ async def outbox(empty_database_url):
 
 @pytest.fixture
 def start_forwarder(monkeypatch, outbox, broker, serve):
-    monkeypatch.setattr(requester, "FIRST_WAIT_SECONDS", 0.05)
+    monkeypatch.setattr(forwarding, "FIRST_WAIT_SECONDS", 0.05)
     monkeypatch.setattr(service, "DRAIN_SECONDS", 0.1)
     without = {"POSTROOM_DATABASE_URL": "", "POSTROOM_SECRET_KEYS": ""}
     return lambda: serve(service.serve, POSTROOM_OUTBOX_DATABASE_URL=outbox.url, **without)

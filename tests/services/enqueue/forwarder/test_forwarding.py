@@ -17,7 +17,7 @@ from postroom_core.runtime.resources import Runtime
 from postroom_core.runtime.settings import SettingError
 from postroom_enqueue import service as enqueue
 from postroom_enqueue.forwarder import forwarder as forwarding
-from postroom_enqueue.forwarder import requester, service, table
+from postroom_enqueue.forwarder import service, table
 from postroom_enqueue.forwarder.forwarder import to_batches
 from tests.support.command_line import output_of
 from tests.support.harness import mail
@@ -129,14 +129,14 @@ async def test_a_parked_command_stays_and_retrying_it_as_well_as_replaying_sends
 async def test_a_command_over_the_brokers_own_limit_is_singled_out(
     outbox, harness, serve, start_forwarder, monkeypatch
 ):
-    publish = requester.RetryingRequester.publish
+    publish = forwarding.RetryingRequester.publish
 
     async def publish_up_to_a_kilobyte(asker, routing_key, body, correlation_id):
         if len(body) > 1000:
             raise TooLargeError
         await publish(asker, routing_key, body, correlation_id)
 
-    monkeypatch.setattr(requester.RetryingRequester, "publish", publish_up_to_a_kilobyte)
+    monkeypatch.setattr(forwarding.RetryingRequester, "publish", publish_up_to_a_kilobyte)
     await outbox.add(mail(), mail(text="x" * 1000), mail(), mail())
     await asyncio.gather(serve(enqueue.serve), start_forwarder())
     assert [(row["id"], codes(row)) for row in await outbox.answered()] == [(2, ["too_large"])]
@@ -170,7 +170,7 @@ async def test_odd_json_is_answered_row_by_row(outbox, harness, serve, start_for
 async def test_while_postroom_is_down_one_copy_waits_and_a_lost_one_is_repeated(
     outbox, harness, broker, serve, start_forwarder, monkeypatch
 ):
-    monkeypatch.setattr(requester, "LONGEST_WAIT_SECONDS", 0.05)
+    monkeypatch.setattr(forwarding, "LONGEST_WAIT_SECONDS", 0.05)
     monkeypatch.setattr(table, "CLAIM_SECONDS", 0)
     await outbox.add(*[mail()] * (table.ROWS_PER_CLAIM + 1))
     await start_forwarder()
