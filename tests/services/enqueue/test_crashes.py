@@ -16,15 +16,15 @@ from tests.support.waiting import until
 # It ends as the kernel ends a process that has run out of memory.
 FRAGILE_POSTROOM = """
 import os, signal
-from postroom.email.checking import Rules
 from postroom_cli.main import main
+from postroom_core.intake.idempotency import IdempotencyKeys
 
-async def check_or_die(self, connection, command, check=Rules.check):
+def key_or_die(self, command, key_of=IdempotencyKeys.of):
     if command.fields.get("source") == "poison":
         os.kill(os.getpid(), signal.SIGKILL)
-    return await check(self, connection, command)
+    return key_of(self, command)
 
-Rules.check = check_or_die
+IdempotencyKeys.of = key_or_die
 main()
 """
 
