@@ -3,8 +3,8 @@ from contextlib import AsyncExitStack, aclosing
 import httpx
 import pytest
 
-from postroom_api.backend import Backend
 from postroom_api.console.app import create_console
+from postroom_api.dependencies import Backend
 from postroom_dispatcher.channels.email.channel import EmailChannel
 from tests.support.feedback import work_off
 from tests.support.operator import Operator, new_key

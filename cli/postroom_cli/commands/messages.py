@@ -12,6 +12,7 @@ from postroom.results import ResultStatus
 from postroom_cli.operator import run_operation
 from postroom_cli.options import AsJson, Before, Id, Key, Limit, Text, Time
 from postroom_cli.output import (
+    Columns,
     complain,
     print_fields,
     print_json,
@@ -75,14 +76,9 @@ def list_messages(
         until=_parse_time("--until", until),
     )
     found = run_operation(messages.find, wanted, before=before, limit=limit)
-    columns = {"id": "id", "created": "created_at", "status": "status"}
-    origin = {"template": "template", "key": "idempotency_key"}
-    print_list(
-        found,
-        as_json,
-        {**columns, "to": _recipients, **origin},
-        "No messages. Refused commands are under `postroom messages refusals`.",
-    )
+    columns: Columns[MessageSummary] = {"id": "id", "created": "created_at", "status": "status"}
+    columns |= {"to": _recipients, "template": "template", "key": "idempotency_key"}
+    print_list(found, as_json, columns, "No messages. Refused commands are under `postroom messages refusals`.")
 
 
 def _print_message(message: Message) -> None:

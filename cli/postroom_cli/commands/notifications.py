@@ -7,7 +7,7 @@ import typer
 
 from postroom.errors import PostroomError
 from postroom.results import ResultStatus
-from postroom_cli.intake import command_body, submit
+from postroom_cli.commands.send import command_body, submit
 from postroom_cli.operator import run_operation
 from postroom_cli.options import AsJson, Before, DryRun, Id, Key, Limit, SendAfter, Text
 from postroom_cli.output import print_fields, print_json, print_list, print_result, print_table, say

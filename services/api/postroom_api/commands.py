@@ -13,8 +13,7 @@ from postroom.commands import MAX_COMMANDS, MAX_KEY_LENGTH, Email
 from postroom.enums import Lane
 from postroom.notifications import Notification
 from postroom.results import Result, ResultStatus
-from postroom_api.backend import Backend, HandlerFactory
-from postroom_api.dependencies import CurrentCaller
+from postroom_api.dependencies import Backend, CurrentCaller, HandlerFactory
 from postroom_core.access.callers import Caller, Permission
 from postroom_core.intake.idempotency import HEADER_CONFLICT, under_request_key
 from postroom_core.intake.intake import receive_paced

@@ -18,6 +18,22 @@ _IN_APP_PATH = re.compile(r"/v1/users/[^/]+/inbox(/.*)?")
 _LARGE_BODIES = ("/v1/emails", "/v1/notifications", "/v1/suppressions/import")
 
 
+def with_headers(app: ASGIApp, defaults: dict[str, str]) -> ASGIApp:
+    """Adds each header to the responses that do not set it themselves."""
+
+    async def wrapped(scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                headers = MutableHeaders(scope=message)
+                for name, value in defaults.items():
+                    headers.setdefault(name, value)
+            await send(message)
+
+        await app(scope, receive, send_with_headers)
+
+    return wrapped
+
+
 def _limit_json_values(app: ASGIApp) -> ASGIApp:
     async def limited(scope: Scope, receive: Receive, send: Send) -> None:
         async def receive_whole_body() -> Message:
@@ -37,6 +53,7 @@ def _limit_json_values(app: ASGIApp) -> ASGIApp:
 
 class RequestLimits:
     def __init__(self, app: ASGIApp) -> None:
+        app = with_headers(app, {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"})
         # The two have separate allowances, so that requests without a key cannot use up the producers' allowance.
         self._large = InFlightBodies(app, MAX_BODY_BYTES)
         self._limited = BodyLimit(InFlightBodies(_limit_json_values(app), MAX_JSON_BYTES), MAX_JSON_BYTES)
@@ -47,14 +64,7 @@ class RequestLimits:
         # `curl -d` labels its JSON as a form. The API accepts no cookie, so ignoring the label allows no CSRF.
         MutableHeaders(scope=scope)["content-type"] = "application/json"
 
-        async def send_uncached(message: Message) -> None:
-            if message["type"] == "http.response.start":
-                headers = MutableHeaders(scope=message)
-                headers.setdefault("Cache-Control", "no-store")
-                headers["X-Content-Type-Options"] = "nosniff"
-            await send(message)
-
-        await (self._large if scope["path"] in _LARGE_BODIES else self._limited)(scope, receive, send_uncached)
+        await (self._large if scope["path"] in _LARGE_BODIES else self._limited)(scope, receive, send)
 
 
 class InAppCors:

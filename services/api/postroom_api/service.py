@@ -1,6 +1,7 @@
 """The `api` role, which serves the REST API under /v1 and the console at every other path."""
 
 import asyncio
+import pkgutil
 from contextlib import aclosing
 from importlib.metadata import version
 
@@ -9,33 +10,16 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from postroom.commands import MAX_BODY_BYTES
 from postroom.results import Error
-from postroom_api.backend import Backend
+from postroom_api import routes
 from postroom_api.commands import describe_commands
 from postroom_api.console.app import create_console
+from postroom_api.dependencies import Backend
 from postroom_api.errors import add_error_handlers
 from postroom_api.in_app_streams import OpenStreams
 from postroom_api.middleware import InAppCors, RequestLimits
-from postroom_api.routes import (
-    access,
-    brands,
-    emails,
-    in_app,
-    notifications,
-    producers,
-    providers,
-    refused_and_parked,
-    status,
-    suppressions,
-    templates,
-    users,
-    webhook_inbox,
-)
-from postroom_core.admin.sent_counts import keep_counting
+from postroom_core.admin.statistics import keep_counting
 from postroom_core.runtime.http_server import InFlightBodies, serve_http
 from postroom_core.runtime.resources import Runtime
-
-_MAIL = (emails, refused_and_parked, status, templates, brands, suppressions, providers, webhook_inbox)
-_ROUTERS = [*(one.router for one in (*_MAIL, access, producers, notifications, users, in_app)), users.owners_router]
 
 
 def create_api(backend: Backend) -> FastAPI:
@@ -54,8 +38,8 @@ def create_api(backend: Backend) -> FastAPI:
     add_error_handlers(api)
     # This one is added last and so wraps the others, which lets a page on another origin read errors too.
     api.add_middleware(InAppCors)
-    for router in _ROUTERS:
-        api.include_router(router, prefix="/v1")
+    for module in pkgutil.iter_modules(routes.__path__, f"{routes.__name__}."):
+        api.include_router(pkgutil.resolve_name(f"{module.name}:router"), prefix="/v1")
     describe_commands(api)
     return api
 

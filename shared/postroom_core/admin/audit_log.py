@@ -6,9 +6,8 @@ from pydantic import BaseModel, JsonValue
 from sqlalchemy import select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from postroom_core.access.callers import Caller, Permission
-from postroom_core.admin.operation import requires
-from postroom_core.runtime.resources import Runtime
+from postroom_core.access.callers import Permission
+from postroom_core.admin.operation import reads
 from postroom_schema.tables.access import audit_entry
 
 
@@ -22,7 +21,7 @@ class AuditEntry(BaseModel, frozen=True):
 
 
 async def find_audit_entries(
-    connection: AsyncConnection, *, before: int | None = None, limit: int, **wanted: str | None
+    connection: AsyncConnection, /, *, before: int | None = None, limit: int, **wanted: str | None
 ) -> list[AuditEntry]:
     """Returns the newest first. `wanted` may name an actor, an action and a target."""
     query = select(audit_entry).filter_by(**{name: value for name, value in wanted.items() if value is not None})
@@ -32,9 +31,4 @@ async def find_audit_entries(
     return [AuditEntry.model_validate(dict(row) | {"id": str(row["id"])}) for row in rows.mappings()]
 
 
-@requires(Permission.ADMIN, to="read the audit log")
-async def find(
-    runtime: Runtime, caller: Caller, /, *, before: int | None, limit: int, **wanted: str | None
-) -> list[AuditEntry]:
-    async with runtime.database.autocommit() as connection:
-        return await find_audit_entries(connection, **wanted, before=before, limit=limit)
+find = reads(find_audit_entries, Permission.ADMIN, to="read the audit log")

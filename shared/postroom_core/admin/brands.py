@@ -2,23 +2,14 @@
 
 from postroom_core.access.audit import audit
 from postroom_core.access.callers import Caller, Permission
-from postroom_core.admin.operation import requires
+from postroom_core.admin.operation import reads, requires
 from postroom_core.config.changes import Change, changing_configuration
 from postroom_core.runtime.resources import Runtime
 from postroom_core.templates.brand_store import get_brand, list_brands, put_brand
 from postroom_core.templates.layout.brand import Brand
 
-
-@requires(Permission.VIEW, to="look at brands")
-async def list_all(runtime: Runtime, caller: Caller) -> list[Brand]:
-    async with runtime.database.autocommit() as connection:
-        return await list_brands(connection)
-
-
-@requires(Permission.VIEW, to="look at brands")
-async def get(runtime: Runtime, caller: Caller, name: str) -> Brand:
-    async with runtime.database.autocommit() as connection:
-        return await get_brand(connection, name)
+list_all = reads(list_brands, Permission.VIEW, to="look at brands")
+get = reads(get_brand, Permission.VIEW, to="look at brands")
 
 
 @requires(Permission.MANAGE, to="change a brand")

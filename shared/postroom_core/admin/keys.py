@@ -4,14 +4,10 @@ from collections.abc import Collection
 
 from postroom_core.access.callers import Caller, Permission
 from postroom_core.access.keys import ApiKey, NewApiKey, create_key, list_keys, revoke_key
-from postroom_core.admin.operation import requires
+from postroom_core.admin.operation import reads, requires
 from postroom_core.runtime.resources import Runtime
 
-
-@requires(Permission.ADMIN, to="list keys")
-async def list_all(runtime: Runtime, caller: Caller) -> list[ApiKey]:
-    async with runtime.database.autocommit() as connection:
-        return await list_keys(connection)
+list_all = reads(list_keys, Permission.ADMIN, to="list keys")
 
 
 @requires(Permission.ADMIN, to="create a key")

@@ -7,9 +7,9 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from postroom.errors import ConflictError, NotFoundError
 from postroom_core.access.audit import audit, audit_each
 from postroom_core.access.callers import Caller, Permission
-from postroom_core.admin.operation import requires
+from postroom_core.admin.operation import reads, requires
 from postroom_core.delivery.transitions import cancel_if_waiting
-from postroom_core.notifications.dead_letters import DeadLetter, find_dead_letters, replay_deliveries
+from postroom_core.notifications.dead_letters import find_dead_letters, replay_deliveries
 from postroom_core.notifications.explanations import RecipientDecisions, explain, explain_recipients
 from postroom_core.notifications.lookup import (
     NotificationDetail,
@@ -82,12 +82,7 @@ async def list_topics(runtime: Runtime, caller: Caller, *, with_retired: bool = 
         return list((await load_topics(connection, with_retired=with_retired)).values())
 
 
-@requires(Permission.VIEW, to="list dead letters")
-async def find_dead_deliveries(
-    runtime: Runtime, caller: Caller, *, channel: str | None = None, before: int | None, limit: int
-) -> list[DeadLetter]:
-    async with runtime.database.autocommit() as connection:
-        return await find_dead_letters(connection, channel=channel, before=before, limit=limit)
+find_dead_deliveries = reads(find_dead_letters, Permission.VIEW, to="list dead letters")
 
 
 @requires(Permission.MANAGE, to="replay dead letters")

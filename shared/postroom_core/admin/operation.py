@@ -1,13 +1,16 @@
 """Declares an operation, which is one thing that a caller can read or change, and the permission that it needs."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Concatenate, Generic, ParamSpec, TypeVar
+
+from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom_core.access.callers import Caller, Permission
 from postroom_core.runtime.resources import Runtime
 
 P = ParamSpec("P")
+T = TypeVar("T")
 R = TypeVar("R", covariant=True)
 
 
@@ -33,3 +36,15 @@ class Operation(Generic[P, R]):
 def requires(*any_of: Permission, to: str) -> Callable[[Callable[Concatenate[Runtime, Caller, P], R]], Operation[P, R]]:
     """Makes a function an operation. `to` ends the sentence "a key needs the manage permission to ..."."""
     return lambda function: Operation(function, any_of, to)
+
+
+def reads(
+    query: Callable[Concatenate[AsyncConnection, P], Awaitable[T]], permission: Permission, *, to: str
+) -> Operation[P, Awaitable[T]]:
+    """Makes an operation of a query whose answer is the same for every caller who has the permission."""
+
+    async def run(runtime: Runtime, _: Caller, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        async with runtime.database.autocommit() as connection:
+            return await query(connection, *args, **kwargs)
+
+    return Operation(run, (permission,), to)

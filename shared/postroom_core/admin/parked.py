@@ -7,11 +7,11 @@ from postroom.errors import ConflictError
 from postroom.results import Result, ResultStatus
 from postroom_core.access.audit import audit
 from postroom_core.access.callers import Caller, Permission
-from postroom_core.admin.operation import requires
+from postroom_core.admin.operation import reads, requires
 from postroom_core.email.intake import EmailHandler
 from postroom_core.intake.handler import CommandHandler
 from postroom_core.intake.intake import Intake
-from postroom_core.intake.parked import ParkedCommand, find_parked, forget_parked, load_parked
+from postroom_core.intake.parked import find_parked, forget_parked, load_parked
 from postroom_core.notifications.intake import NotificationHandler
 from postroom_core.runtime.database import is_outage
 from postroom_core.runtime.logs import describe_error
@@ -23,12 +23,7 @@ _HANDLERS: dict[str, Callable[[Runtime], CommandHandler[Any]]] = {
 }
 
 
-@requires(Permission.VIEW, to="list parked commands")
-async def find(
-    runtime: Runtime, caller: Caller, /, *, before: int | None, limit: int, **wanted: str | None
-) -> list[ParkedCommand]:
-    async with runtime.database.autocommit() as connection:
-        return await find_parked(connection, **wanted, before=before, limit=limit)
+find = reads(find_parked, Permission.VIEW, to="list parked commands")
 
 
 @requires(Permission.MANAGE, to="replay a parked command")

@@ -4,30 +4,15 @@ from collections.abc import Sequence
 
 from postroom_core.access.audit import audit
 from postroom_core.access.callers import Caller, Permission
-from postroom_core.access.producer_state import (
-    ProducerState,
-    paused_producers,
-    producer_state,
-    producer_states,
-    require_producer,
-)
+from postroom_core.access.producer_state import paused_producers, producer_state, producer_states, require_producer
 from postroom_core.access.producers import Producer, load_producers
-from postroom_core.admin.operation import requires
+from postroom_core.admin.operation import reads, requires
 from postroom_core.delivery.health import PRODUCERS, set_paused
 from postroom_core.delivery.waiting import find_producers_over_quota
 from postroom_core.runtime.resources import Runtime
 
-
-@requires(Permission.VIEW, to="look at producers")
-async def list_all(runtime: Runtime, caller: Caller) -> list[ProducerState]:
-    async with runtime.database.autocommit() as connection:
-        return await producer_states(connection)
-
-
-@requires(Permission.VIEW, to="look at producers")
-async def get(runtime: Runtime, caller: Caller, name: str) -> ProducerState:
-    async with runtime.database.autocommit() as connection:
-        return await producer_state(connection, name)
+list_all = reads(producer_states, Permission.VIEW, to="look at producers")
+get = reads(producer_state, Permission.VIEW, to="look at producers")
 
 
 @requires(Permission.VIEW, to="look at producers")

@@ -14,7 +14,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom.messages import MessageStatus, MessageSummary
 from postroom_core.access.callers import Caller, Permission
-from postroom_core.admin.message_history import Caption, read_captions
+from postroom_core.admin.messages import Caption, read_captions
 from postroom_core.admin.operation import requires
 from postroom_core.email.filters import MessageFilter
 from postroom_core.email.lookup import find_messages

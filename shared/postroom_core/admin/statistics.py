@@ -8,15 +8,16 @@ from pydantic import BaseModel, Field
 from sqlalchemy import text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from postroom_core.access.callers import Caller, Permission
-from postroom_core.admin.operation import requires
-from postroom_core.admin.sent_counts import sent_by_hour
+from postroom_core.access.callers import Permission
+from postroom_core.admin.operation import reads
 from postroom_core.delivery.waiting import LINE_HEADS
+from postroom_core.runtime.loops import repeat
 from postroom_core.runtime.resources import Runtime
 
 HOURS = 7 * 24
 SUPPRESSION_DAYS = 14
 COUNTED_UP_TO = 10_000
+COUNT_EVERY_SECONDS = 60
 
 
 class Totals(BaseModel, frozen=True):
@@ -94,12 +95,58 @@ _BACKLOG = text(f"""
            (SELECT count(*) FROM (SELECT FROM parked_command LIMIT {COUNTED_UP_TO}) AS kept) AS parked
 """)
 
+# Sent mail is counted once for each past minute, so that the statistics need not read every delivery.
+_KEPT = "now() - interval '8 days'"
+_UNCOUNTED = f"""
+    channel = 'email' AND state = 'SENT'
+    AND finished_at >= (SELECT greatest(max(minute) + interval '1 minute', {_KEPT}) FROM email_sent_count)
+"""
+
+# A transaction stamps its rows when it begins, so the last two minutes are not counted: rows may still commit.
+# Replicas that race count the same minutes and get the same numbers.
+_COUNT_SENT = text(f"""
+    WITH forgotten AS (DELETE FROM email_sent_count WHERE minute < {_KEPT} - interval '1 hour')
+    INSERT INTO email_sent_count (minute, sent)
+    SELECT date_trunc('minute', finished_at), count(*) FROM delivery
+    WHERE {_UNCOUNTED} AND finished_at < (
+        SELECT date_trunc('minute', least(min(finished_at) + interval '1 hour', now() - interval '2 minutes'))
+        FROM delivery WHERE {_UNCOUNTED}
+    )
+    GROUP BY 1 ORDER BY 1
+    ON CONFLICT DO NOTHING
+""")
+
+_SENT_BY_HOUR = text(f"""
+    SELECT date_trunc('hour', moment, 'UTC'), CAST(sum(sent) AS bigint) FROM (
+        SELECT minute AS moment, sent FROM email_sent_count
+        UNION ALL
+        SELECT finished_at, count(*) FROM delivery WHERE {_UNCOUNTED} GROUP BY 1
+    ) AS counted
+    GROUP BY 1
+""")
+
+
+async def count_sent(connection: AsyncConnection) -> bool:
+    """Counts up to an hour's mail, and returns whether there was any."""
+    return (await connection.execute(_COUNT_SENT)).rowcount > 0
+
+
+async def keep_counting(runtime: Runtime) -> None:
+    """The statistics are correct without this loop. It only keeps them fast."""
+
+    async def run_once() -> bool:
+        async with runtime.database.autocommit() as connection:
+            return await count_sent(connection)
+
+    await repeat("statistics", run_once, COUNT_EVERY_SECONDS, runtime.stopping)
+
 
 async def read_statistics(connection: AsyncConnection) -> Statistics:
     now, this_hour, today = (await connection.execute(_NOW)).one()
     hours = [this_hour - timedelta(hours=back) for back in reversed(range(HOURS))]
     days = [today - timedelta(days=back) for back in reversed(range(SUPPRESSION_DAYS))]
-    by_hour: dict[str, dict[datetime, int]] = defaultdict(dict, SENT=await sent_by_hour(connection))
+    sent: dict[datetime, int] = dict((await connection.execute(_SENT_BY_HOUR)).all())
+    by_hour: dict[str, dict[datetime, int]] = defaultdict(dict, SENT=sent)
     for kind, hour, count in await connection.execute(_OUTCOMES, {"since": hours[0]}):
         by_hour[kind][hour] = count
     suppressions = await connection.execute(_SUPPRESSIONS, {"days": days})
@@ -127,7 +174,4 @@ def _totals(by_hour: Mapping[str, Mapping[datetime, int]], since: datetime) -> T
     )
 
 
-@requires(Permission.VIEW, to="read statistics")
-async def read(runtime: Runtime, caller: Caller) -> Statistics:
-    async with runtime.database.autocommit() as connection:
-        return await read_statistics(connection)
+read = reads(read_statistics, Permission.VIEW, to="read statistics")

@@ -6,9 +6,9 @@ from typing import BinaryIO
 
 from postroom_core.access.audit import audit
 from postroom_core.access.callers import Caller, Permission
-from postroom_core.admin.operation import requires
+from postroom_core.admin.operation import reads, requires
 from postroom_core.admin.suppression_files import exporter, import_history, importer
-from postroom_core.admin.suppression_files.import_history import SuppressionImport, Undone
+from postroom_core.admin.suppression_files.import_history import Undone
 from postroom_core.admin.suppression_files.import_report import ImportReport
 from postroom_core.runtime.addresses import mask_address
 from postroom_core.runtime.resources import Runtime
@@ -93,16 +93,8 @@ async def import_csv(
     )
 
 
-@requires(Permission.VIEW, to="look at imports")
-async def find_imports(runtime: Runtime, caller: Caller, *, before: int | None, limit: int) -> list[SuppressionImport]:
-    async with runtime.database.autocommit() as connection:
-        return await import_history.find_imports(connection, before=before, limit=limit)
-
-
-@requires(Permission.VIEW, to="look at imports")
-async def get_import(runtime: Runtime, caller: Caller, id: int) -> SuppressionImport:
-    async with runtime.database.autocommit() as connection:
-        return await import_history.get_import(connection, id)
+find_imports = reads(import_history.find_imports, Permission.VIEW, to="look at imports")
+get_import = reads(import_history.get_import, Permission.VIEW, to="look at imports")
 
 
 @requires(Permission.MANAGE, to="undo an import")

@@ -11,7 +11,7 @@ from postroom.errors import ConflictError
 from postroom.results import Result
 from postroom_core.access.audit import audit
 from postroom_core.access.callers import Caller, Permission
-from postroom_core.admin.operation import requires
+from postroom_core.admin.operation import reads, requires
 from postroom_core.admin.reclassification import reclassifying_mail
 from postroom_core.admin.trial_mail import send_trial_mail
 from postroom_core.config.changes import changing_configuration
@@ -29,7 +29,7 @@ from postroom_core.templates.definition import (
 from postroom_core.templates.language.variables import classified_names
 from postroom_core.templates.review import Review, review_in_thread
 from postroom_core.templates.rows import load_context, load_tables, load_templates
-from postroom_core.templates.store import TemplateDetail, TemplateSummary, versions
+from postroom_core.templates.store import versions
 
 
 def needed_to_edit(template: Template) -> Permission:
@@ -40,10 +40,10 @@ def is_active_once_approved(version: Version) -> bool:
     return version.status is VersionStatus.DRAFT and version.created_by == AUTHOR
 
 
-@requires(Permission.VIEW, to="look at templates")
-async def list_all(runtime: Runtime, caller: Caller) -> list[TemplateSummary]:
-    async with runtime.database.autocommit() as connection:
-        return await versions.list_templates(connection)
+list_all = reads(versions.list_templates, Permission.VIEW, to="look at templates")
+get = reads(versions.get_template, Permission.VIEW, to="look at templates")
+get_version = reads(versions.get_version, Permission.VIEW, to="look at templates")
+list_loosening_versions = reads(versions.loosening_versions, Permission.VIEW, to="look at templates")
 
 
 @requires(Permission.VIEW, to="look at templates")
@@ -53,30 +53,12 @@ async def list_names(runtime: Runtime, caller: Caller) -> list[str]:
 
 
 @requires(Permission.VIEW, to="look at templates")
-async def get(runtime: Runtime, caller: Caller, name: str) -> TemplateDetail:
-    async with runtime.database.autocommit() as connection:
-        return await versions.get_template(connection, name)
-
-
-@requires(Permission.VIEW, to="look at templates")
-async def get_version(runtime: Runtime, caller: Caller, name: str, number: int) -> Version:
-    async with runtime.database.autocommit() as connection:
-        return await versions.get_version(connection, name, number)
-
-
-@requires(Permission.VIEW, to="look at templates")
 async def get_approval_needs(runtime: Runtime, caller: Caller, name: str, number: int) -> tuple[list[str], Classes]:
     """Returns the version's classified variables, and the classifications that it loosens."""
     async with runtime.database.autocommit() as connection:
         version = await versions.get_version(connection, name, number)
         classified = classified_names(version.content.variables, await load_tables(connection))
         return classified, await versions.loosened_by(connection, version)
-
-
-@requires(Permission.VIEW, to="look at templates")
-async def list_loosening_versions(runtime: Runtime, caller: Caller, template: TemplateDetail) -> set[int]:
-    async with runtime.database.autocommit() as connection:
-        return await versions.loosening_versions(connection, template)
 
 
 @requires(Permission.VIEW, to="look at templates")

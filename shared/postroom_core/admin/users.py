@@ -10,7 +10,7 @@ from postroom.notifications import Profile, User
 from postroom_core.access.audit import audit
 from postroom_core.access.callers import Caller, ForbiddenError, Permission
 from postroom_core.access.producers import EVERYONE_ELSE, load_producers
-from postroom_core.admin.operation import requires
+from postroom_core.admin.operation import reads, requires
 from postroom_core.notifications import devices, directory, ownership, preferences
 from postroom_core.notifications.ownership import DirectoryWriter, Transfer
 from postroom_core.notifications.retention import erase_users
@@ -40,10 +40,10 @@ async def require_own_user(connection: AsyncConnection, caller: Caller, user_id:
         raise ForbiddenError(f"this user {ownership.NOT_OURS}")
 
 
-@requires(Permission.VIEW, to="look up a user")
-async def get(runtime: Runtime, caller: Caller, user_id: str) -> directory.StoredUser:
-    async with runtime.database.autocommit() as connection:
-        return await directory.get_user(connection, user_id)
+get = reads(directory.get_user, Permission.VIEW, to="look up a user")
+find_ids = reads(directory.users_with_address, Permission.VIEW, to="look up a user")
+list_owners = reads(ownership.count_by_owner, Permission.VIEW, to="list the owners of users")
+list_rival_producers = reads(ownership.rival_producers, Permission.VIEW, to="list the owners of users")
 
 
 @requires(Permission.VIEW, to="look up a user")
@@ -56,25 +56,6 @@ async def find(runtime: Runtime, caller: Caller, text: str, *, limit: int) -> tu
             with suppress(NotFoundError):
                 found.append(await directory.get_user(connection, user_id))
     return found, len(sharing[limit:])
-
-
-@requires(Permission.VIEW, to="look up a user")
-async def find_ids(runtime: Runtime, caller: Caller, address: str) -> Sequence[str]:
-    async with runtime.database.autocommit() as connection:
-        return await directory.users_with_address(connection, address)
-
-
-@requires(Permission.VIEW, to="list the owners of users")
-async def list_owners(runtime: Runtime, caller: Caller) -> list[ownership.OwnerCount]:
-    async with runtime.database.autocommit() as connection:
-        return await ownership.count_by_owner(connection)
-
-
-@requires(Permission.VIEW, to="list the owners of users")
-async def list_rival_producers(runtime: Runtime, caller: Caller) -> Sequence[str]:
-    """Returns the producers that could be refused, because another one may claim a user without an owner first."""
-    async with runtime.database.autocommit() as connection:
-        return await ownership.rival_producers(connection)
 
 
 @requires(Permission.VIEW, Permission.SEND, to="read preferences")

@@ -5,34 +5,15 @@ from collections.abc import Sequence
 from postroom.errors import ConflictError
 from postroom_core.access.audit import audit, audit_each
 from postroom_core.access.callers import Caller, Permission
-from postroom_core.admin.operation import requires
+from postroom_core.admin.operation import reads, requires
 from postroom_core.delivery.transitions import lock_states
 from postroom_core.inbound import webhook_inbox
-from postroom_core.inbound.webhook_inbox import InboxEntry, InboxStatus
+from postroom_core.inbound.webhook_inbox import InboxStatus
 from postroom_core.runtime.resources import Runtime
 from postroom_core.storage.deletion import delete_deliveries
 
-
-@requires(Permission.VIEW, to="look at the webhook inbox")
-async def find(
-    runtime: Runtime,
-    caller: Caller,
-    *,
-    status: InboxStatus | None,
-    provider: str | None = None,
-    before: int | None,
-    limit: int,
-) -> list[InboxEntry]:
-    async with runtime.database.autocommit() as connection:
-        return await webhook_inbox.find_entries(
-            connection, status=status, provider=provider, before=before, limit=limit
-        )
-
-
-@requires(Permission.VIEW, to="look at the webhook inbox")
-async def get(runtime: Runtime, caller: Caller, entry_id: int) -> InboxEntry:
-    async with runtime.database.autocommit() as connection:
-        return await webhook_inbox.get_entry(connection, entry_id)
+find = reads(webhook_inbox.find_entries, Permission.VIEW, to="look at the webhook inbox")
+get = reads(webhook_inbox.get_entry, Permission.VIEW, to="look at the webhook inbox")
 
 
 @requires(Permission.ADMIN, to="read a payload")

@@ -17,10 +17,10 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response
 
 from postroom.errors import NotFoundError
 from postroom.results import Result, ResultStatus
-from postroom_api.backend import Backend
 from postroom_api.console.formats import Tone
 from postroom_api.console.renderer import TEMPLATES
-from postroom_api.pagination import PageBounds
+from postroom_api.dependencies import Backend
+from postroom_api.parameters import PageBounds
 from postroom_core.access.callers import Caller, Permission
 from postroom_core.access.sessions import new_token
 from postroom_core.admin.search import Search

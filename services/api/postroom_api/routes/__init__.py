@@ -1,1 +1,1 @@
-"""The routes of the REST API, a module for each subject."""
+"""The routes of the REST API. Each module has a `router`, which the service finds and serves under /v1."""

@@ -1,4 +1,4 @@
-"""Routes for keys and the audit log."""
+"""Routes for keys, the audit log and producers."""
 
 from typing import Annotated
 
@@ -6,10 +6,10 @@ from fastapi import APIRouter, Query
 from pydantic import BaseModel, Field
 
 from postroom_api.dependencies import CurrentCaller, CurrentRuntime, needs
-from postroom_api.pagination import Page, PageQuery
-from postroom_api.parameters import Id, StrictModel, Text
+from postroom_api.parameters import Id, Page, PageQuery, StrictModel, Text
 from postroom_core.access.callers import Permission
 from postroom_core.access.keys import ApiKey, NewApiKey
+from postroom_core.access.producer_state import ProducerState
 from postroom_core.access.producers import Producer
 from postroom_core.admin import audit_log, keys, producers
 from postroom_core.admin.audit_log import AuditEntry
@@ -64,3 +64,28 @@ async def list_audit_entries(
 ) -> Page[AuditEntry]:
     """List the audit log, newest first."""
     return query.page(await audit_log.find(runtime, caller, **query.filters, **query.bounds))
+
+
+@router.get("/producers", dependencies=needs(producers.list_all))
+async def list_producers(runtime: CurrentRuntime, caller: CurrentCaller) -> Page[ProducerState]:
+    """List the producers that have an entry, a pause, a key or waiting deliveries, with their remaining quotas."""
+    return Page(items=await producers.list_all(runtime, caller))
+
+
+# A broker user's name may hold a slash, so these paths use `:path`.
+@router.get("/producers/{name:path}", dependencies=needs(producers.get))
+async def get_producer(runtime: CurrentRuntime, caller: CurrentCaller, name: str) -> ProducerState:
+    return await producers.get(runtime, caller, name)
+
+
+@router.post("/producers/{name:path}/pause", dependencies=needs(producers.pause))
+async def pause_producer(runtime: CurrentRuntime, caller: CurrentCaller, name: str) -> ProducerState:
+    """Hold a producer's deliveries on every channel, including SECURITY mail. Its commands are still stored."""
+    await producers.pause(runtime, caller, name)
+    return await producers.get(runtime, caller, name)
+
+
+@router.post("/producers/{name:path}/resume", dependencies=needs(producers.resume))
+async def resume_producer(runtime: CurrentRuntime, caller: CurrentCaller, name: str) -> ProducerState:
+    await producers.resume(runtime, caller, name)
+    return await producers.get(runtime, caller, name)

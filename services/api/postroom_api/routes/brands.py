@@ -4,7 +4,7 @@ from fastapi import APIRouter
 
 from postroom.results import Refusal
 from postroom_api.dependencies import CurrentCaller, CurrentRuntime, needs
-from postroom_api.pagination import Page
+from postroom_api.parameters import Page
 from postroom_core.admin import brands
 from postroom_core.templates.layout.brand import Brand
 

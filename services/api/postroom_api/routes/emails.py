@@ -11,8 +11,7 @@ from postroom.messages import Message, MessageStatus, MessageSummary
 from postroom.results import Result
 from postroom_api.commands import DryRun, Sender, answer_commands, http_status
 from postroom_api.dependencies import CurrentBackend, CurrentCaller, CurrentRuntime, needs
-from postroom_api.pagination import Page, PageQuery
-from postroom_api.parameters import Address, Id, StrictModel, Text, Time
+from postroom_api.parameters import Address, Id, Page, PageQuery, StrictModel, Text, Time
 from postroom_core.admin import bulk_cancel, messages
 from postroom_core.admin.bulk_cancel import Cancellation
 from postroom_core.email.content import EmailContent

@@ -11,7 +11,7 @@ from postroom.notifications import UserId
 from postroom_api.dependencies import CurrentCaller, CurrentRuntime, authenticate, needs
 from postroom_api.in_app_streams import InAppStream
 from postroom_api.notifications import tokens
-from postroom_api.pagination import Page, PageQuery
+from postroom_api.parameters import Page, PageQuery
 from postroom_core.admin import in_app
 from postroom_core.admin.in_app import InAppInbox
 from postroom_core.email.lookup import parse_id

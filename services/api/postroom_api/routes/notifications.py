@@ -10,8 +10,7 @@ from postroom.notifications import UserId
 from postroom.results import Result
 from postroom_api.commands import DryRun, Sender, answer_commands
 from postroom_api.dependencies import CurrentBackend, CurrentCaller, CurrentRuntime, needs
-from postroom_api.pagination import Page, PageQuery, PageSize
-from postroom_api.parameters import Id, Text
+from postroom_api.parameters import Id, Page, PageQuery, PageSize, Text
 from postroom_core.admin import notifications
 from postroom_core.email.lookup import parse_id
 from postroom_core.notifications.dead_letters import DeadLetter

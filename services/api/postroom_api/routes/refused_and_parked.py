@@ -5,13 +5,8 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query
 
 from postroom.results import Result
-from postroom_api.dependencies import (
-    CurrentCaller,
-    CurrentRuntime,
-    needs,
-)
-from postroom_api.pagination import Page, PageQuery
-from postroom_api.parameters import Address, Id, Text
+from postroom_api.dependencies import CurrentCaller, CurrentRuntime, needs
+from postroom_api.parameters import Address, Id, Page, PageQuery, Text
 from postroom_core.admin import messages, parked
 from postroom_core.intake.parked import ParkedCommand
 from postroom_core.intake.refusals import RefusedCommand

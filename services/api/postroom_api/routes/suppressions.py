@@ -9,8 +9,7 @@ from pydantic import BaseModel, Field
 
 from postroom.errors import PostroomError
 from postroom_api.dependencies import CurrentCaller, CurrentRuntime, needs
-from postroom_api.pagination import Page, PageQuery
-from postroom_api.parameters import Address, Id, StrictModel, Text, Time
+from postroom_api.parameters import Address, Id, Page, PageQuery, StrictModel, Text, Time
 from postroom_core.admin import soft_bounces, suppressions
 from postroom_core.admin.suppression_files.import_history import SuppressionImport, Undone
 from postroom_core.admin.suppression_files.import_report import ImportReport

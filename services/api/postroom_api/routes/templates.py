@@ -7,13 +7,8 @@ from pydantic import BaseModel, Field
 
 from postroom.results import Refusal, Result
 from postroom_api.commands import http_status
-from postroom_api.dependencies import (
-    CurrentCaller,
-    CurrentRuntime,
-    needs,
-)
-from postroom_api.pagination import Page
-from postroom_api.parameters import Address, StrictModel
+from postroom_api.dependencies import CurrentCaller, CurrentRuntime, needs
+from postroom_api.parameters import Address, Page, StrictModel
 from postroom_core.admin import templates
 from postroom_core.templates.definition import Template, TemplateSource, Version
 from postroom_core.templates.review import Review

@@ -6,37 +6,32 @@ from fastapi import APIRouter, Body
 from pydantic import BaseModel
 
 from postroom.notifications import MAX_NAMED_RECIPIENTS, Profile, User, UserId
-from postroom_api.dependencies import (
-    CurrentCaller,
-    CurrentRuntime,
-    needs,
-)
-from postroom_api.pagination import Page
+from postroom_api.dependencies import CurrentCaller, CurrentRuntime, needs
+from postroom_api.parameters import Page
 from postroom_core.admin import users
 from postroom_core.email.lookup import parse_id
 from postroom_core.notifications import devices, directory, ownership, preferences
 
-router = APIRouter(prefix="/users", tags=["users"])
-owners_router = APIRouter(prefix="/user-owners", tags=["users"])
+router = APIRouter(tags=["users"])
 
 
 class Transferred(BaseModel, frozen=True):
     moved: int
 
 
-@owners_router.get("", dependencies=needs(users.list_owners))
+@router.get("/user-owners", dependencies=needs(users.list_owners))
 async def list_user_owners(runtime: CurrentRuntime, caller: CurrentCaller) -> Page[ownership.OwnerCount]:
     """Count how many users each producer owns."""
     return Page(items=await users.list_owners(runtime, caller))
 
 
-@owners_router.post("/transfer", dependencies=needs(users.transfer))
+@router.post("/user-owners/transfer", dependencies=needs(users.transfer))
 async def transfer_users(runtime: CurrentRuntime, caller: CurrentCaller, transfer: ownership.Transfer) -> Transferred:
     """Give one user, all users of a producer, or all users without an owner to a producer."""
     return Transferred(moved=await users.transfer(runtime, caller, transfer))
 
 
-@router.post("", status_code=204, dependencies=needs(users.merge))
+@router.post("/users", status_code=204, dependencies=needs(users.merge))
 async def merge_users(
     runtime: CurrentRuntime,
     caller: CurrentCaller,
@@ -46,7 +41,7 @@ async def merge_users(
     await users.merge(runtime, caller, listed)
 
 
-@router.put("/{user_id}", dependencies=needs(users.replace))
+@router.put("/users/{user_id}", dependencies=needs(users.replace))
 async def replace_user(
     runtime: CurrentRuntime, caller: CurrentCaller, user_id: UserId, profile: Profile
 ) -> directory.StoredUser:
@@ -54,36 +49,36 @@ async def replace_user(
     return await users.replace(runtime, caller, user_id, profile)
 
 
-@router.get("/{user_id}", dependencies=needs(users.get))
+@router.get("/users/{user_id}", dependencies=needs(users.get))
 async def get_user(runtime: CurrentRuntime, caller: CurrentCaller, user_id: UserId) -> directory.StoredUser:
     return await users.get(runtime, caller, user_id)
 
 
-@router.delete("/{user_id}", status_code=204, dependencies=needs(users.erase))
+@router.delete("/users/{user_id}", status_code=204, dependencies=needs(users.erase))
 async def erase_user(runtime: CurrentRuntime, caller: CurrentCaller, user_id: UserId) -> None:
     """Delete a user with their preferences, devices, in-app items, digests and decisions. Sent mail stays."""
     await users.erase(runtime, caller, user_id)
 
 
-@router.get("/{user_id}/preferences", dependencies=needs(users.get_preferences))
+@router.get("/users/{user_id}/preferences", dependencies=needs(users.get_preferences))
 async def get_preferences(runtime: CurrentRuntime, caller: CurrentCaller, user_id: UserId) -> preferences.Preferences:
     """Show the preference for every topic and channel, with the defaults filled in."""
     return await users.get_preferences(runtime, caller, user_id)
 
 
-@router.patch("/{user_id}/preferences", dependencies=needs(users.change_preferences))
+@router.patch("/users/{user_id}/preferences", dependencies=needs(users.change_preferences))
 async def change_preferences(
     runtime: CurrentRuntime, caller: CurrentCaller, user_id: UserId, changes: preferences.PreferenceChanges
 ) -> preferences.Preferences:
     return await users.change_preferences(runtime, caller, user_id, changes)
 
 
-@router.get("/{user_id}/devices", dependencies=needs(users.list_devices))
+@router.get("/users/{user_id}/devices", dependencies=needs(users.list_devices))
 async def list_devices(runtime: CurrentRuntime, caller: CurrentCaller, user_id: UserId) -> Page[devices.Device]:
     return Page(items=await users.list_devices(runtime, caller, user_id))
 
 
-@router.post("/{user_id}/devices", status_code=201, dependencies=needs(users.register_device))
+@router.post("/users/{user_id}/devices", status_code=201, dependencies=needs(users.register_device))
 async def register_device(
     runtime: CurrentRuntime, caller: CurrentCaller, user_id: UserId, device: devices.NewDevice
 ) -> devices.Device:
@@ -91,6 +86,6 @@ async def register_device(
     return await users.register_device(runtime, caller, user_id, device)
 
 
-@router.delete("/{user_id}/devices/{device_id}", status_code=204, dependencies=needs(users.remove_device))
+@router.delete("/users/{user_id}/devices/{device_id}", status_code=204, dependencies=needs(users.remove_device))
 async def remove_device(runtime: CurrentRuntime, caller: CurrentCaller, user_id: UserId, device_id: str) -> None:
     await users.remove_device(runtime, caller, user_id, parse_id(device_id))

@@ -5,13 +5,8 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Response
 from pydantic import BaseModel
 
-from postroom_api.dependencies import (
-    CurrentCaller,
-    CurrentRuntime,
-    needs,
-)
-from postroom_api.pagination import Page, PageQuery
-from postroom_api.parameters import Id, Text
+from postroom_api.dependencies import CurrentCaller, CurrentRuntime, needs
+from postroom_api.parameters import Id, Page, PageQuery, Text
 from postroom_core.admin import webhook_inbox
 from postroom_core.inbound.webhook_inbox import InboxEntry, InboxStatus
 

@@ -1,8 +1,7 @@
 from datetime import timedelta
 
 from postroom_api.console.charts import hourly_chart
-from postroom_core.admin.sent_counts import count_sent
-from postroom_core.admin.statistics import read_statistics
+from postroom_core.admin.statistics import count_sent, read_statistics
 from tests.support.console import dispatch
 from tests.support.harness import mail
 

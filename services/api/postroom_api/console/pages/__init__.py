@@ -1,1 +1,1 @@
-"""The console's routes, a module for each section."""
+"""The console's sections. Each module has a `pages`, which the console finds and serves."""

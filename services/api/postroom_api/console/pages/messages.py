@@ -1,4 +1,4 @@
-"""The pages that find mail, show what happened to it, and act on it."""
+"""The pages that find mail, show what happened to it and act on it, and those of refused and parked commands."""
 
 from collections.abc import Mapping
 
@@ -6,13 +6,14 @@ from starlette.responses import Response
 
 from postroom.errors import PostroomError
 from postroom.messages import MessageStatus
+from postroom.results import Refusal, ResultStatus
 from postroom_api.console.formats import counted
 from postroom_api.console.renderer import SENT_MAIL_POLICY
 from postroom_api.console.request import ConsoleRequest
 from postroom_api.console.routes import Pages
 from postroom_api.console.status_explanation import explain_status
 from postroom_api.console.timeline import timeline_of
-from postroom_core.admin import message_history, messages, search, templates
+from postroom_core.admin import messages, parked, search, templates
 from postroom_core.admin.bulk_cancel import filter_problem
 from postroom_core.admin.search import Search
 
@@ -53,9 +54,9 @@ async def listing(request: ConsoleRequest) -> Response:
     )
 
 
-@pages.get("/messages/{id}", message_history.get)
+@pages.get("/messages/{id}", messages.get_history)
 async def show(request: ConsoleRequest) -> Response:
-    history = await message_history.get(request.runtime, request.caller, request.id)
+    history = await messages.get_history(request.runtime, request.caller, request.id)
     return request.render(
         "messages/message.html",
         message=history.message,
@@ -107,3 +108,29 @@ async def replay(request: ConsoleRequest) -> str:
             f"replayed {count} of {len(ids)}; the rest have been replayed or resent, or have no content"
         )
     return f"Replayed {counted(count, 'dead letter')}."
+
+
+@pages.get("/refusals", messages.find_refused)
+async def list_refusals(request: ConsoleRequest) -> Response:
+    found = await messages.find_refused(request.runtime, request.caller, **request.bounds)
+    return request.render("messages/refusals.html", page=request.page(found))
+
+
+@pages.get("/parked", parked.find)
+async def list_parked(request: ConsoleRequest) -> Response:
+    found = await parked.find(request.runtime, request.caller, **request.bounds)
+    return request.render("messages/parked.html", page=request.page(found))
+
+
+@pages.action("/parked/{id}/replay", parked.replay, back="/parked")
+async def replay_parked(request: ConsoleRequest) -> str:
+    result = await parked.replay(request.runtime, request.caller, request.id)
+    if result.status is ResultStatus.REFUSED:
+        raise Refusal(result.reasons)
+    return f"The command was taken in: {result.status.lower()}, with the id {result.message_id}."
+
+
+@pages.action("/parked/{id}/discard", parked.discard, back="/parked")
+async def discard_parked(request: ConsoleRequest) -> str:
+    await parked.discard(request.runtime, request.caller, request.id)
+    return "Discarded."

@@ -1,4 +1,4 @@
-"""The pages for notifications, the decisions for each user, and the dead letters of channels other than email."""
+"""The pages for notifications, their topics and users, and the dead letters of channels other than email."""
 
 from urllib.parse import urlencode
 
@@ -11,6 +11,7 @@ from postroom_api.console.routes import Pages
 from postroom_core.admin import notifications, users
 from postroom_core.email.lookup import parse_id
 from postroom_core.notifications.lookup import NotificationFilter
+from postroom_core.notifications.ownership import Transfer
 
 pages = Pages()
 
@@ -98,3 +99,25 @@ async def replay(request: ConsoleRequest) -> str:
         raise PostroomError("choose the dead letters to replay")
     replayed = await notifications.replay_dead_deliveries(request.runtime, request.caller, ids)
     return f"Replayed {counted(len(replayed), 'dead letter')}."
+
+
+@pages.get("/users", users.find)
+async def list_users(request: ConsoleRequest) -> Response:
+    sealed = request.query("user")
+    typed = request.unseal(sealed, "user") if sealed else ""
+    found, more = await users.find(request.runtime, request.caller, typed, limit=PAGE_SIZE)
+    owners = await users.list_owners(request.runtime, request.caller)
+    return request.render("notifications/users.html", typed=typed, users=found, more=more, owners=owners)
+
+
+@pages.post("/users/search", users.find)
+async def search_users(request: ConsoleRequest) -> Response:
+    typed = request.field("user").strip()[:1000]
+    return request.redirect(f"/users?{urlencode({'user': request.seal(typed, 'user')})}" if typed else "/users")
+
+
+@pages.action("/users/transfer", users.transfer, back="/users")
+async def transfer_users(request: ConsoleRequest) -> str:
+    wanted = Transfer.model_validate(request.filled("to", "user_id", "owner") | {"unowned": "unowned" in request.form})
+    moved = await users.transfer(request.runtime, request.caller, wanted)
+    return f"Gave {counted(moved, 'user')} to {wanted.to}."

@@ -22,13 +22,13 @@ class _StatusQuery(BaseModel, frozen=True):
 async def listing(request: ConsoleRequest) -> Response:
     status = _StatusQuery.model_validate({"status": request.query("status")}).status
     found = await webhook_inbox.find(request.runtime, request.caller, status=status, **request.bounds)
-    return request.render("webhooks/list.html", page=request.page(found), status=status, tabs=_TABS)
+    return request.render("webhook_inbox/list.html", page=request.page(found), status=status, tabs=_TABS)
 
 
 @pages.post("/webhooks/{id}/payload", webhook_inbox.read_payload)
 async def payload(request: ConsoleRequest) -> Response:
     posted = await webhook_inbox.read_payload(request.runtime, request.caller, request.id)
-    return request.render("webhooks/payload.html", id=request.id, payload=posted.decode(errors="replace"))
+    return request.render("webhook_inbox/payload.html", id=request.id, payload=posted.decode(errors="replace"))
 
 
 @pages.action("/webhooks/{id}/reprocess", webhook_inbox.reprocess, back="/webhooks")

@@ -1,4 +1,4 @@
-"""The pages for signing in and out. They come before any admin operation, since they establish the caller."""
+"""The pages for signing in and out, which establish the caller, and the page of the audit log."""
 
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
@@ -8,7 +8,7 @@ from postroom_api.console.request import ConsoleRequest, local_path
 from postroom_api.console.routes import Pages
 from postroom_core.access.callers import Caller, Permission
 from postroom_core.access.sessions import caller_of_session, end_session, new_token, redeem_link, start_session
-from postroom_core.admin import producers
+from postroom_core.admin import audit_log, producers
 
 pages = Pages()
 
@@ -53,3 +53,10 @@ async def with_link(request: ConsoleRequest) -> Response:
 async def sign_out(request: ConsoleRequest) -> Response:
     await end_session(request.runtime, request.token)
     return request.with_token(request.redirect("/sign-in"), new_token())
+
+
+@pages.get("/audit", audit_log.find)
+async def list_audit_entries(request: ConsoleRequest) -> Response:
+    wanted = {name: request.query(name) for name in ("actor", "action", "target")}
+    found = await audit_log.find(request.runtime, request.caller, **wanted, **request.bounds)
+    return request.render("audit.html", page=request.page(found), wanted=wanted)
