@@ -76,7 +76,7 @@ async def answer_commands(
     received = await receive_paced(await request.body(), caller.name, lane, None)
     intake, commands = backend.intake(handler), received.commands
     if request_key:
-        commands = under_request_key(commands, intake.kind.name, request_key)
+        commands = under_request_key(commands, intake.handler.name, request_key)
         await intake.refuse_if_header_reused(commands)
     results = await (intake.check if dry_run else intake.submit)(commands)
     status = _array_status(results) if received.is_array else http_status(results[0])
