@@ -1,16 +1,16 @@
-# Needs Python 3.11 or newer and nothing else. `make run ARGS="--dir /tmp/other"` passes options on.
+# You need only Python 3.11 or newer. `make run ARGS="--dir /tmp/other"` passes options on.
 
 PYTHON ?= $(shell for name in python3 python3.11 python3.12 python3.13 python3.14 python; do \
 	$$name -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$name && break; done)
 BIN := .venv/bin
-# uv installs ten times as fast as pip, but has to be told of the mirror that pip is set to use.
+# uv installs ten times as fast as pip, but it does not read pip's setting for a mirror.
 MIRROR = $(or $(PIP_INDEX_URL),$(shell $(BIN)/python -m pip config get global.index-url 2>/dev/null))
 UV = $(if $(MIRROR),UV_INDEX_URL='$(MIRROR)') $(BIN)/uv --quiet --system-certs
 
 # Without bytecode, every service and command takes four times as long to start.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help run demo test lint bench chaos install schemas constraints
+.PHONY: help run demo test lint client bench chaos install schemas constraints
 .SILENT:
 
 help:
@@ -18,6 +18,7 @@ help:
 	echo "make demo         the same, then stop"
 	echo "make test         run the tests on real PostgreSQL and RabbitMQ"
 	echo "make lint         check style, types and layers"
+	echo "make client       install the client alone, with old and new dependencies, and send with it"
 	echo "make bench        measure throughput, latency and memory"
 	echo "make chaos        kill services and servers under load, then count the mail"
 	echo "make install      only install, into .venv"
@@ -38,6 +39,9 @@ lint: install
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+client: .venv/.runtime
+	exec .ci/client env $(UV)
 
 bench: install
 	exec $(BIN)/python -m benchmarks $(ARGS)
