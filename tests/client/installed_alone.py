@@ -80,7 +80,7 @@ def new_mail():
 
 def arrived(subject):
     with httpx.Client(base_url=f"{os.environ['MAILPIT_URL']}/api/v1", trust_env=False) as mailpit:
-        deadline = time.monotonic() + 60
+        deadline = time.monotonic() + 30
         while not (found := mailpit.get("/search", params={"query": f"subject:{subject}"}).json()["messages"]):
             assert time.monotonic() < deadline, "the mail did not arrive"
             time.sleep(0.05)
@@ -108,10 +108,12 @@ def use_the_api(url):
         message = client.get_email(id)
         assert message.lane == "bulk"
         assert [one.id for one in client.find_emails(rfc_message_id=message.rfc_message_id)] == [id]
-        name = f"t{uuid.uuid4().hex}"
-        assert client.ensure_template(name, subject=name, body="{{total}} {{day}}", variables={"total": {}, "day": {}})
-        client.send(Email(to="pat@example.com", template=name, variables={"total": Decimal("19.90"), "day": date.max}))
-        assert "19.90 9999-12-31" in arrived(name)["Text"]
+        name, declared = f"t{uuid.uuid4().hex}", [{"name": "total", "type": "number"}, {"name": "day"}]
+        assert client.ensure_template(name, subject=name, body="{{total}} {{day}}", variables=declared)
+        variables = {"total": Decimal("19.90"), "day": date(2027, 3, 14)}
+        result = client.send(Email(to="pat@example.com", template=name, variables=variables)).result
+        assert result.status == "QUEUED", result
+        assert "19.90 2027-03-14" in arrived(name)["Text"]
         notification = Notification(topic="none", recipients=[User(user_id=7, time_zone="Asia/Calcutta"), "role:a"])
         assert [reason.code for reason in client.notify(notification).result.reasons] == ["unknown_topic"]
     with Client(url, api_key="wrong") as client, raises(ApiError, "unknown or has been revoked"):

@@ -18,6 +18,7 @@ from aiormq.exceptions import (
     ProbableAuthenticationError,
     PublishError,
 )
+from pamqp.exceptions import AMQPInternalError
 
 from postroom.errors import PostroomError
 from postroom.wire.connection import connect_to_broker
@@ -60,7 +61,8 @@ class TooLargeError(RejectedError):
 def login_problem(error: BaseException) -> str | None:
     if isinstance(error, AuthenticationError | ProbableAuthenticationError):
         return "RabbitMQ refused the user or password in POSTROOM_BROKER_URL"
-    if isinstance(error, ConnectionNotAllowed | InvalidFrameError):
+    refused_in_aiormq_6 = isinstance(error, AMQPInternalError) and "OpenOk" in str(error)
+    if isinstance(error, ConnectionNotAllowed | InvalidFrameError) or refused_in_aiormq_6:
         return "RabbitMQ has no such virtual host for the user in POSTROOM_BROKER_URL"
     return None
 
@@ -133,7 +135,7 @@ class Publisher:
             raise UnroutableError(f"RabbitMQ has no queue for {routing_key}; run `postroom migrate`") from None
         except ChannelAccessRefused:
             raise ForbiddenError("RabbitMQ does not let the user in POSTROOM_BROKER_URL publish this") from None
-        except (AMQPError, ChannelInvalidStateError, OSError) as error:
+        except (AMQPError, AMQPInternalError, ChannelInvalidStateError, OSError) as error:
             raise (BlockedError() if self._blocked else _broker_error(error, len(body))) from None
         except asyncio.CancelledError:
             # aiormq cancels the calls that were waiting on a connection it has lost.
