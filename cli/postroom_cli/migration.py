@@ -1,24 +1,2 @@
-"""Prepares the database and the broker."""
-
-from postroom_core.broker.topology import declare_topology
-from postroom_core.runtime.database import Database
-from postroom_core.runtime.resources import Runtime
-from postroom_core.runtime.settings import BrokerSettings, DatabaseSettings
-from postroom_schema.upgrade import upgrade
-
-
-async def upgrade_schema(database_url: str) -> list[str]:
-    """Returns the migrations that ran."""
-    database = Database(database_url, statement_seconds=None)
-    try:
-        async with database.transaction() as connection:
-            return await connection.run_sync(upgrade)
-    finally:
-        await database.close()
-
-
-async def migrate(runtime: Runtime) -> list[str]:
-    broker_url = runtime.settings(BrokerSettings).broker_url
-    revisions = await upgrade_schema(runtime.settings(DatabaseSettings).database_url)
-    await declare_topology(broker_url)
-    return revisions
+from postroom_cli.commands.migrate import migrate as migrate  # moved
+from postroom_cli.commands.migrate import upgrade_schema as upgrade_schema  # moved

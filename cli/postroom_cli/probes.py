@@ -1,4 +1,4 @@
-"""/metrics, /healthz and /readyz. They have a thread of their own, so they answer while a process drains."""
+"""Serves /metrics, /healthz and /readyz from their own thread, so that they answer while a process drains."""
 
 import asyncio
 import json
@@ -19,7 +19,7 @@ STUCK_SECONDS = 10
 
 
 @contextmanager
-def serving_probes(runtime: Runtime) -> Iterator[None]:
+def serve_probes(runtime: Runtime) -> Iterator[None]:
     settings, loop = runtime.settings(NetworkSettings), asyncio.get_running_loop()
 
     def loop_answers() -> bool:
@@ -54,7 +54,7 @@ def serving_probes(runtime: Runtime) -> Iterator[None]:
             self.wfile.write(body)
 
         def log_message(self, *_: object) -> None:
-            """Scrapes would drown the log."""
+            """Requests are not logged, because scrapes would flood the log."""
 
     class Server(ThreadingHTTPServer):
         address_family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET

@@ -9,13 +9,13 @@ from dataclasses import dataclass
 from importlib import import_module
 
 from postroom.errors import PostroomError
-from postroom_cli.probes import serving_probes
+from postroom_cli.probes import serve_probes
 from postroom_cli.server_checks import DatabaseWatch, watch_broker
 from postroom_core.runtime.logs import LogSettings, configure_logs, describe_error, first_failure, log
 from postroom_core.runtime.loops import wait_for_event
 from postroom_core.runtime.resources import Runtime
 
-# At Python's 700, one group of commands is walked dozens of times while it is being built.
+# At Python's default of 700, the garbage collector scans a group of commands dozens of times while it is being built.
 OBJECTS_BETWEEN_COLLECTIONS = 20_000
 FIRST_CHECK_SECONDS = 3
 CANCEL_AGAIN_SECONDS = 0.2
@@ -24,7 +24,7 @@ CANCEL_AGAIN_SECONDS = 0.2
 @dataclass(frozen=True, slots=True)
 class Role:
     module: str
-    """Holds `async def serve(runtime)`."""
+    """This module has an `async def serve(runtime)`."""
     database: bool = True
     broker: bool = False
     in_all: bool = True
@@ -49,7 +49,7 @@ def choose_roles(names: Sequence[str]) -> list[str]:
 
 
 async def run_roles(names: Sequence[str]) -> int:
-    """The process's exit status."""
+    """Returns the exit status for the process."""
     try:
         return await _serve_until_stopped(names)
     finally:
@@ -57,7 +57,7 @@ async def run_roles(names: Sequence[str]) -> int:
 
 
 async def _cancel_leftover_tasks() -> None:
-    """asyncio would cancel each only once and then wait for it. aio-pika's `close` survives that, and never ends."""
+    """asyncio would cancel each task only once and then wait. aio-pika's `close` survives that and never ends."""
     while leftovers := asyncio.all_tasks() - {asyncio.current_task()}:
         for task in leftovers:
             task.cancel()
@@ -70,7 +70,7 @@ async def _serve_until_stopped(names: Sequence[str]) -> int:
         _stop_on_signals(runtime)
         roles = [ROLES[name] for name in names]
         services = [import_module(role.module).serve for role in roles]
-        # What the imports made stays for good, so the garbage collector need never look at it again.
+        # The objects that the imports created live for ever, so the garbage collector can skip them.
         gc.freeze()
         gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
         try:
@@ -79,15 +79,15 @@ async def _serve_until_stopped(names: Sequence[str]) -> int:
                 if any(role.database for role in roles):
                     database = DatabaseWatch(runtime)
                     watching.append(tasks.create_task(database.run()))
-                    # Nothing can be sealed until the key ring has been checked, so a role's first work would fail.
-                    await wait_for_event(database.tried, FIRST_CHECK_SECONDS)
+                    # Nothing can be encrypted until the key ring has been checked, so a role's first work would fail.
+                    await wait_for_event(database.first_check_done, FIRST_CHECK_SECONDS)
                 serving = [tasks.create_task(serve(runtime)) for serve in services]
                 if any(role.broker for role in roles):
                     watching.append(tasks.create_task(watch_broker(runtime)))
-                # Each role has now read its settings, so a wrong one is the only line that is printed.
+                # Let each role read its settings first, so that a wrong setting is the only line printed.
                 await asyncio.sleep(0)
                 await asyncio.sleep(0)
-                with serving_probes(runtime):
+                with serve_probes(runtime):
                     log.info("started", roles=names)
                     await asyncio.wait(serving, return_when=asyncio.FIRST_COMPLETED)
                     runtime.stopping.set()

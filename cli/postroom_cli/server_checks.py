@@ -1,4 +1,4 @@
-"""Watches the servers that a process's roles need."""
+"""Checks PostgreSQL and RabbitMQ regularly, for a process's readiness and metrics."""
 
 import asyncio
 import secrets
@@ -22,15 +22,15 @@ from postroom_schema.upgrade import pending
 
 CHECK_SECONDS = 2
 RECHECK_SECONDS = 0.5
-# Each refusal is a line in RabbitMQ's log.
+# This is long, because RabbitMQ logs each refused probe.
 REFUSED_PROBE_SECONDS = 3600
 
-# Registered only where it is watched, so that a role without a database does not report it as down.
+# Only `DatabaseWatch` registers this gauge, so that a role without a database does not report it as down.
 DATABASE_UP = Gauge("postroom_database_up", "Whether this process reaches PostgreSQL", registry=None)
-CHECK_FAILING = Gauge("postroom_check_failing", "1 while a server answers but cannot be worked with", ["check"])
+CHECK_FAILING = Gauge("postroom_check_failing", "1 while a server answers but is unusable", ["check"])
 
 
-class Check:
+class ReadinessCheck:
     """Shows a fault in /readyz, in a gauge, and in the log when it begins and ends."""
 
     def __init__(self, runtime: Runtime, name: str, problem: str, *, stops_claims: bool) -> None:
@@ -60,18 +60,18 @@ async def refuses_writes(connection: AsyncConnection) -> bool:
 
 
 class DatabaseWatch:
-    """While the server is away, the checks that need it keep their last result."""
+    """While PostgreSQL is down, the checks that need it keep their last result."""
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._database, self._keyring = runtime.database, runtime.keyring
         self._reachable = self._ever_reached = False
-        self.tried = asyncio.Event()
-        """Set when the first check has ended, whatever it found."""
+        self.first_check_done = asyncio.Event()
+        """It is set when the first check has ended, whatever the result."""
         runtime.readiness["database"] = lambda: self._reachable
-        self._writable = Check(runtime, "database_writable", READ_ONLY, stops_claims=True)
-        self._keys = Check(runtime, KEY_RING_CHECK, WRONG_KEYS, stops_claims=True)
-        # The ring is not trusted until it has been compared with the stored data.
+        self._writable = ReadinessCheck(runtime, "database_writable", READ_ONLY, stops_claims=True)
+        self._keys = ReadinessCheck(runtime, KEY_RING_CHECK, WRONG_KEYS, stops_claims=True)
+        # The key ring is not trusted until it has been compared with the stored data.
         runtime.unfit.add(KEY_RING_CHECK)
 
     async def run(self) -> None:
@@ -80,11 +80,11 @@ class DatabaseWatch:
             log.info("database_option_replaced", setting="POSTROOM_DATABASE_URL", reason=CHANNEL_BINDING_NOTICE)
         while not self._runtime.stopping.is_set():
             await self.run_once()
-            self.tried.set()
+            self.first_check_done.set()
             await wait_for_event(self._runtime.stopping, CHECK_SECONDS if self._reachable else RECHECK_SECONDS)
 
     async def run_once(self) -> None:
-        """A server that is away is waited for. One that turns us down from the start ends the process."""
+        """An outage is only recorded. If the server rejects our settings from the start, the process ends."""
         try:
             async with self._database.autocommit() as connection:
                 missing = [] if self._ever_reached else await connection.run_sync(pending)
@@ -124,9 +124,9 @@ class AlarmProbe:
 
 
 async def watch_broker(runtime: Runtime) -> None:
-    """An alarm stops no claim, as mail can be sent without the broker. The consumers report a broker that is away."""
+    """Watches for alarms, which stop no claims since mail can go without the broker. Consumers report an outage."""
     url = runtime.settings(BrokerSettings).broker_url
-    unblocked = Check(runtime, "broker_unblocked", str(BlockedError()), stops_claims=False)
+    unblocked = ReadinessCheck(runtime, "broker_unblocked", str(BlockedError()), stops_claims=False)
     await _check_login(url)
     async with aclosing(AlarmProbe(url)) as probe:
         while not runtime.stopping.is_set():

@@ -9,7 +9,7 @@ x-postroom: &postroom
     POSTROOM_BROKER_URL: amqp://postroom:${RABBITMQ_PASSWORD:?run ./write-env first}@rabbitmq/
     POSTROOM_SECRET_KEYS: ${POSTROOM_SECRET_KEYS:?run ./write-env first}
     POSTROOM_PUBLIC_URL: ${POSTROOM_PUBLIC_URL:?run ./write-env first}
-  # Providers' credentials and any other setting.
+  # This file holds the providers' credentials and any other setting.
   env_file: [{path: services.env, required: false}]
   read_only: true
   tmpfs: [/tmp]
@@ -76,7 +76,7 @@ services:
       POSTROOM_DATABASE_CONNECTIONS: "2"
       POSTROOM_SMTP_CERTIFICATE_FILE: /etc/postroom/smtp/tls.crt
       POSTROOM_SMTP_KEY_FILE: /etc/postroom/smtp/tls.key
-    # From ./write-env. Replace the two files with your own at any time: the role reads them again.
+    # ./write-env creates these two files. You can replace them at any time, and the role reads them again.
     volumes:
       - {type: bind, source: ./tls/smtp, target: /etc/postroom/smtp, read_only: true, bind: {create_host_path: false}}
     profiles: [smtp]
@@ -102,7 +102,7 @@ services:
       POSTGRES_PASSWORD: ${POSTGRES_PASSWORD}
     volumes: ["postgres:/var/lib/postgresql"]
     healthcheck:
-      # Over TCP, as the server that sets the database up listens only on its socket.
+      # The check uses TCP, because the temporary server that sets the database up listens only on its socket.
       test: [CMD, pg_isready, --host=127.0.0.1, --username=postroom]
       interval: 5s
       start_period: 1m
@@ -110,7 +110,7 @@ services:
   rabbitmq:
     image: rabbitmq:4.2-management
     restart: unless-stopped
-    # The data belongs to the node's name, which follows the host's.
+    # The data belongs to the node's name, which is derived from the host name.
     hostname: rabbitmq
     environment:
       RABBITMQ_DEFAULT_USER: postroom

@@ -111,7 +111,7 @@ groups:
         annotations:
           summary: "{{ $value | humanizePercentage }} of {{ $labels.kind }} commands are refused"
 
-      # A failing duty is tried every five minutes. One failure, as in a failover, has left the window in time.
+      # A failing retention job is retried every five minutes. A single failure, as in a failover, does not alert.
       - alert: PostroomRetentionFailing
         expr: sum by (duty) (increase(postroom_retention_failures_total[15m])) > 0
         for: 30m
@@ -119,8 +119,8 @@ groups:
         annotations:
           summary: Retention cannot delete {{ $labels.duty }}
 
-      # Amazon SES reviews an account at 5% bounces or 0.1% complaints. Below the least volume a rate is noise.
-      # A recipient that is refused on the spot counts too, as it makes no dead letter.
+      # Amazon SES reviews an account at 5% bounces or 0.1% complaints. At a low volume a rate is only noise.
+      # A recipient that the provider refuses at once counts too, because that creates no dead letter.
       - alert: PostroomBounceRate
         expr: >
           sum by (provider) (

@@ -16,8 +16,6 @@ ROOT = Path(__file__).parents[2]
 
 def test_both_distributions_have_one_version():
     whole, client = (tomllib.loads((ROOT / at / "pyproject.toml").read_text())["project"] for at in ("", "client"))
-        tomllib.loads((path / "pyproject.toml").read_text())["project"] for path in (ROOT, ROOT / "client")
-    )
     assert (client["version"], client["requires-python"]) == (whole["version"], whole["requires-python"])
 
 

@@ -61,7 +61,7 @@ def connections_outside_the_pool():
     counts = dict.fromkeys(ROLES, 0)
     for path in (path for folder in ("cli", "services", "shared") for path in (ROOT / folder).rglob("*.py")):
         found = re.findall(r"(?<![\w.])listen\(|\.connect_directly\(", path.read_text())
-        if found and path.name not in ("listening.py", "database.py"):
+        if found and path.name not in ("listener.py", "database.py"):
             dotted = ".".join(path.parts)
             counts[next(role for role in packages if ROLES[role].module.removesuffix("service") in dotted)] += len(
                 found

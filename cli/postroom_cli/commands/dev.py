@@ -7,26 +7,30 @@ import shutil
 import signal
 import sys
 import time
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from postroom.errors import PostroomError
+from postroom_api.console.sessions import sign_in_link
+from postroom_cli.commands.migrate import migrate
 from postroom_cli.configuration_file import ConfigurationFile, read_configuration
-from postroom_cli.migration import migrate
 from postroom_cli.output import complain, say
 from postroom_cli.stack.local import LocalStack
 from postroom_cli.stack.programs import install
 from postroom_cli.stack.sample import send_sample
 from postroom_cli.stack.seeding import seed
-from postroom_cli.stack.sign_in import console_link
-from postroom_cli.stack.workspace import Workspace, occupy
+from postroom_cli.stack.workspace import Workspace, lock_workspace
+from postroom_core.access.callers import Permission
+from postroom_core.access.keys import create_key, list_keys
 from postroom_core.runtime.logs import Level, configure_logs
 from postroom_core.runtime.resources import Runtime
 
 app = typer.Typer()
 
+KEY_NAME = "dev"
 WATCH_SECONDS = 0.5
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _CHANGED = {"add": "Added", "change": "Changed", "remove": "Removed", "warn": "Warning about"}
@@ -34,7 +38,9 @@ _CHANGED = {"add": "Added", "change": "Changed", "remove": "Removed", "warn": "W
 
 @app.command()
 def dev(
-    directory: Annotated[Path, typer.Option("--dir", help="Holds the data, keys and logs.")] = Path(".postroom"),
+    directory: Annotated[Path, typer.Option("--dir", help="The folder for the data, keys and logs.")] = Path(
+        ".postroom"
+    ),
     once: Annotated[bool, typer.Option("--once", help="Stop when the sample has arrived; exit 0 only then.")] = False,
     config: Annotated[Path | None, typer.Option(help="A configuration file to apply at the start.")] = None,
 ) -> None:
@@ -43,7 +49,7 @@ def dev(
     file = read_configuration(config) if config else ConfigurationFile()
     # Nothing needs stopping yet, and Python would finish the download before it heeded Ctrl-C.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    with occupy(directory.expanduser()) as workspace:
+    with lock_workspace(directory.expanduser()) as workspace:
         stack = LocalStack(install(announce=say), workspace)
         try:
             for number in _STOP_SIGNALS:
@@ -68,7 +74,7 @@ def _ignore_signals() -> None:
 
 
 def _interrupt(*_: object) -> None:
-    # Only once: a terminal and make may both pass a signal on, and the second would cut the stopping short.
+    # A terminal and make may both pass the signal on, and a second interrupt would cut the shutdown short.
     _ignore_signals()
     raise KeyboardInterrupt
 
@@ -86,7 +92,7 @@ def _start(stack: LocalStack, workspace: Workspace, file: ConfigurationFile, bas
                 done(f"{_CHANGED[change.action]} {change.kind} {change.name}: {change.detail}".removesuffix(": "))
 
     say(f"Starting PostgreSQL, RabbitMQ and Mailpit in {workspace.directory}")
-    # RabbitMQ first, as it takes longest.
+    # RabbitMQ is launched first, because it takes longest.
     for server in reversed(stack.servers):
         server.launch()
     for server in stack.servers:
@@ -104,7 +110,7 @@ def _try_sample(stack: LocalStack, *, must_arrive: bool) -> None:
     except PostroomError as error:
         if must_arrive:
             raise
-        # What stopped it, such as a paused provider, can be put right only while the system runs.
+        # The cause, such as a paused provider, can be fixed only while the system is running.
         complain(f"warning: {error}")
     else:
         where = "" if must_arrive else f": {arrival.url}"
@@ -126,10 +132,10 @@ def _print_summary(stack: LocalStack, workspace: Workspace) -> None:
         print(f"  {name:<10}{place}")
     print("\nSend your own from another terminal:\n")
     print(f"  . {shlex.quote(str(workspace.env_file))}")
-    print(f"  {_own_command()} send --to pat@example.com --subject Hello --markdown 'It **works**.'\n", flush=True)
+    print(f"  {_postroom_command()} send --to pat@example.com --subject Hello --markdown 'It **works**.'\n", flush=True)
 
 
-def _own_command() -> str:
+def _postroom_command() -> str:
     script = Path(sys.executable).with_name("postroom")
     if shutil.which("postroom") or not script.exists():
         return "postroom"
@@ -144,3 +150,15 @@ def _keep_running(stack: LocalStack) -> None:
                 say(f"{part.process.name} has stopped; starting it again")
                 part.start()
                 say(f"{part.process.name} is back")
+
+
+async def console_link(environ: Mapping[str, str], console_url: str) -> str:
+    """Returns a sign-in link for an admin key that the first start creates. The key itself is never shown."""
+    async with Runtime(environ) as runtime, runtime.database.transaction() as connection:
+        usable = (
+            key
+            for key in await list_keys(connection)
+            if key.name == KEY_NAME and Permission.ADMIN in key.permissions and not key.revoked_at
+        )
+        key = next(usable, None) or await create_key(connection, "postroom dev", KEY_NAME, [Permission.ADMIN])
+        return await sign_in_link(connection, console_url, int(key.id))

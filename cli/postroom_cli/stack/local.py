@@ -1,13 +1,16 @@
-"""The whole system on one machine."""
+"""Runs the whole system on one machine."""
 
 import os
+import sys
+from collections.abc import Mapping
 from pathlib import Path
 
-from postroom_cli.stack.mailpit import Mailpit
-from postroom_cli.stack.ports import LOOPBACK, free_port
+import httpx
+
+from postroom_cli.stack.ports import LOOPBACK, free_port, is_listening
 from postroom_cli.stack.postgres import Postgres
+from postroom_cli.stack.process import Process, Server
 from postroom_cli.stack.rabbitmq import RabbitMQ
-from postroom_cli.stack.services import Services
 from postroom_cli.stack.workspace import Workspace
 from postroom_core.runtime.settings import NetworkSettings
 
@@ -15,24 +18,71 @@ _MAILPIT_PORTS = {"mailpit_smtp_port": 1025, "mailpit_web_port": 8025}
 _SERVICE_PORTS = ("api_port", "webhooks_port", "smtp_port", "metrics_port")
 
 
+class Mailpit(Server):
+    """An SMTP server that delivers nothing, and shows the mail on a web page."""
+
+    def __init__(
+        self, programs: Path, directory: Path, smtp_port: int | None = None, web_port: int | None = None
+    ) -> None:
+        super().__init__(programs, directory, Process("Mailpit", directory))
+        self.smtp_port = free_port(smtp_port)
+        self.web_port = free_port(web_port)
+        self.url = f"http://{LOOPBACK}:{self.web_port}"
+
+    def launch(self) -> None:
+        command: list[str | Path] = [
+            self.programs / "bin/mailpit",
+            f"--smtp={LOOPBACK}:{self.smtp_port}",
+            f"--listen={LOOPBACK}:{self.web_port}",
+            "--database=mail.db",
+            "--disable-version-check",
+            "--smtp-disable-rdns",
+        ]
+        self.process.launch(command, self._environ(), self.directory)
+
+    def is_ready(self) -> bool:
+        return is_listening(self.smtp_port) and is_listening(self.web_port)
+
+
+class Services(Server):
+    """Runs `postroom run all`. Before the start, set `environ`, which must name POSTROOM_METRICS_PORT."""
+
+    environ: Mapping[str, str]
+
+    def __init__(self, programs: Path, directory: Path) -> None:
+        super().__init__(programs, directory, Process("Postroom", directory))
+
+    def launch(self) -> None:
+        # Without -P, a folder named like one of our packages would be imported from the working directory.
+        self.process.launch([sys.executable, "-P", "-m", "postroom_cli", "run", "all"], self.environ)
+
+    def is_ready(self) -> bool:
+        url = f"http://{LOOPBACK}:{self.environ['POSTROOM_METRICS_PORT']}/readyz"
+        try:
+            # This is plain HTTP, and loading certificates for each request would take longer than the poll interval.
+            return httpx.get(url, trust_env=False, verify=False).is_success
+        except httpx.TransportError:
+            return False
+
+
 class LocalStack:
-    """Chooses the ports, those of the last run where it can, and writes the settings. It starts nothing."""
+    """Chooses the ports, preferring those of the last run, and writes the settings. It starts nothing."""
 
     def __init__(self, programs: Path, workspace: Workspace) -> None:
         asked = NetworkSettings.read(os.environ)
-        directory, memory = workspace.directory, workspace.memory
+        directory, state = workspace.directory, workspace.state
         # PostgreSQL and RabbitMQ get unusual ports, so that the machine's own can be started later.
-        wanted = _MAILPIT_PORTS | asked.model_dump(include={*_SERVICE_PORTS}) | memory.ports
+        wanted = _MAILPIT_PORTS | asked.model_dump(include={*_SERVICE_PORTS}) | state.ports
         wanted |= asked.model_dump(include={*_SERVICE_PORTS}, exclude_unset=True)
 
         self.services = Services(programs, directory / "services")
-        self.postgres = Postgres(programs, directory / "postgres", memory.password, wanted.get("postgres_port"))
-        self.rabbitmq = RabbitMQ(programs, directory / "rabbitmq", memory.password, wanted.get("rabbitmq_port"))
+        self.postgres = Postgres(programs, directory / "postgres", state.password, wanted.get("postgres_port"))
+        self.rabbitmq = RabbitMQ(programs, directory / "rabbitmq", state.password, wanted.get("rabbitmq_port"))
         self.mailpit = Mailpit(programs, directory / "mailpit", wanted["mailpit_smtp_port"], wanted["mailpit_web_port"])
         self.servers = (self.mailpit, self.postgres, self.rabbitmq)
 
         ports = {name: free_port(wanted[name]) for name in _SERVICE_PORTS}
-        memory.ports = ports | {
+        state.ports = ports | {
             "postgres_port": self.postgres.port,
             "rabbitmq_port": self.rabbitmq.port,
             "mailpit_smtp_port": self.mailpit.smtp_port,
@@ -46,7 +96,7 @@ class LocalStack:
         variables = {
             "POSTROOM_DATABASE_URL": self.postgres.url,
             "POSTROOM_BROKER_URL": self.rabbitmq.url,
-            "POSTROOM_SECRET_KEYS": memory.secret_key,
+            "POSTROOM_SECRET_KEYS": state.secret_key,
             "POSTROOM_PUBLIC_URL": tunnel or self.webhooks_url,
             "POSTROOM_HOST": LOOPBACK,
             **{f"POSTROOM_{name.upper()}": str(port) for name, port in ports.items()},
@@ -54,10 +104,10 @@ class LocalStack:
             "MAILPIT_SMTP_PORT": str(self.mailpit.smtp_port),
         }
         self.environ = self.services.environ = os.environ | variables
-        workspace.remember()
+        workspace.save()
         workspace.write_env(variables)
 
     def stop(self) -> None:
-        """The services first, as they need the servers to drain."""
+        """Stops the services first, because they need the servers while they drain."""
         for part in (self.services, *self.servers):
             part.stop()

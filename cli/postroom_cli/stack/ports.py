@@ -1,4 +1,4 @@
-"""Free ports on loopback."""
+"""Finds free ports on loopback."""
 
 import atexit
 import random
@@ -6,7 +6,7 @@ import socket
 
 LOOPBACK = "127.0.0.1"
 
-# Below the ports that kernels lend to outgoing connections, one of which could take a server's port while it restarts.
+# Kernels give higher ports to outgoing connections, which could take a server's port while the server restarts.
 _SPARE_PORTS = range(15000, 32000)
 
 
@@ -17,23 +17,23 @@ def is_listening(port: int) -> bool:
 
 
 def _reserve(port: int) -> bool:
-    """A server may bind seconds after its port was chosen. Holding the port's UDP twin keeps other stacks off it."""
-    twin = socket.socket(type=socket.SOCK_DGRAM)
+    """A server may bind seconds after its port was chosen. Holding the same UDP port keeps other stacks away."""
+    reservation = socket.socket(type=socket.SOCK_DGRAM)
     with socket.socket() as probe:
-        # As the servers do, so that the closed connections of an earlier run are no obstacle.
+        # The servers set this option too, so the closed connections of an earlier run do not block the port.
         probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         try:
-            twin.bind((LOOPBACK, port))
+            reservation.bind((LOOPBACK, port))
             probe.bind((LOOPBACK, port))
         except OSError:
-            twin.close()
+            reservation.close()
             return False
-    atexit.register(twin.close)
+    atexit.register(reservation.close)
     return True
 
 
 def free_port(preferred: int | None = None) -> int:
-    """`preferred` if it is free, or else another. Nobody is given it again while this process lives."""
+    """Returns `preferred` if it is free, or else another port. It stays reserved while this process lives."""
     port = preferred
     while not port or not _reserve(port):
         port = random.SystemRandom().choice(_SPARE_PORTS)

@@ -10,15 +10,14 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from postroom_cli.stack.ports import LOOPBACK, free_port
-from postroom_cli.stack.process import Process
+from postroom_cli.stack.process import Process, Server
 from postroom_cli.stack.programs import StackError
-from postroom_cli.stack.server import Server
 
 USER = "postroom"
 
 
 def _account() -> tuple[int, int] | None:
-    """PostgreSQL refuses to run as root."""
+    """Returns the user and group of `nobody` under root, because PostgreSQL refuses to run as root."""
     if os.geteuid() != 0:
         return None
     nobody = pwd.getpwnam("nobody")
@@ -88,7 +87,7 @@ class Postgres(Server):
         command: list[str | Path] = [self.programs / "bin/postgres", "-D", self._path_from_inside(self._data)]
         flags = [f"--{name}={value}" for name, value in options.items()]
         self.process.end_leftover()
-        # After a reboot this file may name a stranger's process, and PostgreSQL would refuse to start.
+        # After a reboot this file may name an unrelated process, and PostgreSQL would refuse to start.
         (self._data / "postmaster.pid").unlink(missing_ok=True)
         self.process.launch([*command, *flags], self._environ(), self._data, self._account)
 

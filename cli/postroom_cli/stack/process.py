@@ -1,4 +1,4 @@
-"""A child process that logs to a file and never outlives its owner."""
+"""Child processes that log to a file and never outlive their parent, and the base class of the local servers."""
 
 import contextlib
 import fcntl
@@ -8,15 +8,16 @@ import signal
 import subprocess
 import sys
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import IO
+from typing import IO, Self
 
 from postroom_cli.stack.programs import StackError
 
 START_SECONDS = 120
 POLL_SECONDS = 0.05
-_TETHER = Path(__file__).with_name("tether.py")
+_SUPERVISOR = Path(__file__).with_name("supervisor.py")
 
 
 def try_lock(file: IO[str]) -> bool:
@@ -36,11 +37,11 @@ class Process:
         self._pid_file = directory / f"{name.lower()}.pid"
         self._stop_signal = stop_signal
         self._stop_seconds = stop_seconds
-        self._tether: subprocess.Popen[bytes] | None = None
+        self._supervisor: subprocess.Popen[bytes] | None = None
 
     @property
     def running(self) -> bool:
-        return self._tether is not None and self._tether.poll() is None
+        return self._supervisor is not None and self._supervisor.poll() is None
 
     @property
     def pid(self) -> int:
@@ -57,16 +58,16 @@ class Process:
         self.end_leftover()
         with self._pid_file.open("w") as lock, self.log.open("a") as log:
             fcntl.flock(lock, fcntl.LOCK_EX)
-            order = {
+            spec = {
                 "command": [str(part) for part in command],
                 "account": account,
                 "lock": lock.fileno(),
                 "stop_signal": self._stop_signal,
                 "stop_seconds": self._stop_seconds,
             }
-            # Its own session keeps a terminal's Ctrl-C away, so that the owner can stop things in order.
-            self._tether = subprocess.Popen(
-                [sys.executable, "-I", "-S", _TETHER, json.dumps(order)],
+            # A new session keeps a terminal's Ctrl-C from reaching it, so the parent can stop the servers in order.
+            self._supervisor = subprocess.Popen(
+                [sys.executable, "-I", "-S", _SUPERVISOR, json.dumps(spec)],
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,
@@ -77,7 +78,7 @@ class Process:
             )
 
     def end_leftover(self) -> None:
-        """Ends what a killed owner left. The lock shows that the recorded id is still that program's group."""
+        """Ends a program that a killed parent left running. The lock proves that the recorded id is still its own."""
         if not self._pid_file.exists():
             return
         with self._pid_file.open() as lock:
@@ -107,11 +108,61 @@ class Process:
         self.check()
 
     def stop(self) -> None:
-        if self._tether and self._tether.stdin:
-            self._tether.stdin.close()
-            self._tether.wait()
+        if self._supervisor and self._supervisor.stdin:
+            self._supervisor.stdin.close()
+            self._supervisor.wait()
 
     def kill(self) -> None:
-        """A crash: no chance to flush or say goodbye."""
+        """Simulates a crash: the program can neither flush its data nor close its connections."""
         os.killpg(self.pid, signal.SIGKILL)
+        self.stop()
+
+
+class Server(ABC):
+    """A local server, which keeps its ports and its data across restarts. Every method blocks."""
+
+    def __init__(self, programs: Path, directory: Path, process: Process) -> None:
+        self.programs = programs
+        self.directory = directory.absolute()
+        self.process = process
+        self.directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+        # This must happen before ports are chosen, so that those of an earlier run are free again.
+        process.end_leftover()
+
+    def _environ(self, **variables: object) -> dict[str, str]:
+        """Nothing is inherited: the user's PG*, RABBITMQ_* and MP_* variables are meant for other servers."""
+        common = {"PATH": f"{self.programs / 'bin'}:{os.defpath}", "HOME": self.directory, "LANG": "C.UTF-8"}
+        return {name: str(value) for name, value in (common | variables).items()}
+
+    @abstractmethod
+    def launch(self) -> None:
+        """Starts without waiting, so that several servers can boot side by side."""
+
+    @abstractmethod
+    def is_ready(self) -> bool: ...
+
+    def wait_until_ready(self) -> None:
+        self.process.wait_until(self.is_ready)
+
+    def start(self) -> None:
+        if not self.process.running:
+            self.launch()
+        self.wait_until_ready()
+
+    def stop(self) -> None:
+        self.process.stop()
+
+    def restart(self) -> None:
+        self.stop()
+        self.start()
+
+    def __enter__(self) -> Self:
+        try:
+            self.start()
+        except BaseException:
+            self.stop()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
         self.stop()

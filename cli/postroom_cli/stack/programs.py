@@ -33,7 +33,7 @@ def cache_directory() -> Path:
 
 
 def install(packages: Sequence[str] = SERVERS, announce: Callable[[str], None] = lambda _: None) -> Path:
-    """The folder whose bin/ holds the packages' programs. Only the first call needs the network."""
+    """Returns the folder whose bin/ holds the packages' programs. Only the first call needs the network."""
     cache = cache_directory()
     prefix = cache / hashlib.sha256(",".join(packages).encode()).hexdigest()[:12]
     finished = prefix / ".finished"
@@ -46,9 +46,9 @@ def install(packages: Sequence[str] = SERVERS, announce: Callable[[str], None] =
             announce(f"Installing {', '.join(packages)} from conda-forge into {cache} (first time only)")
             fcntl.flock(lock, fcntl.LOCK_EX)
             if not finished.exists():
-                # Programs have their own path written into them, so a half-made folder is redone, not renamed.
+                # Programs have their own path written into them, so they must be installed in their final place.
                 shutil.rmtree(prefix, ignore_errors=True)
-                # A thread, because the caller may be inside an event loop already.
+                # This needs a thread, because the caller may be inside an event loop already.
                 with ThreadPoolExecutor(1) as thread:
                     thread.submit(asyncio.run, _download(packages, prefix, cache / "downloads")).result()
                 finished.touch()
@@ -60,7 +60,7 @@ def install(packages: Sequence[str] = SERVERS, announce: Callable[[str], None] =
 
 
 async def _download(packages: Sequence[str], prefix: Path, downloads: Path) -> None:
-    import rattler  # Large, and needed once.
+    import rattler  # It is large, and only the first run needs it.
 
     try:
         records = await rattler.solve(

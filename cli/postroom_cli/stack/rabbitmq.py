@@ -8,8 +8,7 @@ from urllib.parse import quote
 
 from postroom.commands import MAX_BODY_BYTES
 from postroom_cli.stack.ports import LOOPBACK, free_port, is_listening
-from postroom_cli.stack.process import Process
-from postroom_cli.stack.server import Server
+from postroom_cli.stack.process import Process, Server
 
 USER = "postroom"
 
@@ -33,7 +32,7 @@ class RabbitMQ(Server):
         self._variables = self._environ(
             ERL_EPMD_ADDRESS=LOOPBACK,
             ERL_EPMD_PORT=self._mapper_port,
-            # The data belongs to a node name, so it must not follow the machine's.
+            # The data belongs to a node name, so that name must not depend on the host name.
             RABBITMQ_NODENAME="postroom@localhost",
             RABBITMQ_DIST_PORT=free_port(),
             RABBITMQ_CONFIG_FILE=self.directory / "rabbitmq.conf",
@@ -73,7 +72,7 @@ class RabbitMQ(Server):
         self.process.launch([self.programs / "lib/rabbitmq/sbin/rabbitmq-server"], self._variables, self.directory)
 
     def is_ready(self) -> bool:
-        """The listener opens last, after the definitions are in."""
+        """The listener opens last, after the definitions are imported."""
         return is_listening(self.port)
 
     def stop(self) -> None:

@@ -1,4 +1,4 @@
-"""The first mail: published to the broker as a producer would, then looked for in Mailpit."""
+"""Publishes a first mail to the broker as a producer would, and waits for it to reach Mailpit."""
 
 import asyncio
 import time
@@ -16,7 +16,7 @@ _POLL_SECONDS = 0.01
 
 _SAMPLE = Email(
     to="You <you@example.com>",
-    # Named, because the default provider may be a real one.
+    # The sample names its provider, because the default one may send real mail.
     provider=MAILPIT,
     source="postroom dev",
     subject="Postroom is running",

@@ -1,4 +1,4 @@
-# The base, scaled on backlog. Needs KEDA, and the Prometheus Operator with a Prometheus in `monitoring`.
+# Scales the base on the backlog. It needs KEDA, and the Prometheus Operator with a Prometheus in `monitoring`.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 
@@ -8,6 +8,6 @@ resources:
   - scalers.yaml
 
 patches:
-  # Or each apply would scale them back to two.
+  # Otherwise each apply would scale them back to two.
   - target: {kind: Deployment, name: postroom-(enqueue|dispatcher|inbox-processor)}
     patch: '[{"op": "remove", "path": "/spec/replicas"}]'

@@ -43,7 +43,7 @@ metadata:
   name: postroom-enqueue
 spec:
   scaleTargetRef: {name: postroom-enqueue}
-  # Never zero: enqueue also runs the relay and measures the backlog.
+  # This must not be zero, because enqueue also runs the relay and measures the backlog.
   minReplicaCount: 2
   maxReplicaCount: 3
   triggers:

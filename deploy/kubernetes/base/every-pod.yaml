@@ -5,7 +5,7 @@ metadata:
 spec:
   template:
     spec:
-      # Or the Service postroom-api would set POSTROOM_API_PORT to tcp://10.0.0.1:80.
+      # Otherwise the Service postroom-api would set POSTROOM_API_PORT to tcp://10.0.0.1:80.
       enableServiceLinks: false
       automountServiceAccountToken: false
       securityContext:

@@ -1,1 +1,1 @@
-"""RabbitMQ: names, publishing and consuming."""
+"""The server's exchanges and queues in RabbitMQ, and their consumers. Publishing is in `postroom.wire`."""

@@ -15,8 +15,7 @@ from prometheus_client import Gauge
 
 from postroom.wire.connection import CONNECT_SECONDS
 from postroom.wire.tls import broker_context
-from postroom_core.broker.in_flight_bytes import InFlightByteLimit
-from postroom_core.broker.prefetch import ExtraConsumers
+from postroom_core.broker.flow_control import ExtraConsumers, InFlightByteLimit
 from postroom_core.broker.topology import Queue, declare_topology
 from postroom_core.runtime.logs import describe_error, log
 from postroom_core.runtime.loops import AFTER_FAILURE_SECONDS, wait_for_event
@@ -24,7 +23,7 @@ from postroom_core.runtime.resources import KEY_RING_CHECK, Runtime
 from postroom_core.runtime.settings import BrokerSettings
 
 CHECK_SECONDS = 0.25
-# While slow messages are in hand, since a burst of them fills a prefetch in less than the time above.
+# This applies while slow messages are being handled, because a burst of them fills a prefetch very quickly.
 BUSY_CHECK_SECONDS = 0.05
 DRAIN_SECONDS = 60
 
@@ -38,9 +37,9 @@ class Subscription:
     """Returning acknowledges the message; raising puts it back on the queue."""
     prefetch: int
     slow_messages: Callable[[], int] | None = None
-    """How many of the messages in hand will take long. If this is given, the prefetch grows so that others pass."""
-    answered: Callable[[AbstractIncomingMessage, bool], None] | None = None
-    """Hears of each message that `handle` was given, and whether its acknowledgement has been sent."""
+    """Counts the current messages that will take long. If it is given, the prefetch grows so that others pass."""
+    on_finished: Callable[[AbstractIncomingMessage, bool], None] | None = None
+    """It is called after `handle` with the message, and with whether its acknowledgement was sent."""
 
 
 async def _undecoded(message: Any) -> Any:
@@ -49,7 +48,7 @@ async def _undecoded(message: Any) -> Any:
 
 
 class Consumers:
-    """aio-pika restores a lost connection but not a cancelled consumer, so on any loss everything is built anew."""
+    """aio-pika restores a lost connection but not a cancelled consumer, so any loss rebuilds everything here."""
 
     def __init__(self, runtime: Runtime, subscriptions: Sequence[Subscription]) -> None:
         self._runtime = runtime
@@ -62,7 +61,7 @@ class Consumers:
 
     @property
     def _lacks_key(self) -> bool:
-        """Such a process could only hold on to messages that another replica can act on."""
+        """A process without the right key would only hold back messages that another replica can handle."""
         return KEY_RING_CHECK in self._runtime.unfit
 
     async def run(self) -> None:
@@ -71,7 +70,7 @@ class Consumers:
             if self._lacks_key:
                 await wait_for_event(self._runtime.stopping, CHECK_SECONDS)
                 continue
-            # In a task of its own, because aiormq answers a lost connection by cancelling its callers.
+            # It runs in its own task, because aiormq answers a lost connection by cancelling its callers.
             (failure,) = await asyncio.gather(self._consume_until_lost(), return_exceptions=True)
             if failure is not None:
                 log.warning("broker_unavailable", **describe_error(failure))
@@ -119,17 +118,17 @@ class Consumers:
             async with asyncio.timeout(2 * CONNECT_SECONDS if self._runtime.stopping.is_set() else 2):
                 await broker.stop()
         finally:
-            # A stop that failed would leave the connection to reconnect, and to consume, unwatched.
+            # After a failed stop, the connection would reconnect and go on consuming with nobody watching it.
             if connection is not None:
                 await connection.close()
 
 
 class _Handler:
-    """One subscription, for as long as one connection lasts."""
+    """Handles one subscription for as long as one connection lasts."""
 
     def __init__(self, subscription: Subscription) -> None:
         self._subscription = subscription
-        self._holding = InFlightByteLimit()
+        self._byte_limit = InFlightByteLimit()
         self._extra: ExtraConsumers | None = None
         self._draining = False
         self._running = 0
@@ -138,8 +137,8 @@ class _Handler:
 
     @property
     def slow_messages(self) -> int:
-        in_hand = self._subscription.slow_messages
-        return in_hand() + self._holding.put_off_count if in_hand else 0
+        count = self._subscription.slow_messages
+        return count() + self._byte_limit.deferred_count if count else 0
 
     def subscribe(self, broker: RabbitBroker) -> Channel:
         channel = Channel(prefetch_count=self._subscription.prefetch)
@@ -162,7 +161,7 @@ class _Handler:
         self._extra = ExtraConsumers(queue, self._handle, self._subscription.prefetch)
 
     async def adjust(self) -> None:
-        await self._holding.ask_again()
+        await self._byte_limit.requeue_deferred()
         if self._extra:
             await self._extra.make_room_beside(self.slow_messages)
 
@@ -172,22 +171,22 @@ class _Handler:
         await wait_for_event(self._idle, DRAIN_SECONDS)
 
     async def _handle(self, message: AbstractIncomingMessage) -> None:
-        # What is left unanswered goes back to the queue when the channel closes.
-        if self._draining or not self._holding.admit(message):
+        # An unacknowledged message goes back to the queue when the channel closes.
+        if self._draining or not self._byte_limit.admit(message):
             return
         self._running += 1
         self._idle.clear()
         acknowledged = False
         try:
-            acknowledged = await self._answer(message)
+            acknowledged = await self._handle_and_acknowledge(message)
         finally:
-            if self._subscription.answered:
-                self._subscription.answered(message, acknowledged)
+            if self._subscription.on_finished:
+                self._subscription.on_finished(message, acknowledged)
             self._running -= 1
             if not self._running:
                 self._idle.set()
 
-    async def _answer(self, message: AbstractIncomingMessage) -> bool:
+    async def _handle_and_acknowledge(self, message: AbstractIncomingMessage) -> bool:
         handled = True
         try:
             await self._subscription.handle(message)
@@ -197,7 +196,7 @@ class _Handler:
             handled = False
         # After a lost channel the broker has taken its messages back by itself.
         with suppress(ChannelInvalidStateError, ConnectionError):
-            await self._holding.release(message)
+            await self._byte_limit.release(message)
             await (message.ack() if handled else message.nack())
             return handled
         return False

@@ -1,4 +1,4 @@
-"""Every exchange and queue."""
+"""Names and declares every exchange and queue."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -10,8 +10,6 @@ from postroom.wire.connection import connect_to_broker
 EVENTS_EXCHANGE = "postroom.events"
 _KNOWN_KEYS_EXCHANGE = "postroom.commands.known"
 _UNROUTABLE_EXCHANGE = "postroom.commands.unroutable"
-
-
 INBOX_CHANNEL = "webhook_inbox"
 
 
@@ -21,14 +19,14 @@ class Queue:
     role: str
     """The `postroom run` role that consumes it."""
     routing_key: str | None = None
-    """Its binding to the commands exchange."""
+    """The key with which it is bound to the commands exchange."""
     holds_commands: bool = True
-    """The others hold hints of what is due, and are addressed by name."""
+    """The other queues announce due deliveries, and are addressed by name."""
 
     @property
     def arguments(self) -> dict[str, Any]:
         if not self.holds_commands:
-            # The relay repeats an announcement until it is acted on, so old ones may go: the queue stays shallow.
+            # The relay repeats an announcement until it is acted on, so old ones can expire and the queue stays short.
             return {"x-queue-type": "quorum", "x-message-ttl": 10_000}
         # RabbitMQ 4 drops a message after 20 deliveries unless given a limit. -1 means none there, but older
         # servers read it as "drop at the first return", so the limit is a number that is never reached.

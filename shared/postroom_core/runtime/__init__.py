@@ -1,1 +1,1 @@
-"""What every process needs: settings, logs, the database, the key ring and addresses."""
+"""The basics of every process: settings, logs, the database, the key ring, and limits on memory and CPU."""

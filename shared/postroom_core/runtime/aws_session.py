@@ -6,7 +6,7 @@ from aiobotocore.httpsession import AIOHTTPSession
 
 
 class VerifyingSession(AIOHTTPSession):  # type: ignore[misc]
-    """aiobotocore 2.25 accepts a certificate that names another host, and behind a proxy accepts any at all."""
+    """aiobotocore 2.25 accepts a certificate for another host, and behind a proxy it accepts any certificate."""
 
     def _get_ssl_context(self) -> ssl.SSLContext:
         context: ssl.SSLContext = super()._get_ssl_context()

@@ -1,19 +1,20 @@
-"""Bounds the bytes of input that a process holds at once, so that large input waits and small input does not."""
+"""Limits the bytes of input that a process holds at once. Large input waits for room, and small input never does."""
 
 import asyncio
 from collections import Counter
 from collections.abc import AsyncIterator, Hashable
 from contextlib import asynccontextmanager
 
-# Whatever bounds the number of these, such as a prefetch, bounds their bytes well enough.
-SMALL_BYTES = 32 * 1024
+# Input up to this size is not counted. A limit on the number of items, such as a prefetch, is enough for it.
+SMALL_INPUT_BYTES = 32 * 1024
+SMALL_BYTES = SMALL_INPUT_BYTES  # moved
 # Arrays and long bodies have room of their own, so that they do not wait behind attachments.
-MEDIUM_BYTES = 1024 * 1024
+MEDIUM_INPUT_BYTES = 1024 * 1024
 MEDIUM_ROOM = 4 * 1024 * 1024
 
 
 class ByteLimit:
-    """An owner, such as a producer, gets half of the room or one item. An item larger than the room is held alone."""
+    """Each owner, such as a producer, may hold half of the room, or one item. An oversized item is held alone."""
 
     def __init__(self, large_room: int) -> None:
         self._rooms = {False: MEDIUM_ROOM, True: large_room}
@@ -21,19 +22,19 @@ class ByteLimit:
         self._waiting: list[tuple[Hashable, int, asyncio.Future[None]]] = []
 
     def try_take(self, owner: Hashable, size: int) -> bool:
-        """Call `release` after it has returned True."""
-        if size <= SMALL_BYTES:
+        """Takes room if there is enough. If it returns True, call `release` later."""
+        if size <= SMALL_INPUT_BYTES:
             return True
-        held, room = self._held[size > MEDIUM_BYTES], self._rooms[size > MEDIUM_BYTES]
+        held, room = self._held[size > MEDIUM_INPUT_BYTES], self._rooms[size > MEDIUM_INPUT_BYTES]
         if (held and held.total() + size > room) or (held[owner] and held[owner] + size > room // 2):
             return False
         held[owner] += size
         return True
 
     def release(self, owner: Hashable, size: int) -> None:
-        if size <= SMALL_BYTES:
+        if size <= SMALL_INPUT_BYTES:
             return
-        held = self._held[size > MEDIUM_BYTES]
+        held = self._held[size > MEDIUM_INPUT_BYTES]
         held[owner] -= size
         if not held[owner]:
             del held[owner]
@@ -43,7 +44,7 @@ class ByteLimit:
 
     @asynccontextmanager
     async def hold(self, owner: Hashable, size: int) -> AsyncIterator[None]:
-        """Waits for room."""
+        """Waits for room, and holds it until the block ends."""
         admitted: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._waiting.append((owner, size, admitted))
         self._admit()
@@ -62,11 +63,11 @@ class ByteLimit:
         for owner, size, admitted in waiting:
             if admitted.cancelled():
                 continue
-            large = size > MEDIUM_BYTES
-            if (size <= SMALL_BYTES or large not in reserved) and self.try_take(owner, size):
+            large = size > MEDIUM_INPUT_BYTES
+            if (size <= SMALL_INPUT_BYTES or large not in reserved) and self.try_take(owner, size):
                 admitted.set_result(None)
                 continue
             self._waiting.append((owner, size, admitted))
             if not self._held[large][owner]:
-                # It waits only for room, which later and smaller items must not keep taking.
+                # Only a lack of room stops this item, so later and smaller items must not keep taking that room.
                 reserved.add(large)

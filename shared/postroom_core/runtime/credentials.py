@@ -1,4 +1,4 @@
-"""Secrets that rows name and the environment holds."""
+"""Reads secrets from the environment. The database stores only the names of their variables."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
@@ -19,7 +19,7 @@ class CredentialError(PostroomError):
 
 
 class Credentials:
-    """Whoever can edit a row could send a variable's value to their own host, so only some may be named."""
+    """Reads only allowed variables, because whoever can edit an account could send the value to their own host."""
 
     def __init__(
         self, environ: Mapping[str, str], allowed_patterns: Sequence[str], refresh_tokens: "RefreshTokens | None" = None
@@ -27,7 +27,7 @@ class Credentials:
         self._environ = environ
         self._allowed_patterns = allowed_patterns
         self.refresh_tokens = refresh_tokens
-        """Where the built-in transports keep the successors of the environment's refresh tokens."""
+        """The built-in transports keep renewed OAuth refresh tokens here."""
 
     def check_allowed(self, name: str) -> None:
         if name.startswith("POSTROOM_"):
@@ -37,7 +37,7 @@ class Credentials:
             raise CredentialError(f"{name} is outside POSTROOM_ALLOWED_SECRETS ({patterns})")
 
     def naming_problems(self, entry: str, names: Iterable[str | None]) -> Iterator[str]:
-        """Of the variables that an entry of the configuration names."""
+        """Yields a message for each variable that a configuration entry names but may not read."""
         for name in filter(None, names):
             try:
                 self.check_allowed(name)

@@ -1,4 +1,4 @@
-"""Connections to PostgreSQL."""
+"""The pool of connections to PostgreSQL, and the test for whether an error is an outage."""
 
 import time
 from contextlib import AbstractAsyncContextManager
@@ -20,14 +20,14 @@ STATEMENT_SECONDS = 60
 # A session can stay read-only after new ones have become writable, as when the name has moved to another server.
 READ_ONLY_REUSE_SECONDS = 1
 
-# A connection keeps its plans, those that check foreign keys too, until autovacuum next analyses a table. One that
-# was made for a small table would read all of it for each row of a sudden burst. Compiling a plan never pays here.
-OWN_PLANNING = "SET enable_seqscan = off; SET jit = off"
+# A connection caches its plans, including those for foreign keys, until autovacuum next analyses a table. A plan made
+# for a small table would scan the whole table for each row of a sudden burst. JIT only slows our short queries down.
+PLANNER_SETTINGS = "SET enable_seqscan = off; SET jit = off"
 
-# Connection trouble, a deadlock, a full disk, a shutdown, an I/O error.
-_PASSING_CLASSES = ("08", "40", "53", "57", "58")
-# A standby after a failover; a lock timeout; a password being rotated.
-_PASSING_STATES = ("25006", "25P03", "55P03", "28P01", "28000")
+# These SQLSTATE classes mean connection trouble, a deadlock, a full disk, a shutdown and an I/O error.
+_TRANSIENT_CLASSES = ("08", "40", "53", "57", "58")
+# These states occur on a standby after a failover, at a timeout, and while a password is being rotated.
+_TRANSIENT_STATES = ("25006", "25P03", "55P03", "28P01", "28000")
 
 
 def sqlstate(error: BaseException) -> str | None:
@@ -42,12 +42,12 @@ def is_outage(error: BaseException) -> bool:
     if isinstance(error, DBAPIError) and error.connection_invalidated:
         return True
     if state := sqlstate(error):
-        return state.startswith(_PASSING_CLASSES) or state in _PASSING_STATES
+        return state.startswith(_TRANSIENT_CLASSES) or state in _TRANSIENT_STATES
     return isinstance(error, asyncpg.InterfaceError | asyncpg.InternalClientError)
 
 
 def is_read_only(connection: Any) -> bool:
-    """For an asyncpg connection. The server reports these two settings whenever they change, so this sends nothing."""
+    """Takes an asyncpg connection. It needs no query, because the server reports each change of these settings."""
     settings = connection.get_settings()
     return "on" in (getattr(settings, "default_transaction_read_only", ""), getattr(settings, "in_hot_standby", ""))
 
@@ -60,15 +60,15 @@ def _replace_if_read_only(_: object, entry: ConnectionPoolEntry, __: object) -> 
 
 
 class Database:
-    """A pool. Take one connection at a time: tasks that each wait for a second one starve each other."""
+    """A connection pool. Take one connection at a time, since tasks that each wait for a second one can deadlock."""
 
     def __init__(
-        self, url: str, connections: int = 10, statement_seconds: float | None = STATEMENT_SECONDS, set_up: str = ""
+        self, url: str, connections: int = 10, statement_seconds: float | None = STATEMENT_SECONDS, init_sql: str = ""
     ):
-        """Each connection runs `set_up` first. Behind PgBouncer its effect would reach the database's other users."""
+        """Each connection runs `init_sql` first. Behind PgBouncer it would also affect the database's other users."""
         self.url = read_database_url(url)
         self.pool_size = min(connections, self.url.connection_limit or connections)
-        self._set_up = set_up
+        self._init_sql = init_sql
         self._statement_seconds = statement_seconds
         self._engine = create_async_engine(
             "postgresql+asyncpg://",
@@ -84,13 +84,13 @@ class Database:
         self._transactions = self._engine.execution_options(isolation_level="READ COMMITTED")
 
     async def connect_directly(self) -> Any:
-        """An asyncpg connection outside the pool."""
+        """Opens an asyncpg connection outside the pool."""
         return await connect(self.url, self._statement_seconds)
 
     async def _connect_for_pool(self) -> Any:
         connection = await self.connect_directly()
-        if self._set_up:
-            await connection.execute(self._set_up)
+        if self._init_sql:
+            await connection.execute(self._init_sql)
         return connection
 
     def transaction(self) -> AbstractAsyncContextManager[AsyncConnection]:
@@ -98,7 +98,7 @@ class Database:
         return self._transactions.begin()
 
     def autocommit(self) -> AbstractAsyncContextManager[AsyncConnection]:
-        """For reads and single statements, which need no BEGIN and COMMIT round trips."""
+        """Use this for reads and single statements, which need no BEGIN and COMMIT round trips."""
         return self._engine.connect()
 
     async def close(self) -> None:

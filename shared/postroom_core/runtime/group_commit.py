@@ -1,4 +1,4 @@
-"""Group commits: what arrives while one group is being written forms the next. No timer delays a lone item."""
+"""Commits items in groups. Items that arrive while one group is being written form the next, so no timer is needed."""
 
 import asyncio
 from collections import deque
@@ -14,9 +14,9 @@ R = TypeVar("R")
 async def bisect_failures(
     work: Callable[[Sequence[T]], Awaitable[Sequence[R]]], items: Sequence[T]
 ) -> list[R | Exception]:
-    """Do all-or-nothing `work` on a group; if it fails, halve the group until the item at fault stands alone.
+    """Runs all-or-nothing `work` on a group. If it fails, the group is halved until the faulty item is alone.
 
-    An outage is nobody's fault, so it is the answer for every item that it met.
+    No item causes an outage, so an outage is returned for every item of the group without halving it.
     """
     try:
         return list(await work(items))
@@ -44,7 +44,7 @@ class GroupCommitter(Generic[T, R]):
         result: asyncio.Future[R] = asyncio.get_running_loop().create_future()
         self._waiting.setdefault(owner, deque()).append((item, weight, result))
         if self._worker is None or self._worker.done():
-            self._worker = asyncio.create_task(self._work_off())
+            self._worker = asyncio.create_task(self._run_groups())
         return await result
 
     def _next_group(self) -> list[tuple[T, asyncio.Future[R]]]:
@@ -63,7 +63,7 @@ class GroupCommitter(Generic[T, R]):
                 room -= weight
         return group
 
-    async def _work_off(self) -> None:
+    async def _run_groups(self) -> None:
         while group := self._next_group():
             answers = await bisect_failures(self._work, [item for item, _ in group])
             for (_, result), answer in zip(group, answers, strict=True):

@@ -11,25 +11,25 @@ from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from postroom_core.runtime.byte_limit import SMALL_BYTES, ByteLimit
+from postroom_core.runtime.byte_limit import SMALL_INPUT_BYTES, ByteLimit
 from postroom_core.runtime.logs import log
-from postroom_core.runtime.ports import BACKLOG, listening_socket
 from postroom_core.runtime.resources import Runtime
 from postroom_core.runtime.settings import NetworkSettings
+from postroom_core.runtime.sockets import BACKLOG, listening_socket
 
 BODY_SECONDS = 60
-# Less than a load balancer's usual 60, after which the client would get an error without our words.
+# This is below a load balancer's usual 60 s, so that the client gets our error message and not the balancer's.
 ROOM_SECONDS = 45
 MAX_REQUESTS = 1000
 # The server has read up to 256 KB of each large body that waits for room.
 MAX_LARGE_REQUESTS = 100
 DRAIN_SECONDS = 20
-# Longer than a load balancer's usual 60, so that it never reuses a connection that is being closed.
+# This is above a load balancer's usual 60 s, so that the balancer never reuses a connection that is being closed.
 KEEP_ALIVE_SECONDS = 75
 
 
 class BodyLimit:
-    """Reading a body that is too large or too slow raises HTTPException, which the application words its own way."""
+    """Reading a body that is too large or too slow raises HTTPException, which the application then formats."""
 
     def __init__(self, app: ASGIApp, max_bytes: int) -> None:
         self._app = app
@@ -44,7 +44,7 @@ class BodyLimit:
             nonlocal received, begun, deadline
             self._check(announced)
             if not begun:
-                # Not before: the request may have waited for room.
+                # The clock starts at the first read, because the request may have waited for room until now.
                 begun, deadline = True, asyncio.get_running_loop().time() + BODY_SECONDS
             try:
                 async with asyncio.timeout_at(deadline):
@@ -70,7 +70,7 @@ def _busy(problem: str) -> HTTPException:
 
 
 class _RequestLimit:
-    """An owner gets half of it, so that one client's flood leaves the other half to the rest."""
+    """Limits the number of requests in progress. Each owner may use half, so one client cannot block the rest."""
 
     def __init__(self, limit: int, what: str) -> None:
         self._limit = limit
@@ -91,7 +91,7 @@ class _RequestLimit:
 
 
 class InFlightBodies:
-    """Bounds the number and the bytes of the bodies in hand. A large one is not read until there is room for it.
+    """Limits the number and the bytes of the bodies in memory. A large one is not read until there is room for it.
 
     A request counts from when the application begins to read its body, which may be after checking its key.
     """
@@ -118,8 +118,8 @@ class InFlightBodies:
             if not counted:
                 room.enter_context(self._requests.hold(owner))
                 counted = True
-            # A body that is announced as too large is refused at once, by the `receive` below.
-            if not has_room and max(announced, received) > SMALL_BYTES and announced <= self._max_body_bytes:
+            # A body that is announced as too large is refused at once, by `BodyLimit`.
+            if not has_room and max(announced, received) > SMALL_INPUT_BYTES and announced <= self._max_body_bytes:
                 room.enter_context(self._large_requests.hold(owner))
                 try:
                     async with asyncio.timeout(ROOM_SECONDS):
@@ -150,7 +150,7 @@ async def serve_http(
     max_body_bytes: int,
     max_connections: int | None = None,
 ) -> None:
-    """Listen on the role's port until `runtime.stopping`, then finish the requests in hand.
+    """Listens on the role's port until `runtime.stopping` is set, then finishes the open requests.
 
     There is no access log: paths hold tokens, and queries hold addresses. Past `max_connections` the answer is 503.
     """

@@ -6,7 +6,7 @@ from functools import cache
 from postroom_core.runtime.pacer import Steps
 
 _STRING = rb'"(?:[^"\\]++|\\.)*+"'
-# It stops after some thousands of pieces, so that one match never takes long.
+# This pattern stops after 4,096 pieces, so that one match never takes long.
 _UP_TO_BRACKET = re.compile(rb'(?:[^"\[\]{}]++|%b|\{\}|\[\]){0,4096}+' % _STRING, re.DOTALL)
 _SCALAR = re.compile(rb'%b|[^"\[\]{},\s]*+' % _STRING, re.DOTALL)
 
@@ -20,15 +20,15 @@ def _values(count: int) -> re.Pattern[bytes]:
 
 
 def has_more_values_than(limit: int, json: bytes) -> bool:
-    """Objects and lists count as values too, and empty ones twice."""
+    """Objects and lists count as values too, and empty ones count twice."""
     if len(json) < limit or sum(map(json.count, (b",", b"[", b"{"))) < limit:
         return False
-    # In UTF-16 or UTF-32, which Python's parser detects by these zeros, bytes do not show where a string ends.
+    # Python's parser reads text with these zero bytes as UTF-16 or UTF-32, in which the pattern cannot find strings.
     return b"\0" in json[:8] or _values(limit).match(json) is not None
 
 
 def end_of_value(json: bytes, start: int) -> Steps[int | None]:
-    """Where the value at `start` ends, going by its quotes and brackets alone. None if it never does."""
+    """Finds the end of the value at `start` from its quotes and brackets alone. Returns None if it has no end."""
     if not json.startswith((b"[", b"{"), start):
         scalar = _SCALAR.match(json, start)
         return scalar.end() if scalar and scalar.end() > start else None

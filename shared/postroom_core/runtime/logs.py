@@ -1,4 +1,4 @@
-"""JSON logs that cannot hold what libraries quote: their input, URLs and error texts are left out."""
+"""Writes JSON logs. The text of libraries' messages and errors is left out, since it can quote input and URLs."""
 
 import logging
 import sys
@@ -32,7 +32,7 @@ def first_failure(error: BaseException) -> BaseException:
 
 
 def describe_error(error: BaseException) -> dict[str, Any]:
-    """Log fields for an error: its class, code and place. Only our own errors have text that is safe."""
+    """Returns an error's class, code and location as log fields. Only our own errors have text that is safe."""
     error = first_failure(error)
     fields: dict[str, Any] = {"error": type(error).__name__}
     if isinstance(error, PostroomError):
@@ -50,7 +50,7 @@ def describe_error(error: BaseException) -> dict[str, Any]:
 
 
 class _LibraryHandler(logging.Handler):
-    """Says where a library complained, without its words."""
+    """Logs where a library issued a warning, but not the warning's text."""
 
     def emit(self, record: logging.LogRecord) -> None:
         error = record.exc_info[1] if record.exc_info else None

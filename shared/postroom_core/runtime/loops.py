@@ -1,4 +1,4 @@
-"""Loops that outlive a server's absence and end when the process is told to stop."""
+"""Loops and retries that survive the outage of a server."""
 
 import asyncio
 import time
@@ -14,8 +14,8 @@ from postroom_core.runtime.logs import describe_error, log
 T = TypeVar("T")
 
 AFTER_FAILURE_SECONDS = 1.0
-# Long enough to repeat a transaction that lost a deadlock to a service.
-TRANSACTION_PATIENCE_SECONDS = 10
+# This is long enough to repeat a transaction that lost a deadlock to a service.
+TRANSACTION_RETRY_SECONDS = 10
 
 
 async def wait_for_event(event: asyncio.Event, seconds: float) -> None:
@@ -25,7 +25,7 @@ async def wait_for_event(event: asyncio.Event, seconds: float) -> None:
 
 
 async def repeat(name: str, run_once: Callable[[], Awaitable[object]], seconds: float, stopping: asyncio.Event) -> None:
-    """Call `run_once` every `seconds`, and again at once while it returns something true: there is more to do."""
+    """Calls `run_once` every `seconds` until `stopping` is set. A true result means that it should run again now."""
     while not stopping.is_set():
         try:
             if await run_once():
@@ -36,7 +36,7 @@ async def repeat(name: str, run_once: Callable[[], Awaitable[object]], seconds: 
 
 
 async def retry_while_database_down(work: Callable[[], Awaitable[T]], give_up: Callable[[float], bool]) -> T:
-    """Repeat `work` while the database is away, until `give_up` says so for the seconds waited."""
+    """Repeats `work` during a database outage, until `give_up(seconds_waited)` is true."""
     started, pause = time.monotonic(), 0.05
     while True:
         try:
@@ -49,10 +49,10 @@ async def retry_while_database_down(work: Callable[[], Awaitable[T]], give_up: C
 
 
 async def transact_with_retry(database: Database, work: Callable[[AsyncConnection], Awaitable[T]]) -> T:
-    """One transaction of an operator's long job, repeated after a deadlock or a short outage."""
+    """Runs one transaction of an operator's long job, and repeats it after a deadlock or a short outage."""
 
     async def attempt() -> T:
         async with database.transaction() as connection:
             return await work(connection)
 
-    return await retry_while_database_down(attempt, give_up=lambda waited: waited > TRANSACTION_PATIENCE_SECONDS)
+    return await retry_while_database_down(attempt, give_up=lambda waited: waited > TRANSACTION_RETRY_SECONDS)

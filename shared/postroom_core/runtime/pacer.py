@@ -12,9 +12,9 @@ Steps = Generator[None, None, T]
 """A computation that yields wherever it may be interrupted."""
 
 SLICE_SECONDS = 0.003
-# An urgent mail needs dozens of passes of the loop. After a step this long, one pass for each step would be too few.
+# An urgent mail needs dozens of passes of the event loop. So after a step this long, the pause lasts several passes.
 LONG_STEP_SECONDS = 0.01
-# Only megabytes of input make a step this long. More of them may be on their way in, with an urgent command behind.
+# Only megabytes of input make a step this long. More may be arriving, with an urgent command queued behind it.
 HUGE_STEP_SECONDS = 0.03
 LONGEST_WAIT_FOR_IDLE_SECONDS = 0.3
 
@@ -22,7 +22,7 @@ _turns: WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Lock] = WeakKeyDict
 
 
 class Pacer:
-    """Make one where a loop of computation begins, and call `pause` in each round."""
+    """Create one before a loop that uses much CPU, and call `pause` in each iteration."""
 
     def __init__(self) -> None:
         self._resume()
@@ -32,10 +32,10 @@ class Pacer:
         self._cpu_seconds = time.thread_time()
 
     async def pause(self) -> None:
-        """It returns at once while the computation has been short, so small work is never delayed."""
+        """Returns at once until the time slice is used up, so short work is never delayed."""
         if time.monotonic() < self._slice_ends:
             return
-        # CPU time, since on a busy machine ordinary steps would otherwise look long, and be followed by sleep.
+        # This measures CPU time. By the clock, ordinary steps would look long on a busy machine and cause sleeps.
         worked = time.thread_time() - self._cpu_seconds
         if worked >= HUGE_STEP_SECONDS:
             await _wait_until_idle()

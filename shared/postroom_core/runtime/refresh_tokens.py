@@ -1,4 +1,4 @@
-"""Keeps the newest OAuth refresh token, encrypted. Microsoft's last 90 days, and each use brings a fresh one.
+"""Keeps the newest OAuth refresh token, encrypted. Microsoft's tokens last 90 days, and each use returns a new one.
 
 Microsoft does not revoke a token when it is used, so dispatchers renew without a lock and the last one to write wins.
 """
@@ -22,14 +22,14 @@ if TYPE_CHECKING:
 
 TOKEN_PURPOSE = "oauth_refresh_token"
 RENEW_AFTER = timedelta(days=1)
-# Dispatchers that can read a token renew it daily, so one this old is under a key that none of them has.
+# Dispatchers that can read a token renew it daily, so an older token has a key that none of them holds.
 _ABANDONED_AFTER = timedelta(days=7)
-# A send is waiting meanwhile.
+# This is short, because a send is waiting for the token.
 WAIT_SECONDS = 3.0
 
 
 def token_origin(configured_token: str, token_url: str | None) -> bytes:
-    """Part of the stored format. With the URL in it, a stored token goes only to the server that issued it."""
+    """This hash is stored, so it must not change. It covers the URL, so a token goes only to its own issuer."""
     return hashlib.sha256(f"{token_url or ''}\0{configured_token}".encode()).digest()
 
 
@@ -43,7 +43,7 @@ async def _best_effort(event: str) -> AsyncIterator[None]:
 
 
 class RefreshTokens:
-    """`read` and `save` never raise: the token that a process already has will do while the database is away."""
+    """`read` and `save` never raise, because a process can use its current token while the database is down."""
 
     def __init__(self, runtime: "Runtime") -> None:
         self._runtime = runtime
@@ -58,7 +58,7 @@ class RefreshTokens:
         async with _best_effort("refresh_token_not_saved"):
             keyring = self._runtime.keyring
             sealed = keyring.subkeys(TOKEN_PURPOSE).seal(token.encode(), origin.hex())
-            # A command that is run with the wrong keys must not replace what the dispatchers can read.
+            # A command that is run with the wrong keys must not replace a token that the dispatchers can read.
             readable = func.substr(stored.c.sealed_token, 1, HEADER_BYTES).in_(keyring.headers)
             upsert = (
                 insert(stored)

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Self, TypeVar
 
 from postroom_core.runtime.credentials import Credentials
-from postroom_core.runtime.database import OWN_PLANNING, Database
+from postroom_core.runtime.database import PLANNER_SETTINGS, Database
 from postroom_core.runtime.keyring import KeyRing
 from postroom_core.runtime.refresh_tokens import RefreshTokens
 from postroom_core.runtime.settings import CredentialSettings, DatabaseSettings, KeySettings, Settings
@@ -18,15 +18,15 @@ KEY_RING_CHECK = "key_ring"
 
 
 class Runtime:
-    """Each resource is made on first use, so a role needs only the settings that it touches."""
+    """Creates each resource on first use, so a role needs only the settings that it uses."""
 
     def __init__(self, environ: Mapping[str, str] = os.environ, *, most_connections: int | None = None) -> None:
         self.environ = environ
-        self._most_connections = most_connections
+        self._connection_cap = most_connections
         self.stopping = asyncio.Event()
-        """Set on SIGTERM: services take no new work, finish what they hold, and return."""
+        """It is set on SIGTERM. Services then take no new work, finish their current work, and return."""
         self.readiness: dict[str, Callable[[], bool]] = {}
-        """Named checks; /readyz passes while all do."""
+        """The readiness checks by name. /readyz passes while all of them do."""
         self.unfit: set[str] = set()
         """The names of failing checks that would make every attempt fail. While there is one, nothing is claimed."""
 
@@ -36,12 +36,12 @@ class Runtime:
     @cached_property
     def database(self) -> Database:
         settings = self.settings(DatabaseSettings)
-        connections = min(settings.database_connections, self._most_connections or settings.database_connections)
-        return Database(settings.database_url, connections, set_up=OWN_PLANNING)
+        connections = min(settings.database_connections, self._connection_cap or settings.database_connections)
+        return Database(settings.database_url, connections, init_sql=PLANNER_SETTINGS)
 
     @cached_property
     def keyring(self) -> KeyRing:
-        # What a process seals under the wrong key, no other process can read.
+        # No other process could read data that this one encrypted with the wrong key.
         return KeyRing(self.settings(KeySettings).secret_keys, may_seal=lambda: KEY_RING_CHECK not in self.unfit)
 
     @cached_property

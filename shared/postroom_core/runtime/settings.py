@@ -1,7 +1,11 @@
-"""Settings come from POSTROOM_* variables. Each subject declares its own group, read only where it is used."""
+"""Reads settings from POSTROOM_* variables, and parses other values that operators type.
+
+Each package declares its own group of settings, which is read only where it is used.
+"""
 
 import base64
 from collections.abc import Mapping
+from datetime import UTC, datetime
 from typing import Annotated, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, ValidationError
@@ -15,7 +19,7 @@ KEY_BYTES = 32
 
 
 class SettingError(PostroomError):
-    """One line that names the setting."""
+    """A setting is missing or wrong. The message is one line that names it."""
 
 
 class Settings(BaseModel, frozen=True):
@@ -59,10 +63,20 @@ def _decode_key(value: str) -> bytes:
     return key
 
 
+def parse_time(typed: str) -> datetime:
+    """Reads ISO 8601, as UTC unless it has an offset. Other forms raise ValueError, since 01/02/2030 is ambiguous."""
+    try:
+        moment = datetime.fromisoformat(typed.strip().upper().removesuffix("UTC").rstrip())
+        return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).astimezone(UTC)
+    except (ValueError, OverflowError):
+        raise ValueError("must be like 2030-03-14 or 2030-03-14T09:00:00+05:30") from None
+
+
 CommaSeparated = BeforeValidator(_split_at_commas)
 Port = Annotated[int, Field(ge=0, le=65535)]
 Seconds = Annotated[float, Field(gt=0, le=365 * 86400)]
 PostgresUrl = Annotated[str, AfterValidator(_check_database_url), Field(repr=False)]
+PublicUrl = Annotated[str, url_with_scheme("https", "http"), AfterValidator(lambda url: url.rstrip("/"))]
 
 
 class DatabaseSettings(Settings, frozen=True):
@@ -90,6 +104,4 @@ class NetworkSettings(Settings, frozen=True):
     webhooks_port: Port = 8081
     smtp_port: Port = 2525
     metrics_port: Port = 9464
-    public_url: Annotated[str, url_with_scheme("https", "http"), AfterValidator(lambda url: url.rstrip("/"))] | None = (
-        None
-    )
+    public_url: PublicUrl | None = None

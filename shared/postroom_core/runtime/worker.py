@@ -20,9 +20,9 @@ from postroom.results import Reason, Refusal
 
 T = TypeVar("T")
 _Answer = tuple[str | list[Reason] | None, Any, float]
-"""An error's description or a refusal's reasons, the result, and the CPU seconds that were used."""
+"""It holds an error's description or a refusal's reasons, then the result, then the CPU seconds used."""
 
-# Each takes about 90 MiB while it lives. With two, one owner's costly work leaves a worker for the others.
+# Each worker takes about 90 MiB. With two, one owner's costly work leaves a worker for the others.
 POOL_SIZE = 2
 
 JOBS = Counter("postroom_worker_jobs", "Computations that ran in a worker process", ["result"])
@@ -43,24 +43,25 @@ class Worker:
 
     def __init__(self) -> None:
         self.cpu_seconds = 0.0
-        """Used by all computations so far."""
+        """The total of all computations so far."""
         self._process: subprocess.Popen[bytes] | None = None
         self._lock = threading.Lock()
-        # Not the loop's own executor, whose few threads also resolve host names.
+        # The event loop's default executor would not do, because its few threads also resolve host names.
         self._thread = ThreadPoolExecutor(1)
         atexit.register(self._stop)
 
     def call(self, seconds: float, function: Callable[..., T], *arguments: object) -> T:
-        """Blocks. `seconds` is CPU time, so that a busy machine does not change the answer.
+        """Runs the function and blocks. `seconds` limits CPU time, so a busy machine does not change the outcome.
 
-        The function, its arguments and its result are pickled. Of what it raises, only a `Refusal` is passed on.
+        The function, its arguments and its result are pickled. A `Refusal` is raised again here, and any other
+        exception becomes a `WorkerError`.
         """
         job = pickle.dumps((seconds, function, arguments))
         with self._lock:
             try:
                 error, result, used = self._exchange(job, seconds)
             except WorkerError:
-                # It may just have ended for being idle, or have been killed through no fault of this job.
+                # The process may just have exited for being idle, or been killed for another reason than this job.
                 error, result, used = self._exchange(job, seconds)
             self.cpu_seconds += used
         JOBS.labels("failed" if isinstance(error, str) else "done").inc()
@@ -70,7 +71,7 @@ class Worker:
         return answer
 
     async def run(self, seconds: float, function: Callable[..., T], *arguments: object) -> T:
-        """`call`, without blocking the event loop."""
+        """Works like `call`, but does not block the event loop."""
         return await asyncio.get_running_loop().run_in_executor(self._thread, self.call, seconds, function, *arguments)
 
     def _exchange(self, job: bytes, seconds: float) -> _Answer:
@@ -110,13 +111,13 @@ def _start() -> subprocess.Popen[bytes]:
         # A terminal's Ctrl-C is for the parent, which still needs the worker while it drains.
         start_new_session=True,
     )
-    # One that has ended for being idle would stay a zombie until the next job.
+    # Without this, a process that exits for being idle would stay a zombie until the next job.
     threading.Thread(target=process.wait, daemon=True).start()
     return process
 
 
 class WorkerPool:
-    """An owner, such as a producer's lane, has one worker at a time, and owners take turns."""
+    """Lends workers out. An owner, such as a producer's lane, has one worker at a time, and owners take turns."""
 
     def __init__(self, size: int) -> None:
         self._idle = [Worker() for _ in range(size)]
@@ -143,11 +144,11 @@ class WorkerPool:
             while turns and self._idle and owner not in self._busy:
                 if not (turn := turns.pop(0)).cancelled():
                     self._busy.add(owner)
-                    # The one that was used last is the likeliest to be running still.
+                    # The most recently used worker is the most likely to be still running.
                     turn.set_result(self._idle.pop())
             if not turns:
                 del self._waiting[owner]
 
 
 WORKERS = WorkerPool(POOL_SIZE)
-"""Shared by all roles of this process, so that running several does not multiply the memory."""
+"""All roles of a process share this pool, so running several roles does not multiply the memory."""

@@ -43,9 +43,9 @@ async def test_nothing_outlives_an_owner_that_is_killed(owner):
     await until(lambda: all(map(ended, family)))
 
 
-async def test_a_program_whose_tether_was_killed_is_ended_by_the_next_run(owner, tmp_path):
-    tether, *family = owner.children(recursive=True)
-    tether.kill()
+async def test_a_program_whose_supervisor_was_killed_is_ended_by_the_next_run(owner, tmp_path):
+    supervisor, *family = owner.children(recursive=True)
+    supervisor.kill()
     Process("family", tmp_path, stop_seconds=1).end_leftover()
     await until(lambda: all(map(ended, family)))
 

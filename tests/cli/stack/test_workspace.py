@@ -8,21 +8,21 @@ import pytest
 
 from postroom_cli.stack.ports import LOOPBACK, free_port
 from postroom_cli.stack.programs import StackError
-from postroom_cli.stack.workspace import occupy
+from postroom_cli.stack.workspace import lock_workspace
 
 
 def test_the_key_is_made_once(tmp_path):
-    with occupy(tmp_path / "new/folder") as first:
+    with lock_workspace(tmp_path / "new/folder") as first:
         pass
-    with occupy(tmp_path / "new/folder") as second, occupy(tmp_path / "other") as other:
-        assert first.memory.secret_key == second.memory.secret_key != other.memory.secret_key
+    with lock_workspace(tmp_path / "new/folder") as second, lock_workspace(tmp_path / "other") as other:
+        assert first.state.secret_key == second.state.secret_key != other.state.secret_key
 
 
-def test_a_folder_has_one_occupant(tmp_path):
+def test_a_folder_is_used_by_one_process(tmp_path):
     with (
-        occupy(tmp_path),
+        lock_workspace(tmp_path),
         pytest.raises(StackError, match=rf"already running in .* \(process {os.getpid()}\)"),
-        occupy(tmp_path),
+        lock_workspace(tmp_path),
     ):
         pass
 
@@ -32,20 +32,20 @@ def test_a_folder_has_one_occupant(tmp_path):
 )
 def test_files_that_are_not_ours_are_kept(tmp_path, name, complaint):
     (tmp_path / name).write_text("mine")
-    with pytest.raises(StackError, match=complaint), occupy(tmp_path):
+    with pytest.raises(StackError, match=complaint), lock_workspace(tmp_path):
         pass
     assert (tmp_path / name).read_text() == "mine"
 
 
 def test_a_file_is_no_folder(tmp_path):
     (tmp_path / "file").touch()
-    with pytest.raises(StackError, match="Not a directory"), occupy(tmp_path / "file"):
+    with pytest.raises(StackError, match="Not a directory"), lock_workspace(tmp_path / "file"):
         pass
 
 
 def test_a_shell_reads_the_settings_back_and_nobody_else_may(tmp_path):
     value = "a b'$(c)&d=%2F"
-    with occupy(tmp_path) as workspace:
+    with lock_workspace(tmp_path) as workspace:
         workspace.write_env({"POSTROOM_X": value})
     shell = ["/bin/sh", "-c", ". ./env && printenv POSTROOM_X"]
     assert subprocess.check_output(shell, cwd=tmp_path, text=True) == value + "\n"

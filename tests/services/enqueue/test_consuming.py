@@ -6,7 +6,7 @@ from postroom_core.runtime import byte_limit
 from tests.support.harness import publish
 from tests.support.waiting import until
 
-LARGE = byte_limit.SMALL_BYTES + 1
+LARGE = byte_limit.SMALL_INPUT_BYTES + 1
 
 
 def consuming(handle):

@@ -1,4 +1,4 @@
-"""Opens one connection to PostgreSQL as its URL asks, and says why that failed."""
+"""Opens one connection to PostgreSQL as its URL asks, and explains a failure."""
 
 import asyncio
 import random
@@ -21,14 +21,14 @@ _TCP_OPTIONS = {
     "tcp_user_timeout": getattr(socket, "TCP_USER_TIMEOUT", None),
 }
 _POOLER_STATE = "08P01"
-# An unknown setting, a wrong value, one that a session cannot change, a malformed `options`.
+# These states mean an unknown setting, a wrong value, a setting that a session cannot change, and malformed `options`.
 _SETTING_STATES = ("42704", "22023", "55P02", "42601", _POOLER_STATE)
-# Callers have their own words for these: a login, a missing database, a privilege, or a server that will be back.
+# Callers explain these themselves: a failed login, a missing database or privilege, and a temporary outage.
 _EXPLAINED_ELSEWHERE = ("28", "3D", "42501", "08", "53", "57", "58")
 
 
 class CannotConnectError(PostroomError, ConnectionError):
-    """As a ConnectionError it counts as an outage, so a process that is already running waits and loses nothing."""
+    """It is a ConnectionError and so counts as an outage. A running process then waits and loses nothing."""
 
 
 class UrlRefusedError(CannotConnectError):
@@ -36,7 +36,7 @@ class UrlRefusedError(CannotConnectError):
 
 
 async def connect(url: DatabaseUrl, statement_seconds: float | None) -> Any:
-    """An asyncpg connection to the first of the URL's servers that will do."""
+    """Opens an asyncpg connection to the first of the URL's servers that accepts it and meets the options."""
     *others, last = random.sample(url.servers, len(url.servers)) if url.random_order else url.servers
     for server in others:
         try:
@@ -57,7 +57,7 @@ async def _connect_to(server: tuple[str | None, int | None], url: DatabaseUrl, s
             command_timeout=statement_seconds,
         )
     except Exception as error:
-        raise _explained(error, url) or error from None
+        raise _explain(error, url) or error from None
     try:
         _set_socket_options(transport_of(connection).get_extra_info("socket"), url.socket_options)
     except BaseException:
@@ -66,8 +66,8 @@ async def _connect_to(server: tuple[str | None, int | None], url: DatabaseUrl, s
     return connection
 
 
-def _explained(error: Exception, url: DatabaseUrl) -> CannotConnectError | None:
-    """The server's own words are never shown, since they can quote any part of the URL."""
+def _explain(error: Exception, url: DatabaseUrl) -> CannotConnectError | None:
+    """Returns a clearer error, if there is one. It never has the server's text, which can quote the URL."""
     if isinstance(error, ssl.SSLCertVerificationError):
         return UrlRefusedError(
             f"{url.tls.asked_by} refuses the server's certificate ({error.verify_message.rstrip('.')}); "
@@ -80,14 +80,14 @@ def _explained(error: Exception, url: DatabaseUrl) -> CannotConnectError | None:
     if isinstance(error, asyncpg.TargetServerAttributeNotMatched):
         return CannotConnectError("no server is writable, as target_session_attrs demands")
     if isinstance(error, asyncpg.PostgresError):
-        return _explained_answer(error, url)
+        return _explain_server_error(error, url)
     if isinstance(error, ValueError | RuntimeError):
-        # asyncpg's ways of saying that a PG* variable or a file in ~/.postgresql is wrong, or that GSSAPI is missing.
+        # asyncpg raises these when a PG* variable or a file in ~/.postgresql is wrong, or GSSAPI is missing.
         return UrlRefusedError(f"the driver refuses it ({type(error).__name__}); check the PG* variables too")
     return None
 
 
-def _explained_answer(error: Any, url: DatabaseUrl) -> CannotConnectError | None:
+def _explain_server_error(error: Any, url: DatabaseUrl) -> CannotConnectError | None:
     state = error.sqlstate or ""
     if state in _SETTING_STATES:
         words = re.findall(r"[\w.-]+", str(error).lower())

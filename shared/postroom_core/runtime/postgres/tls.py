@@ -1,4 +1,4 @@
-"""Turns a PostgreSQL URL's TLS options into those that asyncpg applies in the same way as libpq."""
+"""Translates the TLS options of a PostgreSQL URL, so that asyncpg behaves as libpq would."""
 
 import os
 import ssl
@@ -20,7 +20,7 @@ _CHOICES = {
 }
 TLS_OPTIONS = (*_CHOICES, "sslrootcert", "sslcrl", "sslcert", "sslkey", "sslpassword")
 
-# Other drivers' words for a mode.
+# Other drivers use these names for the modes.
 _SPELLINGS = {"true": "require", "1": "require", "no-verify": "require", "false": "disable", "0": "disable"}
 _LIBPQ_AUTHORITIES = "~/.postgresql/root.crt"
 
@@ -33,9 +33,9 @@ CHANNEL_BINDING_NOTICE = (
 @dataclass(frozen=True, slots=True, repr=False)
 class Tls:
     options: dict[str, str]
-    """For asyncpg."""
+    """The options to pass to asyncpg."""
     asked_by: str
-    """The option that decided the mode, to name when a server falls short of it."""
+    """The option that decided the mode. The error names it when a server does not meet it."""
     replaces_channel_binding: bool
 
     @property
@@ -88,7 +88,7 @@ def _strictest_mode(given: dict[str, str]) -> tuple[str, str]:
 
 
 def _authorities(named: str | None, mode: str) -> str | None:
-    # Unlike Path's, this one does not raise for a user who has no home, as in the image.
+    # Path.expanduser would raise for a user without a home folder, such as the image's.
     file = os.path.expanduser(named or _LIBPQ_AUTHORITIES)  # noqa: PTH111
     if named != "system" and (named or os.path.exists(file)):  # noqa: PTH110
         return file
@@ -98,7 +98,7 @@ def _authorities(named: str | None, mode: str) -> str | None:
 
 
 def _check_files(options: dict[str, str]) -> None:
-    """asyncpg reads them anew for each connection, and its errors do not say which one is wrong."""
+    """Checks the files now, because asyncpg reads them for each connection and does not say which is wrong."""
     trial = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     for name in ("sslrootcert", "sslcrl"):
         try:

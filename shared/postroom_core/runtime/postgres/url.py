@@ -1,7 +1,7 @@
-"""Reads a PostgreSQL URL as libpq does, and the additions that hosting services print.
+"""Reads a PostgreSQL URL as libpq does, including the options that hosting services add.
 
 asyncpg sends each option that it does not know to the server as a setting, and ignores some that it does know. So every
-option is dealt with here: honoured, or refused by name. A message never quotes a value, which could be a password.
+option is either honoured here or refused by name. A message never quotes a value, which could be a password.
 """
 
 import os
@@ -29,7 +29,7 @@ _NOT_A_URL = "it is not a URL; percent-encode special characters in the password
 _ALIASES = {"database": "dbname", "unix_sock": "host", "ssl-mode": "sslmode"}
 # Vercel adds the first two to Supabase's URLs as labels. The third asks node-postgres to behave as libpq does.
 _LABELS = ("supa", "workaround", "uselibpqcompat")
-# These bear on where a connection goes or how safe it is. asyncpg reads libpq's other variables itself.
+# These variables affect where a connection goes or how safe it is. asyncpg reads libpq's other variables itself.
 _VARIABLES = {
     "channel_binding": "PGCHANNELBINDING",
     "connect_timeout": "PGCONNECT_TIMEOUT",
@@ -79,10 +79,10 @@ _SOUNDS_LIKE_SECURITY = re.compile(r"ssl|tls|gss|cert|channel|encrypt", re.IGNOR
 @dataclass(frozen=True, slots=True, repr=False)
 class DatabaseUrl:
     servers: list[tuple[str | None, int | None]]
-    """Hosts and ports, to try in turn. None leaves one to asyncpg's default."""
+    """The hosts and ports to try in turn. None stands for asyncpg's default."""
     random_order: bool
     connect_seconds: int | None
-    """For each server."""
+    """The timeout for each server."""
     tls: Tls
     asyncpg_options: dict[str, str]
     socket_options: dict[str, int]
@@ -92,7 +92,7 @@ class DatabaseUrl:
 
 
 def read_database_url(url: str, environ: Mapping[str, str] = os.environ) -> DatabaseUrl:
-    """Raises ValueError with words that are safe to show."""
+    """Raises ValueError with a message that is safe to show."""
     options = _options_in(url)
     if "hostaddr" in options:
         if "host" in options:
@@ -126,7 +126,7 @@ def read_database_url(url: str, environ: Mapping[str, str] = os.environ) -> Data
 
 
 def _options_in(url: str) -> dict[str, str]:
-    """All that the URL says, under libpq's names. What follows the `?` overrides what stands before it."""
+    """Returns all parts of the URL under libpq's names. Options after the `?` override the parts before it."""
     parts = _URL.fullmatch(url)
     if parts is None:
         raise ValueError("it must start with postgresql://")
@@ -145,7 +145,7 @@ def _options_in(url: str) -> dict[str, str]:
         ("host", ",".join(one["ipv6"] or one["host"] for one in found)),
         ("port", ",".join(one["port"] or "" for one in found) if any(one["port"] for one in found) else ""),
         ("dbname", parts["name"] or ""),
-        # To libpq a plus is a plus. In `options` it can only be a space that a form encoder wrote.
+        # libpq does not decode a plus. But in `options` a plus can only be a form encoder's space.
         *((name, value.replace("+", " ") if name == "options" else value) for name, _, value in pairs),
     ]
     return {_ALIASES.get(name, _decode(name)): _decode(value) for name, value in given if value}
@@ -193,9 +193,9 @@ def _number(name: str, value: str, least: int = 0, most: int = 2**31 - 1) -> int
 
 
 def _server_settings(rest: dict[str, str]) -> dict[str, str]:
-    """What is left goes to the server, which refuses a setting that it does not have."""
+    """The remaining options go to the server, which refuses a setting that it does not have."""
     rest.setdefault("application_name", rest.pop("fallback_application_name", "postroom"))
-    # Prisma's. Poolers refuse `search_path`, so the usual schema is not spelt out.
+    # `schema` is Prisma's option. Poolers refuse `search_path`, so it is not sent for the default schema.
     if (schema := rest.pop("schema", "public")) != "public":
         rest["search_path"] = '"{}"'.format(schema.replace('"', '""'))
     for name in rest:

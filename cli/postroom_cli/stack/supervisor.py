@@ -1,6 +1,6 @@
-"""Runs one program and ends it when standard input closes, which happens even if the owner is killed with -9.
+"""Runs one program and ends it when standard input closes, which happens even if the parent is killed with -9.
 
-Run as a script, with the standard library alone. Its argument is JSON, written by `process.Process`.
+It runs as a script, with the standard library alone. Its argument is JSON, written by `process.Process`.
 """
 
 import contextlib
@@ -13,11 +13,11 @@ import threading
 
 
 def main() -> int:
-    order = json.loads(sys.argv[1])
-    lock = order["lock"]
-    account = order["account"]
+    spec = json.loads(sys.argv[1])
+    lock = spec["lock"]
+    account = spec["account"]
     child = subprocess.Popen(
-        order["command"],
+        spec["command"],
         stdin=subprocess.DEVNULL,
         start_new_session=True,
         pass_fds=[lock],
@@ -32,8 +32,8 @@ def main() -> int:
             os.killpg(child.pid, signal.SIGKILL)
 
     def stop(*_: object) -> None:
-        child.send_signal(order["stop_signal"])
-        signal.alarm(order["stop_seconds"])
+        child.send_signal(spec["stop_signal"])
+        signal.alarm(spec["stop_seconds"])
 
     def stop_when_orphaned() -> None:
         os.read(0, 1)
