@@ -1,7 +1,9 @@
+import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, date, datetime
 from decimal import Decimal
+from pathlib import Path
 
 import pytest
 from pydantic import ValidationError
@@ -111,3 +113,9 @@ async def test_the_blocking_fake_needs_no_thread_and_works_in_any():
     assert sorted(statuses) == ["DUPLICATE"] * 7 + ["QUEUED"]
     assert isinstance(fake, Client)
     assert isinstance(FakeAsyncClient(), AsyncClient)
+
+
+def test_the_manuals_example():
+    manual = (Path(__file__).parents[2] / "docs/client.md").read_text()
+    exec(re.findall(r"```python\n(.*?)```", manual, re.DOTALL)[1], names := {})
+    names["test_a_user_is_welcomed_once"]()
