@@ -52,8 +52,6 @@ def timeout_message() -> str:
 class WorkerResults:
     """Holds the results that workers have computed for one command or one notification."""
 
-    __slots__ = ("_results",)
-
     def __init__(self) -> None:
         self._results: dict[Hashable, Any] = {}
 

@@ -1,7 +1,6 @@
 import pytest
 
-from postroom_core.templates.layout.brand import Brand
-from postroom_core.templates.layout.colors import contrast
+from postroom_core.templates.layout.brand import Brand, contrast
 from tests.shared.templates.rendering import declare, problems, try_out
 
 VARIABLES = declare(x="string", n="number", items="list", order={"type": "record", "fields": declare(number="string")})

@@ -63,8 +63,8 @@ class Program:
             else:
                 step(state)
 
-    def render(self, values: dict[str, Any], errors: ErrorCollector, remaining: int) -> str:
-        state = _State([values], errors, remaining)
+    def render(self, values: dict[str, Any], errors: ErrorCollector, max_length: int) -> str:
+        state = _State([values], errors, max_length)
         self(state)
         return "".join(state.output)
 
@@ -110,6 +110,8 @@ class _Insert:
 
 @dataclass(frozen=True, slots=True)
 class _Block:
+    """An `#if`, or with `repeats` an `#each`."""
+
     reference: Reference
     repeats: bool
     body: Program = field(default_factory=Program)
@@ -120,10 +122,10 @@ class _Block:
         if not self.repeats:
             (self.body if value else self.otherwise)(state)
         elif isinstance(value, list):
-            state.values.append(None)
-            for state.values[-1] in value:
+            for entry in value:
+                state.values.append(entry)
                 self.body(state)
-            state.values.pop()
+                state.values.pop()
         else:
             state.errors.add("invalid_variable", self.reference.field, "must be a list")
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import date, datetime
 from decimal import ROUND_HALF_UP, Context, Decimal, localcontext
 from functools import lru_cache
@@ -42,8 +43,6 @@ _EXPECTED = {
 class ErrorCollector:
     """Collects the reasons to refuse a request. It keeps one per variable, and skips the fields of an invalid one."""
 
-    __slots__ = ("_seen", "reasons")
-
     def __init__(self) -> None:
         self.reasons: list[Reason] = []
         self._seen: set[str] = set()
@@ -77,20 +76,18 @@ def plain_number(number: int | Decimal) -> str | None:
     return format(number, "f") if fits else None
 
 
+@dataclass(slots=True)
 class ValueFormatter:
     """Checks and formats the values of one request. Values that the template does not declare are ignored."""
 
-    __slots__ = ("_errors", "_given", "_locale", "_remaining")
-
-    def __init__(self, given: Mapping[str, Any], locale: str, errors: ErrorCollector, max_list_values: int) -> None:
-        self._given = given
-        self._locale = locale
-        self._errors = errors
-        self._remaining = max_list_values
+    _given: Mapping[str, Any]
+    _locale: str
+    _errors: ErrorCollector
+    _list_values_left: int
 
     @property
     def over_limit(self) -> bool:
-        return self._remaining < 0
+        return self._list_values_left < 0
 
     def format(self, variables: Sequence[Variable]) -> dict[str, Any]:
         return self._record(variables, self._given, "variables")
@@ -133,8 +130,8 @@ class ValueFormatter:
         return None
 
     def _list(self, entry: Variable, values: list[Any], path: str) -> list[Any] | None:
-        self._remaining -= len(values) * max(len(entry.fields), 1)
-        if self._remaining < 0:
+        self._list_values_left -= len(values) * max(len(entry.fields), 1)
+        if self.over_limit:
             self._errors.add("too_large", path, f"the lists of one mail may hold {MAX_LIST_VALUES} values in all")
             return None
         return [self._value(entry, value, f"{path}[{index}]") for index, value in enumerate(values)]

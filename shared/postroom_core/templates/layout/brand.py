@@ -1,13 +1,98 @@
-"""A brand: the logo, colours and footer of a sender's mail."""
+"""A brand is the logo, colours and footer of a sender's mail. Its colours must have the contrast of WCAG 2 AA."""
 
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from math import floor
 from typing import Annotated
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from postroom_core.config.sections import ConfigModel, Slug
 from postroom_core.templates.language.field_types import Label, Link, Storable, WebAddress
-from postroom_core.templates.layout.colors import Colors, Palette, dark_palette, light_palette
 from postroom_core.templates.layout.markdown import checked_markdown
+
+AA_RATIO = 4.5
+_WHITE, _BLACK = "#ffffff", "#000000"
+_CONTRAST_PAIRS = (
+    ("text", "card"),
+    ("text", "background"),
+    ("muted", "card"),
+    ("muted", "background"),
+    ("accent", "card"),
+    ("button_text", "accent"),
+)
+
+
+def _parse_color(value: object) -> str:
+    if not isinstance(value, str) or not re.fullmatch(r"#([0-9a-fA-F]{3}){1,2}", value.strip()):
+        raise ValueError('must be a colour such as "#1d4ed8", in quotes, since YAML reads # as a comment')
+    digits = value.strip()[1:].lower()
+    return "#" + (digits if len(digits) == 6 else "".join(digit * 2 for digit in digits))
+
+
+Color = Annotated[str | None, BeforeValidator(_parse_color)]
+
+
+class Colors(ConfigModel):
+    """The colours that a brand sets for the light or the dark scheme. Those left out get defaults."""
+
+    background: Color = None
+    card: Color = None
+    text: Color = None
+    muted: Color = None
+    accent: Color = None
+    button_text: Color = None
+
+
+@dataclass(frozen=True, slots=True)
+class Palette:
+    background: str
+    card: str
+    text: str
+    muted: str
+    accent: str
+    button_text: str
+
+    @property
+    def line(self) -> str:
+        return _mix(self.card, self.text, 0.13)
+
+    @property
+    def tint(self) -> str:
+        return _mix(self.card, self.text, 0.05)
+
+    def problems(self) -> Iterator[str]:
+        for front, back in _CONTRAST_PAIRS:
+            ratio = contrast(getattr(self, front), getattr(self, back))
+            if ratio < AA_RATIO:
+                pair = f"{front} {getattr(self, front)} on {back} {getattr(self, back)}"
+                # The ratio is rounded down, so that 4.499 is not shown as 4.50.
+                yield f"{pair} has a contrast of {floor(ratio * 100) / 100:.2f}:1; WCAG AA needs {AA_RATIO}:1"
+
+
+def _channels(color: str) -> bytes:
+    return bytes.fromhex(color[1:])
+
+
+def _mix(color: str, other: str, share: float) -> str:
+    pairs = zip(_channels(color), _channels(other), strict=True)
+    return "#" + bytes(round(a + (b - a) * share) for a, b in pairs).hex()
+
+
+def _luminance(color: str) -> float:
+    shares = (channel / 255 for channel in _channels(color))
+    red, green, blue = (s / 12.92 if s <= 0.04045 else ((s + 0.055) / 1.055) ** 2.4 for s in shares)
+    return float(0.2126 * red + 0.7152 * green + 0.0722 * blue)
+
+
+def contrast(one: str, other: str) -> float:
+    darker, lighter = sorted((_luminance(one), _luminance(other)))
+    return (lighter + 0.05) / (darker + 0.05)
+
+
+def _readable_on(color: str) -> str:
+    return max((_WHITE, _BLACK), key=lambda candidate: contrast(candidate, color))
 
 
 class SocialLink(ConfigModel):
@@ -34,11 +119,30 @@ class Brand(ConfigModel):
 
     @property
     def light_palette(self) -> Palette:
-        return light_palette(self.light)
+        accent = self.light.accent or "#1d4ed8"
+        return Palette(
+            background=self.light.background or "#f4f4f5",
+            card=self.light.card or _WHITE,
+            text=self.light.text or "#1f2328",
+            muted=self.light.muted or "#5b616b",
+            accent=accent,
+            button_text=self.light.button_text or _readable_on(accent),
+        )
 
     @property
     def dark_palette(self) -> Palette:
-        return dark_palette(self.dark, self.light_palette)
+        """The accent defaults to the light scheme's accent, lightened until it is easy to read on the dark card."""
+        card, light_accent = self.dark.card or "#1c1e22", self.light_palette.accent
+        tints = (_mix(light_accent, _WHITE, step / 20) for step in range(20))
+        accent = self.dark.accent or next((tint for tint in tints if contrast(tint, card) >= 6.5), _WHITE)
+        return Palette(
+            background=self.dark.background or "#111214",
+            card=card,
+            text=self.dark.text or "#e8eaed",
+            muted=self.dark.muted or "#a2a8b2",
+            accent=accent,
+            button_text=self.dark.button_text or _readable_on(accent),
+        )
 
     def problems(self) -> list[str]:
         problems = [f"in the light scheme, {problem}" for problem in self.light_palette.problems()]

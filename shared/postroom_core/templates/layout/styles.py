@@ -1,6 +1,6 @@
 """The inline style of each Markdown element. CSS classes exist only so that the style sheet can override it."""
 
-from postroom_core.templates.layout.colors import Palette
+from postroom_core.templates.layout.brand import Palette
 from postroom_core.templates.layout.markdown import Styles
 
 FONT = "-apple-system,BlinkMacSystemFont,'Segoe UI',Roboto,Helvetica,Arial,sans-serif"

@@ -5,16 +5,16 @@ from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
 
-from sqlalchemy import update
+from sqlalchemy import func, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from postroom_core.config.sections import Change, ConfigurationError, Keep, Section
+from postroom_core.config.sections import Change, ConfigurationError, Keep, Section, settings_json
 from postroom_core.templates.classification import UNCLASSIFIED, loosening_note, loosening_refused, not_covered
 from postroom_core.templates.language.variables import RecordTable, Tables, walk
+from postroom_core.templates.layout.brand import Brand
 from postroom_core.templates.models import StoredTemplate, TemplateSource, Version, VersionStatus
 from postroom_core.templates.review import missing_approval
 from postroom_core.templates.store.approval import Approval, ApprovalCheck
-from postroom_core.templates.store.brands import put_brand
 from postroom_core.templates.store.file_entries import (
     CheckedEntry,
     TemplateSections,
@@ -30,6 +30,7 @@ from postroom_core.templates.store.versions import (
     retire_version,
     save_draft,
 )
+from postroom_schema.tables.templates import brand as brand_table
 from postroom_schema.tables.templates import record_table, template_version
 
 AUTHOR = "postroom apply"
@@ -40,6 +41,12 @@ def _describe_table_change(before: RecordTable, after: RecordTable) -> str:
     return ", ".join(changed) + loosening_note(not_covered(before.fields, after.fields))
 
 
+_BRANDS = Section[Brand](
+    "brand",
+    brand_table,
+    row=lambda one: {"name": one.name, "is_default": one.default, "settings": settings_json(one, "name", "default")},
+    if_absent=Keep(),
+)
 _TABLES = Section[RecordTable](
     "table", record_table, row=RecordTable.model_dump, if_absent=Keep(), describe_change=_describe_table_change
 )
@@ -86,14 +93,29 @@ async def apply_templates(
     return changes + await _warnings(connection, sections)
 
 
+async def put_brand(connection: AsyncConnection, brand: Brand) -> list[Change]:
+    """Adds or replaces the brand. If it becomes the default, the previous default stops being one."""
+    if problems := brand.problems():
+        raise ConfigurationError(problems)
+    context = await load_context(connection)
+    before, default = context.brands.get(brand.name), context.default_brand
+    notes = []
+    if before and before.postal_address and not brand.postal_address:
+        notes.append(Change("warn", "brand", brand.name, "has no postal_address now, so it refuses MARKETING mail"))
+    if brand.default and default and default.name != brand.name:
+        clear_default = update(brand_table).values(is_default=False, updated_at=func.now())
+        await connection.execute(clear_default.where(brand_table.c.is_default))
+        notes.append(Change("change", "brand", default.name, "is no longer the default"))
+    return await _BRANDS.apply(connection, context.brands.values(), [brand]) + notes
+
+
 async def _plan(
     connection: AsyncConnection, entries: Sequence[CheckedEntry], tables: Tables, problems: list[str]
 ) -> dict[str, list[_PlannedVersion]]:
     """Decides every approval before any version is activated, so that all are compared with the same classes."""
     columns = template_version.c
-    versions = await load_versions(
-        connection, (columns.status != VersionStatus.RETIRED) | columns.phi_approved_by.is_not(None)
-    )
+    current_or_approved = (columns.status != VersionStatus.RETIRED) | columns.phi_approved_by.is_not(None)
+    versions = await load_versions(connection, current_or_approved)
     current = {(one.template, one.content.locale, one.status): one for one in versions}
     approved = [one for one in versions if one.phi_approved_by]
     classifications = await load_classifications(connection, tables)
@@ -123,7 +145,7 @@ async def _put_settings(
 ) -> list[Change]:
     after = plans[0].checked.template
     if before and any(planned.approval.waits_because for planned in plans):
-        # The versions that stay active may not suit the new category, or not include the new default locale.
+        # The versions that stay active may not suit the new category, or may lack the new default locale.
         after = after.model_copy(update={"category": before.category, "default_locale": before.default_locale})
     changes = await TEMPLATES.apply(connection, [before] if before else [], [after])
     # A new template is reported with its first version.
@@ -150,9 +172,8 @@ async def _classify_by_drafts(connection: AsyncConnection, name: str, numbers: S
     """Makes these drafts' classifications apply now, so that the values are protected before the approval."""
     columns = template_version.c
     never_active = (columns.template == name, columns.created_by == AUTHOR, columns.activated_at.is_(None))
-    await connection.execute(
-        update(template_version).where(*never_active).values(still_classifies=columns.number.in_(numbers))
-    )
+    statement = update(template_version).where(*never_active).values(still_classifies=columns.number.in_(numbers))
+    await connection.execute(statement)
 
 
 async def _save(connection: AsyncConnection, planned: _PlannedVersion) -> Version:

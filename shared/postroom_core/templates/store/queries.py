@@ -6,6 +6,7 @@ from pydantic import TypeAdapter
 from sqlalchemy import ColumnElement, func, or_, select, text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from postroom.errors import NotFoundError
 from postroom_core.templates.classification import Classes, TemplateClassification, classes_of
 from postroom_core.templates.language.variables import Classification, Tables, Variable
 from postroom_core.templates.layout.brand import Brand
@@ -23,6 +24,17 @@ async def load_context(connection: AsyncConnection) -> TemplateContext:
         for row in await connection.execute(select(brand).order_by(brand.c.name))
     }
     return TemplateContext(brands, await load_tables(connection))
+
+
+async def list_brands(connection: AsyncConnection) -> list[Brand]:
+    return list((await load_context(connection)).brands.values())
+
+
+async def get_brand(connection: AsyncConnection, name: str) -> Brand:
+    brands = (await load_context(connection)).brands
+    if name not in brands:
+        raise NotFoundError(f"there is no brand of that name; there are: {', '.join(brands) or 'none'}")
+    return brands[name]
 
 
 async def load_tables(connection: AsyncConnection) -> Tables:

@@ -24,8 +24,8 @@ from postroom_core.templates.models import (
     VersionStatus,
 )
 from postroom_core.templates.review import Review, missing_approval, review_in_thread
-from postroom_core.templates.store.brands import get_brand
 from postroom_core.templates.store.queries import (
+    get_brand,
     load_classifications,
     load_context,
     load_tables,

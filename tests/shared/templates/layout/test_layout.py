@@ -1,7 +1,6 @@
 import itertools
 
-from postroom_core.templates.layout.brand import Brand
-from postroom_core.templates.layout.colors import AA_RATIO, contrast
+from postroom_core.templates.layout.brand import AA_RATIO, Brand, contrast
 from postroom_core.templates.models import Template, TemplateContext, TemplateSource
 from postroom_core.templates.review import review
 from tests.shared.templates.rendering import declare
