@@ -175,12 +175,14 @@ async def test_a_role_and_the_doctor_use_rabbitmq_with_a_client_certificate(envi
 
 
 def test_no_client_makes_a_context_of_its_own():
-    """The clients above are today's. This finds one that is added without `postroom.tls`."""
+    """The clients above are today's. This finds one that is added without `postroom.wire.tls`."""
     own_context = re.compile(
         r"create_default_context\((?!ssl.Purpose.CLIENT_AUTH)|create_ssl_context\(|aio_pika\.connect"
         r"|httpx\.(Async)?Client\((?!(.*\n){0,5}?.*verify=https_context)"
         r"|AioConfig\((?!\s*http_session_cls=VerifyingSession)"
     )
-    files = [path for folder in ("cli", "services", "shared") for path in (ROOT / folder).rglob("*.py")]
+    files = [
+        path for folder in ("cli", "client/postroom", "services", "shared") for path in (ROOT / folder).rglob("*.py")
+    ]
     found = {path.name for path in files if "stack" not in path.parts[-2:] and own_context.search(path.read_text())}
     assert found == {"tls.py", "connection.py"}

@@ -17,7 +17,7 @@ from aio_pika.abc import AbstractIncomingMessage
 from sqlalchemy import text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from postroom_core.runtime.byte_limit import SMALL_BYTES
+from postroom_core.runtime.byte_limit import SMALL_INPUT_BYTES
 from postroom_core.runtime.database import is_outage
 from postroom_core.runtime.group_commit import GroupCommitter
 from postroom_core.runtime.logs import log
@@ -77,7 +77,7 @@ class CrashGuard:
     ) -> T:
         """Calls `handle`, or `park` if the message has killed enough processes."""
         if not message.redelivered:
-            if len(message.body) <= SMALL_BYTES and not await self._lock.opens_within(PASS_AFTER_SECONDS):
+            if len(message.body) <= SMALL_INPUT_BYTES and not await self._lock.opens_within(PASS_AFTER_SECONDS):
                 return await handle()
             return await self._handle_shared(handle)
         digest = message_digest(self._keys, message)

@@ -190,10 +190,8 @@ async def read_candidates(connection: AsyncConnection, ids: Collection[int]) -> 
     """The candidates have no `carriers` yet, because only the channel knows those."""
     rows = await connection.execute(_CANDIDATES, {"ids": list(ids)})
     return {
-        id: Candidate(
-            name, Priority(priority), None, tuple(passed), attempts, due_seconds, AddressHashes(*traits), delayed
-        )
-        for id, name, priority, passed, attempts, due_seconds, delayed, *traits in rows
+        id: Candidate(name, Priority(priority), None, tuple(failed), attempts, seconds, AddressHashes(*hashes), delayed)
+        for id, name, priority, failed, attempts, seconds, delayed, *hashes in rows
     }
 
 

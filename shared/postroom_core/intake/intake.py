@@ -69,12 +69,11 @@ async def _run_or_raise(scheduler: CommandScheduler[R], commands: Sequence[Comma
 
 class Intake(Generic[Draft]):
     def __init__(self, runtime: Runtime, handler: CommandHandler[Draft], *, delays_over_quota: bool = False) -> None:
-        """With `delays_over_quota`, a command over quota is held, because its producer cannot be told to retry."""
+        """With `delays_over_quota`, a command over quota is held instead of refused, as nobody would retry it."""
         self._delays_over_quota = delays_over_quota
         self._database = runtime.database
         self._keyring = runtime.keyring
         self.handler = handler
-        self.kind = handler  # moved
         self._keys = IdempotencyKeys(runtime.keyring, handler.name)
         self._status_events = StatusEvents()
         self._producers = Snapshot(load_producers)
@@ -90,7 +89,7 @@ class Intake(Generic[Draft]):
     async def submit(
         self, commands: Sequence[Command], answers: dict[Command, Result | Exception] | None = None
     ) -> list[Result]:
-        """Returns the results after the commit. If it raises, call it again with the same objects: nothing doubles.
+        """Returns the results after the commit. If it raises, it is safe to call again with the same objects.
 
         An array may take several transactions. `answers` keeps the results that an earlier call has committed.
         """
@@ -206,6 +205,7 @@ class Intake(Generic[Draft]):
             over = _over_quota(quota, drafted, priorities)
             denied = {command for command, result in over.items() if result.status is ResultStatus.REFUSED}
             allowed = [keyed for command, keyed in drafts.items() if command not in denied]
+            # Of several commands with the same key, only one takes it. The others are answered as repeats.
             won = await self._keys.take(connection, allowed) if allowed else set()
             if won:
                 await self.handler.store(connection, [draft for _, draft in drafts.values() if draft.id in won])

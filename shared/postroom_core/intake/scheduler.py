@@ -13,7 +13,7 @@ from weakref import WeakValueDictionary
 from postroom.enums import Lane
 from postroom.results import Reason
 from postroom_core.intake.command import Command
-from postroom_core.runtime.byte_limit import SMALL_BYTES
+from postroom_core.runtime.byte_limit import SMALL_INPUT_BYTES
 from postroom_core.runtime.database import is_outage
 from postroom_core.runtime.group_commit import GroupCommitter, bisect_failures
 from postroom_core.runtime.worker import WORKERS, Worker
@@ -61,7 +61,7 @@ class CommandScheduler(Generic[R]):
             return
         lane = waiting[0].lane
         costly: deque[Command] = deque()
-        if len(waiting) <= SMALL_ARRAY and _size(waiting) <= SMALL_BYTES:
+        if len(waiting) <= SMALL_ARRAY and _size(waiting) <= SMALL_INPUT_BYTES:
             waiting = await self._submit(self._small[lane], waiting, answers, costly)
         if waiting or costly:
             self.slow_messages[lane] += 1

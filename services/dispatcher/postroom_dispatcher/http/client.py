@@ -108,7 +108,7 @@ class HttpClient:
     ) -> None:
         """A `transport`, such as `GuardedTransport` or `Http2Transport`, replaces httpx's own pool and proxies."""
         self._client = httpx.AsyncClient(
-            verify=True if transport else https_context(),
+            verify=https_context(),
             transport=transport,
             headers={"User-Agent": "Postroom", "Accept": "application/json", "Accept-Encoding": "identity"},
             # Endpoints share a client, and one endpoint's cookie must not reach another.
