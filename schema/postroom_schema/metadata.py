@@ -1,4 +1,4 @@
-"""What all table definitions share."""
+"""The metadata and the helpers that all table definitions share."""
 
 from typing import Any
 

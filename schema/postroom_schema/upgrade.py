@@ -14,16 +14,16 @@ _LOCK = int.from_bytes(b"postroom")
 
 
 def pending(connection: Connection) -> list[str]:
-    """The migrations that have yet to run, oldest first. None for a database that a newer release has upgraded."""
+    """Returns the migrations that have yet to run, oldest first. It is empty if a newer release has migrated."""
     current = MigrationContext.configure(connection, opts={"version_table": VERSION_TABLE}).get_current_revision()
     known = sorted(script.revision for script in ScriptDirectory(str(_MIGRATIONS)).walk_revisions())
     return [revision for revision in known if current is None or revision > current]
 
 
 def upgrade(connection: Connection) -> list[str]:
-    """Run what is pending, in the caller's transaction. Replicas that start together take turns."""
+    """Runs the pending migrations in the caller's transaction. Replicas that start together take turns."""
     connection.execute(text("SELECT pg_advisory_xact_lock(:lock)"), {"lock": _LOCK})
-    # Waiting for a table lock would queue all traffic behind the migration; failing is the lesser harm.
+    # All traffic would queue behind a migration that waits for a table lock, so it is better that it fails.
     connection.execute(text("SET LOCAL lock_timeout = '10s'"))
     revisions = pending(connection)
     if revisions:

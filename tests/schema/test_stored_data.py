@@ -12,6 +12,7 @@ import pytest
 
 from postroom_api.notifications import tokens
 from postroom_cli.migration import upgrade_schema
+from postroom_cli.operator import local_caller
 from postroom_core.admin.erasure.erase import erase
 from postroom_core.admin.rekey import rekey
 from postroom_core.config.changes import ConfigurationError
@@ -249,13 +250,13 @@ async def test_an_approval_holds_for_the_content_that_it_was_given_to(harness, c
 
 
 async def test_it_can_be_erased_rekeyed_and_left_to_retention(notifier, harness, runtime, environ):
-    await erase(runtime, "test", ["kim@example.org"])
+    await erase(runtime, local_caller(), ["kim@example.org"])
     assert await tables_naming(runtime, "kim@example.org") == set()
     await let_pass(harness, "1 year")
     await purge(runtime, 200)
     assert set(await send_all(notifier)) == WAITING_MAIL - {("kim", "Receipt")}
     new = generate_key()
     async with Runtime(environ | {"POSTROOM_SECRET_KEYS": f"{new},{GIVEN['secret_key']}"}) as rotating:
-        await rekey(rotating, "test")
+        await rekey(rotating, local_caller())
     async with Runtime(environ | {"POSTROOM_SECRET_KEYS": new}) as rotated:
         assert '"parked"' in (await everything(rotated))["parked_command"]

@@ -11,8 +11,9 @@ from sqlalchemy import DateTime, select
 
 from postroom_cli.caller import local_caller
 from postroom_core.admin import suppressions
+from postroom_core.runtime.keyring import EncryptedColumn
 from postroom_core.runtime.refresh_tokens import RefreshTokens, token_origin
-from postroom_core.storage.sealed import SEALED_COLUMNS
+from postroom_core.storage.tables import declared
 from postroom_core.suppressions.suppression import Scope
 from postroom_dispatcher.jobs.retention.loop import Retention
 from postroom_schema import tables
@@ -80,11 +81,9 @@ async def everything(runtime):
         for table in metadata.tables.values():
             rows = (await connection.execute(select(table))).all()
             found[table.name] = " ".join(f"{tuple(row)}" for row in rows).lower()
-            for sealed in (one for one in SEALED_COLUMNS if one.table is table):
+            for sealed in (one for its_table, one in declared(EncryptedColumn) if its_table is table):
                 for row in (row for row in rows if row._mapping[sealed.column] is not None):
-                    plain = runtime.keyring.subkeys(sealed.purpose).open(
-                        row._mapping[sealed.column], sealed.bound_to(row)
-                    )
+                    plain = sealed.open_row(runtime.keyring, row)
                     with suppress(zlib.error):
                         plain = zlib.decompress(plain)
                     found[table.name] += plain.decode(errors="replace").lower()

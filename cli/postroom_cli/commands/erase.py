@@ -6,19 +6,18 @@ from typing import Annotated
 import typer
 
 from postroom.errors import PostroomError
-from postroom_cli.caller import local_caller
-from postroom_cli.operator import operate
+from postroom_cli.operator import run_operation
 from postroom_cli.options import AsJson
 from postroom_cli.output import complain, print_fields, print_json
-from postroom_core.admin.erasure import erase as erasing
+from postroom_core.admin.erasure.erase import MAX_ADDRESSES, erase
 from postroom_core.runtime.addresses import AddressError, parse_mailbox
 
 app = typer.Typer()
 
 
 def _parsed(typed: list[str]) -> list[str]:
-    if len(typed) > erasing.MAX_ADDRESSES:
-        raise PostroomError(f"erase at most {erasing.MAX_ADDRESSES} addresses at a time")
+    if len(typed) > MAX_ADDRESSES:
+        raise PostroomError(f"erase at most {MAX_ADDRESSES} addresses at a time")
     addresses = []
     for number, text in enumerate(typed, 1):
         try:
@@ -32,17 +31,17 @@ def _first_few(names: list[str]) -> str:
     return ", ".join(names[:10]) + (", …" if len(names) > 10 else "")
 
 
-@app.command()
-def erase(
-    address: Annotated[list[str], typer.Argument(help="One or more. Several take no longer than one.")],
+@app.command("erase")
+def erase_command(
+    address: Annotated[list[str], typer.Argument(help="One or more addresses. Several take no longer than one.")],
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first, even at a terminal.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Delete a person's mail, notifications and other data for good. Mail to them stays suppressed if it was."""
+    """Delete a person's mail, notifications and other data for good. Their suppressions stay in force."""
     addresses = _parsed(address)
     if not yes and sys.stdin.isatty():
         typer.confirm(f"Erase {', '.join(addresses)}? This cannot be undone.", abort=True, err=True)
-    erased = operate(lambda runtime: erasing.erase(runtime, local_caller().actor, addresses))
+    erased = run_operation(erase, addresses)
     if as_json:
         print_json(erased)
     else:

@@ -1,1 +1,1 @@
-"""The readable schema, a module per subject. A test holds the migrations equal to it."""
+"""The tables, with one module for each subject. A test checks that the migrations produce exactly these."""

@@ -1,9 +1,9 @@
-"""Who may do what, and who did."""
+"""API keys, producers, console sessions and the audit log."""
 
-from sqlalchemy import BigInteger, CheckConstraint, Column, Identity, Index, LargeBinary, Table, Text
+from sqlalchemy import BigInteger, CheckConstraint, Column, ForeignKey, Identity, Index, LargeBinary, Table, Text
 from sqlalchemy.dialects.postgresql import ARRAY, JSONB
 
-from postroom_schema.metadata import Moment, metadata, stamped
+from postroom_schema.metadata import Moment, metadata, one_of, stamped
 
 api_key = Table(
     "api_key",
@@ -12,7 +12,7 @@ api_key = Table(
     stamped(),
     Column("last_used_at", Moment),
     Column("revoked_at", Moment),
-    # The producer. Not unique, so that a new key can be rolled out before the old one is revoked.
+    # The producer's name. It is not unique, so that a new key can be rolled out before the old one is revoked.
     Column("name", Text, nullable=False),
     Column("hint", Text, nullable=False),
     Column("sha256", LargeBinary, nullable=False, unique=True),
@@ -43,4 +43,15 @@ audit_entry = Table(
     Index("audit_entry_actor", "actor", "id"),
     Index("audit_entry_action", "action", "id"),
     Index("audit_entry_target", "target", "id"),
+)
+
+# A console session, or a sign-in link, which can be exchanged for a session once.
+console_token = Table(
+    "console_token",
+    metadata,
+    Column("key_id", ForeignKey(api_key.c.id, ondelete="CASCADE"), nullable=False),
+    Column("expires_at", Moment, nullable=False),
+    Column("sha256", LargeBinary, primary_key=True),
+    Column("kind", Text, nullable=False),
+    one_of("kind", "session", "link"),
 )

@@ -1,4 +1,4 @@
-"""The delivery engine's tables. Only `postroom.delivery` writes them."""
+"""The delivery engine's tables, which only `postroom_core.delivery` writes, and the status events that it delivers."""
 
 from sqlalchemy import (
     BigInteger,
@@ -24,31 +24,31 @@ delivery = Table(
     metadata,
     Column("id", BigInteger, Identity(), primary_key=True),
     stamped(),
-    # WAITING: when it may be claimed. SENDING: when the lease runs out.
+    # In the state WAITING this is when it may be claimed. In the state SENDING it is when the lease runs out.
     Column("due_at", Moment, nullable=False),
-    # Later than due_at once the relay has announced it: from then on any dispatcher may fetch it. It is in no
-    # index, so that announcing rewrites no index entry.
+    # The relay moves this past due_at when it announces the delivery, and from then on any dispatcher may fetch it. The
+    # column is in no index, so that announcing rewrites no index entry.
     Column("wake_at", Moment, nullable=False),
     Column("expires_at", Moment),
     Column("finished_at", Moment),
-    # When it first fell due, for as long as it is delayed by its account and not by a fault of its own.
+    # When it first fell due. This is set only while its account delays it, and not a fault of its own.
     Column("due_since", Moment),
-    # Set while it waits for its producer's quota: the due_at that it had. Meanwhile due_at never comes.
+    # The original due_at, while it waits for its producer's quota. Meanwhile due_at is a time that never comes.
     Column("held_due_at", Moment),
-    # The number of the latest attempt, which fences out the results of earlier ones.
+    # The number of the latest attempt. A result that carries an earlier number is recognised as late.
     Column("attempt", Integer, nullable=False, server_default="0"),
     # How many attempts count towards MAX_ATTEMPTS.
     Column("spent", Integer, nullable=False, server_default="0"),
     # About how many bytes it takes to send.
     Column("size_bytes", Integer, nullable=False, server_default="0"),
     Column("priority", SmallInteger, nullable=False, server_default="2"),
-    # See postroom.delivery.traits.
+    # Short hashes that tell whether failed deliveries share a sender, a recipient's domain or a recipient.
     Column("sender_hash", SmallInteger),
     Column("domain_hash", SmallInteger),
     Column("recipient_hash", SmallInteger),
     # The producer, or empty for Postroom's own work.
     Column("queued_by", Text, nullable=False, server_default=""),
-    # The accounts that it has been passed on from since it last backed off.
+    # The accounts that have failed it and passed it to a fallback since it last backed off.
     Column("failed_through", ARRAY(Text)),
     Column("channel", Text, nullable=False),
     Column("destination", Text, nullable=False),
@@ -71,11 +71,11 @@ delivery = Table(
     Index("delivery_expiring", "expires_at", postgresql_where=text("state = 'WAITING' AND expires_at IS NOT NULL")),
     Index(
         "delivery_unsent",
-        "channel",
-        "state",
-        "id",
+        *("channel", "state", "id"),
         postgresql_where=text("state IN ('DEAD_LETTER', 'SUPPRESSED', 'CANCELLED', 'EXPIRED')"),
     ),
+    # The console's figures use this index. Deliveries that are recorded together share a key, which keeps it small.
+    Index("delivery_finished", "channel", "state", "finished_at", postgresql_where=text("finished_at IS NOT NULL")),
 )
 
 delivery_attempt = Table(
@@ -109,7 +109,7 @@ destination_health = Table(
     Column("paused", Boolean, nullable=False, server_default=false()),
     Column("failures_in_a_row", Integer, nullable=False, server_default="0"),
     Column("unhealthy_since", Moment),
-    # Unhealthy: when the next probe may go. Healthy: when a throttle ends.
+    # For an unhealthy account this is when the next probe may go. For a healthy one it is when a throttle ends.
     Column("held_until", Moment),
     Column("last_success_at", Moment),
     Column("last_failure_at", Moment),
@@ -117,12 +117,12 @@ destination_health = Table(
     # The first failure since the last success.
     Column("failing_since", Moment),
     Column("probed_at", Moment),
-    # What the latest failure points to, and whether it took long to come.
+    # The likely cause of the latest failure, and whether that attempt was slow to fail.
     Column("cause", Text),
     Column("fails_slowly", Boolean, nullable=False, server_default=false()),
     # The sender_hash of the last success.
     Column("working_sender", SmallInteger),
-    # The latest failures since the last success. See postroom.delivery.blame.
+    # The latest failures since the last success, from which the engine decides whether the account is at fault.
     Column("failures", JSONB, nullable=False, server_default="[]"),
 )
 
@@ -132,7 +132,17 @@ destination_usage = Table(
     Column("channel", Text, primary_key=True),
     Column("name", Text, primary_key=True),
     Column("window_seconds", Integer, primary_key=True),
-    # When this slice of time has left every window that it was part of.
+    # When the sends that this row counts have left the rate limit's window.
     Column("counts_until", Moment, primary_key=True),
     Column("used", Integer, nullable=False),
+)
+
+# There is a row for each event and endpoint. The delivery's destination names the endpoint.
+status_event = Table(
+    "status_event",
+    metadata,
+    Column("id", ForeignKey(delivery.c.id, ondelete="CASCADE"), primary_key=True),
+    Column("type", Text, nullable=False),
+    # The exact text that is sent, so that every attempt is the same.
+    Column("body", Text, nullable=False),
 )

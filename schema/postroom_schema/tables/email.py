@@ -1,4 +1,4 @@
-"""Mail and its providers."""
+"""Mail, its attachments and its providers."""
 
 from sqlalchemy import (
     BigInteger,
@@ -17,7 +17,7 @@ from sqlalchemy import (
 )
 from sqlalchemy.dialects.postgresql import JSONB
 
-from postroom_schema.metadata import metadata, one_of, stamped
+from postroom_schema.metadata import Moment, metadata, one_of, stamped
 from postroom_schema.tables.delivery import delivery
 
 email_provider = Table(
@@ -27,7 +27,7 @@ email_provider = Table(
     Column("kind", Text, nullable=False),
     Column("enabled", Boolean, nullable=False),
     Column("is_default", Boolean, nullable=False),
-    # The rest of its configuration entry. Credentials are only ever variable names.
+    # The rest of its configuration entry, which names environment variables and never holds credentials.
     Column("settings", JSONB, nullable=False),
     stamped("updated_at"),
     CheckConstraint("enabled OR NOT is_default", name="default_is_enabled"),
@@ -40,11 +40,11 @@ email_message = Table(
     Column("id", ForeignKey(delivery.c.id, ondelete="CASCADE"), primary_key=True),
     Column("resent_from", BigInteger),
     Column("template_version", Integer),
-    # Approved PHI or PII mail.
+    # True for mail that shows a value classified as PHI or PII.
     Column("classified", Boolean, nullable=False),
     Column("producer", Text, nullable=False),
     Column("category", Text, nullable=False),
-    # Byte order, so that the index also serves searches by prefix.
+    # The collation is byte order, so that the index also serves searches by prefix.
     Column("idempotency_key", Text(collation="C")),
     Column("rfc_message_id", Text(collation="C"), nullable=False),
     Column("sender", Text, nullable=False),
@@ -75,7 +75,7 @@ email_content = Table(
     metadata,
     Column("message_id", ForeignKey(email_message.c.id, ondelete="CASCADE"), primary_key=True),
     Column("sealed", LargeBinary, nullable=False),
-    # Deleted within a day of the end: SECURITY mail, and mail to others that names a person who was erased.
+    # True if the body is deleted within a day: for SECURITY mail, and for mail that names a person who was erased.
     Column("short_lived", Boolean, nullable=False, server_default=false()),
     Index("email_content_short_lived", "message_id", postgresql_where=text("short_lived")),
 )
@@ -94,4 +94,36 @@ email_recipient = Table(
     one_of("kind", "to", "cc", "bcc"),
     one_of("status", "SENT", "FAILED", "SUPPRESSED", "DELIVERED", "BOUNCED", "COMPLAINED"),
     Index("email_recipient_address", "address_key", "message_id"),
+)
+
+# The bytes of an attachment. Its name and type are in the message's encrypted content.
+email_attachment = Table(
+    "email_attachment",
+    metadata,
+    Column("message_id", ForeignKey(email_message.c.id, ondelete="CASCADE"), primary_key=True),
+    Column("position", SmallInteger, primary_key=True),
+    Column("sealed", LargeBinary, nullable=False),
+)
+
+# There is a row for every object that may exist in the bucket.
+email_attachment_object = Table(
+    "email_attachment_object",
+    metadata,
+    Column("key", Text, primary_key=True),
+    # NULL before the message is stored and after it is deleted.
+    Column("message_id", ForeignKey(email_message.c.id, ondelete="SET NULL")),
+    Column("position", SmallInteger),
+    # After this time, the object is deleted if it has no message.
+    Column("sweep_after", Moment, nullable=False),
+    CheckConstraint("message_id IS NULL OR position IS NOT NULL", name="placed"),
+    Index("email_attachment_object_message", "message_id", "position", unique=True),
+    Index("email_attachment_object_abandoned", "sweep_after", postgresql_where=text("message_id IS NULL")),
+)
+
+# A background job fills this table, so that sending writes nothing here. A minute without mail has no row.
+email_sent_count = Table(
+    "email_sent_count",
+    metadata,
+    Column("minute", Moment, primary_key=True),
+    Column("sent", Integer, nullable=False),
 )

@@ -1,4 +1,4 @@
-"""What providers and recipients report about mail."""
+"""Reports about mail from providers and recipients."""
 
 from sqlalchemy import (
     BigInteger,
@@ -22,7 +22,7 @@ from postroom_schema.tables.email import email_message
 email_webhook_inbox = Table(
     "email_webhook_inbox",
     metadata,
-    # Deferred, since only this insert tells a new post from a repeat, which gets no delivery.
+    # The key is deferred because this row is inserted first: a repeated post conflicts here, and gets no delivery.
     Column(
         "id", ForeignKey(delivery.c.id, ondelete="CASCADE", deferrable=True, initially="DEFERRED"), primary_key=True
     ),
@@ -33,8 +33,8 @@ email_webhook_inbox = Table(
     Column("provider", Text),
     # A hash of the provider's name and its id for the post.
     Column("post_hash", LargeBinary, nullable=False, unique=True),
-    # Where the signature does not cover the content, a hash of that: a repeat must have the same.
-    # For a recipient's choice, a keyed hash of the switch that was moved, so that the latest can be found.
+    # If the signature does not cover the content, this is the content's hash, which a repeat must match. For a
+    # recipient's choice it is a keyed hash of the preference, so that the latest choice can be found.
     Column("content_hash", LargeBinary),
     Column("note", Text),
     # NULL once retention has removed it.
@@ -50,11 +50,11 @@ email_event = Table(
     Column("id", BigInteger, Identity(), primary_key=True),
     # NULL when only the address is known, as for an opt-out from a mail that has been deleted.
     Column("message_id", ForeignKey(email_message.c.id, ondelete="CASCADE")),
-    # No foreign key: an event outlives its inbox row. 0 for a refusal in the answer to a send, which has none.
+    # There is no foreign key, because an event outlives its inbox entry. It is 0 for a refusal during a send.
     Column("inbox_id", BigInteger, nullable=False),
     Column("occurred_at", Moment, nullable=False),
     stamped(),
-    # The recipient's, in email_recipient; NULL when the provider did not say which. No address is stored here.
+    # The position in email_recipient, or NULL if the provider named no recipient. No address is stored here.
     Column("position", SmallInteger),
     Column("type", Text, nullable=False),
     Column("bounce", Text),
@@ -69,7 +69,7 @@ email_event = Table(
     Index("email_event_without_message", "created_at", postgresql_where=text("message_id IS NULL")),
 )
 
-# Kept in step with email_event, so that a dashboard reads a few hundred rows however much mail there is.
+# Hourly totals of email_event, so that a dashboard reads a few hundred rows however much mail there is.
 email_event_count = Table(
     "email_event_count",
     metadata,

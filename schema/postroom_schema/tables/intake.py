@@ -1,19 +1,19 @@
-"""What intake remembers about commands."""
+"""Idempotency keys, refused and parked commands, and the broker messages that are being handled."""
 
 from sqlalchemy import BigInteger, Boolean, Column, Identity, Index, Integer, LargeBinary, Table, Text, text
 from sqlalchemy.dialects.postgresql import ARRAY, JSONB
 
 from postroom_schema.metadata import Moment, metadata, stamped
 
-# No foreign key: a key outlives its message.
+# There is no foreign key, because a key outlives its message.
 idempotency_key = Table(
     "idempotency_key",
     metadata,
     Column("message_id", BigInteger, nullable=False),
     stamped(),
-    # Of the command's kind, its producer and its key.
+    # A hash of the command's kind, its producer and its key.
     Column("key_hash", LargeBinary, primary_key=True),
-    # The content's hash, encrypted: a bare hash would give away a six-digit code to anyone who tried them all.
+    # The content's hash is encrypted, since anyone could find a six-digit code from a bare hash by trying them all.
     Column("sealed_fingerprint", LargeBinary, nullable=False),
     Column("rfc_message_id", Text),
     # When its message was deleted.
@@ -59,25 +59,25 @@ parked_command = Table(
     Column("sealed_command", LargeBinary, nullable=False),
 )
 
-# Written before a redelivered message is handled, and deleted however that ends. Only a process's death leaves one.
+# A row is written before a redelivered message is handled, and deleted afterwards. Only a crash leaves one behind.
 command_attempt = Table(
     "command_attempt",
     metadata,
     # A keyed hash of the message.
     Column("digest", LargeBinary, primary_key=True),
-    # Random, and new at each start.
+    # A random id that the process chooses when it starts.
     Column("process", LargeBinary, primary_key=True),
     # Whether the process was handling no other message.
     Column("alone", Boolean, nullable=False),
     stamped(),
 )
 
-# One for each message that may hold a command without a key, from its arrival until it has been acknowledged.
+# A broker message that may hold a command without a key has a row from its arrival until it is acknowledged.
 command_receipt = Table(
     "command_receipt",
     metadata,
     stamped(),
-    # The process that has the message in hand keeps moving this on.
+    # The process that is handling the message keeps renewing this.
     stamped("renewed_at"),
     Column("receipt", LargeBinary, primary_key=True),
     # A keyed hash of the message.

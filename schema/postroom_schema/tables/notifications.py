@@ -20,7 +20,7 @@ from postroom_schema.tables.delivery import delivery
 from postroom_schema.tables.email import email_message
 from postroom_schema.tables.notifications_people import notification_user
 
-# Its delivery is the fan-out.
+# A notification's own delivery is its fan-out.
 notification = Table(
     "notification",
     metadata,
@@ -50,25 +50,23 @@ notification = Table(
 notification_recipient = Table(
     "notification_recipient",
     metadata,
-    # The primary key is what gives a user one delivery per channel, however often they are named or a chunk is run.
+    # The primary key gives a user one delivery for each channel, even if they are named twice or a chunk is repeated.
     Column("notification_id", ForeignKey(notification.c.id, ondelete="CASCADE"), primary_key=True),
     Column("user_id", ForeignKey(notification_user.c.user_id, ondelete="CASCADE"), primary_key=True),
-    # When the notification fell due, which is what dedup windows are measured from.
+    # When the notification fell due. Dedup windows are measured from this time.
     Column("due_at", Moment, nullable=False),
-    # A keyed hash of topic and dedup key. NULL if nothing went out, as then there is nothing to repeat.
+    # A keyed hash of the topic and the dedup key. It is NULL if nothing went out, since nothing could be repeated.
     Column("dedup_hash", LargeBinary),
     Column("decisions", JSONB, nullable=False),
     Index("notification_recipient_user", "user_id", "notification_id"),
     Index(
         "notification_recipient_dedup",
-        "dedup_hash",
-        "user_id",
-        "due_at",
+        *("dedup_hash", "user_id", "due_at"),
         postgresql_where=text("dedup_hash IS NOT NULL"),
     ),
 )
 
-# A message to one user on any channel but email, which has its own outbox.
+# A message to one user on any channel except email, whose messages are in email_message.
 notification_message = Table(
     "notification_message",
     metadata,
@@ -76,18 +74,18 @@ notification_message = Table(
     stamped(),
     # NULL for a digest.
     Column("notification_id", BigInteger),
-    # No foreign key: the device may be gone by the time that this is due.
+    # There is no foreign key, because the device may be gone by the time that the message is due.
     Column("device_id", BigInteger),
     Column("user_id", ForeignKey(notification_user.c.user_id), nullable=False),
     Column("topic", Text, nullable=False),
     Column("sealed_content", LargeBinary, nullable=False),
-    # Why it was not sent when it fell due. See postroom.notifications.withholding.
+    # The reason why it was not sent when it fell due.
     Column("withheld", Text),
     Index("notification_message_user", "user_id"),
     Index("notification_message_aging", "topic", "created_at"),
 )
 
-# Whom a mail that a notification or a digest has caused is for.
+# Links a mail that a notification or a digest caused to its user and topic.
 notification_mail = Table(
     "notification_mail",
     metadata,
@@ -98,7 +96,7 @@ notification_mail = Table(
     Index("notification_mail_user", "user_id", "topic"),
 )
 
-# Its delivery falls due when the hour or the day ends, and closes it.
+# A digest's own delivery falls due at the end of the hour or the day, and closes the digest.
 digest = Table(
     "digest",
     metadata,
@@ -111,10 +109,7 @@ digest = Table(
     Column("decision", JSONB),
     Index(
         "digest_open",
-        "user_id",
-        "topic",
-        "channel",
-        "closes_at",
+        *("user_id", "topic", "channel", "closes_at"),
         unique=True,
         postgresql_where=text("decision IS NULL"),
     ),

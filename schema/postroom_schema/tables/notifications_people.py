@@ -1,4 +1,4 @@
-"""The directory: who can be notified, where, and what they have asked for."""
+"""The users who can be notified, with their roles, preferences and devices."""
 
 from sqlalchemy import (
     BigInteger,
@@ -20,7 +20,7 @@ from sqlalchemy.dialects.postgresql import JSONB
 
 from postroom_schema.metadata import Moment, metadata, one_of, stamped
 
-# Whatever decides what a user gets locks their row first, so dedup and digests have no races.
+# All code that decides what a user gets locks this row first, so that dedup and digests have no races.
 notification_user = Table(
     "notification_user",
     metadata,
@@ -31,10 +31,10 @@ notification_user = Table(
     Column("time_zone", Text),
     Column("quiet_start", Time),
     Column("quiet_end", Time),
-    # By the name of a plug-in channel.
+    # The user's address on each plug-in channel, by the channel's name.
     Column("addresses", JSONB, nullable=False, server_default=text("'{}'")),
     stamped(),
-    # The producer that made the user. NULL for one stored before owners were kept, until a producer writes it.
+    # The producer that created the user. It is NULL for a user from before this column, until a producer writes it.
     Column("owner", Text),
     CheckConstraint("(email IS NULL) = (address_key IS NULL)", name="email_has_key"),
     CheckConstraint("(quiet_start IS NULL) = (quiet_end IS NULL) AND quiet_start <> quiet_end", name="quiet_span"),
@@ -55,15 +55,15 @@ topic_preference = Table(
     Column("user_id", ForeignKey(notification_user.c.user_id, ondelete="CASCADE"), primary_key=True),
     Column("topic", Text, primary_key=True),
     Column("subscribed", Boolean, nullable=False, server_default=false()),
-    # True or false for each channel about which the user has said something.
+    # Maps each channel that the user has switched on or off to true or false.
     Column("channels", JSONB, nullable=False, server_default=text("'{}'")),
-    # NULL follows the topic.
+    # NULL means that the topic's setting applies.
     Column("digest", Text),
     one_of("digest", "off", "hourly", "daily"),
     Index("topic_preference_subscribers", "topic", "user_id", postgresql_where=text("subscribed")),
 )
 
-# What the preference page may show. It lasts as long as the user, as a link outlives the notifications themselves.
+# The topics that the preference page may show. A row lasts as long as the user, since links outlive notifications.
 received_topic = Table(
     "received_topic",
     metadata,

@@ -1,4 +1,4 @@
-"""Who must not be written to."""
+"""The addresses that must not get mail, and imports of them."""
 
 from sqlalchemy import (
     BigInteger,
@@ -17,17 +17,22 @@ from sqlalchemy.dialects.postgresql import JSONB
 
 from postroom_schema.metadata import Moment, metadata, one_of, stamped
 
-# A row for each reason, so that lifting one, or its expiry, never takes another with it.
+# Conditions on a row of `suppression`, for use in SQL text.
+IN_FORCE = "(suppression.expires_at IS NULL OR suppression.expires_at > now())"
+IS_IMPORTED = "starts_with(suppression.source, 'import:')"
+# When an operator lifts a suppression or a person subscribes again, the row stays and both of its times are set to
+# that moment. An older opt-out or an import then cannot bring the suppression back.
+IS_LIFTED = "suppression.expires_at = suppression.created_at"
+
+# Each reason has its own row, so that one can be lifted or expire without affecting the others.
 suppression = Table(
     "suppression",
     metadata,
     Column("id", BigInteger, Identity(), primary_key=True),
-    # When it was decided. Of two choices by a recipient the later one holds, whichever is written last.
+    # When it was decided. Of two choices by a recipient the later one holds, in whatever order they are written.
     stamped(),
-    # Lifting it, or subscribing again, sets both times to that moment instead of deleting the row. An older opt-out
-    # or an import then cannot bring it back.
     Column("expires_at", Moment),
-    # For a person who was erased, a keyed hash of it, which has no @.
+    # For a person who was erased this is a keyed hash of the address, which has no @.
     Column("address_key", Text(collation="C"), nullable=False),
     Column("scope", Text, nullable=False),
     Column("reason", Text, nullable=False),
@@ -55,7 +60,7 @@ suppression_import = Table(
     one_of("status", "UNFINISHED", "DONE", "PARTLY_UNDONE", "UNDONE"),
 )
 
-# What an imported suppression would be without its import: what it replaced, and what other sources have said since.
+# The entries that an imported suppression hides: the one that it replaced, and those that other sources added since.
 suppression_standby = Table(
     "suppression_standby",
     metadata,
@@ -68,7 +73,7 @@ suppression_standby = Table(
     Index("suppression_standby_stored", "stored_at"),
 )
 
-# Keys that must outlive the key ring's own: what they protect is in people's mailboxes, or cannot be hashed again.
+# Keys that must survive a rotation, because they protect links in people's mailboxes or hashes of erased addresses.
 lasting_key = Table(
     "lasting_key",
     metadata,

@@ -20,7 +20,7 @@ record_table = Table(
     "record_table",
     metadata,
     Column("name", Text, primary_key=True),
-    # A field's name to `pii` or `phi`.
+    # Maps a field's name to `pii` or `phi`.
     Column("fields", JSONB, nullable=False),
 )
 
@@ -60,7 +60,7 @@ template_version = Table(
     Column("activated_at", Moment),
     Column("phi_approved_at", Moment),
     Column("phi_approved_by", Text),
-    # Not active, but its classification counts until another version of the template is activated.
+    # True for a version that is no longer active, but whose classification counts until another is activated.
     Column("still_classifies", Boolean, nullable=False, server_default=false()),
     one_of("status", "DRAFT", "ACTIVE", "RETIRED"),
     one_of("kind", "markdown", "mjml", "html"),

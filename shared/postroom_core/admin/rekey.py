@@ -1,4 +1,4 @@
-"""Moves everything that is encrypted to the first key of the ring, while the services run."""
+"""Encrypts all stored content again under the first key of the ring, while the services run."""
 
 import asyncio
 from collections.abc import Callable
@@ -7,22 +7,23 @@ from dataclasses import dataclass
 from typing import Any
 
 from pydantic import BaseModel
-from sqlalchemy import ColumnElement, Select, bindparam, func, select, update
+from sqlalchemy import Select, bindparam, func, select, update
 
 from postroom_core.access.audit import audit
+from postroom_core.access.callers import Caller, Permission
+from postroom_core.admin.operation import requires
 from postroom_core.attachments.settings import AttachmentMissingError, StorageAwayError, StorageSettings
-from postroom_core.attachments.store import SEAL_PURPOSE, bound_to
 from postroom_core.notifications.topics import load_topics
-from postroom_core.runtime.keyring import Subkeys, UnsealError
+from postroom_core.runtime.keyring import HEADER_BYTES, EncryptedColumn, UnsealError
 from postroom_core.runtime.resources import Runtime
 from postroom_core.runtime.settings import KeySettings
-from postroom_core.storage.pages import scan
-from postroom_core.storage.sealed import SEALED_COLUMNS, SealedColumn
+from postroom_core.storage.scans import scan, scan_in_groups
+from postroom_core.storage.tables import ATTACHMENTS, declared
 from postroom_core.suppressions.lasting_keys import rekey_lasting_keys
-from postroom_schema.tables.attachments import email_attachment_object
+from postroom_schema.tables.email import email_attachment_object
 
 BUCKET = "bucket"
-# The second finds what was locked or newly written during the first. Writers that outlast the last have the old key.
+# Later passes find rows that were locked or newly written. If the last still finds some, a service has the old key.
 PASSES = 4
 _PAUSE_SECONDS = 0.3
 _OBJECTS_AT_ONCE = 4
@@ -32,92 +33,88 @@ _OBJECTS_AT_ONCE = 4
 class RekeyCounts:
     moved: int = 0
     unreadable: int = 0
-    """Under a key that is not in the ring, damaged, or missing from the bucket."""
+    """These are under a key that is not in the ring, or are damaged, or are missing from the bucket."""
     left: int = 0
-    """Still under an older key of the ring."""
+    """These are still under an older key of the ring."""
 
 
 class Rekeyed(BaseModel, frozen=True):
     by_table: dict[str, RekeyCounts]
     dedup_seconds: int
-    """The longest dedup window of any topic. Its hashes cannot be made again, so they need the old key that long."""
+    """The longest dedup window of any topic. Dedup hashes cannot be made again, so they need the old key that long."""
 
     def total(self, count: Callable[[RekeyCounts], int]) -> int:
         return sum(map(count, self.by_table.values()))
 
 
+@requires(Permission.ADMIN, to="encrypt stored content again")
 async def rekey(
-    runtime: Runtime, actor: str, progress: Callable[[str, RekeyCounts], None] = lambda *_: None
+    runtime: Runtime, caller: Caller, progress: Callable[[str, RekeyCounts], None] = lambda *_: None
 ) -> Rekeyed:
-    """Safe to interrupt and to repeat."""
-    database, tallies = runtime.database, {}
+    """It is safe to interrupt and to repeat."""
+    database, by_table = runtime.database, {}
     async with database.transaction() as connection:
-        # First, so that a run that is cut short is on record too.
-        await audit(connection, actor, "content.rekey", runtime.keyring.subkeys(SEAL_PURPOSE).newest_header[1:].hex())
-        # A lone key has nothing to take over, and may be a mistyped one, under which nothing must be stored.
+        # The audit entry comes first, so that a run that is interrupted is on record too.
+        await audit(connection, caller.actor, "content.rekey", runtime.keyring.newest_header[1:].hex())
+        # With only one key there is nothing to move. It may also be mistyped, so nothing is stored under it.
         rotating = len(runtime.settings(KeySettings).secret_keys) > 1
         lasting = await rekey_lasting_keys(connection, runtime.keyring) if rotating else 0
         topics = await load_topics(connection)
-    tallies["lasting_key"] = RekeyCounts(moved=lasting)
-    for sealed in SEALED_COLUMNS:
-        tally = tallies.setdefault(sealed.table.name, RekeyCounts())
-        await _rekey_column(runtime, sealed, tally)
-        progress(sealed.table.name, tally)
-    tallies[BUCKET] = await _rekey_bucket(runtime)
-    progress(BUCKET, tallies[BUCKET])
-    return Rekeyed(by_table=tallies, dedup_seconds=max((topic.dedup_seconds for topic in topics.values()), default=0))
+    by_table["lasting_key"] = RekeyCounts(moved=lasting)
+    for table, encrypted in declared(EncryptedColumn):
+        counts = by_table.setdefault(table.name, RekeyCounts())
+        await _rekey_column(runtime, encrypted, counts)
+        progress(table.name, counts)
+    by_table[BUCKET] = await _rekey_bucket(runtime)
+    progress(BUCKET, by_table[BUCKET])
+    return Rekeyed(by_table=by_table, dedup_seconds=max((topic.dedup_seconds for topic in topics.values()), default=0))
 
 
-def _is_old(sealed: SealedColumn, keys: Subkeys) -> ColumnElement[bool]:
-    return func.substr(sealed.column, 1, len(keys.newest_header)) != keys.newest_header
-
-
-async def _rekey_column(runtime: Runtime, sealed: SealedColumn, tally: RekeyCounts) -> None:
-    """Until a pass finds nothing that it could move."""
-    keys = runtime.keyring.subkeys(sealed.purpose)
+async def _rekey_column(runtime: Runtime, encrypted: EncryptedColumn, counts: RekeyCounts) -> None:
+    """Makes passes over the table until one finds nothing that it could move."""
+    is_old = func.substr(encrypted.column, 1, HEADER_BYTES) != runtime.keyring.newest_header
     for _ in range(PASSES):
-        found = moved = tally.unreadable = 0
-        async for count, group in sealed.groups(runtime.database, _is_old(sealed, keys)):
-            done = await _rekey_group(runtime, sealed, group)
+        found = moved = counts.unreadable = 0
+        async for count, group in scan_in_groups(runtime.database, encrypted.column, is_old):
+            done = await _rekey_group(runtime, encrypted, group)
             found, moved = found + count, moved + done.moved
-            tally.unreadable += done.unreadable
-        tally.moved += moved
-        tally.left = found - tally.unreadable
-        if not tally.left:
+            counts.unreadable += done.unreadable
+        counts.moved += moved
+        counts.left = found - counts.unreadable
+        if not counts.left:
             return
-        if moved < tally.left:
+        if moved < counts.left:
             await asyncio.sleep(_PAUSE_SECONDS)
 
 
-async def _rekey_group(runtime: Runtime, sealed: SealedColumn, group: Select[*tuple[Any, ...]]) -> RekeyCounts:
-    keys, key_columns = runtime.keyring.subkeys(sealed.purpose), list(sealed.table.primary_key)
+async def _rekey_group(runtime: Runtime, encrypted: EncryptedColumn, group: Select[*tuple[Any, ...]]) -> RekeyCounts:
+    keyring, table = runtime.keyring, encrypted.column.table
     changes, unreadable = [], 0
     async with runtime.database.transaction() as connection:
-        # It waits for no lock, so it cannot deadlock with a service.
+        # This waits for no lock, so it cannot deadlock with a service.
         for row in await connection.execute(group.with_for_update(key_share=True, skip_locked=True)):
-            bound_to = sealed.bound_to(row)
             try:
-                new = keys.seal(keys.open(row._mapping[sealed.column], bound_to), bound_to)
+                new = encrypted.seal(keyring, encrypted.open_row(keyring, row), **row._asdict())
             except UnsealError:
                 unreadable += 1
             else:
-                changes.append({"new": new} | {f"own_{one.name}": row._mapping[one] for one in key_columns})
+                changes.append({"new": new} | {f"own_{one.name}": row._mapping[one] for one in table.primary_key})
         if changes:
-            same_row = (one == bindparam(f"own_{one.name}") for one in key_columns)
-            change = update(sealed.table).where(*same_row).values({sealed.column: bindparam("new")})
+            same_row = (one == bindparam(f"own_{one.name}") for one in table.primary_key)
+            change = update(table).where(*same_row).values({encrypted.column: bindparam("new")})
             await connection.execute(change, changes)
     return RekeyCounts(len(changes), unreadable)
 
 
 async def _rekey_bucket(runtime: Runtime) -> RekeyCounts:
-    objects, tally = email_attachment_object, RekeyCounts()
+    objects, counts = email_attachment_object, RekeyCounts()
     in_use = select(objects).where(objects.c.message_id.is_not(None))
-    settings, keys = runtime.settings(StorageSettings), runtime.keyring.subkeys(SEAL_PURPOSE)
+    settings, keyring = runtime.settings(StorageSettings), runtime.keyring
     if not settings.s3_bucket:
         async with runtime.database.autocommit() as connection:
             if await connection.scalar(select(in_use.exists())):
                 raise StorageAwayError("some attachments are in a bucket, and POSTROOM_S3_BUCKET is not set")
-        return tally
+        return counts
     from postroom_core.attachments.bucket import Bucket
 
     bucket = Bucket(settings)
@@ -128,14 +125,14 @@ async def _rekey_bucket(runtime: Runtime) -> RekeyCounts:
             row = (await connection.execute(in_use.filter_by(key=key).with_for_update(read=True))).first()
             if row is None:
                 return
-            place = bound_to(row.message_id, row.position)
             try:
                 stored = await bucket.get(key)
-                if not stored.startswith(keys.newest_header):
-                    await bucket.put(key, keys.seal(keys.open(stored, place), place))
-                    tally.moved += 1
+                if not stored.startswith(keyring.newest_header):
+                    plain = ATTACHMENTS.open(keyring, stored, **row._asdict())
+                    await bucket.put(key, ATTACHMENTS.seal(keyring, plain, **row._asdict()))
+                    counts.moved += 1
             except (UnsealError, AttachmentMissingError):
-                tally.unreadable += 1
+                counts.unreadable += 1
 
     try:
         async with aclosing(scan(runtime.database, objects, in_use, _OBJECTS_AT_ONCE)) as pages:
@@ -145,4 +142,4 @@ async def _rekey_bucket(runtime: Runtime) -> RekeyCounts:
                         raise result
     finally:
         await bucket.close()
-    return tally
+    return counts

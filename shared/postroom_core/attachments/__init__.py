@@ -1,1 +1,1 @@
-"""Attachments at rest: encrypted, in a bucket or in PostgreSQL."""
+"""Stores attachments encrypted, in a bucket or in PostgreSQL."""

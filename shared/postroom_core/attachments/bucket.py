@@ -1,4 +1,4 @@
-"""S3-compatible storage. Imported only when a bucket is set, as aioboto3 takes a while to load."""
+"""A client for S3-compatible storage. It is imported only when a bucket is set, because aioboto3 is slow to load."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -24,13 +24,13 @@ _REQUEST_SECONDS = 30
 
 
 class Bucket:
-    """Credentials come from AWS's usual places."""
+    """Credentials come from the places where the AWS SDK usually looks."""
 
     def __init__(self, settings: StorageSettings) -> None:
         self._settings = settings
         self._resources = AsyncExitStack()
         self._opening = asyncio.Lock()
-        self._turns = asyncio.Semaphore(_CONNECTIONS)
+        self._free_connections = asyncio.Semaphore(_CONNECTIONS)
         self._client: Any = None
         self._last_read: str | None = None
 
@@ -58,7 +58,7 @@ class Bucket:
     @asynccontextmanager
     async def _request(self) -> AsyncIterator[Any]:
         try:
-            async with self._turns, asyncio.timeout(_REQUEST_SECONDS):
+            async with self._free_connections, asyncio.timeout(_REQUEST_SECONDS):
                 yield await self._open()
         except ClientError as error:
             if (code := error.response["Error"].get("Code")) == "NoSuchKey":
@@ -79,13 +79,13 @@ class Bucket:
             sealed = await self._read(key)
         except StorageRefusedError as error:
             # Without s3:ListBucket, a missing object gets the same AccessDenied as a revoked permission does.
-            if await self._reads_others():
+            if await self._can_read_another_object():
                 raise AttachmentMissingError(f"{error} for one attachment, which may be missing") from None
             raise
         self._last_read = key
         return sealed
 
-    async def _reads_others(self) -> bool:
+    async def _can_read_another_object(self) -> bool:
         if self._last_read:
             with suppress(StorageAwayError, AttachmentMissingError):
                 await self._read(self._last_read, Range="bytes=0-0")
@@ -100,7 +100,7 @@ class Bucket:
 
     async def delete(self, key: str) -> None:
         """Succeeds when there is no such object."""
-        # Amazon's answer is a success then; some other stores' is an error.
+        # Amazon answers with a success in that case, but some other stores answer with an error.
         with suppress(AttachmentMissingError):
             async with self._request() as client:
                 await client.delete_object(Bucket=self._settings.s3_bucket, Key=key)

@@ -1,4 +1,4 @@
-"""Where attachments are kept."""
+"""The bucket's settings and errors. They are apart from `bucket`, which is slow to import."""
 
 from typing import Annotated
 
@@ -17,7 +17,7 @@ class StorageRefusedError(StorageAwayError):
 
 
 class AttachmentMissingError(PostroomError):
-    """The bucket works, but does not hand out this object. Waiting would not bring it back."""
+    """The bucket works, but does not return this object. Waiting would not bring it back."""
 
 
 class StorageSettings(Settings, frozen=True):

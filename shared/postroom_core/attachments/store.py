@@ -1,7 +1,7 @@
-"""Keeps the bytes of attachments.
+"""Stores the bytes of attachments.
 
-An object's row is written before the object and deleted after it. Whatever crashes in between, a row without a
-message is left, and `sweep` removes both.
+An object's row is written before the object and deleted after it. A crash in between therefore leaves a row without a
+message, and `sweep` removes both.
 """
 
 import asyncio
@@ -21,23 +21,22 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from postroom_core.attachments.settings import StorageAwayError, StorageSettings
 from postroom_core.runtime.logs import describe_error, log
 from postroom_core.runtime.resources import Runtime
-from postroom_schema.tables.attachments import email_attachment, email_attachment_object
+from postroom_core.storage.tables import ATTACHMENTS
+from postroom_schema.tables.email import email_attachment, email_attachment_object
 
 if TYPE_CHECKING:
     from postroom_core.attachments.bucket import Bucket
 
-
 T = TypeVar("T")
 
-SEAL_PURPOSE = "attachment"
 _TIME_TO_SAVE = timedelta(hours=6)
-# After a failed upload, intake does not wait for the bucket again this soon.
-_REST_SECONDS = 30
+# After a failed upload, intake stores attachments in PostgreSQL for this long, so that it does not wait again.
+_SKIP_BUCKET_SECONDS = 30
 _SWEEP_BATCH = 100
 
 _objects = email_attachment_object.c
-# Only rows that no sweep can have touched yet: one may have deleted the object and then crashed.
-_ADOPT = text("""
+# This links only rows that no sweep can have touched yet, since a sweep may have deleted the object and then crashed.
+_LINK_TO_MESSAGES = text("""
     UPDATE email_attachment_object AS object
     SET message_id = staged.message_id, position = staged.position, sweep_after = now()
     FROM unnest(CAST(:keys AS text[]), CAST(:ids AS bigint[]), CAST(:positions AS smallint[]))
@@ -61,13 +60,8 @@ class Staged:
     parts: Sequence[_Part]
 
 
-def bound_to(message_id: int, position: int) -> str:
-    """What an attachment is encrypted for."""
-    return f"{message_id}/{position}"
-
-
-async def _all(requests: Iterable[Awaitable[T]]) -> list[T]:
-    """The first failure ends the rest, which would each wait out their own timeout."""
+async def _gather_or_cancel(requests: Iterable[Awaitable[T]]) -> list[T]:
+    """The first failure cancels the other requests, which would each wait for their own timeout."""
     tasks = [asyncio.ensure_future(request) for request in requests]
     try:
         return await asyncio.gather(*tasks)
@@ -80,9 +74,9 @@ async def _all(requests: Iterable[Awaitable[T]]) -> list[T]:
 class AttachmentStore:
     def __init__(self, runtime: Runtime) -> None:
         self._database = runtime.database
-        self._keys = runtime.keyring.subkeys(SEAL_PURPOSE)
+        self._keyring = runtime.keyring
         self._settings = runtime.settings(StorageSettings)
-        self._resting_until = 0.0
+        self._skip_bucket_until = 0.0
         self._bucket: Bucket | None = None
         if self._settings.s3_bucket:
             from postroom_core.attachments import bucket
@@ -90,39 +84,44 @@ class AttachmentStore:
             self._bucket = bucket.Bucket(self._settings)
 
     async def stage(self, message_id: int, contents: Sequence[bytes]) -> Staged:
-        """Call it while holding no connection. While the bucket is away, the bytes will go to PostgreSQL."""
-        parts = [_Part(self._keys.seal(content, bound_to(message_id, index))) for index, content in enumerate(contents)]
-        if not parts or self._bucket is None or time.monotonic() < self._resting_until:
+        """Encrypts and uploads. Hold no connection meanwhile. If the bucket is down, `save` stores the bytes itself."""
+        parts = [
+            _Part(ATTACHMENTS.seal(self._keyring, content, message_id=message_id, position=position))
+            for position, content in enumerate(contents)
+        ]
+        if not parts or self._bucket is None or time.monotonic() < self._skip_bucket_until:
             return Staged(message_id, parts)
         uploads = {f"{self._settings.s3_prefix}{message_id}-{secrets.token_hex(12)}": part for part in parts}
         async with self._database.autocommit() as connection:
             announce = insert(email_attachment_object).values(sweep_after=func.now() + _TIME_TO_SAVE)
             await connection.execute(announce, [{"key": key} for key in uploads])
         try:
-            await _all(self._bucket.put(key, part.sealed) for key, part in uploads.items())
+            await _gather_or_cancel(self._bucket.put(key, part.sealed) for key, part in uploads.items())
         except StorageAwayError as error:
             log.warning("attachments_kept_in_database", **describe_error(error))
-            self._resting_until = time.monotonic() + _REST_SECONDS
+            self._skip_bucket_until = time.monotonic() + _SKIP_BUCKET_SECONDS
             return Staged(message_id, parts)
         return Staged(message_id, [replace(part, key=key) for key, part in uploads.items()])
 
     async def save(self, connection: AsyncConnection, staged: Iterable[Staged]) -> None:
-        """In the transaction that inserts the messages, after that insert."""
+        """Call it in the transaction that inserts the messages, after that insert."""
         parts = [(one.message_id, position, part) for one in staged for position, part in enumerate(one.parts)]
-        adopted = set()
+        linked = set()
         if uploaded := [(part.key, message_id, position) for message_id, position, part in parts if part.key]:
             keys, ids, positions = map(list, zip(*uploaded, strict=True))
-            adopted = set(await connection.scalars(_ADOPT, {"keys": keys, "ids": ids, "positions": positions}))
+            linked = set(
+                await connection.scalars(_LINK_TO_MESSAGES, {"keys": keys, "ids": ids, "positions": positions})
+            )
         rows = [
             {"message_id": message_id, "position": position, "sealed": part.sealed}
             for message_id, position, part in parts
-            if part.key not in adopted
+            if part.key not in linked
         ]
         if rows:
             await connection.execute(insert(email_attachment), rows)
 
     async def discard(self, staged: Iterable[Staged]) -> None:
-        """For what will not be saved after all. Call it while holding no connection; what it misses is swept later."""
+        """Deletes uploads that will not be saved. Hold no connection meanwhile. If it fails, a later sweep does it."""
         if keys := [part.key for one in staged for part in one.parts if part.key]:
             with suppress(StorageAwayError, SQLAlchemyError, OSError):
                 async with self._database.autocommit() as connection:
@@ -131,7 +130,7 @@ class AttachmentStore:
                 await self.sweep()
 
     async def load(self, connection: AsyncConnection, message_ids: Iterable[int]) -> Mapping[int, list[bytes]]:
-        """In the order given to `stage`. A message that has none, or no longer, is left out."""
+        """Returns each message's attachments in their original order. A message that has none is left out."""
         wanted = any_(literal(list(message_ids), ARRAY(BigInteger)))
         kept = email_attachment.c
         query = union_all(
@@ -140,34 +139,27 @@ class AttachmentStore:
         )
         rows = (await connection.execute(query.order_by("message_id", "position"))).all()
         keys = [row.key for row in rows if row.key]
-        fetched = dict(zip(keys, await _all(map(self._needed_bucket().get, keys)), strict=True)) if keys else {}
+        fetched = (
+            dict(zip(keys, await _gather_or_cancel(map(self._require_bucket().get, keys)), strict=True)) if keys else {}
+        )
         contents: dict[int, list[bytes]] = {}
         for row in rows:
             sealed = fetched[row.key] if row.key else row.sealed
-            contents.setdefault(row.message_id, []).append(
-                self._keys.open(sealed, bound_to(row.message_id, row.position))
-            )
+            content = ATTACHMENTS.open(self._keyring, sealed, message_id=row.message_id, position=row.position)
+            contents.setdefault(row.message_id, []).append(content)
         return contents
 
-    async def delete(self, connection: AsyncConnection, message_ids: Iterable[int]) -> None:
-        """Objects go with the next `sweep`. Deleting the message itself has the same effect."""
-        wanted = any_(literal(list(message_ids), ARRAY(BigInteger)))
-        await connection.execute(delete(email_attachment).where(email_attachment.c.message_id == wanted))
-        await connection.execute(
-            update(email_attachment_object).where(_objects.message_id == wanted).values(message_id=None)
-        )
-
     async def sweep(self) -> int:
-        """Deletes one batch of the objects that belong to no message, and says how many. Replicas may all call it."""
+        """Deletes one batch of the objects that belong to no message, and counts them. Replicas may all call it."""
         abandoned = select(_objects.key).where(_objects.message_id.is_(None), _objects.sweep_after <= func.now())
         async with self._database.transaction() as connection:
             keys = list(await connection.scalars(abandoned.limit(_SWEEP_BATCH).with_for_update(skip_locked=True)))
             if keys:
-                await _all(map(self._needed_bucket().delete, keys))
+                await _gather_or_cancel(map(self._require_bucket().delete, keys))
                 await connection.execute(delete(email_attachment_object).where(_objects.key.in_(keys)))
         return len(keys)
 
-    def _needed_bucket(self) -> "Bucket":
+    def _require_bucket(self) -> "Bucket":
         if self._bucket is None:
             raise StorageAwayError("some attachments are in a bucket, and POSTROOM_S3_BUCKET is not set")
         return self._bucket

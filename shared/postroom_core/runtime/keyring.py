@@ -1,15 +1,20 @@
-"""Encryption and keyed hashes under POSTROOM_SECRET_KEYS: the first key writes, all read."""
+"""Encryption and keyed hashes under POSTROOM_SECRET_KEYS. The first key encrypts, and every key can decrypt."""
 
 import base64
 import hmac
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from postroom.errors import PostroomError
 from postroom_core.runtime.settings import KEY_BYTES
+
+if TYPE_CHECKING:
+    from sqlalchemy import Column, Row
 
 _FORMAT = b"\x01"
 HEADER_BYTES = 5
@@ -22,11 +27,11 @@ class UnsealError(PostroomError):
 
 
 class UnknownKeyError(UnsealError):
-    """The data may be sound: a process that has the key can read it."""
+    """The data may be intact, and a process that has the key can read it."""
 
 
 class SealingSuspendedError(Exception):
-    """The ring is not known to be the right one. This is the process's fault, so callers treat it as an outage."""
+    """The key check has not passed. This is the process's fault, so callers treat it as an outage."""
 
 
 def generate_key() -> str:
@@ -52,11 +57,10 @@ class Subkeys:
         self._may_seal = may_seal
         self._sealing = {_header(key): _derive(key, b"seal:" + purpose.encode()) for key in keys}
         self._hashing = [_derive(key, b"hash:" + purpose.encode()) for key in keys]
-        self.newest_header = next(iter(self._sealing))
-        """How everything sealed with the first key begins."""
+        self.newest_header = _header(keys[0])
 
     def seal(self, plain: bytes, row: object) -> bytes:
-        """Encrypt `plain` so that it opens only for the same `row`."""
+        """Encrypts `plain` so that it opens only for the same `row`."""
         if not self._may_seal():
             raise SealingSuspendedError
         random = os.urandom(24)
@@ -77,7 +81,7 @@ class Subkeys:
         return _derive(self._hashing[0], data)
 
     def digests(self, data: bytes) -> list[bytes]:
-        """The hash under every key, to find what was stored before a rotation."""
+        """Returns the hash under every key, so that the caller can find one that was stored before a rotation."""
         return [_derive(key, data) for key in self._hashing]
 
 
@@ -85,8 +89,10 @@ class KeyRing:
     def __init__(self, keys: Sequence[bytes], may_seal: Callable[[], bool] = lambda: True) -> None:
         self._keys = keys
         self._may_seal = may_seal
+        self.newest_header = _header(keys[0])
+        """Every value that the first key has sealed begins with these bytes."""
         self.headers = frozenset(map(_header, keys))
-        """How the values that this ring can read begin, whatever their purpose."""
+        """Every value that this ring can read begins with one of these, whatever its purpose."""
         self._subkeys: dict[str, Subkeys] = {}
 
     def subkeys(self, purpose: str) -> Subkeys:
@@ -94,3 +100,29 @@ class KeyRing:
         if purpose not in self._subkeys:
             self._subkeys[purpose] = Subkeys(self._keys, purpose, self._may_seal)
         return self._subkeys[purpose]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class EncryptedColumn:
+    """Encrypts and decrypts the values of one column. Callers pass the `bound_to` columns' values by name.
+
+    A value opens only in a row that has the same values in those columns, so it cannot be copied to another row.
+    Both `purpose` and `bound_to` are part of the stored format.
+    """
+
+    column: "Column[bytes]"
+    purpose: str
+    bound_to: Sequence[str]
+
+    def seal(self, keyring: KeyRing, plain: bytes, /, **row: object) -> bytes:
+        return keyring.subkeys(self.purpose).seal(plain, self._binding(row))
+
+    def open(self, keyring: KeyRing, sealed: bytes, /, **row: object) -> bytes:
+        return keyring.subkeys(self.purpose).open(sealed, self._binding(row))
+
+    def open_row(self, keyring: KeyRing, row: "Row[*tuple[Any, ...]]") -> bytes:
+        return self.open(keyring, getattr(row, self.column.name), **row._asdict())
+
+    def _binding(self, row: Mapping[str, object]) -> str:
+        values = [row[name] for name in self.bound_to]
+        return "/".join([value.hex() if isinstance(value, bytes) else str(value) for value in values])

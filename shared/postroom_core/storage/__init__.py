@@ -1,1 +1,1 @@
-"""Says for each table what is encrypted, how long rows are kept and how a person is erased from them."""
+"""Says for each table what is encrypted, how long rows are kept and how a person is erased. Start with `tables`."""

@@ -15,8 +15,7 @@ from postroom_core.runtime.settings import Settings
 from postroom_core.suppressions.lasting_keys import ERASURE_KEY, ensure_erasure_key, read_key
 from postroom_core.suppressions.standby import keep_standbys
 from postroom_core.suppressions.suppression import NewSuppression, Scope, SuppressionReason
-
-IN_FORCE = "(suppression.expires_at IS NULL OR suppression.expires_at > now())"
+from postroom_schema.tables.suppressions import IN_FORCE as IN_FORCE  # moved
 
 
 class SuppressionSettings(Settings, frozen=True):

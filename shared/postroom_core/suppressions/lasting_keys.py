@@ -12,11 +12,11 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom_core.runtime.keyring import KeyRing
 from postroom_core.runtime.settings import KEY_BYTES
+from postroom_core.storage.tables import LASTING_KEYS
 from postroom_schema.tables.suppressions import lasting_key
 
 ERASURE_KEY = "erasure"
 LINK_KEY_ID_BYTES = 4
-_PURPOSE = "lasting_key"
 
 
 def link_keys(keyring: KeyRing) -> dict[bytes, bytes]:
@@ -31,11 +31,11 @@ def link_key_name(key_id: bytes) -> str:
 
 async def read_key(connection: AsyncConnection, keyring: KeyRing, name: str) -> bytes | None:
     sealed = await connection.scalar(select(lasting_key.c.sealed).where(lasting_key.c.name == name))
-    return None if sealed is None else keyring.subkeys(_PURPOSE).open(sealed, name)
+    return None if sealed is None else LASTING_KEYS.open(keyring, sealed, name=name)
 
 
 async def _store_if_absent(connection: AsyncConnection, keyring: KeyRing, name: str, key: bytes) -> None:
-    sealed = keyring.subkeys(_PURPOSE).seal(key, name)
+    sealed = LASTING_KEYS.seal(keyring, key, name=name)
     await connection.execute(insert(lasting_key).values(name=name, sealed=sealed).on_conflict_do_nothing())
 
 
@@ -47,10 +47,9 @@ async def rekey_lasting_keys(connection: AsyncConnection, keyring: KeyRing) -> i
     """After this the ring's older keys may go: links and erased suppressions keep working. Returns how many moved."""
     for key_id, key in link_keys(keyring).items():
         await _store_if_absent(connection, keyring, link_key_name(key_id), key)
-    subkeys = keyring.subkeys(_PURPOSE)
     rows = await connection.execute(select(lasting_key).order_by(lasting_key.c.name).with_for_update())
-    old = [row for row in rows if not row.sealed.startswith(subkeys.newest_header)]
+    old = [row for row in rows if not row.sealed.startswith(keyring.newest_header)]
     for name, sealed in old:
-        resealed = subkeys.seal(subkeys.open(sealed, name), name)
+        resealed = LASTING_KEYS.seal(keyring, LASTING_KEYS.open(keyring, sealed, name=name), name=name)
         await connection.execute(update(lasting_key).where(lasting_key.c.name == name).values(sealed=resealed))
     return len(old)

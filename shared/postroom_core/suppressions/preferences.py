@@ -6,9 +6,10 @@ from sqlalchemy import text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom.enums import Category
-from postroom_core.suppressions.blocklist import IN_FORCE, Blocklist
-from postroom_core.suppressions.standby import IMPORTED, KEEP_LONGER_STANDBY, hold_off_imports
+from postroom_core.suppressions.blocklist import Blocklist
+from postroom_core.suppressions.standby import KEEP_LONGER_STANDBY, hold_off_imports
 from postroom_core.suppressions.suppression import OPTIONAL_CATEGORIES
+from postroom_schema.tables.suppressions import IN_FORCE, IS_IMPORTED
 
 _OWN = "address_key = ANY (:keys) AND reason = 'UNSUBSCRIBE'"
 _OPTED_OUT = text(f"SELECT EXISTS (SELECT FROM suppression WHERE {_OWN} AND scope IN ('ALL', :scope) AND {IN_FORCE})")
@@ -30,7 +31,7 @@ _SPLIT = text(f"""
         SELECT * FROM (
             TABLE part UNION ALL
             SELECT id, address_key, scope, source FROM before WHERE scope <> 'ALL' AND id NOT IN (SELECT id FROM part)
-        ) AS suppression WHERE {IMPORTED}
+        ) AS suppression WHERE {IS_IMPORTED}
     )
     INSERT INTO suppression_standby (suppression_id, source, created_at, expires_at, note)
     SELECT DISTINCT ON (1, 2) now_imported.id, other.source, other.created_at, other.expires_at, other.note
@@ -51,7 +52,7 @@ _CHOOSE = text(f"""
         FROM (TABLE used UNION ALL SELECT :key WHERE NOT EXISTS (TABLE used)) AS target
         ON CONFLICT (address_key, scope, reason) DO UPDATE
         SET created_at = excluded.created_at, expires_at = excluded.expires_at, source = excluded.source
-        WHERE suppression.created_at <= excluded.created_at OR {IMPORTED}
+        WHERE suppression.created_at <= excluded.created_at OR {IS_IMPORTED}
         RETURNING id
     )
     DELETE FROM suppression_standby WHERE suppression_id IN (TABLE chosen)

@@ -5,24 +5,17 @@ import, every other source of the same suppression is kept as a standby.
 """
 
 from collections.abc import Mapping, Sequence
-from datetime import timedelta
 
 from sqlalchemy import text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-UNDO_WITHIN = timedelta(days=90)
-IMPORTED = "starts_with(suppression.source, 'import:')"
+from postroom_core.storage.tables import UNDO_WITHIN as UNDO_WITHIN  # moved
+from postroom_schema.tables.suppressions import IS_IMPORTED
+
 KEEP_LONGER_STANDBY = """
     ON CONFLICT (suppression_id, source) DO UPDATE
     SET created_at = excluded.created_at, expires_at = excluded.expires_at, note = excluded.note, stored_at = now()
     WHERE suppression_standby.expires_at < coalesce(excluded.expires_at, 'infinity')
-"""
-# For retention: no import that can still be undone hides this standby.
-STANDBY_UNNEEDED = f"""
-    NOT EXISTS (
-        SELECT FROM suppression
-        WHERE id = suppression_id AND {IMPORTED} AND created_at > now() - interval '{UNDO_WITHIN.days} days'
-    )
 """
 
 _IMPORT_LOCK = int.from_bytes(b"sup:impt")
@@ -33,7 +26,7 @@ _KEEP_OUTLASTED = text(f"""
         CAST(:notes AS text[]), CAST(:expiries AS timestamptz[])
     ) AS new (address_key, scope, reason, source, note, expires_at)
     JOIN suppression USING (address_key, scope, reason)
-    WHERE {IMPORTED} AND suppression.source <> new.source ORDER BY 1, 2, new.expires_at DESC NULLS FIRST
+    WHERE {IS_IMPORTED} AND suppression.source <> new.source ORDER BY 1, 2, new.expires_at DESC NULLS FIRST
     {KEEP_LONGER_STANDBY}
 """)
 _KEEP_REPLACED = text(f"""

@@ -9,7 +9,7 @@ from sqlalchemy import func, select, text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom.errors import ConflictError, NotFoundError
-from postroom_core.suppressions.blocklist import IN_FORCE, Blocklist, add_suppressions
+from postroom_core.suppressions.blocklist import Blocklist, add_suppressions
 from postroom_core.suppressions.standby import hold_off_imports
 from postroom_core.suppressions.suppression import (
     Scope,
@@ -18,6 +18,7 @@ from postroom_core.suppressions.suppression import (
     checked_suppression,
     suppression_key,
 )
+from postroom_schema.tables.suppressions import IN_FORCE
 
 LIFTED = "lifted"
 """The source of a row that an operator has lifted."""

@@ -1,15 +1,15 @@
 import pytest
 from sqlalchemy import text
 
-from postroom_cli.caller import local_caller
+from postroom_cli.operator import local_caller
 from postroom_core.admin.erasure.erase import erase
 from postroom_core.admin.messages import read_body
 from postroom_core.admin.rekey import RekeyCounts, rekey
-from postroom_core.runtime.keyring import generate_key
+from postroom_core.runtime.keyring import EncryptedColumn, generate_key
 from postroom_core.runtime.resources import Runtime
-from postroom_core.storage import sealed
+from postroom_core.storage import scans
+from postroom_core.storage.tables import declared
 from postroom_core.suppressions.unsubscribe import UnsubscribeLinks
-from postroom_schema.metadata import metadata
 from tests.support.command_line import run_cli
 from tests.support.filled_database import FILE, everything
 from tests.support.harness import Harness, mail
@@ -29,22 +29,17 @@ async def rotated(environ):
         yield runtime
 
 
-def test_every_encrypted_column_is_listed():
-    in_schema = {str(one) for table in metadata.tables.values() for one in table.c if one.name.startswith("sealed")}
-    assert {str(one.column) for one in sealed.SEALED_COLUMNS} == in_schema
-
-
 async def test_everything_works_without_the_old_key(filled, runtime, both, rotated, sink):
     await filled.harness.sql(
         "INSERT INTO suppression (address_key, scope, reason, source)"
         " VALUES ('gone@example.com', 'ALL', 'MANUAL', 'test')"
     )
-    await erase(runtime, "test", ["gone@example.com"])
+    await erase(runtime, local_caller(), ["gone@example.com"])
 
     done = await run_cli(both, "rekey", "--json")
     assert done.status == 0, done.err
     moved = {table for table, tally in done.json["by_table"].items() if tally["moved"]}
-    assert moved == {one.table.name for one in sealed.SEALED_COLUMNS}
+    assert moved == {table.name for table, _ in declared(EncryptedColumn)}
     assert "content.rekey" in (await everything(rotated))["audit_entry"]
 
     harness = Harness(rotated, sink)
@@ -61,14 +56,14 @@ async def test_everything_works_without_the_old_key(filled, runtime, both, rotat
 
 
 async def test_it_pages_waits_for_no_lock_and_can_be_repeated(harness, runtime, both, rotated, monkeypatch):
-    monkeypatch.setattr(sealed, "PAGE_ROWS", 4)
-    monkeypatch.setattr(sealed, "GROUP_BYTES", 100)
+    monkeypatch.setattr(scans, "PAGE_ROWS", 4)
+    monkeypatch.setattr(scans, "GROUP_BYTES", 100)
     held, *_ = await harness.submit([mail(attachments=[FILE] * 3)] * 9)
     async with Runtime(both) as rotating:
         async with runtime.database.transaction() as holder:
             await holder.execute(text(f"SELECT FROM email_content WHERE message_id = {held.message_id} FOR UPDATE"))
-            first = (await rekey(rotating, "test")).by_table
-        second = await rekey(rotating, "test")
+            first = (await rekey(rotating, local_caller())).by_table
+        second = await rekey(rotating, local_caller())
     assert (first["email_content"], first["email_attachment"]) == (RekeyCounts(moved=8, left=1), RekeyCounts(moved=27))
     assert (second.total(lambda tally: tally.moved), second.total(lambda tally: tally.left)) == (1, 0)
     assert (await read_body(rotated, local_caller(), int(held.message_id))).text == "Hi"

@@ -8,6 +8,7 @@ from postroom_core.attachments.store import AttachmentStore
 from postroom_core.delivery.sender import Sender
 from postroom_core.runtime.keyring import UnsealError
 from postroom_core.runtime.resources import Runtime
+from postroom_core.storage.deletion import delete_bodies
 from postroom_dispatcher.channels.email.channel import EmailChannel
 from tests.support.engine import attempt_once, find_due, pass_time
 from tests.support.harness import Harness, mail
@@ -95,7 +96,7 @@ async def test_a_bucket_holds_them_encrypted_for_as_long_as_their_mail(bucket, s
 
     assert await store.sweep() == 0
     async with harness.runtime.database.transaction() as connection:
-        await store.delete(connection, [int(results[0].message_id)])
+        await delete_bodies(connection, [int(results[0].message_id)])
     assert await store.sweep() == 3
     assert (bucket.objects(), await harness.count("email_attachment_object")) == ({}, 0)
 

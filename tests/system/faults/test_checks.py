@@ -14,6 +14,7 @@ from sqlalchemy import text
 from postroom.wire.publisher import BlockedError, Publisher
 from postroom_cli.diagnosis import diagnose
 from postroom_cli.migration import upgrade_schema
+from postroom_cli.operator import local_caller
 from postroom_cli.server_checks import DatabaseWatch, watch_broker
 from postroom_cli.stack.ports import free_port
 from postroom_core.admin.rekey import rekey
@@ -119,7 +120,7 @@ async def test_every_step_of_a_rotation_is_fit_and_a_process_left_behind_is_not(
     ((result, detail),) = await doctor(environ | {"POSTROOM_SECRET_KEYS": new}, "keys")
     assert result == "warn" and detail.startswith("60 of the 200 oldest")
     async with replica(environ, new, old) as runtime:
-        await rekey(runtime, "test")
+        await rekey(runtime, local_caller())
     assert await doctor(environ | {"POSTROOM_SECRET_KEYS": new}, "keys") == []
 
 

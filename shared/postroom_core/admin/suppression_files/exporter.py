@@ -8,7 +8,7 @@ from datetime import datetime
 from sqlalchemy import text
 
 from postroom_core.runtime.database import Database
-from postroom_core.suppressions.blocklist import IN_FORCE
+from postroom_schema.tables.suppressions import IN_FORCE
 
 PAGE = 5000
 COLUMNS = ("address", "scope", "reason", "source", "note", "created_at", "expires_at")

@@ -17,7 +17,8 @@ from postroom_core.admin.suppression_files.import_report import ImportCounts, Im
 from postroom_core.runtime.addresses import one_line
 from postroom_core.runtime.database import Database
 from postroom_core.runtime.loops import transact_with_retry
-from postroom_core.suppressions.standby import UNDO_WITHIN, hold_off_choices, import_source
+from postroom_core.storage.tables import UNDO_WITHIN
+from postroom_core.suppressions.standby import hold_off_choices, import_source
 from postroom_schema.tables.suppressions import suppression_import as imports
 
 T = TypeVar("T")

@@ -17,14 +17,15 @@ from postroom_core.runtime.addresses import mask_address
 from postroom_core.suppressions.blocklist import Blocklist
 from postroom_core.suppressions.store import LIFTED
 from postroom_core.suppressions.suppression import OPTIONAL_CATEGORIES, Scope, SuppressionReason
+from postroom_schema.tables.suppressions import IS_LIFTED
 
 # A time without a zone may be local, and no zone is further ahead of UTC.
 _FURTHEST_AHEAD = timedelta(hours=14)
 _SUBSCRIBED = "the person subscribed again"
 
 # Addresses whose rows all last for good need no care, and a repeated import has little else.
-_WITH_HISTORY = text("""
-    SELECT id, address_key, scope, reason, source, created_at, expires_at
+_WITH_HISTORY = text(f"""
+    SELECT id, address_key, scope, reason, source, created_at, expires_at, {IS_LIFTED} AS is_lifted
     FROM suppression WHERE address_key = ANY (ARRAY(
         SELECT address_key FROM suppression
         WHERE address_key = ANY (:keys) AND (expires_at IS NOT NULL OR strpos(address_key, '@') = 0) OFFSET 0
@@ -149,7 +150,7 @@ def _plan_line(
     choices = [*lifts] + [
         LaterChoice(row.scope, row.created_at, "an operator lifted it" if row.source == LIFTED else _SUBSCRIBED)
         for row in rows
-        if row.expires_at == row.created_at
+        if row.is_lifted
     ]
     standing = {
         choice.scope: why

@@ -6,6 +6,7 @@ from urllib.parse import parse_qsl
 import pytest
 from sqlalchemy import text
 
+from postroom_cli.operator import local_caller
 from postroom_core.admin.rekey import rekey
 from postroom_core.delivery.outcome import Verdict
 from postroom_core.email.provider import Provider
@@ -124,7 +125,7 @@ async def test_it_outlives_a_rotation_and_a_command_with_the_wrong_key(microsoft
     assert await microsoft.sends_after_restart(POSTROOM_SECRET_KEYS=generate_key())
     new = generate_key()
     async with Runtime(environ | {"POSTROOM_SECRET_KEYS": f"{new},{environ['POSTROOM_SECRET_KEYS']}"}) as rotating:
-        await rekey(rotating, "test")
+        await rekey(rotating, local_caller())
     await microsoft.days_pass(60)
     assert await microsoft.sends_after_restart(POSTROOM_SECRET_KEYS=new)
 

@@ -1,1 +1,1 @@
-"""Deletes what has been kept for long enough."""
+"""Deletes rows whose retention period has passed."""

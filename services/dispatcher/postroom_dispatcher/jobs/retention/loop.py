@@ -1,4 +1,4 @@
-"""Runs retention in the background, on any number of replicas."""
+"""Runs the retention jobs that the tables declare, on any number of replicas. Logs and metrics call a job a duty."""
 
 import asyncio
 import time
@@ -13,18 +13,19 @@ from postroom_core.attachments.store import AttachmentStore
 from postroom_core.runtime.logs import describe_error, log
 from postroom_core.runtime.loops import repeat, wait_for_event
 from postroom_core.runtime.resources import Runtime
-from postroom_core.storage.batches import Batch, RetentionStep
-from postroom_core.storage.settings import RetentionSettings
-from postroom_dispatcher.jobs.retention.jobs import retention_jobs
+from postroom_core.storage.retention import Batch, BatchResult, ForPeriod, RetentionSettings
+from postroom_core.storage.rules import SpecialJob
+from postroom_core.storage.tables import declared
+from postroom_dispatcher.jobs.retention.notifications import notification_jobs
 
 # A message may hold 10 MB, and deleting that many must end well inside a statement's time limit.
 BATCH_SIZE = 200
 
-DELETED = Counter("postroom_retention_deleted", "What retention has deleted", ["duty"])
+DELETED = Counter("postroom_retention_deleted", "Rows and objects that retention has deleted", ["duty"])
 FAILURES = Counter("postroom_retention_failures", "Batches of retention that failed", ["duty"])
 
-# Held by the transaction, so it works through PgBouncer and ends with a crash.
-_TAKE_TURN = text("SELECT pg_try_advisory_xact_lock(:lock)")
+# The lock belongs to the transaction, so it works through PgBouncer and is released by a crash.
+_TRY_LOCK = text("SELECT pg_try_advisory_xact_lock(:lock)")
 
 
 class Retention:
@@ -34,30 +35,32 @@ class Retention:
         self._batch_size = batch_size
         self._attachments = AttachmentStore(runtime)
         self._one_at_a_time = asyncio.Lock()
-        self._duties: dict[str, Callable[[], Awaitable[RetentionStep]]] = {
-            name: partial(self._run_batch, name, batch)
-            for name, batch in retention_jobs(self._settings, self._attachments)
-        }
-        self._duties["bucket_objects"] = self._sweep_bucket
-        for name in self._duties:
+        self._jobs: dict[str, Callable[[], Awaitable[BatchResult]]] = {}
+        for table, rule in declared(ForPeriod):
+            if (keep := rule.keep(self._settings)) is not None:
+                self._jobs[rule.job] = partial(self._run_batch, rule.job, rule.batch(table, keep))
+        special = {name: partial(self._run_batch, name, batch) for name, batch in notification_jobs().items()}
+        special["bucket_objects"] = partial(self._sweep_bucket)
+        self._jobs |= {rule.job: special[rule.job] for _, rule in declared(SpecialJob)}
+        for name in self._jobs:
             FAILURES.labels(name)
 
     async def run(self) -> None:
-        """Until the process stops. Duties take turns, so a long backlog in one delays no other."""
+        """Runs until the process stops. Jobs take turns, so a long backlog in one delays no other."""
         every, stopping = self._settings.retention_every_seconds, self._runtime.stopping
         try:
-            await asyncio.gather(*(repeat(name, partial(self._pass, name), every, stopping) for name in self._duties))
+            await asyncio.gather(*(repeat(name, partial(self._run_pass, name), every, stopping) for name in self._jobs))
         finally:
             await self.close()
 
     async def run_once(self) -> dict[str, int]:
-        """One pass of each duty. Says how much those deleted that found anything."""
-        return {name: deleted for name in self._duties if (deleted := await self._drain(name))}
+        """Makes one pass of each job, and returns the counts of those that deleted anything."""
+        return {name: deleted for name in self._jobs if (deleted := await self._drain(name))}
 
     async def close(self) -> None:
         await self._attachments.close()
 
-    async def _pass(self, name: str) -> None:
+    async def _run_pass(self, name: str) -> None:
         try:
             if deleted := await self._drain(name):
                 log.info("retention_deleted", duty=name, count=deleted)
@@ -72,21 +75,21 @@ class Retention:
                 if stopping.is_set():
                     break
                 started = time.monotonic()
-                deleted, more = await self._duties[name]()
+                deleted, more = await self._jobs[name]()
                 total += deleted
                 DELETED.labels(name).inc(deleted)
                 if more:
-                    # Resting as long as it worked leaves the disk to mail, the more so the busier it is.
+                    # Pausing for as long as the batch took leaves the disk to mail, and more so when the disk is busy.
                     await wait_for_event(stopping, time.monotonic() - started)
         return total
 
-    async def _run_batch(self, name: str, batch: Batch) -> RetentionStep:
-        """A replica that finds another at this duty leaves the rest of the pass to it."""
+    async def _run_batch(self, name: str, batch: Batch) -> BatchResult:
+        """If another replica is running this job, this one leaves the rest of the pass to it."""
         async with self._runtime.database.transaction() as connection:
-            if not await connection.scalar(_TAKE_TURN, {"lock": zlib.crc32(f"postroom retention {name}".encode())}):
-                return RetentionStep(0, more=False)
+            if not await connection.scalar(_TRY_LOCK, {"lock": zlib.crc32(f"postroom retention {name}".encode())}):
+                return BatchResult(0, more=False)
             return await batch(connection, self._batch_size)
 
-    async def _sweep_bucket(self) -> RetentionStep:
+    async def _sweep_bucket(self) -> BatchResult:
         deleted = await self._attachments.sweep()
-        return RetentionStep(deleted, more=deleted > 0)
+        return BatchResult(deleted, more=deleted > 0)

@@ -8,7 +8,7 @@ from sqlalchemy import text
 from postroom_core.email.actions import replay_dead_letters
 from postroom_core.runtime.resources import Runtime
 from postroom_core.runtime.settings import SettingError
-from postroom_core.storage.settings import RetentionSettings
+from postroom_core.storage.retention import RetentionSettings
 from postroom_dispatcher import service as dispatcher
 from tests.support.filled_database import FILE, everything, finish, let_pass, purge
 from tests.support.harness import mail

@@ -1,15 +1,18 @@
-"""Recognising a person's address in other text."""
+"""Finds a person's address in text, and blanks it."""
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from decimal import Decimal
 from typing import Any
 from urllib.parse import quote
 
 import idna
 
+from postroom.wire.encoding import exact_json
 from postroom_core.runtime.addresses import address_key
+from postroom_core.runtime.keyring import KeyRing
 
 ERASED = "[erased]"
 ERASED_ADDRESS = "erased@erased.invalid"
@@ -20,7 +23,7 @@ _AFTER_AN_ESCAPE = r"(?<=%[0-9a-f]{2})|(?<=\\u[0-9a-f]{4})|(?<=\\[nrt])"
 
 
 def spellings(address: str) -> set[str]:
-    """As typed and as compared, with either form of its domain; each also as in a URL, HTML, JSON and Markdown."""
+    """Returns the address as typed and normalised, with both forms of its domain, and escaped in the usual ways."""
     key = address_key(address)
     plain = {address, key}
     local_part, _, domain = key.rpartition("@")
@@ -32,9 +35,10 @@ def spellings(address: str) -> set[str]:
 
 
 class Mentions:
-    """`pat@example.com` is not mentioned in `expat@`, `jo_pat@` or `@example.com.au`, which are other people's.
+    """Finds some addresses in text, but not inside longer ones, which belong to other people.
 
-    With `in_keys` it is in `welcome-pat@example.com-2`, as that is how producers build idempotency keys.
+    So `pat@example.com` is not found in `expat@example.com`, `jo_pat@example.com` or `pat@example.com.au`. With
+    `in_keys` it is found in `welcome-pat@example.com-2`, because producers build idempotency keys like that.
     """
 
     def __init__(self, addresses: Iterable[str], *, in_keys: bool = False) -> None:
@@ -45,7 +49,7 @@ class Mentions:
         self._pattern = re.compile(rf"{starts}(?:{any_form})(?!{_LETTER}|{longer_domain})", re.IGNORECASE)
 
     def found_in(self, text: str) -> bool:
-        # The plain search is many times as quick, and nearly always says no.
+        # The plain search is many times faster than the pattern, and nearly always finds nothing.
         lower = text.lower()
         return any(form in lower for form in self._spellings) and bool(self._pattern.search(text))
 
@@ -53,12 +57,33 @@ class Mentions:
         return text.lower() in self._spellings
 
     def blanked(self, value: Any) -> Any:
-        """A text, or JSON data with its texts, without the addresses."""
+        """Returns the text, or the JSON data, with the addresses replaced."""
         if isinstance(value, dict):
             return {self.blanked(name): self.blanked(entry) for name, entry in value.items()}
         if isinstance(value, list):
             return [self.blanked(entry) for entry in value]
         if not (isinstance(value, str) and self.found_in(value)):
             return value
-        # Never longer than it was: what still waits is checked against its limits again.
+        # The text must not grow, because waiting work is checked against its limits again.
         return self._pattern.sub(lambda found: ERASED if len(found[0]) >= len(ERASED) else "[…]", value)
+
+
+class CommandBlanker:
+    """Blanks addresses in the fields of a command that may yet be carried out."""
+
+    def __init__(self, keyring: KeyRing, addresses: Sequence[str]) -> None:
+        self._in_words, self._in_keys = Mentions(addresses), Mentions(addresses, in_keys=True)
+        self._hashing = keyring.subkeys("erased_key")
+
+    def blanked(self, fields: dict[str, Any]) -> dict[str, Any]:
+        blanked: dict[str, Any] = self._in_words.blanked(fields)
+        for name in ("idempotency_key", "dedup_key"):
+            if isinstance(key := fields.get(name), str) and self._in_keys.found_in(key):
+                # Two people's keys could be equal once blanked, and one command would be dropped as a repeat.
+                blanked[name] = f"erased:{self._hashing.digest(key.encode())[:16].hex()}"
+        return blanked
+
+    def blanked_json(self, plain: bytes) -> bytes:
+        fields = json.loads(plain, parse_float=Decimal)
+        blanked = self.blanked(fields)
+        return plain if blanked == fields else exact_json(blanked)

@@ -2,6 +2,7 @@ import boto3
 import pytest
 from moto.server import ThreadedMotoServer
 
+from postroom_cli.operator import local_caller
 from postroom_core.admin.erasure.erase import erase
 from postroom_core.admin.rekey import RekeyCounts, rekey
 from postroom_core.attachments.settings import StorageAwayError
@@ -35,16 +36,16 @@ async def test_objects_are_rekeyed_erased_and_aged_out(bucket, harness, environ)
     both = environ | {"POSTROOM_SECRET_KEYS": f"{new},{environ['POSTROOM_SECRET_KEYS']}"}
     async with Runtime(both | {"POSTROOM_S3_BUCKET": ""}) as unaware:
         with pytest.raises(StorageAwayError, match="POSTROOM_S3_BUCKET is not set"):
-            await rekey(unaware, "test")
+            await rekey(unaware, local_caller())
     async with Runtime(both) as rotating:
-        assert (await rekey(rotating, "test")).by_table["bucket"] == RekeyCounts(moved=4, unreadable=2)
+        assert (await rekey(rotating, local_caller())).by_table["bucket"] == RekeyCounts(moved=4, unreadable=2)
 
     async with Runtime(environ | {"POSTROOM_SECRET_KEYS": new}) as rotated:
         store, id = AttachmentStore(rotated), int(sam.message_id)
         async with rotated.database.autocommit() as connection:
             assert await store.load(connection, [id]) == {id: [b"the file"] * 2}
         await store.close()
-        await erase(rotated, "test", ["pat@example.com"])
+        await erase(rotated, local_caller(), ["pat@example.com"])
         assert owners() == [sam.message_id] * 2
         await let_pass(harness, "31 days")
         assert await purge(rotated) == {"bodies": 2, "bucket_objects": 4}
