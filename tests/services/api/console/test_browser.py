@@ -38,13 +38,13 @@ async def test_search_and_resend_on_a_phone(page, harness, sink):
     await page.keyboard.insert_text("Pat@example.com")
     await page.keyboard.press("Enter")
     await page.get_by_role("link", name="Invoice").click()
-    await expect(page.locator("#standing")).to_contain_text("554 5.6.0 no thanks")
+    await expect(page.locator("#explanation")).to_contain_text("554 5.6.0 no thanks")
     assert await page.evaluate("document.documentElement.scrollWidth") == 390
 
     await page.get_by_role("button", name="Resend").dblclick()
-    await expect(page.locator("#standing")).to_contain_text("About to be sent")
+    await expect(page.locator("#explanation")).to_contain_text("About to be sent")
     await dispatch(harness.runtime)
-    await expect(page.locator("#standing")).to_contain_text("relay accepted it")
+    await expect(page.locator("#explanation")).to_contain_text("relay accepted it")
     assert (await harness.count("email_message"), len(sink.received)) == (2, 1)
     assert page.complaints == []
 
