@@ -13,6 +13,7 @@ from postroom_core.admin.operation import reads
 from postroom_core.delivery.waiting import LINE_HEADS
 from postroom_core.runtime.loops import repeat
 from postroom_core.runtime.resources import Runtime
+from postroom_schema.tables.suppressions import IS_LIFTED
 
 HOURS = 7 * 24
 SUPPRESSION_DAYS = 14
@@ -63,11 +64,11 @@ _OUTCOMES = text("""
     SELECT 'DEAD_LETTER', date_trunc('hour', finished_at, 'UTC'), count(*) FROM delivery
     WHERE channel = 'email' AND state = 'DEAD_LETTER' AND finished_at >= :since GROUP BY 2
 """)
-_SUPPRESSIONS = text("""
+_SUPPRESSIONS = text(f"""
     SELECT start, (SELECT count(*) FROM suppression WHERE created_at >= start AND created_at < start + interval '24h')
         -- Lifted ones are subtracted afterwards, so that the larger count reads only an index.
         - (SELECT count(*) FROM suppression
-           WHERE expires_at = created_at AND expires_at >= start AND expires_at < start + interval '24h')
+           WHERE {IS_LIFTED} AND expires_at >= start AND expires_at < start + interval '24h')
     FROM unnest(CAST(:days AS timestamptz[])) AS start ORDER BY start
 """)
 _DUE_IN_LINE = """

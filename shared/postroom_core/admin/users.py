@@ -10,10 +10,10 @@ from postroom.notifications import Profile, User
 from postroom_core.access.audit import audit
 from postroom_core.access.callers import Caller, ForbiddenError, Permission
 from postroom_core.access.producers import EVERYONE_ELSE, load_producers
+from postroom_core.admin.erasure.declared_rules import erase_users
 from postroom_core.admin.operation import reads, requires
 from postroom_core.notifications import devices, directory, ownership, preferences
 from postroom_core.notifications.ownership import DirectoryWriter, Transfer
-from postroom_core.notifications.retention import erase_users
 from postroom_core.runtime.addresses import mask_address
 from postroom_core.runtime.resources import Runtime
 
