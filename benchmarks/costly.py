@@ -135,7 +135,7 @@ async def fan_out(scene, bodies):
 
 async def fill_paused_provider(installed):
     """The history's mail is all for `relay`. Urgent mail goes through `spare`."""
-    await accounts.pause(installed.runtime, local_caller(), "relay")
+    await accounts.pause(installed.runtime, local_caller(), "email", "relay")
     await million.fill_with_history(installed.runtime, PAUSED_MAILS, waiting=1)
 
 

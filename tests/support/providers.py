@@ -4,7 +4,8 @@ from contextlib import AsyncExitStack
 
 import pytest
 
-from postroom_core.accounts.state import provider_states
+from postroom_cli.operator import local_caller
+from postroom_core.admin import accounts
 from tests.support.waiting import until
 
 
@@ -26,8 +27,7 @@ def becomes(runtime):
     """`await becomes(name, condition)` gives the provider's state once it is in that condition."""
 
     async def state_if(name, condition):
-        async with runtime.database.autocommit() as connection:
-            states = await provider_states(connection, runtime.credentials)
+        states = await accounts.list_all(runtime, local_caller(), "email")
         return next((state for state in states if (state.name, state.condition) == (name, condition)), None)
 
     return lambda name, condition: until(lambda: state_if(name, condition))

@@ -1,17 +1,37 @@
-"""The `dispatcher` role."""
+"""The `dispatcher` role, which runs every channel on the delivery engine, and the background jobs."""
 
 import asyncio
 from typing import Any
 
 from postroom_core.delivery.channel import Channel
 from postroom_core.delivery.engine import serve_channels
+from postroom_core.notifications.channels import PLUGIN_CHANNELS
 from postroom_core.runtime.resources import Runtime
-from postroom_dispatcher.channels.all_channels import notification_channels
 from postroom_dispatcher.channels.email.channel import EmailChannel
+from postroom_dispatcher.channels.in_app import InAppChannel
+from postroom_dispatcher.channels.plugin import PluginChannel
+from postroom_dispatcher.channels.push.channel import PushChannel
 from postroom_dispatcher.channels.status_events import StatusEventChannel
+from postroom_dispatcher.channels.webhook import WebhookChannel
+from postroom_dispatcher.jobs.digests import DigestChannel
+from postroom_dispatcher.jobs.fan_out.job import FanOutChannel
+from postroom_dispatcher.jobs.outgoing import Outboxes
 from postroom_dispatcher.jobs.producer_quotas import QuotaRelease
 from postroom_dispatcher.jobs.retention.loop import Retention
 from postroom_dispatcher.jobs.token_renewal import keep_tokens_fresh
+
+
+def notification_channels(runtime: Runtime) -> list[Channel[Any]]:
+    """Returns every channel that notifications need, apart from email."""
+    outboxes = Outboxes(runtime)
+    return [
+        FanOutChannel(runtime, outboxes),
+        DigestChannel(runtime, outboxes),
+        InAppChannel(runtime),
+        PushChannel(runtime),
+        WebhookChannel(runtime),
+        *(PluginChannel(runtime, name) for name in PLUGIN_CHANNELS.names),
+    ]
 
 
 async def serve(runtime: Runtime) -> None:
@@ -21,7 +41,7 @@ async def serve(runtime: Runtime) -> None:
     try:
         await serve_channels(runtime, channels)
     finally:
-        # A batch is a transaction, so cutting one short loses nothing, and a slow one never holds up a drain.
+        # Each batch of a job is a transaction, so cancelling loses nothing, and a slow batch cannot delay a shutdown.
         for job in jobs:
             job.cancel()
         await asyncio.wait(jobs)

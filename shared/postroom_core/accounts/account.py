@@ -1,18 +1,27 @@
-"""The settings that every sending account has, whatever its channel."""
+"""The settings and rules that every sending account has, whatever its channel."""
 
-from typing import Annotated
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Annotated, Self, TypeVar
 
 from pydantic import Field
 
 from postroom_core.config.sections import ConfigModel, Slug
 from postroom_core.delivery.channel import Destination
+from postroom_core.delivery.routing import fallback_chain
 
 # The built-in channels that send through accounts. An endpoint is an account of the webhook channel.
 EMAIL = "email"
 PUSH = "push"
 WEBHOOK = "webhook"
 
+_NOUNS = {EMAIL: "provider", PUSH: "push app", WEBHOOK: "endpoint"}
 _Limit = Annotated[int, Field(ge=1, lt=2**31)]
+
+
+def account_noun(channel: str) -> str:
+    """Returns the word that messages and the audit log use for an account of this channel."""
+    return _NOUNS.get(channel, f"{channel} account")
 
 
 class Account(ConfigModel):
@@ -26,6 +35,15 @@ class Account(ConfigModel):
     max_per_second: _Limit | None = None
     max_per_minute: _Limit | None = None
     max_per_day: _Limit | None = None
+
+    @property
+    @abstractmethod
+    def channel_name(self) -> str:
+        """The account's name is unique within this channel, and its fallback belongs to the same one."""
+
+    @property
+    def noun(self) -> str:
+        return account_noun(self.channel_name)
 
     @property
     def variable_names(self) -> list[str]:
@@ -44,3 +62,38 @@ class Account(ConfigModel):
             fallback=self.fallback,
             enabled=self.enabled,
         )
+
+    def destination_keys(self, *, only_in_use: bool = False) -> list[tuple[str, str]]:
+        """Returns each channel and destination under which the engine keeps the account's deliveries and health."""
+        return [(self.channel_name, self.name)]
+
+    def may_carry(self, *, classified: bool) -> bool:
+        return self.phi_allowed or not classified
+
+    def problems(self) -> Iterator[str]:
+        """Yields the mistakes that `postroom apply` refuses, but that must not stop a stored account from loading."""
+        yield from ()
+
+    def fallback_problems(self, fallback: Self) -> Iterator[str]:
+        """Yields the reasons why `fallback` could never deliver in this account's place."""
+        yield from ()
+
+
+AnyAccount = TypeVar("AnyAccount", bound=Account)
+
+
+def by_name(accounts: Iterable[AnyAccount]) -> dict[str, AnyAccount]:
+    return {account.name: account for account in accounts}
+
+
+def same_channel(accounts: Iterable[AnyAccount], account: Account) -> dict[str, AnyAccount]:
+    return by_name(other for other in accounts if other.channel_name == account.channel_name)
+
+
+def destinations_of(accounts: Mapping[str, Account]) -> dict[str, Destination]:
+    return {name: account.destination for name, account in accounts.items()}
+
+
+def enabled_chain(accounts: Mapping[str, AnyAccount], name: str) -> list[AnyAccount]:
+    """Returns the named account and its fallbacks, in order, without the disabled ones."""
+    return [account for account in fallback_chain(accounts, name) if account.enabled]

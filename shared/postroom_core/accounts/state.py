@@ -1,71 +1,88 @@
-"""How each provider is doing, and what an operator can do about it."""
+"""Reads how accounts are doing, and pauses them."""
 
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 
 from pydantic import BaseModel, Field
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from postroom_core.delivery.health import set_paused
+from postroom_core.accounts.account import Account, account_noun
+from postroom_core.delivery.health import Health, read_health, set_paused
 from postroom_core.delivery.quota import DAY, MINUTE, Quota
-from postroom_core.delivery.routing import Availability
-from postroom_core.email.provider_store import EMAIL_CHANNEL, load_providers
-from postroom_core.email.routing import read_provider_accounts
+from postroom_core.delivery.routing import Availability as Availability  # moved
 from postroom_core.runtime.credentials import Credentials
 
-__all__ = ["Availability", "ProviderState", "pause_provider", "provider_states"]
+_BEST_FIRST = list(Availability)
 
 
-class ProviderState(BaseModel, frozen=True):
+class AccountState(BaseModel, frozen=True):
+    channel: str = Field(description="`email`, `push`, `webhook` for an endpoint, or a plug-in's channel.")
     name: str
-    kind: str
+    kind: str | None
     default: bool
     condition: Availability
     fallback: str | None
     phi_allowed: bool
-    variables: dict[str, bool] = Field(description="Whether each is set in the process that answers.")
+    variables: dict[str, bool] = Field(description="Whether each variable is set in the process that answers.")
     max_per_second: int | None
     max_per_minute: int | None
     max_per_day: int | None
     left_this_minute: int | None
-    left_today: int | None = Field(description="Of the last 24 hours' quota.")
+    left_today: int | None = Field(description="What is left of `max_per_day`, counted over the last 24 hours.")
     failures_in_a_row: int
     unhealthy_since: datetime | None
     last_success_at: datetime | None
     last_failure_at: datetime | None
     last_failure_reason: str | None
 
-
-async def provider_states(connection: AsyncConnection, credentials: Credentials) -> list[ProviderState]:
-    providers = (await load_providers(connection)).by_name
-    accounts, states = await read_provider_accounts(connection, providers), []
-    for name, provider in providers.items():
-        health = accounts.health(name)
-        left = await Quota.of(EMAIL_CHANNEL, accounts.destinations[name]).left(connection)
-        states.append(
-            ProviderState(
-                name=name,
-                kind=provider.kind,
-                default=provider.default,
-                condition=accounts.condition(name),
-                fallback=provider.fallback,
-                phi_allowed=provider.phi_allowed,
-                variables={variable: credentials.is_set(variable) for variable in provider.variable_names},
-                max_per_second=provider.max_per_second,
-                max_per_minute=provider.max_per_minute,
-                max_per_day=provider.max_per_day,
-                left_this_minute=left.get(MINUTE),
-                left_today=left.get(DAY),
-                failures_in_a_row=health.failures_in_a_row,
-                unhealthy_since=health.unhealthy_since,
-                last_success_at=health.last_success_at,
-                last_failure_at=health.last_failure_at,
-                last_failure_reason=health.last_failure_reason,
-            )
-        )
-    return states
+    @property
+    def noun(self) -> str:
+        return account_noun(self.channel)
 
 
-async def pause_provider(connection: AsyncConnection, name: str, paused: bool) -> None:
-    """A paused provider's mail waits, and does not go to its fallback. Resuming has it probed at once."""
-    (await load_providers(connection)).named(name)
-    await set_paused(connection, EMAIL_CHANNEL, name, paused)
+async def read_states(
+    connection: AsyncConnection, accounts: Sequence[Account], credentials: Credentials
+) -> list[AccountState]:
+    channels = {channel for account in accounts for channel, _ in account.destination_keys()}
+    healths = {channel: await read_health(connection, channel) for channel in channels}
+    return [await _read_state(connection, account, healths, credentials) for account in accounts]
+
+
+async def _read_state(
+    connection: AsyncConnection, account: Account, healths: Mapping[str, Mapping[str, Health]], credentials: Credentials
+) -> AccountState:
+    """An account with several destinations shows the worst health among them, and the smallest quota that is left."""
+    keys = account.destination_keys(only_in_use=True)
+    own = [healths[channel].get(name, Health()) for channel, name in keys]
+    worst = max(own, key=lambda health: (_BEST_FIRST.index(Availability.of(health)), bool(health.last_failure_at)))
+    quotas = [await Quota.of(channel, account.destination).left(connection) for channel in dict(keys)]
+    return AccountState(
+        **account.model_dump(include=Account.model_fields.keys() & AccountState.model_fields.keys()),
+        channel=account.channel_name,
+        kind=getattr(account, "kind", None),
+        default=getattr(account, "default", False),
+        condition=Availability.of(worst) if account.enabled else Availability.DISABLED,
+        variables={variable: credentials.is_set(variable) for variable in account.variable_names},
+        left_this_minute=min((left[MINUTE] for left in quotas if MINUTE in left), default=None),
+        left_today=min((left[DAY] for left in quotas if DAY in left), default=None),
+        failures_in_a_row=worst.failures_in_a_row,
+        unhealthy_since=worst.unhealthy_since,
+        last_success_at=max(filter(None, (health.last_success_at for health in own)), default=None),
+        last_failure_at=worst.last_failure_at,
+        last_failure_reason=worst.last_failure_reason,
+    )
+
+
+async def set_account_paused(connection: AsyncConnection, account: Account, paused: bool) -> None:
+    """A paused account's deliveries wait, and do not go to its fallback. A resumed account is probed at once."""
+    for channel, name in account.destination_keys():
+        await set_paused(connection, channel, name, paused)
+
+
+ProviderState = AccountState  # moved
+
+
+async def provider_states(connection: AsyncConnection, credentials: Credentials) -> list[AccountState]:
+    from postroom_core.email.provider_store import PROVIDERS
+
+    return await read_states(connection, await PROVIDERS.load(connection), credentials)

@@ -1,4 +1,4 @@
-"""What the engine asks of a channel: to prepare, send and record."""
+"""The interface that a channel implements so that the engine can prepare, send and record its deliveries."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
@@ -16,7 +16,7 @@ PreparedDelivery = TypeVar("PreparedDelivery")
 
 @dataclass(frozen=True, slots=True)
 class Destination:
-    """A provider, an endpoint or an account: the unit of connections, rate limits, health and failover."""
+    """An account as the engine sees it. Connections, rate limits, health and failover are kept per destination."""
 
     name: str
     max_connections: int = 20
@@ -25,19 +25,19 @@ class Destination:
     fallback: str | None = None
     enabled: bool = True
     tracks_health: bool = True
-    """False where failures say nothing about the next delivery, as for work inside the database."""
+    """False if one failure says nothing about the next delivery, as with work inside the database."""
     max_per_second: int | None = None
     counts_recipients: Collection[int] = ()
-    """The limits, by their windows in seconds, that count each recipient and not each delivery."""
+    """The windows, in seconds, whose limits count recipients instead of deliveries."""
     default_sender: int | None = None
-    """Its `short_hash`."""
+    """The `short_hash` of the account's default From address."""
     part_of: str | None = None
-    """An account whose parts can fail one by one. They share its rate limits, and it is healthy if all of them are."""
+    """The account that this destination is one part of. Its parts share its rate limits, but fail separately."""
 
 
 @dataclass(frozen=True, slots=True)
 class Finish:
-    """From `prepare`: nothing is left to send, so the delivery ends in `state` without an attempt."""
+    """`prepare` returns this when nothing is left to send. The delivery ends in `state` without an attempt."""
 
     state: State
     reason: str | None = None
@@ -46,7 +46,7 @@ class Finish:
 
 @dataclass(frozen=True, slots=True)
 class Postpone:
-    """From `prepare`: not now. It costs no attempt."""
+    """`prepare` returns this when the delivery must wait. That costs no attempt."""
 
     seconds: float
 
@@ -55,67 +55,67 @@ class Postpone:
 class DeliveryResult(Generic[PreparedDelivery]):
     id: int
     state: State | None
-    """The state just entered; None when a late result lost to a newer attempt and moved nothing."""
+    """The delivery's new state. It is None if this result came late, and a newer attempt had taken over."""
     outcome: Outcome | None = None
-    """None when no attempt has just ended: `Finish`, expiry, or a refusal that was in doubt until now."""
-    parcel: PreparedDelivery | None = None
-    """None unless this process called `send`."""
+    """It is None if no attempt has just ended: after a `Finish`, an expiry, or a provisional refusal that stood."""
+    prepared: PreparedDelivery | None = None
+    """It is None unless this process called `send`."""
     reason: str | None = None
-    """That of its `Finish`."""
+    """The reason from the `Finish` that ended the delivery."""
 
 
 class Channel(ABC, Generic[PreparedDelivery]):
-    """Outcomes end a delivery thus: accepted is SENT, permanent is DEAD_LETTER, bad recipient is SUPPRESSED."""
+    """An accepted delivery ends as SENT, a permanent failure as DEAD_LETTER, and a bad recipient as SUPPRESSED."""
 
     name: str
     prepares_ahead = False
     retry_policy: RetryPolicy | None = None
-    """None follows POSTROOM_RETRY_SECONDS and POSTROOM_MAX_ATTEMPTS."""
+    """With None, POSTROOM_RETRY_SECONDS and POSTROOM_MAX_ATTEMPTS apply."""
 
     @abstractmethod
     async def destinations(self, connection: AsyncConnection) -> Mapping[str, Destination]:
-        """Asked before every claim. Deliveries to a name that is missing or disabled wait."""
+        """The engine calls this before every claim. Deliveries wait while their destination is missing or disabled."""
 
     async def carriers(self, connection: AsyncConnection, ids: Collection[int]) -> Mapping[int, Collection[str]]:
-        """The destinations that may carry each of these. Any may carry one that is left out."""
+        """Returns the destinations that may carry each delivery. Any of them may carry a delivery that is left out."""
         return {}
 
     @abstractmethod
     async def prepare(
         self, connection: AsyncConnection, ids: Sequence[int], destination: str
     ) -> Mapping[int, PreparedDelivery | Finish | Postpone | Outcome]:
-        """Load what is needed to send these through `destination`, which may be their own one's fallback.
+        """Loads everything needed to send these deliveries through `destination`, which may be a fallback.
 
-        It runs just before the claim, outside a transaction, also for ids whose claim will be lost. An id that is
-        left out, that makes this raise, or that is given an outcome spends an attempt.
+        It runs just before the claim and outside a transaction, so another dispatcher may still win the claim.
+        A delivery spends an attempt if it is left out, is given an `Outcome`, or makes this method raise.
         """
 
     async def prepare_ahead(
         self, connection: AsyncConnection, ids: Sequence[int], destination: str
     ) -> Mapping[int, PreparedDelivery]:
-        """As `prepare`, if `prepares_ahead`, but only those that are small and ready to go."""
+        """Prepares only the deliveries that are small and ready. The engine calls it if `prepares_ahead` is set."""
         return {}
 
-    def recipient_count(self, parcel: PreparedDelivery) -> int:
+    def recipient_count(self, prepared: PreparedDelivery) -> int:
         return 1
 
-    def records_success(self, parcel: PreparedDelivery, outcome: Outcome) -> bool:
-        """False if `record` would write nothing for this accepted attempt, which then needs no transaction."""
+    def records_success(self, prepared: PreparedDelivery, outcome: Outcome) -> bool:
+        """Whether `record` has anything to write for this accepted attempt. If not, the engine saves a transaction."""
         return True
 
     @abstractmethod
-    async def send(self, parcel: PreparedDelivery) -> Outcome:
-        """Try once, within a bounded time. The outcome's `detail` is stored as it is, so scrub it first."""
+    async def send(self, prepared: PreparedDelivery) -> Outcome:
+        """Tries once, within a bounded time. The outcome's `detail` is stored as it is, so scrub it first."""
 
-    async def record(self, connection: AsyncConnection, settled: Sequence[DeliveryResult[PreparedDelivery]]) -> None:
-        """Write what follows from these, in the transaction that moved them."""
+    async def record(self, connection: AsyncConnection, results: Sequence[DeliveryResult[PreparedDelivery]]) -> None:
+        """Updates the channel's own rows, in the transaction that changed the deliveries' states."""
 
     async def revive(self, connection: AsyncConnection, ids: Sequence[int]) -> Collection[int]:
-        """These were refused by their account's fault. Undo what `record` wrote, and return those that can go again."""
+        """Undoes `record` for dead letters that were their account's fault. Returns those that can be sent again."""
         return ids
 
     async def health_changed(self, connection: AsyncConnection, destination: str, healthy: bool) -> None:
-        """Called in the transaction that found `destination` unhealthy, or recovered."""
+        """The engine calls this in the transaction that marks `destination` as unhealthy or as recovered."""
 
     async def close(self) -> None:
-        """Release connections. No send is running."""
+        """Releases connections. It is never called while a send is running."""

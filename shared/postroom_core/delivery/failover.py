@@ -1,4 +1,4 @@
-"""Applies the rule in `routing` to due deliveries, and reads what it needs to know."""
+"""Applies the rule in `routing` to the deliveries that are due, and chooses the probe for an unhealthy account."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -13,24 +13,25 @@ from postroom_core.delivery.channel import Channel, Destination
 from postroom_core.delivery.health import read_health
 from postroom_core.delivery.priority import Priority
 from postroom_core.delivery.quota import DAY, MINUTE, Quota
-from postroom_core.delivery.routing import AccountStates, Availability, Candidate
-from postroom_core.delivery.waiting import Due, read_candidates
+from postroom_core.delivery.routing import Availability, Candidate, RoutingTable
+from postroom_core.delivery.waiting import DueDelivery, read_candidates
 
-# Deliveries that no working fallback may carry are put off, or they would fill the window and hide those that one
-# may. A few stay to be probes, and a recovery brings back the rest.
+# A delivery is stranded when its account is down and the working fallback may not carry it. Stranded deliveries are
+# postponed, or they would fill the front of the queue and hide the others. A few stay due to serve as probes, and the
+# account's recovery makes the rest due again.
 STRANDED_KEPT = 5
 STRANDED_SECONDS = 60
-# A delivery that its own account failed waits this long for room at a fallback. Then its own account gets it back.
-PASSED_ON_SECONDS = 2
+# A delivery that has failed over waits this long for room at the fallback. Then it goes back to its own account.
+FALLBACK_WAIT_SECONDS = 2
 
 
-async def read_accounts(connection: AsyncConnection, channel: Channel[Any]) -> AccountStates:
-    destinations, spent = await channel.destinations(connection), set()
+async def read_accounts(connection: AsyncConnection, channel: Channel[Any]) -> RoutingTable:
+    destinations, out_of_quota = await channel.destinations(connection), set()
     for name in destinations.keys() & {one.fallback for one in destinations.values()}:
         if (quota := Quota.of(channel.name, destinations[name])).per_minute or quota.per_day:
-            permits = await quota.permits(connection)
-            spent |= {(name, lane) for lane in Lane if permits.lacking(lane) in (MINUTE, DAY)}
-    return AccountStates(destinations, await read_health(connection, channel.name), spent)
+            remaining = await quota.remaining(connection)
+            out_of_quota |= {(name, lane) for lane in Lane if remaining.exhausted_window(lane) in (MINUTE, DAY)}
+    return RoutingTable(destinations, await read_health(connection, channel.name), out_of_quota)
 
 
 async def read_routable(
@@ -44,39 +45,39 @@ async def read_routable(
 @dataclass(slots=True)
 class Routes:
     accounts: dict[int, str] = field(default_factory=dict)
-    """The account that is to take each delivery, by its id. One that is left out waits."""
-    probe: tuple[Due, Candidate] | None = None
-    """The delivery that is to try the asking account, which is not usable, and the one that `probe_route` allowed.
+    """Maps a delivery's id to the account that takes it. A delivery that is left out waits."""
+    probe: tuple[DueDelivery, Candidate] | None = None
+    """The delivery that probes the asking account, and the candidate for which `probe_route` allowed a probe.
 
-    They differ when the try goes to a delivery that has been passed over.
+    They are different deliveries when the turn goes to one that earlier probes have skipped.
     """
 
 
 async def find_routes(
     connection: AsyncConnection,
     channel: Channel[Any],
-    accounts: AccountStates,
+    accounts: RoutingTable,
     asking: str,
-    deliveries: Sequence[Due],
-    has_room: Callable[[Due], bool],
+    deliveries: Sequence[DueDelivery],
+    has_room: Callable[[DueDelivery], bool],
 ) -> Routes:
-    """For deliveries that have come to the account `asking`. `has_room` says whether one could start there now."""
-    routes, unclear = Routes(), []
+    """Routes the deliveries that were offered to the account `asking`. `has_room` says if one can start there now."""
+    routes, undecided = Routes(), []
     usable = accounts.condition(asking).usable
     has_fallback = usable and accounts.destinations[asking].fallback is not None
     for due in deliveries:
         if usable and due.destination == asking and not (due.delayed and has_fallback):
             routes.accounts[due.id] = asking
-        elif not accounts.holds_back(_any_like(due)):
-            unclear.append(due)
-    if not unclear:
+        elif not accounts.holds_back(_unrestricted(due)):
+            undecided.append(due)
+    if not undecided:
         return routes
-    candidates = await read_routable(connection, channel, [due.id for due in unclear])
+    candidates = await read_routable(connection, channel, [due.id for due in undecided])
     probes: set[str] = set()
     stranded: dict[int, int] = {}
-    given_up: dict[int, int] = {}
+    sent_back: dict[int, int] = {}
     # A probe is the most urgent delivery with the fewest attempts.
-    for due in sorted(unclear, key=lambda due: (due.priority, due.attempt, -due.id)):
+    for due in sorted(undecided, key=lambda due: (due.priority, due.attempt, -due.id)):
         if (candidate := candidates.get(due.id)) is None:
             continue
         probed, route = accounts.probe_route(candidate), accounts.route(candidate)
@@ -89,37 +90,37 @@ async def find_routes(
             routes.accounts[due.id] = probed.name
         elif route:
             if route.name == asking and (other := _way_back(accounts, candidate, asking)) and not has_room(due):
-                route, given_up[due.id] = other, due.attempt
+                route, sent_back[due.id] = other, due.attempt
             routes.accounts[due.id] = route.name
         elif _is_stranded(accounts, due, candidate):
             stranded[due.id] = due.attempt
     if routes.probe and accounts.health(asking).failures_in_a_row % 2:
-        idle = [due for due in unclear if due.id in candidates and due.id not in routes.accounts and has_room(due)]
+        idle = [due for due in undecided if due.id in candidates and due.id not in routes.accounts and has_room(due)]
         others = {due: candidates[due.id] for due in idle if accounts.may_take(asking, candidates[due.id])}
-        routes.probe = (_passed_over(routes.probe[1], others) or routes.probe[0], routes.probe[1])
-    if given_up:
-        await transitions.pass_on_if_due(connection, given_up, asking)
+        routes.probe = (_alternate_probe(routes.probe[1], others) or routes.probe[0], routes.probe[1])
+    if sent_back:
+        await transitions.skip_account_if_due(connection, sent_back, asking)
     if beyond := dict(islice(stranded.items(), STRANDED_KEPT, None)):
         await transitions.postpone_if_due(connection, beyond, STRANDED_SECONDS)
     return routes
 
 
-def _way_back(accounts: AccountStates, candidate: Candidate, fallback: str) -> Destination | None:
-    """Where a delivery can go that was passed on to `fallback`, and has waited there for too long."""
-    overdue = candidate.failed_through and candidate.due_seconds >= PASSED_ON_SECONDS
+def _way_back(accounts: RoutingTable, candidate: Candidate, fallback: str) -> Destination | None:
+    """Returns another account for a delivery that failed over to `fallback` and has waited there for too long."""
+    overdue = candidate.failed_through and candidate.due_seconds >= FALLBACK_WAIT_SECONDS
     return accounts.route_after(candidate, fallback) if overdue else None
 
 
-def _is_stranded(accounts: AccountStates, due: Due, candidate: Candidate) -> bool:
-    """The end of a throttle wakes nothing, so a delivery that only waits for that is not put off."""
+def _is_stranded(accounts: RoutingTable, due: DueDelivery, candidate: Candidate) -> bool:
+    """A delivery that waits for a throttle is not stranded, because nothing would wake it when the throttle ends."""
     throttled = any(accounts.condition(one.name) is Availability.THROTTLED for one in accounts.carriers(candidate))
-    return not throttled and accounts.route(_any_like(due)) is not None
+    return not throttled and accounts.route(_unrestricted(due)) is not None
 
 
-def _passed_over(usual: Candidate, others: Mapping[Due, Candidate]) -> Due | None:
-    """The delivery that probes in place of `usual`, so that no stubborn group makes every probe.
+def _alternate_probe(usual: Candidate, others: Mapping[DueDelivery, Candidate]) -> DueDelivery | None:
+    """Returns a delivery to probe in place of `usual`, so that a group that always fails cannot make every probe.
 
-    None if `usual` keeps its turn, as a fresh urgent delivery always does.
+    Returns None if `usual` keeps its turn, as a fresh urgent delivery always does.
     """
     if usual.fresh and usual.priority < Priority.BULK:
         return None
@@ -131,5 +132,6 @@ def _passed_over(usual: Candidate, others: Mapping[Due, Candidate]) -> Due | Non
     return max(tried, key=lambda due: others[due].due_seconds, default=None)
 
 
-def _any_like(due: Due) -> Candidate:
+def _unrestricted(due: DueDelivery) -> Candidate:
+    """Returns a candidate with the same account and priority that any account may carry."""
     return Candidate(due.destination, Priority(due.priority))

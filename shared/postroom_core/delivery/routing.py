@@ -1,7 +1,8 @@
-"""The one rule of failover: the first account in the chain that is usable and may carry the delivery takes it."""
+"""The rule of failover: a delivery goes to the first account in its chain that is usable and may carry it."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
+from typing import Protocol, TypeVar
 
 from postroom.enums import Choice, Lane
 from postroom_core.delivery.blame import LASTING_SECONDS
@@ -11,14 +12,33 @@ from postroom_core.delivery.outcome import Cause
 from postroom_core.delivery.priority import Priority
 from postroom_core.delivery.traits import Traits
 
-# However many deliveries may probe before the gap is over, they keep this far apart.
+# A new delivery may probe an unhealthy account ahead of the regular schedule. Such probes keep at least this far apart.
 _EARLY_PROBE_SECONDS = {Priority.FRONT: 0, Priority.SECURITY: 0, Priority.URGENT: 0.2, Priority.BULK: 1}
-# Urgent mail's gap grows with a sixtieth of the outage's length, from the first of these to the second.
+# The gap between probes by urgent mail is a sixtieth of the outage's length, kept within these bounds.
 _URGENT_GAP_SECONDS = (2, 10)
 _SECURITY_TRIES = 3
 
 
+class _HasFallback(Protocol):
+    @property
+    def fallback(self) -> str | None: ...
+
+
+_Link = TypeVar("_Link", bound=_HasFallback)
+
+
+def fallback_chain(accounts: Mapping[str, _Link], name: str | None) -> list[_Link]:
+    """Returns the named account and its fallbacks, in order. The chain ends at an unknown or a repeated name."""
+    chain: dict[str, _Link] = {}
+    while name is not None and name in accounts and name not in chain:
+        chain[name] = accounts[name]
+        name = accounts[name].fallback
+    return list(chain.values())
+
+
 class Availability(Choice):
+    """An account's condition, from the best to the worst."""
+
     HEALTHY = "healthy"
     FAILING = "failing"
     """Its latest attempts failed, but that may be the fault of those deliveries. It is still used."""
@@ -27,48 +47,9 @@ class Availability(Choice):
     PAUSED = "paused"
     DISABLED = "disabled"
 
-    @property
-    def usable(self) -> bool:
-        return self in (Availability.HEALTHY, Availability.FAILING)
-
-
-@dataclass(frozen=True, slots=True)
-class Candidate:
-    """A delivery that is looking for an account."""
-
-    destination: str
-    priority: Priority = Priority.URGENT
-    carriers: Collection[str] | None = None
-    """The accounts that may carry it. None stands for all."""
-    failed_through: tuple[str, ...] = ()
-    attempts: int = 0
-    due_seconds: float = 0
-    traits: Traits = field(default_factory=Traits)
-    delayed: bool = False
-    """An account has held it or passed it on since its last own failure."""
-
-    @property
-    def fresh(self) -> bool:
-        """It has not failed during its account's present trouble, so trying it tells something new."""
-        return not (self.attempts and self.delayed)
-
-
-@dataclass(frozen=True, slots=True)
-class AccountStates:
-    """One channel's accounts at one moment."""
-
-    destinations: Mapping[str, Destination]
-    healths: Mapping[str, Health]
-    spent: Collection[tuple[str, Lane]] = ()
-    """The fallbacks that have no permit left for a lane, this minute or this day."""
-
-    def health(self, name: str) -> Health:
-        return self.healths.get(name) or Health()
-
-    def condition(self, name: str) -> Availability:
-        health = self.health(name)
-        if name not in self.destinations or not self.destinations[name].enabled:
-            return Availability.DISABLED
+    @staticmethod
+    def of(health: Health) -> "Availability":
+        """Returns the condition of an enabled account."""
         if health.paused:
             return Availability.PAUSED
         if not health.healthy:
@@ -77,43 +58,80 @@ class AccountStates:
             return Availability.THROTTLED
         return Availability.FAILING if health.failing else Availability.HEALTHY
 
-    def chain(self, name: str | None) -> Iterator[Destination]:
-        """The account and its fallbacks."""
-        for _ in self.destinations:
-            if name is None or name not in self.destinations:
-                return
-            yield self.destinations[name]
-            name = self.destinations[name].fallback
+    @property
+    def usable(self) -> bool:
+        return self in (Availability.HEALTHY, Availability.FAILING)
+
+
+@dataclass(frozen=True, slots=True)
+class Candidate:
+    """The facts about a delivery that decide which account takes it."""
+
+    destination: str
+    priority: Priority = Priority.URGENT
+    carriers: Collection[str] | None = None
+    """The names of the accounts that may carry it. None means all of them."""
+    failed_through: tuple[str, ...] = ()
+    """The accounts that it has failed over from since it last backed off."""
+    attempts: int = 0
+    due_seconds: float = 0
+    """How long it has been due."""
+    traits: Traits = field(default_factory=Traits)
+    delayed: bool = False
+    """Whether an account has held it or made it fail over since it last failed by its own fault."""
+
+    @property
+    def fresh(self) -> bool:
+        """Whether it has not failed during the account's current outage, so that trying it gives new evidence."""
+        return not (self.attempts and self.delayed)
+
+
+@dataclass(frozen=True, slots=True)
+class RoutingTable:
+    """One channel's accounts and their health, as they were read at one moment."""
+
+    destinations: Mapping[str, Destination]
+    healths: Mapping[str, Health]
+    out_of_quota: Collection[tuple[str, Lane]] = ()
+    """The fallbacks that have used up a lane's quota for the minute or the day."""
+
+    def health(self, name: str) -> Health:
+        return self.healths.get(name) or Health()
+
+    def condition(self, name: str) -> Availability:
+        enabled = name in self.destinations and self.destinations[name].enabled
+        return Availability.of(self.health(name)) if enabled else Availability.DISABLED
 
     def carriers(self, delivery: Candidate) -> list[Destination]:
-        """The enabled accounts of its chain that may carry it, however they are doing."""
+        """Returns the enabled accounts in the delivery's chain that may carry it, whatever their health."""
         allowed = self.destinations if delivery.carriers is None else delivery.carriers
-        return [account for account in self.chain(delivery.destination) if account.enabled and account.name in allowed]
+        chain = fallback_chain(self.destinations, delivery.destination)
+        return [account for account in chain if account.enabled and account.name in allowed]
 
     def may_take(self, name: str, delivery: Candidate) -> bool:
-        """Whether nothing but the account's own health keeps the delivery from it."""
+        """Whether the account could take the delivery if the account were healthy."""
         return not self.holds_back(delivery) and self.destinations[name] in self.carriers(delivery)
 
     def route(self, delivery: Candidate) -> Destination | None:
-        """None while it must wait. One that it has just failed through is taken only if there is no other."""
+        """Returns None if the delivery must wait. An account that has just failed it is the last choice."""
         if self.holds_back(delivery):
             return None
         usable = [account for account in self.carriers(delivery) if self.condition(account.name).usable]
         return min(usable, key=lambda account: account.name in delivery.failed_through, default=None)
 
     def route_after(self, delivery: Candidate, name: str) -> Destination | None:
-        """Where it would go next if it failed through `name`. None if it has before, since that ends its round."""
+        """Returns the account to try after a failure at `name`. A second failure there ends the round, with None."""
         if name in delivery.failed_through:
             return None
         route = self.route(replace(delivery, failed_through=(*delivery.failed_through, name)))
         return route if route and route.name != name else None
 
     def probe_route(self, delivery: Candidate) -> Destination | None:
-        """An account ahead of its route that is not usable, and that it may try all the same."""
+        """Returns an unhealthy or throttled account, earlier in the chain than its route, that it may probe."""
         if self.holds_back(delivery):
             return None
         route = self.route(delivery)
-        has_route = route is not None and (route.name, delivery.priority.lane) not in self.spent
+        has_route = route is not None and (route.name, delivery.priority.lane) not in self.out_of_quota
         for account in self.carriers(delivery):
             if account is route:
                 break
@@ -125,9 +143,9 @@ class AccountStates:
         return None
 
     def holds_back(self, delivery: Candidate) -> bool:
-        """Whether its own account keeps it from the fallbacks too.
+        """Whether the delivery must wait for its own account, even if a fallback is usable.
 
-        A pause is the operator's wish. A short throttle passes so soon that only SECURITY mail does not wait for it.
+        An operator who pauses an account wants nothing sent. A short throttle soon ends, so only SECURITY skips it.
         """
         health = self.health(delivery.destination)
         throttled = self.condition(delivery.destination) is Availability.THROTTLED
@@ -135,12 +153,15 @@ class AccountStates:
         return health.paused or (throttled and short and delivery.priority > Priority.SECURITY)
 
 
+AccountStates = RoutingTable  # moved
+
+
 def _may_probe(health: Health, delivery: Candidate, *, has_route: bool) -> bool:
     security, urgent = delivery.priority <= Priority.SECURITY, delivery.priority < Priority.BULK
     if health.healthy:
         return security and not delivery.attempts and not has_route
     if has_route:
-        # A password reset that can go now is not spent on waiting for a timeout.
+        # A password reset that a fallback can send now must not wait for a probe to time out.
         return not health.held_seconds and not (security and health.fails_slowly)
     if not health.held_seconds:
         return True
@@ -148,10 +169,10 @@ def _may_probe(health: Health, delivery: Candidate, *, has_route: bool) -> bool:
     if delivery.fresh and (not certain or (urgent and delivery.due_seconds < health.probed_seconds_ago)):
         return health.probed_seconds_ago >= _EARLY_PROBE_SECONDS[delivery.priority]
     shortest, longest = _URGENT_GAP_SECONDS
-    # A stream of new mail that keeps probing must not use up every chance that a password reset has.
+    # A password reset gets a few probes of its own, or a stream of new mail would take every turn.
     if security and not certain and delivery.attempts < _SECURITY_TRIES and delivery.due_seconds >= shortest:
         return True
-    # A refused login is left out, since repeating it gets an account locked.
+    # A refused login is not probed early, because repeating it can get the account locked.
     if (urgent and health.cause is Cause.CONNECTION) or (security and not certain):
         return health.probed_seconds_ago >= min(max(health.unhealthy_seconds / 60, shortest), longest)
     return False

@@ -1,30 +1,25 @@
-"""The interface between the email channel and a kind of provider."""
+"""The interface between the email channel and one kind of provider."""
 
-from abc import ABC, abstractmethod
+from importlib.metadata import entry_points
 
-from postroom_core.delivery.outcome import Outcome
+from postroom_core.accounts.adapter import Adapter
 from postroom_core.email.provider import Provider
 from postroom_core.mime.mail import Mail
 from postroom_core.runtime.credentials import Credentials
 
 ENTRY_POINT_GROUP = "postroom.transports"
 METADATA_KEY = "postroom_id"
-"""Under this name a provider is given `Mail.id`, and its webhooks give it back."""
+"""A transport gives `Mail.id` to the provider under this name, and the provider's webhooks return it."""
 
 
-class Transport(ABC):
-    """Made once per provider and dispatcher, and again when the provider's settings change."""
+class Transport(Adapter[Provider, Mail]):
+    """Sends mail through one provider. `Adapter` describes its life cycle."""
 
     def __init__(self, provider: Provider, credentials: Credentials) -> None:
+        super().__init__(provider, credentials)
         self.provider = provider
-        self.credentials = credentials
 
-    @abstractmethod
-    async def send(self, mail: Mail) -> Outcome:
-        """Try once, within a bounded time. Up to `provider.max_connections` calls run together.
 
-        A `CredentialError` that escapes counts as an account fault, and any other exception as unknown.
-        """
-
-    async def close(self) -> None:  # noqa: B027
-        """Release connections. No send is running."""
+def make_transport(provider: Provider, credentials: Credentials) -> Transport:
+    transport_class: type[Transport] = entry_points(group=ENTRY_POINT_GROUP)[provider.kind].load()
+    return transport_class(provider, credentials)

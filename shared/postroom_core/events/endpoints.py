@@ -1,4 +1,4 @@
-"""Endpoints: a URL, or the events exchange, and the status events that go there."""
+"""An endpoint is a URL or the events exchange. It receives status events and, at a URL, notifications."""
 
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
@@ -6,15 +6,18 @@ from typing import Annotated, Self
 
 import httpx
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
-from sqlalchemy import delete, func, select, update
-from sqlalchemy.dialects.postgresql import insert
+from sqlalchemy import func, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from postroom_core.config.changes import Change, ConfigModel, ConfigurationError, Slug, difference, listed_twice
+from postroom_core.accounts.account import WEBHOOK, Account, by_name
+from postroom_core.accounts.section import AccountSection
+from postroom_core.config.sections import Remove, settings_json
 from postroom_core.events.types import EventType
-from postroom_core.runtime.credentials import Credentials, VariableName
+from postroom_core.runtime.credentials import VariableName
 from postroom_core.runtime.settings import CommaSeparated
 from postroom_schema.tables.events import endpoint as endpoint_table
+
+STATUS_EVENT_CHANNEL = "status_event"
 
 
 def _check_url(text: str) -> str:
@@ -40,88 +43,80 @@ _Pattern = Annotated[str, Field(max_length=100), AfterValidator(_check_pattern)]
 _EmptyIfNull = BeforeValidator(lambda value: () if value is None else value)
 
 
-class Endpoint(ConfigModel):
-    name: Slug
+class Endpoint(Account):
+    """An entry of `endpoints`. Its `phi_allowed` concerns only notifications, because status events hold no content."""
+
     url: Annotated[str, Field(max_length=2000), AfterValidator(_check_url)] | None = None
-    """Without one, events go to the `postroom.events` exchange."""
+    """Without a URL, events go to the `postroom.events` exchange."""
     secret_env: VariableName | None = None
     events: Annotated[tuple[_Pattern, ...], Field(max_length=100), CommaSeparated, _EmptyIfNull] = ("*",)
-    enabled: bool = True
-    phi_allowed: bool = False
-    """For notifications, which carry content. Status events carry none."""
-    max_connections: Annotated[int, Field(ge=1, le=1000)] = 20
-    max_per_second: Annotated[int, Field(ge=1, lt=2**31)] | None = None
-    max_per_minute: Annotated[int, Field(ge=1, lt=2**31)] | None = None
 
     @model_validator(mode="after")
-    def _signed_if_posted(self) -> Self:
+    def _check_url_and_secret(self) -> Self:
         if self.url and not self.secret_env:
             raise ValueError("an endpoint with a url needs secret_env, the variable that holds its signing secret")
         if self.secret_env and not self.url:
             raise ValueError("an endpoint with secret_env needs a url; leave both out for the events exchange")
         return self
 
-    def lists(self, event_type: str) -> bool:
+    @property
+    def channel_name(self) -> str:
+        return WEBHOOK
+
+    @property
+    def kind(self) -> str:
+        return "url" if self.url else "exchange"
+
+    def subscribes_to(self, event_type: str) -> bool:
         return any(fnmatchcase(event_type, pattern) for pattern in self.events)
 
-    def wants(self, event_type: EventType) -> bool:
-        return self.enabled and self.lists(event_type)
-
     def exchange_destination(self, event_type: EventType) -> str:
-        """On the exchange each type waits by itself, so that one that nobody has bound holds up no other."""
+        """On the exchange each type has its own destination, so that a type with no bound queue delays no other."""
         return f"{self.name}:{event_type}"
 
     def destination_for(self, event_type: EventType) -> str:
         return self.name if self.url else self.exchange_destination(event_type)
 
     @property
-    def destinations(self) -> list[str]:
-        """Those that get new events."""
-        return sorted({self.destination_for(event_type) for event_type in EventType if self.wants(event_type)})
+    def event_destinations(self) -> list[str]:
+        """The destinations that its new events are stored for."""
+        return sorted({self.destination_for(event_type) for event_type in EventType if self.subscribes_to(event_type)})
+
+    def destination_keys(self, *, only_in_use: bool = False) -> list[tuple[str, str]]:
+        """Events can still wait under a destination that is no longer in use, such as a type that was dropped."""
+        names = self.event_destinations if only_in_use else [self.name, *map(self.exchange_destination, EventType)]
+        return [(WEBHOOK, self.name), *((STATUS_EVENT_CHANNEL, name) for name in names)]
+
+    def fallback_problems(self, fallback: Self) -> Iterator[str]:
+        if not (self.url and fallback.url):
+            yield "both need a url, because the exchange takes no notifications and routes events by their type"
+        elif any(self.subscribes_to(one) and fallback.subscribes_to(one) for one in EventType):
+            yield "it subscribes to some of the same events, and would get each twice; give it `events: []`"
+
+
+def _exchange_problems(endpoints: Sequence[Endpoint]) -> list[str]:
+    names = sorted({endpoint.name for endpoint in endpoints if not endpoint.url})
+    problem = f"endpoints {', '.join(names)} have no url; only one may stand for the events exchange"
+    return [problem] if len(names) > 1 else []
+
+
+ENDPOINTS = AccountSection[Endpoint](
+    table=endpoint_table,
+    row=lambda one: {"name": one.name, "enabled": one.enabled, "settings": settings_json(one, "name", "enabled")},
+    from_row=lambda row: Endpoint(**row.settings, name=row.name, enabled=row.enabled),
+    if_absent=Remove(),
+    describe_new=lambda endpoint: ", ".join(endpoint.events),
+    joint_problems=_exchange_problems,
+)
+apply_endpoints = ENDPOINTS.replace_all
 
 
 async def load_endpoints(connection: AsyncConnection) -> dict[str, Endpoint]:
-    rows = await connection.execute(select(endpoint_table).order_by(endpoint_table.c.name))
-    return {
-        row.name: Endpoint.model_validate(row.settings | {"name": row.name, "enabled": row.enabled}) for row in rows
-    }
-
-
-def endpoint_problems(endpoints: Sequence[Endpoint], credentials: Credentials) -> Iterator[str]:
-    yield from listed_twice(f"endpoint {endpoint.name}" for endpoint in endpoints)
-    if len(on_exchange := {endpoint.name for endpoint in endpoints if not endpoint.url}) > 1:
-        yield f"endpoints {', '.join(sorted(on_exchange))} have no url; only one may stand for the events exchange"
-    for endpoint in endpoints:
-        yield from credentials.naming_problems(f"endpoint {endpoint.name}", [endpoint.secret_env])
-
-
-async def apply_endpoints(
-    connection: AsyncConnection, endpoints: Sequence[Endpoint], credentials: Credentials
-) -> list[Change]:
-    """Make `endpoints` the whole set. That also enables one again that had answered 410."""
-    if problems := list(endpoint_problems(endpoints, credentials)):
-        raise ConfigurationError(problems)
-    stored = await load_endpoints(connection)
-    dropped = sorted(stored.keys() - {endpoint.name for endpoint in endpoints})
-    await connection.execute(delete(endpoint_table).where(endpoint_table.c.name.in_(dropped)))
-    changes = [Change("remove", "endpoint", name) for name in dropped]
-    for endpoint in endpoints:
-        change = difference("endpoint", endpoint.name, stored.get(endpoint.name), endpoint, ", ".join(endpoint.events))
-        if change is None:
-            continue
-        changes.append(change)
-        settings = endpoint.model_dump(mode="json", exclude={"name", "enabled"}, exclude_defaults=True)
-        row = {"enabled": endpoint.enabled, "settings": settings}
-        await connection.execute(
-            insert(endpoint_table)
-            .values(name=endpoint.name, **row)
-            .on_conflict_do_update(index_elements=["name"], set_=row | {"updated_at": func.now()})
-        )
-    return changes
+    return by_name(await ENDPOINTS.load(connection))
 
 
 async def disable_endpoint(connection: AsyncConnection, endpoint: Endpoint) -> None:
-    """Unless it has been given another URL meanwhile."""
+    """Disables it until the next `postroom apply`, unless it has been given another URL in the meantime."""
     await connection.execute(
         update(endpoint_table)
         .where(endpoint_table.c.name == endpoint.name, endpoint_table.c.settings["url"].astext == endpoint.url)

@@ -1,4 +1,4 @@
-"""Writing status events, in the transaction that causes them."""
+"""Stores status events for their subscribers, in the transaction that causes them."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -8,14 +8,15 @@ from sqlalchemy import text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom.enums import Lane
-from postroom_core.config.changes import Snapshot
+from postroom_core.accounts.account import enabled_chain
+from postroom_core.config.cache import ConfigCache
 from postroom_core.delivery.health import read_health
 from postroom_core.delivery.transitions import NewDelivery, add_deliveries, reserve_ids
+from postroom_core.events.endpoints import STATUS_EVENT_CHANNEL as STATUS_EVENT_CHANNEL  # moved
 from postroom_core.events.endpoints import Endpoint, load_endpoints
 from postroom_core.events.types import EventBody, EventType
 
-STATUS_EVENT_CHANNEL = "status_event"
-# An endpoint that is down, disabled or removed must not gather events for ever.
+# Events expire, so that they do not pile up for an endpoint that is down, disabled or removed.
 LIFETIME = timedelta(days=7)
 
 _STORE = text("""
@@ -32,11 +33,11 @@ _MESSAGES = text("""
 class StatusEvent:
     type: EventType
     data: Mapping[str, object]
-    """Ids and codes. It is stored and sent in clear, so never an address or content."""
+    """It is stored and sent unencrypted, so it may hold ids and codes, but never an address or content."""
 
 
 async def describe_messages(connection: AsyncConnection, message_ids: Collection[int]) -> dict[int, dict[str, object]]:
-    """What every event says about its message."""
+    """Returns the fields that every event about a message holds, by the message's id."""
     return {
         row.id: {
             "message_id": str(row.id),
@@ -52,14 +53,18 @@ async def describe_messages(connection: AsyncConnection, message_ids: Collection
 
 
 class Subscribers:
-    def __init__(self, endpoints: Collection[Endpoint]) -> None:
-        self._names = {type: [one.destination_for(type) for one in endpoints if one.wants(type)] for type in EventType}
+    def __init__(self, endpoints: Mapping[str, Endpoint]) -> None:
+        # A disabled endpoint still gets new events if a fallback can take them.
+        active = [endpoint for name, endpoint in endpoints.items() if enabled_chain(endpoints, name)]
+        self._destinations = {
+            type: [one.destination_for(type) for one in active if one.subscribes_to(type)] for type in EventType
+        }
 
     def want(self, type: EventType) -> bool:
-        return bool(self._names[type])
+        return bool(self._destinations[type])
 
     async def emit(self, connection: AsyncConnection, events: Iterable[StatusEvent]) -> None:
-        addressed = [(event, name) for event in events for name in self._names[event.type]]
+        addressed = [(event, name) for event in events for name in self._destinations[event.type]]
         if not addressed:
             return
         ids, now = await reserve_ids(connection, len(addressed))
@@ -83,7 +88,7 @@ class Subscribers:
         message_ids: Sequence[int],
         extra: Mapping[str, object] | None = None,
     ) -> None:
-        """An event for each message, with `extra` added to its data."""
+        """Stores one event for each message, with `extra` added to its data."""
         if message_ids and self.want(type):
             described = await describe_messages(connection, message_ids)
             await self.emit(connection, [StatusEvent(type, {**data, **(extra or {})}) for data in described.values()])
@@ -95,18 +100,21 @@ async def endpoint_outages(connection: AsyncConnection) -> list[tuple[str, str]]
     return [
         (endpoint.name, health.last_failure_reason or "no answer")
         for endpoint in (await load_endpoints(connection)).values()
-        for name in endpoint.destinations
+        if endpoint.enabled
+        for name in endpoint.event_destinations
         if (health := healths.get(name)) and not health.healthy
     ]
 
 
 async def _load_subscribers(connection: AsyncConnection) -> Subscribers:
-    return Subscribers((await load_endpoints(connection)).values())
+    return Subscribers(await load_endpoints(connection))
 
 
 class StatusEvents:
+    """Caches the subscribers until the configuration changes."""
+
     def __init__(self) -> None:
-        self._snapshot = Snapshot(_load_subscribers)
+        self._cache = ConfigCache(_load_subscribers)
 
     async def subscribers(self, connection: AsyncConnection) -> Subscribers:
-        return await self._snapshot.current(connection)
+        return await self._cache.current(connection)

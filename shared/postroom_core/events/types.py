@@ -1,8 +1,9 @@
-"""The kinds of status event. A type is also the routing key on the events exchange."""
+"""The types of status event and their JSON body. A type is also the routing key on the events exchange."""
 
 from collections.abc import Mapping
 from datetime import datetime
 from enum import StrEnum
+from typing import Literal
 
 from pydantic import BaseModel, Field
 
@@ -30,7 +31,7 @@ class EventType(StrEnum):
 class EventBody(BaseModel, frozen=True):
     """A status event, as an endpoint receives it."""
 
-    id: str = Field(description="The same when a delivery is repeated.")
-    type: EventType
+    id: str = Field(description="It stays the same when a delivery is repeated.")
+    type: EventType | Literal["endpoint.test"] = Field(description="Only an operator's test sends `endpoint.test`.")
     timestamp: datetime
-    data: Mapping[str, object] = Field(description="Ids and codes, never an address or content.")
+    data: Mapping[str, object] = Field(description="It holds ids and codes, and never an address or content.")

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from postroom_core.events.endpoints import Endpoint, load_endpoints
-from postroom_core.notifications.accounts import load_channel_accounts, load_push_apps
-from postroom_core.notifications.channels import PUSH, WEBHOOK, Account
+from postroom_core.accounts.account import Account, enabled_chain, same_channel
+from postroom_core.events.endpoints import ENDPOINTS
+from postroom_core.notifications.accounts import CHANNEL_ACCOUNTS, PUSH_APPS
 from postroom_core.notifications.classification import (
     DIGEST_ITEMS,
     OWN_FIELDS,
@@ -18,20 +18,23 @@ from postroom_core.notifications.classification import (
 )
 from postroom_core.notifications.content import NotificationContent
 from postroom_core.notifications.topics import Topic, load_topics
-from postroom_core.templates.classification import UNCLASSIFIED, Classes, TemplateClassification, load_classifications
+from postroom_core.templates.classification import UNCLASSIFIED, Classes, TemplateClassification
 from postroom_core.templates.language.variables import Classification
-from postroom_core.templates.rows import load_tables
+from postroom_core.templates.store.queries import load_classifications, load_tables
 
 
 @dataclass(frozen=True, slots=True)
 class Catalog:
     topics: Mapping[str, Topic]
     """Retired ones too, since what they have stored runs its course."""
-    accounts: Mapping[tuple[str, str], Account | Endpoint]
-    """By channel and name."""
+    accounts: Mapping[tuple[str, str], Account]
+    """The accounts that can take new notifications, by channel and name. A disabled one needs an enabled fallback."""
     templates: Mapping[str, TemplateClassification]
     classes: Mapping[str, Classes]
     """By topic."""
+
+    def account_for(self, channel: str, name: str) -> Account | None:
+        return self.accounts.get((channel, name))
 
     def fit_waiting(self, content: NotificationContent, topic: str, phi_allowed: bool) -> NotificationContent:
         """A stored message as it may leave now. One that was classified stays so."""
@@ -52,8 +55,10 @@ class Catalog:
 
 async def load_catalog(connection: AsyncConnection) -> Catalog:
     topics = await load_topics(connection, with_retired=True)
-    accounts: dict[tuple[str, str], Account | Endpoint] = {**await load_channel_accounts(connection)}
-    accounts |= {(PUSH, name): app for name, app in (await load_push_apps(connection)).items()}
-    accounts |= {(WEBHOOK, name): one for name, one in (await load_endpoints(connection)).items() if one.url}
+    stored: list[Account] = [*await CHANNEL_ACCOUNTS.load(connection), *await PUSH_APPS.load(connection)]
+    stored += [endpoint for endpoint in await ENDPOINTS.load(connection) if endpoint.url]
+    accounts = {
+        (one.channel_name, one.name): one for one in stored if enabled_chain(same_channel(stored, one), one.name)
+    }
     templates = await load_classifications(connection, await load_tables(connection))
     return Catalog(topics, accounts, templates, {name: topic_classes(one, templates) for name, one in topics.items()})

@@ -1,7 +1,6 @@
-"""The channels that reach people, and the interface through which a package adds one."""
+"""Names the channels that notifications use, and defines the interface through which a package adds one."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
@@ -9,36 +8,29 @@ from typing import Annotated, Any, ClassVar
 
 from pydantic import BeforeValidator, Field, JsonValue
 
-from postroom_core.config.changes import ConfigModel, Slug
-from postroom_core.delivery.outcome import Outcome
-from postroom_core.runtime.credentials import Credentials, VariableName
+from postroom_core.accounts.account import EMAIL as EMAIL  # moved
+from postroom_core.accounts.account import PUSH as PUSH  # moved
+from postroom_core.accounts.account import WEBHOOK as WEBHOOK  # moved
+from postroom_core.accounts.account import Account
+from postroom_core.accounts.adapter import Adapter
+from postroom_core.config.sections import Slug
+from postroom_core.runtime.credentials import VariableName
+from postroom_core.runtime.entry_points import EntryPointGroup
 
 ENTRY_POINT_GROUP = "postroom.channels"
 
 IN_APP = "in_app"
-EMAIL = "email"
-PUSH = "push"
-WEBHOOK = "webhook"
 BUILT_IN = (IN_APP, EMAIL, PUSH, WEBHOOK)
 
-# Work inside the database, which runs on the delivery engine like any channel.
+# These jobs work only inside the database, but run on the delivery engine as channels do.
 FAN_OUT = "fan_out"
 DIGEST = "digest"
 DATABASE = "database"
-"""The one destination of those two and of `in_app`."""
+"""The only destination of the fan-out, digest and in-app channels."""
 
 _RESERVED = (*BUILT_IN, FAN_OUT, DIGEST, "status_event", "webhook_inbox")
 
 ChannelName = Annotated[Slug, BeforeValidator(lambda name: name.strip().lower() if isinstance(name, str) else name)]
-
-
-class Account(ConfigModel):
-    name: Slug
-    enabled: bool = True
-    phi_allowed: bool = False
-    max_connections: Annotated[int, Field(ge=1, le=1000)] = 20
-    max_per_second: Annotated[int, Field(ge=1, lt=2**31)] | None = None
-    max_per_minute: Annotated[int, Field(ge=1, lt=2**31)] | None = None
 
 
 class ChannelAccount(Account):
@@ -47,7 +39,15 @@ class ChannelAccount(Account):
     channel: ChannelName
     secret_env: VariableName | None = None
     settings: dict[str, JsonValue] = Field(default_factory=dict)
-    """The channel's own. They are stored in clear, so never a secret."""
+    """The channel's own settings. They are stored unencrypted, so they must hold no secret."""
+
+    @property
+    def channel_name(self) -> str:
+        return self.channel
+
+    def problems(self) -> Iterator[str]:
+        if self.channel not in PLUGIN_CHANNELS.names:
+            yield f"no installed package adds that channel; found {', '.join(PLUGIN_CHANNELS.names) or 'none'}"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -55,39 +55,28 @@ class ChannelMessage:
     """A notification or a digest, rendered for one user."""
 
     id: str
-    """The same on every attempt, so the other side can drop a repeat."""
+    """It is the same on every attempt, so that the receiver can drop a repeat."""
     notification_id: str | None
-    """None for a digest."""
+    """It is None for a digest and for a test."""
     topic: str
     severity: str
     user_id: str
     address: str | None
     title: str
     body: str
-    """Plain text. Like the title, it holds whatever producers sent: escape both for their place."""
+    """The body and the title are plain text from producers. Escape both for the format that you send."""
     url: str | None
     payload: Mapping[str, Any]
 
 
-class NotificationChannel(ABC):
-    """Made once per account and dispatcher, and again when the account's settings change."""
+class NotificationChannel(Adapter[ChannelAccount, ChannelMessage]):
+    """Sends notifications through one account of a plug-in channel. `Adapter` describes its life cycle."""
 
     needs_address: ClassVar[bool] = False
-    """Whether a user without an entry for this channel in `addresses` is skipped."""
+    """Whether to skip users who have no entry for this channel in their `addresses`."""
 
-    def __init__(self, account: ChannelAccount, credentials: Credentials) -> None:
-        self.account = account
-        self.credentials = credentials
 
-    @abstractmethod
-    async def send(self, message: ChannelMessage) -> Outcome:
-        """Try once, within a bounded time. Up to `account.max_connections` calls run together.
-
-        A `CredentialError` that escapes counts as an account fault, and any other exception as unknown.
-        """
-
-    async def close(self) -> None:  # noqa: B027
-        """Release connections. No send is running."""
+PLUGIN_CHANNELS = EntryPointGroup[NotificationChannel](ENTRY_POINT_GROUP, reserved=_RESERVED)
 
 
 @cache

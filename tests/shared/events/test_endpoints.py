@@ -1,7 +1,7 @@
 import pytest
 from pydantic import ValidationError
 
-from postroom_core.events.endpoints import Endpoint, endpoint_problems
+from postroom_core.events.endpoints import ENDPOINTS, Endpoint
 from postroom_core.events.signing import sign
 from postroom_core.events.types import EventType
 from postroom_core.runtime.credentials import Credentials
@@ -18,7 +18,7 @@ POSTED = {"name": "crm", "url": "https://crm.example.com/hooks", "secret_env": "
     ],
 )
 def test_what_an_endpoint_subscribes_to(events, wanted):
-    assert list(filter(Endpoint(name="bus", events=events).wants, EventType)) == wanted
+    assert list(filter(Endpoint(name="bus", events=events).subscribes_to, EventType)) == wanted
 
 
 @pytest.mark.parametrize(
@@ -37,7 +37,7 @@ def test_a_wrong_endpoint_is_refused(fields, problem):
 
 
 def test_an_endpoint_names_only_allowed_variables():
-    (problem,) = endpoint_problems([Endpoint(**POSTED | {"secret_env": "HOME"})], Credentials({}, ["EMAIL_*"]))
+    (problem,) = ENDPOINTS.problems([Endpoint(**POSTED | {"secret_env": "HOME"})], Credentials({}, ["EMAIL_*"]))
     assert "POSTROOM_ALLOWED_SECRETS" in problem
 
 

@@ -5,8 +5,7 @@ import pytest
 from postroom import AsyncClient, Notification
 from postroom.enums import Lane
 from postroom_cli.caller import local_caller
-from postroom_core.admin import messages
-from postroom_core.admin.readiness import read_readiness
+from postroom_core.admin import messages, readiness
 from tests.support.engine import pass_time
 from tests.support.harness import mail
 from tests.support.notification_harness import notification
@@ -97,8 +96,7 @@ async def test_the_second_fallback_is_used_when_the_first_may_not_carry_the_mail
         await sink.stop()
         running = await start()
         first = await running.reset()
-        async with harness.runtime.database.autocommit() as connection:
-            ready = await read_readiness(connection, producer="default", has_public_url=True, outages={})
+        ready = await readiness.read(harness.runtime, local_caller(), outages={})
         copy = await messages.resend(harness.runtime, local_caller(), int(first.id))
         assert {first.provider, (await harness.reach(copy, "SENT")).provider, ready[0].provider} == {"spare"}
         assert foreign.connections == 0

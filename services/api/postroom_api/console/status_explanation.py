@@ -1,19 +1,19 @@
-"""Says in plain words where a message stands, and why."""
+"""Explains a message's status to an operator in a headline and a few sentences."""
 
 from dataclasses import dataclass
 from datetime import datetime
 
-from sqlalchemy import text
-from sqlalchemy.ext.asyncio import AsyncConnection
-
 from postroom.messages import Message, MessageAttempt, MessageStatus
 from postroom_api.console.formats import Tone, counted, duration, exact_time, relative_time
-from postroom_api.console.holds import Hold, find_hold
+from postroom_core.admin.holds import MAX_COUNTED_AHEAD, Hold
+from postroom_core.admin.holds import Circumstances as Circumstances  # moved
+from postroom_core.admin.holds import read_circumstances as read_circumstances  # moved
 from postroom_core.notifications.withheld import EXPLANATIONS
 
 # The relay announces a due message at once, and again every few seconds.
 OVERDUE_SECONDS = 30
-_COUNTED_AHEAD = 10_000
+# These holds may last until an operator acts. The others are expected, or end by themselves.
+_SERIOUS_HOLDS = ("provider_disabled", "provider_unhealthy", "phi_not_allowed")
 
 _SUPPRESSED_BECAUSE = {
     "HARD_BOUNCE": "mail to the address has bounced for good",
@@ -36,87 +36,51 @@ class StatusExplanation:
     provider: str | None = None
     """The provider whose state holds the message."""
     passing: bool = False
-    """It should be over in a moment, so the page keeps itself up to date."""
+    """Whether the status should change in a moment, so that the page reloads itself."""
 
 
-@dataclass(frozen=True, slots=True)
-class Circumstances:
-    now: datetime
-    has_content: bool
-    due_since: datetime | None
-    """When it first fell due, if a provider has delayed it since."""
-    ahead: int
-    dispatching: bool
-    """Whether any mail is being sent, or was in the last minute."""
-    hold: Hold | None
-
-
-# Other producers take turns with this one, so only its own earlier mail and higher priorities are surely ahead.
-_CIRCUMSTANCES = text(f"""
-    SELECT now(), EXISTS (SELECT FROM email_content WHERE message_id = own.id), due_since,
-           (SELECT count(*) FROM ((
-                SELECT FROM delivery
-                WHERE state = 'WAITING' AND channel = own.channel AND destination = own.destination
-                  AND priority = own.priority AND queued_by = own.queued_by AND (due_at, id) < (own.due_at, own.id)
-                UNION ALL
-                SELECT FROM delivery
-                WHERE state = 'WAITING' AND channel = own.channel AND destination = own.destination
-                  AND priority < own.priority AND due_at <= now()
-           ) LIMIT {_COUNTED_AHEAD}) AS ahead WHERE own.state = 'WAITING'),
-           EXISTS (SELECT FROM delivery WHERE state = 'SENDING' AND due_at > now() AND channel || '' = 'email')
-           OR coalesce((SELECT max(finished_at) FROM delivery WHERE channel = 'email' AND state = 'SENT')
-                       > now() - interval '1 minute', false)
-    FROM delivery AS own WHERE id = :id
-""")
-
-
-async def read_circumstances(connection: AsyncConnection, message: Message) -> Circumstances:
-    now, has_content, due_since, ahead, dispatching = (
-        await connection.execute(_CIRCUMSTANCES, {"id": int(message.id)})
-    ).one()
-    hold = await find_hold(connection, message) if message.next_attempt_at else None
-    return Circumstances(now, has_content, due_since, ahead, dispatching, hold)
-
-
-def explain_status(message: Message, around: Circumstances, *, still_suppressed: bool) -> StatusExplanation:
+def explain_status(message: Message, circumstances: Circumstances, *, still_suppressed: bool) -> StatusExplanation:
     if message.status is MessageStatus.SUPPRESSED:
         return _suppressed(message, still_suppressed)
     if message.next_attempt_at:
-        return _waiting(message, message.next_attempt_at, around)
+        return _waiting(message, message.next_attempt_at, circumstances)
     if message.finished_at is None:
-        return _sending(message, around)
-    standing = _finished(message, relative_time(message.finished_at, around.now))
+        return _sending(message, circumstances)
+    explanation = _finished(message, relative_time(message.finished_at, circumstances.now))
     missed = sum(one.status in ("FAILED", "SUPPRESSED", "BOUNCED") for one in message.recipients)
-    if standing.tone == "good" and missed:
-        headline = f"{standing.headline}, but not to {missed} of {len(message.recipients)} recipients"
+    if explanation.tone == "good" and missed:
+        headline = f"{explanation.headline}, but not to {missed} of {len(message.recipients)} recipients"
         return StatusExplanation("warn", headline, "The list of recipients says why.")
-    return standing
+    return explanation
 
 
-def _answer(attempt: MessageAttempt) -> str:
+def _reply(attempt: MessageAttempt) -> str:
     words = " ".join(filter(None, (attempt.code, attempt.error))) or attempt.outcome
     return f"{attempt.provider}: “{words}”"
 
 
-def _last_answer(message: Message) -> str:
-    return f" The last attempt ended at {_answer(message.attempts[-1])}." if message.attempts else ""
+def _last_reply(message: Message) -> str:
+    return f" The last attempt ended at {_reply(message.attempts[-1])}." if message.attempts else ""
 
 
-def _waiting(message: Message, due: datetime, around: Circumstances) -> StatusExplanation:
-    held = around.hold and StatusExplanation(*around.hold)
-    late = (around.now - due).total_seconds()
-    if held and around.due_since:
+def _held(hold: Hold) -> StatusExplanation:
+    tone: Tone = "bad" if hold.code in _SERIOUS_HOLDS else "warn"
+    return StatusExplanation(tone, f"Held: {hold.cause}", hold.advice, hold.provider)
+
+
+def _waiting(message: Message, due: datetime, circumstances: Circumstances) -> StatusExplanation:
+    held = _held(circumstances.hold) if circumstances.hold else None
+    late = (circumstances.now - due).total_seconds()
+    if held and circumstances.due_since:
         return held
     if late < 0:
-        when = f"{relative_time(due, around.now)}, on {exact_time(due)}"
+        when = f"{relative_time(due, circumstances.now)}, on {exact_time(due)}"
         also = f" {held.headline}." if held else ""
         provider = held.provider if held else None
         if message.attempts:
             headline = f"Not sent yet: {counted(len(message.attempts), 'attempt')} failed"
-            return StatusExplanation(
-                "warn", headline, f"The next is due {when}.{_last_answer(message)}{also}", provider
-            )
-        if around.due_since:
+            return StatusExplanation("warn", headline, f"The next is due {when}.{_last_reply(message)}{also}", provider)
+        if circumstances.due_since:
             return StatusExplanation(
                 "warn", "Put off for a moment", f"It could not go when it fell due. It is tried again {when}."
             )
@@ -129,9 +93,11 @@ def _waiting(message: Message, due: datetime, around: Circumstances) -> StatusEx
         return StatusExplanation(
             "busy", "About to be sent", "It has just become due, and nothing holds it.", passing=True
         )
-    if around.dispatching and around.ahead:
-        ahead = ("at least " if around.ahead == _COUNTED_AHEAD else "") + counted(around.ahead, "message")
-        detail = f"It has been due for {duration(late)}. Mail is going out; more dispatchers may clear the line sooner."
+    if circumstances.dispatching and circumstances.ahead:
+        ahead = ("at least " if circumstances.ahead == MAX_COUNTED_AHEAD else "") + counted(
+            circumstances.ahead, "message"
+        )
+        detail = f"It has been due for {duration(late)}. Mail is going out; more dispatchers may send it sooner."
         return StatusExplanation("warn", f"Waiting behind {ahead}", detail)
     return StatusExplanation(
         "bad",
@@ -141,12 +107,11 @@ def _waiting(message: Message, due: datetime, around: Circumstances) -> StatusEx
     )
 
 
-def _sending(message: Message, around: Circumstances) -> StatusExplanation:
+def _sending(message: Message, circumstances: Circumstances) -> StatusExplanation:
     attempt = message.attempts[-1]
-    began = (
-        f"Attempt {attempt.number} through {attempt.provider} began {relative_time(attempt.started_at, around.now)}."
-    )
-    if around.dispatching:
+    when = relative_time(attempt.started_at, circumstances.now)
+    began = f"Attempt {attempt.number} through {attempt.provider} began {when}."
+    if circumstances.dispatching:
         return StatusExplanation("busy", "Being sent", began, passing=True)
     detail = f"{began} It is tried again as soon as a dispatcher runs, and may then arrive twice."
     return StatusExplanation("bad", "Its dispatcher stopped while sending it", detail)
@@ -159,7 +124,7 @@ def _reported(message: Message, *types: str) -> str:
 
 def _bounce_report(message: Message) -> str:
     bounces = [event for event in message.events if event.bounce]
-    # A server's reply tells more than a provider's bare label.
+    # A bounce that quotes the server's reply is better evidence than one with only the provider's label.
     kinds = {event.bounce for event in [one for one in bounces if one.detail] or bounces}
     meaning = next((sentence for kind, sentence in _BOUNCE_MEANINGS.items() if kind in kinds), "")
     return f"{_reported(message, 'BOUNCED', 'REJECTED')} {meaning}".rstrip()
@@ -185,13 +150,13 @@ def _finished(message: Message, when: str) -> StatusExplanation:
             )
         case MessageStatus.DEAD_LETTER:
             headline = f"Not sent: given up after {counted(len(message.attempts), 'attempt')}"
-            return StatusExplanation("bad", headline, f"It became a dead letter {when}.{_last_answer(message)}")
+            return StatusExplanation("bad", headline, f"It became a dead letter {when}.{_last_reply(message)}")
         case MessageStatus.CANCELLED:
             return StatusExplanation(
                 "neutral", "Not sent: cancelled", f"It was cancelled {when}, while it was waiting."
             )
         case MessageStatus.EXPIRED:
-            detail = f"The time that its producer allowed ran out {when}.{_last_answer(message)}"
+            detail = f"The time that its producer allowed ran out {when}.{_last_reply(message)}"
             return StatusExplanation("warn", "Not sent: it expired first", detail)
     if any(event.type == "DEFERRED" for event in message.events):
         detail = f"{accepted}, and has reported trouble since.{_reported(message, 'DEFERRED')}"
@@ -199,11 +164,11 @@ def _finished(message: Message, when: str) -> StatusExplanation:
     return StatusExplanation("good", "Sent", f"{accepted}. It has reported neither a delivery nor a bounce.")
 
 
-def _suppressed(message: Message, still: bool) -> StatusExplanation:
+def _suppressed(message: Message, still_suppressed: bool) -> StatusExplanation:
     if withheld := next((EXPLANATIONS[one.reason] for one in message.recipients if one.reason in EXPLANATIONS), None):
         return StatusExplanation("warn", "Not sent: withheld", withheld)
     causes = dict.fromkeys(_SUPPRESSED_BECAUSE.get(one.reason or "", one.reason) for one in message.recipients)
     because = "; ".join(filter(None, causes))
-    advice = "To send it, lift the suppression and then resend." if still else "The suppression is gone now."
-    headline = f"Not sent: the recipient {'is' if still else 'was'} suppressed"
+    advice = "To send it, lift the suppression and then resend." if still_suppressed else "The suppression is gone now."
+    headline = f"Not sent: the recipient {'is' if still_suppressed else 'was'} suppressed"
     return StatusExplanation("warn", headline, f"Postroom held it back because {because}. {advice}")

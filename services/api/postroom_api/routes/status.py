@@ -1,37 +1,26 @@
-"""How things stand."""
+"""Says whether mail can be sent now, and how much has been sent."""
 
 from fastapi import APIRouter
 
-from postroom_api.dependencies import Shared, Viewer, ViewerOrSender
-from postroom_api.pagination import Page
-from postroom_api.parameters import Text
-from postroom_core.admin.readiness import Readiness, read_readiness
-from postroom_core.admin.statistics import Statistics, read_statistics
-from postroom_core.runtime.settings import NetworkSettings
+from postroom_api.dependencies import CurrentBackend, CurrentCaller, CurrentRuntime, needs
+from postroom_api.parameters import Page, Text
+from postroom_core.admin import readiness, statistics
+from postroom_core.admin.readiness import Readiness
+from postroom_core.admin.statistics import Statistics
 
 router = APIRouter(tags=["status"])
 
 
-@router.get("/readiness")
+@router.get("/readiness", dependencies=needs(readiness.read))
 async def get_readiness(
-    backend: Shared, caller: ViewerOrSender, provider: Text | None = None, brand: Text | None = None
+    backend: CurrentBackend, caller: CurrentCaller, provider: Text | None = None, brand: Text | None = None
 ) -> Page[Readiness]:
-    """For each category, whether mail from this key could go out now, and why not."""
+    """Says for each category whether mail from this key could be sent now, and if not, why."""
     outages = await backend.outages.current()
-    async with backend.database.autocommit() as connection:
-        found = await read_readiness(
-            connection,
-            producer=caller.name,
-            has_public_url=backend.runtime.settings(NetworkSettings).public_url is not None,
-            outages=outages,
-            provider_name=provider,
-            brand_name=brand,
-        )
-    return Page(items=found)
+    return Page(items=await readiness.read(backend.runtime, caller, outages, provider_name=provider, brand_name=brand))
 
 
-@router.get("/statistics")
-async def get_statistics(backend: Shared, _: Viewer) -> Statistics:
-    """The figures of the console's home page."""
-    async with backend.database.autocommit() as connection:
-        return await read_statistics(connection)
+@router.get("/statistics", dependencies=needs(statistics.read))
+async def get_statistics(runtime: CurrentRuntime, caller: CurrentCaller) -> Statistics:
+    """Returns the figures of the console's home page."""
+    return await statistics.read(runtime, caller)

@@ -1,100 +1,124 @@
-"""What the channels that send through an account share."""
+"""The base of the channels that send notifications through accounts: push, webhook and every plug-in."""
 
 from abc import abstractmethod
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Generic, TypeVar
+from typing import Any, Generic
 
-from sqlalchemy import text
+from sqlalchemy import Row, text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from postroom_core.config.changes import Snapshot
+from postroom.errors import PostroomError
+from postroom_core.accounts.account import AnyAccount, destinations_of
+from postroom_core.config.cache import ConfigCache
 from postroom_core.delivery.channel import Channel, DeliveryResult, Destination, Finish
 from postroom_core.delivery.outcome import Cause, Outcome, Verdict
-from postroom_core.events.endpoints import Endpoint
-from postroom_core.notifications.catalog import load_catalog
-from postroom_core.notifications.channels import Account, ChannelMessage
+from postroom_core.notifications.catalog import Catalog, load_catalog
+from postroom_core.notifications.channels import ChannelMessage
 from postroom_core.notifications.content import NotificationSealer
 from postroom_core.runtime.resources import Runtime
-from postroom_dispatcher.channels.destinations import destination_of
 from postroom_dispatcher.channels.last_check import LastCheck, record_withheld
 
-A = TypeVar("A", bound=Account | Endpoint)
-
 _LOAD = text("""
-    SELECT message.*, expires_at, addresses ->> :channel AS address
+    SELECT message.*, destination, expires_at, addresses ->> :channel AS address
     FROM notification_message AS message JOIN delivery USING (id) JOIN notification_user USING (user_id)
     WHERE message.id = ANY (:ids) AND delivery.id = ANY (:ids)
 """)
 
 
 @dataclass(frozen=True, slots=True)
-class PreparedMessage(Generic[A]):
-    account: A
+class PreparedMessage(Generic[AnyAccount]):
+    account: AnyAccount
     message: ChannelMessage
     classified: bool
     created_at: datetime
     expires_at: datetime | None
     device_id: int | None
+    through_fallback: bool = field(default=False, kw_only=True)
 
 
-class AccountChannel(Channel[PreparedMessage[A]]):
-    def __init__(self, runtime: Runtime, load: Callable[[AsyncConnection], Awaitable[Mapping[str, A]]]) -> None:
-        self._accounts = Snapshot(load)
-        self._catalogs = Snapshot(load_catalog)
+class AccountChannel(Channel[PreparedMessage[AnyAccount]]):
+    """A subclass loads its accounts and delivers. This class loads the messages and applies the rules for PHI."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._accounts = ConfigCache(self.load_accounts)
+        self._catalog = ConfigCache(load_catalog)
         self._last_check = LastCheck(runtime)
         self._sealer = NotificationSealer(runtime.keyring)
 
+    @abstractmethod
+    async def load_accounts(self, connection: AsyncConnection) -> Mapping[str, AnyAccount]: ...
+
+    async def add_addresses(
+        self, connection: AsyncConnection, messages: Mapping[int, PreparedMessage[AnyAccount]]
+    ) -> Mapping[int, PreparedMessage[AnyAccount] | Finish]:
+        """Adds what this channel needs to reach each user, and finishes the messages that it can no longer deliver."""
+        return messages
+
+    @abstractmethod
+    async def deliver(self, prepared: PreparedMessage[AnyAccount]) -> Outcome: ...
+
     async def destinations(self, connection: AsyncConnection) -> Mapping[str, Destination]:
-        return {name: destination_of(account) for name, account in (await self._accounts.current(connection)).items()}
+        return destinations_of(await self._accounts.current(connection))
+
+    async def carriers(self, connection: AsyncConnection, ids: Collection[int]) -> Mapping[int, Collection[str]]:
+        """A classified message keeps its own account as a carrier, so that `send` ends it if that lost the right."""
+        accounts = await self._accounts.current(connection)
+        allowed = {name for name, account in accounts.items() if account.may_carry(classified=True)}
+        if all(account.fallback in (None, *allowed) for account in accounts.values()):
+            return {}
+        catalog = await self._catalog.current(connection)
+        rows = await connection.execute(_LOAD, {"ids": list(ids), "channel": self.name})
+        return {
+            row.id: allowed | {row.destination}
+            for row in rows
+            if self._is_classified(catalog, row, phi_allowed=row.destination in allowed)
+        }
+
+    def _is_classified(self, catalog: Catalog, row: Row[Any], *, phi_allowed: bool) -> bool:
+        try:
+            return catalog.fit_waiting(self._sealer.open(row.sealed_content, row.id), row.topic, phi_allowed).classified
+        except PostroomError:
+            # Unreadable content must not stop the others from being routed. `prepare` reports the error.
+            return True
 
     async def prepare(
         self, connection: AsyncConnection, ids: Sequence[int], destination: str
-    ) -> Mapping[int, PreparedMessage[A] | Finish]:
+    ) -> Mapping[int, PreparedMessage[AnyAccount] | Finish]:
         withheld = await self._last_check.withheld(connection, self.name, ids)
-        parcels = await self._load(connection, [id for id in ids if id not in withheld], destination)
-        return {**await self.address(connection, parcels), **withheld}
-
-    async def address(
-        self, connection: AsyncConnection, parcels: Mapping[int, PreparedMessage[A]]
-    ) -> Mapping[int, PreparedMessage[A] | Finish]:
-        """Add what this channel needs to reach each user, and finish those that it can no longer reach."""
-        return parcels
-
-    async def _load(
-        self, connection: AsyncConnection, ids: Sequence[int], destination: str
-    ) -> dict[int, PreparedMessage[A]]:
         account = (await self._accounts.current(connection))[destination]
-        catalog = await self._catalogs.current(connection)
-        parcels = {}
-        for row in (await connection.execute(_LOAD, {"ids": ids, "channel": self.name})).all():
-            content = catalog.fit_waiting(self._sealer.open(row.sealed_content, row.id), row.topic, account.phi_allowed)
-            message = ChannelMessage(
-                id=str(row.id),
-                notification_id=row.notification_id and str(row.notification_id),
-                topic=row.topic,
-                severity=content.severity.value,
-                user_id=row.user_id,
-                address=row.address,
-                title=content.title,
-                body=content.body,
-                url=content.url,
-                payload=content.payload,
-            )
-            parcels[row.id] = PreparedMessage(
-                account, message, content.classified, row.created_at, row.expires_at, row.device_id
-            )
-        return parcels
+        catalog = await self._catalog.current(connection)
+        rows = await connection.execute(_LOAD, {"ids": [id for id in ids if id not in withheld], "channel": self.name})
+        messages = {row.id: self._prepare_row(catalog, account, row) for row in rows}
+        return {**await self.add_addresses(connection, messages), **withheld}
 
-    async def send(self, parcel: PreparedMessage[A]) -> Outcome:
-        if parcel.classified and not parcel.account.phi_allowed:
-            detail = f"{parcel.account.name} is no longer phi_allowed"
+    def _prepare_row(self, catalog: Catalog, account: AnyAccount, row: Row[Any]) -> PreparedMessage[AnyAccount]:
+        content = catalog.fit_waiting(self._sealer.open(row.sealed_content, row.id), row.topic, account.phi_allowed)
+        message = ChannelMessage(
+            id=str(row.id),
+            notification_id=row.notification_id and str(row.notification_id),
+            topic=row.topic,
+            severity=content.severity.value,
+            user_id=row.user_id,
+            address=row.address,
+            title=content.title,
+            body=content.body,
+            url=content.url,
+            payload=content.payload,
+        )
+        stored = (row.created_at, row.expires_at, row.device_id)
+        return PreparedMessage(
+            account, message, content.classified, *stored, through_fallback=row.destination != account.name
+        )
+
+    async def send(self, prepared: PreparedMessage[AnyAccount]) -> Outcome:
+        if not prepared.account.may_carry(classified=prepared.classified):
+            detail = f"{prepared.account.name} is no longer phi_allowed"
             return Outcome(Verdict.PERMANENT, "phi_not_allowed", detail, cause=Cause.DELIVERY)
-        return await self.deliver(parcel)
+        return await self.deliver(prepared)
 
-    async def record(self, connection: AsyncConnection, settled: Sequence[DeliveryResult[PreparedMessage[A]]]) -> None:
-        await record_withheld(connection, settled)
-
-    @abstractmethod
-    async def deliver(self, parcel: PreparedMessage[A]) -> Outcome: ...
+    async def record(
+        self, connection: AsyncConnection, results: Sequence[DeliveryResult[PreparedMessage[AnyAccount]]]
+    ) -> None:
+        await record_withheld(connection, results)

@@ -1,4 +1,4 @@
-"""Asks, just before each attempt, whether a user's delivery may still go. Hours may have passed since its fan-out."""
+"""Checks just before each attempt that a user's delivery may still be sent, since hours may have passed."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 from sqlalchemy import Row, text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from postroom_core.config.changes import Snapshot
+from postroom_core.config.cache import ConfigCache
 from postroom_core.delivery.channel import DeliveryResult, Finish
 from postroom_core.delivery.states import State
 from postroom_core.notifications.channels import EMAIL, IN_APP
@@ -15,15 +15,15 @@ from postroom_core.notifications.withheld import NOT_ALLOWED_IN_STAGING, TOPIC_T
 from postroom_core.runtime.resources import Runtime
 from postroom_dispatcher.channels.staging import Staging
 
-# Subqueries, since a join that was planned while the directory was small could read all of it for each batch.
-_CHOICES = """
+# It uses subqueries, because a join that was planned while there were few users could scan them all for each batch.
+_PREFERENCES = """
     SELECT {id} AS id, topic, user_id, (SELECT email FROM notification_user WHERE user_id = own.user_id),
            (SELECT channels FROM topic_preference WHERE user_id = own.user_id AND topic = own.topic)
     FROM {table} AS own WHERE {id} = ANY (:ids)
 """
-_OF_MAIL = text(_CHOICES.format(table="notification_mail", id="message_id"))
-_OF_MESSAGES = text(_CHOICES.format(table="notification_message", id="id"))
-_RECORD = text("""
+_OF_MAIL = text(_PREFERENCES.format(table="notification_mail", id="message_id"))
+_OF_MESSAGES = text(_PREFERENCES.format(table="notification_message", id="id"))
+_RECORD_WITHHELD = text("""
     UPDATE notification_message SET withheld = new.reason
     FROM unnest(CAST(:ids AS bigint[]), CAST(:reasons AS text[])) AS new (id, reason)
     WHERE notification_message.id = ANY (:ids) AND notification_message.id = new.id
@@ -36,30 +36,31 @@ async def _all_topics(connection: AsyncConnection) -> dict[str, Topic]:
 
 class LastCheck:
     def __init__(self, runtime: Runtime) -> None:
-        self._topics = Snapshot(_all_topics)
+        self._topics = ConfigCache(_all_topics)
         self._staging = runtime.settings(Staging)
 
     async def withheld(self, connection: AsyncConnection, channel: str, ids: Sequence[int]) -> dict[int, Finish]:
-        """Those of `ids` that must not go."""
+        """Returns the deliveries that must not be sent, each with its reason."""
         if not ids:
             return {}
         topics = await self._topics.current(connection)
         rows = await connection.execute(_OF_MAIL if channel == EMAIL else _OF_MESSAGES, {"ids": ids})
-        reasons = {row.id: self._reason(topics[row.topic], channel, row) for row in rows}
+        reasons = {row.id: self._reason(topics.get(row.topic), channel, row) for row in rows}
         return {id: Finish(State.SUPPRESSED, reason) for id, reason in reasons.items() if reason}
 
-    def _reason(self, topic: Topic, channel: str, row: Row[Any]) -> str | None:
-        if row.user_id is None and not topic.is_locked(channel):
+    def _reason(self, topic: Topic | None, channel: str, row: Row[Any]) -> str | None:
+        """An operator's test has no topic."""
+        if topic and row.user_id is None and not topic.is_locked(channel):
             return USER_ERASED
-        if not topic.uses(channel, row.channels or {}):
+        if topic and not topic.uses(channel, row.channels or {}):
             return TOPIC_TURNED_OFF
-        # Mail is redirected or held back by its own addresses, and an inbox item stays in this system's database.
+        # The mail loader applies the staging rules to each address, and an in-app item never leaves the database.
         if channel not in (EMAIL, IN_APP) and not self._staging.reaches(row.email):
             return NOT_ALLOWED_IN_STAGING
         return None
 
 
-async def record_withheld(connection: AsyncConnection, settled: Sequence[DeliveryResult[Any]]) -> None:
-    """For every channel but email, which keeps the reason with its recipient."""
-    if reasons := {one.id: one.reason for one in settled if one.reason}:
-        await connection.execute(_RECORD, {"ids": list(reasons), "reasons": list(reasons.values())})
+async def record_withheld(connection: AsyncConnection, results: Sequence[DeliveryResult[Any]]) -> None:
+    """Stores why deliveries were withheld. The email channel stores that with each recipient instead."""
+    if reasons := {one.id: one.reason for one in results if one.reason}:
+        await connection.execute(_RECORD_WITHHELD, {"ids": list(reasons), "reasons": list(reasons.values())})

@@ -1,60 +1,55 @@
-"""Runs a channel that a package has added on the delivery engine."""
+"""Runs a plug-in's channel on the delivery engine."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import replace
 
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom_core.delivery.channel import Finish
-from postroom_core.delivery.outcome import Cause, Outcome, Verdict
+from postroom_core.delivery.outcome import Outcome
 from postroom_core.delivery.states import State
 from postroom_core.mime.scrubber import scrub
-from postroom_core.notifications.accounts import load_channel_accounts
-from postroom_core.notifications.channels import ChannelAccount, NotificationChannel
-from postroom_core.runtime.credentials import CredentialError
-from postroom_core.runtime.logs import describe_error
+from postroom_core.notifications.accounts import CHANNEL_ACCOUNTS
+from postroom_core.notifications.channels import PLUGIN_CHANNELS, ChannelAccount, NotificationChannel
+from postroom_core.runtime.credentials import Credentials
+from postroom_core.runtime.entry_points import PluginError
 from postroom_core.runtime.resources import Runtime
 from postroom_dispatcher.channels.account_channel import AccountChannel, PreparedMessage
+from postroom_dispatcher.channels.adapter_cache import AdapterCache
 
 
 class PluginChannel(AccountChannel[ChannelAccount]):
-    def __init__(self, runtime: Runtime, name: str, plugin: type[NotificationChannel]) -> None:
-        super().__init__(runtime, self._own_accounts)
+    def __init__(self, runtime: Runtime, name: str) -> None:
+        super().__init__(runtime)
         self.name = name
-        self._plugin = plugin
-        self._credentials = runtime.credentials
-        # By their settings. One that has been replaced may still be sending, so all stay until the end.
-        self._made: dict[str, NotificationChannel] = {}
+        self._adapters = AdapterCache(runtime.credentials, self._make_adapter, "no_channel")
 
-    async def _own_accounts(self, connection: AsyncConnection) -> dict[str, ChannelAccount]:
-        return {one.name: one for one in (await load_channel_accounts(connection)).values() if one.channel == self.name}
+    def _make_adapter(self, account: ChannelAccount, credentials: Credentials) -> NotificationChannel:
+        """The package is imported only now, so that a broken one holds its own deliveries and stops nothing else."""
+        return PLUGIN_CHANNELS.load(self.name)(account, credentials)
 
-    async def address(
-        self, connection: AsyncConnection, parcels: Mapping[int, PreparedMessage[ChannelAccount]]
+    async def load_accounts(self, connection: AsyncConnection) -> dict[str, ChannelAccount]:
+        return {one.name: one for one in await CHANNEL_ACCOUNTS.load(connection) if one.channel == self.name}
+
+    async def add_addresses(
+        self, connection: AsyncConnection, messages: Mapping[int, PreparedMessage[ChannelAccount]]
     ) -> Mapping[int, PreparedMessage[ChannelAccount] | Finish]:
+        try:
+            needs_address = PLUGIN_CHANNELS.load(self.name).needs_address
+        except PluginError:
+            # `deliver` reports this as the account's fault, which costs the messages no attempt.
+            return messages
         return {
-            id: Finish(State.SUPPRESSED) if self._plugin.needs_address and not parcel.message.address else parcel
-            for id, parcel in parcels.items()
+            id: Finish(State.SUPPRESSED) if needs_address and not prepared.message.address else prepared
+            for id, prepared in messages.items()
         }
 
-    async def deliver(self, parcel: PreparedMessage[ChannelAccount]) -> Outcome:
-        account, message = parcel.account, parcel.message
-        if (settings := account.model_dump_json()) not in self._made:
-            try:
-                self._made[settings] = self._plugin(account, self._credentials)
-            except Exception as error:
-                failure = describe_error(error)
-                return Outcome(
-                    Verdict.ACCOUNT_FAULT, "no_channel", failure.get("reason", failure["error"]), cause=Cause.LOGIN
-                )
-        outcome = await self._made[settings].send(message)
+    async def deliver(self, prepared: PreparedMessage[ChannelAccount]) -> Outcome:
+        message = prepared.message
+        outcome = await self._adapters.send(prepared.account, message)
+        # The reply may quote the message, and its detail is stored unencrypted.
         private = [message.title, message.body, message.url or "", message.address or ""]
-        with suppress(CredentialError):
-            private += [self._credentials.read(account.secret_env)] if account.secret_env else []
-        detail = "" if parcel.classified else scrub(outcome.detail, private)
-        return replace(outcome, detail=detail, recipients={})
+        return replace(outcome, detail="" if prepared.classified else scrub(outcome.detail, private), recipients={})
 
     async def close(self) -> None:
-        for channel in self._made.values():
-            await channel.close()
+        await self._adapters.close()

@@ -1,4 +1,4 @@
-"""Reads stored mail back for an attempt, checking again whom it may go to and through which provider."""
+"""Loads stored mail for an attempt, and checks again which recipients may get it and that the provider may carry it."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -29,11 +29,11 @@ from postroom_dispatcher.channels.last_check import LastCheck
 from postroom_dispatcher.channels.staging import Staging
 
 LONGEST_POSTPONEMENT_SECONDS = 15
-# As stored, which is about a quarter of what is sent.
+# This is the stored size, which is about a quarter of the size that is sent.
 SMALL_BYTES = 32_768
 _REACHED = ("SENT", "DELIVERED", "BOUNCED", "COMPLAINED")
 
-# A row for each recipient. The content comes with the first only.
+# It returns one row for each recipient. Only a message's first row holds the content.
 _LOAD = text("""
     SELECT message.id, delivery.destination, message.category, message.classified, message.rfc_message_id,
            message.sender, recipient.position, recipient.address, recipient.status,
@@ -52,7 +52,7 @@ _LOAD = text("""
 class Loader:
     def __init__(self, runtime: Runtime) -> None:
         self._staging = runtime.settings(Staging)
-        self._later = Postpone(min(runtime.settings(EngineSettings).probe_seconds, LONGEST_POSTPONEMENT_SECONDS))
+        self._postponed = Postpone(min(runtime.settings(EngineSettings).probe_seconds, LONGEST_POSTPONEMENT_SECONDS))
         self._last_check = LastCheck(runtime)
         self._sealer = ContentSealer(runtime.keyring)
         self._blocklist = Blocklist(runtime)
@@ -73,7 +73,7 @@ class Loader:
             if message_id in withheld:
                 loaded[message_id] = withheld[message_id]
             elif not may_carry(provider, first.destination, first.sender, first.classified):
-                loaded[message_id] = self._later
+                loaded[message_id] = self._postponed
             elif first.sealed is not None:
                 content = self._sealer.open(first.sealed, message_id)
                 if not only_small or _is_small(content):
@@ -85,10 +85,10 @@ class Loader:
         blocked = await self._blocklist.look_up(connection, addresses)
         for message_id, content in contents.items():
             if content.files and files is None:
-                loaded[message_id] = self._later
+                loaded[message_id] = self._postponed
             else:
                 own_files = files.get(message_id, []) if files else []
-                loaded[message_id] = self._parcel(messages[message_id], content, own_files, provider, blocked)
+                loaded[message_id] = self._prepare(messages[message_id], content, own_files, provider, blocked)
         return loaded
 
     async def _load_files(self, connection: AsyncConnection, ids: Sequence[int]) -> Mapping[int, list[bytes]] | None:
@@ -96,7 +96,7 @@ class Loader:
             return await self._attachments.load(connection, ids) if ids else {}
         except StorageAwayError as error:
             if isinstance(error, StorageRefusedError) and len(ids) > 1:
-                # It may concern one object. The engine halves a batch that raises until that mail stands alone.
+                # The refusal may concern one file. Raising makes the engine split the batch until it finds that mail.
                 raise
             log.warning("attachment_storage_away", **describe_error(error))
             return None
@@ -106,7 +106,7 @@ class Loader:
             return reason
         return None if self._staging.envelope_address(address) else NOT_ALLOWED_IN_STAGING
 
-    def _parcel(
+    def _prepare(
         self,
         rows: Sequence[Row[Any]],
         content: EmailContent,
@@ -115,19 +115,19 @@ class Loader:
         blocked: SuppressionMatches,
     ) -> PreparedMail | Finish:
         message, category = rows[0], Category(rows[0].category)
-        owed, dropped, redirected = {}, {}, False
+        pending, dropped, redirected = {}, {}, False
         for row in rows:
             if row.status is not None:
                 continue
             if reason := self.why_dropped(row.address, category, blocked):
                 dropped[row.position] = reason
             else:
-                owed[row.position] = self._staging.envelope_address(row.address) or row.address
-                redirected |= owed[row.position] != row.address
+                pending[row.position] = self._staging.envelope_address(row.address) or row.address
+                redirected |= pending[row.position] != row.address
         partly_sent = any(row.status in _REACHED for row in rows)
-        if not owed:
+        if not pending:
             return Finish(State.SENT if partly_sent else State.SUPPRESSED)
-        recipients = tuple(dict.fromkeys(owed.values()))
+        recipients = tuple(dict.fromkeys(pending.values()))
         headers = (("X-Postroom-Id", str(message.id)), ("Auto-Submitted", "auto-generated"), *content.headers)
         to, cc, bcc = content.to, content.cc, content.bcc
         if redirected:
@@ -153,13 +153,14 @@ class Loader:
                 File(label.filename, label.content_type, data, label.content_id)
                 for label, data in zip(content.files, files, strict=True)
             ),
-            # Click tracking would hand a sign-in link to the provider's redirector.
+            # Click tracking would send a sign-in link through the provider's redirect server.
             track_opens=provider.track_opens and not private,
             track_clicks=provider.track_clicks and not private,
+            forbid_tracking=private,
         )
         if private:
             mail = untracked(mail, provider)
-        return PreparedMail(message.id, mail, provider, owed, dropped, partly_sent, private)
+        return PreparedMail(message.id, mail, provider, pending, dropped, partly_sent, private)
 
     async def close(self) -> None:
         await self._attachments.close()

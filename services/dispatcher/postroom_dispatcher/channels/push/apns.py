@@ -46,7 +46,7 @@ class Apns(Gateway):
         self._tokens = TokenCache(self._new_token)
 
     async def _new_token(self) -> tuple[str, float]:
-        app, pem = self._app, self._credentials.read(self._app.secret_env)
+        app, pem = self.account, self.credentials.read(self.account.secret_env)
         return self._sign_jwt("ES256", pem, app.key_id, iss=app.team_id, iat=int(time.time())), TOKEN_SECONDS
 
     async def _send(self, push: Push) -> Outcome:
@@ -63,7 +63,7 @@ class Apns(Gateway):
     async def _post(self, push: Push, token: str) -> Reply:
         headers = {
             "authorization": f"bearer {token}",
-            "apns-topic": self._app.bundle_id or "",
+            "apns-topic": self.account.bundle_id or "",
             "apns-push-type": "alert",
             "apns-priority": "10",
             # If the push is repeated after an unknown outcome, it replaces the first copy on the screen.

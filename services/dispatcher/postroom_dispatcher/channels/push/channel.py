@@ -1,4 +1,4 @@
-"""The push channel: one delivery for each device."""
+"""Sends push notifications. Each of a user's devices has its own delivery."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import fields
@@ -6,64 +6,71 @@ from dataclasses import fields
 from sqlalchemy import text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from postroom_core.accounts.account import PUSH
 from postroom_core.delivery.channel import DeliveryResult, Finish
 from postroom_core.delivery.outcome import Outcome
 from postroom_core.delivery.states import State
 from postroom_core.notifications.accounts import PushApp, PushKind, load_push_apps
-from postroom_core.notifications.channels import PUSH
 from postroom_core.notifications.devices import disable_devices, open_token
+from postroom_core.runtime.credentials import Credentials
 from postroom_core.runtime.resources import Runtime
 from postroom_dispatcher.channels.account_channel import AccountChannel, PreparedMessage
+from postroom_dispatcher.channels.adapter_cache import AdapterCache
 from postroom_dispatcher.channels.push.apns import Apns
 from postroom_dispatcher.channels.push.fcm import Fcm
 from postroom_dispatcher.channels.push.gateway import DeadToken, Gateway, Push
 
+_GATEWAYS: Mapping[PushKind, type[Gateway]] = {PushKind.APNS: Apns, PushKind.FCM: Fcm}
 _LIVE_DEVICES = text("""
     SELECT id, user_id, token_sha256, sealed_token, now() FROM push_device WHERE id = ANY (:ids) AND disabled_at IS NULL
 """)
+
+
+def _make_gateway(app: PushApp, credentials: Credentials) -> Gateway:
+    return _GATEWAYS[app.kind](app, credentials)
 
 
 class PushChannel(AccountChannel[PushApp]):
     name = PUSH
 
     def __init__(self, runtime: Runtime) -> None:
-        super().__init__(runtime, load_push_apps)
-        self._runtime = runtime
-        # One that new settings have replaced may still be sending, so all stay until the end.
-        self._gateways: dict[PushApp, Gateway] = {}
+        super().__init__(runtime)
+        self._keyring = runtime.keyring
+        self._gateways = AdapterCache(runtime.credentials, _make_gateway, "credential")
 
-    async def address(
-        self, connection: AsyncConnection, parcels: Mapping[int, PreparedMessage[PushApp]]
+    async def load_accounts(self, connection: AsyncConnection) -> dict[str, PushApp]:
+        return await load_push_apps(connection)
+
+    async def add_addresses(
+        self, connection: AsyncConnection, messages: Mapping[int, PreparedMessage[PushApp]]
     ) -> Mapping[int, Push | Finish]:
-        rows = await connection.execute(_LIVE_DEVICES, {"ids": [parcel.device_id for parcel in parcels.values()]})
-        # With the user: a device that has changed hands must not get what was meant for its last owner.
+        rows = await connection.execute(_LIVE_DEVICES, {"ids": [one.device_id for one in messages.values()]})
+        # The user must match too, because a device that has changed hands must not get its previous owner's messages.
         devices = {(row.id, row.user_id): row for row in rows}
-        prepared: dict[int, Push | Finish] = dict.fromkeys(parcels, Finish(State.SUPPRESSED))
-        for id, parcel in parcels.items():
-            if device := devices.get((parcel.device_id, parcel.message.user_id)):
-                shared = {field.name: getattr(parcel, field.name) for field in fields(parcel)}
-                prepared[id] = Push(**shared, token=open_token(self._runtime.keyring, device), loaded_at=device.now)
-        return prepared
+        pushes: dict[int, Push | Finish] = dict.fromkeys(messages, Finish(State.SUPPRESSED))
+        for id, prepared in messages.items():
+            if device := devices.get((prepared.device_id, prepared.message.user_id)):
+                inherited = {field.name: getattr(prepared, field.name) for field in fields(prepared)}
+                pushes[id] = Push(**inherited, token=open_token(self._keyring, device), loaded_at=device.now)
+        return pushes
 
-    async def deliver(self, parcel: PreparedMessage[PushApp]) -> Outcome:
-        assert isinstance(parcel, Push)
-        app = parcel.account
-        if app not in self._gateways:
-            self._gateways[app] = (Apns if app.kind is PushKind.APNS else Fcm)(app, self._runtime.credentials)
-        return await self._gateways[app].send(parcel)
+    async def deliver(self, prepared: PreparedMessage[PushApp]) -> Outcome:
+        assert isinstance(prepared, Push)
+        return await self._gateways.send(prepared.account, prepared)
 
     async def record(
-        self, connection: AsyncConnection, settled: Sequence[DeliveryResult[PreparedMessage[PushApp]]]
+        self, connection: AsyncConnection, results: Sequence[DeliveryResult[PreparedMessage[PushApp]]]
     ) -> None:
-        await super().record(connection, settled)
-        dead = {
-            one.parcel.device_id: one.outcome.since or one.parcel.loaded_at
-            for one in settled
-            if isinstance(one.outcome, DeadToken) and isinstance(one.parcel, Push) and one.parcel.device_id
+        await super().record(connection, results)
+        dead_since = {
+            push.device_id: result.outcome.since or push.loaded_at
+            for result in results
+            if isinstance(result.outcome, DeadToken) and isinstance(push := result.prepared, Push) and push.device_id
+            # A fallback in the wrong FCM project does not know the token either, so its word switches no device off.
+            if not push.through_fallback
         }
-        if dead:
-            await disable_devices(connection, dead)
+        if dead_since:
+            await disable_devices(connection, dead_since)
 
     async def close(self) -> None:
-        for gateway in self._gateways.values():
-            await gateway.close()
+        await self._gateways.close()

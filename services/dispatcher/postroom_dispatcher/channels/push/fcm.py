@@ -61,18 +61,18 @@ class Fcm(Gateway):
     def __init__(self, app: PushApp, credentials: Credentials) -> None:
         super().__init__(app, credentials)
         try:
-            self._account = _ServiceAccount.model_validate_json(credentials.read(app.secret_env))
+            self._service_account = _ServiceAccount.model_validate_json(credentials.read(app.secret_env))
         except ValidationError:
             raise CredentialError(f"{app.secret_env} must hold the JSON of a Google service account") from None
         base_url = app.base_url or "https://fcm.googleapis.com"
-        self._url = f"{base_url}/v1/projects/{self._account.project_id}/messages:send"
+        self._url = f"{base_url}/v1/projects/{self._service_account.project_id}/messages:send"
         self._users_over_quota: set[str] = set()
         # This uses HTTP/1.1, because only there does httpx notice a closed connection before writing a request to it.
         self._http = HttpClient(idle_seconds=IDLE_SECONDS)
         self._tokens = TokenCache(self._new_token)
 
     async def _new_token(self) -> tuple[str, float]:
-        account, now = self._account, int(time.time())
+        account, now = self._service_account, int(time.time())
         claims = {"iss": account.client_email, "aud": account.token_uri, "scope": SCOPE}
         jwt = self._sign_jwt(
             "RS256", account.private_key, account.private_key_id, **claims, iat=now, exp=now + GRANT_SECONDS

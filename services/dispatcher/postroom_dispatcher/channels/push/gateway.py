@@ -1,6 +1,6 @@
 """The parts that APNs and FCM share: their base class, their signed tokens and their limit of 4 KB."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from bisect import bisect_right
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -10,10 +10,11 @@ from typing import Any, Literal
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from pydantic_core import to_json
 
+from postroom_core.accounts.adapter import Adapter
 from postroom_core.delivery.outcome import Cause, Outcome, Verdict
 from postroom_core.notifications.accounts import PushApp
 from postroom_core.notifications.channels import ChannelMessage
-from postroom_core.runtime.credentials import CredentialError, Credentials
+from postroom_core.runtime.credentials import CredentialError
 from postroom_dispatcher.channels.account_channel import PreparedMessage
 from postroom_dispatcher.http.client import HttpClient, NoReplyError
 from postroom_dispatcher.private_keys import read_private_key
@@ -36,12 +37,8 @@ class DeadToken(Outcome):
     """The time at which the push service found the device's token invalid, if its reply gives one."""
 
 
-class Gateway(ABC):
+class Gateway(Adapter[PushApp, Push]):
     _http: HttpClient
-
-    def __init__(self, app: PushApp, credentials: Credentials) -> None:
-        self._app = app
-        self._credentials = credentials
 
     async def send(self, push: Push) -> Outcome:
         try:
@@ -63,7 +60,7 @@ class Gateway(ABC):
             return jwt.encode(header, claims, jwk.ECKey.import_key(key))
         if algorithm == "RS256" and isinstance(key, rsa.RSAPrivateKey):
             return jwt.encode(header, claims, jwk.RSAKey.import_key(key))
-        raise CredentialError(f"{self._app.secret_env} does not hold a private key for {algorithm} in PEM form")
+        raise CredentialError(f"{self.account.secret_env} does not hold a private key for {algorithm} in PEM form")
 
     async def close(self) -> None:
         await self._http.close()

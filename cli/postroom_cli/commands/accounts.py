@@ -1,0 +1,71 @@
+"""`postroom accounts`"""
+
+from typing import Annotated
+
+import typer
+
+from postroom_cli.operator import run_operation
+from postroom_cli.options import AsJson
+from postroom_cli.output import print_json, print_list, say
+from postroom_core.admin import accounts
+
+app = typer.Typer(
+    help="List, pause and test the sending accounts of every channel. `postroom apply` configures them.",
+    no_args_is_help=True,
+)
+
+Name = Annotated[str, typer.Argument(metavar="NAME")]
+Channel = Annotated[str, typer.Argument(metavar="CHANNEL", help="email, push, webhook (endpoints), or a plug-in's.")]
+
+COLUMNS = {
+    "name": "name",
+    "kind": "kind",
+    "default": "default",
+    "condition": "condition",
+    "fallback": "fallback",
+    "left/minute": "left_this_minute",
+    "left/day": "left_today",
+    "last success": "last_success_at",
+    "last failure": "last_failure_at",
+    "reason": "last_failure_reason",
+}
+
+
+@app.command("list")
+def list_accounts(
+    channel: Annotated[str | None, typer.Option(help="Show only this channel's accounts.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """List the accounts with their health and what is left of their quotas."""
+    states = run_operation(accounts.list_all, channel)
+    print_list(states, as_json, {"channel": "channel"} | COLUMNS, "No accounts. Add one with `postroom apply FILE`.")
+
+
+@app.command()
+def test(
+    channel: Channel,
+    name: Name,
+    to: Annotated[str | None, typer.Option(help="An address for email; a user's id for push and plug-ins.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Have a dispatcher send a test, and print the reply. Exit with 1 unless the account accepted it."""
+    result = run_operation(accounts.test, channel, name, to)
+    if as_json:
+        print_json(result)
+    else:
+        say(result.summary)
+    raise typer.Exit(not result.passed)
+
+
+@app.command()
+def pause(channel: Channel, name: Name) -> None:
+    """Hold an account's deliveries. They spend no attempts, and do not go to its fallback."""
+    run_operation(accounts.pause, channel, name)
+    say(f"Paused {name}. Its deliveries wait until `postroom accounts resume {channel} {name}`.")
+
+
+@app.command()
+def resume(channel: Channel, name: Name) -> None:
+    """End a pause. An unhealthy account is probed at once."""
+    run_operation(accounts.resume, channel, name)
+    say(f"Resumed {name}.")

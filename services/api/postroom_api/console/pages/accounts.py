@@ -1,0 +1,46 @@
+"""Shows every sending account, with buttons to pause, resume and test it."""
+
+from starlette.responses import Response
+
+from postroom_api.console.request import ConsoleRequest
+from postroom_api.console.routes import Pages
+from postroom_core.accounts.account import EMAIL
+from postroom_core.admin import accounts
+from postroom_core.delivery.routing import Availability
+
+pages = Pages()
+
+
+@pages.get("/accounts", accounts.list_all)
+@pages.get("/providers", accounts.list_all)
+async def list_accounts(request: ConsoleRequest) -> Response:
+    states = await accounts.list_all(request.runtime, request.caller)
+    states.sort(key=lambda state: (state.condition is Availability.DISABLED, not state.default))
+    return request.render("accounts.html", accounts=states)
+
+
+@pages.action("/accounts/{channel}/{name}/pause", accounts.pause, back="/accounts")
+async def pause(request: ConsoleRequest) -> str:
+    await accounts.pause(request.runtime, request.caller, _channel(request), request.name)
+    return f"Paused {request.name}. Its deliveries wait, and do not go to a fallback."
+
+
+@pages.action("/accounts/{channel}/{name}/resume", accounts.resume, back="/accounts")
+async def resume(request: ConsoleRequest) -> str:
+    await accounts.resume(request.runtime, request.caller, _channel(request), request.name)
+    return f"Deliveries go to {request.name} again."
+
+
+@pages.action("/accounts/{channel}/{name}/test", accounts.test, back="/accounts")
+async def send_test(request: ConsoleRequest) -> Response:
+    channel, to = _channel(request), request.field("to").strip()
+    if channel == EMAIL:
+        # A mail has a page of its own, which follows it until it has been sent.
+        queued = await accounts.queue_test_mail(request.runtime, request.caller, request.name, to)
+        return request.to_message(queued, "the test")
+    result = await accounts.test(request.runtime, request.caller, channel, request.name, to)
+    return request.redirect("/accounts", result.summary, "good" if result.passed else "bad")
+
+
+def _channel(request: ConsoleRequest) -> str:
+    return str(request.http.path_params["channel"])

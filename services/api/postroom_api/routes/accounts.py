@@ -1,0 +1,85 @@
+"""The sending accounts. `/providers` is a shorter address for those of the email channel."""
+
+from fastapi import APIRouter, Response
+from pydantic import Field
+
+from postroom.results import Result
+from postroom_api.commands import http_status
+from postroom_api.dependencies import CurrentCaller, CurrentRuntime, needs
+from postroom_api.parameters import Address, Page, StrictModel, Text
+from postroom_core.accounts.account import EMAIL
+from postroom_core.accounts.state import AccountState
+from postroom_core.admin import accounts
+from postroom_core.admin.send_test import AccountTestResult
+
+router = APIRouter(tags=["accounts"])
+
+
+class AccountTest(StrictModel):
+    to: Address | None = Field(
+        None,
+        description="For a provider, an address, which is by default its own From address. For a push app or a "
+        "plug-in's account, a user's id. An endpoint needs none.",
+    )
+
+
+@router.get("/accounts", dependencies=needs(accounts.list_all))
+async def list_accounts(
+    runtime: CurrentRuntime, caller: CurrentCaller, channel: Text | None = None
+) -> Page[AccountState]:
+    """Lists the accounts with their health, what is left of their quotas, and which of their variables are set."""
+    return Page(items=await accounts.list_all(runtime, caller, channel))
+
+
+@router.get("/accounts/{channel}/{name}", dependencies=needs(accounts.get))
+async def get_account(runtime: CurrentRuntime, caller: CurrentCaller, channel: str, name: str) -> AccountState:
+    return await accounts.get(runtime, caller, channel, name)
+
+
+@router.post("/accounts/{channel}/{name}/pause", dependencies=needs(accounts.pause))
+async def pause_account(runtime: CurrentRuntime, caller: CurrentCaller, channel: str, name: str) -> AccountState:
+    """Holds the account's deliveries. They spend no attempts, and do not go to its fallback."""
+    return await accounts.pause(runtime, caller, channel, name)
+
+
+@router.post("/accounts/{channel}/{name}/resume", dependencies=needs(accounts.resume))
+async def resume_account(runtime: CurrentRuntime, caller: CurrentCaller, channel: str, name: str) -> AccountState:
+    return await accounts.resume(runtime, caller, channel, name)
+
+
+@router.post("/accounts/{channel}/{name}/test", dependencies=needs(accounts.test))
+async def test_account(
+    runtime: CurrentRuntime, caller: CurrentCaller, channel: str, name: str, test: AccountTest | None = None
+) -> AccountTestResult:
+    """Has a dispatcher send a test, and waits up to 15 seconds for the reply."""
+    return await accounts.test(runtime, caller, channel, name, test.to if test else None)
+
+
+@router.get("/providers", dependencies=needs(accounts.list_all))
+async def list_providers(runtime: CurrentRuntime, caller: CurrentCaller) -> Page[AccountState]:
+    return await list_accounts(runtime, caller, EMAIL)
+
+
+@router.get("/providers/{name}", dependencies=needs(accounts.get))
+async def get_provider(runtime: CurrentRuntime, caller: CurrentCaller, name: str) -> AccountState:
+    return await accounts.get(runtime, caller, EMAIL, name)
+
+
+@router.post("/providers/{name}/pause", dependencies=needs(accounts.pause))
+async def pause_provider(runtime: CurrentRuntime, caller: CurrentCaller, name: str) -> AccountState:
+    return await accounts.pause(runtime, caller, EMAIL, name)
+
+
+@router.post("/providers/{name}/resume", dependencies=needs(accounts.resume))
+async def resume_provider(runtime: CurrentRuntime, caller: CurrentCaller, name: str) -> AccountState:
+    return await accounts.resume(runtime, caller, EMAIL, name)
+
+
+@router.post("/providers/{name}/test", status_code=202, dependencies=needs(accounts.queue_test_mail))
+async def test_provider(
+    runtime: CurrentRuntime, caller: CurrentCaller, name: str, response: Response, test: AccountTest | None = None
+) -> Result:
+    """Queues a test mail and does not wait. The message's attempts show the provider's reply."""
+    result = await accounts.queue_test_mail(runtime, caller, name, test.to if test else None)
+    response.status_code = http_status(result)
+    return result

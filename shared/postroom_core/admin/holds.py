@@ -1,0 +1,139 @@
+"""Finds out why mail is waiting, by the same routing rule that the dispatchers follow."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from datetime import datetime
+from typing import NamedTuple
+
+from sqlalchemy import text
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from postroom.messages import Message
+from postroom_core.access.producer_state import paused_producers
+from postroom_core.accounts.account import EMAIL, destinations_of
+from postroom_core.delivery.health import read_health
+from postroom_core.delivery.quota import DAY, MINUTE, Quota
+from postroom_core.delivery.routing import Availability, Candidate, RoutingTable
+from postroom_core.delivery.waiting import read_candidates
+from postroom_core.email.provider import Provider
+from postroom_core.email.provider_store import load_providers
+from postroom_core.email.routing import carriers_of
+
+MAX_COUNTED_AHEAD = 10_000
+
+# Producers take turns, so only higher priorities and the same producer's earlier mail are certain to go first.
+_CIRCUMSTANCES = text(f"""
+    SELECT now(), EXISTS (SELECT FROM email_content WHERE message_id = own.id), due_since,
+           (SELECT count(*) FROM ((
+                SELECT FROM delivery
+                WHERE state = 'WAITING' AND channel = own.channel AND destination = own.destination
+                  AND priority = own.priority AND queued_by = own.queued_by AND (due_at, id) < (own.due_at, own.id)
+                UNION ALL
+                SELECT FROM delivery
+                WHERE state = 'WAITING' AND channel = own.channel AND destination = own.destination
+                  AND priority < own.priority AND due_at <= now()
+           ) LIMIT {MAX_COUNTED_AHEAD}) AS ahead WHERE own.state = 'WAITING'),
+           EXISTS (SELECT FROM delivery WHERE state = 'SENDING' AND due_at > now() AND channel || '' = 'email')
+           OR coalesce((SELECT max(finished_at) FROM delivery WHERE channel = 'email' AND state = 'SENT')
+                       > now() - interval '1 minute', false)
+    FROM delivery AS own WHERE id = :id
+""")
+
+
+class Hold(NamedTuple):
+    """The reason why a mail that is due cannot be sent."""
+
+    code: str
+    cause: str
+    advice: str
+    provider: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Circumstances:
+    """The facts, beyond the message's own, that explain its status."""
+
+    now: datetime
+    has_content: bool
+    due_since: datetime | None
+    """When the message first fell due, if a provider has delayed it since."""
+    ahead: int
+    dispatching: bool
+    """Whether any mail is being sent, or was sent in the last minute."""
+    hold: Hold | None
+
+
+async def read_circumstances(connection: AsyncConnection, message: Message) -> Circumstances:
+    row = (await connection.execute(_CIRCUMSTANCES, {"id": int(message.id)})).one()
+    now, has_content, due_since, ahead, dispatching = row
+    hold = await _find_hold(connection, message) if message.next_attempt_at else None
+    return Circumstances(now, has_content, due_since, ahead, dispatching, hold)
+
+
+async def _find_hold(connection: AsyncConnection, message: Message) -> Hold | None:
+    producer = f"the producer {message.producer}"
+    if message.producer in await paused_producers(connection):
+        return Hold("producer_paused", f"{producer} is paused", "It goes out once that is resumed.")
+    if message.over_quota:
+        advice = "It goes out in its turn as the quota has room, or when the quota is raised."
+        return Hold("quota_exceeded", f"{producer} is over its quota", advice)
+    providers = (await load_providers(connection)).by_name
+    (mail,) = (await read_candidates(connection, [int(message.id)])).values()
+    _, hold = await find_route(connection, providers, mail, message.sender, message.classified, len(message.recipients))
+    return hold
+
+
+async def find_route(
+    connection: AsyncConnection,
+    providers: Mapping[str, Provider],
+    mail: Candidate,
+    sender: str,
+    classified: bool = False,
+    recipients: int = 1,
+) -> tuple[str | None, Hold | None]:
+    """Returns the provider that would take the mail and the reason why it would wait. A probe is not a route."""
+    table = RoutingTable(destinations_of(providers), await read_health(connection, EMAIL))
+    if via := table.route(replace(mail, carriers=carriers_of(providers, mail.destination, sender, classified))):
+        return via.name, await _quota_hold(connection, providers[via.name], mail, recipients)
+    hold = _provider_hold(table, mail.destination)
+    if (barred := table.route(mail)) and barred.name != mail.destination:
+        what = "mail from this sender" if providers[barred.name].may_carry(classified=classified) else "PHI"
+        hold = hold._replace(advice=f"{hold.advice} Its fallback, {barred.name}, may not carry {what}.")
+    return None, hold
+
+
+def _provider_hold(table: RoutingTable, name: str) -> Hold:
+    match table.condition(name):
+        case Availability.PAUSED:
+            return Hold("provider_paused", f"{name} is paused", "It goes out once the provider is resumed.", name)
+        case Availability.DISABLED:
+            advice = "Enable it or give it a fallback with postroom apply."
+            return Hold("provider_disabled", f"{name} is disabled", advice, name)
+        case Availability.UNHEALTHY:
+            failure = table.health(name).last_failure_reason
+            advice = f"Its last failure: “{failure}”. The mail goes out when it recovers."
+            return Hold("provider_unhealthy", f"{name} is unhealthy", advice, name)
+        case Availability.THROTTLED:
+            advice = "Sending goes on by itself when the wait is over."
+            return Hold("provider_throttled", f"{name} asked us to slow down", advice, name)
+    return Hold("phi_not_allowed", f"{name} may not carry PHI", "It was phi_allowed when the mail was stored.", name)
+
+
+async def _quota_hold(connection: AsyncConnection, provider: Provider, mail: Candidate, recipients: int) -> Hold | None:
+    quota, lane = Quota.of(EMAIL, provider.destination), mail.priority.lane
+    # Only the vendor's transport knows its default, and this process does not import transports.
+    quota = replace(quota, counts_recipients=() if provider.count_recipients is False else (MINUTE, DAY))
+    remaining = await quota.remaining(connection)
+    window = remaining.exhausted_window(lane, recipients)
+    # The quota for a second is back before anyone could act on the answer.
+    if window not in (DAY, MINUTE):
+        return None
+    period = "day" if window == DAY else "minute"
+    advice = f"It goes out as earlier mail leaves the window, or when max_per_{period} is raised."
+    if remaining.left[window] and remaining.exhausted_window(lane):
+        advice += " What is left is kept for urgent mail."
+    elif remaining.left[window]:
+        advice += " What is left is too little for its recipients"
+        advice += "." if provider.count_recipients else ", if the vendor counts those."
+    cause = f"the quota of {quota.limits[window]:,} a {period} at {provider.name} is spent"
+    return Hold("provider_quota_spent", cause, advice, provider.name)

@@ -1,0 +1,147 @@
+"""Queues what an operator sends as a test. It travels like any other delivery, so it tests the dispatchers too."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from datetime import datetime, timedelta
+
+from pydantic import BaseModel, Field
+from pydantic_core import to_json
+from sqlalchemy import insert, text
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from postroom.enums import Lane
+from postroom.errors import ConflictError
+from postroom.notifications import Severity
+from postroom.results import Refusal, Result, ResultStatus
+from postroom_core.access.audit import audit
+from postroom_core.access.callers import Caller, Permission
+from postroom_core.access.producers import OPERATOR_PRODUCER
+from postroom_core.accounts.account import PUSH, Account
+from postroom_core.admin.operation import requires
+from postroom_core.delivery.outcome import Verdict
+from postroom_core.delivery.states import State
+from postroom_core.delivery.transitions import NewDelivery, add_deliveries, reserve_ids
+from postroom_core.email.intake import EmailHandler
+from postroom_core.email.outbox import NewMessage
+from postroom_core.events.endpoints import STATUS_EVENT_CHANNEL, Endpoint
+from postroom_core.events.types import EventBody
+from postroom_core.intake.intake import Intake, receive
+from postroom_core.notifications.content import NotificationContent, NotificationSealer
+from postroom_core.notifications.devices import list_devices
+from postroom_core.notifications.directory import get_user
+from postroom_core.runtime.database import Database
+from postroom_core.runtime.keyring import KeyRing
+from postroom_core.runtime.resources import Runtime
+from postroom_schema.tables.events import status_event
+from postroom_schema.tables.notifications import notification_message
+
+# This is longer than the 10 seconds that a dispatcher waits for a connection.
+WAIT_SECONDS = 15.0
+# No configured topic can have this name, because of its colon.
+_TOPIC = "postroom:test"
+_FIRST_ATTEMPT = text("""
+    SELECT state, provider AS account, outcome, code, error AS detail, provider_message_id
+    FROM delivery LEFT JOIN delivery_attempt ON delivery_id = id AND number = 1 WHERE id = :id
+""")
+
+
+class AccountTestResult(BaseModel, frozen=True):
+    passed: bool = Field(description="Whether the tested account itself accepted the test.")
+    summary: str
+    account: str | None = Field(description="The account that was tried. It is a fallback if the tested one is down.")
+    outcome: Verdict | None = Field(description="It is null if no attempt ended in time.")
+    code: str | None
+    detail: str | None
+    provider_message_id: str | None
+
+
+@requires(Permission.ADMIN, to="send a test mail")
+async def queue_mail(
+    runtime: Runtime, caller: Caller, action: str, target: str, fields: Mapping[str, object]
+) -> Result:
+    """Audits the mail as `action` on `target`. The result is QUEUED or SUPPRESSED, and a refusal is raised."""
+
+    class AuditingHandler(EmailHandler):
+        async def store(self, connection: AsyncConnection, drafts: Sequence[NewMessage]) -> None:
+            await super().store(connection, drafts)
+            await audit(connection, caller.actor, action, target, {"message": str(drafts[0].id)})
+
+    command = {name: value for name, value in fields.items() if value is not None} | {"source": caller.actor[:200]}
+    handler = AuditingHandler(runtime)
+    try:
+        (result,) = await Intake(runtime, handler).take_in(receive(to_json(command), OPERATOR_PRODUCER).commands)
+    finally:
+        await handler.close()
+    if result.status is ResultStatus.REFUSED:
+        raise Refusal(result.reasons)
+    return result
+
+
+async def queue_event(connection: AsyncConnection, endpoint: Endpoint) -> int:
+    if not endpoint.url:
+        raise ConflictError(f"endpoint {endpoint.name} has no url to test; `postroom doctor` checks the broker")
+    id, now = await _add_delivery(connection, STATUS_EVENT_CHANNEL, endpoint.name)
+    body = EventBody(id=f"evt_{id}", type="endpoint.test", timestamp=now, data={"endpoint": endpoint.name})
+    await connection.execute(insert(status_event).values(id=id, type=body.type, body=body.model_dump_json()))
+    return id
+
+
+async def queue_notification(
+    connection: AsyncConnection, keyring: KeyRing, account: Account, user_id: str | None
+) -> int:
+    """A push goes to the device that the user has most recently registered in the app."""
+    if not user_id:
+        raise Refusal.because("missing_field", "to", "must be the id of the user who is to get the test")
+    await get_user(connection, user_id)
+    device_id = None
+    if account.channel_name == PUSH:
+        live = [
+            one for one in await list_devices(connection, user_id) if one.app == account.name and not one.disabled_at
+        ]
+        if not live:
+            raise Refusal.because("invalid_field", "to", "names a user who has no live device in this app")
+        device_id = int(max(live, key=lambda device: device.registered_at).id)
+    id, _ = await _add_delivery(connection, account.channel_name, account.name)
+    body = f"An operator is testing the {account.noun} {account.name}."
+    content = NotificationContent(severity=Severity.INFO, title="Postroom test", body=body).to_json()
+    row = {"id": id, "device_id": device_id, "user_id": user_id, "topic": _TOPIC}
+    sealed = NotificationSealer(keyring).seal(content, id)
+    await connection.execute(insert(notification_message).values(**row, sealed_content=sealed))
+    return id
+
+
+async def _add_delivery(connection: AsyncConnection, channel: str, name: str) -> tuple[int, datetime]:
+    (id,), now = await reserve_ids(connection, 1)
+    # The caller deletes the delivery when it has the result. The expiry covers a caller that dies first.
+    expires_at = now + timedelta(seconds=WAIT_SECONDS)
+    new = NewDelivery(id=id, channel=channel, destination=name, lane=Lane.URGENT, expires_at=expires_at)
+    await add_deliveries(connection, [new])
+    return id, now
+
+
+async def wait_for_result(database: Database, account: Account, delivery_id: int) -> AccountTestResult:
+    """Waits until the first attempt has ended, or until the delivery has ended without one."""
+    deadline = asyncio.get_running_loop().time() + WAIT_SECONDS
+    while True:
+        async with database.autocommit() as connection:
+            row = (await connection.execute(_FIRST_ATTEMPT, {"id": delivery_id})).one_or_none()
+        if row is None:
+            raise ConflictError("the test was deleted before it had a result, because its recipient was erased")
+        if (
+            row.outcome
+            or row.state not in (State.WAITING, State.SENDING)
+            or asyncio.get_running_loop().time() > deadline
+        ):
+            break
+        await asyncio.sleep(0.05)
+    if row.outcome:
+        who = row.account if row.account == account.name else f"{account.name} is down. Its fallback {row.account}"
+        summary = f"{who}: {' '.join(filter(None, (row.outcome, row.code, row.detail)))}"
+    elif row.account:
+        summary = f"{row.account} did not answer within {WAIT_SECONDS:g} seconds."
+    elif row.state == State.SUPPRESSED:
+        summary = "Nothing was sent: the recipient is suppressed, has no address, or is not allowed in staging."
+    else:
+        summary = "Nothing was sent yet: the account is down or over a limit, or no dispatcher is running."
+    passed = (row.account, row.outcome) == (account.name, Verdict.ACCEPTED)
+    return AccountTestResult(passed=passed, summary=summary, **row._mapping)
