@@ -1,28 +1,35 @@
-"""Writes the AsyncAPI document and the JSON Schemas beside this file, from the models: `make schemas`."""
+"""Generates the AsyncAPI document and the JSON Schemas in this folder from the models. `make schemas` runs it."""
 
 import json
 from importlib.metadata import version
 from pathlib import Path
+from types import GenericAlias
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, create_model
 
 from postroom import commands
 from postroom.commands import MAX_COMMANDS, Email
 from postroom.notifications import Notification
 from postroom.results import Result
-from postroom_cli.configuration_file import ConfigurationFile
+from postroom_core.admin.apply import ConfigurationFile
 from postroom_core.broker import topology
+from postroom_core.email.provider import Provider
+from postroom_core.email.provider_settings import with_every_setting
 from postroom_core.events.types import EventBody
 
 FOLDER = Path(__file__).parent
 
+# An editor should know the keys of every kind of provider, which `Provider` alone does not list.
+_PROVIDERS: Any = GenericAlias(list, with_every_setting(Provider)) | None
 _MODELS: dict[str, type[BaseModel]] = {
     "email": Email,
     "notification": Notification,
     "result": Result,
     "event": EventBody,
-    "configuration": ConfigurationFile,
+    "configuration": create_model(
+        "ConfigurationFile", __base__=ConfigurationFile, __doc__=ConfigurationFile.__doc__, providers=(_PROVIDERS, None)
+    ),
 }
 _COMMANDS = {
     commands.EMAIL_SEND: ("email", "Mail in the urgent lane. MARKETING goes on in the bulk lane."),

@@ -11,6 +11,8 @@ from pydantic_core import ErrorDetails
 from postroom_core.admin.apply import ConfigurationFile as ConfigurationFile  # moved
 from postroom_core.config.sections import ConfigurationError
 from postroom_core.config.yaml_text import parse_yaml
+from postroom_core.email.provider import Provider
+from postroom_core.email.provider_settings import with_every_setting
 from postroom_core.intake.validation import describe_validation_error, field_path
 
 MAX_BYTES = 10 * 1024 * 1024
@@ -61,6 +63,8 @@ def _describe(error: ErrorDetails) -> str:
 
 def _keys_at(annotation: Any, location: tuple[int | str, ...]) -> list[str]:
     """Returns the keys that are valid at `location`, looking through lists and unions for the model there."""
+    if annotation is Provider:
+        annotation = with_every_setting(Provider)
     if not hasattr(annotation, "model_fields"):
         return [key for argument in get_args(annotation) for key in _keys_at(argument, location)]
     steps = [step for step in location if step in annotation.model_fields]

@@ -1,97 +1,77 @@
-"""A mail provider's settings, as the configuration file and the API give them."""
+"""A mail provider, as the configuration file lists it."""
 
 from collections.abc import Iterator
 from dataclasses import replace
-from importlib.metadata import entry_points
 from typing import Annotated, Any, Self
 
-from pydantic import Field, JsonValue, field_validator, model_validator
+from pydantic import Field, JsonValue, ValidationInfo, model_validator
 
-from postroom.enums import Choice
 from postroom_core.accounts.account import EMAIL, Account
-from postroom_core.config.sections import Slug
 from postroom_core.delivery.channel import Destination
 from postroom_core.delivery.quota import DAY, MINUTE, SECOND
 from postroom_core.delivery.traits import short_hash
-from postroom_core.email.provider_fields import Dkim, Domain, Host, MailboxText, Name, OAuth, Sender, Url, read_mailbox
+from postroom_core.email.provider_fields import (
+    DisplayName,
+    Domain,
+    LowerCaseSlug,
+    MailboxText,
+    OAuth,
+    Sender,
+    Url,
+    read_mailbox,
+)
+from postroom_core.email.provider_settings import GENERAL_SETTINGS, TRANSPORTS, check_settings, settings_model_of
 from postroom_core.runtime.addresses import Mailbox, address_key
 from postroom_core.runtime.credentials import VariableName
 
 MAX_SENDERS = 1000
 
-_SMTP = {"host", "port", "security", "ca_file", "ehlo_name", "max_mails_per_connection"}
-_SMTP |= {"username_env", "secret_env", "oauth", "dkim"}
-_KEYED = {"secret_env", "base_url"}
-_TAKES = {
-    "smtp": _SMTP,
-    "gmail_smtp": _SMTP,
-    "gmail_api": {"oauth", "base_url"},
-    "ses": _KEYED | {"username_env", "region", "configuration_set", "sns_topic_arn"},
-    "postmark": _KEYED | {"message_stream"},
-    "sendgrid": _KEYED | {"region"},
-    "mailgun": _KEYED | {"region", "mailgun_domain"},
-    "resend": _KEYED,
-}
-"""The settings that only some kinds read. `log` and plug-ins may hold any of them."""
-_PARTICULAR = sorted({"options"}.union(*_TAKES.values()))
-_API_KEY = ("secret_env", "the name of the variable that holds the API key")
-_NEEDS = {
-    "smtp": ("host", "the server's name"),
-    "gmail_api": ("oauth", "with client_id, client_secret_env and refresh_token_env"),
-    "postmark": _API_KEY,
-    "sendgrid": _API_KEY,
-    "mailgun": _API_KEY,
-    "resend": _API_KEY,
-}
+_WINDOWS = {"max_per_second": SECOND, "max_per_minute": MINUTE, "max_per_day": DAY}
 
 
-class Security(Choice):
-    NONE = "none"
-    STARTTLS = "starttls"
-    TLS = "tls"
+class Provider(Account, extra="allow"):
+    """An account that sends mail. It also takes the settings that its kind declares."""
 
-
-class Provider(Account):
-    kind: Slug
+    kind: LowerCaseSlug
     default: bool = False
 
     from_address: MailboxText | None = None
-    from_name: Name = ""
+    from_name: DisplayName = ""
     reply_to: MailboxText | None = None
     sending_domain: Domain | None = None
     senders: Annotated[tuple[Sender, ...], Field(max_length=MAX_SENDERS)] = ()
 
     count_recipients: bool | None = None
-    """Whether the limits count each recipient. When left out, they do where the vendor's own limits do."""
+    """Whether the rate limits count each recipient. By default they do where the vendor's own limits do."""
     track_opens: bool = False
     track_clicks: bool = False
+    webhook_secret_env: VariableName | None = None
 
     username_env: VariableName | None = None
     secret_env: VariableName | None = None
-    webhook_secret_env: VariableName | None = None
     oauth: OAuth | None = None
-
-    host: Host | None = None
-    port: Annotated[int, Field(ge=1, le=65535)] | None = None
-    security: Security = Security.STARTTLS
-    ca_file: Annotated[str, Field(min_length=1, max_length=1000)] | None = None
-    ehlo_name: Domain | None = None
-    max_mails_per_connection: Annotated[int, Field(ge=1, lt=2**31)] = 1000
-    dkim: Dkim | None = None
-
     base_url: Url | None = None
-    region: Slug | None = None
-    sns_topic_arn: Annotated[str, Field(max_length=400)] | None = None
-    configuration_set: Slug | None = None
-    message_stream: Slug | None = None
-    mailgun_domain: Domain | None = None
-
     options: dict[str, JsonValue] = Field(default_factory=dict, max_length=100)
-    """A plug-in's own settings. A key that ends in `_env` names a variable."""
+    """Unchecked settings, for a transport that declares none."""
 
     @classmethod
     def from_stored(cls, values: dict[str, Any]) -> Self:
-        return cls.model_validate(values)
+        """Skips the check of the kind's settings, so that it works where the transport is missing or broken."""
+        return cls.model_validate(values, context="stored")
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The settings that depend on the kind, as JSON. Those that have their default value are absent."""
+        fields = self.model_dump(mode="json", include=GENERAL_SETTINGS, exclude_defaults=True)
+        return fields | {key: value for key, value in (self.model_extra or {}).items() if value is not None}
+
+    @property
+    def variable_names(self) -> list[str]:
+        """Includes the variables that are named in a section, such as `oauth` or `options`."""
+        own_sections = [value for value in (self.model_extra or {}).values() if isinstance(value, dict)]
+        sections = [dict(self), dict(self.oauth or ()), *own_sections, self.options]
+        pairs = [pair for section in sections for pair in section.items()]
+        return list(dict.fromkeys(str(value) for key, value in pairs if key.endswith("_env") and value))
 
     @property
     def channel_name(self) -> str:
@@ -99,21 +79,19 @@ class Provider(Account):
 
     @property
     def destination(self) -> Destination:
-        return replace(
-            super().destination,
-            counts_recipients=self.windows_that_count_recipients(),
-            default_sender=short_hash(self.default_sender.address),
-        )
+        return replace(super().destination, default_sender=short_hash(self.default_sender.address))
 
     def windows_that_count_recipients(self) -> tuple[int, ...]:
-        if self.count_recipients or (self.is_ses and self.count_recipients is None):
-            return (SECOND, MINUTE, DAY)
-        is_microsoft = (self.host or "").lower().endswith((".office365.com", ".outlook.com"))
-        return (DAY,) if (is_microsoft or (self.oauth and self.oauth.tenant)) and self.count_recipients is None else ()
-
-    def problems(self) -> Iterator[str]:
-        if self.kind not in (kinds := sorted(entry_points(group="postroom.transports").names)):
-            yield f"its kind must be one of {', '.join(kinds)}"
+        """Imports the transport, so only the dispatcher should call it."""
+        if self.count_recipients is not None:
+            return tuple(_WINDOWS.values()) if self.count_recipients else ()
+        try:
+            model = settings_model_of(self.kind)
+            limits = model.model_validate(self.settings).limits_that_count_recipients if model else ()
+            return tuple(_WINDOWS[limit] for limit in limits)
+        except Exception:
+            # A broken package must not stop the other providers. This provider's own sends will report the fault.
+            return ()
 
     @property
     def default_sender(self) -> Mailbox:
@@ -125,42 +103,38 @@ class Provider(Account):
         return Mailbox(mailbox.address, self.from_name) if self.from_name else mailbox
 
     @property
-    def is_ses(self) -> bool:
-        """Through its API, or one of its SMTP endpoints, FIPS and VPC ones too."""
-        host = (self.host or "").lower().rstrip(".")
-        return self.kind == "ses" or ("email-smtp" in host and host.endswith((".amazonaws.com", ".api.aws")))
-
-    @property
     def sender_addresses(self) -> list[str]:
-        """Those that the operator wrote down."""
+        """The addresses in `from_address` and `senders`."""
         return [self.default_sender.address, *(sender.address for sender in self.senders)]
 
     def may_send_as(self, address: str) -> bool:
-        """One of the `senders` if there is a list; else any in the `sending_domain`; with neither, any address."""
+        """A list of `senders` allows only those. Without one, `sending_domain` decides, and with neither any may."""
         if self.senders:
             return address_key(address) in map(address_key, self.sender_addresses)
         return self.sending_domain is None or self.owns_domain(address.rpartition("@")[2])
 
     def owns_domain(self, domain: str) -> bool:
-        """The `sending_domain` and those below it; without one, exactly the domains of its senders."""
+        """It owns its `sending_domain` with all subdomains. Without one, it owns exactly the domains of its senders."""
         domain = domain.lower()
         if self.sending_domain:
             return f".{domain}".endswith(f".{self.sending_domain}")
         return any(address.endswith(f"@{domain}") for address in self.sender_addresses)
 
-    @property
-    def variable_names(self) -> list[str]:
-        settings: list[tuple[str, Any]] = [*self, *(self.oauth or ()), *(self.dkim or ()), *self.options.items()]
-        return list(dict.fromkeys(str(value) for key, value in settings if key.endswith("_env") and value))
-
-    @field_validator("kind", "region", mode="before")
-    @classmethod
-    def _in_any_letter_case(cls, value: object) -> object:
-        return value.strip().lower() if isinstance(value, str) else value
+    def problems(self) -> Iterator[str]:
+        if self.kind not in TRANSPORTS.names:
+            yield f"its kind must be one of {', '.join(TRANSPORTS.names)}"
 
     @model_validator(mode="after")
-    def _check(self) -> Self:
-        if problems := [*self._sender_problems(), *self._kind_problems(), *self._login_problems()]:
+    def _check(self, info: ValidationInfo) -> Self:
+        if info.context != "stored":
+            # The settings are kept in their stored form, so that an entry that has not changed equals its row.
+            checked = check_settings(self.kind, self.settings)
+            extra = {key: value for key, value in checked.items() if key not in GENERAL_SETTINGS}
+            object.__setattr__(self, "__pydantic_extra__", extra)
+        problems = list(self._sender_problems())
+        if self.oauth and self.secret_env:
+            problems.append("give secret_env or oauth, not both")
+        if problems:
             raise ValueError("; ".join(problems))
         return self
 
@@ -178,28 +152,3 @@ class Provider(Account):
         domains = {address.rpartition("@")[2] for address in self.sender_addresses}
         for domain in sorted(domain for domain in domains if not self.owns_domain(domain)):
             yield f"a sender at {domain} is outside the sending_domain {self.sending_domain}"
-
-    def _kind_problems(self) -> Iterator[str]:
-        if self.kind not in _TAKES:
-            return
-        changed = self.model_dump(exclude_defaults=True)
-        for setting in _PARTICULAR:
-            # Ignoring it could do harm: whoever gives an API provider a `host` expects no mail to reach the vendor.
-            if setting not in _TAKES[self.kind] and setting in changed:
-                yield f"{setting} does not apply to kind {self.kind}"
-        if self.kind in _NEEDS and not getattr(self, _NEEDS[self.kind][0]):
-            yield f"kind {self.kind} needs {', '.join(_NEEDS[self.kind])}"
-        if self.kind in ("sendgrid", "mailgun") and self.region not in (None, "us", "eu"):
-            yield "region must be us or eu"
-        if self.ca_file and self.security is Security.NONE:
-            yield "ca_file has no effect with `security: none`"
-
-    def _login_problems(self) -> Iterator[str]:
-        if self.oauth and self.secret_env:
-            yield "give secret_env or oauth, not both"
-        elif self.oauth and self.oauth.tenant and self.kind in ("gmail_smtp", "gmail_api"):
-            yield "oauth.tenant is for Microsoft 365, whose kind is smtp"
-        elif self.kind == "gmail_smtp" and not (self.oauth or self.secret_env):
-            yield "kind gmail_smtp needs secret_env, naming an app password, or oauth"
-        elif self.kind in ("smtp", "ses") and not self.oauth and bool(self.username_env) != bool(self.secret_env):
-            yield "username_env and secret_env go together"

@@ -1,19 +1,18 @@
-"""The values and sections inside a provider's settings."""
+"""The types of the values in a provider's settings."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
-from ipaddress import ip_address
 from typing import Annotated, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from postroom_core.config.changes import ConfigModel, Slug
+from postroom_core.config.sections import ConfigModel, Slug
 from postroom_core.runtime.addresses import MAX_NAME_LENGTH, AddressError, one_line, parse_domain, parse_mailbox
 from postroom_core.runtime.credentials import VariableName
 
-# Every command asks for its provider's default sender.
+# The result is cached, because every command needs its provider's default sender.
 read_mailbox = lru_cache(maxsize=256)(parse_mailbox)
 
 
@@ -25,28 +24,22 @@ def _as_validation_error() -> Iterator[None]:
         raise ValueError(str(error)) from None
 
 
-def _mailbox_text(text: str) -> str:
+def _check_mailbox(text: str) -> str:
     with _as_validation_error():
         parse_mailbox(text)
     return text.strip()
 
 
-def _domain(text: str) -> str:
+def _check_domain(text: str) -> str:
     with _as_validation_error():
         return parse_domain(text.strip().removeprefix("@"))
 
 
-def _host(text: str) -> str:
-    host = text.strip()
-    try:
-        return str(ip_address(host.strip("[]")))
-    except ValueError:
-        if not host or not host.isprintable() or set(host) & set(":/@ "):
-            raise ValueError("must be a server's name or IP address alone; the port goes in `port`") from None
-    return host
+def _lower_case(given: object) -> object:
+    return given.strip().lower() if isinstance(given, str) else given
 
 
-def _url(text: str) -> str:
+def _check_url(text: str) -> str:
     url = text.strip().rstrip("/")
     try:
         parts = urlsplit(url)
@@ -58,18 +51,18 @@ def _url(text: str) -> str:
     return url
 
 
-MailboxText = Annotated[str, AfterValidator(_mailbox_text)]
-Name = Annotated[str, Field(max_length=MAX_NAME_LENGTH), AfterValidator(lambda name: one_line(name).strip())]
-Domain = Annotated[str, AfterValidator(_domain)]
-Host = Annotated[str, Field(max_length=253), AfterValidator(_host)]
-Url = Annotated[str, Field(max_length=1000), AfterValidator(_url)]
+MailboxText = Annotated[str, AfterValidator(_check_mailbox)]
+DisplayName = Annotated[str, Field(max_length=MAX_NAME_LENGTH), AfterValidator(lambda name: one_line(name).strip())]
+Domain = Annotated[str, AfterValidator(_check_domain)]
+LowerCaseSlug = Annotated[Slug, BeforeValidator(_lower_case)]
+Url = Annotated[str, Field(max_length=1000), AfterValidator(_check_url)]
 
 
 class Sender(ConfigModel):
-    """Also written as just `addr` or `Name <addr>`."""
+    """An address that the provider may send from. It can also be written as `address` or `Name <address>`."""
 
     address: str
-    name: Name = ""
+    name: DisplayName = ""
     default: bool = False
 
     @model_validator(mode="before")
@@ -84,7 +77,7 @@ class Sender(ConfigModel):
 
 
 class OAuth(ConfigModel):
-    """Microsoft's when it has a `tenant`, otherwise Google's."""
+    """An OAuth client. It is Microsoft's if it has a `tenant`, and otherwise Google's."""
 
     client_id: Annotated[str, Field(min_length=1, max_length=300)]
     client_secret_env: VariableName
@@ -97,10 +90,3 @@ class OAuth(ConfigModel):
         if not self.refresh_token_env and not self.tenant:
             raise ValueError("needs refresh_token_env for Google, or tenant for Microsoft 365")
         return self
-
-
-class Dkim(ConfigModel):
-    selector: Slug
-    private_key_env: VariableName
-    domain: Domain | None = None
-    """By default the provider's `sending_domain`, or else that of each mail's From."""

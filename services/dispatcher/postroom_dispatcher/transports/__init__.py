@@ -1,1 +1,1 @@
-"""One file per kind of mail provider."""
+"""The built-in transports, one module for each kind of provider. They are found through `postroom.transports`."""

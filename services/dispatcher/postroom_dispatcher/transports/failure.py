@@ -1,4 +1,4 @@
-"""What all transports do with a failure."""
+"""Ends an attempt early, and prepares its outcome for storing."""
 
 from collections.abc import Collection
 from dataclasses import replace
@@ -17,17 +17,20 @@ class AttemptError(Exception):
         self.outcome = outcome
 
 
-def concluded(outcome: Outcome, secrets: Collection[str]) -> Outcome:
-    """The last step of every send."""
+def finish_outcome(outcome: Outcome, secrets: Collection[str]) -> Outcome:
+    """Every built-in transport passes its outcome through this."""
     if outcome.verdict is Verdict.THROTTLED and (outcome.retry_after or 0) > LONGEST_THROTTLE_SECONDS:
-        # A spent quota in all but name. As a throttle it would keep mail from the fallback.
+        # So long a wait means that a quota is spent. Counted as a throttle, it would keep mail from the fallback.
         outcome = replace(outcome, verdict=Verdict.ACCOUNT_FAULT)
-    return hiding(secrets, outcome)
+    return hide_secrets(secrets, outcome)
 
 
-def hiding(secrets: Collection[str], outcome: Outcome) -> Outcome:
-    """The other side may quote the credentials that it was given."""
+def hide_secrets(secrets: Collection[str], outcome: Outcome) -> Outcome:
+    """A server's reply may quote the credentials that it was given."""
     if not outcome.detail and not outcome.recipients:
         return outcome
-    recipients = {address: hiding(secrets, own) for address, own in outcome.recipients.items()}
+    recipients = {address: hide_secrets(secrets, own) for address, own in outcome.recipients.items()}
     return replace(outcome, detail=without_secrets(outcome.detail, secrets), recipients=recipients)
+
+
+hiding = hide_secrets  # moved

@@ -1,24 +1,26 @@
-"""Gmail and Google Workspace through the Gmail API."""
+"""Sends through Gmail and Google Workspace with the Gmail API."""
 
 import re
 from base64 import urlsafe_b64encode
 from dataclasses import replace
-from typing import cast
+from typing import Self
+
+from pydantic import Field, model_validator
 
 from postroom_core.delivery.outcome import Outcome, Verdict
 from postroom_core.email.provider import Provider
-from postroom_core.email.provider_fields import OAuth
+from postroom_core.email.provider_fields import OAuth, Url
+from postroom_core.email.provider_settings import ProviderSettings
 from postroom_core.mime.builder import build_mime
 from postroom_core.mime.mail import Mail
 from postroom_core.runtime.credentials import Credentials
-from postroom_dispatcher.http.client import Reply
+from postroom_dispatcher.http.client import Reply, seconds_to_wait
 from postroom_dispatcher.http.oauth import AccessTokens
-from postroom_dispatcher.http.retry_after import seconds_to_wait
-from postroom_dispatcher.transports.http_api import HttpTransport, blaming
-from postroom_dispatcher.transports.recipients import owed_only
+from postroom_dispatcher.transports.http_api import HttpTransport, blame_addresses
+from postroom_dispatcher.transports.recipients import only_remaining_recipients
 
 _SEND = "/gmail/v1/users/me/messages/send"
-# Google states a size limit only for the upload path, so anything sizeable goes there.
+# Google states a size limit only for the upload path, so larger mail is sent there.
 _LARGEST_IN_JSON = 512 * 1024
 _BAD_ADDRESS = ("Invalid To header", "Invalid Cc header", "Invalid Bcc header")
 _WAIT = re.compile(r"Retry after (\S+Z)")
@@ -30,15 +32,28 @@ _VERDICTS = {
 }
 
 
+class GmailApiSettings(ProviderSettings):
+    oauth: OAuth = Field(description="with client_id, client_secret_env and refresh_token_env")
+    base_url: Url | None = None
+
+    @model_validator(mode="after")
+    def _check_login(self) -> Self:
+        if self.oauth.tenant:
+            raise ValueError("oauth.tenant is for Microsoft 365, whose kind is smtp")
+        return self
+
+
 class GmailApiTransport(HttpTransport):
-    base_urls = ("https://gmail.googleapis.com",)
+    settings_model = GmailApiSettings
+    settings: GmailApiSettings
+    default_url = "https://gmail.googleapis.com"
 
     def __init__(self, provider: Provider, credentials: Credentials) -> None:
         super().__init__(provider, credentials)
-        self._tokens = AccessTokens(cast(OAuth, provider.oauth), credentials)
+        self._tokens = AccessTokens(self.settings.oauth, credentials)
 
     async def submit(self, mail: Mail) -> Outcome:
-        mail = owed_only(mail)
+        mail = only_remaining_recipients(mail)
         # There is no envelope: Gmail reads the Bcc header, and removes it.
         bcc = (("Bcc", ", ".join(mailbox.address for mailbox in mail.bcc)),) if mail.bcc else ()
         data = build_mime(replace(mail, headers=mail.headers + bcc))
@@ -77,4 +92,4 @@ def _refusal(reply: Reply, mail: Mail) -> Outcome:
     refusal = reply.outcome(_VERDICTS.get(reason, reply.usual_verdict), reason, message)
     if wait := _WAIT.search(message):
         return replace(refusal, retry_after=seconds_to_wait(wait[1]))
-    return blaming((), mail, refusal) if message.startswith(_BAD_ADDRESS) else refusal
+    return blame_addresses((), mail, refusal) if message.startswith(_BAD_ADDRESS) else refusal

@@ -1,45 +1,66 @@
-"""What the transports that call a vendor's HTTP API have in common."""
+"""The base of the transports that call a vendor's HTTP API."""
 
 from abc import abstractmethod
 from collections.abc import Collection
 from dataclasses import replace
 
+from pydantic import Field, field_validator
+
 from postroom_core.delivery.outcome import Cause, Outcome, Verdict
 from postroom_core.email.provider import Provider
+from postroom_core.email.provider_fields import LowerCaseSlug, Url
+from postroom_core.email.provider_settings import ProviderSettings
 from postroom_core.email.transport import Transport
 from postroom_core.mime.mail import Mail
-from postroom_core.runtime.addresses import Mailbox
-from postroom_core.runtime.credentials import CredentialError, Credentials
+from postroom_core.runtime.credentials import CredentialError, Credentials, VariableName
 from postroom_dispatcher.http.client import HttpClient
-from postroom_dispatcher.transports.failure import AttemptError, concluded
+from postroom_dispatcher.transports.failure import AttemptError, finish_outcome
 from postroom_dispatcher.transports.recipients import (
     nobody_accepted,
-    owed_only,
     send_to_ascii_addresses,
     with_refusals,
 )
 
-_ANSWERED = (Verdict.ACCEPTED, Verdict.BAD_RECIPIENT)
+
+class ApiKeySettings(ProviderSettings):
+    secret_env: VariableName = Field(description="the name of the variable that holds the API key")
+    base_url: Url | None = None
+
+
+class UsOrEuSettings(ApiKeySettings):
+    """For a vendor that has a second endpoint in Europe."""
+
+    region: LowerCaseSlug | None = None
+
+    @field_validator("region")
+    @classmethod
+    def _check_region(cls, region: str | None) -> str | None:
+        if region not in (None, "us", "eu"):
+            raise ValueError("must be us or eu")
+        return region
 
 
 class HttpTransport(Transport):
-    """`base_urls` holds the usual endpoint, and then the European one if there is one."""
-
-    base_urls: tuple[str, ...]
+    default_url: str
+    """The vendor's endpoint. A provider's `base_url` overrides it."""
+    eu_url: str
+    """Replaces `default_url` for a provider with `region: eu`."""
 
     def __init__(self, provider: Provider, credentials: Credentials) -> None:
         super().__init__(provider, credentials)
-        self.base_url = provider.base_url or self.base_urls[1 if provider.region == "eu" else 0]
+        self.base_url = provider.base_url or (
+            self.eu_url if provider.settings.get("region") == "eu" else self.default_url
+        )
         self.http = HttpClient(provider.max_connections)
         self.secrets: set[str] = set()
 
     @abstractmethod
     async def submit(self, mail: Mail) -> Outcome:
-        """One request. BAD_RECIPIENT means that nobody was mailed, because of the addresses in `recipients`."""
+        """Makes one request. BAD_RECIPIENT means that nobody was mailed, because of the outcome's `recipients`."""
 
     async def send(self, mail: Mail) -> Outcome:
         outcome = await send_to_ascii_addresses(mail, self.deliver)
-        return concluded(outcome, self.secrets)
+        return finish_outcome(outcome, self.secrets)
 
     async def deliver(self, mail: Mail) -> Outcome:
         """One bad address fails a whole request, so the request is made again without it."""
@@ -53,6 +74,7 @@ class HttpTransport(Transport):
         return outcome
 
     def api_key(self) -> str:
+        """Reads the key, and notes it so that it is removed from any reply that quotes it."""
         name = self.provider.secret_env or ""
         key = self.credentials.read(name)
         if not (key.isascii() and key.isprintable()):
@@ -64,30 +86,8 @@ class HttpTransport(Transport):
         await self.http.close()
 
 
-class AssemblingTransport(HttpTransport):
-    """For a vendor that builds the mail from fields. It mails everyone in To, Cc and Bcc, and needs someone in To."""
-
-    async def deliver(self, mail: Mail) -> Outcome:
-        mail = owed_only(mail)
-        if mail.to or mail.cc:
-            return await super().deliver(mail if mail.to else replace(mail, to=mail.cc, cc=()))
-        # Blind copies only. Each goes alone, as they must not see each other.
-        outcomes: dict[str, Outcome] = {}
-        for at, address in enumerate(mail.recipients):
-            outcome = await super().deliver(replace(mail, recipients=(address,), to=(Mailbox(address),), bcc=()))
-            if outcome.verdict not in _ANSWERED:
-                if not any(earlier.verdict is Verdict.ACCEPTED for earlier in outcomes.values()):
-                    return outcome
-                outcomes |= dict.fromkeys(mail.recipients[at:], outcome)
-                break
-            outcomes[address] = outcome.recipients.get(address, outcome)
-        refusals = {address: own for address, own in outcomes.items() if own.verdict is not Verdict.ACCEPTED}
-        accepted = next((own for own in outcomes.values() if own.verdict is Verdict.ACCEPTED), None)
-        return with_refusals(accepted, refusals) if accepted else nobody_accepted(refusals)
-
-
-def blaming(addresses: Collection[str], mail: Mail, refusal: Outcome) -> Outcome:
-    """A refusal for a bad address. When the vendor does not say which of several, the whole mail fails."""
+def blame_addresses(addresses: Collection[str], mail: Mail, refusal: Outcome) -> Outcome:
+    """Blames a refusal on these addresses. If the vendor named none of several recipients, the whole mail fails."""
     refusal = replace(refusal, cause=Cause.DELIVERY)
     if not addresses and len(mail.recipients) > 1:
         return replace(refusal, verdict=Verdict.PERMANENT)

@@ -1,4 +1,4 @@
-"""Sends nothing."""
+"""A kind of provider that sends nothing."""
 
 from postroom_core.delivery.outcome import Outcome, Verdict
 from postroom_core.email.transport import Transport
@@ -7,7 +7,7 @@ from postroom_core.runtime.logs import log
 
 
 class LogTransport(Transport):
-    """Accepts every mail and logs that it did. As in any log, there is no address, subject or body."""
+    """Accepts every mail and logs that it did. It declares no settings, so it can stand in for any other kind."""
 
     async def send(self, mail: Mail) -> Outcome:
         log.info(

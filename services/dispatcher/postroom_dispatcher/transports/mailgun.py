@@ -1,31 +1,38 @@
-"""Mailgun."""
+"""Sends a MIME message through Mailgun's API."""
 
 import re
 from base64 import b64encode
 from dataclasses import replace
 
 from postroom_core.delivery.outcome import Cause, Outcome, Verdict
+from postroom_core.email.provider_fields import Domain
 from postroom_core.email.transport import METADATA_KEY
 from postroom_core.mime.builder import build_mime
 from postroom_core.mime.mail import Mail
-from postroom_dispatcher.http.client import Reply
-from postroom_dispatcher.http.retry_after import seconds_to_wait
-from postroom_dispatcher.transports.http_api import HttpTransport, blaming
-from postroom_dispatcher.transports.recipients import named_among
+from postroom_dispatcher.http.client import Reply, seconds_to_wait
+from postroom_dispatcher.transports.http_api import HttpTransport, UsOrEuSettings, blame_addresses
+from postroom_dispatcher.transports.recipients import addresses_named_in
 
 _WAIT = re.compile(r"try again after (\d{1,9}(?= seconds)|\w{3}, [\w :]{19,20} UTC)")
-# Not in Mailgun's manual: users report 420 for a domain's recipient limit, and 421 for an account not yet activated.
-_UNLISTED = {420: Verdict.THROTTLED, 421: Verdict.ACCOUNT_FAULT}
+# Mailgun's manual omits these. Users report 420 for a domain's recipient limit, and 421 for an inactive account.
+_UNDOCUMENTED_STATUSES = {420: Verdict.THROTTLED, 421: Verdict.ACCOUNT_FAULT}
 _MAY_NOT_SEND = re.compile(r"\bdomain \S+ is not allowed to send|for test purposes only", re.IGNORECASE)
 _BAD_ADDRESS = re.compile(r"\bto'? parameter is not a valid address")
 
 
+class MailgunSettings(UsOrEuSettings):
+    mailgun_domain: Domain | None = None
+
+
 class MailgunTransport(HttpTransport):
-    base_urls = ("https://api.mailgun.net", "https://api.eu.mailgun.net")
+    settings_model = MailgunSettings
+    settings: MailgunSettings
+    default_url = "https://api.mailgun.net"
+    eu_url = "https://api.eu.mailgun.net"
 
     async def submit(self, mail: Mail) -> Outcome:
         provider = self.provider
-        domain = provider.mailgun_domain or provider.sending_domain or provider.default_sender.domain
+        domain = self.settings.mailgun_domain or provider.sending_domain or provider.default_sender.domain
         login = b64encode(f"api:{self.api_key()}".encode()).decode()
         self.secrets.add(login)
         switches = {
@@ -53,7 +60,9 @@ def _refusal(reply: Reply, mail: Mail) -> Outcome:
     if "Mailgun Magnificent API" in reply.text:
         detail = "base_url does not lead to Mailgun's sending API"
         return replace(reply.outcome(Verdict.ACCOUNT_FAULT, "wrong_url", detail), cause=Cause.LOGIN)
-    refusal = reply.outcome(_UNLISTED.get(reply.status, reply.usual_verdict), detail=reply.string("message"))
+    refusal = reply.outcome(
+        _UNDOCUMENTED_STATUSES.get(reply.status, reply.usual_verdict), detail=reply.string("message")
+    )
     if wait := _WAIT.search(refusal.detail):
         return replace(refusal, retry_after=seconds_to_wait(wait[1]))
     if reply.status in (400, 403) and _MAY_NOT_SEND.search(refusal.detail):
@@ -62,5 +71,5 @@ def _refusal(reply: Reply, mail: Mail) -> Outcome:
         # Mailgun also answers this to one request that is too large for it.
         return replace(refusal, cause=Cause.UNCLEAR)
     if reply.status == 400 and _BAD_ADDRESS.search(refusal.detail):
-        return blaming(named_among(refusal.detail, mail.recipients), mail, refusal)
+        return blame_addresses(addresses_named_in(refusal.detail, mail.recipients), mail, refusal)
     return refusal

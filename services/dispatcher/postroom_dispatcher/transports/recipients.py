@@ -1,4 +1,4 @@
-"""For providers that can take only some of a mail's recipients."""
+"""Handles a mail that a provider can take for only some of its recipients."""
 
 import re
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
@@ -18,7 +18,7 @@ _FINAL = (Verdict.BAD_RECIPIENT, Verdict.PERMANENT)
 
 
 def nobody_accepted(refusals: Mapping[str, Outcome]) -> Outcome:
-    """The outcome when each recipient got a refusal of its own."""
+    """Returns the outcome of a mail whose recipients were each refused separately."""
     if deferred := [one for one in refusals.values() if one.verdict not in _FINAL]:
         return Outcome(
             Verdict.TRANSIENT, deferred[0].code, deferred[0].detail, recipients=refusals, cause=deferred[0].cause
@@ -28,14 +28,14 @@ def nobody_accepted(refusals: Mapping[str, Outcome]) -> Outcome:
 
 
 def with_refusals(outcome: Outcome, refusals: Mapping[str, Outcome]) -> Outcome:
-    """Add refusals to the outcome for everyone else, unless that was a failure of the whole attempt."""
+    """Adds refused recipients to the outcome for the others, unless the whole attempt failed."""
     if refusals and (outcome.verdict is Verdict.ACCEPTED or outcome.recipients):
         return replace(outcome, recipients={**refusals, **outcome.recipients})
     return outcome
 
 
-def named_among(text: str, addresses: Iterable[str]) -> list[str]:
-    """The addresses that a provider's sentence names. `joann@example.com` does not name `ann@example.com`."""
+def addresses_named_in(text: str, addresses: Iterable[str]) -> list[str]:
+    """Matches whole addresses only, so `joann@example.com` does not name `ann@example.com`."""
     return [
         address
         for address in addresses
@@ -49,7 +49,7 @@ def is_international(mail: Mail) -> bool:
 
 
 async def send_to_ascii_addresses(mail: Mail, send: Callable[[Mail], Awaitable[Outcome]]) -> Outcome:
-    """Such an address has no ASCII form. It fails alone, and is left out of the headers that the others get."""
+    """An address that needs SMTPUTF8 fails alone, and is left out of the headers that the other recipients get."""
     if not is_international(mail):
         return await send(mail)
     if not all(mailbox.address.isascii() for mailbox in (mail.sender, *mail.reply_to)):
@@ -62,12 +62,12 @@ async def send_to_ascii_addresses(mail: Mail, send: Callable[[Mail], Awaitable[O
     return with_refusals(await send(replace(mail, recipients=others, to=to, cc=cc)), refusals)
 
 
-def owed_only(mail: Mail) -> Mail:
-    """For an API without an envelope, which mails whoever is in To, Cc and Bcc. Each stands there once."""
-    owed = {address_key(address): address for address in mail.recipients}
+def only_remaining_recipients(mail: Mail) -> Mail:
+    """Leaves exactly `mail.recipients` in To, Cc and Bcc, each once. An API without an envelope mails all of those."""
+    remaining = {address_key(address): address for address in mail.recipients}
 
     def take(mailboxes: Sequence[Mailbox]) -> tuple[Mailbox, ...]:
-        return tuple(mailbox for mailbox in mailboxes if owed.pop(address_key(mailbox.address), None))
+        return tuple(mailbox for mailbox in mailboxes if remaining.pop(address_key(mailbox.address), None))
 
     to, cc = take(mail.to), take(mail.cc)
-    return replace(mail, to=to, cc=cc, bcc=tuple(map(Mailbox, owed.values())))
+    return replace(mail, to=to, cc=cc, bcc=tuple(map(Mailbox, remaining.values())))

@@ -1,19 +1,18 @@
-"""Resend."""
+"""Sends through Resend's API."""
 
 from dataclasses import replace
 from hashlib import sha256
 
 from postroom_core.delivery.outcome import Cause, Outcome, Verdict
 from postroom_core.email.transport import METADATA_KEY
-from postroom_core.mime.mail import File, Mail
-from postroom_core.mime.media_types import KNOWN_TYPES
-from postroom_dispatcher.http.client import Reply
-from postroom_dispatcher.http.retry_after import seconds_to_wait
-from postroom_dispatcher.transports.http_api import AssemblingTransport
-from postroom_dispatcher.transports.mail_fields import (
-    NOT_EMPTY,
+from postroom_core.mime.mail import KNOWN_TYPES, File, Mail
+from postroom_dispatcher.http.client import Reply, seconds_to_wait
+from postroom_dispatcher.transports.http_api import ApiKeySettings
+from postroom_dispatcher.transports.json_api import (
+    EMPTY_PLACEHOLDER,
+    JsonApiTransport,
+    attachments_of,
     base64_content,
-    files_of,
     header_fields,
     mailbox_text,
     without_empty,
@@ -27,8 +26,9 @@ _VERDICTS = {
 }
 
 
-class ResendTransport(AssemblingTransport):
-    base_urls = ("https://api.resend.com",)
+class ResendTransport(JsonApiTransport):
+    settings_model = ApiKeySettings
+    default_url = "https://api.resend.com"
 
     async def submit(self, mail: Mail) -> Outcome:
         headers = {"Authorization": f"Bearer {self.api_key()}", "Idempotency-Key": _idempotency_key(mail)}
@@ -37,7 +37,7 @@ class ResendTransport(AssemblingTransport):
 
 
 def _idempotency_key(mail: Mail) -> str:
-    """Two installations on one account share ids but not Message-IDs. Blind copies go in a request each."""
+    """Two installations share ids but not Message-IDs. Each blind copy has its own request, and so its own key."""
     return f"postroom-{mail.id}-{sha256(' '.join([mail.rfc_message_id, *mail.recipients]).encode()).hexdigest()}"
 
 
@@ -47,10 +47,10 @@ def _body(mail: Mail) -> dict[str, object]:
         {
             "from": mailbox_text(mail.sender),
             **{field: list(map(mailbox_text, listed)) for field, listed in mailboxes.items()},
-            "subject": mail.subject or NOT_EMPTY,
-            "text": mail.text or NOT_EMPTY,
+            "subject": mail.subject or EMPTY_PLACEHOLDER,
+            "text": mail.text or EMPTY_PLACEHOLDER,
             "html": mail.html,
-            "attachments": [_attachment(file) for file in files_of(mail)],
+            "attachments": [_attachment(file) for file in attachments_of(mail)],
             "headers": header_fields(mail),
             "tags": [{"name": METADATA_KEY, "value": mail.id}],
         }
@@ -59,7 +59,7 @@ def _body(mail: Mail) -> dict[str, object]:
 
 def _attachment(file: File) -> dict[str, object]:
     implied, compression = KNOWN_TYPES.guess_type(f"./{file.filename}")
-    # Resend accepts a mail whose file has a type at odds with its extension, and then drops it without a word.
+    # Resend accepts a mail whose file has a type that contradicts its extension, and then silently drops it.
     agrees = compression or implied in (None, file.content_type.partition(";")[0].lower())
     return without_empty(
         {

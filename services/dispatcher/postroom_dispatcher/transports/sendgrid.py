@@ -1,4 +1,4 @@
-"""Twilio SendGrid."""
+"""Sends through Twilio SendGrid's API."""
 
 import re
 from dataclasses import replace
@@ -10,14 +10,23 @@ from postroom_core.email.transport import METADATA_KEY
 from postroom_core.mime.mail import File, Mail
 from postroom_core.runtime.addresses import Mailbox
 from postroom_dispatcher.http.client import Reply
-from postroom_dispatcher.transports.http_api import AssemblingTransport, blaming
-from postroom_dispatcher.transports.mail_fields import NOT_EMPTY, base64_content, files_of, header_fields, without_empty
+from postroom_dispatcher.transports.http_api import UsOrEuSettings, blame_addresses
+from postroom_dispatcher.transports.json_api import (
+    EMPTY_PLACEHOLDER,
+    JsonApiTransport,
+    attachments_of,
+    base64_content,
+    header_fields,
+    without_empty,
+)
 
 _RECIPIENT_FIELD = re.compile(r"personalizations\W+0\W+(to|cc|bcc)\W+(\d{1,4})\W+email")
 
 
-class SendGridTransport(AssemblingTransport):
-    base_urls = ("https://api.sendgrid.com", "https://api.eu.sendgrid.com")
+class SendGridTransport(JsonApiTransport):
+    settings_model = UsOrEuSettings
+    default_url = "https://api.sendgrid.com"
+    eu_url = "https://api.eu.sendgrid.com"
 
     async def submit(self, mail: Mail) -> Outcome:
         headers = {"Authorization": f"Bearer {self.api_key()}"}
@@ -28,7 +37,7 @@ class SendGridTransport(AssemblingTransport):
 
 
 def _body(mail: Mail) -> dict[str, object]:
-    bodies = {"text/plain": mail.text or NOT_EMPTY, "text/html": mail.html}
+    bodies = {"text/plain": mail.text or EMPTY_PLACEHOLDER, "text/html": mail.html}
     recipients = {field: [_address(mailbox) for mailbox in getattr(mail, field)] for field in ("to", "cc", "bcc")}
     reply_to = [_address(mailbox) for mailbox in mail.reply_to]
     return without_empty(
@@ -36,9 +45,9 @@ def _body(mail: Mail) -> dict[str, object]:
             "personalizations": [without_empty({**recipients})],
             "from": _address(mail.sender),
             **({"reply_to": reply_to[0]} if len(reply_to) == 1 else {"reply_to_list": reply_to}),
-            "subject": mail.subject or NOT_EMPTY,
+            "subject": mail.subject or EMPTY_PLACEHOLDER,
             "content": [{"type": media_type, "value": value} for media_type, value in bodies.items() if value],
-            "attachments": [_attachment(file) for file in files_of(mail)],
+            "attachments": [_attachment(file) for file in attachments_of(mail)],
             "headers": header_fields(mail),
             "custom_args": {METADATA_KEY: mail.id},
             "tracking_settings": {
@@ -77,5 +86,5 @@ def _refusal(reply: Reply, mail: Mail) -> Outcome:
         places = filter(None, (_RECIPIENT_FIELD.fullmatch(str(error.get("field"))) for error in errors))
         bad = [one.address for place in places for one in getattr(mail, place[1])[int(place[2]) :][:1]]
         if bad:
-            return blaming(bad, mail, refusal)
+            return blame_addresses(bad, mail, refusal)
     return refusal

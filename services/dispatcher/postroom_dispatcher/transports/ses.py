@@ -1,26 +1,32 @@
-"""Amazon SES, through version 2 of its API."""
+"""Sends a MIME message through version 2 of the Amazon SES API."""
 
 import asyncio
+from collections.abc import Collection
 from contextlib import AsyncExitStack
 from dataclasses import replace
-from typing import Any
+from typing import Annotated, Any, Self
 
 import aioboto3
 from aiobotocore.config import AioConfig
 from botocore import exceptions as aws
+from pydantic import Field, model_validator
 
+from postroom_core.config.sections import Slug
 from postroom_core.delivery.outcome import Cause, Outcome, Verdict
 from postroom_core.delivery.slots import OVERDRAFT
 from postroom_core.email.provider import Provider
+from postroom_core.email.provider_fields import LowerCaseSlug, Url
+from postroom_core.email.provider_settings import Limit, ProviderSettings
 from postroom_core.email.transport import METADATA_KEY, Transport
 from postroom_core.mime.builder import build_mime
 from postroom_core.mime.header_encoding import encode_mailbox, unfolded
 from postroom_core.mime.mail import Mail
 from postroom_core.runtime.aws_session import VerifyingSession
-from postroom_core.runtime.credentials import Credentials
+from postroom_core.runtime.credentials import Credentials, VariableName
 from postroom_dispatcher.http.client import CALL_SECONDS, CONNECT_SECONDS, Reply
-from postroom_dispatcher.transports.failure import concluded
-from postroom_dispatcher.transports.recipients import owed_only, send_to_ascii_addresses
+from postroom_dispatcher.transports.failure import finish_outcome
+from postroom_dispatcher.transports.recipients import only_remaining_recipients, send_to_ascii_addresses
+from postroom_dispatcher.transports.smtp.known_hosts import without_ses_tracking
 
 _VERDICTS = {
     "TooManyRequestsException": Verdict.THROTTLED,
@@ -36,7 +42,29 @@ _WRONG_KEY = ("ExpiredTokenException", "UnrecognizedClientException", "InvalidSi
 _ACCOUNT_TEXTS = ("daily message quota exceeded", "address is not verified")
 
 
+class SesSettings(ProviderSettings):
+    region: LowerCaseSlug | None = None
+    username_env: VariableName | None = None
+    secret_env: VariableName | None = None
+    base_url: Url | None = None
+    configuration_set: Slug | None = None
+    sns_topic_arn: Annotated[str, Field(max_length=400)] | None = None
+
+    @property
+    def limits_that_count_recipients(self) -> Collection[Limit]:
+        return ("max_per_second", "max_per_minute", "max_per_day")
+
+    @model_validator(mode="after")
+    def _check_login(self) -> Self:
+        if bool(self.username_env) != bool(self.secret_env):
+            raise ValueError("username_env and secret_env go together")
+        return self
+
+
 class SesTransport(Transport):
+    settings_model = SesSettings
+    settings: SesSettings
+
     def __init__(self, provider: Provider, credentials: Credentials) -> None:
         super().__init__(provider, credentials)
         self._resources = AsyncExitStack()
@@ -45,8 +73,10 @@ class SesTransport(Transport):
         self._keys: dict[str, str] = {}
 
     async def send(self, mail: Mail) -> Outcome:
+        if mail.forbid_tracking:
+            mail = without_ses_tracking(mail)
         outcome = await send_to_ascii_addresses(mail, self._submit)
-        return concluded(outcome, self._keys.values())
+        return finish_outcome(outcome, self._keys.values())
 
     async def _submit(self, mail: Mail) -> Outcome:
         try:
@@ -54,25 +84,25 @@ class SesTransport(Transport):
         except aws.ClientError as error:
             if "reply" in error.response:
                 return _outcome(error.response["reply"])
-            # From STS, while the default chain was getting credentials.
+            # This error came from STS, while AWS's default chain was getting credentials.
             return Outcome(Verdict.ACCOUNT_FAULT, "aws_credentials", str(error), cause=Cause.LOGIN)
         except (aws.ConnectionError, aws.HTTPClientError) as error:
             return _without_reply(error)
         except aws.BotoCoreError as error:
-            # No region, no credentials, or none to be had from the default chain.
+            # The region or the credentials are missing.
             return Outcome(Verdict.ACCOUNT_FAULT, type(error).__name__, str(error), cause=Cause.LOGIN)
 
     def _request(self, mail: Mail) -> dict[str, object]:
-        owed = owed_only(mail)
-        envelope = {"ToAddresses": owed.to, "CcAddresses": owed.cc, "BccAddresses": owed.bcc}
+        remaining = only_remaining_recipients(mail)
+        envelope = {"ToAddresses": remaining.to, "CcAddresses": remaining.cc, "BccAddresses": remaining.bcc}
         request: dict[str, object] = {
             "FromEmailAddress": unfolded(encode_mailbox(mail.sender)),
             "Destination": {field: [one.address for one in listed] for field, listed in envelope.items() if listed},
             "Content": {"Raw": {"Data": build_mime(mail)}},
             "EmailTags": [{"Name": METADATA_KEY, "Value": mail.id}],
         }
-        if self.provider.configuration_set:
-            request["ConfigurationSetName"] = self.provider.configuration_set
+        if self.settings.configuration_set:
+            request["ConfigurationSetName"] = self.settings.configuration_set
         return request
 
     async def _open(self) -> Any:
@@ -92,8 +122,8 @@ class SesTransport(Transport):
                     read_timeout=CALL_SECONDS,
                     max_pool_connections=provider.max_connections * max(OVERDRAFT.values()),
                 )
-                session = aioboto3.Session(region_name=provider.region, **self._keys)
-                # A client made while the default chain had nothing would never ask it again.
+                session = aioboto3.Session(region_name=self.settings.region, **self._keys)
+                # A client that is made while the default chain has no credentials never asks for them again.
                 if await session.get_credentials() is None:
                     raise aws.NoCredentialsError
                 client = session.client("sesv2", endpoint_url=provider.base_url, config=config)
@@ -106,7 +136,7 @@ class SesTransport(Transport):
 
 
 def _keep_reply(response_dict: dict[str, Any], customized_response_dict: dict[str, Any], **_: object) -> None:
-    """botocore's parser crashes on a body that it does not expect, such as a proxy's, so it is given none."""
+    """Keeps the body from botocore's parser, which crashes on one that it does not expect, such as a proxy's page."""
     status, headers, body = response_dict["status_code"], response_dict["headers"], response_dict["body"]
     customized_response_dict["reply"] = Reply.read(status, headers, body)
     response_dict["body"] = b"{}"

@@ -70,7 +70,7 @@ class _Envelope(BaseModel):
 
 def _sns_origin(provider: Provider) -> str:
     """Returns the only trusted host. A pattern for all regions would also match S3 buckets, which anybody can own."""
-    topic = _TOPIC.fullmatch(provider.sns_topic_arn or "")
+    topic = _TOPIC.fullmatch(provider.settings.get("sns_topic_arn", ""))
     if topic is None:
         raise PostroomError(f"provider {provider.name} needs sns_topic_arn, as arn:aws:sns:REGION:ACCOUNT:NAME")
     return f"https://sns.{topic[2]}.amazonaws.com{'.cn' if topic[1] == 'aws-cn' else ''}/"
@@ -100,7 +100,7 @@ class SesVerifier(Verifier):
         except ValidationError:
             raise VerificationError("the body is not a signed SNS message") from None
         # Amazon signs the posts of every customer's topic, so a valid signature alone proves nothing.
-        if envelope.TopicArn != post.provider.sns_topic_arn:
+        if envelope.TopicArn != post.provider.settings["sns_topic_arn"]:
             raise VerificationError("the topic is not the provider's sns_topic_arn")
         check_timestamp(str(int(signed_at.timestamp())))
         key = await self._key(_trusted_url(envelope.SigningCertURL, origin, _CERTIFICATE_PATH))

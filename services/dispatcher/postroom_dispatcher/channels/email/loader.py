@@ -24,7 +24,6 @@ from postroom_core.runtime.logs import describe_error, log
 from postroom_core.runtime.resources import Runtime
 from postroom_core.suppressions.blocklist import Blocklist, SuppressionMatches
 from postroom_dispatcher.channels.email.prepared_mail import PreparedMail
-from postroom_dispatcher.channels.email.tracking import untracked
 from postroom_dispatcher.channels.last_check import LastCheck
 from postroom_dispatcher.channels.staging import Staging
 
@@ -158,8 +157,6 @@ class Loader:
             track_clicks=provider.track_clicks and not private,
             forbid_tracking=private,
         )
-        if private:
-            mail = untracked(mail, provider)
         return PreparedMail(message.id, mail, provider, pending, dropped, partly_sent, private)
 
     async def close(self) -> None:

@@ -1,4 +1,4 @@
-"""Any SMTP server."""
+"""Sends through any SMTP server."""
 
 from postroom_dispatcher.transports.smtp.transport import SmtpTransport
 

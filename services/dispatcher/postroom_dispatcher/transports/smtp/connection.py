@@ -1,7 +1,7 @@
-"""A session's socket, once aiosmtplib has greeted, encrypted and logged in.
+"""Takes over the socket after aiosmtplib has said EHLO, started TLS and logged in.
 
 aiosmtplib drops a reply that arrives before it is awaited, so it cannot pipeline, and it does not tell whether a
-failure came before or after the final dot. Both matter only from MAIL on, which is where this takes over.
+failure came before or after the final dot. Both matter only from the MAIL command on.
 """
 
 import asyncio
@@ -15,7 +15,7 @@ MAX_UNREAD_BYTES = 262144
 
 
 class Connection(asyncio.Protocol):
-    """Its waits raise `TimeoutError`, or `ConnectionError` once it is closed."""
+    """`drain` and `reply` raise `TimeoutError` if the server is silent, and `ConnectionError` once it has closed."""
 
     def __init__(self, session: SMTP) -> None:
         self.extensions = session.esmtp_extensions
@@ -33,7 +33,7 @@ class Connection(asyncio.Protocol):
 
     @property
     def ready(self) -> bool:
-        """Whatever a server says unasked is its farewell."""
+        """A server that sends something without being asked is about to close the connection."""
         return not (self._closed or self._unread_bytes)
 
     def write(self, data: bytes) -> None:
@@ -58,7 +58,7 @@ class Connection(asyncio.Protocol):
         return SMTPResponse(int(code), b" ".join([line[4:].strip() for line in lines]).decode(errors="replace"))
 
     def quit(self) -> None:
-        """Nothing depends on the answer, so it is not awaited."""
+        """Does not wait for the server's answer, because nothing depends on it."""
         if self.ready and not self._socket.is_closing():
             self._socket.write(b"QUIT\r\n")
         self._closed = True

@@ -1,4 +1,4 @@
-"""DKIM signatures (RFC 6376) for mail as `build_mime` writes it."""
+"""Signs mail with DKIM (RFC 6376). It handles only messages that `build_mime` wrote."""
 
 import re
 from base64 import b64encode
@@ -8,23 +8,23 @@ from cryptography.hazmat.primitives.asymmetric.padding import PKCS1v15
 from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey
 from cryptography.hazmat.primitives.hashes import SHA256
 
-from postroom_core.email.provider_fields import Dkim
 from postroom_core.runtime.credentials import CredentialError, Credentials
 from postroom_dispatcher.private_keys import read_private_key
+from postroom_dispatcher.transports.smtp.settings import Dkim
 
 MIN_RSA_BITS = 1024
-_SIGNED = (
+_SIGNED_HEADERS = (
     b"from to cc reply-to subject date message-id mime-version content-type "
     b"in-reply-to references list-id list-unsubscribe list-unsubscribe-post"
 ).split()
-# Naming a header once more than it occurs breaks the signature when somebody adds another.
-_NO_FURTHER = b"from to cc reply-to subject list-unsubscribe".split()
+# These headers are signed once more than they occur, so that adding another one breaks the signature.
+_OVERSIGNED_HEADERS = b"from to cc reply-to subject list-unsubscribe".split()
 _FIELD_END = re.compile(rb"\r\n(?![ \t])")
 _UNEVEN_SPACE = re.compile(rb"\t[ \t]*| [ \t]+")
 _SIGNATURE_LINE = 72
 
 
-class Signer:
+class DkimSigner:
     def __init__(self, dkim: Dkim, credentials: Credentials, sending_domain: str | None) -> None:
         self._selector = dkim.selector
         self._domain = dkim.domain or sending_domain
@@ -34,12 +34,12 @@ class Signer:
         """The signature holds no time, so a retry sends the same bytes."""
         head, _, body = message.partition(b"\r\n\r\n")
         fields = {_relaxed(field).partition(b":")[0]: _relaxed(field) for field in _FIELD_END.split(head)}
-        present = [name for name in _SIGNED if name in fields]
+        present = [name for name in _SIGNED_HEADERS if name in fields]
         body = _UNEVEN_SPACE.sub(b" ", body).replace(b" \r\n", b"\r\n")
         header = (
             "DKIM-Signature: v=1; a=rsa-sha256; c=relaxed/relaxed;\r\n"
             f" d={self._domain or from_domain}; s={self._selector};\r\n"
-            f" h={b':'.join(present + _NO_FURTHER).decode()};\r\n"
+            f" h={b':'.join(present + _OVERSIGNED_HEADERS).decode()};\r\n"
             f" bh={b64encode(sha256(body).digest()).decode()};\r\n b="
         ).encode()
         signed = b"\r\n".join([*(fields[name] for name in present), _relaxed(header)])

@@ -1,4 +1,4 @@
-"""What an SMTP reply means, which depends on the command that it answers."""
+"""Turns an SMTP refusal into an outcome. Its meaning depends on the command that it answers."""
 
 import re
 from dataclasses import replace
@@ -25,7 +25,7 @@ _TOO_FAST = re.compile(
     r"rate.?limit|sending rate|submission rate|throttl|too (fast|quickly)|concurrent connections"
     r"|too many (messages|e?mails|connections|login|requests)"
 )
-# Postfix holds back its refusal of a client or a sender until RCPT; SES and Microsoft 365 until after the data.
+# Postfix refuses a client or a sender only at RCPT, and SES and Microsoft 365 do so only after the data.
 _ABOUT_THE_ACCOUNT = re.compile(
     r"(sender address|client host|helo command) rejected|sender verify failed|authentication (is )?required"
     r"|address is not verified|verified sender|sendasdenied|sending (is )?(paused|suspended)|storedrv.*mailbox.?full"
@@ -54,7 +54,7 @@ class Stage(Enum):
     DATA = auto()
 
 
-def refusal(stage: Stage, reply: SMTPResponse) -> Outcome:
+def refusal_outcome(stage: Stage, reply: SMTPResponse) -> Outcome:
     status = _enhanced_status(reply)
     verdict, cause = _first_guess(stage, reply, status)
     code, detail = f"{reply.code} {status}".strip(), reply.message.removeprefix(status).strip()
@@ -63,8 +63,8 @@ def refusal(stage: Stage, reply: SMTPResponse) -> Outcome:
 
 
 def mailbox_refusal(reply: SMTPResponse) -> Outcome | None:
-    """A refusal of the whole mail as that of one address, if it speaks of a mailbox. Some servers look only then."""
-    outcome = refusal(Stage.DATA, reply)
+    """Reads a refusal after DATA as one recipient's, if it is about a mailbox. Some servers check only that late."""
+    outcome = refusal_outcome(Stage.DATA, reply)
     if outcome.verdict is not Verdict.PERMANENT:
         return None
     if _enhanced_status(reply) not in _MAILBOX_STATUSES and not classify_bounce(outcome.code, outcome.detail).dead:
@@ -75,7 +75,7 @@ def mailbox_refusal(reply: SMTPResponse) -> Outcome | None:
 
 
 def too_many_recipients(reply: SMTPResponse) -> bool:
-    """RFC 5321, 4.5.3.1.10: old servers say it with 552."""
+    """The code is 452, but old servers use 552 (RFC 5321, 4.5.3.1.10)."""
     return reply.code in (452, 552) and (
         _enhanced_status(reply).endswith(".5.3") or "too many recipients" in reply.message.lower()
     )
@@ -88,23 +88,23 @@ def _enhanced_status(reply: SMTPResponse) -> str:
 
 def _first_guess(stage: Stage, reply: SMTPResponse, status: str) -> tuple[Verdict, Cause]:
     final = 500 <= reply.code < 600
-    # Replies quote addresses, and throttle@example.com must not hold up a provider.
+    # Addresses are left out, so that a reply that quotes throttle@example.com is not read as a throttle.
     words = " ".join(word for word in reply.message.lower().split() if "@" not in word)
     if stage is Stage.SESSION:
-        # The server has heard of no mail yet. A login that it only puts off is still not to be tried every moment.
-        verdict = _limit(words, status) or (Verdict.ACCOUNT_FAULT if final else Verdict.TRANSIENT)
+        # No mail has been named yet, so none can be the cause. A deferred login must not be retried constantly either.
+        verdict = _limit_verdict(words, status) or (Verdict.ACCOUNT_FAULT if final else Verdict.TRANSIENT)
         return (
             verdict,
             Cause.LOGIN if verdict is Verdict.ACCOUNT_FAULT or reply.code == _LOGIN_LATER else Cause.CONNECTION,
         )
     if _BLOCKED.fullmatch(status):
         return Verdict.ACCOUNT_FAULT, Cause.ACCOUNT
-    # x.2.x at RCPT is the state of that one mailbox, whose quota and rate are not ours.
+    # A status x.2.x at RCPT is about that one mailbox, so a quota or a rate in it is not the provider's.
     about_a_mailbox = status[1:4] == ".2." or status in _MAILBOX_STATUSES
     about_us = _ABOUT_THE_ACCOUNT.search(words) or _NO_RELAY.search(words)
     if stage is Stage.RCPT and reply.code != CLOSING and about_a_mailbox and not about_us:
         return Verdict.BAD_RECIPIENT if final else Verdict.TRANSIENT, Cause.DELIVERY
-    if limit := _limit(words, status):
+    if limit := _limit_verdict(words, status):
         own = stage is not Stage.MAIL and _LIMITS_ONE_RECIPIENT.search(words)
         return (Verdict.TRANSIENT, Cause.DELIVERY) if own else (limit, Cause.ACCOUNT)
     if final and (reply.code in _LOGIN_NEEDED or _ABOUT_THE_ACCOUNT.search(words)):
@@ -124,7 +124,7 @@ def _first_guess(stage: Stage, reply: SMTPResponse, status: str) -> tuple[Verdic
     return Verdict.BAD_RECIPIENT if about_the_address else Verdict.PERMANENT, cause
 
 
-def _limit(words: str, status: str) -> Verdict | None:
+def _limit_verdict(words: str, status: str) -> Verdict | None:
     if status == "5.4.5" or _QUOTA_SPENT.search(words):
         return Verdict.ACCOUNT_FAULT
     return Verdict.THROTTLED if _TOO_FAST.search(words) else None

@@ -1,4 +1,4 @@
-"""Opens SMTP sessions: greeting, TLS and login."""
+"""Opens an SMTP connection: it connects, starts TLS, says EHLO and logs in."""
 
 import asyncio
 import re
@@ -11,31 +11,35 @@ from aiosmtplib import SMTP, SMTPAuthenticationError, SMTPException, SMTPHeloErr
 
 from postroom.wire.tls import client_context
 from postroom_core.delivery.outcome import Cause, Outcome, Verdict
-from postroom_core.email.provider import Provider, Security
+from postroom_core.email.provider import Provider
 from postroom_core.runtime.credentials import Credentials
 from postroom_dispatcher.transports.failure import AttemptError
 from postroom_dispatcher.transports.smtp.connection import Connection
-from postroom_dispatcher.transports.smtp.replies import Stage, refusal
+from postroom_dispatcher.transports.smtp.replies import Stage, refusal_outcome
+from postroom_dispatcher.transports.smtp.settings import BaseSmtpSettings, Security
 from postroom_dispatcher.transports.smtp.transaction import Timeouts
 
 _PORTS = {Security.NONE: 25, Security.STARTTLS: 587, Security.TLS: 465}
 _IMPLICIT_TLS_HINT = "; port 465 usually needs `security: tls`"
 _FULL_NAME = re.compile(r"([a-z0-9-]+\.)+[a-z][a-z0-9-]*", re.IGNORECASE | re.ASCII)
-# What a resolver makes up for a machine that has no name of its own.
+# A resolver makes up such names for a machine that has none of its own.
 _PLACEHOLDER_NAME = re.compile(r"^localhost\d*\.|\.(localdomain\d*|localhost|arpa)$", re.IGNORECASE)
 
 
-class Sessions:
-    def __init__(self, provider: Provider, credentials: Credentials, host: str, timeouts: Timeouts) -> None:
+class SessionOpener:
+    def __init__(
+        self, provider: Provider, settings: BaseSmtpSettings, credentials: Credentials, host: str, timeouts: Timeouts
+    ) -> None:
         self._provider = provider
+        self._settings = settings
         self._credentials = credentials
         self._host = host
-        self._port = provider.port or _PORTS[provider.security]
+        self._port = settings.port or _PORTS[settings.security]
         self._timeouts = timeouts
         self._tls_context: ssl.SSLContext | None = None
         self._tokens = None
         if provider.oauth:
-            # Here, so that plain SMTP does not load an HTTP client.
+            # It is imported here so that plain SMTP does not load an HTTP client.
             from postroom_dispatcher.http.oauth import AccessTokens
 
             self._tokens = AccessTokens(provider.oauth, credentials)
@@ -53,15 +57,15 @@ class Sessions:
                 self._tokens.forget(login[1])
                 return await self._open(await self._login())
         except (SMTPException, OSError) as error:
-            raise AttemptError(self._explain(error)) from None
+            raise AttemptError(self._failure_outcome(error)) from None
 
     async def _open(self, login: tuple[str, str] | None) -> Connection:
-        security = self._provider.security
-        name = self._provider.ehlo_name or await asyncio.to_thread(_full_host_name)
+        security = self._settings.security
+        name = self._settings.ehlo_name or await asyncio.to_thread(_full_host_name)
         session = SMTP(
             hostname=self._host,
             port=self._port,
-            # Replaced before EHLO. Left empty, it would make aiosmtplib look the name up for each connection.
+            # The placeholder is replaced before EHLO. Without it, aiosmtplib looks the name up for each connection.
             local_hostname=name or "unknown",
             timeout=self._timeouts.command,
             use_tls=security is Security.TLS,
@@ -73,7 +77,7 @@ class Sessions:
             session.local_hostname = name or _address_literal(session)
             if security is Security.STARTTLS:
                 await session.starttls()
-            await _introduce(session)
+            await _say_hello(session)
             if login:
                 await (session.auth_xoauth2 if self._tokens else session.login)(*login)
             if not session.is_connected:
@@ -102,20 +106,20 @@ class Sessions:
     def _verifying_context(self) -> ssl.SSLContext:
         if self._tls_context is None:
             try:
-                self._tls_context = client_context(self._provider.ca_file)
+                self._tls_context = client_context(self._settings.ca_file)
             except OSError:
-                detail = f"ca_file {self._provider.ca_file} is not a PEM file that the dispatcher can read"
+                detail = f"ca_file {self._settings.ca_file} is not a PEM file that the dispatcher can read"
                 raise AttemptError(Outcome(Verdict.ACCOUNT_FAULT, "ca_file", detail, cause=Cause.LOGIN)) from None
         return self._tls_context
 
-    def _explain(self, error: Exception) -> Outcome:
+    def _failure_outcome(self, error: Exception) -> Outcome:
         if isinstance(error, SMTPResponseException):
-            return refusal(Stage.SESSION, SMTPResponse(error.code, error.message))
+            return refusal_outcome(Stage.SESSION, SMTPResponse(error.code, error.message))
         if isinstance(cause := error.__cause__ or error, ssl.SSLCertVerificationError):
             detail = f"{self._host}: {cause.verify_message}"
             return Outcome(Verdict.ACCOUNT_FAULT, "certificate", detail, cause=Cause.CONNECTION)
         if isinstance(error, TimeoutError):
-            wrong_mode = self._port == _PORTS[Security.TLS] and self._provider.security is not Security.TLS
+            wrong_mode = self._port == _PORTS[Security.TLS] and self._settings.security is not Security.TLS
             detail = str(error) + (_IMPLICIT_TLS_HINT if wrong_mode else "")
             return Outcome(Verdict.TRANSIENT, "timeout", detail, cause=Cause.CONNECTION)
         if isinstance(error, OSError):
@@ -130,13 +134,13 @@ class Sessions:
 
 @cache
 def _full_host_name() -> str | None:
-    """None where the machine has only a short name, as in most containers. Relays refuse EHLO with such a name."""
+    """Returns None if the machine has only a short name, as most containers do. Relays refuse such a name in EHLO."""
     name = socket.getfqdn()
     return name if _FULL_NAME.fullmatch(name) and not _PLACEHOLDER_NAME.search(name) else None
 
 
 def _address_literal(session: SMTP) -> str:
-    """What a client without a name says instead (RFC 5321, 4.1.3 and 4.1.4)."""
+    """A client that has no name gives its IP address in EHLO (RFC 5321, 4.1.3 and 4.1.4)."""
     own_end = session.transport and session.transport.get_extra_info("sockname")
     if not own_end:
         raise ConnectionResetError("the server closed the connection")
@@ -144,7 +148,7 @@ def _address_literal(session: SMTP) -> str:
     return f"[IPv6:{address.partition('%')[0]}]" if ":" in address else f"[{address}]"
 
 
-async def _introduce(session: SMTP) -> None:
+async def _say_hello(session: SMTP) -> None:
     try:
         await session.ehlo()
     except SMTPHeloError as error:

@@ -1,4 +1,4 @@
-"""One mail's exchange, from MAIL to the reply to the final dot."""
+"""Runs the SMTP transaction for one mail, from MAIL to the reply to the final dot."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -7,9 +7,15 @@ from dataclasses import dataclass, replace
 from aiosmtplib import SMTPResponse
 
 from postroom_core.delivery.outcome import Cause, Outcome, Verdict
-from postroom_dispatcher.transports.recipients import named_among, nobody_accepted, with_refusals
+from postroom_dispatcher.transports.recipients import addresses_named_in, nobody_accepted, with_refusals
 from postroom_dispatcher.transports.smtp.connection import Connection
-from postroom_dispatcher.transports.smtp.replies import CLOSING, Stage, mailbox_refusal, refusal, too_many_recipients
+from postroom_dispatcher.transports.smtp.replies import (
+    CLOSING,
+    Stage,
+    mailbox_refusal,
+    refusal_outcome,
+    too_many_recipients,
+)
 
 _START_DATA = 354
 _BLOCK_BYTES = 65536
@@ -22,7 +28,7 @@ class Timeouts:
     connect: float = 10
     command: float = 15
     final_reply: float = 600
-    """RFC 5321, 4.5.3.2.6. The server may own the mail by now, so giving up early would send it twice."""
+    """The server may have taken the mail by now, so giving up early would send it twice (RFC 5321, 4.5.3.2.6)."""
 
 
 class Transaction:
@@ -32,10 +38,10 @@ class Transaction:
         self._pipelining = "pipelining" in connection.extensions
         self._dot_sent = False
         self._reusable = False
-        self.begun = False
-        """Whether the server accepted MAIL, and so was still there."""
-        self.left_over: list[str] = []
-        """Recipients beyond the number that the server takes at a time."""
+        self.mail_from_accepted = False
+        """Whether the server accepted MAIL, which shows that the connection was still alive."""
+        self.excess_recipients: list[str] = []
+        """The recipients beyond the number that the server takes in one transaction."""
 
     async def run(self, sender: str, recipients: Sequence[str], data: bytes, *, utf8: bool) -> Outcome:
         """Leaves the connection either ready for the next mail or closed."""
@@ -56,31 +62,31 @@ class Transaction:
         mail_from = f"MAIL FROM:<{sender}>{options}\r\n"
         rcpt_to = [f"RCPT TO:<{address}>\r\n" for address in recipients]
         if self._pipelining:
-            # RFC 2920. The mail itself still waits until every reply has been read.
+            # The commands go out together (RFC 2920). The mail itself waits until every reply has been read.
             self._connection.write("".join([mail_from, *rcpt_to, "DATA\r\n"]).encode())
-        if not _positive(reply := await self._answer_to(mail_from)):
-            return refusal(Stage.MAIL, reply)
-        self.begun = True
+        if not _is_success(reply := await self._answer_to(mail_from)):
+            return refusal_outcome(Stage.MAIL, reply)
+        self.mail_from_accepted = True
 
         refused: dict[str, SMTPResponse] = {}
         for address, command in zip(recipients, rcpt_to, strict=True):
             if (reply := await self._answer_to(command)).code == CLOSING:
-                return refusal(Stage.RCPT, reply)
-            if not _positive(reply):
+                return refusal_outcome(Stage.RCPT, reply)
+            if not _is_success(reply):
                 refused[address] = reply
         refusals = {address: _for_one_recipient(reply, sender, address) for address, reply in refused.items()}
         if len(refused) == len(recipients):
             await self._reset()
-            general = (refusal(Stage.RCPT, reply) for reply in refused.values())
+            general = (refusal_outcome(Stage.RCPT, reply) for reply in refused.values())
             return next((one for one in general if one.verdict in _ABOUT_THE_PROVIDER), nobody_accepted(refusals))
 
         if (reply := await self._answer_to("DATA\r\n")).code != _START_DATA:
-            return refusal(Stage.DATA, reply)
+            return refusal_outcome(Stage.DATA, reply)
         reply = await self._send_data(data)
         self._reusable = self._dot_sent and reply.code != CLOSING
-        if not (self._dot_sent and _positive(reply)):
+        if not (self._dot_sent and _is_success(reply)):
             return _after_data(reply, [address for address in recipients if address not in refused], refusals)
-        self.left_over = [address for address, one in refused.items() if too_many_recipients(one)]
+        self.excess_recipients = [address for address, one in refused.items() if too_many_recipients(one)]
         queue_id = _QUEUE_ID.search(reply.message)
         accepted = Outcome(Verdict.ACCEPTED, str(reply.code), provider_message_id=queue_id[1] if queue_id else None)
         return with_refusals(accepted, refusals)
@@ -98,32 +104,32 @@ class Transaction:
             start += _BLOCK_BYTES
             await self._connection.drain(self._timeouts.command)
             if not self._connection.ready:
-                # A server may refuse a large mail without hearing it out.
+                # A server may refuse a large mail before it has received all of it.
                 return await self._connection.reply(self._timeouts.command)
         self._connection.write(data[start:] + b".\r\n")
         self._dot_sent = True
         return await self._connection.reply(self._timeouts.final_reply)
 
     async def _reset(self) -> None:
-        """The refusals stand whether or not this works."""
+        """Tries to keep the connection usable. A failure here does not change the mail's outcome."""
         try:
             if self._pipelining and (await self._answer_to("DATA\r\n")).code == _START_DATA:
                 return
             self._connection.write(b"RSET\r\n")
-            self._reusable = _positive(await self._connection.reply(self._timeouts.command))
+            self._reusable = _is_success(await self._connection.reply(self._timeouts.command))
         except OSError:
             return
 
 
-def _positive(reply: SMTPResponse) -> bool:
+def _is_success(reply: SMTPResponse) -> bool:
     return 200 <= reply.code < 300
 
 
 def _for_one_recipient(reply: SMTPResponse, sender: str, address: str) -> Outcome:
-    outcome = refusal(Stage.RCPT, reply)
+    outcome = refusal_outcome(Stage.RCPT, reply)
     if outcome.verdict in _ABOUT_THE_PROVIDER or too_many_recipients(reply):
         return Outcome(Verdict.TRANSIENT, outcome.code, outcome.detail, cause=Cause.DELIVERY)
-    if outcome.hard_bounce and named_among(reply.message, [sender, address]) == [sender]:
+    if outcome.hard_bounce and addresses_named_in(reply.message, [sender, address]) == [sender]:
         # It is our own address that the server does not know.
         return replace(outcome, verdict=Verdict.PERMANENT, hard_bounce=False, cause=Cause.UNCLEAR)
     return outcome
@@ -133,8 +139,8 @@ def _after_data(reply: SMTPResponse, accepted: Sequence[str], refusals: Mapping[
     """Nobody got the mail. If the reply shows whose mailbox is the cause, the others are tried again without them."""
     if own := mailbox_refusal(reply):
         # An address that it quotes may also be the sender's, or one from a header.
-        meant = named_among(reply.message, accepted) if "@" in reply.message else accepted
+        meant = addresses_named_in(reply.message, accepted) if "@" in reply.message else accepted
         if len(meant) == 1:
             others = Outcome(Verdict.TRANSIENT, own.code, "another recipient was refused", cause=Cause.DELIVERY)
             return nobody_accepted({**dict.fromkeys(accepted, others), **refusals, meant[0]: own})
-    return refusal(Stage.DATA, reply)
+    return refusal_outcome(Stage.DATA, reply)

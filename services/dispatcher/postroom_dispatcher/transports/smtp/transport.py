@@ -1,4 +1,4 @@
-"""Sends over a pool of SMTP connections."""
+"""Sends mail over a pool of SMTP connections."""
 
 import time
 from dataclasses import replace
@@ -10,42 +10,49 @@ from postroom_core.email.transport import Transport
 from postroom_core.mime.builder import build_mime
 from postroom_core.mime.mail import Mail
 from postroom_core.runtime.credentials import Credentials
-from postroom_dispatcher.transports.failure import AttemptError, concluded
+from postroom_dispatcher.transports.failure import AttemptError, finish_outcome
 from postroom_dispatcher.transports.recipients import is_international, send_to_ascii_addresses
 from postroom_dispatcher.transports.smtp.connection import Connection
-from postroom_dispatcher.transports.smtp.dkim import Signer
-from postroom_dispatcher.transports.smtp.session import Sessions
+from postroom_dispatcher.transports.smtp.dkim import DkimSigner
+from postroom_dispatcher.transports.smtp.known_hosts import without_tracking
+from postroom_dispatcher.transports.smtp.session import SessionOpener
+from postroom_dispatcher.transports.smtp.settings import BaseSmtpSettings, SmtpSettings
 from postroom_dispatcher.transports.smtp.transaction import Timeouts, Transaction
 
-# Firewalls forget quiet connections without a word, and finding that out costs a whole command timeout.
+# Firewalls silently drop idle connections, and finding that out costs a whole command timeout.
 MAX_IDLE_SECONDS = 60
 
 
-class _StaleError(Exception):
-    """A pooled connection would not begin another mail."""
+class _StaleConnectionError(Exception):
+    """A pooled connection failed before the server accepted MAIL, so a new connection is tried at once."""
 
 
 class SmtpTransport(Transport):
+    settings_model: type[BaseSmtpSettings] = SmtpSettings
+    settings: BaseSmtpSettings
     default_host = ""
     timeouts = Timeouts()
 
     def __init__(self, provider: Provider, credentials: Credentials) -> None:
         super().__init__(provider, credentials)
-        self._sessions = Sessions(provider, credentials, provider.host or self.default_host, self.timeouts)
+        self._host = self.settings.host or self.default_host
+        self._opener = SessionOpener(provider, self.settings, credentials, self._host, self.timeouts)
         self._idle: list[Connection] = []
-        self._signer: Signer | None = None
+        self._signer: DkimSigner | None = None
 
     async def send(self, mail: Mail) -> Outcome:
+        if mail.forbid_tracking:
+            mail = without_tracking(mail, self._host)
         try:
             try:
-                outcome = await self._send_over(self._take_idle() or await self._sessions.open(), mail)
-            except _StaleError:
-                outcome = await self._send_over(await self._sessions.open(), mail)
+                outcome = await self._send_over(self._take_idle_connection() or await self._opener.open(), mail)
+            except _StaleConnectionError:
+                outcome = await self._send_over(await self._opener.open(), mail)
         except AttemptError as error:
             outcome = error.outcome
-        return concluded(outcome, self._sessions.secrets)
+        return finish_outcome(outcome, self._opener.secrets)
 
-    def _take_idle(self) -> Connection | None:
+    def _take_idle_connection(self) -> Connection | None:
         while self._idle:
             connection = self._idle.pop()
             if connection.ready and time.monotonic() - connection.last_used < MAX_IDLE_SECONDS:
@@ -59,7 +66,7 @@ class SmtpTransport(Transport):
                 return await self._transact(connection, mail)
             return await send_to_ascii_addresses(mail, partial(self._transact, connection))
         finally:
-            if connection.ready and connection.transactions < self.provider.max_mails_per_connection:
+            if connection.ready and connection.transactions < self.settings.max_mails_per_connection:
                 connection.last_used = time.monotonic()
                 self._idle.append(connection)
             else:
@@ -74,9 +81,9 @@ class SmtpTransport(Transport):
         sender, utf8, pooled = mail.sender.address, is_international(mail), connection.transactions > 0
         transaction = Transaction(connection, self.timeouts)
         outcome = await transaction.run(sender, mail.recipients, data, utf8=utf8)
-        if pooled and not transaction.begun:
-            raise _StaleError
-        while rest := transaction.left_over:
+        if pooled and not transaction.mail_from_accepted:
+            raise _StaleConnectionError
+        while rest := transaction.excess_recipients:
             transaction = Transaction(connection, self.timeouts)
             further = await transaction.run(sender, rest, data, utf8=utf8)
             refusals = {address: own for address, own in outcome.recipients.items() if address not in rest}
@@ -86,12 +93,12 @@ class SmtpTransport(Transport):
         return outcome
 
     def _message(self, mail: Mail) -> bytes:
-        if not self.provider.dkim:
+        if not self.settings.dkim:
             return build_mime(mail)
-        self._signer = self._signer or Signer(self.provider.dkim, self.credentials, self.provider.sending_domain)
+        self._signer = self._signer or DkimSigner(self.settings.dkim, self.credentials, self.provider.sending_domain)
         return self._signer.sign(build_mime(mail), mail.sender.domain)
 
     async def close(self) -> None:
         while self._idle:
             self._idle.pop().quit()
-        await self._sessions.close()
+        await self._opener.close()

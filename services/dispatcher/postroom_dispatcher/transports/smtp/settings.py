@@ -1,0 +1,80 @@
+"""The settings of an SMTP provider."""
+
+from collections.abc import Collection
+from ipaddress import ip_address
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from postroom.enums import Choice
+from postroom_core.config.sections import ConfigModel, Slug
+from postroom_core.email.provider_fields import Domain, OAuth
+from postroom_core.email.provider_settings import Limit, ProviderSettings
+from postroom_core.runtime.credentials import VariableName
+from postroom_dispatcher.transports.smtp.known_hosts import is_microsoft_host, is_ses_host
+
+
+def _check_host(text: str) -> str:
+    host = text.strip()
+    try:
+        return str(ip_address(host.strip("[]")))
+    except ValueError:
+        if not host or not host.isprintable() or set(host) & set(":/@ "):
+            raise ValueError("must be a server's name or IP address alone; the port goes in `port`") from None
+    return host
+
+
+Host = Annotated[str, Field(max_length=253), AfterValidator(_check_host)]
+
+
+class Security(Choice):
+    NONE = "none"
+    STARTTLS = "starttls"
+    TLS = "tls"
+
+
+class Dkim(ConfigModel):
+    selector: Slug
+    private_key_env: VariableName
+    domain: Domain | None = None
+    """The default is the provider's `sending_domain`, or else the domain of each mail's From."""
+
+
+class BaseSmtpSettings(ProviderSettings):
+    """The keys that every kind that speaks SMTP takes. Each kind adds its own rules on which are needed."""
+
+    host: Host | None = None
+    port: Annotated[int, Field(ge=1, le=65535)] | None = None
+    security: Security = Security.STARTTLS
+    ca_file: Annotated[str, Field(min_length=1, max_length=1000)] | None = None
+    ehlo_name: Domain | None = None
+    max_mails_per_connection: Annotated[int, Field(ge=1, lt=2**31)] = 1000
+    username_env: VariableName | None = None
+    secret_env: VariableName | None = None
+    oauth: OAuth | None = None
+    dkim: Dkim | None = None
+
+    @property
+    def limits_that_count_recipients(self) -> Collection[Limit]:
+        if is_ses_host(self.host or ""):
+            return ("max_per_second", "max_per_minute", "max_per_day")
+        # Microsoft 365 counts messages by the minute, and recipients by the day.
+        if is_microsoft_host(self.host or "") or (self.oauth and self.oauth.tenant):
+            return ("max_per_day",)
+        return ()
+
+    @model_validator(mode="after")
+    def _check_tls(self) -> Self:
+        if self.ca_file and self.security is Security.NONE:
+            raise ValueError("ca_file has no effect with `security: none`")
+        return self
+
+
+class SmtpSettings(BaseSmtpSettings):
+    @model_validator(mode="after")
+    def _check_host_and_login(self) -> Self:
+        if not self.host:
+            raise ValueError("kind smtp needs host, the server's name")
+        if not self.oauth and bool(self.username_env) != bool(self.secret_env):
+            raise ValueError("username_env and secret_env go together")
+        return self

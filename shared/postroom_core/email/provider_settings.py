@@ -1,0 +1,84 @@
+"""Lets each kind of provider declare its own settings, and checks a provider's entry against that declaration.
+
+The declaration is part of the transport, which may import a large library. So only `postroom apply` and the
+dispatcher read it. The other services take a stored provider's settings as they are.
+"""
+
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from functools import reduce
+from operator import or_
+from typing import Any, Literal, TypeVar
+
+from pydantic import BaseModel, create_model
+
+from postroom_core.config.sections import ConfigModel
+from postroom_core.runtime.entry_points import EntryPointGroup, PluginError
+
+TRANSPORTS = EntryPointGroup[Any]("postroom.transports")
+GENERAL_SETTINGS = {"username_env", "secret_env", "oauth", "base_url", "options"}
+"""These are fields of `Provider`, for transports that declare no settings. Other kinds must list those they take."""
+
+Limit = Literal["max_per_second", "max_per_minute", "max_per_day"]
+Model = TypeVar("Model", bound=BaseModel)
+
+
+class ProviderSettings(ConfigModel):
+    """A subclass has a pydantic field for each key that its kind takes, beyond the keys that every provider has.
+
+    A field without a default is required, and its description is added to the error when it is missing.
+    """
+
+    @property
+    def limits_that_count_recipients(self) -> Collection[Limit]:
+        """The vendor's rate limits that count each recipient of a mail. The others count the mail once."""
+        return ()
+
+
+def settings_model_of(kind: str) -> type[ProviderSettings] | None:
+    """Imports the kind's transport. Returns None if that declares no settings, or if there is no such kind."""
+    return getattr(TRANSPORTS.load(kind), "settings_model", None) if kind in TRANSPORTS.names else None
+
+
+def with_every_setting(base: type[Model]) -> type[Model]:
+    """Extends `base` with the settings of all installed kinds, each of them optional. It imports every transport."""
+    types: dict[str, list[Any]] = {}
+    defaults = {}
+    for kind in TRANSPORTS.names:
+        with suppress(PluginError):
+            for key, field in (settings_model_of(kind) or ProviderSettings).model_fields.items():
+                types.setdefault(key, []).append(field.rebuild_annotation())
+                defaults[key] = None if field.is_required() or field.default_factory else field.default
+    fields: dict[str, Any] = {
+        key: (reduce(or_, types[key]), defaults[key]) for key in types if key not in base.model_fields
+    }
+    return create_model(
+        base.__name__, __base__=base, __doc__=base.__doc__, __cls_kwargs__={"extra": "forbid"}, **fields
+    )
+
+
+def check_settings(kind: str, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the settings as they are stored: as JSON, and without those that have their default value."""
+    try:
+        model = settings_model_of(kind)
+    except PluginError as error:
+        raise ValueError(f"the settings of kind {kind} cannot be checked, because {error}") from None
+    declared = model.model_fields if model else {}
+    foreign = {key: value for key, value in given.items() if key not in declared}
+    if unchecked := {key: foreign.pop(key) for key in list(foreign) if key not in GENERAL_SETTINGS}:
+        # This refuses a key that no kind knows, which is a typo.
+        foreign |= _as_stored(with_every_setting(ProviderSettings).model_validate(unchecked))
+    if model is None:
+        return foreign
+    # Ignoring a setting could do harm: whoever gives an API provider a `host` expects no mail to reach the vendor.
+    problems = [f"{key} does not apply to kind {kind}" for key in sorted(foreign)]
+    for key, field in declared.items():
+        if field.is_required() and key not in given:
+            problems.append(f"kind {kind} needs {key}" + (f", {field.description}" if field.description else ""))
+    if problems:
+        raise ValueError("; ".join(problems))
+    return _as_stored(model.model_validate({key: given[key] for key in declared if key in given}))
+
+
+def _as_stored(settings: ProviderSettings) -> dict[str, Any]:
+    return settings.model_dump(mode="json", exclude_defaults=True)
