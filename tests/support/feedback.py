@@ -15,9 +15,8 @@ from postroom_core.email.content import ContentSealer
 from postroom_core.email.lookup import get_message
 from postroom_core.inbound.webhook_inbox import find_entries
 from postroom_core.runtime.http_server import serve_http
-from postroom_inbox_processor.channel import InboxChannel
-from postroom_webhooks.app import build_app
-from postroom_webhooks.service import MAX_BODY_BYTES
+from postroom_inbox_processor.service import WebhookInboxChannel
+from postroom_webhooks.service import MAX_BODY_BYTES, build_app
 from tests.support.engine import attempt_once, find_due
 from tests.support.harness import mail
 from tests.support.hooks import CERTIFICATE_URL, VENDORS, About
@@ -99,7 +98,7 @@ class Feedback:
         return re.fullmatch("<https://mail.example.com(.*)>", header)[1]
 
     async def process(self):
-        await work_off(self.runtime, InboxChannel(self.runtime))
+        await work_off(self.runtime, WebhookInboxChannel(self.runtime))
 
     async def entries(self):
         """Oldest first."""

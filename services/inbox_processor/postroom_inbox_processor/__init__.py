@@ -1,1 +1,1 @@
-"""Turns stored webhook posts into events and suppressions."""
+"""Turns the entries of the webhook inbox into events, statuses and suppressions."""

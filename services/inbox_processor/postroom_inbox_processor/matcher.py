@@ -1,4 +1,4 @@
-"""Finds the message and the recipient that a report is about, among what its own provider was given."""
+"""Finds the message and the recipient that a report is about, among the mail that its provider was given."""
 
 import re
 from collections import defaultdict
@@ -12,7 +12,7 @@ from postroom.enums import Category
 from postroom_core.email.provider_store import EMAIL_CHANNEL
 from postroom_core.inbound.parser import Report
 from postroom_core.runtime.addresses import AddressError, address_key, parse_mailbox
-from postroom_inbox_processor.reports import Entry
+from postroom_inbox_processor.entry import Entry
 
 UNKNOWN_MESSAGE = "about no message sent through this provider"
 NOT_A_RECIPIENT = "about an address that was not a recipient"
@@ -52,9 +52,9 @@ _OLDEST_RUNNING = text(f"""
     WHERE state = 'SENDING' AND channel || '' = '{EMAIL_CHANNEL}' GROUP BY provider
 """)
 _ATTEMPTS = text("""
-    SELECT provider, delivery_id, provider_message_id FROM delivery_attempt WHERE delivery_id = ANY (:ours)
+    SELECT provider, delivery_id, provider_message_id FROM delivery_attempt WHERE delivery_id = ANY (:message_ids)
     UNION ALL
-    SELECT provider, delivery_id, provider_message_id FROM delivery_attempt WHERE provider_message_id = ANY (:theirs)
+    SELECT provider, delivery_id, provider_message_id FROM delivery_attempt WHERE provider_message_id = ANY (:provider_ids)
 """)
 # A recipient who was suppressed was never sent the mail.
 _WAS_SENT = "status IS DISTINCT FROM 'SUPPRESSED'"
@@ -73,18 +73,20 @@ _EVER_SENT = text(f"""
 """)
 
 
-def _key(named: str) -> str:
+def _address_key_or_empty(mailbox: str) -> str:
     try:
-        return address_key(parse_mailbox(named).address)
+        return address_key(parse_mailbox(mailbox).address)
     except AddressError:
         return ""
 
 
-def recipients_of(message: SentMessage, report: Report) -> list[Recipient]:
-    """Those whom the report may be about."""
-    keys = {_key(address) for address in report.addresses}
-    echoed = report.addresses_may_be_to_header and keys == {one.key for one in message.recipients if one.kind == "to"}
-    candidates = [one for one in message.recipients if one.key in keys or not keys or echoed]
+def possible_recipients(message: SentMessage, report: Report) -> list[Recipient]:
+    """Returns the recipients whom the report may be about."""
+    keys = {_address_key_or_empty(address) for address in report.addresses}
+    repeats_to_header = report.addresses_may_be_to_header and keys == {
+        one.key for one in message.recipients if one.kind == "to"
+    }
+    candidates = [one for one in message.recipients if one.key in keys or not keys or repeats_to_header]
     if report.bounce and len(candidates) > 1:
         # The receiving server usually says whom it refused.
         words = {word.rstrip(".") for word in _BETWEEN_WORDS.split(report.detail.lower())}
@@ -103,37 +105,37 @@ async def load_messages(connection: AsyncConnection, ids: Collection[int]) -> di
 
 
 async def match_reports(connection: AsyncConnection, reports: Sequence[tuple[Entry, Report]]) -> list[Match]:
-    """What matches nothing is counted on its entry."""
+    """A report that matches nothing is counted in its entry's `left_out`."""
     if not reports:
         return []
     running = {}
     if any(report.provider_message_id and not report.message_id for _, report in reports):
-        # Read first: a send that is recorded between the two queries is then seen by one of them.
+        # Running sends are read first, so that a send that is recorded between the two queries is seen by one.
         running = {row.provider: row.started for row in await connection.execute(_OLDEST_RUNNING)}
-    ours = {int(report.message_id) for _, report in reports if re.fullmatch(r"[0-9]{1,18}", report.message_id)}
-    # A Message-ID serves some providers as their id, with its brackets in one place and without in another.
-    theirs = {
+    message_ids = {int(report.message_id) for _, report in reports if re.fullmatch(r"[0-9]{1,18}", report.message_id)}
+    # Some providers use the Message-ID as their id, and give it sometimes with angle brackets and sometimes without.
+    provider_ids = {
         id
         for _, report in reports
         if report.provider_message_id
         for id in (report.provider_message_id, f"<{report.provider_message_id}>")
     }
-    by_ours, by_theirs = {}, {}
+    by_message_id, by_provider_id = {}, {}
     for provider, id, provider_message_id in await connection.execute(
-        _ATTEMPTS, {"ours": list(ours), "theirs": list(theirs)}
+        _ATTEMPTS, {"message_ids": list(message_ids), "provider_ids": list(provider_ids)}
     ):
-        by_ours[provider, str(id)] = id
+        by_message_id[provider, str(id)] = id
         if provider_message_id:
-            by_theirs[provider, provider_message_id.strip("<>")] = id
-    messages = await load_messages(connection, set(by_ours.values()))
+            by_provider_id[provider, provider_message_id.strip("<>")] = id
+    messages = await load_messages(connection, set(by_message_id.values()))
 
-    matches, nameless = [], []
+    matches, without_ids = [], []
     for entry, report in reports:
-        id = by_ours.get((entry.provider, report.message_id)) or by_theirs.get(
+        id = by_message_id.get((entry.provider, report.message_id)) or by_provider_id.get(
             (entry.provider, report.provider_message_id), 0
         )
         if message := messages.get(id):
-            if candidates := recipients_of(message, report):
+            if candidates := possible_recipients(message, report):
                 matches.append(Match(entry, report, message, candidates[0] if len(candidates) == 1 else None))
             else:
                 entry.left_out[NOT_A_RECIPIENT] += 1
@@ -143,19 +145,19 @@ async def match_reports(connection: AsyncConnection, reports: Sequence[tuple[Ent
             and report.suppresses
             and len(report.addresses) == 1
         ):
-            nameless.append((entry, report))
+            without_ids.append((entry, report))
         elif not report.message_id and entry.provider in running and running[entry.provider] <= entry.received_at:
             entry.left_out[NOT_YET_RECORDED] += 1
         else:
             entry.left_out[UNKNOWN_MESSAGE] += 1
-    return matches + await _match_by_address(connection, nameless)
+    return matches + await _match_by_address(connection, without_ids)
 
 
 async def _match_by_address(connection: AsyncConnection, reports: Sequence[tuple[Entry, Report]]) -> list[Match]:
     """Late bounces and some opt-outs name no message. They count if this provider has had mail for the address."""
     if not reports:
         return []
-    keys = [_key(report.addresses[0]) for _, report in reports]
+    keys = [_address_key_or_empty(report.addresses[0]) for _, report in reports]
     rows = await connection.execute(_EVER_SENT, {"providers": [entry.provider for entry, _ in reports], "keys": keys})
     known = {(provider, key) for provider, key in rows}
     matches = []

@@ -1,4 +1,4 @@
-"""Applies a group of inbox rows in one transaction. Applying a row again changes nothing."""
+"""Applies a group of webhook inbox entries in one transaction. Applying an entry again changes nothing."""
 
 from collections.abc import Mapping, Sequence
 
@@ -16,18 +16,17 @@ from postroom_core.events.types import EventType
 from postroom_core.inbound.webhook_inbox import CHOICE_KIND, PAYLOAD_PURPOSE
 from postroom_core.runtime.resources import Runtime
 from postroom_core.suppressions.blocklist import Blocklist
-from postroom_inbox_processor.event_rows import Event, advance_statuses, event_from, store_events
+from postroom_inbox_processor.entry import NOT_KEPT, Entry, read_reports
+from postroom_inbox_processor.events import Event, advance_statuses, emit_status_events, event_from_match, store_events
 from postroom_inbox_processor.matcher import Match, match_reports
 from postroom_inbox_processor.recipient_choices import apply_choice
-from postroom_inbox_processor.reports import NOT_KEPT, Entry, read_reports
-from postroom_inbox_processor.status_events import announce
-from postroom_inbox_processor.suppressions import suppress
+from postroom_inbox_processor.suppressions import apply_suppressions
 
 NOT_TRACKED = "opened or clicked, which is not tracked for this mail"
 
 EMAIL_EVENTS = Counter("postroom_email_events", "New events about mail that was sent", ["provider", "type"])
 
-# The lock makes a second processor, after a lapsed lease, wait and then see what the first one did.
+# If a lease runs out and a second processor takes the entry, the lock makes it wait for the first one's result.
 _LOAD = text("""
     SELECT id, kind, provider, created_at, applied IS NOT NULL, sealed_payload
     FROM email_webhook_inbox AS inbox JOIN delivery USING (id)
@@ -51,8 +50,8 @@ class Processor:
     async def process(self, ids: Sequence[int]) -> list[Entry]:
         async with self._database.transaction() as connection:
             entries = {
-                id: Entry(id, kind, provider, received_at, read_before, self._subkeys.open(sealed, id))
-                for id, kind, provider, received_at, read_before, sealed in await connection.execute(
+                id: Entry(id, kind, provider, received_at, processed_before, self._subkeys.open(sealed, id))
+                for id, kind, provider, received_at, processed_before, sealed in await connection.execute(
                     _LOAD, {"ids": ids}
                 )
             }
@@ -93,11 +92,11 @@ class Processor:
                 match.entry.left_out[NOT_TRACKED] += 1
             else:
                 match.entry.applied += 1
-                reported += [event_from(match, type)] if type else []
+                reported += [event_from_match(match, type)] if type else []
         events = await store_events(connection, reported)
         await advance_statuses(connection, events)
-        await suppress(connection, self._blocklist, events)
-        await announce(connection, events, subscribers)
+        await apply_suppressions(connection, self._blocklist, events)
+        await emit_status_events(connection, events, subscribers)
         return events
 
 

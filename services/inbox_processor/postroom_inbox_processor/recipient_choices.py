@@ -1,4 +1,4 @@
-"""Applies what recipients have chosen through their unsubscribe links."""
+"""Applies the choices that recipients have made through their unsubscribe links."""
 
 from sqlalchemy import text
 from sqlalchemy.ext.asyncio import AsyncConnection
@@ -6,14 +6,13 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from postroom_core.email.events import FeedbackType
 from postroom_core.events.status import StatusEvent, Subscribers, describe_messages
 from postroom_core.events.types import EventType
-from postroom_core.inbound.choices import CategoryChoice, ChannelChoice, apply_channel_choice, read_choice
+from postroom_core.inbound.recipient_choices import CategoryChoice, ChannelChoice, apply_channel_choice, read_choice
 from postroom_core.notifications.directory import lock_users, users_with_address
 from postroom_core.suppressions.blocklist import Blocklist
 from postroom_core.suppressions.preferences import record_choice
-from postroom_inbox_processor.event_rows import Event, store_events
+from postroom_inbox_processor.entry import Entry
+from postroom_inbox_processor.events import Event, status_event_fields, store_events
 from postroom_inbox_processor.matcher import load_messages
-from postroom_inbox_processor.reports import Entry
-from postroom_inbox_processor.status_events import particulars
 
 LINK_SOURCE = "unsubscribe link"
 
@@ -30,8 +29,8 @@ async def apply_choice(
 ) -> list[Event]:
     """Returns the new events."""
     entry.applied = 1
-    # Once only: an operator may have changed it since.
-    if entry.read_before:
+    # A choice is applied only once, because an operator may have changed the setting since.
+    if entry.processed_before:
         return []
     choice = read_choice(entry.payload)
     if isinstance(choice, ChannelChoice):
@@ -46,7 +45,7 @@ async def apply_choice(
         chosen_at=entry.received_at,
         source=LINK_SOURCE,
     )
-    return await _report(connection, entry, choice, subscribers) if changed else []
+    return await _record_event(connection, entry, choice, subscribers) if changed else []
 
 
 async def _apply_unless_superseded(connection: AsyncConnection, entry: Entry, choice: ChannelChoice) -> None:
@@ -56,7 +55,7 @@ async def _apply_unless_superseded(connection: AsyncConnection, entry: Entry, ch
         await apply_channel_choice(connection, choice)
 
 
-async def _report(
+async def _record_event(
     connection: AsyncConnection, entry: Entry, choice: CategoryChoice, subscribers: Subscribers
 ) -> list[Event]:
     message = (await load_messages(connection, [choice.message_id])).get(choice.message_id)
@@ -74,6 +73,6 @@ async def _report(
     if subscribers.want(type):
         described = await describe_messages(connection, [choice.message_id])
         about = described.get(choice.message_id, {"message_id": str(choice.message_id)})
-        data = {**about, **particulars(event), "categories": [choice.category]}
+        data = {**about, **status_event_fields(event), "categories": [choice.category]}
         await subscribers.emit(connection, [StatusEvent(type, data)])
     return [] if choice.on else await store_events(connection, [event])

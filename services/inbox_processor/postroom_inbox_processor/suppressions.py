@@ -1,4 +1,4 @@
-"""The suppressions that follow from new events."""
+"""Adds the suppressions that follow from new events."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ from postroom_core.mime.bounces import BounceDiagnosis, classify_bounce, names_a
 from postroom_core.suppressions.blocklist import Blocklist, add_suppressions
 from postroom_core.suppressions.preferences import record_choice
 from postroom_core.suppressions.suppression import NewSuppression, Scope, SuppressionReason
-from postroom_inbox_processor.event_rows import Event
+from postroom_inbox_processor.events import Event
 
 LISTED_NOTE = "The provider has this address on its own list."
 _BOUNCES_READ = 20
@@ -31,7 +31,7 @@ _WITHDRAW = text("""
     WHERE address_key = ANY (:keys) AND reason = 'HARD_BOUNCE' AND note = :note
       AND (address_key, source) IN (SELECT * FROM unnest(CAST(:keys AS text[]), CAST(:sources AS text[])))
 """)
-# A lift or a choice to subscribe has both times equal. An opt-out that merely ran out is no choice.
+# A lift or a choice to subscribe is stored with `expires_at = created_at`. An opt-out that expired is not a choice.
 _HAS_CHOSEN = text("""
     SELECT count(*) FROM suppression
     WHERE address_key = ANY (:keys) AND scope IN ('ALL', :scope) AND reason = 'UNSUBSCRIBE'
@@ -43,17 +43,17 @@ def _source(event: Event) -> str:
     return f"provider {event.entry.provider}"
 
 
-async def suppress(connection: AsyncConnection, blocklist: Blocklist, events: Sequence[Event]) -> None:
+async def apply_suppressions(connection: AsyncConnection, blocklist: Blocklist, events: Sequence[Event]) -> None:
     """The events must be stored already."""
     named = [(event.recipient.key, event) for event in events if event.recipient]
     earlier_bounces = await _earlier_bounces(connection, named)
     blocked = []
     for key, event in named:
-        note = LISTED_NOTE if event.listed else event.detail
-        if event.type is FeedbackType.COMPLAINED or event.listed is SuppressionReason.COMPLAINT:
+        note = LISTED_NOTE if event.listed_as else event.detail
+        if event.type is FeedbackType.COMPLAINED or event.listed_as is SuppressionReason.COMPLAINT:
             blocked.append(NewSuppression(key, Scope.ALL, SuppressionReason.COMPLAINT, _source(event), note))
-        elif event.listed is SuppressionReason.HARD_BOUNCE:
-            # The provider has listed it for one of these bounces, so it is suppressed no further than they warrant.
+        elif event.listed_as is SuppressionReason.HARD_BOUNCE:
+            # The provider has listed it for one of these bounces, so they decide whether and how long to suppress.
             earlier = earlier_bounces[key, event.entry.provider]
             if BounceDiagnosis.OTHER_CAUSE not in earlier:
                 cause = earlier.get(BounceDiagnosis.NO_DOMAIN)
@@ -62,7 +62,7 @@ async def suppress(connection: AsyncConnection, blocklist: Blocklist, events: Se
                 )
         elif event.bounce is Bounce.HARD:
             blocked.append(bounce_suppression(key, _source(event), note, event.entry.received_at))
-        elif event.type is FeedbackType.UNSUBSCRIBED or event.listed is SuppressionReason.UNSUBSCRIBE:
+        elif event.type is FeedbackType.UNSUBSCRIBED or event.listed_as is SuppressionReason.UNSUBSCRIBE:
             await _opt_out(connection, blocklist, key, event)
     # The news that a provider has listed an address can arrive before the bounce that it was listed for.
     if soft := [(key, event) for key, event in named if event.bounce and names_another_cause(event.detail or "")]:
@@ -74,9 +74,11 @@ async def suppress(connection: AsyncConnection, blocklist: Blocklist, events: Se
 async def _earlier_bounces(
     connection: AsyncConnection, named: Sequence[tuple[str, Event]]
 ) -> dict[tuple[str, str | None], dict[BounceDiagnosis, str]]:
-    """For each address that a provider lists as bounced, one of that provider's replies for each diagnosis."""
+    """For each address that a provider lists as bounced, returns one of its earlier replies for each diagnosis."""
     earlier: dict[tuple[str, str | None], dict[BounceDiagnosis, str]] = defaultdict(dict)
-    if listed := {(key, event.entry.provider) for key, event in named if event.listed is SuppressionReason.HARD_BOUNCE}:
+    if listed := {
+        (key, event.entry.provider) for key, event in named if event.listed_as is SuppressionReason.HARD_BOUNCE
+    }:
         keys, providers = zip(*listed, strict=True)
         for key, provider, reply in await connection.execute(_EARLIER_BOUNCES, {"keys": keys, "providers": providers}):
             earlier[key, provider][classify_bounce("", reply)] = reply
@@ -86,7 +88,7 @@ async def _earlier_bounces(
 async def _opt_out(connection: AsyncConnection, blocklist: Blocklist, key: str, event: Event) -> None:
     for category in event.opted_out_of:
         # A provider's list does not say when the person opted out, so any choice that they made here outranks it.
-        if event.listed and await connection.scalar(
+        if event.listed_as and await connection.scalar(
             _HAS_CHOSEN, {"keys": await blocklist.stored_keys(connection, key), "scope": category}
         ):
             continue

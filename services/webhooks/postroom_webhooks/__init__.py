@@ -1,1 +1,1 @@
-"""The public HTTP ingress: verifies and stores, nothing more."""
+"""The public HTTP service for providers' webhooks and for unsubscribe links. It only verifies and stores."""

@@ -1,4 +1,4 @@
-"""What an unsubscribe link leads to. A GET changes nothing; a POST goes through the inbox."""
+"""The page that an unsubscribe link leads to. A GET changes nothing, and a POST is stored in the webhook inbox."""
 
 import secrets
 import time
@@ -16,7 +16,7 @@ from starlette.responses import HTMLResponse, Response
 
 from postroom.enums import Category
 from postroom_core.config.changes import Snapshot
-from postroom_core.inbound.choices import CategoryChoice, ChannelChoice, RecipientChoice
+from postroom_core.inbound.recipient_choices import CategoryChoice, ChannelChoice, RecipientChoice
 from postroom_core.inbound.webhook_inbox import CHOICE_KIND, PAYLOAD_PURPOSE
 from postroom_core.notifications.offers import OfferedTopic, offered_topics
 from postroom_core.runtime.addresses import mask_address
@@ -26,7 +26,7 @@ from postroom_core.suppressions.suppression import OPTIONAL_CATEGORIES, Suppress
 from postroom_core.suppressions.unsubscribe import Link, UnsubscribeLinks
 from postroom_core.templates.layout.brand import PLAIN_BRAND, Brand
 from postroom_core.templates.rows import load_context
-from postroom_webhooks.inbox_writer import Arrival, InboxWriter
+from postroom_webhooks.entry_writer import EntryWriter, NewEntry
 
 CHANGES_PER_MINUTE = 60
 
@@ -36,13 +36,13 @@ class Switch:
     category: Category
     on: bool
     blocked: bool
-    """By a bounce, a complaint or an operator, which the recipient cannot lift."""
+    """A bounce, a complaint or an operator has stopped this mail, and the recipient cannot turn it on again."""
 
 
 class PreferencePage:
-    def __init__(self, runtime: Runtime, inbox: InboxWriter) -> None:
+    def __init__(self, runtime: Runtime, writer: EntryWriter) -> None:
         self._database = runtime.database
-        self._inbox = inbox
+        self._writer = writer
         self._subkeys = runtime.keyring.subkeys(PAYLOAD_PURPOSE)
         self._links = UnsubscribeLinks(runtime)
         self._blocklist = Blocklist(runtime)
@@ -64,7 +64,7 @@ class PreferencePage:
             raise HTTPException(404)
         form = await _form(request) if request.method == "POST" else None
         if form is not None:
-            self._count_change(link)
+            self._limit_changes(link)
         async with self._database.autocommit() as connection:
             context = await self._context.current(connection)
             found = await self._blocklist.look_up(connection, [link.address])
@@ -75,7 +75,7 @@ class PreferencePage:
         switches = {
             category: _switch(category, found.reason(link.address, category)) for category in OPTIONAL_CATEGORIES
         }
-        # The choice just made is still on its way through the inbox.
+        # The choice just made has not been processed yet, so it is added to the stored state here.
         subject = link.category
         if isinstance(choice, CategoryChoice):
             subject, blocked = choice.category, switches[choice.category].blocked
@@ -95,15 +95,16 @@ class PreferencePage:
         )
 
     async def _store(self, choice: RecipientChoice) -> None:
+        # Choices about the same switch share this hash, so that the processor can tell which one is the latest.
         switch = self._subkeys.digest(choice.model_dump_json(exclude={"on", "message_id"}).encode())
         payload = choice.model_dump_json().encode()
-        await self._inbox.store(Arrival(CHOICE_KIND, None, secrets.token_bytes(), payload, switch))
+        await self._writer.store(NewEntry(CHOICE_KIND, None, secrets.token_bytes(), payload, switch))
 
     def refuse(self, status: int, _reason: str) -> Response:
         return self._render("refusal.html", status, PLAIN_BRAND)
 
-    def _count_change(self, link: Link) -> None:
-        """A link needs no login, and each post is a row."""
+    def _limit_changes(self, link: Link) -> None:
+        """Limits posts for each address, because a link needs no login and each post adds a row."""
         if (minute := int(time.monotonic() // 60)) != self._minute:
             self._minute, self._changes = minute, Counter()
         self._changes[link.address] += 1
@@ -130,7 +131,7 @@ def _switch(category: Category, reason: SuppressionReason | None) -> Switch:
 
 
 async def _form(request: Request) -> FormData:
-    # Read apart from the parsing, so that a body that is too large or too slow is refused.
+    # The body is read outside the `try`, so that one that is too large or too slow is refused.
     await request.body()
     try:
         return await request.form(max_files=0)
@@ -140,7 +141,7 @@ async def _form(request: Request) -> FormData:
 
 
 def _choice(link: Link, form: FormData, topics: Mapping[str, OfferedTopic]) -> RecipientChoice:
-    """Whatever is not one of the page's switches unsubscribes from the link's own category."""
+    """A post that does not come from one of the page's switches unsubscribes from the link's own category."""
     name, on = str(form.get("turn_on", form.get("turn_off", link.category))), "turn_on" in form
     if name in OPTIONAL_CATEGORIES:
         return CategoryChoice(address=link.address, category=Category(name), on=on, message_id=link.message_id)

@@ -1,4 +1,4 @@
-"""Takes providers' posts: verify, store, and only then answer 200."""
+"""Verifies and stores a provider's webhook post, and only then answers 200."""
 
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
@@ -14,22 +14,22 @@ from postroom_core.email.provider_store import load_providers
 from postroom_core.inbound.verifier import VERIFIERS, VerificationError, Verifier, WebhookPost
 from postroom_core.runtime.group_commit import GroupCommitter
 from postroom_core.runtime.resources import Runtime
-from postroom_webhooks.inbox_writer import Arrival, InboxWriter
+from postroom_webhooks.entry_writer import EntryWriter, NewEntry
 
 LOOKUPS_PER_QUERY = 10_000
 MAX_HELD_BYTES = 64 * 1024 * 1024
-# Single events always get through; the number of connections bounds them.
+# A body up to this size is always taken. The limit on connections bounds the memory that such bodies use.
 SMALL_BODY_BYTES = 65_536
 
 
 class ProviderHooks:
-    def __init__(self, runtime: Runtime, inbox: InboxWriter, http: httpx.AsyncClient) -> None:
+    def __init__(self, runtime: Runtime, writer: EntryWriter, http: httpx.AsyncClient) -> None:
         self._database = runtime.database
         self._credentials = runtime.credentials
-        self._inbox = inbox
+        self._writer = writer
         self._held_bytes = 0
         self._providers = Snapshot(load_providers)
-        # Posts that arrive together share one look at the configuration, and none sees a stale one.
+        # Posts that arrive together share one read of the configuration, which starts after all of them arrived.
         self._lookups = GroupCommitter(self._look_up, limit=LOOKUPS_PER_QUERY)
         self._http = http
         self._verifiers: dict[str, Verifier] = {}
@@ -48,18 +48,18 @@ class ProviderHooks:
         request.state.provider = provider.name
         if kind not in self._verifiers:
             self._verifiers[kind] = VERIFIERS.load(kind)(self._http)
-        async with self._holding_body(request) as body:
+        async with self._read_body(request) as body:
             verified = await self._verifiers[kind].verify(
                 WebhookPost(provider, self._credentials, request.headers, body)
             )
-            post = Arrival(kind, provider.name, verified.post_id or body, body, verified.content_hash)
-            if not await self._inbox.store(post):
+            post = NewEntry(kind, provider.name, verified.post_id or body, body, verified.content_hash)
+            if not await self._writer.store(post):
                 raise VerificationError("the signature has been used for another event")
         return PlainTextResponse("stored\n")
 
     @asynccontextmanager
-    async def _holding_body(self, request: Request) -> AsyncIterator[bytes]:
-        """A body is read before anything is known about its sender, so all of them together have a limit."""
+    async def _read_body(self, request: Request) -> AsyncIterator[bytes]:
+        """Reads the body. Its sender is not verified yet, so all bodies in memory together have a limit."""
         chunks: list[bytes] = []
         size = 0
         try:

@@ -1,17 +1,94 @@
-"""The `webhooks` role. It only verifies and stores, and so needs no broker."""
+"""The `webhooks` role: its routes, and how their errors are answered. It only stores, so it needs no broker."""
+
+from collections.abc import Awaitable, Callable
 
 import httpx
+from prometheus_client import Counter
+from starlette.exceptions import HTTPException
+from starlette.middleware import Middleware
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import PlainTextResponse, Response
+from starlette.routing import Route, Router
 
 from postroom.wire.tls import https_context
-from postroom_core.runtime.http_server import serve_http
+from postroom_core.inbound.verifier import VERIFIERS, VerificationError
+from postroom_core.inbound.webhook_inbox import CHOICE_KIND
+from postroom_core.runtime.http_server import BodyLimit, serve_http
+from postroom_core.runtime.logs import describe_error, log
 from postroom_core.runtime.resources import Runtime
-from postroom_webhooks.app import build_app
+from postroom_core.suppressions.unsubscribe import UNSUBSCRIBE_PATH
+from postroom_webhooks.entry_writer import EntryWriter
+from postroom_webhooks.preference_page import PreferencePage
+from postroom_webhooks.provider_hooks import ProviderHooks
 
 MAX_BODY_BYTES = 5 * 1024 * 1024
 MAX_CONNECTIONS = 1000
+RETRY_AFTER_SECONDS = 10
+MAX_FORM_BYTES = 16_384
+
+WEBHOOKS = Counter("postroom_webhooks", "Posts by their answer's HTTP status", ["kind", "status"])
+
+
+async def _respond(
+    request: Request,
+    kind: str,
+    handle: Callable[[Request], Awaitable[Response]],
+    refuse: Callable[[int, str], Response],
+) -> Response:
+    try:
+        response = await handle(request)
+    except HTTPException as refusal:
+        response = refuse(refusal.status_code, refusal.detail)
+    except ClientDisconnect:
+        response = refuse(408, "the body did not arrive")
+    except VerificationError as error:
+        log.warning("webhook_refused", kind=kind, provider=request.state.provider, reason=str(error))
+        response = refuse(401, str(error))
+        response.headers["www-authenticate"] = 'Basic realm="postroom"'
+    except Exception as error:
+        # Some vendors drop an event for good after a 4xx, so every fault of ours gets a status that they retry.
+        log.error(
+            "webhook_failed", kind=kind, provider=getattr(request.state, "provider", None), **describe_error(error)
+        )
+        response = refuse(503, "not stored; try again later")
+    if response.status_code in (429, 503):
+        response.headers["retry-after"] = str(RETRY_AFTER_SECONDS)
+    if request.method == "POST":
+        WEBHOOKS.labels(kind, response.status_code).inc()
+    return response
+
+
+def _refuse_in_text(status: int, reason: str) -> Response:
+    return PlainTextResponse(f"{reason}\n", status)
+
+
+def build_app(runtime: Runtime, http: httpx.AsyncClient) -> Router:
+    writer = EntryWriter(runtime)
+    hooks, page = ProviderHooks(runtime, writer, http), PreferencePage(runtime, writer)
+    for kind in (*VERIFIERS.names, CHOICE_KIND):
+        # A counter that first appears at 1 shows no increase, so its alert would miss the first one.
+        for status in (200, 401, 503):
+            WEBHOOKS.labels(kind, status)
+
+    async def provider_post(request: Request) -> Response:
+        kind = request.path_params["kind"]
+        return await _respond(request, kind if kind in VERIFIERS.names else "unknown", hooks.receive, _refuse_in_text)
+
+    async def preferences(request: Request) -> Response:
+        return await _respond(request, CHOICE_KIND, page.respond, page.refuse)
+
+    # Neither providers nor mail programs follow a redirect, so a trailing slash is served as it is.
+    small = [Middleware(BodyLimit, MAX_FORM_BYTES)]
+    routes = []
+    for end in ("", "/"):
+        routes += [
+            Route(f"{UNSUBSCRIBE_PATH}/{{token}}{end}", preferences, methods=["GET", "POST"], middleware=small),
+            Route(f"/hooks/email/{{kind}}/{{provider}}{end}", provider_post, methods=["POST"]),
+        ]
+    return Router(routes, redirect_slashes=False)
 
 
 async def serve(runtime: Runtime) -> None:
-    async with httpx.AsyncClient(verify=https_context()) as sns_client:
-        app = build_app(runtime, sns_client)
+    async with httpx.AsyncClient(verify=https_context()) as http:
+        app = build_app(runtime, http)
         await serve_http(runtime, "webhooks", app, max_body_bytes=MAX_BODY_BYTES, max_connections=MAX_CONNECTIONS)

@@ -1,1 +1,1 @@
-"""What comes back: stored webhook posts and the reports in them."""
+"""Webhook posts: how they are verified, stored and read, and what follows from the bounces in them."""

@@ -1,4 +1,4 @@
-"""What follows from a bounce, whether a provider answered a send with it or reported it later."""
+"""Decides what follows from a bounce, whether the provider answered a send with it or reported it later."""
 
 from datetime import datetime
 
@@ -9,10 +9,10 @@ from postroom_core.suppressions.suppression import NewSuppression, Scope, Suppre
 
 
 def bounce_kind(reply: str, claimed: Bounce) -> Bounce:
-    """`claimed` is the provider's own label. It makes a bounce hard only if the provider passes on no reply."""
+    """`claimed` is the provider's own label. Its "hard" is believed only if the reply has no status code."""
     diagnosis = classify_bounce("", reply)
     if diagnosis is BounceDiagnosis.NO_DOMAIN:
-        # Providers call this soft because a domain may come back, which the suppression's expiry allows for.
+        # Providers call this soft, because a domain may come back. The suppression expires for that reason.
         return Bounce.HARD
     if diagnosis is BounceDiagnosis.OTHER_CAUSE or claimed is Bounce.SOFT:
         return Bounce.SOFT
@@ -22,7 +22,7 @@ def bounce_kind(reply: str, claimed: Bounce) -> Bounce:
 
 
 def bounce_evidence(reply: str, *, private: bool) -> str:
-    """What is stored of a reply. It is classified as the whole reply is, so it can be judged again."""
+    """Returns the part of a reply that is stored. It gets the same diagnosis as the whole, so it can be rechecked."""
     # A reply may quote the subject or the body, and scrubbing may cut off the words that decided.
     if private or classify_bounce("", scrubbed := scrub(reply)) is not classify_bounce("", reply):
         return summarize_bounce(reply)

@@ -1,4 +1,4 @@
-"""Finds the stored hard bounces that the classifier would now call soft, and lifts them."""
+"""Finds the suppressions for hard bounces that the classifier would now call soft, and lifts them."""
 
 import asyncio
 import re
@@ -25,20 +25,20 @@ from postroom_core.suppressions.standby import hold_off_imports
 from postroom_core.suppressions.store import lift_suppressions
 from postroom_core.suppressions.suppression import SuppressionError, suppression_key
 
-# A page ends early once it has read this much of the inbox.
+# A page ends early once it has read this much of the webhook inbox.
 PAYLOAD_BYTES_PER_PAGE = 16 * 2**20
-# An address with more refusals or bounces than this is not judged, since one of those left unread may show it dead.
+# An address with more refusals or bounces than this is skipped, since an unread one may show that it is dead.
 MAX_HISTORY = 200
 
 _ONLY_A_STATUS = re.compile(r"[\d.]*")
 
 
 class MisjudgedBounce(BaseModel, frozen=True):
-    id: str = Field(description="The suppression's.")
+    id: str = Field(description="The suppression's id.")
     address: str
     source: str
     created_at: datetime
-    evidence: str = Field(description="The reply with addresses masked, or its codes and what its words point to.")
+    evidence: str = Field(description="The reply with addresses masked, or its codes and a summary of its words.")
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,8 +50,8 @@ class MisjudgedPage:
     """The `after` of the next page."""
 
 
-# A refusal at the time of sending used to leave no note. Its reply is with the recipient or, once a replay has
-# cleared that, with the attempt, which speaks of this address for certain only if the mail had no other.
+# An old suppression for a refusal during the send has no note. Its reply is in the recipient's row, unless a replay
+# cleared that. The attempt's reply is then used, but only if the mail had no other recipient that it could be about.
 _HARD_BOUNCES = f"""
     SELECT id, address_key, source, created_at, coalesce(note, (
         SELECT CASE WHEN status = 'FAILED' THEN own.reason ELSE (
@@ -70,9 +70,10 @@ _HARD_BOUNCES = f"""
 """
 _PAGE = text(f"{_HARD_BOUNCES} AND id > :after ORDER BY id LIMIT :limit")
 _LOCK = text(f"{_HARD_BOUNCES} AND id = ANY (:ids) ORDER BY address_key, scope FOR UPDATE OF suppression")
-# An event that names no message holds no address. It is found by having been stored in the suppression's transaction.
+# An event that names no message has no address either. It is matched by `created_at`, because it was stored in the
+# same transaction as the suppression.
 _HISTORY = text(f"""
-    (SELECT coalesce(detail, '') AS reply, bounce = 'hard' AS called_hard, inbox_id, message_id IS NULL AS nameless
+    (SELECT coalesce(detail, '') AS reply, bounce = 'hard' AS called_hard, inbox_id, message_id IS NULL AS names_no_message
      FROM email_recipient JOIN email_event USING (message_id, position)
      WHERE address_key = :key AND type = 'BOUNCED' LIMIT {MAX_HISTORY + 1})
     UNION ALL
@@ -101,31 +102,31 @@ async def find_misjudged(
 ) -> MisjudgedPage:
     """Examines up to `limit` hard bounces in force, in the order of their ids, beginning after the id `after`."""
     rows = (await connection.execute(_PAGE, {"after": after, "limit": limit})).all()
-    review, found = _Review(connection, keyring), []
+    reviewer, found = _BounceReviewer(connection, keyring), []
     for examined, row in enumerate(rows, 1):
-        if misjudged := await review.judge(row):
+        if misjudged := await reviewer.judge(row):
             found.append(misjudged)
-        if review.bytes_read >= PAYLOAD_BYTES_PER_PAGE and examined < len(rows):
+        if reviewer.bytes_read >= PAYLOAD_BYTES_PER_PAGE and examined < len(rows):
             return MisjudgedPage(found, examined, row.id)
     return MisjudgedPage(found, len(rows), rows[-1].id if len(rows) == limit else None)
 
 
 async def lift_misjudged(connection: AsyncConnection, keyring: KeyRing, ids: Sequence[int]) -> list[MisjudgedBounce]:
-    """Judges each again, since it may have bounced in earnest after it was listed. Returns those that were lifted."""
+    """Checks each again, since a real hard bounce may have come after it was listed. Returns the lifted ones."""
     await hold_off_imports(connection)
     rows = (await connection.execute(_LOCK, {"ids": list(ids)})).all()
-    review = _Review(connection, keyring)
-    lifted = [misjudged for row in sorted(rows, key=lambda row: row.id) if (misjudged := await review.judge(row))]
+    reviewer = _BounceReviewer(connection, keyring)
+    lifted = [misjudged for row in sorted(rows, key=lambda row: row.id) if (misjudged := await reviewer.judge(row))]
     await lift_suppressions(connection, [int(one.id) for one in lifted])
     return lifted
 
 
 def _is_abridged(reply: str) -> bool:
-    """Of a reported reply to private mail only the status code used to be kept, and a long one was cut."""
+    """A long reply is stored cut short, and old events about private mail hold only the status code."""
     return reply.endswith("…") or bool(_ONLY_A_STATUS.fullmatch(reply))
 
 
-class _Review:
+class _BounceReviewer:
     def __init__(self, connection: AsyncConnection, keyring: KeyRing) -> None:
         self._connection = connection
         self._subkeys = keyring.subkeys(PAYLOAD_PURPOSE)
@@ -133,7 +134,7 @@ class _Review:
         self.bytes_read = 0
 
     async def judge(self, row: Row[Any]) -> MisjudgedBounce | None:
-        """Every reply that was called hard must name another cause, and no other reply may show the address dead."""
+        """Every reply that was called hard must name another cause, and no reply may show that the address is dead."""
         if row.source.startswith("provider "):
             if not (_is_abridged(row.reply) or names_another_cause(row.reply)):
                 return None
@@ -145,9 +146,9 @@ class _Review:
         if len(history) > MAX_HISTORY:
             return None
         evidence = row.reply
-        for reply, called_hard, inbox_id, nameless in history:
+        for reply, called_hard, inbox_id, names_no_message in history:
             whole = await self._whole_reply(inbox_id, row.address_key) if inbox_id and _is_abridged(reply) else None
-            if whole is None and nameless:
+            if whole is None and names_no_message:
                 continue
             if classify_bounce("", whole or reply).dead or (called_hard and not names_another_cause(whole or reply)):
                 return None
@@ -160,7 +161,7 @@ class _Review:
         )
 
     async def _whole_reply(self, inbox_id: int, key: str) -> str | None:
-        """From the webhook post, while retention keeps it. Of several for one address, the one that looks worst."""
+        """Reads the reply from the stored webhook post. If it has several for the address, returns the worst."""
         if self._latest_post is None or self._latest_post[0] != inbox_id:
             self._latest_post = (inbox_id, await self._read_post(inbox_id))
         reports = self._latest_post[1].get(key, ())

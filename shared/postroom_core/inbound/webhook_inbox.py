@@ -1,4 +1,4 @@
-"""The webhook inbox as operators see it. A row's status follows from its delivery's state."""
+"""Lists and reprocesses the entries of the webhook inbox. An entry's status follows from its delivery's state."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -17,9 +17,10 @@ from postroom_core.runtime.keyring import KeyRing
 from postroom_schema.tables.delivery import delivery, delivery_attempt
 from postroom_schema.tables.feedback import email_webhook_inbox as inbox
 
-INBOX_DESTINATION = "inbox"
+WEBHOOK_INBOX_DESTINATION = "inbox"
 PAYLOAD_PURPOSE = "inbox_payload"
 CHOICE_KIND = "unsubscribe"
+"""The kind of an entry that holds a recipient's own choice. Other entries have their provider's kind."""
 
 
 class InboxStatus(Choice):
@@ -39,7 +40,7 @@ class InboxEntry(BaseModel, frozen=True):
     finished_at: datetime | None
     tries: int
     applied: int | None = Field(description="How many of its events were about our mail.")
-    note: str | None = Field(description="Why the others were left out.")
+    note: str | None = Field(description="Why its other events were left out.")
     error: str | None = Field(description="What went wrong in the latest try.")
     has_payload: bool = Field(description="False once retention has removed it.")
 
@@ -84,7 +85,7 @@ async def find_entries(
     before: int | None = None,
     limit: int = 50,
 ) -> list[InboxEntry]:
-    """Newest first. `before` is the last id of the previous page."""
+    """Returns the newest first. `before` is the last id of the previous page."""
     query = _entries().order_by(inbox.c.id.desc()).limit(limit)
     if status:
         query = query.where(_HAS_STATUS[status])
@@ -98,24 +99,24 @@ async def find_entries(
 async def get_entry(connection: AsyncConnection, id: int) -> InboxEntry:
     row = (await connection.execute(_entries().where(inbox.c.id == id))).first()
     if row is None:
-        raise NotFoundError(f"there is no inbox entry {id}")
+        raise NotFoundError(f"there is no webhook inbox entry {id}")
     return InboxEntry(**row._asdict())
 
 
 async def _require_payload(connection: AsyncConnection, id: int) -> None:
     if not (await get_entry(connection, id)).has_payload:
-        raise ConflictError(f"the payload of inbox entry {id} has been deleted")
+        raise ConflictError(f"the payload of webhook inbox entry {id} has been deleted")
 
 
 async def read_payload(connection: AsyncConnection, keyring: KeyRing, id: int) -> bytes:
-    """As it was posted, with addresses and often the subject in clear."""
+    """Returns the body as it was posted. It holds addresses, and often the subject."""
     await _require_payload(connection, id)
     sealed = (await connection.execute(select(inbox.c.sealed_payload).where(inbox.c.id == id))).scalar_one()
     return keyring.subkeys(PAYLOAD_PURPOSE).open(sealed, id)
 
 
 async def reprocess(connection: AsyncConnection, id: int) -> None:
-    """Read it again now. Events that were applied before are not applied twice."""
+    """Has the entry processed again now. Events that were applied before are not applied twice."""
     await _require_payload(connection, id)
     await reopen_if_final(connection, [id], (State.SENT, State.DEAD_LETTER))
     await hurry_if_waiting(connection, [id])

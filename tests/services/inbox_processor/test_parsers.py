@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from postroom_inbox_processor.reports import NOT_KEPT, UNREADABLE, Entry, read_reports
+from postroom_inbox_processor.entry import NOT_KEPT, UNREADABLE, Entry, read_reports
 from tests.support.hooks import HAPPENED, VENDORS, About
 
 MEANINGS = {

@@ -1,4 +1,4 @@
-"""Stores events, once each, and the statuses that follow from them."""
+"""Stores each event once, updates the statuses that follow from it, and tells subscribers."""
 
 import re
 from collections.abc import Sequence
@@ -10,13 +10,15 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom.enums import Category
 from postroom_core.email.events import Bounce, EventRow, FeedbackType, insert_events
+from postroom_core.events.status import StatusEvent, Subscribers, describe_messages
+from postroom_core.events.types import EventType
 from postroom_core.inbound.bounces import bounce_evidence
 from postroom_core.mime.scrubber import scrub
 from postroom_core.suppressions.suppression import OPTIONAL_CATEGORIES, SuppressionReason
+from postroom_inbox_processor.entry import Entry
 from postroom_inbox_processor.matcher import Match, Recipient, SentMessage
-from postroom_inbox_processor.reports import Entry
 
-# A status only ever moves to the right, so the order in which events arrive does not matter.
+# A status only moves towards the end of this list, so the order in which events arrive does not matter.
 _RANKED = ["DELIVERED", "BOUNCED", "COMPLAINED"]
 _STATUSES = {
     FeedbackType.DELIVERED: "DELIVERED",
@@ -31,11 +33,11 @@ _STATUS_CODE = re.compile(r"(?<![\w.])[245]\.\d{1,3}\.\d{1,3}(?!\.?\d)")
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Event:
     identity: tuple[object, ...]
-    """Equal for two reports of the same thing."""
+    """Two reports of the same occurrence have the same identity."""
     entry: Entry
     type: FeedbackType
     bounce: Bounce | None = None
-    listed: SuppressionReason | None = None
+    listed_as: SuppressionReason | None = None
     message: SentMessage | None
     recipient: Recipient | None
     occurred_at: datetime
@@ -57,7 +59,7 @@ class Event:
 
     @property
     def opted_out_of(self) -> Sequence[Category]:
-        """A provider's own link in a mail that cannot be unsubscribed from stands for all that can."""
+        """If the mail's category is not optional, a provider's own unsubscribe link stops all optional ones."""
         return [self.message.category] if self.message and self.message.category.optional else OPTIONAL_CATEGORIES
 
 
@@ -66,7 +68,7 @@ def _detail(match: Match) -> str:
     if match.report.type is FeedbackType.CLICKED:
         # The rest of a link is content, and often a secret.
         return link[1] if (link := _LINK_HOST.match(words)) else ""
-    # A server's answer may quote the subject, which for these is not stored in clear.
+    # A server's reply may quote the subject, and the subject of private mail is never stored unencrypted.
     private = message is None or message.classified or message.category is Category.SECURITY
     if match.report.bounce:
         return bounce_evidence(words, private=private)
@@ -75,12 +77,12 @@ def _detail(match: Match) -> str:
     return scrub(words)
 
 
-def event_from(match: Match, type: FeedbackType) -> Event:
+def event_from_match(match: Match, type: FeedbackType) -> Event:
     entry, report, message, recipient = match.entry, match.report, match.message, match.recipient
     reported_at = report.occurred_at or entry.received_at
     identity: tuple[object, ...] = (entry.provider, str(type), str(report.bounce))
     identity += (message.id, recipient and recipient.position) if message else (recipient and recipient.key,)
-    # What can happen to a recipient only once needs no id, which is as well: providers' ids change on a retry.
+    # An event that can happen to a recipient only once needs no id. Providers may change their ids on a retry.
     if not (type in _STATUSES and message and recipient):
         identity += (report.event_id or report.detail, reported_at.timestamp())
     return Event(
@@ -88,7 +90,7 @@ def event_from(match: Match, type: FeedbackType) -> Event:
         entry=entry,
         type=type,
         bounce=report.bounce,
-        listed=report.listed_as,
+        listed_as=report.listed_as,
         message=message,
         recipient=recipient,
         # An opt-out dated in the future would outrank every later choice.
@@ -115,7 +117,7 @@ _ADVANCE = text(f"""
 
 
 async def store_events(connection: AsyncConnection, events: Sequence[Event]) -> list[Event]:
-    """Returns those that were not known yet."""
+    """Returns the events that had not been stored before."""
     if not events:
         return []
     await connection.execute(_LOCK_MESSAGES, {"ids": [event.message.id for event in events if event.message]})
@@ -132,3 +134,31 @@ async def advance_statuses(connection: AsyncConnection, events: Sequence[Event])
     if moves:
         ids, positions, ranks = map(list, zip(*moves, strict=True))
         await connection.execute(_ADVANCE, {"ids": ids, "positions": positions, "ranks": ranks})
+
+
+def status_event_fields(event: Event) -> dict[str, object]:
+    recipient = event.recipient
+    data: dict[str, object] = {
+        "provider": event.entry.provider,
+        "occurred_at": event.occurred_at,
+        "recipient": recipient and {"kind": recipient.kind, "position": recipient.position},
+    }
+    if event.bounce:
+        data["bounce"] = event.bounce
+    if event.type is FeedbackType.UNSUBSCRIBED:
+        data["categories"] = event.opted_out_of if recipient else []
+    return data
+
+
+async def emit_status_events(connection: AsyncConnection, events: Sequence[Event], subscribers: Subscribers) -> None:
+    """Leaves out events that name no message, because a status event is always about one."""
+    wanted = [
+        (type, event.message.id, event)
+        for event in events
+        if event.message and subscribers.want(type := EventType[f"EMAIL_{event.type}"])
+    ]
+    if wanted:
+        described = await describe_messages(connection, {id for _, id, _ in wanted})
+        await subscribers.emit(
+            connection, [StatusEvent(type, described[id] | status_event_fields(event)) for type, id, event in wanted]
+        )

@@ -1,4 +1,4 @@
-"""What a recipient can choose on the page that an unsubscribe link leads to."""
+"""The choices that a recipient can make on the page that an unsubscribe link leads to."""
 
 from contextlib import suppress
 
@@ -26,13 +26,13 @@ class ChannelChoice(BaseModel, frozen=True):
 
 
 RecipientChoice = CategoryChoice | ChannelChoice
-"""The payload of a post from the page."""
+"""The page stores a choice in the webhook inbox as this JSON."""
 read_choice = TypeAdapter[RecipientChoice](RecipientChoice).validate_json
 
 
 async def apply_channel_choice(connection: AsyncConnection, choice: ChannelChoice) -> None:
     changes = PreferenceChanges(topics={choice.topic: TopicChoice(channels={choice.channel: choice.on})})
     for user_id in await users_choosing(connection, choice.address, choice.topic):
-        # The topic has been retired, or made mandatory, since the page was shown.
+        # The change is refused if the topic has been retired, or made mandatory, since the page was shown.
         with suppress(Refusal):
             await change_preferences(connection, user_id, changes)

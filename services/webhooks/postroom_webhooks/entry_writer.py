@@ -1,0 +1,78 @@
+"""Stores posts in the webhook inbox. Posts that arrive together share one commit."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from sqlalchemy import text
+
+from postroom.enums import Lane
+from postroom_core.broker.topology import INBOX_CHANNEL
+from postroom_core.delivery.transitions import NewDelivery, add_deliveries, reserve_ids
+from postroom_core.inbound.webhook_inbox import PAYLOAD_PURPOSE, WEBHOOK_INBOX_DESTINATION
+from postroom_core.runtime.group_commit import GroupCommitter
+from postroom_core.runtime.resources import Runtime
+
+GROUP_LIMIT = 500
+# A large payload counts as several posts, which keeps a group to a few megabytes.
+BYTES_PER_WEIGHT = 16_384
+
+# Without the ORDER BY, two replicas that were sent the same posts could deadlock.
+_INSERT = text("""
+    INSERT INTO email_webhook_inbox (id, kind, provider, post_hash, content_hash, sealed_payload)
+    SELECT * FROM unnest(
+        CAST(:ids AS bigint[]), CAST(:kinds AS text[]), CAST(:providers AS text[]), CAST(:posts AS bytea[]),
+        CAST(:contents AS bytea[]), CAST(:payloads AS bytea[])
+    ) AS new (id, kind, provider, post_hash, content_hash, sealed_payload)
+    ORDER BY post_hash, id
+    ON CONFLICT (post_hash) DO NOTHING RETURNING id
+""")
+_STORED = text("SELECT post_hash, content_hash FROM email_webhook_inbox WHERE post_hash = ANY (:posts)")
+
+
+@dataclass(frozen=True, slots=True)
+class NewEntry:
+    kind: str
+    provider: str | None
+    post_id: bytes
+    """A retry of the same post has the same id."""
+    payload: bytes
+    content_hash: bytes | None = None
+
+
+class EntryWriter:
+    def __init__(self, runtime: Runtime) -> None:
+        self._database = runtime.database
+        self._subkeys = runtime.keyring.subkeys(PAYLOAD_PURPOSE)
+        self._committer = GroupCommitter(self._store_group, limit=GROUP_LIMIT)
+
+    async def store(self, entry: NewEntry) -> bool:
+        """Returns after the commit. The result is False if the post's id has been used for other content."""
+        return await self._committer.submit(entry, 1 + len(entry.payload) // BYTES_PER_WEIGHT)
+
+    async def _store_group(self, entries: Sequence[NewEntry]) -> list[bool]:
+        posts = [hashlib.sha256(f"{one.provider}\n".encode() + one.post_id).digest() for one in entries]
+        async with self._database.transaction() as connection:
+            ids, _ = await reserve_ids(connection, len(entries))
+            values = {
+                "ids": ids,
+                "kinds": [one.kind for one in entries],
+                "providers": [one.provider for one in entries],
+                "posts": posts,
+                "contents": [one.content_hash for one in entries],
+                "payloads": [self._subkeys.seal(one.payload, id) for id, one in zip(ids, entries, strict=True)],
+            }
+            new = set((await connection.scalars(_INSERT, values)).all())
+            if new:
+                deliveries = [_delivery(id, one) for id, one in zip(ids, entries, strict=True) if id in new]
+                await add_deliveries(connection, deliveries)
+            if len(new) == len(entries):
+                return [True] * len(entries)
+            stored = {row.post_hash: row.content_hash for row in await connection.execute(_STORED, {"posts": posts})}
+        return [stored[post] == one.content_hash for post, one in zip(posts, entries, strict=True)]
+
+
+def _delivery(id: int, entry: NewEntry) -> NewDelivery:
+    # An opt-out does not wait behind a campaign's delivery reports.
+    lane = Lane.BULK if entry.provider else Lane.URGENT
+    return NewDelivery(id=id, channel=INBOX_CHANNEL, destination=WEBHOOK_INBOX_DESTINATION, lane=lane)
