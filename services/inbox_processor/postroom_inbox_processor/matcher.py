@@ -52,9 +52,11 @@ _OLDEST_RUNNING = text(f"""
     WHERE state = 'SENDING' AND channel || '' = '{EMAIL_CHANNEL}' GROUP BY provider
 """)
 _ATTEMPTS = text("""
-    SELECT provider, delivery_id, provider_message_id FROM delivery_attempt WHERE delivery_id = ANY (:message_ids)
+    SELECT provider, delivery_id, provider_message_id FROM delivery_attempt
+    WHERE delivery_id = ANY (:message_ids)
     UNION ALL
-    SELECT provider, delivery_id, provider_message_id FROM delivery_attempt WHERE provider_message_id = ANY (:provider_ids)
+    SELECT provider, delivery_id, provider_message_id FROM delivery_attempt
+    WHERE provider_message_id = ANY (:provider_ids)
 """)
 # A recipient who was suppressed was never sent the mail.
 _WAS_SENT = "status IS DISTINCT FROM 'SUPPRESSED'"

@@ -73,7 +73,7 @@ _LOCK = text(f"{_HARD_BOUNCES} AND id = ANY (:ids) ORDER BY address_key, scope F
 # An event that names no message has no address either. It is matched by `created_at`, because it was stored in the
 # same transaction as the suppression.
 _HISTORY = text(f"""
-    (SELECT coalesce(detail, '') AS reply, bounce = 'hard' AS called_hard, inbox_id, message_id IS NULL AS names_no_message
+    (SELECT coalesce(detail, '') AS reply, bounce = 'hard' AS called_hard, inbox_id, message_id IS NULL AS unmatched
      FROM email_recipient JOIN email_event USING (message_id, position)
      WHERE address_key = :key AND type = 'BOUNCED' LIMIT {MAX_HISTORY + 1})
     UNION ALL
@@ -146,9 +146,9 @@ class _BounceReviewer:
         if len(history) > MAX_HISTORY:
             return None
         evidence = row.reply
-        for reply, called_hard, inbox_id, names_no_message in history:
+        for reply, called_hard, inbox_id, unmatched in history:
             whole = await self._whole_reply(inbox_id, row.address_key) if inbox_id and _is_abridged(reply) else None
-            if whole is None and names_no_message:
+            if whole is None and unmatched:
                 continue
             if classify_bounce("", whole or reply).dead or (called_hard and not names_another_cause(whole or reply)):
                 return None

@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import pytest
 from pydantic import ValidationError
 
@@ -83,4 +86,35 @@ def test_every_named_variable_is_listed_and_the_settings_survive_storing():
     )
     assert full.kind == "pigeon"
     assert full.variable_names == ["EMAIL_HOOK", "EMAIL_CLIENT", "EMAIL_REFRESH", "EMAIL_DKIM", "EMAIL_TOKEN"]
-    assert Provider.model_validate(full.model_dump(mode="json", exclude_defaults=True)) == full
+    assert Provider.from_stored(full.model_dump(mode="json", exclude_defaults=True)) == full
+
+
+def test_settings_are_kept_in_their_stored_form():
+    given = {"host": " [::1] ", "port": "25", "security": "STARTTLS", "ca_file": None}
+    assert provider(kind="smtp", **given).settings == {"host": "::1", "port": 25}
+    assert provider(kind="sendgrid", secret_env="EMAIL_A", region="EU", security="starttls").settings == {
+        "secret_env": "EMAIL_A",
+        "region": "eu",
+    }
+
+
+def test_a_transport_that_declares_no_settings_takes_those_of_any_kind_but_no_typo():
+    assert provider(message_stream="news", region="EU").region == "eu"
+    for settings in ({"mesage_stream": "news"}, {"port": "many"}):
+        with pytest.raises(ValidationError, match=next(iter(settings))):
+            provider(**settings)
+
+
+def test_only_checking_a_provider_imports_its_transport():
+    program = """
+import sys, postroom.plugins, postroom_api.service, postroom_enqueue.service, postroom_webhooks.service
+from postroom_core.inbound.parser import PARSERS
+from postroom_core.inbound.verifier import VERIFIERS
+
+for kind, own in {"ses": {"region": "eu-west-1"}, "smtp": {"host": "h"}}.items():
+    stored = postroom.plugins.Provider.from_stored({"name": "p", "kind": kind, "from_address": "a@example.com"} | own)
+    assert stored.destination and stored.variable_names == [] and not list(stored.problems())
+VERIFIERS.load("ses"), PARSERS.load("ses")
+print(*{"aioboto3", "aiosmtplib", "postroom_dispatcher"} & set(sys.modules))
+"""
+    assert subprocess.run([sys.executable, "-c", program], capture_output=True, check=True).stdout.split() == []

@@ -2,18 +2,14 @@ import json
 
 import pytest
 
-from postroom_core.email.provider import Provider
-from postroom_dispatcher.channels.email.tracking import untracked
+from postroom_dispatcher.transports.smtp import known_hosts
+from postroom_dispatcher.transports.smtp.known_hosts import without_tracking
 from tests.support.console import dispatch
 from tests.support.harness import mail
 from tests.support.mails import make_mail
 from tests.support.vendors.mime_apis import Ses
 
 LINK = '<a href="https://example.com/reset/abc">Reset</a>'
-
-
-def over_smtp(host):
-    return Provider(name="relay", kind="smtp", host=host, from_address="hello@example.com")
 
 
 async def test_ses_is_told_to_leave_the_links_of_private_mail_alone(start_vendor, harness, sink, canary):
@@ -47,7 +43,7 @@ async def test_ses_is_told_to_leave_the_links_of_private_mail_alone(start_vendor
 )
 def test_ses_is_recognised_over_smtp(host):
     html = '<A\nHREF=a><!--[if mso]><a href="b"><![endif]--><area href="c"><abbr id=d><a href="e" ses:no-track>&lt;a f'
-    assert untracked(make_mail(html=html), over_smtp(host)).html == (
+    assert without_tracking(make_mail(html=html), host).html == (
         '<A ses:no-track\nHREF=a><!--[if mso]><a ses:no-track href="b"><![endif]--><area ses:no-track href="c">'
         '<abbr id=d><a href="e" ses:no-track>&lt;a f'
     )
@@ -55,7 +51,7 @@ def test_ses_is_recognised_over_smtp(host):
 
 def test_other_vendors_smtp_servers_get_their_own_headers():
     def added(host):
-        return dict(untracked(make_mail(headers=()), over_smtp(host)).headers)
+        return dict(without_tracking(make_mail(headers=()), host).headers)
 
     off = {"settings": {"enable": 0}}
     assert json.loads(added("smtp.sendgrid.net")["X-SMTPAPI"]) == {"filters": {"clicktrack": off, "opentrack": off}}
@@ -64,3 +60,12 @@ def test_other_vendors_smtp_servers_get_their_own_headers():
     assert added("in-v3.mailjet.com")["X-Mailjet-TrackClick"] == "0"
     assert json.loads(added("smtp.eu.sparkpostmail.com")["X-MSYS-API"])["options"]["click_tracking"] is False
     assert added("smtp.example.com") == added("notsendgrid.net") == {}
+
+
+async def test_only_private_mail_gets_the_headers_of_its_smtp_server(harness, sink, monkeypatch):
+    # The sink's host, 127.0.0.1, is read as a name in the domain "0.1".
+    monkeypatch.setitem(known_hosts._OPT_OUT_HEADERS, "0.1", {"X-Track": "no"})
+    for command in (mail(category="security"), mail()):
+        await harness.submit(command)
+        await dispatch(harness.runtime)
+    assert [b"X-Track: no" in one.data for one in sink.received] == [True, False]

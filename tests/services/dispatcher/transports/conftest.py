@@ -1,17 +1,14 @@
 from contextlib import AsyncExitStack
-from importlib.metadata import entry_points
 
 import pytest
 
 from postroom_core.email.provider import Provider
-from postroom_core.email.transport import ENTRY_POINT_GROUP
+from postroom_core.email.transport import make_transport
 from postroom_core.runtime.credentials import Credentials
 from tests.support.mails import Delivered
 from tests.support.smtp_sink import SmtpSink
 from tests.support.vendors.json_apis import Postmark, Resend, SendGrid
 from tests.support.vendors.mime_apis import Gmail, Mailgun, Ses
-
-KINDS = entry_points(group=ENTRY_POINT_GROUP)
 
 
 class SmtpVendor(SmtpSink):
@@ -63,7 +60,7 @@ def connect(resources):
     def connect(server, environ=(), **settings):
         provider = Provider.model_validate(server.provider(**settings))
         credentials = Credentials(getattr(server, "environ", {}) | dict(environ), ["EMAIL_*"])
-        transport = KINDS[provider.kind].load()(provider, credentials)
+        transport = make_transport(provider, credentials)
         resources.push_async_callback(transport.close)
         return transport
 

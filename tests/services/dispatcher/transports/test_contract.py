@@ -1,12 +1,11 @@
 """What every transport must do, each against a stand-in for its provider."""
 
 import asyncio
-from importlib.metadata import entry_points
 
 import pytest
 
 from postroom_core.delivery.outcome import Verdict
-from postroom_core.email.transport import ENTRY_POINT_GROUP
+from postroom_core.email.provider_settings import TRANSPORTS
 from postroom_core.mime.mail import File
 from postroom_core.runtime.addresses import Mailbox
 from postroom_core.runtime.credentials import CredentialError
@@ -14,7 +13,7 @@ from tests.support.mails import decoded, make_mail
 from tests.support.smtp_sink import DROP
 from tests.support.vendors.server import Answer
 
-pytestmark = pytest.mark.parametrize("kind", sorted(entry_points(group=ENTRY_POINT_GROUP).names - {"log"}))
+pytestmark = pytest.mark.parametrize("kind", sorted(set(TRANSPORTS.names) - {"log"}))
 
 WITHOUT_METADATA = ("smtp", "gmail_smtp", "gmail_api")
 WITH_TRACKING_SWITCHES = ("postmark", "sendgrid", "mailgun")
