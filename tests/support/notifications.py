@@ -8,7 +8,6 @@ import pytest
 from postroom_api.app import create_api
 from postroom_api.backend import Backend
 from postroom_core.notifications.channels import plugin_channels
-from postroom_core.notifications.resolvers import plugin_resolvers
 from tests.support.notification_harness import NotificationHarness
 
 SLACK_EXAMPLE = Path(__file__).parents[2] / "examples" / "slack_channel"
@@ -45,7 +44,6 @@ def install(tmp_path, monkeypatch):
 
     def forget():
         plugin_channels.cache_clear()
-        plugin_resolvers.cache_clear()
 
     def install(groups):
         (record := tmp_path / "plugin-1.dist-info").mkdir()

@@ -5,7 +5,7 @@ from contextlib import AsyncExitStack
 
 import pytest
 
-from postroom_core.email.intake import EmailHandler
+from postroom_core.email.creator import MessageCreator
 from postroom_core.intake import handler
 from postroom_core.runtime.worker import POOL_SIZE, WORKERS
 from postroom_core.templates import render_worker
@@ -27,13 +27,13 @@ def parsed_lengths(monkeypatch):
 @pytest.fixture
 def group_sizes(monkeypatch):
     """How many mails each group stores. Time ends no group, so that the sizes do not depend on the machine."""
-    sizes, store = [], EmailHandler.store
+    sizes, store = [], MessageCreator.store
 
     async def noting(self, connection, drafts):
         sizes.append(len(drafts))
         await store(self, connection, drafts)
 
-    monkeypatch.setattr(EmailHandler, "store", noting)
+    monkeypatch.setattr(MessageCreator, "store", noting)
     monkeypatch.setattr(handler, "GROUP_SECONDS", 3600)
     return sizes
 

@@ -9,7 +9,7 @@ from enum import StrEnum
 from sqlalchemy import text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from postroom_core.storage.bulk_insert import insert_rows
+from postroom_core.storage.bulk_insert import as_arrays, insert_rows
 from postroom_schema.tables.feedback import email_event
 
 NO_WEBHOOK_POST = 0
@@ -74,9 +74,5 @@ async def insert_events(connection: AsyncConnection, events: Collection[EventRow
 async def count_events(connection: AsyncConnection, events: Collection[EventRow]) -> None:
     """Call this last in a transaction. It locks a few counter rows that every writer needs, until the commit."""
     if events:
-        values = {
-            "times": [event.occurred_at for event in events],
-            "types": [event.type for event in events],
-            "providers": [event.provider or "" for event in events],
-        }
-        await connection.execute(_COUNT, values)
+        rows = [(event.occurred_at, event.type, event.provider or "") for event in events]
+        await connection.execute(_COUNT, as_arrays(("times", "types", "providers"), rows))

@@ -140,9 +140,10 @@ async def _matching(
 
     Subqueries check the other tables row by row. With joins, the planner would scan them all from the newest row down.
     """
+    by_address = [] if wanted.address is None else [email_recipient.c.address_key == address_key(wanted.address)]
     conditions = {
         email_message.c.id: list(_message_conditions(wanted)),
-        email_recipient.c.message_id: list(_recipient_conditions(wanted)),
+        email_recipient.c.message_id: by_address,
         delivery.c.id: list(_delivery_conditions(wanted)),
     }
     if any((wanted.id, wanted.key, wanted.rfc_message_id, wanted.linked_id, wanted.provider_message_id)):
@@ -160,15 +161,12 @@ async def _matching(
     if before is not None:
         query = query.where(id < before)
     if wanted.since is not None:
-        query = query.where(id > await _last_id_before(connection, wanted.since, _MARGIN_MINUTES))
+        earliest = {"moment": wanted.since, "margin_minutes": _MARGIN_MINUTES}
+        query = query.where(id > await connection.scalar(_LAST_ID_BEFORE, earliest))
     if wanted.until is not None:
-        query = query.where(id <= await _last_id_before(connection, wanted.until, -_MARGIN_MINUTES))
+        latest = {"moment": wanted.until, "margin_minutes": -_MARGIN_MINUTES}
+        query = query.where(id <= await connection.scalar(_LAST_ID_BEFORE, latest))
     return id, query
-
-
-async def _last_id_before(connection: AsyncConnection, moment: datetime, margin_minutes: int) -> int:
-    found: int = await connection.scalar(_LAST_ID_BEFORE, {"moment": moment, "margin_minutes": margin_minutes})
-    return found
 
 
 def _message_conditions(wanted: MessageFilter) -> Iterator[ColumnElement[bool]]:
@@ -194,11 +192,6 @@ def _message_conditions(wanted: MessageFilter) -> Iterator[ColumnElement[bool]]:
         yield message.feedback == wanted.status
     elif wanted.status in (MessageStatus.SENT, MessageStatus.SUPPRESSED):
         yield message.feedback.is_(None)
-
-
-def _recipient_conditions(wanted: MessageFilter) -> Iterator[ColumnElement[bool]]:
-    if wanted.address is not None:
-        yield email_recipient.c.address_key == address_key(wanted.address)
 
 
 def _delivery_conditions(wanted: MessageFilter) -> Iterator[ColumnElement[bool]]:

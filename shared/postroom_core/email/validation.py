@@ -1,115 +1,123 @@
-"""Everything that can be wrong with an `email.send` command, found in one pass."""
+"""Checks a request for a mail against the configuration, and reports all of its problems at once."""
 
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
 
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from postroom.commands import Attachment, Email
-from postroom.enums import Category
+from postroom.addresses import one_line
+from postroom.commands import Attachment, LinkedRecord
+from postroom.enums import Category, Lane
+from postroom.headers import header_problems
 from postroom.results import Reason, Refusal
-from postroom_core.delivery.routing import AccountStates, Candidate
+from postroom.validation import MailAddresses, recipient_count_problems, schedule_problems
 from postroom_core.email.content import FileLabel
-from postroom_core.email.envelope import RECIPIENT_FIELDS, Addressing, read_addressing
 from postroom_core.email.provider import Provider
 from postroom_core.email.provider_store import Providers
-from postroom_core.email.routing import carriers_of, destinations_of
-from postroom_core.intake.command import Command
-from postroom_core.intake.validation import validate
-from postroom_core.mime.headers import header_problems
+from postroom_core.email.routing import possible_providers
 from postroom_core.mime.media_types import KNOWN_TYPES
-from postroom_core.runtime.addresses import one_line
-from postroom_core.templates.design import Design
 from postroom_core.templates.layout.brand import Brand
-from postroom_core.templates.library import Library
+from postroom_core.templates.render_worker import WorkerResults
+from postroom_core.templates.renderer import TemplateRenderer
+from postroom_core.templates.request import RenderRequest, RenderResult
 
-_CONTENT_FIELDS = {"template", "variables", "locale", "template_version", "subject", "markdown", "html", "text"}
 _CONTENT_TYPE = re.compile(r"[\w.+-]+/[\w.+-]+(; ?[\w-]+=([\w.+-]+|\"[\w .+-]+\"))*", re.ASCII)
 _CONTENT_ID = re.compile(r"<?([\w.@$%&*+/=?!#~{}|^-]+)>?", re.ASCII)
 
 
+@dataclass(slots=True, kw_only=True)
+class MessageRequest:
+    """A mail that a command, a notification or a digest asks for. Most fields mean the same as in `Email`."""
+
+    producer: str
+    lane: Lane
+    addresses: MailAddresses
+    content: RenderRequest | None
+    """None if the command's content fields were malformed. `problems` then says why."""
+    worker_results: WorkerResults
+    provider: str | None
+    linked_record: LinkedRecord | None
+    source: str | None
+    send_after: datetime | None
+    expires_at: datetime | None
+    idempotency_key: str | None = None
+    rfc_message_id: str | None = None
+    calendar: str | None = None
+    headers: Mapping[str, str] = field(default_factory=dict)
+    attachments: Sequence[Attachment] = ()
+    problems: Sequence[Reason] = ()
+    """The problems that the caller has already found. They are reported together with any others."""
+    private_subject: bool = False
+    """Store the subject only in the encrypted content, whatever the mail's category."""
+    accept_disabled_provider: bool = False
+    """Accept a disabled provider if a fallback can carry the mail. Use it when nobody would see a refusal."""
+
+
 @dataclass(frozen=True, slots=True)
-class Checked:
-    email: Email
-    addressing: Addressing
-    design: Design
+class ValidRequest:
+    request: MessageRequest
+    rendered: RenderResult
     provider: Provider
     files: tuple[FileLabel, ...]
 
 
 @dataclass(frozen=True, slots=True)
-class Rules:
-    """The configuration as it stood when a group of commands came in."""
+class MessageValidator:
+    """Holds one revision of the configuration."""
 
-    library: Library
+    renderer: TemplateRenderer
     providers: Providers
     has_public_url: bool
 
-    async def check(self, connection: AsyncConnection, command: Command) -> Checked:
-        email, reasons = validate(Email, command.fields)
-        if email is None:
-            raise Refusal(reasons)
-        # A field that was left out for being wrong must not be reported as missing too.
-        malformed = {re.split(r"[.\[]", reason.field or "")[0] for reason in reasons}
-        addressing = read_addressing(email)
-        reasons += [
-            reason
-            for reason in addressing.reasons
-            if reason.code != "no_recipient" or malformed.isdisjoint(RECIPIENT_FIELDS)
-        ]
-        design = None
-        if malformed.isdisjoint(_CONTENT_FIELDS):
+    async def validate(self, connection: AsyncConnection, request: MessageRequest) -> ValidRequest:
+        """Render the mail and choose its provider. Raises `Refusal` or `NeedsWorkerError`."""
+        reasons = [*request.problems, *request.addresses.reasons]
+        rendered = None
+        if request.content is not None:
             try:
-                design = await self.library.choose(connection, email, command.renderings, command.classes)
+                rendered = await self.renderer.render(connection, request.content, request.worker_results)
             except Refusal as refusal:
                 reasons += refusal.reasons
-        if design is not None:
-            reasons += self._category_problems(design, addressing)
-        classified = design is not None and design.classified
-        provider = self._choose_provider(email, addressing, classified, reasons, command.provider_is_configured)
-        files = tuple(_label(at, attachment, reasons) for at, attachment in enumerate(email.attachments))
-        reasons += header_problems(email.headers)
-        if email.send_after and email.expires_at and email.expires_at <= email.send_after:
-            reasons.append(Reason(code="invalid_field", field="expires_at", message="must be later than send_after"))
-        if reasons or design is None or provider is None:
+        if rendered is not None:
+            reasons += recipient_count_problems(rendered.category, request.addresses)
+            if rendered.category is Category.MARKETING:
+                reasons += marketing_problems(self.has_public_url, rendered.brand)
+        provider = self._choose_provider(request, rendered is not None and rendered.classified, reasons)
+        files = tuple(_file_label(at, attachment, reasons) for at, attachment in enumerate(request.attachments))
+        reasons += header_problems(request.headers)
+        reasons += schedule_problems(request.send_after, request.expires_at)
+        if reasons or rendered is None or provider is None:
             raise Refusal(reasons)
-        return Checked(email, addressing, design, provider, files)
+        return ValidRequest(request, rendered, provider, files)
 
-    def _category_problems(self, design: Design, addressing: Addressing) -> Iterator[Reason]:
-        if design.category.optional and len(addressing.recipients) > 1:
-            message = f"{design.category} mail has one recipient, whose unsubscribe link it carries; send an array"
-            yield Reason(code="one_recipient_only", field="to", message=message)
-        if design.category is Category.MARKETING:
-            yield from marketing_problems(self.has_public_url, design.brand)
-
-    def _choose_provider(
-        self, email: Email, addressing: Addressing, classified: bool, reasons: list[Reason], fails_over: bool
-    ) -> Provider | None:
-        provider = self.providers.by_name.get(email.provider) if email.provider else self.providers.default
-        if provider is None or not (provider.enabled or (fails_over and self._has_fallback(provider, classified))):
-            if email.provider:
+    def _choose_provider(self, request: MessageRequest, classified: bool, reasons: list[Reason]) -> Provider | None:
+        known = self.providers.by_name
+        provider = known.get(request.provider) if request.provider else self.providers.default
+        if provider is None or not (provider.enabled or self._may_fail_over(request, provider, classified)):
+            if request.provider:
                 reasons.append(Reason(code="unknown_provider", field="provider", message="names no enabled provider"))
             else:
                 message = "no provider is configured; an operator must run `postroom apply`"
                 reasons.append(Reason(code="no_provider", field=None, message=message))
             return None
         if classified and not provider.phi_allowed:
-            others = [] if email.provider else self.providers.by_name.values()
+            others = [] if request.provider else known.values()
             allowed = next((other for other in others if other.enabled and other.phi_allowed), None)
             if allowed is None:
                 message = f"this mail holds classified values, and provider {provider.name} is not phi_allowed"
                 reasons.append(Reason(code="phi_not_allowed", field="provider", message=message))
             provider = allowed or provider
-        if addressing.sender and not provider.may_send_as(addressing.sender.address):
+        if (sender := request.addresses.sender) and not provider.may_send_as(sender.address):
             message = f"is not among the senders of provider {provider.name}"
             reasons.append(Reason(code="sender_not_allowed", field="from", message=message))
         return provider
 
-    def _has_fallback(self, provider: Provider, classified: bool) -> bool:
-        known = self.providers.by_name
-        carriers = carriers_of(known, provider.name, provider.default_sender.address, classified)
-        return bool(AccountStates(destinations_of(known), {}).carriers(Candidate(provider.name, carriers=carriers)))
+    def _may_fail_over(self, request: MessageRequest, provider: Provider, classified: bool) -> bool:
+        return request.accept_disabled_provider and bool(
+            possible_providers(self.providers.by_name, provider.name, provider.default_sender.address, classified)
+        )
 
 
 def marketing_problems(has_public_url: bool, brand: Brand | None) -> Iterator[Reason]:
@@ -121,7 +129,7 @@ def marketing_problems(has_public_url: bool, brand: Brand | None) -> Iterator[Re
         yield Reason(code="no_postal_address", field="brand", message=message)
 
 
-def _label(position: int, attachment: Attachment, reasons: list[Reason]) -> FileLabel:
+def _file_label(position: int, attachment: Attachment, reasons: list[Reason]) -> FileLabel:
     def refuse(name: str, message: str) -> None:
         reasons.append(Reason(code="invalid_field", field=f"attachments[{position}].{name}", message=message))
 

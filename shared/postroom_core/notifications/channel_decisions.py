@@ -1,6 +1,6 @@
 """The decision that the fan-out stores for one user on one channel, and the reasons that can later override it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, Self
@@ -39,6 +39,10 @@ class Decision:
     """This is stored and shown unencrypted, so it must never hold an address or content."""
     ids: list[int] = field(default_factory=list)
     """The ids of the deliveries that it led to. For DIGEST, the id of the digest."""
+
+    def note_omitted(self, classified_fields: Iterable[str], why: str) -> None:
+        note = f"Sent without its classified {' and '.join(classified_fields)}, since {why}."
+        self.detail = f"{self.detail} {note}".strip()
 
     def to_stored(self) -> dict[str, object]:
         fields = {"ruling": self.code, "detail": self.detail, "ids": self.ids}

@@ -22,7 +22,8 @@ from postroom_core.templates.language.variables import Classification
 
 TEXT_FIELDS = ("title", "body", "url")
 """Templates get these fields of a command beside its payload. A channel without a template shows them directly."""
-DIGEST_ITEMS = "items"
+ITEMS_VARIABLE = "items"
+"""The variable in which a digest template gets the notifications."""
 
 # A shorter value would be found in most texts.
 _MIN_SEARCHED_LENGTH = 3
@@ -40,9 +41,9 @@ def topic_classes(topic: Topic, templates: Mapping[str, TemplateClassification])
 def item_classes(digest_template: TemplateClassification) -> Classes:
     """Return the item fields that a digest template classifies. Its `body` counts too, since that lists the items."""
     classes = digest_template.classes
+    whole_list = strictest(map(classes.get, ("body", ITEMS_VARIABLE)))
     found = {
-        name: strictest(map(classes.get, (name, "body", DIGEST_ITEMS, f"{DIGEST_ITEMS}.{name}")))
-        for name in TEXT_FIELDS
+        name: strictest((whole_list, *map(classes.get, (name, f"{ITEMS_VARIABLE}.{name}")))) for name in TEXT_FIELDS
     }
     return {name: classification for name, classification in found.items() if classification}
 
@@ -94,6 +95,7 @@ def without_classified(content: NotificationContent, topic: Topic, fields: Conta
     )
 
 
+DIGEST_ITEMS = ITEMS_VARIABLE  # moved
 OWN_FIELDS = TEXT_FIELDS  # moved
 with_quotes = classify_quoting_fields  # moved
 withhold = without_classified  # moved

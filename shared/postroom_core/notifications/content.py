@@ -9,6 +9,7 @@ from postroom.notifications import Notification, Severity
 from postroom.wire.encoding import encode
 from postroom_core.intake.decoder import decode_body
 from postroom_core.runtime.keyring import KeyRing
+from postroom_core.storage.tables import NOTIFICATION_COMMANDS, NOTIFICATION_CONTENTS
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -30,25 +31,26 @@ class NotificationContent:
     def to_json(self) -> bytes:
         return _JSON.dump_json(self, exclude_defaults=True)
 
+    @staticmethod
+    def from_json(stored: bytes) -> "NotificationContent":
+        return _JSON.validate_json(stored)
+
 
 _JSON = TypeAdapter(NotificationContent)
 
 
+@dataclass(frozen=True, slots=True)
 class NotificationSealer:
-    def __init__(self, keyring: KeyRing) -> None:
-        self._commands = keyring.subkeys("notification_command")
-        self._contents = keyring.subkeys("notification_content")
+    keyring: KeyRing
 
     def seal_command(self, command: Notification, notification_id: int) -> bytes:
         """The recipients are left out, so that erasing a person never has to decrypt the command."""
-        return self._commands.seal(encode(command.model_copy(update={"recipients": []})).json, notification_id)
+        body = encode(command.model_copy(update={"recipients": []})).json
+        return NOTIFICATION_COMMANDS.seal(self.keyring, body, id=notification_id)
 
     def open_command(self, sealed: bytes, notification_id: int) -> Notification:
-        return Notification.model_validate(decode_body(self._commands.open(sealed, notification_id)).commands[0].fields)
-
-    def seal(self, content_json: bytes, delivery_id: int) -> bytes:
-        """For an item of a digest, `delivery_id` is the digest's id."""
-        return self._contents.seal(content_json, delivery_id)
+        body = NOTIFICATION_COMMANDS.open(self.keyring, sealed, id=notification_id)
+        return Notification.model_validate(decode_body(body).commands[0].fields)
 
     def open(self, sealed: bytes, delivery_id: int) -> NotificationContent:
-        return _JSON.validate_json(self._contents.open(sealed, delivery_id))
+        return NotificationContent.from_json(NOTIFICATION_CONTENTS.open(self.keyring, sealed, id=delivery_id))

@@ -17,10 +17,10 @@ from postroom.results import Refusal
 from postroom_core.notifications.accounts import PushKind, load_push_apps
 from postroom_core.notifications.ownership import DirectoryWriter, lock_for_writing, owner_of, user_conflict
 from postroom_core.runtime.keyring import KeyRing
+from postroom_core.storage.tables import PUSH_TOKENS
 from postroom_schema.tables.notifications_people import push_device
 
 MAX_DEVICES = 20
-_PURPOSE = "push_token"
 
 _DROP_OLDEST = text(f"""
     DELETE FROM push_device WHERE id = ANY (ARRAY(
@@ -40,15 +40,11 @@ class NewDevice(CommandPart):
     token: Annotated[str, Field(pattern=r"^[!-~]{8,4096}$")]
 
 
-class Device(BaseModel, frozen=True):
+class Device(BaseModel, frozen=True, from_attributes=True, coerce_numbers_to_str=True):
     id: str
     app: str
     registered_at: datetime
     disabled_at: datetime | None = Field(description="When the push service said that its token is dead.")
-
-
-def _device(row: Row[Any]) -> Device:
-    return Device(id=str(row.id), app=row.app, registered_at=row.registered_at, disabled_at=row.disabled_at)
 
 
 async def register_device(
@@ -62,7 +58,7 @@ async def register_device(
         raise Refusal.because("invalid_field", "token", "must be hexadecimal for an apns app")
     token = (new.token.lower() if app.kind is PushKind.APNS else new.token).encode()
     token_sha256 = hashlib.sha256(token).digest()
-    sealed = keyring.subkeys(_PURPOSE).seal(token, token_sha256.hex())
+    sealed = PUSH_TOKENS.seal(keyring, token, token_sha256=token_sha256)
     await lock_for_writing(connection, writer, user_id, claim=True)
     values = {"user_id": user_id, "sealed_token": sealed, "registered_at": func.now(), "disabled_at": None}
     # For a known token this only locks the row, and returns the user who has it.
@@ -77,12 +73,12 @@ async def register_device(
         raise Refusal([user_conflict("token")])
     stored = await connection.execute(update(push_device).filter_by(id=device_id).values(values).returning(push_device))
     await connection.execute(_DROP_OLDEST, {"user_id": user_id})
-    return _device(stored.one())
+    return Device.model_validate(stored.one())
 
 
 async def list_devices(connection: AsyncConnection, user_id: str) -> list[Device]:
     rows = await connection.execute(select(push_device).filter_by(user_id=user_id).order_by(push_device.c.id))
-    return [_device(row) for row in rows]
+    return [Device.model_validate(row) for row in rows]
 
 
 async def remove_device(connection: AsyncConnection, user_id: str, device_id: int, writer: DirectoryWriter) -> None:
@@ -92,7 +88,7 @@ async def remove_device(connection: AsyncConnection, user_id: str, device_id: in
 
 
 def open_token(keyring: KeyRing, device: Row[Any]) -> str:
-    return keyring.subkeys(_PURPOSE).open(device.sealed_token, device.token_sha256.hex()).decode()
+    return PUSH_TOKENS.open(keyring, device.sealed_token, token_sha256=device.token_sha256).decode()
 
 
 async def disable_devices(connection: AsyncConnection, dead_since: Mapping[int, datetime]) -> None:

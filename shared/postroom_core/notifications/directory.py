@@ -10,23 +10,17 @@ from pydantic import BaseModel, Field
 from sqlalchemy import text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from postroom.addresses import address_key, parse_mailbox
 from postroom.errors import NotFoundError
 from postroom.notifications import Profile, User
 from postroom.results import Reason, Refusal
+from postroom.validation import address_problems
 from postroom_core.notifications.ownership import DirectoryWriter, lock_for_writing, user_conflict
-from postroom_core.runtime.addresses import AddressError, address_key, parse_mailbox
 
 UserRecord = Mapping[str, Any]
 """A user's owner and details, by column."""
 
-_NO_DETAILS: UserRecord = {
-    "email": None,
-    "address_key": None,
-    "locale": None,
-    "time_zone": None,
-    "roles": [],
-    "addresses": {},
-}
+_EMPTY: UserRecord = dict.fromkeys(("email", "address_key", "locale", "time_zone")) | {"roles": [], "addresses": {}}
 # These map each column to the field that a refusal names. The routing fields decide who gets a notification.
 _ROUTING_FIELDS = {"address_key": "email", "addresses": "addresses", "roles": "roles"}
 _ALL_FIELDS = _ROUTING_FIELDS | {"locale": "locale", "time_zone": "time_zone"}
@@ -111,15 +105,6 @@ _STORE = text("""
 _WITH_ADDRESS = text("SELECT user_id FROM notification_user WHERE address_key = :key ORDER BY user_id")
 
 
-def address_problems(profile: Profile, path: str = "") -> list[Reason]:
-    try:
-        if profile.email is not None:
-            parse_mailbox(profile.email)
-    except AddressError as error:
-        return [Reason(code="invalid_address", field=f"{path}.email".lstrip("."), message=str(error))]
-    return []
-
-
 async def lock_users(connection: AsyncConnection, user_ids: Sequence[str]) -> None:
     await connection.execute(_LOCK, {"ids": user_ids})
 
@@ -163,7 +148,7 @@ async def write_users(connection: AsyncConnection, writes: Sequence[UserWrite]) 
 
 
 async def _store(connection: AsyncConnection, records: Mapping[str, UserRecord]) -> None:
-    users = [{name: record[name] for name in ("user_id", "owner", *_NO_DETAILS)} for record in records.values()]
+    users = [{name: record[name] for name in ("user_id", "owner", *_EMPTY)} for record in records.values()]
     await connection.execute(_STORE, {"users": json.dumps(users), "ids": list(records)})
 
 
@@ -180,12 +165,12 @@ async def replace_user(
     connection: AsyncConnection, user_id: str, profile: Profile, writer: DirectoryWriter
 ) -> StoredUser:
     """Clear the details that `profile` leaves out. The user's preferences, devices and in-app items stay."""
-    if reasons := address_problems(profile):
+    if reasons := list(address_problems(profile)):
         raise Refusal(reasons)
     await lock_for_writing(connection, writer, user_id, claim=True)
     known = (await read_users(connection, [user_id]))[user_id]
     details = UserWrite.of(writer, User(user_id=user_id, **dict(profile))).details
-    await _store(connection, {user_id: {**known, **_NO_DETAILS, **details}})
+    await _store(connection, {user_id: {**known, **_EMPTY, **details}})
     return await get_user(connection, user_id)
 
 

@@ -136,7 +136,7 @@ _DELIVERY_VIEWS = f"""
         WHERE delivery_id = delivery.id AND outcome IS NOT NULL ORDER BY number DESC LIMIT 1
     ) AS latest ON true
 """
-_DELIVERIES_BY_ID = text(f"{_DELIVERY_VIEWS} WHERE delivery.id = ANY (:ids)")
+_VIEWS_BY_ID = text(f"{_DELIVERY_VIEWS} WHERE delivery.id = ANY (:ids)")
 _BOUNCED = text("SELECT CAST(id AS text) FROM email_message WHERE id = ANY (:ids) AND feedback = 'BOUNCED'")
 _DEAD_LETTERS = text(f"""
     SELECT dead.*, CAST(coalesce(message.notification_id, notification.id) AS text) AS notification_id,
@@ -163,17 +163,12 @@ _STATE_SENTENCES = {
 }
 
 
-def _status(row: Row[Any]) -> NotificationStatus:
-    if row.fanned_out_at:
-        return NotificationStatus.DONE
-    if row.state in (State.WAITING, State.SENDING):
-        return NotificationStatus.FANNING_OUT if row.reached else NotificationStatus.QUEUED
-    return NotificationStatus(row.state)
-
-
 def _summary(row: Row[*tuple[Any, ...]]) -> NotificationSummary:
+    status = NotificationStatus.DONE if row.fanned_out_at else row.state
+    if status in (State.WAITING, State.SENDING):
+        status = NotificationStatus.FANNING_OUT if row.reached else NotificationStatus.QUEUED
     linked = {"table": row.linked_table, "id": row.linked_id} if row.linked_id else None
-    derived = {"id": str(row.id), "status": _status(row), "linked_record": linked}
+    derived = {"id": str(row.id), "status": status, "linked_record": linked}
     return NotificationSummary.model_validate(row._asdict() | derived)
 
 
@@ -241,9 +236,7 @@ async def _explain(connection: AsyncConnection, rows: Sequence[Row[Any]]) -> lis
     digests = await connection.execute(select(digest.c.id, digest.c.decision).where(digest.c.id.in_(digest_ids)))
     closed_digests = {id: Decision.from_stored(stored) for id, stored in digests if stored}
     ids = {"ids": [id for decision in (*all_decisions, *closed_digests.values()) for id in decision.ids]}
-    views = {
-        int(row["id"]): DeliveryView(**row) for row in (await connection.execute(_DELIVERIES_BY_ID, ids)).mappings()
-    }
+    views = {int(row["id"]): DeliveryView(**row) for row in (await connection.execute(_VIEWS_BY_ID, ids)).mappings()}
     bounced = set((await connection.scalars(_BOUNCED, ids)).all())
 
     def explain_channel(channel: str, decision: Decision) -> ChannelDecision:
@@ -274,13 +267,10 @@ def _current_decision(decision: Decision, views: list[DeliveryView], bounced: se
         return decision.code, decision.detail or "Its deliveries have been deleted."
     view = min(views, key=lambda view: (view.state is not State.SENT, view.finished_at is not None))
     reply = " ".join(filter(None, (view.code, view.error)))
-    if view.id in bounced:
-        if view.state is not State.SENT:
-            return (
-                DecisionCode.PROVIDER_ERROR,
-                f"The provider refused the address, so the mail bounced. {reply}".strip(),
-            )
+    if view.id in bounced and view.state is State.SENT:
         return DecisionCode.PROVIDER_ERROR, "The provider accepted the mail, and it bounced."
+    if view.id in bounced:
+        return DecisionCode.PROVIDER_ERROR, f"The provider refused the address, so the mail bounced. {reply}".strip()
     if view.state is State.EXPIRED:
         return DecisionCode.EXPIRED, f"It expired before {view.destination} took it. {reply}".strip()
     if view.withheld:

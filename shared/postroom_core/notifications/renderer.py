@@ -1,35 +1,35 @@
-"""A notification's words on each channel: the topic's template for it, else the title and the Markdown body."""
+"""Renders a notification for one channel: with the topic's template if there is one, else from its title and body."""
 
 import json
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
 
-from postroom.commands import Email
+from postroom.addresses import one_line
 from postroom.notifications import Notification
 from postroom.results import Reason, Refusal
-from postroom_core.notifications.channels import EMAIL, IN_APP
+from postroom_core.accounts.account import EMAIL
+from postroom_core.notifications.channels import IN_APP
 from postroom_core.notifications.classification import TEXT_FIELDS
 from postroom_core.notifications.content import NotificationContent
 from postroom_core.notifications.topics import Topic
-from postroom_core.runtime.addresses import one_line
 from postroom_core.templates.classification import NO_CLASSES, Classes
-from postroom_core.templates.library import Library
 from postroom_core.templates.render_worker import WorkerResults
+from postroom_core.templates.renderer import TemplateRenderer
+from postroom_core.templates.request import RenderRequest
 
 _PUNCTUATION = re.compile(r"[!-/:-@\[-`{-~]")
 _FIELD_IN_COMMAND = {"variables": "payload", "markdown": "body", "subject": "title"}
 
 
-def as_markdown(text: str) -> str:
-    """Markdown that shows `text` as it is, on one line."""
+def escape_markdown(text: str) -> str:
+    """Return Markdown that shows `text` literally, on one line."""
     return _PUNCTUATION.sub(r"\\\g<0>", one_line(text).strip())
 
 
 def markdown_link(label: str, url: str) -> str:
     destination = re.sub(r"[<>\\&]", r"\\\g<0>", url)
-    return f"[{as_markdown(label)}](<{destination}>)"
+    return f"[{escape_markdown(label)}](<{destination}>)"
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,83 +37,80 @@ class NotificationRenderer:
     command: Notification
     topic: Topic
     templates: Mapping[str, str]
-    """By channel."""
-    renderings: WorkerResults
+    """The template for each channel that has one. A digest uses other templates than a notification."""
+    worker_results: WorkerResults
 
     @property
     def title(self) -> str:
         return one_line(self.command.title or "").strip() or self.topic.title
 
     @property
-    def own_fields(self) -> dict[str, str]:
-        """The title, the body and the URL, where the command gives them."""
+    def text_fields(self) -> dict[str, str]:
+        """The title, the body and the URL, if the command gives them."""
         return {name: value for name in TEXT_FIELDS if (value := getattr(self.command, name))}
 
     def without(self, fields: Iterable[str]) -> "NotificationRenderer":
         return replace(self, command=self.command.model_copy(update=dict.fromkeys(fields)))
 
     def classes_for(self, channel: str, classes: Classes) -> Classes:
-        """Those of the notification's `classes` that can show on the channel."""
+        """Keep only the classified values that can appear on the channel."""
         if channel in self.templates:
             return classes
-        return {name: classes[name] for name in self.own_fields if name in classes}
+        return {name: classes[name] for name in self.text_fields if name in classes}
 
-    def mail_fields(self, locale: str | None) -> dict[str, Any]:
-        """For an `email.send` command, which still needs its recipient."""
-        if EMAIL in self.templates:
-            fields = self._templated(EMAIL)
+    def mail_request(self, locale: str | None, classes: Classes) -> RenderRequest:
+        """Without a template, the mail shows the title as a heading, then the body, then a button for the URL."""
+        button = self.command.url and markdown_link("Open", self.command.url) + "{.button}"
+        markdown = "\n\n".join(filter(None, (f"## {escape_markdown(self.title)}", self.command.body, button)))
+        request = self._request(EMAIL, markdown, locale, classes)
+        request.category = self.topic.mail_category
+        return request
+
+    def _request(self, channel: str, markdown: str | None, locale: str | None, classes: Classes) -> RenderRequest:
+        request = RenderRequest(brand=self.topic.brand, locale=locale, classes=self.classes_for(channel, classes))
+        if channel in self.templates:
+            fields = {"title": self.title, "body": self.command.body, "url": self.command.url}
+            request.template, request.variables = self.templates[channel], fields | self.command.payload
         else:
-            url = self.command.url
-            parts = (
-                f"## {as_markdown(self.title)}",
-                self.command.body,
-                url and markdown_link("Open", url) + "{.button}",
-            )
-            fields = {"subject": self.title, "markdown": "\n\n".join(filter(None, parts))}
-        return fields | {"category": self.topic.mail_category, "brand": self.topic.brand, "locale": locale}
-
-    def _templated(self, channel: str) -> dict[str, Any]:
-        own = {"title": self.title, "body": self.command.body, "url": self.command.url}
-        return {"template": self.templates[channel], "variables": own | self.command.payload}
+            request.subject, request.markdown = self.title, markdown
+        return request
 
     def render(
-        self, library: Library, channel: str, locale: str | None, classes: Classes = NO_CLASSES
+        self, renderer: TemplateRenderer, channel: str, locale: str | None, classes: Classes = NO_CLASSES
     ) -> NotificationContent:
-        """A title and plain text: a template's subject and its text without the mail's footer.
+        """A template's subject becomes the title, and its plain text without the mail footer becomes the body.
 
-        Raises `Refusal` and `CostlyError`.
+        Raises `Refusal` or `NeedsWorkerError`.
         """
         command, templated = self.command, channel in self.templates
-        severity, payload = command.severity or self.topic.severity, _plain_json(command.payload)
-        classes = self.classes_for(channel, classes)
+        request = self._request(channel, command.body, locale, classes)
+        title_only = NotificationContent(
+            severity=command.severity or self.topic.severity,
+            title=self.title,
+            body="",
+            url=command.url,
+            # Commands are decoded with exact decimals, but the stored payload holds ordinary JSON numbers.
+            payload=json.loads(json.dumps(command.payload, default=float)),
+            classified=bool(request.classes),
+        )
         if not templated and not (command.body or "").strip():
-            return NotificationContent(
-                severity=severity, title=self.title, body="", url=command.url, payload=payload, classified=bool(classes)
-            )
-        fields = self._templated(channel) if templated else {"subject": self.title, "markdown": command.body}
+            return title_only
         try:
-            design = library.design(Email(**fields, brand=self.topic.brand, locale=locale), self.renderings, classes)
+            rendered = renderer.render_from_memory(request, self.worker_results)
         except Refusal as refusal:
             raise Refusal(map(as_notification_reason, refusal.reasons)) from None
-        return NotificationContent(
-            severity=severity,
-            title=design.expansion.subject,
-            body=design.expansion.text.strip(),
+        return replace(
+            title_only,
+            title=rendered.content.subject,
+            body=rendered.content.text.strip(),
             markdown=command.body if channel == IN_APP and not templated else None,
-            url=command.url,
-            payload=payload,
-            classified=design.classified,
-            template=design.template,
-            template_version=design.template_version,
+            classified=rendered.classified,
+            template=rendered.template,
+            template_version=rendered.template_version,
         )
 
 
-def _plain_json(payload: dict[str, Any]) -> dict[str, Any]:
-    plain: dict[str, Any] = json.loads(json.dumps(payload, default=float))
-    return plain
-
-
 def as_notification_reason(reason: Reason) -> Reason:
-    """A reason about a mail's field, as one about the notification's."""
+    """Rename the field of a reason from a mail's, such as `markdown`, to the notification's, such as `body`."""
     field = reason.field and re.sub(r"^\w+", lambda name: _FIELD_IN_COMMAND.get(name[0], name[0]), reason.field)
     return reason.model_copy(update={"field": field})

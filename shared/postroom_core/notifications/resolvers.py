@@ -2,13 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from functools import cache
-from importlib.metadata import EntryPoint, entry_points
 
 from postroom.notifications import User
 from postroom_core.runtime.credentials import Credentials
-
-ENTRY_POINT_GROUP = "postroom.resolvers"
+from postroom_core.runtime.entry_points import EntryPointGroup
 
 USER = "user"
 ROLE = "role"
@@ -36,10 +33,7 @@ class Resolver(ABC):
         """Release connections."""
 
 
-@cache
-def plugin_resolvers() -> dict[str, EntryPoint]:
-    built_in = (USER, ROLE, SUBSCRIBERS)
-    return {entry.name: entry for entry in entry_points(group=ENTRY_POINT_GROUP) if entry.name not in built_in}
+RESOLVERS = EntryPointGroup[Resolver]("postroom.resolvers", reserved=(USER, ROLE, SUBSCRIBERS))
 
 
 def split_recipient(recipient: str) -> tuple[str, str]:

@@ -51,7 +51,7 @@ class PageTopic:
 
 
 async def record_received_topics(connection: AsyncConnection, received: Collection[tuple[str, str]]) -> None:
-    """Take pairs of a user id and a topic. The page lists these even after retention has deleted the notifications."""
+    """Store pairs of a user id and a topic, so that the page lists them after the notifications are deleted."""
     rows = [{"user_id": user_id, "topic": topic} for user_id, topic in received]
     await insert_rows(connection, received_topic, rows, "ON CONFLICT DO NOTHING")
 

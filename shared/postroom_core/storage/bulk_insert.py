@@ -1,6 +1,6 @@
 """Inserts many rows with one prepared statement, which takes each column as an array."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -12,11 +12,15 @@ _DIALECT = PGDialect()  # type: ignore[no-untyped-call]
 
 
 @cache
-def insert_from_arrays(table: Table, columns: tuple[str, ...]) -> str:
-    """Return the SQL of an INSERT that has one array parameter for each column, named after it."""
+def unnest_columns(table: Table, columns: tuple[str, ...]) -> str:
+    """Return an SQL `unnest(...)` that has one array parameter for each column, named after it."""
     types = {name: table.c[name].type.compile(_DIALECT).partition(" COLLATE")[0] for name in columns}
-    arrays = ", ".join(f"CAST(:{name} AS {sql_type}[])" for name, sql_type in types.items())
-    return f"INSERT INTO {table.name} ({', '.join(columns)}) SELECT * FROM unnest({arrays})"
+    return f"unnest({', '.join(f'CAST(:{name} AS {sql_type}[])' for name, sql_type in types.items())})"
+
+
+def as_arrays(names: Sequence[str], rows: Iterable[Sequence[object]]) -> dict[str, Sequence[object]]:
+    """Turn one or more rows into an array parameter for each name."""
+    return dict(zip(names, zip(*rows, strict=True), strict=True))
 
 
 async def insert_rows(
@@ -26,5 +30,6 @@ async def insert_rows(
     if not rows:
         return []
     arrays = {name: [row[name] for row in rows] for name in rows[0]}
-    result = await connection.execute(text(f"{insert_from_arrays(table, tuple(arrays))} {suffix}"), arrays)
+    insert = f"INSERT INTO {table.name} ({', '.join(arrays)}) SELECT * FROM {unnest_columns(table, tuple(arrays))}"
+    result = await connection.execute(text(f"{insert} {suffix}"), arrays)
     return result.all() if result.returns_rows else []

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.services.dispatcher.jobs.test_decisions import be_quiet
+from tests.services.dispatcher.jobs.notifications.test_fan_out import be_quiet
 from tests.support.notification_harness import PAT
 from tests.support.stand_ins import Fcm, Receiver, Slack
 from tests.support.vendors.server import Answer

@@ -5,7 +5,7 @@ import pytest
 from postroom.notifications import User
 from postroom.plugins import Resolver
 from postroom_core.config.changes import ConfigurationError
-from postroom_dispatcher.jobs.fan_out import job
+from postroom_dispatcher.jobs.notifications import fan_out
 from tests.support.notification_harness import PAT
 from tests.support.notifications import SLACK_EXAMPLE
 from tests.support.stand_ins import Receiver, Slack
@@ -24,7 +24,7 @@ class Owners(Resolver):
 
 
 async def test_a_resolver_is_paged_and_resumed_after_a_failure(notifier, install, monkeypatch):
-    monkeypatch.setattr(job, "CHUNK_USERS", 2)
+    monkeypatch.setattr(fan_out, "CHUNK_USERS", 2)
     install({"postroom.resolvers": {"owner_of": f"{__name__}:Owners"}})
     await notifier.topic("email")
     id = await notifier.notify(recipients=["owner_of:deal", {"user_id": "deal-4", "email": "deal-4@example.com"}])

@@ -50,32 +50,32 @@ class PreparedMail:
 
     def interpret(self, answer: Outcome) -> Outcome:
         """Turn a provider's answer into one verdict for the engine, with an outcome for each address that it covers."""
-        per_address = dict(answer.recipients)
+        outcomes = dict(answer.recipients)
         if answer.verdict in (Verdict.ACCEPTED, Verdict.BAD_RECIPIENT):
             rest = _ACCEPTED if answer.verdict is Verdict.ACCEPTED else replace(answer, recipients={})
-            if per_address or answer.verdict is Verdict.BAD_RECIPIENT:
-                per_address = dict.fromkeys(self.mail.recipients, rest) | per_address
-            deferred = [one for one in per_address.values() if one.verdict not in (Verdict.ACCEPTED, *_REFUSALS)]
+            if outcomes or answer.verdict is Verdict.BAD_RECIPIENT:
+                outcomes = dict.fromkeys(self.mail.recipients, rest) | outcomes
+            deferred = [one for one in outcomes.values() if one.verdict not in (Verdict.ACCEPTED, *_REFUSALS)]
             if deferred:
                 # If any outcome is unknown, so is the whole attempt's, because that explains a second copy later.
                 unknown = [one for one in deferred if one.verdict is Verdict.UNKNOWN]
                 first = unknown[0] if unknown else replace(deferred[0], verdict=Verdict.TRANSIENT)
-                if any(one.verdict is Verdict.ACCEPTED for one in per_address.values()):
+                if any(one.verdict is Verdict.ACCEPTED for one in outcomes.values()):
                     first = replace(first, cause=Cause.DELIVERY)
                 answer = replace(first, provider_message_id=answer.provider_message_id)
             elif answer.verdict is Verdict.BAD_RECIPIENT and not self.partly_sent:
                 # A refusal that is not clearly about an address may be the account's fault, or be worth a replay.
-                other = next((one for one in per_address.values() if not _is_bounce(one)), None)
+                other = next((one for one in outcomes.values() if not _is_bounce(one)), None)
                 answer = replace(other, verdict=Verdict.PERMANENT, cause=other.likely_cause) if other else answer
-        if not per_address and not answer.detail:
+        if not outcomes and not answer.detail:
             return answer
         recipients = {
-            address: self._scrubbed(self._classify_bounce(one) if _is_bounce(one) else one)
-            for address, one in per_address.items()
+            address: self._scrubbed(self._as_bounce(one) if _is_bounce(one) else one)
+            for address, one in outcomes.items()
         }
         return replace(self._scrubbed(answer), recipients=recipients)
 
-    def _classify_bounce(self, refusal: Outcome) -> BounceOutcome:
+    def _as_bounce(self, refusal: Outcome) -> BounceOutcome:
         # An API's code is an HTTP 4xx, which the classifier would take for SMTP's temporary failure.
         reply = f"{refusal.code} {refusal.detail}" if refusal.code.startswith("5") else refusal.detail
         kind = bounce_kind(reply, Bounce.HARD if refusal.hard_bounce else Bounce.UNDETERMINED)
@@ -90,9 +90,8 @@ class PreparedMail:
 
     def updates(self, outcome: Outcome, *, current: bool, finished: bool) -> Iterator[RecipientUpdate]:
         """Yield the recipients whose status differs from the message's. A late result may only mark some as SENT."""
-        for position, reason in self.dropped.items():
-            if current:
-                yield RecipientUpdate(self.id, position, "SUPPRESSED", reason)
+        if current:
+            yield from (RecipientUpdate(self.id, position, "SUPPRESSED", why) for position, why in self.dropped.items())
         for position, address in self.pending.items():
             result = outcome.recipients.get(address)
             if result and result.verdict is Verdict.ACCEPTED and not finished:

@@ -1,1 +1,1 @@
-"""Turns a notification into each user's deliveries."""
+# ruff: noqa  # moved

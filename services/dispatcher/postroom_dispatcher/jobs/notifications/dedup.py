@@ -8,6 +8,8 @@ from datetime import datetime, timedelta
 from sqlalchemy import text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from postroom_core.storage.bulk_insert import as_arrays
+
 _EARLIER = text("""
     SELECT wanted.user_id, wanted.hash, earlier.notification_id, earlier.due_at
     FROM unnest(CAST(:users AS text[]), CAST(:hashes AS bytea[]), CAST(:since AS timestamptz[]),
@@ -22,16 +24,16 @@ _EARLIER = text("""
 @dataclass(frozen=True, slots=True)
 class DedupKey:
     hashes: list[bytes]
-    """Under each secret key, the newest first."""
+    """The hash of the dedup key under each secret key, newest first."""
     due_at: datetime
     window: timedelta
 
 
-class Repeats:
-    """The window reaches both ways, since a large fan-out may get to a user after a later, small one."""
+class DedupIndex:
+    """The window extends both before and after, since a large fan-out may reach a user after a later, small one."""
 
     def __init__(self) -> None:
-        self._got: dict[tuple[str, bytes], list[tuple[int, datetime]]] = defaultdict(list)
+        self._received: dict[tuple[str, bytes], list[tuple[int, datetime]]] = defaultdict(list)
 
     async def load(self, connection: AsyncConnection, wanted: Iterable[tuple[str, DedupKey]]) -> None:
         rows = [
@@ -40,14 +42,14 @@ class Repeats:
             for hash in key.hashes
         ]
         if rows:
-            values = dict(zip(("users", "hashes", "since", "until"), zip(*rows, strict=True), strict=True))
+            values = as_arrays(("users", "hashes", "since", "until"), rows)
             for user_id, hash, notification_id, due_at in (await connection.execute(_EARLIER, values)).all():
-                self._got[user_id, hash].append((notification_id, due_at))
+                self._received[user_id, hash].append((notification_id, due_at))
 
     def original(self, user_id: str, key: DedupKey) -> int | None:
-        """The notification that this one would repeat."""
-        got = (one for hash in key.hashes for one in self._got.get((user_id, hash), ()))
-        return next((id for id, due_at in got if abs(due_at - key.due_at) < key.window), None)
+        """Return the id of the notification that this one would repeat, if there is one."""
+        received = (one for hash in key.hashes for one in self._received.get((user_id, hash), ()))
+        return next((id for id, due_at in received if abs(due_at - key.due_at) < key.window), None)
 
     def remember(self, user_id: str, key: DedupKey, notification_id: int) -> None:
-        self._got[user_id, key.hashes[0]].append((notification_id, key.due_at))
+        self._received[user_id, key.hashes[0]].append((notification_id, key.due_at))

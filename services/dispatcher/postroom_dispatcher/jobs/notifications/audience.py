@@ -1,4 +1,4 @@
-"""Reads a notification's recipients as users, a page at a time."""
+"""Resolves a notification's recipients, such as roles, to user ids, one page at a time."""
 
 import asyncio
 from collections.abc import Collection, Sequence
@@ -9,10 +9,10 @@ from sqlalchemy import text
 from postroom.errors import PostroomError
 from postroom.notifications import User
 from postroom_core.access.producers import load_producers
-from postroom_core.config.changes import Snapshot
+from postroom_core.config.cache import ConfigCache
 from postroom_core.notifications.directory import UserWrite, write_users
 from postroom_core.notifications.ownership import DirectoryWriter
-from postroom_core.notifications.resolvers import ROLE, SUBSCRIBERS, USER, Resolver, plugin_resolvers, split_recipient
+from postroom_core.notifications.resolvers import RESOLVERS, ROLE, SUBSCRIBERS, USER, Resolver, split_recipient
 from postroom_core.runtime.addresses import AddressError
 from postroom_core.runtime.logs import describe_error
 from postroom_core.runtime.resources import Runtime
@@ -29,26 +29,26 @@ _MEMBERS = {
 
 
 class ResolverError(PostroomError):
-    """A plug-in could not say who its recipient stands for."""
+    """A resolver plug-in failed to list its users."""
 
 
 @dataclass(frozen=True, slots=True)
 class Progress:
     remaining: Sequence[str]
     after: str | None
-    """The last user done of the first of `remaining`."""
+    """The id of the last user who has been handled from `remaining[0]`."""
 
 
-class Audiences:
+class AudienceReader:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
-        self._producers = Snapshot(load_producers)
+        self._producers = ConfigCache(load_producers)
         self._resolvers: dict[str, Resolver] = {}
 
     async def next_page(
         self, topic: str, producer: str, progress: Progress, size: int
     ) -> tuple[list[str], set[str], Progress]:
-        """The users, those of them that a resolver describes otherwise than their owner, and where to go on."""
+        """Return the user ids, the ids for which a resolver contradicts the user's owner, and the new progress."""
         users: list[str] = []
         conflicting: set[str] = set()
         done, after = 0, progress.after
@@ -62,18 +62,18 @@ class Audiences:
                     page = (await connection.scalars(_MEMBERS[kind], values)).all()
             else:
                 resolved = await self._resolve(kind, argument, after, room)
-                conflicting.update(await self._write(kind, producer, resolved))
+                conflicting.update(await self._store_users(kind, producer, resolved))
                 page = [user.user_id for user in resolved]
             users += page
             done, after = (done + 1, None) if kind == USER or len(page) < room else (done, page[-1])
         return users, conflicting, Progress(progress.remaining[done:], after)
 
     async def _resolve(self, name: str, argument: str, after: str | None, limit: int) -> Sequence[User]:
-        if name not in plugin_resolvers():
+        if name not in RESOLVERS.names:
             raise ResolverError(f"resolver {name} is not installed where this dispatcher runs")
         try:
             if name not in self._resolvers:
-                self._resolvers[name] = plugin_resolvers()[name].load()(self._runtime.credentials)
+                self._resolvers[name] = RESOLVERS.load(name)(self._runtime.credentials)
             async with asyncio.timeout(RESOLVER_SECONDS):
                 users = await self._resolvers[name].users(argument, after, limit)
         except Exception as error:
@@ -83,8 +83,8 @@ class Audiences:
             raise ResolverError(f"resolver {name} gave the same page twice; it must heed `after`")
         return users
 
-    async def _write(self, name: str, producer: str, users: Sequence[User]) -> Collection[str]:
-        """Returns the ids that are in conflict."""
+    async def _store_users(self, name: str, producer: str, users: Sequence[User]) -> Collection[str]:
+        """Write a resolver's users to the directory, and return the ids that conflict with it."""
         async with self._runtime.database.transaction() as connection:
             writer = DirectoryWriter.of(await self._producers.current(connection), producer)
             try:

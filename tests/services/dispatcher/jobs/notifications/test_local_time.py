@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from postroom_core.notifications.topics import DigestPeriod
-from postroom_dispatcher.jobs.clock import digest_closes, quiet_until
+from postroom_dispatcher.jobs.notifications.users import digest_closes, quiet_until
 
 
 def utc(text):

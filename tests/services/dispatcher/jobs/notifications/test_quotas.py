@@ -2,7 +2,7 @@ from datetime import UTC, datetime
 
 from postroom_core.intake.intake import Intake, receive
 from postroom_core.notifications.intake import NotificationHandler
-from postroom_dispatcher.jobs.fan_out import job
+from postroom_dispatcher.jobs.notifications import fan_out
 from postroom_dispatcher.jobs.producer_quotas import QuotaRelease
 from tests.support.engine import pass_time
 from tests.support.harness import encoded
@@ -16,7 +16,7 @@ async def sent_after_release(notifier):
 
 
 async def test_each_mail_of_a_notification_counts_against_its_producers_quota(notifier, monkeypatch):
-    monkeypatch.setattr(job, "CHUNK_USERS", 2)
+    monkeypatch.setattr(fan_out, "CHUNK_USERS", 2)
     await notifier.topic("email", "in_app", sections={"producers": [{"name": "*", "max_per_day": 3}]})
     users = [{"user_id": f"u{number}", "email": f"u{number}@example.com"} for number in range(5)]
     id = await notifier.notify(recipients=users)

@@ -1,0 +1,133 @@
+"""Closes digests that have fallen due. One transaction both closes a digest and stores its message."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+from sqlalchemy import text
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from postroom.commands import LinkedRecord
+from postroom.enums import Lane
+from postroom.notifications import Notification, Severity
+from postroom_core.access.producers import DEFAULT_PRODUCER
+from postroom_core.delivery.outcome import Outcome, Verdict
+from postroom_core.notifications.channels import DIGEST
+from postroom_core.notifications.content import NotificationContent
+from postroom_core.notifications.renderer import NotificationRenderer, escape_markdown, markdown_link
+from postroom_core.notifications.topics import Topic
+from postroom_core.runtime.group_commit import GroupCommitter
+from postroom_core.runtime.pacer import Pacer
+from postroom_core.runtime.resources import Runtime
+from postroom_core.storage.tables import DIGEST_ITEMS
+from postroom_core.templates.render_worker import WorkerResults, retry_with_worker
+from postroom_dispatcher.channels.database import DatabaseChannel, transient_on_outage
+from postroom_dispatcher.jobs.notifications.channel_rules import rules_for
+from postroom_dispatcher.jobs.notifications.pending import PendingNotification
+from postroom_dispatcher.jobs.notifications.users import lock_and_load_users
+from postroom_dispatcher.jobs.notifications.writer import DeliveryWriter, WriterFactory
+
+LISTED_ITEMS = 50
+GROUP_LIMIT = 100
+
+_LOAD = text("SELECT id, user_id, topic, channel FROM digest WHERE id = ANY (:ids)")
+# A closed digest has no items left, so a second attempt finds nothing to send.
+_ITEMS = text(f"""
+    SELECT wanted.id, total.count, ARRAY(
+        SELECT sealed_content FROM digest_item WHERE digest_id = wanted.id ORDER BY notification_id LIMIT {LISTED_ITEMS}
+    )
+    FROM unnest(CAST(:ids AS bigint[])) AS wanted (id),
+    LATERAL (SELECT count(*) FROM digest_item WHERE digest_id = wanted.id) AS total
+    WHERE total.count > 0
+""")
+_CLOSE = text("""
+    WITH emptied AS (DELETE FROM digest_item WHERE digest_id = ANY (:ids))
+    UPDATE digest SET decision = CAST(closed.decision AS jsonb)
+    FROM unnest(CAST(:ids AS bigint[]), CAST(:decisions AS text[])) AS closed (id, decision)
+    WHERE digest.id = ANY (:ids) AND digest.id = closed.id
+""")
+
+
+@dataclass(slots=True)
+class Digest:
+    id: int
+    user_id: str
+    topic: str
+    channel: str
+    worker_results: WorkerResults = field(default_factory=WorkerResults)
+    rendered_count: int = 0
+
+
+class DigestJob(DatabaseChannel[Digest]):
+    name = DIGEST
+
+    def __init__(self, runtime: Runtime, writers: WriterFactory) -> None:
+        self._runtime = runtime
+        self._writers = writers
+        self._committer = GroupCommitter(self._close_group, limit=GROUP_LIMIT)
+
+    async def prepare(self, connection: AsyncConnection, ids: Sequence[int], destination: str) -> Mapping[int, Digest]:
+        return {row.id: Digest(*row) for row in (await connection.execute(_LOAD, {"ids": ids})).all()}
+
+    async def send(self, prepared: Digest) -> Outcome:
+        submit = partial(self._committer.submit, prepared)
+        return await transient_on_outage(retry_with_worker(DIGEST, prepared.worker_results, submit))
+
+    async def _close_group(self, group: Sequence[Digest]) -> list[Outcome]:
+        digests = {digest.id: digest for digest in group}
+        async with self._runtime.database.transaction() as connection:
+            writer = await self._writers.new_writer(connection)
+            user_ids, topics = {one.user_id for one in group}, {one.topic for one in group}
+            users, now = await lock_and_load_users(connection, user_ids, topics)
+            rows = (await connection.execute(_ITEMS, {"ids": list(digests)})).all()
+            decisions, pacer = {}, Pacer()
+            for id, count, sealed in rows:
+                items = [DIGEST_ITEMS.open(self._runtime.keyring, one, digest_id=id) for one in sealed]
+                digest = digests[id]
+                pending = _as_pending(writer, digest, [NotificationContent.from_json(one) for one in items], count)
+                decisions[id] = writer.decide(pending, users[digest.user_id], digest.channel, now)
+                await pacer.pause()
+            await writer.write(connection)
+            stored = [json.dumps(decision.to_stored()) for decision in decisions.values()]
+            await connection.execute(_CLOSE, {"ids": list(decisions), "decisions": stored})
+        return [Outcome(Verdict.ACCEPTED)] * len(group)
+
+
+def _as_pending(
+    writer: DeliveryWriter, digest: Digest, items: Sequence[NotificationContent], count: int
+) -> PendingNotification:
+    config, topic = writer.config, writer.config.topics[digest.topic]
+    classes = config.digest_classes(topic.name, items)
+    if classes and not config.has_classified_digest(topic, digest.channel):
+        # The items became classified while they waited. Classified text can be left out only without a template.
+        topic = topic.model_copy(update={"digest_templates": {}})
+    if digest.rendered_count != count:
+        # An item has arrived since a worker rendered this digest, and would be missing from that result.
+        digest.worker_results.clear()
+        digest.rendered_count = count
+    summary = _summary(topic, digest.channel, items, count)
+    renderer = NotificationRenderer(summary, topic, topic.digest_templates, digest.worker_results)
+    record = LinkedRecord(table="digest", id=digest.id)
+    return PendingNotification(config, writer.templates, renderer, None, DEFAULT_PRODUCER, Lane.BULK, record, classes)
+
+
+def _summary(topic: Topic, channel: str, items: Sequence[NotificationContent], count: int) -> Notification:
+    more = count - len(items)
+    if rules_for(channel).detailed_digest:
+        parts = [
+            f"**{markdown_link(item.title, item.url) if item.url else escape_markdown(item.title)}**"
+            + (f"\\\n{escape_markdown(item.body)}" if item.body else "")
+            for item in items
+        ]
+    else:
+        parts = ["\n".join(f"- {escape_markdown(item.title)}" for item in items)]
+    listed = [{"title": item.title, "body": item.body, "url": item.url} for item in items]
+    # This skips validation, because a digest may be longer than a producer's body is allowed to be.
+    return Notification.model_construct(
+        topic=topic.name,
+        title=f"{topic.title}: {count:,} {'update' if count == 1 else 'updates'}",
+        body="\n\n".join([*parts, f"And {more:,} more."] if more else parts),
+        severity=max((item.severity for item in items), key=list(Severity).index),
+        payload={"count": count} | ({"items": listed, "more": more} if channel in topic.digest_templates else {}),
+    )

@@ -1,0 +1,116 @@
+"""Creates the mail of notifications and digests, and counts it against the producer's quota."""
+
+from datetime import datetime
+from typing import NamedTuple
+
+from sqlalchemy import text
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from postroom.commands import Email
+from postroom.results import Refusal, ResultStatus
+from postroom.validation import read_addresses
+from postroom_core.access.producers import Producers
+from postroom_core.accounts.account import EMAIL
+from postroom_core.delivery.transitions import hold_for_quota
+from postroom_core.email.creator import MessageCreator, NewMessage
+from postroom_core.email.validation import MessageRequest
+from postroom_core.notifications.channel_decisions import Decision, DecisionCode
+from postroom_core.notifications.renderer import as_notification_reason
+from postroom_core.storage.bulk_insert import insert_rows
+from postroom_core.templates.render_worker import NeedsWorkerError
+from postroom_dispatcher.jobs.notifications.pending import PendingNotification, describe_reasons
+from postroom_dispatcher.jobs.notifications.users import LockedUser
+from postroom_schema.tables.notifications import notification_mail
+
+_REACHED_NOBODY_YET = text("SELECT id FROM notification WHERE id = ANY (:ids) AND reached = 0")
+
+
+class _Mail(NamedTuple):
+    decision: Decision
+    pending: PendingNotification
+    user: LockedUser
+    due_at: datetime | None
+    omitted: tuple[str, ...] = ()
+    """The classified fields that this mail must go without."""
+
+    def request(self) -> MessageRequest:
+        pending, command = self.pending, self.pending.renderer.command
+        renderer = pending.renderer.without(self.omitted) if self.omitted else pending.renderer
+        return MessageRequest(
+            producer=pending.producer,
+            lane=pending.lane,
+            addresses=read_addresses(Email(to=self.user.email or [])),
+            content=renderer.mail_request(self.user.locale, pending.classes),
+            worker_results=renderer.worker_results,
+            provider=pending.topic.accounts.get(EMAIL),
+            linked_record=pending.linked_record,
+            source=command.source,
+            send_after=self.due_at,
+            expires_at=command.expires_at,
+            # The subject is the notification's title, which is stored only encrypted.
+            private_subject=True,
+            accept_disabled_provider=True,
+        )
+
+
+class MailBatch:
+    def __init__(self, creator: MessageCreator, producers: Producers) -> None:
+        self._creator = creator
+        self._producers = producers
+        self._waiting: list[_Mail] = []
+        self._limited: list[tuple[int, int]] = []
+        """The message id and notification id of each queued mail whose producer has a quota."""
+
+    def add(self, decision: Decision, pending: PendingNotification, user: LockedUser, due_at: datetime | None) -> None:
+        self._waiting.append(_Mail(decision, pending, user, due_at))
+
+    async def write(self, connection: AsyncConnection) -> None:
+        while self._waiting:
+            drafts = await self._creator.draft_new(connection, map(_Mail.request, self._waiting))
+            drafted, self._waiting = self._waiting[: len(drafts)], self._waiting[len(drafts) :]
+            messages, links = [], []
+            for mail, draft in zip(drafted, drafts, strict=True):
+                if isinstance(draft, NeedsWorkerError):
+                    raise draft
+                if isinstance(draft, Refusal):
+                    self._refused(mail, draft)
+                else:
+                    self._accepted(mail, draft)
+                    messages.append(draft)
+                    user_id, topic = mail.user.user_id, mail.pending.topic.name
+                    links.append({"message_id": draft.id, "user_id": user_id, "topic": topic})
+            if messages:
+                await self._creator.store(connection, messages)
+                await insert_rows(connection, notification_mail, links)
+        if self._limited:
+            await self._hold_for_quota(connection)
+
+    def _accepted(self, mail: _Mail, draft: NewMessage) -> None:
+        decision, notification_id = mail.decision, mail.pending.notification_id
+        decision.ids.append(draft.id)
+        if draft.result.status is ResultStatus.SUPPRESSED:
+            decision.code, decision.detail = DecisionCode.SUPPRESSED, f"The address {draft.result.reasons[0].message}."
+        elif notification_id is not None and self._producers.quota_of(mail.pending.producer):
+            self._limited.append((draft.id, notification_id))
+
+    def _refused(self, mail: _Mail, refusal: Refusal) -> None:
+        """If mail without a template was refused for its classified values, it is tried again without them."""
+        renderer, codes = mail.pending.renderer, {reason.code for reason in refusal.reasons}
+        may_omit = not mail.omitted and EMAIL not in renderer.templates
+        classified = tuple(renderer.classes_for(EMAIL, mail.pending.classes))
+        if may_omit and classified and codes & {"phi_not_allowed", "category_conflict"}:
+            why = "it is MARKETING" if "category_conflict" in codes else "its provider is not phi_allowed"
+            mail.decision.note_omitted(classified, why)
+            self._waiting.append(mail._replace(omitted=classified))
+        else:
+            mail.decision.code = DecisionCode.RENDER_ERROR
+            mail.decision.detail = describe_reasons(map(as_notification_reason, refusal.reasons))
+
+    async def _hold_for_quota(self, connection: AsyncConnection) -> None:
+        """Intake charged the notification, which pays for its first mail. `QuotaRelease` charges the rest.
+
+        Charging them here could deadlock: intake locks a quota before its users, and this transaction has locked users.
+        """
+        first_mail = {notification_id: message_id for message_id, notification_id in reversed(self._limited)}
+        paid = {first_mail[id] for id in await connection.scalars(_REACHED_NOBODY_YET, {"ids": list(first_mail)})}
+        await hold_for_quota(connection, [message_id for message_id, _ in self._limited if message_id not in paid])

@@ -1,0 +1,92 @@
+"""A notification or a digest while it is being turned into deliveries. It is rendered once per channel and locale."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from functools import cached_property
+
+from postroom.commands import LinkedRecord
+from postroom.enums import Lane
+from postroom.results import Reason, Refusal
+from postroom_core.notifications.catalog import Catalog
+from postroom_core.notifications.channel_decisions import Decision, DecisionCode
+from postroom_core.notifications.classification import classify_quoting_fields, without_classified
+from postroom_core.notifications.content import NotificationContent
+from postroom_core.notifications.renderer import NotificationRenderer
+from postroom_core.notifications.topics import Topic
+from postroom_core.templates.classification import Classes
+from postroom_core.templates.renderer import TemplateRenderer
+
+
+class UndeliverableError(Exception):
+    """Nothing goes to this user on this channel, and `decision` says why."""
+
+    def __init__(self, code: DecisionCode, detail: str) -> None:
+        self.decision = Decision(code, detail)
+
+
+def describe_reasons(reasons: Iterable[Reason]) -> str:
+    return "; ".join(f"{reason.field or 'the notification'}: {reason.message} ({reason.code})" for reason in reasons)
+
+
+@dataclass(eq=False)
+class PendingNotification:
+    config: Catalog
+    templates: TemplateRenderer
+    renderer: NotificationRenderer
+    notification_id: int | None
+    """None for a digest."""
+    producer: str
+    lane: Lane
+    linked_record: LinkedRecord
+    digest_classes: Classes | None = None
+    _contents: dict[tuple[str, str | None], NotificationContent] = field(default_factory=dict)
+    _json: dict[tuple[str, str | None, bool], bytes] = field(default_factory=dict)
+
+    @property
+    def topic(self) -> Topic:
+        return self.renderer.topic
+
+    @cached_property
+    def classes(self) -> Classes:
+        """The classified values. A digest is given them, since they depend on its items."""
+        if self.digest_classes is not None:
+            return self.digest_classes
+        by_topic = self.config.classes[self.topic.name]
+        return classify_quoting_fields(by_topic, self.renderer.text_fields, self.renderer.command.payload)
+
+    def expires_by(self, moment: datetime) -> bool:
+        expires_at = self.renderer.command.expires_at
+        return expires_at is not None and expires_at <= moment
+
+    def content(self, channel: str, locale: str | None) -> NotificationContent:
+        """Raises `UndeliverableError` or `NeedsWorkerError`."""
+        if (channel, locale) not in self._contents:
+            try:
+                content = self.renderer.render(self.templates, channel, locale, self.classes)
+            except Refusal as refusal:
+                raise UndeliverableError(DecisionCode.RENDER_ERROR, describe_reasons(refusal.reasons)) from None
+            known = tuple(self.config.classes[self.topic.name])
+            self._contents[channel, locale] = replace(content, known_classified=known)
+        return self._contents[channel, locale]
+
+    def content_json(self, channel: str, locale: str | None, phi_allowed: bool) -> bytes:
+        """Return the content to store for an account that is, or is not, `phi_allowed`."""
+        if (key := (channel, locale, phi_allowed)) not in self._json:
+            content = self.content(channel, locale)
+            classified = self.classes or self.config.classes[self.topic.name]
+            if classified and phi_allowed:
+                content = replace(content, classified=True)
+            elif classified:
+                # The caller has ruled out templates that show classified values. The URL is stored beside their text.
+                fields = self.classes.keys() & {"url"} if content.template else self.classes
+                content = without_classified(content, self.topic, fields)
+            self._json[key] = content.to_json()
+        return self._json[key]
+
+    def may_join_digest(self, channel: str, locale: str | None) -> bool:
+        """Classified text may go only into a digest whose template was approved for it."""
+        content = self.content(channel, locale)
+        if not content.classified:
+            return not (content.url and "url" in self.classes)
+        return not content.template and self.config.has_classified_digest(self.topic, channel)

@@ -1,0 +1,105 @@
+"""Locks users and loads what decides their deliveries: addresses, devices, preferences and their local time."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, time, timedelta
+from zoneinfo import ZoneInfo
+
+from sqlalchemy import text
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from postroom_core.notifications.topics import DigestPeriod, Topic
+
+_MINUTE = timedelta(minutes=1)
+_LOCK = text("""
+    SELECT user_id, email, locale, time_zone, quiet_start, quiet_end, addresses FROM notification_user
+    WHERE user_id = ANY (:ids) ORDER BY user_id FOR NO KEY UPDATE
+""")
+_PREFERENCES = text("""
+    SELECT user_id, topic, channels, digest FROM topic_preference WHERE user_id = ANY (:ids) AND topic = ANY (:topics)
+""")
+_DEVICES = text("SELECT user_id, id, app FROM push_device WHERE user_id = ANY (:ids) AND disabled_at IS NULL")
+_NOW = text("SELECT clock_timestamp()")
+
+
+@dataclass(slots=True)
+class LockedUser:
+    user_id: str
+    email: str | None
+    locale: str | None
+    time_zone: str | None
+    quiet_start: time | None
+    quiet_end: time | None
+    addresses: Mapping[str, str]
+    devices: list[tuple[int, str]] = field(default_factory=list)
+    """The id and the push app of each enabled device."""
+    choices: dict[str, Mapping[str, bool]] = field(default_factory=dict)
+    digests: dict[str, str | None] = field(default_factory=dict)
+
+    @property
+    def zone(self) -> ZoneInfo:
+        return ZoneInfo(self.time_zone or "UTC")
+
+    def local_time(self, moment: datetime) -> str:
+        return f"{moment.astimezone(self.zone):%Y-%m-%d %H:%M} ({self.zone.key})"
+
+    def why_unwanted(self, topic: Topic, channel: str) -> str | None:
+        choices = self.choices.get(topic.name, {})
+        if topic.uses(channel, choices):
+            return None
+        return "The user turned it off." if channel in choices else "Not a default of the topic, and not turned on."
+
+    def digest_period(self, topic: Topic) -> DigestPeriod:
+        return topic.digest_for(self.digests.get(topic.name))
+
+    def quiet_until(self, now: datetime) -> datetime | None:
+        if self.quiet_start is None or self.quiet_end is None:
+            return None
+        return quiet_until(now, self.zone, self.quiet_start, self.quiet_end)
+
+
+async def lock_and_load_users(
+    connection: AsyncConnection, user_ids: Collection[str], topics: Collection[str]
+) -> tuple[dict[str, LockedUser], datetime]:
+    """Return the users who exist, and the time after locking them. No other job handles them until the commit."""
+    values = {"ids": list(user_ids), "topics": list(topics)}
+    users = {row[0]: LockedUser(*row) for row in (await connection.execute(_LOCK, values)).all()}
+    values["ids"] = list(users)
+    for user_id, topic, channels, digest in (await connection.execute(_PREFERENCES, values)).all():
+        users[user_id].choices[topic], users[user_id].digests[topic] = channels, digest
+    for user_id, device_id, app in (await connection.execute(_DEVICES, values)).all():
+        users[user_id].devices.append((device_id, app))
+    return users, (await connection.execute(_NOW)).scalar_one()
+
+
+def _moments(wall: datetime, zone: ZoneInfo) -> list[datetime]:
+    """Return the moments at which the clock shows `wall`. If it skips that time, return the moment of the jump."""
+    first, second = (wall.replace(tzinfo=zone, fold=fold).astimezone(UTC) for fold in (0, 1))
+    if first <= second:
+        return [first, second]
+    while second.astimezone(zone).replace(tzinfo=None) < wall:
+        second += _MINUTE
+    return [second]
+
+
+def _next_time(now: datetime, zone: ZoneInfo, at: time, *, once_a_day: bool) -> datetime:
+    day = now.astimezone(zone).date()
+    while True:
+        for moment in _moments(datetime.combine(day, at), zone)[: 1 if once_a_day else None]:
+            if moment > now:
+                return moment
+        day += timedelta(days=1)
+
+
+def quiet_until(now: datetime, zone: ZoneInfo, start: time, end: time) -> datetime | None:
+    """Return the end of the quiet hours, or None if `now` is outside them."""
+    wall = now.astimezone(zone).time()
+    quiet = start <= wall < end if start < end else wall >= start or wall < end
+    return _next_time(now, zone, end, once_a_day=False) if quiet else None
+
+
+def digest_closes(now: datetime, zone: ZoneInfo, period: DigestPeriod, daily_at: time) -> datetime:
+    if period is DigestPeriod.DAILY:
+        return _next_time(now, zone, daily_at, once_a_day=True)
+    # An hourly digest closes on the user's full hour. In India, that is half past the hour in UTC.
+    return now.astimezone(UTC).replace(second=0, microsecond=0) + (60 - now.astimezone(zone).minute) * _MINUTE

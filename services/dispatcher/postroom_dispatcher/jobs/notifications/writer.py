@@ -1,0 +1,165 @@
+"""Decides what one user gets on one channel, and writes all the resulting deliveries of a transaction together."""
+
+from datetime import datetime
+from itertools import accumulate
+from typing import NamedTuple
+
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from postroom_core.access.producers import load_producers
+from postroom_core.accounts.account import EMAIL
+from postroom_core.config.cache import ConfigCache
+from postroom_core.delivery.traits import Traits, short_hash
+from postroom_core.delivery.transitions import NewDelivery, add_deliveries, reserve_ids
+from postroom_core.email.creator import MessageCreator
+from postroom_core.intake.handler import GROUP_RENDERED_BYTES
+from postroom_core.notifications.catalog import Catalog, load_catalog
+from postroom_core.notifications.channel_decisions import Decision, DecisionCode
+from postroom_core.notifications.topics import DigestPeriod
+from postroom_core.runtime.keyring import KeyRing
+from postroom_core.runtime.resources import Runtime
+from postroom_core.storage.bulk_insert import insert_rows
+from postroom_core.storage.tables import NOTIFICATION_CONTENTS
+from postroom_core.templates.renderer import RendererCache, TemplateRenderer
+from postroom_dispatcher.jobs.notifications.channel_rules import DeliveryTarget, rules_for
+from postroom_dispatcher.jobs.notifications.digest_items import DigestItemBatch
+from postroom_dispatcher.jobs.notifications.mail import MailBatch
+from postroom_dispatcher.jobs.notifications.pending import PendingNotification, UndeliverableError
+from postroom_dispatcher.jobs.notifications.users import LockedUser
+from postroom_schema.tables.notifications import notification_message
+
+
+class _Message(NamedTuple):
+    """A delivery on any channel except email."""
+
+    decision: Decision
+    pending: PendingNotification
+    user_id: str
+    channel: str
+    target: DeliveryTarget
+    due_at: datetime | None
+    content_json: bytes
+
+
+class DeliveryWriter:
+    """Serves one transaction. The decisions that `decide` returns are final, and have their ids, only after `write`."""
+
+    def __init__(self, config: Catalog, templates: TemplateRenderer, mail: MailBatch, keyring: KeyRing) -> None:
+        self.config = config
+        self.templates = templates
+        self._mail = mail
+        self._keyring = keyring
+        self._messages: list[_Message] = []
+        self._digest_items = DigestItemBatch(keyring)
+
+    def decide(
+        self, pending: PendingNotification, user: LockedUser, channel: str, now: datetime, repeats: int | None = None
+    ) -> Decision:
+        """`repeats` is the id of a notification with the same dedup key, if the user got one."""
+        topic, rules = pending.topic, rules_for(channel)
+        if why := user.why_unwanted(topic, channel):
+            return Decision(DecisionCode.PREFERENCE, why)
+        if repeats:
+            return Decision(DecisionCode.DEDUP, f"The user got notification {repeats}, which has the same dedup_key.")
+        is_digest = pending.notification_id is None
+        may_wait = is_digest or (rules.interrupts and not topic.mandatory)
+        wants_digest = may_wait and not is_digest and user.digest_period(topic) is not DigestPeriod.OFF
+        try:
+            targets = rules.targets(pending, user, channel)
+            if wants_digest and pending.may_join_digest(channel, user.locale):
+                return self._digest_items.add(pending, user, channel, now)
+            due_at = user.quiet_until(now) if may_wait else None
+            decision = Decision(DecisionCode.SEND)
+            if due_at and pending.expires_by(due_at):
+                detail = f"It expires within the user's quiet hours, which last until {user.local_time(due_at)}."
+                return Decision(DecisionCode.EXPIRED, detail)
+            if due_at:
+                decision = Decision(DecisionCode.QUIET_HOURS, f"Held for quiet hours until {user.local_time(due_at)}.")
+            if channel == EMAIL:
+                self._mail.add(decision, pending, user, due_at)
+            else:
+                for target in _allowed_targets(decision, pending, channel, user.locale, targets):
+                    content = pending.content_json(channel, user.locale, target.phi_allowed)
+                    self._messages.append(_Message(decision, pending, user.user_id, channel, target, due_at, content))
+            return decision
+        except UndeliverableError as undeliverable:
+            return undeliverable.decision
+
+    async def write(self, connection: AsyncConnection) -> None:
+        """Write in batches of a bounded size. Like `decide`, this can raise `NeedsWorkerError`."""
+        await self._mail.write(connection)
+        while self._messages:
+            sizes = accumulate(len(message.content_json) for message in self._messages)
+            count = max(1, sum(size <= GROUP_RENDERED_BYTES for size in sizes))
+            batch, self._messages = self._messages[:count], self._messages[count:]
+            await self._write_messages(connection, batch)
+        await self._digest_items.write(connection)
+
+    async def _write_messages(self, connection: AsyncConnection, messages: list[_Message]) -> None:
+        ids, _ = await reserve_ids(connection, len(messages))
+        deliveries, rows = [], []
+        for id, (decision, pending, user_id, channel, target, due_at, content_json) in zip(ids, messages, strict=True):
+            decision.ids.append(id)
+            deliveries.append(
+                NewDelivery(
+                    id=id,
+                    channel=channel,
+                    destination=target.account,
+                    lane=pending.lane,
+                    category=pending.topic.category,
+                    producer=pending.producer,
+                    size=len(content_json),
+                    traits=Traits(domain=short_hash(user_id), recipient=short_hash(user_id)),
+                    due_at=due_at,
+                    expires_at=pending.renderer.command.expires_at,
+                )
+            )
+            rows.append(
+                {
+                    "id": id,
+                    "notification_id": pending.notification_id,
+                    "device_id": target.device_id,
+                    "user_id": user_id,
+                    "topic": pending.topic.name,
+                    "sealed_content": NOTIFICATION_CONTENTS.seal(self._keyring, content_json, id=id),
+                }
+            )
+        await add_deliveries(connection, deliveries)
+        await insert_rows(connection, notification_message, rows)
+
+
+def _allowed_targets(
+    decision: Decision, pending: PendingNotification, channel: str, locale: str | None, targets: list[DeliveryTarget]
+) -> list[DeliveryTarget]:
+    """Classified text can be left out for an account that is not `phi_allowed`, but not out of a template."""
+    content = pending.content(channel, locale)
+    restricted = [target.account for target in targets if not target.phi_allowed]
+    if not (content.classified and restricted):
+        return targets
+    if not content.template:
+        fields = pending.renderer.classes_for(channel, pending.classes)
+        decision.note_omitted(fields, f"{restricted[0]} is not phi_allowed")
+        return targets
+    if allowed := [target for target in targets if target.phi_allowed]:
+        return allowed
+    problem = f"The template shows classified values, and {restricted[0]} is not phi_allowed."
+    raise UndeliverableError(DecisionCode.RENDER_ERROR, problem)
+
+
+class WriterFactory:
+    """Caches the configuration and the templates, and makes one `DeliveryWriter` for each transaction."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._config = ConfigCache(load_catalog)
+        self._templates = RendererCache(runtime.keyring)
+        self._producers = ConfigCache(load_producers)
+        self._creator = MessageCreator(runtime)
+        self._keyring = runtime.keyring
+
+    async def new_writer(self, connection: AsyncConnection) -> DeliveryWriter:
+        config, templates = await self._config.current(connection), await self._templates.current(connection)
+        mail = MailBatch(self._creator, await self._producers.current(connection))
+        return DeliveryWriter(config, templates, mail, self._keyring)
+
+    async def close(self) -> None:
+        await self._creator.close()

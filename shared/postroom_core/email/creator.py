@@ -1,0 +1,333 @@
+"""Creates mail messages. Commands, notifications, digests and resends all come through `MessageCreator`."""
+
+import hashlib
+import secrets
+import sys
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+from typing import NamedTuple
+
+from sqlalchemy import select, text
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from postroom.addresses import parse_mailbox
+from postroom.enums import Category, Lane
+from postroom.errors import ConflictError
+from postroom.results import Reason, Refusal, Result, ResultStatus
+from postroom.validation import Recipient
+from postroom_core.access.producers import DEFAULT_PRODUCER
+from postroom_core.accounts.account import EMAIL
+from postroom_core.attachments.store import AttachmentStore, Staged
+from postroom_core.config.cache import ConfigCache
+from postroom_core.delivery.states import State
+from postroom_core.delivery.traits import Traits, short_hash
+from postroom_core.delivery.transitions import NewDelivery, add_deliveries, reserve_ids
+from postroom_core.email.content import ContentSealer, EmailContent
+from postroom_core.email.provider_store import load_providers
+from postroom_core.email.routing import possible_providers
+from postroom_core.email.validation import MessageRequest, MessageValidator, ValidRequest
+from postroom_core.events.status import StatusEvents
+from postroom_core.events.types import EventType
+from postroom_core.intake.handler import GroupBudget
+from postroom_core.runtime.pacer import Pacer
+from postroom_core.runtime.resources import Runtime
+from postroom_core.runtime.settings import NetworkSettings
+from postroom_core.storage.bulk_insert import as_arrays, unnest_columns
+from postroom_core.suppressions.blocklist import Blocklist, SuppressionMatches
+from postroom_core.suppressions.unsubscribe import UnsubscribeLinks
+from postroom_core.templates.render_worker import NeedsWorkerError
+from postroom_core.templates.renderer import RendererCache
+from postroom_schema.tables.delivery import delivery
+from postroom_schema.tables.email import email_content, email_message, email_recipient
+
+
+class MessageRow(NamedTuple):
+    id: int
+    producer: str
+    category: str
+    classified: bool
+    idempotency_key: str | None
+    rfc_message_id: str
+    sender: str
+    subject: str | None
+    template: str | None
+    template_version: int | None
+    locale: str | None
+    brand: str | None
+    linked_table: str | None
+    linked_id: str | None
+    source: str | None
+    body_sha256: bytes
+    resent_from: int | None = None
+
+
+class RecipientRow(NamedTuple):
+    message_id: int
+    position: int
+    kind: str
+    address: str
+    address_key: str
+    reason: str | None
+    """Why the recipient is suppressed. None if the mail may go to them."""
+
+
+class _Route(NamedTuple):
+    provider: str
+    lane: Lane = Lane.URGENT
+    due_at: datetime | None = None
+    expires_at: datetime | None = None
+
+
+@dataclass(slots=True)
+class NewMessage:
+    """A draft: everything that `MessageCreator.store` writes for one message, and the result for its sender."""
+
+    delivery: NewDelivery
+    row: MessageRow
+    recipients: list[RecipientRow]
+    sealed_content: bytes
+    result: Result
+    attachments: Sequence[bytes]
+    staged: Staged | None = None
+
+    @property
+    def id(self) -> int:
+        return self.row.id
+
+
+DraftResult = NewMessage | Refusal | NeedsWorkerError
+
+_MESSAGE_COLUMNS, _RECIPIENT_COLUMNS = ", ".join(MessageRow._fields), ", ".join(RecipientRow._fields)
+_INSERT = text(f"""
+    WITH message AS (
+        INSERT INTO email_message ({_MESSAGE_COLUMNS}) SELECT * FROM {unnest_columns(email_message, MessageRow._fields)}
+    ), content AS (
+        INSERT INTO email_content (message_id, sealed, short_lived)
+        SELECT id, sealed, category = 'SECURITY'
+        FROM unnest(CAST(:id AS bigint[]), CAST(:sealed AS bytea[]), CAST(:category AS text[]))
+            AS new (id, sealed, category)
+    )
+    INSERT INTO email_recipient ({_RECIPIENT_COLUMNS}, status)
+    SELECT *, CASE WHEN reason IS NOT NULL THEN 'SUPPRESSED' END
+    FROM {unnest_columns(email_recipient, RecipientRow._fields)} AS new ({_RECIPIENT_COLUMNS})
+""")
+
+
+class MessageCreator:
+    """Call `draft_new` or `draft_copy`, then `stage` if there may be attachments, then `store` or `discard`."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._has_public_url = runtime.settings(NetworkSettings).public_url is not None
+        self._validator = ConfigCache(self._load_validator)
+        self._renderers = RendererCache(runtime.keyring)
+        self._blocklist = Blocklist(runtime)
+        self._links = UnsubscribeLinks(runtime)
+        self._sealer = ContentSealer(runtime.keyring)
+        self._attachments = AttachmentStore(runtime)
+        self._status_events = StatusEvents()
+
+    async def _load_validator(self, connection: AsyncConnection) -> MessageValidator:
+        renderer = await self._renderers.current(connection)
+        return MessageValidator(renderer, await load_providers(connection), self._has_public_url)
+
+    async def draft_new(
+        self, connection: AsyncConnection, requests: Iterable[MessageRequest | Refusal]
+    ) -> list[DraftResult]:
+        """Check, render and encrypt the requests, without writing anything. A `Refusal` among them is passed through.
+
+        The list ends early once a `GroupBudget` is spent. Call again with the remaining requests.
+        """
+        validator = await self._validator.current(connection)
+        checked: list[ValidRequest | Refusal | NeedsWorkerError] = []
+        budget, pacer = GroupBudget(), Pacer()
+        for request in requests:
+            try:
+                if isinstance(request, Refusal):
+                    raise request
+                checked.append(one := await validator.validate(connection, request))
+                budget.rendered_bytes += _rendered_bytes(one)
+            except (Refusal, NeedsWorkerError) as problem:
+                # The traceback would keep everything that was rendered in memory.
+                checked.append(problem.with_traceback(None))
+            await pacer.pause()
+            if budget.spent:
+                break
+        valid = [one for one in checked if isinstance(one, ValidRequest)]
+        messages = iter(await self._draft_valid(connection, valid) if valid else ())
+        return [next(messages) if isinstance(one, ValidRequest) else one for one in checked]
+
+    async def _draft_valid(self, connection: AsyncConnection, requests: Sequence[ValidRequest]) -> list[NewMessage]:
+        addresses = [recipient.address for one in requests for recipient in one.request.addresses.recipients]
+        blocked = await self._blocklist.look_up(connection, addresses)
+        ids, now = await reserve_ids(connection, len(requests))
+        messages, pacer = [], Pacer()
+        for message_id, valid in zip(ids, requests, strict=True):
+            request, content = valid.request, self._content(valid, message_id, now)
+            row, recipients = self._row(valid, message_id, content), request.addresses.recipients
+            files = [attachment.content for attachment in request.attachments]
+            route = _Route(valid.provider.name, request.lane, request.send_after, request.expires_at)
+            messages.append(self._new_message(row, content, files, recipients, blocked, route))
+            await pacer.pause()
+        return messages
+
+    def _content(self, valid: ValidRequest, message_id: int, now: datetime) -> EmailContent:
+        request, addresses, rendered, provider = valid.request, valid.request.addresses, valid.rendered, valid.provider
+        headers = list(request.headers.items())
+        unsubscribe_url = None
+        if rendered.category.optional:
+            brand = rendered.brand.name if rendered.brand else None
+            unsubscribe_url = self._links.url(addresses.recipients[0].address, rendered.category, brand, message_id)
+        if unsubscribe_url:
+            headers.append(("List-Unsubscribe", f"<{unsubscribe_url}>"))
+            headers.append(("List-Unsubscribe-Post", "List-Unsubscribe=One-Click"))
+        body = rendered.with_footer(unsubscribe_url)
+        return EmailContent(
+            date=max(now, request.send_after or now),
+            sender=addresses.sender or provider.default_sender,
+            to=tuple(addresses.shown["to"]),
+            cc=tuple(addresses.shown["cc"]),
+            bcc=tuple(addresses.shown["bcc"]),
+            reply_to=addresses.reply_to or ((parse_mailbox(provider.reply_to),) if provider.reply_to else ()),
+            subject=body.subject,
+            text=body.text,
+            html=body.html,
+            calendar=request.calendar,
+            headers=tuple(headers),
+            files=valid.files,
+            variables=rendered.masked_variables,
+        )
+
+    def _row(self, valid: ValidRequest, message_id: int, content: EmailContent) -> MessageRow:
+        request, rendered, linked = valid.request, valid.rendered, valid.request.linked_record
+        private = rendered.classified or rendered.category is Category.SECURITY
+        return MessageRow(
+            id=message_id,
+            producer=request.producer,
+            category=rendered.category,
+            classified=rendered.classified,
+            idempotency_key=request.idempotency_key,
+            rfc_message_id=request.rfc_message_id
+            or _rfc_message_id(request.producer, request.idempotency_key, content.sender.domain),
+            sender=content.sender.address,
+            subject=None if private or request.private_subject else content.subject,
+            template=rendered.template,
+            template_version=rendered.template_version,
+            locale=rendered.locale,
+            brand=rendered.brand.name if rendered.brand else None,
+            linked_table=linked.table if linked else None,
+            linked_id=str(linked.id) if linked else None,
+            source=request.source,
+            body_sha256=self._sealer.body_sha256(content, private=private),
+        )
+
+    async def draft_copy(self, connection: AsyncConnection, original_id: int) -> NewMessage:
+        """Draft a stored message again, with a new id, Message-ID and date. Raises `ConflictError` if it cannot go."""
+        query = select(email_message, delivery.c.destination, email_content.c.sealed).join(delivery).join(email_content)
+        original = (await connection.execute(query.where(email_message.c.id == original_id))).mappings().one_or_none()
+        if original is None:
+            raise ConflictError(f"the content of message {original_id} has been deleted, so it cannot be sent again")
+        (copy_id,), now = await reserve_ids(connection, 1)
+        content = replace(self._sealer.open(original["sealed"], original_id), date=now)
+        row = MessageRow(*(original[name] for name in MessageRow._fields))._replace(
+            id=copy_id,
+            resent_from=original_id,
+            idempotency_key=None,
+            rfc_message_id=_rfc_message_id(original["producer"], None, content.sender.domain),
+        )
+        query = select(email_recipient).filter_by(message_id=original_id).order_by(email_recipient.c.position)
+        recipients = [
+            Recipient(one.kind, one.address, one.address_key, f"recipients[{one.position}]")
+            for one in await connection.execute(query)
+        ]
+        blocked = await self._blocklist.look_up(connection, [recipient.address for recipient in recipients])
+        files = (await self._attachments.load(connection, [original_id]))[original_id] if content.files else []
+        provider = await _provider_for_copy(connection, original["destination"], row)
+        return self._new_message(row, content, files, recipients, blocked, _Route(provider))
+
+    def _new_message(
+        self,
+        row: MessageRow,
+        content: EmailContent,
+        attachments: Sequence[bytes],
+        recipients: Sequence[Recipient],
+        blocked: SuppressionMatches,
+        route: _Route,
+    ) -> NewMessage:
+        """Every message is made here. It applies suppressions, chooses the lane and encrypts the content."""
+        category, recipient_rows, reasons = Category(row.category), [], []
+        for position, recipient in enumerate(recipients):
+            why = blocked.reason(recipient.address, category)
+            recipient_rows.append(RecipientRow(row.id, position, recipient.kind, recipient.address, recipient.key, why))
+            if why:
+                reasons.append(Reason(code="suppressed", field=recipient.field, message=f"is suppressed: {why}"))
+        all_suppressed, first = len(reasons) == len(recipients), recipients[0].key
+        new_delivery = NewDelivery(
+            id=row.id,
+            channel=EMAIL,
+            destination=route.provider,
+            lane=Lane.BULK if category is Category.MARKETING else route.lane,
+            category=category,
+            producer=row.producer,
+            size=_bytes_in_memory(content.text, content.html, content.calendar, files=attachments),
+            loads_slowly=bool(attachments),
+            traits=Traits(short_hash(row.sender), short_hash(first.rpartition("@")[2]), short_hash(first)),
+            due_at=route.due_at,
+            expires_at=route.expires_at,
+            state=State.SUPPRESSED if all_suppressed else State.WAITING,
+        )
+        status = ResultStatus.SUPPRESSED if all_suppressed else ResultStatus.QUEUED
+        result = Result(status=status, message_id=str(row.id), rfc_message_id=row.rfc_message_id, reasons=reasons)
+        return NewMessage(new_delivery, row, recipient_rows, self._sealer.seal(content, row.id), result, attachments)
+
+    async def stage(self, drafts: Sequence[NewMessage]) -> None:
+        """Encrypt and upload the attachments. This can be slow, so hold no connection."""
+        for draft in drafts:
+            if draft.attachments:
+                draft.staged = await self._attachments.stage(draft.id, draft.attachments)
+
+    async def store(self, connection: AsyncConnection, drafts: Sequence[NewMessage]) -> None:
+        await add_deliveries(connection, [draft.delivery for draft in drafts])
+        values = as_arrays(MessageRow._fields, (draft.row for draft in drafts))
+        values |= as_arrays(RecipientRow._fields, (recipient for draft in drafts for recipient in draft.recipients))
+        await connection.execute(_INSERT, values | {"sealed": [draft.sealed_content for draft in drafts]})
+        if suppressed := [draft.id for draft in drafts if draft.delivery.state is State.SUPPRESSED]:
+            subscribers = await self._status_events.subscribers(connection)
+            await subscribers.emit_for_messages(connection, EventType.EMAIL_SUPPRESSED, suppressed)
+        await self._attachments.save(connection, [draft.staged for draft in drafts if draft.staged])
+
+    async def discard(self, drafts: Sequence[NewMessage]) -> None:
+        """Undo `stage` for messages that will not be stored after all."""
+        await self._attachments.discard(draft.staged for draft in drafts if draft.staged)
+
+    async def close(self) -> None:
+        await self._attachments.close()
+
+
+def _bytes_in_memory(*texts: str | None, files: Iterable[bytes]) -> int:
+    """`len` would be too low, since one emoji makes every character of a string take four bytes."""
+    return sum(map(sys.getsizeof, texts)) + sum(map(len, files))
+
+
+def _rendered_bytes(valid: ValidRequest) -> int:
+    body, request = valid.rendered.content, valid.request
+    return _bytes_in_memory(body.text, body.html, request.calendar, files=(one.content for one in request.attachments))
+
+
+def _rfc_message_id(producer: str, key: str | None, domain: str) -> str:
+    """The Message-ID is derived from the idempotency key, so that a producer can know it in advance."""
+    if key is None:
+        return f"<{secrets.token_hex(16)}@{domain}>"
+    scoped = key if producer == DEFAULT_PRODUCER else f"{producer}\0{key}"
+    return f"<{hashlib.sha256(scoped.encode()).hexdigest()[:32]}@{domain}>"
+
+
+async def _provider_for_copy(connection: AsyncConnection, name: str, row: MessageRow) -> str:
+    """Keep the original's provider, unless neither it nor a fallback may carry the mail. Then try the default."""
+    providers = await load_providers(connection)
+    known, default = providers.by_name, providers.default
+    if possible_providers(known, name, row.sender, row.classified):
+        return name
+    if default and (others := possible_providers(known, name, row.sender, row.classified, starting_at=default.name)):
+        return others[0].name
+    raise ConflictError(f"provider {name} cannot take this mail any more, and no other provider may carry it")
