@@ -31,7 +31,7 @@ from benchmarks.producer import commands_exchange
 from benchmarks.report import target
 from benchmarks.servers import servers
 from benchmarks.sink import Sink
-from postroom_cli.caller import local_caller
+from postroom_cli.operator import local_caller
 from postroom_cli.stack.ports import free_port
 from postroom_core.admin import accounts
 from tests.support import costly

@@ -19,11 +19,12 @@ from postroom_cli.configuration_file import read_configuration
 from postroom_cli.operator import local_caller
 from postroom_core.admin.apply import apply_configuration
 from postroom_core.email.intake import EmailHandler
-from postroom_core.intake.intake import Intake, receive
+from postroom_core.intake.command import receive
+from postroom_core.intake.intake import Intake
 from postroom_core.notifications.intake import NotificationHandler
 from postroom_core.templates.models import Template, TemplateContext, TemplateSource
 from postroom_core.templates.review import review
-from postroom_inbox_processor.reports import Entry, read_reports
+from postroom_inbox_processor.entry import Entry, read_reports
 from tests.services.inbox_processor.test_parsers import EVENTS
 from tests.support.hooks import VENDORS, About
 

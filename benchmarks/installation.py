@@ -12,7 +12,7 @@ import psutil
 import yaml
 
 from benchmarks import workload
-from postroom_cli.migration import migrate
+from postroom_cli.commands.migrate import migrate
 from postroom_cli.operator import local_caller
 from postroom_core.access.callers import Permission
 from postroom_core.access.keys import create_key

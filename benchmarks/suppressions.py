@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 from benchmarks.servers import servers
-from postroom_cli.migration import upgrade_schema
+from postroom_cli.commands.migrate import upgrade_schema
 from postroom_core.runtime.keyring import generate_key
 from tests.support.processes import POSTROOM
 

@@ -14,11 +14,11 @@ import uvloop
 from sqlalchemy import text
 
 from benchmarks.servers import servers
-from postroom_cli.migration import migrate
+from postroom_cli.commands.migrate import migrate
 from postroom_cli.stack.ports import free_port
+from postroom_core.delivery.model import State
 from postroom_core.delivery.outcome import Outcome, Verdict
 from postroom_core.delivery.retries import RetryDecision
-from postroom_core.delivery.states import State
 from postroom_core.delivery.transitions import claim_if_due, record_if_current
 from postroom_core.runtime.keyring import generate_key
 from postroom_core.runtime.resources import Runtime

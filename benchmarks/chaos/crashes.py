@@ -12,7 +12,7 @@ from benchmarks.chaos.resets import resets
 from benchmarks.chaos.traffic import SUPPRESSED, Traffic
 from benchmarks.installation import installation, provider
 from benchmarks.sink import Sink
-from postroom_cli.caller import local_caller
+from postroom_cli.operator import local_caller
 from postroom_cli.stack.rabbitmq import USER
 from postroom_core.admin import suppressions
 from tests.support import hooks

@@ -14,9 +14,9 @@ from benchmarks.chaos.traffic import PATIENCE_SECONDS
 from benchmarks.installation import installation, provider
 from benchmarks.sink import Rule, Sink
 from postroom import AsyncClient, Email
-from postroom_cli.caller import local_caller
+from postroom_cli.operator import local_caller
 from postroom_core.admin.bulk_cancel import cancel_matching
-from postroom_core.email.filters import MessageFilter
+from postroom_core.email.search import MessageFilter
 
 PER_SECOND = 100
 OUTAGE_SECONDS = 8

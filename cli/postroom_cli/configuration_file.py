@@ -8,7 +8,7 @@ import yaml
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from postroom_core.admin.apply import ConfigurationFile as ConfigurationFile  # moved
+from postroom_core.admin.apply import ConfigurationFile
 from postroom_core.config.sections import ConfigurationError
 from postroom_core.config.yaml_text import parse_yaml
 from postroom_core.email.provider import Provider

@@ -8,8 +8,8 @@ from typing import TypeVar
 
 from pydantic_core import to_json
 
+from postroom.addresses import one_line
 from postroom.results import Reason, Result
-from postroom_core.runtime.addresses import one_line
 
 T = TypeVar("T")
 Columns = dict[str, str | Callable[[T], object]]

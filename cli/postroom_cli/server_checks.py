@@ -11,13 +11,13 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom.wire.connection import connect_to_broker
 from postroom.wire.publisher import BlockedError, BrokerError, ForbiddenError, Publisher
-from postroom_cli.key_check import WRONG_KEYS, sample_newest
 from postroom_cli.operator import NOT_MIGRATED, READ_ONLY, wrong_setting
 from postroom_core.runtime.logs import describe_error, log
 from postroom_core.runtime.loops import wait_for_event
 from postroom_core.runtime.postgres.tls import CHANNEL_BINDING_NOTICE
 from postroom_core.runtime.resources import KEY_RING_CHECK, Runtime
 from postroom_core.runtime.settings import BrokerSettings, SettingError
+from postroom_core.storage.key_check import WRONG_KEYS, sample_newest
 from postroom_schema.upgrade import pending
 
 CHECK_SECONDS = 2

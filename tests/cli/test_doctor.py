@@ -1,6 +1,6 @@
 import pytest
 
-from postroom_cli.diagnosis import diagnose
+from postroom_cli.commands.doctor import diagnose
 from postroom_core.email.intake import EmailHandler
 from postroom_core.intake.intake import Intake
 from postroom_core.runtime.resources import Runtime

@@ -12,11 +12,11 @@ from postroom.enums import Lane
 from postroom.results import ResultStatus
 from postroom_cli.roles import ROLES
 from postroom_cli.server_checks import DATABASE_UP
+from postroom_core.accounts.account import EMAIL
 from postroom_core.broker.topology import INBOX_CHANNEL, QUEUES
 from postroom_core.delivery.outcome import Verdict
 from postroom_core.email.events import FeedbackType
-from postroom_core.email.provider_store import EMAIL_CHANNEL
-from postroom_core.events.status import STATUS_EVENT_CHANNEL
+from postroom_core.events.endpoints import STATUS_EVENT_CHANNEL
 from tests.deploy.files import DEPLOY, ROOT, documents, run_tool
 
 CASES = Path(__file__).with_name("alert_cases.yaml")
@@ -34,7 +34,7 @@ SCALERS = {
 }
 QUERIES = ALERTS | PANELS | SCALERS
 VALUES = {
-    "channel": {EMAIL_CHANNEL, INBOX_CHANNEL, STATUS_EVENT_CHANNEL},
+    "channel": {EMAIL, INBOX_CHANNEL, STATUS_EVENT_CHANNEL},
     "lane": set(Lane),
     "outcome": set(Verdict),
     "queue": {queue.name for queue in QUEUES},

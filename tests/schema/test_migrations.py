@@ -4,7 +4,7 @@ import pkgutil
 
 from sqlalchemy import text
 
-from postroom_cli.migration import upgrade_schema
+from postroom_cli.commands.migrate import upgrade_schema
 from postroom_core.runtime.database import Database
 from postroom_schema import tables
 from postroom_schema.metadata import metadata

@@ -11,18 +11,17 @@ import httpx
 import pytest
 
 from postroom_api.notifications import tokens
-from postroom_cli.migration import upgrade_schema
+from postroom_cli.commands.migrate import upgrade_schema
 from postroom_cli.operator import local_caller
 from postroom_core.admin.erasure.erase import erase
 from postroom_core.admin.rekey import rekey
-from postroom_core.config.changes import ConfigurationError
-from postroom_core.delivery.priority import Priority
-from postroom_core.delivery.traits import short_hash
+from postroom_core.config.sections import ConfigurationError
+from postroom_core.delivery.model import Priority, short_hash
 from postroom_core.runtime.keyring import generate_key
 from postroom_core.runtime.resources import Runtime
 from postroom_dispatcher.channels.status_events import StatusEventChannel
-from postroom_inbox_processor.channel import InboxChannel
-from postroom_webhooks.app import build_app
+from postroom_inbox_processor.service import WebhookInboxChannel
+from postroom_webhooks.service import build_app
 from tests.schema.released.loading import GIVEN, load_released
 from tests.support.feedback import work_off
 from tests.support.filled_database import everything, let_pass, purge, tables_naming
@@ -191,7 +190,7 @@ async def test_suppressions_hold_and_only_the_misjudged_ones_are_lifted(notifier
 
 async def test_links_work_and_the_latest_choice_stands(notifier, harness, runtime, recipient):
     assert (await recipient.post(LINKS["left"], data={"turn_on": "MARKETING"})).status_code == 200
-    await work_off(runtime, InboxChannel(runtime))
+    await work_off(runtime, WebhookInboxChannel(runtime))
     assert ["MARKETING" in await allowed(harness, name) for name in ("left", "back", "leaving")] == [True, True, False]
 
     await let_pass(harness, "1 year")
@@ -199,7 +198,7 @@ async def test_links_work_and_the_latest_choice_stands(notifier, harness, runtim
     await notifier.call("POST", "/suppressions/import?reason=UNSUBSCRIBE", content="email\nback@example.com\n")
     assert "MARKETING" in await allowed(harness, "back")
     assert (await recipient.post(LINKS["back"], data=ONE_CLICK)).status_code == 200
-    await work_off(runtime, InboxChannel(runtime))
+    await work_off(runtime, WebhookInboxChannel(runtime))
     assert "MARKETING" not in await allowed(harness, "back")
 
 

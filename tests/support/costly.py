@@ -3,8 +3,8 @@
 import json
 
 from postroom.commands import MAX_BODY_BYTES
-from postroom_core.templates.definition import MAX_SOURCE_LENGTH
 from postroom_core.templates.language.program import MAX_OUTPUT_LENGTH
+from postroom_core.templates.models import MAX_SOURCE_LENGTH
 from tests.support.harness import mail
 
 

@@ -7,12 +7,12 @@ import pytest
 
 from postroom_cli.stack.ports import free_port
 from postroom_core.delivery import transitions
+from postroom_core.delivery.model import State
 from postroom_core.delivery.outcome import Outcome, Verdict
 from postroom_core.delivery.retries import RetryDecision
 from postroom_core.delivery.sender import Sender
-from postroom_core.delivery.states import State
 from postroom_core.email.content import ContentSealer
-from postroom_core.email.lookup import get_message
+from postroom_core.email.search import get_message
 from postroom_core.inbound.webhook_inbox import find_entries
 from postroom_core.runtime.http_server import serve_http
 from postroom_inbox_processor.service import WebhookInboxChannel

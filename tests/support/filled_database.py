@@ -9,7 +9,7 @@ from contextlib import suppress
 import pytest
 from sqlalchemy import DateTime, select
 
-from postroom_cli.caller import local_caller
+from postroom_cli.operator import local_caller
 from postroom_core.admin import suppressions
 from postroom_core.runtime.keyring import EncryptedColumn
 from postroom_core.runtime.refresh_tokens import RefreshTokens, token_origin

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import aio_pika
 import pytest
 
-from postroom_cli.migration import upgrade_schema
+from postroom_cli.commands.migrate import upgrade_schema
 from postroom_core.broker.topology import QUEUES, declare_topology
 from postroom_core.runtime.keyring import generate_key
 from postroom_core.runtime.resources import Runtime

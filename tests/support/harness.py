@@ -12,8 +12,9 @@ from postroom.commands import COMMANDS_EXCHANGE, EMAIL_SEND
 from postroom_cli.operator import local_caller
 from postroom_core.admin.apply import ConfigurationFile, apply_configuration
 from postroom_core.email.intake import EmailHandler
-from postroom_core.email.lookup import get_message
-from postroom_core.intake.intake import Intake, receive
+from postroom_core.email.search import get_message
+from postroom_core.intake.command import receive
+from postroom_core.intake.intake import Intake
 from postroom_dispatcher import service as dispatcher
 from postroom_enqueue import service as enqueue
 from tests.support.smtp_sink import SmtpSink

@@ -7,8 +7,8 @@ from base64 import b64decode
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
+from postroom.addresses import Mailbox
 from postroom_core.mime.mail import Mail
-from postroom_core.runtime.addresses import Mailbox
 
 _ENCODED_WORD = r"=\?utf-8\?b\?([A-Za-z0-9+/=]*)\?="
 

@@ -3,8 +3,8 @@
 from postroom_core.access.callers import Permission
 from postroom_core.access.keys import create_key
 from postroom_core.delivery.sender import Sender
-from postroom_dispatcher.channels.all_channels import notification_channels
 from postroom_dispatcher.channels.email.channel import EmailChannel
+from postroom_dispatcher.service import notification_channels
 from tests.support.engine import attempt_once, find_due
 
 PAT = {"user_id": "pat", "email": "pat@example.com"}

@@ -5,9 +5,8 @@ from pathlib import Path
 import httpx
 import pytest
 
-from postroom_api.app import create_api
-from postroom_api.backend import Backend
-from postroom_core.notifications.channels import plugin_channels
+from postroom_api.dependencies import Backend
+from postroom_api.service import create_api
 from tests.support.notification_harness import NotificationHarness
 
 SLACK_EXAMPLE = Path(__file__).parents[2] / "examples" / "slack_channel"
@@ -42,19 +41,14 @@ async def stand_in(environ):
 def install(tmp_path, monkeypatch):
     """Leaves what an installer would of a package with these entry points."""
 
-    def forget():
-        plugin_channels.cache_clear()
-
     def install(groups):
         (record := tmp_path / "plugin-1.dist-info").mkdir()
         (record / "METADATA").write_text("Name: plugin\nVersion: 1\n")
         sections = [[f"[{group}]", *map(" = ".join, entries.items())] for group, entries in groups.items()]
         (record / "entry_points.txt").write_text("\n".join(line for section in sections for line in section))
         monkeypatch.syspath_prepend(tmp_path)
-        forget()
 
-    yield install
-    forget()
+    return install
 
 
 @pytest.fixture

@@ -6,10 +6,11 @@ from datetime import UTC, datetime, timedelta
 
 from postroom_core.access.callers import Caller, Permission
 from postroom_core.admin import suppressions, templates
-from postroom_core.intake.intake import Intake, receive
+from postroom_core.intake.command import receive
+from postroom_core.intake.intake import Intake
 from postroom_core.notifications.intake import NotificationHandler
-from postroom_core.templates.definition import TemplateSource
-from postroom_dispatcher.channels.all_channels import notification_channels
+from postroom_core.templates.models import TemplateSource
+from postroom_dispatcher.service import notification_channels
 from tests.support.console import dispatch
 from tests.support.feedback import work_off
 from tests.support.harness import mail

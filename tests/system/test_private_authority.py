@@ -14,7 +14,7 @@ from aio_pika.exceptions import AMQPConnectionError
 from postroom import AsyncClient
 from postroom.errors import PostroomError
 from postroom.wire.connection import connect_to_broker
-from postroom_cli.diagnosis import diagnose
+from postroom_cli.commands.doctor import diagnose
 from postroom_core.attachments.bucket import Bucket
 from postroom_core.attachments.settings import StorageAwayError, StorageSettings
 from postroom_core.email.provider import Provider

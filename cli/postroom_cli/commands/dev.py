@@ -14,9 +14,8 @@ from typing import Annotated
 import typer
 
 from postroom.errors import PostroomError
-from postroom_api.console.sessions import sign_in_link
 from postroom_cli.commands.migrate import migrate
-from postroom_cli.configuration_file import ConfigurationFile, read_configuration
+from postroom_cli.configuration_file import read_configuration
 from postroom_cli.output import complain, say
 from postroom_cli.stack.local import LocalStack
 from postroom_cli.stack.programs import install
@@ -25,6 +24,8 @@ from postroom_cli.stack.seeding import seed
 from postroom_cli.stack.workspace import Workspace, lock_workspace
 from postroom_core.access.callers import Permission
 from postroom_core.access.keys import create_key, list_keys
+from postroom_core.access.sessions import sign_in_link
+from postroom_core.admin.apply import ConfigurationFile
 from postroom_core.runtime.logs import Level, configure_logs
 from postroom_core.runtime.resources import Runtime
 

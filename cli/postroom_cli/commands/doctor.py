@@ -18,23 +18,22 @@ from postroom.errors import PostroomError
 from postroom.wire.connection import connect_to_broker
 from postroom.wire.publisher import BlockedError, BrokerError
 from postroom_cli.commands.outbox import outbox_transaction
-from postroom_cli.key_check import WRONG_KEYS, sample_newest, sample_oldest
 from postroom_cli.operator import NOT_MIGRATED, READ_ONLY, local_caller, run_with_runtime, server_problem
 from postroom_cli.options import AsJson
 from postroom_cli.output import print_list
 from postroom_cli.server_checks import AlarmProbe, refuses_writes
-from postroom_core.accounts.state import Availability, provider_states
-from postroom_core.admin import producers, users
+from postroom_core.admin import accounts, producers, users
 from postroom_core.broker.topology import QUEUES
 from postroom_core.delivery.retries import EngineSettings, RetryPolicy
-from postroom_core.events.status import endpoint_outages
+from postroom_core.delivery.routing import Availability
 from postroom_core.runtime.database import Database
 from postroom_core.runtime.logs import LogSettings
-from postroom_core.runtime.loopback import is_loopback
 from postroom_core.runtime.postgres.connection import transport_of
 from postroom_core.runtime.postgres.tls import CHANNEL_BINDING_NOTICE
 from postroom_core.runtime.resources import Runtime
 from postroom_core.runtime.settings import BrokerSettings, KeySettings, NetworkSettings
+from postroom_core.runtime.sockets import is_loopback
+from postroom_core.storage.key_check import WRONG_KEYS, sample_newest, sample_oldest
 from postroom_dispatcher.channels.staging import Staging
 from postroom_enqueue.forwarder.table import measure
 from postroom_schema.upgrade import pending
@@ -68,8 +67,7 @@ async def diagnose(runtime: Runtime) -> list[Finding]:
         "outbox": _outbox,
         "keys": _keys,
         "broker": _broker,
-        "providers": _providers,
-        "endpoints": _endpoints,
+        "accounts": _accounts,
         "producers": _producers,
         "users": _users,
     }
@@ -175,13 +173,12 @@ async def _broker(runtime: Runtime) -> AsyncIterator[Finding]:
             yield Finding("fail" if isinstance(error, BlockedError) else "warn", "broker", str(error))
 
 
-async def _providers(runtime: Runtime) -> AsyncIterator[Finding]:
-    async with runtime.database.autocommit() as connection:
-        states = await provider_states(connection, runtime.credentials)
+async def _accounts(runtime: Runtime) -> AsyncIterator[Finding]:
+    states = await accounts.list_all(runtime, local_caller())
     if not any(state.default for state in states):
         yield Finding("fail", "providers", "there is no default provider; run `postroom apply FILE`")
     for state in states:
-        check = f"provider {state.name}"
+        check = f"{state.noun} {state.name}"
         if state.condition is Availability.UNHEALTHY:
             yield Finding("fail", check, f"unhealthy: {state.last_failure_reason}")
         elif state.condition is Availability.FAILING:
@@ -193,13 +190,6 @@ async def _providers(runtime: Runtime) -> AsyncIterator[Finding]:
                 yield Finding("ok", check, f"{variable} is set")
             elif state.condition is not Availability.DISABLED:
                 yield Finding("fail", check, f"{variable} is not set here")
-
-
-async def _endpoints(runtime: Runtime) -> AsyncIterator[Finding]:
-    async with runtime.database.autocommit() as connection:
-        outages = await endpoint_outages(connection)
-    for name, reason in outages:
-        yield Finding("fail", f"endpoint {name}", f"unhealthy, so its events wait: {reason}")
 
 
 async def _producers(runtime: Runtime) -> AsyncIterator[Finding]:
@@ -223,7 +213,7 @@ async def _users(runtime: Runtime) -> AsyncIterator[Finding]:
 
 @app.command()
 def doctor(as_json: AsJson = False) -> None:
-    """Check the settings, the servers and the providers, as seen from here. Exits 1 if anything fails."""
+    """Check the settings, the servers and the accounts, as seen from here. Exits 1 if anything fails."""
     findings = run_with_runtime(diagnose)
     print_list(findings, as_json, {name: name for name in ("result", "check", "detail")})
     raise typer.Exit(any(one.result == "fail" for one in findings))

@@ -5,12 +5,12 @@ from typing import Annotated
 
 import typer
 
+from postroom.addresses import AddressError, parse_mailbox
 from postroom.errors import PostroomError
 from postroom_cli.operator import run_operation
 from postroom_cli.options import AsJson
 from postroom_cli.output import complain, print_fields, print_json
 from postroom_core.admin.erasure.erase import MAX_ADDRESSES, erase
-from postroom_core.runtime.addresses import AddressError, parse_mailbox
 
 app = typer.Typer()
 

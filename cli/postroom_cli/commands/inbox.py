@@ -9,7 +9,7 @@ from postroom_cli.operator import run_operation
 from postroom_cli.options import AsJson, Before, Id, Limit
 from postroom_cli.output import print_list, print_record, say
 from postroom_core.admin import webhook_inbox
-from postroom_core.email.lookup import parse_id
+from postroom_core.email.search import parse_id
 from postroom_core.inbound.webhook_inbox import InboxStatus
 
 app = typer.Typer(

@@ -23,9 +23,8 @@ from postroom_cli.output import (
     say,
 )
 from postroom_core.admin import bulk_cancel, messages
-from postroom_core.email.filters import MessageFilter
-from postroom_core.email.lookup import parse_id
-from postroom_core.runtime.times import read_moment
+from postroom_core.email.search import MessageFilter, parse_id
+from postroom_core.runtime.settings import parse_time
 
 app = typer.Typer(help="Find mail, see what happened to it, and act on it.", no_args_is_help=True)
 
@@ -34,7 +33,7 @@ Address = Annotated[str | None, typer.Option("--address", "--to", help="A recipi
 
 def _parse_time(option: str, typed: str | None) -> datetime | None:
     try:
-        return None if typed is None else read_moment(typed)
+        return None if typed is None else parse_time(typed)
     except ValueError as error:
         raise PostroomError(f"{option} {error}") from None
 

@@ -2,7 +2,7 @@
 
 import typer
 
-from postroom_cli.operator import operate
+from postroom_cli.operator import run_with_runtime
 from postroom_cli.output import say
 from postroom_core.broker.topology import declare_topology
 from postroom_core.runtime.database import Database
@@ -33,6 +33,6 @@ async def migrate(runtime: Runtime) -> list[str]:
 @app.command()
 def migrate_command() -> None:
     """Bring the schema up to date and declare the broker's exchanges and queues. Safe to run at any time."""
-    revisions = operate(migrate)
+    revisions = run_with_runtime(migrate)
     say(f"Ran migrations {', '.join(revisions)}." if revisions else "The schema is up to date.")
     say("The exchanges and queues are declared.")

@@ -12,9 +12,9 @@ from postroom_cli.operator import run_operation
 from postroom_cli.options import AsJson, Before, DryRun, Id, Key, Limit, SendAfter, Text
 from postroom_cli.output import print_fields, print_json, print_list, print_result, print_table, say
 from postroom_core.admin import notifications
-from postroom_core.email.lookup import parse_id
+from postroom_core.email.search import parse_id
+from postroom_core.notifications.history import NotificationFilter
 from postroom_core.notifications.intake import NotificationHandler
-from postroom_core.notifications.lookup import NotificationFilter
 from postroom_core.notifications.resolvers import USER
 
 app = typer.Typer(help="Send notifications, and see who got them and why not.", no_args_is_help=True)

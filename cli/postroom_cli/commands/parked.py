@@ -6,7 +6,7 @@ from postroom_cli.operator import run_operation
 from postroom_cli.options import AsJson, Before, Id, Limit
 from postroom_cli.output import print_list, print_result, say
 from postroom_core.admin import parked
-from postroom_core.email.lookup import parse_id
+from postroom_core.email.search import parse_id
 
 app = typer.Typer(help="List, replay and discard the commands that crashed intake.", no_args_is_help=True)
 

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
+from postroom.addresses import Mailbox
 from postroom.errors import NotFoundError, PostroomError
 from postroom.results import Refusal
 from postroom_cli.configuration_file import read_configuration
@@ -17,7 +18,6 @@ from postroom_core.config.sections import ConfigurationError
 from postroom_core.intake.decoder import decode_body
 from postroom_core.mime.builder import build_mime
 from postroom_core.mime.mail import Mail
-from postroom_core.runtime.addresses import Mailbox
 from postroom_core.templates.language.locales import LOCALE_RULE, best_locale, read_locale
 from postroom_core.templates.models import (
     NO_LOCALE,

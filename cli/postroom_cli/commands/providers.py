@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from postroom.addresses import AddressError, parse_mailbox
 from postroom.errors import PostroomError
 from postroom_cli.commands import accounts as account_commands
 from postroom_cli.commands.accounts import COLUMNS, Name
@@ -17,7 +18,6 @@ from postroom_core.admin import accounts
 from postroom_core.delivery.outcome import Outcome, Verdict
 from postroom_core.mime.mail import Mail
 from postroom_core.mime.scrubber import scrub
-from postroom_core.runtime.addresses import AddressError, parse_mailbox
 from postroom_core.runtime.credentials import CredentialError
 from postroom_core.runtime.resources import Runtime
 from postroom_dispatcher.channels.adapter_cache import transport_cache

@@ -17,8 +17,9 @@ from postroom_cli.options import AsJson, DryRun, Key, SendAfter, Text
 from postroom_cli.output import print_result
 from postroom_core.access.producers import DEFAULT_PRODUCER
 from postroom_core.email.intake import EmailHandler
+from postroom_core.intake.command import receive
 from postroom_core.intake.handler import CommandHandler
-from postroom_core.intake.intake import Intake, receive
+from postroom_core.intake.intake import Intake
 from postroom_core.runtime.resources import Runtime
 
 app = typer.Typer()

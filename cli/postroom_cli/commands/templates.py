@@ -18,9 +18,9 @@ from postroom_cli.output import (
 )
 from postroom_core.admin import templates
 from postroom_core.templates.classification import loosening_note
-from postroom_core.templates.definition import Version, VersionStatus
 from postroom_core.templates.language.variables import walk
-from postroom_core.templates.store import TemplateSummary, VersionSummary
+from postroom_core.templates.models import Version, VersionStatus
+from postroom_core.templates.store.versions import TemplateSummary, VersionSummary
 
 app = typer.Typer(
     help="Look at templates, and activate, retire, approve or test their versions. `postroom apply` writes them.",

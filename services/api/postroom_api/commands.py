@@ -15,8 +15,8 @@ from postroom.notifications import Notification
 from postroom.results import Result, ResultStatus
 from postroom_api.dependencies import Backend, CurrentCaller, HandlerFactory
 from postroom_core.access.callers import Caller, Permission
-from postroom_core.intake.idempotency import HEADER_CONFLICT, under_request_key
-from postroom_core.intake.intake import receive_paced
+from postroom_core.intake.command import receive_paced
+from postroom_core.intake.idempotency import HEADER_CONFLICT, with_request_key
 
 
 async def _sender(caller: CurrentCaller) -> Caller:
@@ -76,7 +76,7 @@ async def answer_commands(
     received = await receive_paced(await request.body(), caller.name, lane, None)
     intake, commands = backend.intake(handler), received.commands
     if request_key:
-        commands = under_request_key(commands, intake.handler.name, request_key)
+        commands = with_request_key(commands, intake.handler.name, request_key)
         await intake.refuse_if_header_reused(commands)
     results = await (intake.check if dry_run else intake.submit)(commands)
     status = _array_status(results) if received.is_array else http_status(results[0])

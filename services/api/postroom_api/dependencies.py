@@ -56,7 +56,6 @@ async def _backend(request: Request) -> Backend:
 
 
 CurrentBackend = Annotated[Backend, Depends(_backend)]
-Shared = CurrentBackend  # moved
 
 
 async def _runtime(backend: CurrentBackend) -> Runtime:

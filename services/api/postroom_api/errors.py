@@ -13,7 +13,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from postroom.errors import ConflictError, NotFoundError, PostroomError
 from postroom.results import Error, Problem, Reason, Refusal
 from postroom_core.access.callers import ForbiddenError
-from postroom_core.config.changes import ConfigurationError
+from postroom_core.config.sections import ConfigurationError
 from postroom_core.intake.scheduler import StoppingError
 from postroom_core.intake.validation import MAX_REASONS, describe_validation_error, field_path
 from postroom_core.notifications.ownership import USER_CONFLICT

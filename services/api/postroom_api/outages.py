@@ -10,8 +10,8 @@ from pydantic import Field
 from postroom.enums import Lane
 from postroom.results import Reason
 from postroom.wire.connection import connect_to_broker
+from postroom_core.accounts.account import EMAIL
 from postroom_core.broker.topology import URGENT_EMAIL_COMMANDS, due_queue
-from postroom_core.email.provider_store import EMAIL_CHANNEL
 from postroom_core.runtime.resources import Runtime
 from postroom_core.runtime.settings import Settings, url_with_scheme
 
@@ -51,7 +51,7 @@ async def _ask(url: str) -> dict[Lane, list[Reason]]:
             channel = await connection.channel()
             for lane, reasons in found.items():
                 # Without enqueue, commands stay in the broker, and mail that came over HTTP waits for a poll.
-                for queue in (URGENT_EMAIL_COMMANDS, due_queue(EMAIL_CHANNEL, lane)):
+                for queue in (URGENT_EMAIL_COMMANDS, due_queue(EMAIL, lane)):
                     if not (await channel.declare_queue(queue.name, passive=True)).declaration_result.consumer_count:
                         reasons.append(_reason(f"no_{queue.role}", f"no `postroom run {queue.role}` is connected"))
     except ChannelNotFoundEntity:

@@ -7,10 +7,10 @@ from typing import Annotated, Any, Generic, Protocol, TypedDict, TypeVar
 from fastapi import Depends, Path, Query
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
+from postroom.addresses import MAX_MAILBOX_LENGTH
 from postroom.commands import MAX_KEY_LENGTH
-from postroom_core.email.lookup import parse_id
-from postroom_core.runtime.addresses import MAX_MAILBOX_LENGTH
-from postroom_core.runtime.times import read_moment
+from postroom_core.email.search import parse_id
+from postroom_core.runtime.settings import parse_time
 
 MAX_PAGE_SIZE = 200
 
@@ -21,12 +21,9 @@ class StrictModel(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
 
-Given = StrictModel  # moved
-
-
 def _read_time(typed: object) -> datetime:
     try:
-        return read_moment(str(typed))
+        return parse_time(str(typed))
     except ValueError as error:
         raise ValueError(f"{error}; in a URL, write + as %2B") from None
 

@@ -13,9 +13,9 @@ from postroom_dispatcher.channels.plugin import PluginChannel
 from postroom_dispatcher.channels.push.channel import PushChannel
 from postroom_dispatcher.channels.status_events import StatusEventChannel
 from postroom_dispatcher.channels.webhook import WebhookChannel
-from postroom_dispatcher.jobs.digests import DigestChannel
-from postroom_dispatcher.jobs.fan_out.job import FanOutChannel
-from postroom_dispatcher.jobs.outgoing import Outboxes
+from postroom_dispatcher.jobs.notifications.digests import DigestJob
+from postroom_dispatcher.jobs.notifications.fan_out import FanOutJob
+from postroom_dispatcher.jobs.notifications.writer import WriterFactory
 from postroom_dispatcher.jobs.producer_quotas import QuotaRelease
 from postroom_dispatcher.jobs.retention.loop import Retention
 from postroom_dispatcher.jobs.token_renewal import keep_tokens_fresh
@@ -23,10 +23,10 @@ from postroom_dispatcher.jobs.token_renewal import keep_tokens_fresh
 
 def notification_channels(runtime: Runtime) -> list[Channel[Any]]:
     """Returns every channel that notifications need, apart from email."""
-    outboxes = Outboxes(runtime)
+    outboxes = WriterFactory(runtime)
     return [
-        FanOutChannel(runtime, outboxes),
-        DigestChannel(runtime, outboxes),
+        FanOutJob(runtime, outboxes),
+        DigestJob(runtime, outboxes),
         InAppChannel(runtime),
         PushChannel(runtime),
         WebhookChannel(runtime),

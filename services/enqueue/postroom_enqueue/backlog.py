@@ -8,8 +8,8 @@ from prometheus_client import Gauge
 from postroom.enums import Lane
 from postroom_core.access.producer_state import paused_producers
 from postroom_core.access.producers import EVERYONE_ELSE
+from postroom_core.accounts.account import EMAIL
 from postroom_core.delivery.queues import WaitingGroup, read_waiting
-from postroom_core.email.provider_store import EMAIL_CHANNEL
 from postroom_core.runtime.database import Database
 
 MEASURE_SECONDS = 5.0
@@ -61,7 +61,7 @@ def _set_backlog(
 class Backlog:
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._seen: set[Labels] = {(EMAIL_CHANNEL, lane) for lane in Lane}
+        self._seen: set[Labels] = {(EMAIL, lane) for lane in Lane}
 
     async def run_once(self) -> None:
         async with self._database.autocommit() as connection:

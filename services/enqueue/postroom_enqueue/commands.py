@@ -10,6 +10,7 @@ from typing import Any
 from aio_pika.abc import AbstractIncomingMessage
 from pydantic_core import to_json
 
+from postroom.addresses import one_line
 from postroom.enums import Lane
 from postroom.results import Reason, Result
 from postroom.wire.publisher import BrokerError, Publisher
@@ -19,7 +20,6 @@ from postroom_core.intake.command import Command, CommandBatch, receive, receive
 from postroom_core.intake.decoder import DecodedCommand
 from postroom_core.intake.intake import Intake
 from postroom_core.intake.parked import ParkedLabels, park, report_parked
-from postroom_core.runtime.addresses import one_line
 from postroom_core.runtime.logs import describe_error, log
 from postroom_core.runtime.loops import retry_while_database_down
 from postroom_core.runtime.resources import Runtime

@@ -5,10 +5,10 @@ from itertools import groupby
 
 from postroom.enums import Lane
 from postroom.wire.publisher import Publisher
+from postroom_core.accounts.account import EMAIL
 from postroom_core.broker.topology import due_queue
 from postroom_core.delivery.queues import ANNOUNCE_WINDOW, DueEvent
 from postroom_core.delivery.transitions import DUE_TOPIC, announce_due
-from postroom_core.email.provider_store import EMAIL_CHANNEL
 from postroom_core.runtime.listener import listen
 from postroom_core.runtime.loops import AFTER_FAILURE_SECONDS, repeat, wait_for_event
 from postroom_core.runtime.resources import Runtime
@@ -22,7 +22,7 @@ LONGEST_POLL_SECONDS = 0.25
 # Each query reads a whole window, so under load the relay pauses in proportion to what the last query found.
 PAUSE_PER_DELIVERY_SECONDS = 0.0001
 
-_EMPTY_EVENT = DueEvent(channel=EMAIL_CHANNEL, destination="", lane=Lane.URGENT, deliveries=[])
+_EMPTY_EVENT = DueEvent(channel=EMAIL, destination="", lane=Lane.URGENT, deliveries=[])
 
 
 class Relay:

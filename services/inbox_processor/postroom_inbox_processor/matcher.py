@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from sqlalchemy import text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from postroom.addresses import AddressError, address_key, parse_mailbox
 from postroom.enums import Category
-from postroom_core.email.provider_store import EMAIL_CHANNEL
+from postroom_core.accounts.account import EMAIL
 from postroom_core.inbound.parser import Report
-from postroom_core.runtime.addresses import AddressError, address_key, parse_mailbox
 from postroom_inbox_processor.entry import Entry
 
 UNKNOWN_MESSAGE = "about no message sent through this provider"
@@ -49,7 +49,7 @@ class Match:
 _OLDEST_RUNNING = text(f"""
     SELECT provider, min(started_at) AS started
     FROM delivery JOIN delivery_attempt ON delivery_id = id AND number = attempt
-    WHERE state = 'SENDING' AND channel || '' = '{EMAIL_CHANNEL}' GROUP BY provider
+    WHERE state = 'SENDING' AND channel || '' = '{EMAIL}' GROUP BY provider
 """)
 _ATTEMPTS = text("""
     SELECT provider, delivery_id, provider_message_id FROM delivery_attempt

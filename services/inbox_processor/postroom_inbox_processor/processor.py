@@ -6,7 +6,7 @@ from prometheus_client import Counter
 from sqlalchemy import text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from postroom_core.config.changes import Snapshot
+from postroom_core.config.cache import ConfigCache
 from postroom_core.delivery.transitions import confirm_if_attempted
 from postroom_core.email.events import FeedbackType, count_events
 from postroom_core.email.provider import Provider
@@ -44,7 +44,7 @@ class Processor:
         self._database = runtime.database
         self._subkeys = runtime.keyring.subkeys(PAYLOAD_PURPOSE)
         self._blocklist = Blocklist(runtime)
-        self._providers = Snapshot(load_providers)
+        self._providers = ConfigCache(load_providers)
         self._status_events = StatusEvents()
 
     async def process(self, ids: Sequence[int]) -> list[Entry]:

@@ -14,18 +14,18 @@ from starlette.formparsers import MultiPartException
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
+from postroom.addresses import mask_address
 from postroom.enums import Category
-from postroom_core.config.changes import Snapshot
+from postroom_core.config.cache import ConfigCache
 from postroom_core.inbound.recipient_choices import CategoryChoice, ChannelChoice, RecipientChoice
 from postroom_core.inbound.webhook_inbox import CHOICE_KIND, PAYLOAD_PURPOSE
-from postroom_core.notifications.offers import OfferedTopic, offered_topics
-from postroom_core.runtime.addresses import mask_address
+from postroom_core.notifications.unsubscribe_page import PageTopic, page_topics
 from postroom_core.runtime.resources import Runtime
 from postroom_core.suppressions.blocklist import Blocklist
 from postroom_core.suppressions.suppression import OPTIONAL_CATEGORIES, SuppressionReason
 from postroom_core.suppressions.unsubscribe import Link, UnsubscribeLinks
 from postroom_core.templates.layout.brand import PLAIN_BRAND, Brand
-from postroom_core.templates.rows import load_context
+from postroom_core.templates.store.queries import load_context
 from postroom_webhooks.entry_writer import EntryWriter, NewEntry
 
 CHANGES_PER_MINUTE = 60
@@ -46,7 +46,7 @@ class PreferencePage:
         self._subkeys = runtime.keyring.subkeys(PAYLOAD_PURPOSE)
         self._links = UnsubscribeLinks(runtime)
         self._blocklist = Blocklist(runtime)
-        self._context = Snapshot(load_context)
+        self._context = ConfigCache(load_context)
         self._pages = Environment(
             loader=PackageLoader("postroom_webhooks", "pages"),
             autoescape=True,
@@ -68,7 +68,7 @@ class PreferencePage:
         async with self._database.autocommit() as connection:
             context = await self._context.current(connection)
             found = await self._blocklist.look_up(connection, [link.address])
-            topics = await offered_topics(connection, link.address)
+            topics = await page_topics(connection, link.address)
         choice = None if form is None else _choice(link, form, topics)
         if choice:
             await self._store(choice)
@@ -140,7 +140,7 @@ async def _form(request: Request) -> FormData:
         return FormData()
 
 
-def _choice(link: Link, form: FormData, topics: Mapping[str, OfferedTopic]) -> RecipientChoice:
+def _choice(link: Link, form: FormData, topics: Mapping[str, PageTopic]) -> RecipientChoice:
     """A post that does not come from one of the page's switches unsubscribes from the link's own category."""
     name, on = str(form.get("turn_on", form.get("turn_off", link.category))), "turn_on" in form
     if name in OPTIONAL_CATEGORIES:

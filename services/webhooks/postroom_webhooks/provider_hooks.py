@@ -8,7 +8,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 
-from postroom_core.config.changes import Snapshot
+from postroom_core.config.cache import ConfigCache
 from postroom_core.email.provider import Provider
 from postroom_core.email.provider_store import load_providers
 from postroom_core.inbound.verifier import VERIFIERS, VerificationError, Verifier, WebhookPost
@@ -28,7 +28,7 @@ class ProviderHooks:
         self._credentials = runtime.credentials
         self._writer = writer
         self._held_bytes = 0
-        self._providers = Snapshot(load_providers)
+        self._providers = ConfigCache(load_providers)
         # Posts that arrive together share one read of the configuration, which starts after all of them arrived.
         self._lookups = GroupCommitter(self._look_up, limit=LOOKUPS_PER_QUERY)
         self._http = http

@@ -8,9 +8,9 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from postroom.results import Reason
 from postroom_core.access.producers import Producers
 from postroom_core.delivery.health import PRODUCERS, lock_health
-from postroom_core.delivery.priority import Priority
+from postroom_core.delivery.model import Priority
+from postroom_core.delivery.queues import count_over_quota
 from postroom_core.delivery.quota import DAY
-from postroom_core.delivery.waiting import count_over_quota
 
 MAX_DELAYED = 100_000
 

@@ -10,8 +10,8 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom.errors import NotFoundError
 from postroom_core.access.producers import DEFAULT_PRODUCER, EVERYONE_ELSE, Producer, Producers, load_producers
-from postroom_core.delivery.backlog import WaitingGroup, read_waiting
 from postroom_core.delivery.health import PRODUCERS, read_health
+from postroom_core.delivery.queues import WaitingGroup, read_waiting
 from postroom_core.delivery.quota import DAY, MINUTE
 from postroom_schema.tables.access import api_key
 from postroom_schema.tables.email import email_message

@@ -8,6 +8,7 @@ from pydantic import AfterValidator, Field
 from sqlalchemy import select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from postroom.addresses import AddressError, address_key, parse_domain, parse_mailbox
 from postroom.results import Reason
 from postroom_core.config.sections import (
     Change,
@@ -21,7 +22,6 @@ from postroom_core.config.sections import (
 )
 from postroom_core.delivery.health import PRODUCERS
 from postroom_core.delivery.quota import Quota
-from postroom_core.runtime.addresses import AddressError, address_key, parse_domain, parse_mailbox
 from postroom_schema.tables.access import producer as producer_table
 from postroom_schema.tables.templates import template
 

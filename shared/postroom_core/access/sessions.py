@@ -14,7 +14,7 @@ from postroom_core.access.callers import Caller
 from postroom_core.access.keys import caller_of_key
 from postroom_core.runtime.resources import Runtime
 from postroom_core.runtime.settings import Settings
-from postroom_schema.tables.console import console_token
+from postroom_schema.tables.access import console_token
 
 LINK_LIFETIME = timedelta(hours=12)
 

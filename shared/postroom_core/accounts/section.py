@@ -9,8 +9,8 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom_core.accounts.account import Account, AnyAccount, enabled_chain, same_channel
 from postroom_core.config.sections import Change, ConfigurationError, Section, listed_twice
+from postroom_core.delivery.model import State
 from postroom_core.delivery.routing import fallback_chain
-from postroom_core.delivery.states import State
 from postroom_core.runtime.credentials import Credentials
 from postroom_schema.tables.delivery import delivery
 

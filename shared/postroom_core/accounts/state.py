@@ -9,7 +9,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from postroom_core.accounts.account import Account, account_noun
 from postroom_core.delivery.health import Health, read_health, set_paused
 from postroom_core.delivery.quota import DAY, MINUTE, Quota
-from postroom_core.delivery.routing import Availability as Availability  # moved
+from postroom_core.delivery.routing import Availability
 from postroom_core.runtime.credentials import Credentials
 
 _BEST_FIRST = list(Availability)
@@ -77,12 +77,3 @@ async def set_account_paused(connection: AsyncConnection, account: Account, paus
     """A paused account's deliveries wait, and do not go to its fallback. A resumed account is probed at once."""
     for channel, name in account.destination_keys():
         await set_paused(connection, channel, name, paused)
-
-
-ProviderState = AccountState  # moved
-
-
-async def provider_states(connection: AsyncConnection, credentials: Credentials) -> list[AccountState]:
-    from postroom_core.email.provider_store import PROVIDERS
-
-    return await read_states(connection, await PROVIDERS.load(connection), credentials)

@@ -14,9 +14,9 @@ from postroom_core.config.cache import changing_configuration
 from postroom_core.config.sections import Change, ConfigurationError
 from postroom_core.email.provider import Provider
 from postroom_core.email.provider_store import apply_providers
-from postroom_core.events.endpoints import Endpoint, apply_endpoints
-from postroom_core.notifications.accounts import PushApp
-from postroom_core.notifications.apply import apply_accounts, apply_topics
+from postroom_core.events.endpoints import ENDPOINTS, Endpoint
+from postroom_core.notifications.accounts import CHANNEL_ACCOUNTS, PUSH_APPS, PushApp
+from postroom_core.notifications.apply import apply_topics
 from postroom_core.notifications.channels import ChannelAccount
 from postroom_core.notifications.topics import Topic
 from postroom_core.runtime.resources import Runtime
@@ -75,8 +75,11 @@ def _sections(
     if file.producers is not None:
         yield apply_producers(connection, file.producers)
     if file.endpoints is not None:
-        yield apply_endpoints(connection, file.endpoints, runtime.credentials)
-    yield apply_accounts(connection, file.push_apps, file.channel_accounts, runtime.credentials)
+        yield ENDPOINTS.replace_all(connection, file.endpoints, runtime.credentials)
+    if file.push_apps is not None:
+        yield PUSH_APPS.replace_all(connection, file.push_apps, runtime.credentials)
+    if file.channel_accounts is not None:
+        yield CHANNEL_ACCOUNTS.replace_all(connection, file.channel_accounts, runtime.credentials)
     yield apply_topics(connection, file.topics, loosen=loosen)
 
 

@@ -3,10 +3,12 @@
 from postroom_core.access.audit import audit
 from postroom_core.access.callers import Caller, Permission
 from postroom_core.admin.operation import reads, requires
-from postroom_core.config.changes import Change, changing_configuration
+from postroom_core.config.cache import changing_configuration
+from postroom_core.config.sections import Change
 from postroom_core.runtime.resources import Runtime
-from postroom_core.templates.brand_store import get_brand, list_brands, put_brand
 from postroom_core.templates.layout.brand import Brand
+from postroom_core.templates.store.apply import put_brand
+from postroom_core.templates.store.queries import get_brand, list_brands
 
 list_all = reads(list_brands, Permission.VIEW, to="look at brands")
 get = reads(get_brand, Permission.VIEW, to="look at brands")

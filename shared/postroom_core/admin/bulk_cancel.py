@@ -8,17 +8,17 @@ from pydantic import BaseModel, Field
 from sqlalchemy import func, select, text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from postroom.addresses import mask_address
 from postroom.errors import PostroomError
 from postroom_core.access.audit import audit, audit_each
 from postroom_core.access.callers import Caller, Permission
 from postroom_core.access.producer_state import require_producer
+from postroom_core.accounts.account import EMAIL
 from postroom_core.admin.operation import requires
 from postroom_core.delivery.transitions import cancel_if_waiting
 from postroom_core.email.actions import cancel_waiting
-from postroom_core.email.filters import WAITING, MessageFilter, count_messages, find_message_ids
-from postroom_core.email.provider_store import EMAIL_CHANNEL
+from postroom_core.email.search import WAITING_STATUSES, MessageFilter, count_messages, find_message_ids
 from postroom_core.notifications.channels import FAN_OUT
-from postroom_core.runtime.addresses import mask_address
 from postroom_core.runtime.database import Database
 from postroom_core.runtime.resources import Runtime
 from postroom_schema.tables.delivery import delivery
@@ -31,7 +31,7 @@ _SELECTING = ("producer", "template", "key_prefix")
 _NARROWING = ("status", "since", "until")
 
 # This matches a notification's waiting fan-out, and its waiting deliveries on channels other than email.
-_OF_NOTIFICATIONS = f"state = 'WAITING' AND queued_by = :producer AND channel <> '{EMAIL_CHANNEL}'"
+_OF_NOTIFICATIONS = f"state = 'WAITING' AND queued_by = :producer AND channel <> '{EMAIL}'"
 _COUNT_NOTIFICATIONS = text(f"""
     SELECT count(*) FILTER (WHERE channel = '{FAN_OUT}'), count(*) FILTER (WHERE channel <> '{FAN_OUT}')
     FROM delivery WHERE {_OF_NOTIFICATIONS}
@@ -80,7 +80,7 @@ def filter_problem(wanted: MessageFilter, *, notifications: bool = False) -> str
     if "" in terms.values():
         # An unset shell variable would otherwise give a prefix that every key has.
         return "a producer, a template or a key prefix cannot be empty"
-    if wanted.status not in (None, *WAITING):
+    if wanted.status not in (None, *WAITING_STATUSES):
         return "only QUEUED and RETRY_WAIT mail can be cancelled"
     if notifications and terms.keys() != {"producer"}:
         return "notifications can be cancelled only by their producer, with no other filter"

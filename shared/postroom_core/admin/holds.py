@@ -12,9 +12,9 @@ from postroom.messages import Message
 from postroom_core.access.producer_state import paused_producers
 from postroom_core.accounts.account import EMAIL, destinations_of
 from postroom_core.delivery.health import read_health
+from postroom_core.delivery.queues import read_candidates
 from postroom_core.delivery.quota import DAY, MINUTE, Quota
 from postroom_core.delivery.routing import Availability, Candidate, RoutingTable
-from postroom_core.delivery.waiting import read_candidates
 from postroom_core.email.provider import Provider
 from postroom_core.email.provider_store import load_providers
 from postroom_core.email.routing import carriers_of

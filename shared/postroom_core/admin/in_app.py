@@ -8,7 +8,7 @@ from postroom_core.admin.operation import requires
 from postroom_core.admin.users import audit_target, require_own_user
 from postroom_core.notifications.content import NotificationSealer
 from postroom_core.notifications.in_app import (
-    InboxItem,
+    InAppItem,
     Mark,
     items_after,
     last_position,
@@ -37,13 +37,13 @@ class InAppInbox:
             async with self.runtime.database.autocommit() as connection:
                 await audit(connection, self.actor, action, audit_target(self.user_id))
 
-    async def find(self, *, unread: bool, before: int | None, limit: int) -> list[InboxItem]:
+    async def find(self, *, unread: bool, before: int | None, limit: int) -> list[InAppItem]:
         await self.audit_access()
         sealer = NotificationSealer(self.runtime.keyring)
         async with self.runtime.database.autocommit() as connection:
             return await list_items(connection, sealer, self.user_id, unread=unread, before=before, limit=limit)
 
-    async def read_after(self, position: int | None, limit: int) -> tuple[list[InboxItem], int, int]:
+    async def read_after(self, position: int | None, limit: int) -> tuple[list[InAppItem], int, int]:
         """Returns the items after `position`, the position to continue from, and the number of unread items."""
         sealer = NotificationSealer(self.runtime.keyring)
         async with self.runtime.database.autocommit() as connection:

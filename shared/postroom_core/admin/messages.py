@@ -9,19 +9,18 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from postroom.errors import ConflictError
 from postroom.messages import Message, MessageStatus, MessageSummary
 from postroom.results import Result, ResultStatus
-from postroom_api.console.status_explanation import Circumstances, read_circumstances
 from postroom_core.access.audit import audit, audit_each
 from postroom_core.access.callers import Caller, Permission
 from postroom_core.admin import audit_log
 from postroom_core.admin.audit_log import AuditEntry, find_audit_entries
+from postroom_core.admin.holds import Circumstances, read_circumstances
 from postroom_core.admin.operation import requires
-from postroom_core.admin.resend import resending
+from postroom_core.admin.resend import resend_message
 from postroom_core.email import actions
 from postroom_core.email.content import ContentSealer, EmailContent
-from postroom_core.email.filters import MessageFilter, find_message_ids
-from postroom_core.email.lookup import find_messages, get_message
+from postroom_core.email.search import MessageFilter, find_message_ids, find_messages, get_message
 from postroom_core.intake.refusals import RefusedCommand, find_refusals
-from postroom_core.notifications.mail import mask_foreign_addresses
+from postroom_core.notifications.ownership import mask_foreign_addresses
 from postroom_core.runtime.resources import Runtime
 from postroom_core.suppressions.blocklist import Blocklist
 from postroom_core.suppressions.store import Suppression, SuppressionFilter, find_suppressions
@@ -151,7 +150,7 @@ async def read_body(runtime: Runtime, caller: Caller, message_id: int) -> EmailC
 
 @requires(Permission.MANAGE, to="resend mail")
 async def resend(runtime: Runtime, caller: Caller, message_id: int) -> Result:
-    async with resending(runtime, message_id) as (connection, result):
+    async with resend_message(runtime, message_id) as (connection, result):
         if result.status is not ResultStatus.DUPLICATE:
             await audit(connection, caller.actor, "message.resend", message_id, {"copy": result.message_id})
     return result

@@ -9,15 +9,18 @@ from postroom_core.access.audit import audit, audit_each
 from postroom_core.access.callers import Caller, Permission
 from postroom_core.admin.operation import reads, requires
 from postroom_core.delivery.transitions import cancel_if_waiting
-from postroom_core.notifications.dead_letters import find_dead_letters, replay_deliveries
-from postroom_core.notifications.explanations import RecipientDecisions, explain, explain_recipients
-from postroom_core.notifications.lookup import (
+from postroom_core.notifications.history import (
     NotificationDetail,
     NotificationFilter,
     NotificationSummary,
+    RecipientDecisions,
+    explain_recipient,
+    explain_recipients,
+    find_dead_letters,
     find_notifications,
     get_notification,
-    get_summary,
+    get_notification_summary,
+    replay_deliveries,
 )
 from postroom_core.notifications.topics import Topic, load_topics
 from postroom_core.runtime.resources import Runtime
@@ -25,7 +28,7 @@ from postroom_core.runtime.resources import Runtime
 
 async def _visible_summary(connection: AsyncConnection, caller: Caller, id: int) -> NotificationSummary:
     """Another producer's notification gets the same answer as one that does not exist."""
-    summary = await get_summary(connection, id)
+    summary = await get_notification_summary(connection, id)
     if not caller.sees(summary.producer):
         raise NotFoundError(f"there is no notification {id}")
     return summary
@@ -62,7 +65,7 @@ async def find_decisions(
 async def get_decisions(runtime: Runtime, caller: Caller, id: int, user_id: str) -> RecipientDecisions:
     async with runtime.database.autocommit() as connection:
         await _visible_summary(connection, caller, id)
-        return await explain(connection, id, user_id)
+        return await explain_recipient(connection, id, user_id)
 
 
 @requires(Permission.MANAGE, to="cancel a notification")
@@ -73,7 +76,7 @@ async def cancel(runtime: Runtime, caller: Caller, id: int) -> NotificationSumma
         if summary.fanned_out_at or not await cancel_if_waiting(connection, [id]):
             raise ConflictError(f"notification {id} no longer waits for its fan-out")
         await audit(connection, caller.actor, "notification.cancel", id)
-        return await get_summary(connection, id)
+        return await get_notification_summary(connection, id)
 
 
 @requires(Permission.VIEW, Permission.SEND, to="list topics")

@@ -11,7 +11,7 @@ from postroom_core.admin.operation import reads, requires
 from postroom_core.email.intake import EmailHandler
 from postroom_core.intake.handler import CommandHandler
 from postroom_core.intake.intake import Intake
-from postroom_core.intake.parked import find_parked, forget_parked, load_parked
+from postroom_core.intake.parked import delete_parked, find_parked, load_parked
 from postroom_core.notifications.intake import NotificationHandler
 from postroom_core.runtime.database import is_outage
 from postroom_core.runtime.logs import describe_error
@@ -43,7 +43,7 @@ async def replay(runtime: Runtime, caller: Caller, parked_id: int) -> Result:
     finally:
         await intake.aclose()
     async with runtime.database.transaction() as connection:
-        await forget_parked(connection, parked_id)
+        await delete_parked(connection, parked_id)
     refused = [result for result in results if result.status is ResultStatus.REFUSED]
     # An empty array leaves nothing to store, which is also what DUPLICATE means.
     return next(iter(refused or results), Result(status=ResultStatus.DUPLICATE))
@@ -52,5 +52,5 @@ async def replay(runtime: Runtime, caller: Caller, parked_id: int) -> Result:
 @requires(Permission.MANAGE, to="discard a parked command")
 async def discard(runtime: Runtime, caller: Caller, parked_id: int) -> None:
     async with runtime.database.transaction() as connection:
-        await forget_parked(connection, parked_id)
+        await delete_parked(connection, parked_id)
         await audit(connection, caller.actor, "parked.discard", parked_id)

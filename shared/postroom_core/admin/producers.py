@@ -8,7 +8,7 @@ from postroom_core.access.producer_state import paused_producers, producer_state
 from postroom_core.access.producers import Producer, load_producers
 from postroom_core.admin.operation import reads, requires
 from postroom_core.delivery.health import PRODUCERS, set_paused
-from postroom_core.delivery.waiting import find_producers_over_quota
+from postroom_core.delivery.queues import find_producers_over_quota
 from postroom_core.runtime.resources import Runtime
 
 list_all = reads(producer_states, Permission.VIEW, to="look at producers")

@@ -15,21 +15,20 @@ from postroom_core.accounts.account import EMAIL
 from postroom_core.admin.holds import find_route
 from postroom_core.admin.operation import requires
 from postroom_core.delivery.health import PRODUCERS, Health, read_health
-from postroom_core.delivery.priority import Priority, priority_of
+from postroom_core.delivery.model import Priority, priority_of
+from postroom_core.delivery.queues import DUE_QUEUES
 from postroom_core.delivery.routing import Candidate
-from postroom_core.delivery.waiting import DUE_LINES
 from postroom_core.email.provider import Provider
 from postroom_core.email.provider_store import load_providers
 from postroom_core.email.validation import marketing_problems
 from postroom_core.runtime.resources import Runtime
 from postroom_core.runtime.settings import NetworkSettings
-from postroom_core.templates.brand_store import get_brand
-from postroom_core.templates.rows import load_context
+from postroom_core.templates.store.queries import get_brand, load_context
 
 STALLED_SECONDS = 120
 
 _OVERDUE = text(f"""
-    WITH RECURSIVE {DUE_LINES}
+    WITH RECURSIVE {DUE_QUEUES}
     SELECT EXISTS (
         SELECT FROM line WHERE channel = :channel AND destination = :name
           AND due_at < now() - interval '{STALLED_SECONDS} seconds'

@@ -8,7 +8,7 @@ from sqlalchemy import select, text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom_core.config.sections import Change
-from postroom_core.notifications.classification import DIGEST_ITEMS, OWN_FIELDS, topic_classes
+from postroom_core.notifications.classification import ITEMS_VARIABLE, TEXT_FIELDS, topic_classes
 from postroom_core.notifications.topics import Topic, load_topics
 from postroom_core.templates.classification import Classes, describe_classifications, not_covered, shows_classified
 from postroom_core.templates.language.variables import Classification
@@ -35,7 +35,7 @@ _PAGE_BY_KIND = {
     "topic": "SELECT message_id AS id FROM notification_mail WHERE topic = :name AND message_id > :after ORDER BY 1",
 }
 # A notification's own text may quote a classified value.
-_FREE_TEXT = dict.fromkeys((*OWN_FIELDS, DIGEST_ITEMS), Classification.PHI)
+_FREE_TEXT = dict.fromkeys((*TEXT_FIELDS, ITEMS_VARIABLE), Classification.PHI)
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,7 +9,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom.errors import ConflictError
 from postroom.results import Result, ResultStatus
-from postroom_core.delivery.states import State
+from postroom_core.delivery.model import State
 from postroom_core.delivery.transitions import lock_states
 from postroom_core.email.creator import MessageCreator
 from postroom_core.email.search import get_message
@@ -67,6 +67,3 @@ async def _recent_copy(connection: AsyncConnection, message_id: int) -> Result |
     if copy.state in _UNFINISHED or (copy.state == State.SENT and copy.recent):
         return Result(status=ResultStatus.DUPLICATE, message_id=str(copy.id), rfc_message_id=copy.rfc_message_id)
     return None
-
-
-resending = resend_message  # moved

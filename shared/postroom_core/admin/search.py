@@ -12,17 +12,16 @@ from pydantic import AfterValidator, BaseModel, Field
 from sqlalchemy import text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from postroom.addresses import AddressError, address_key, parse_mailbox
 from postroom.messages import MessageStatus, MessageSummary
 from postroom_core.access.callers import Caller, Permission
 from postroom_core.admin.messages import Caption, read_captions
 from postroom_core.admin.operation import requires
-from postroom_core.email.filters import MessageFilter
-from postroom_core.email.lookup import find_messages
+from postroom_core.email.search import MessageFilter, find_messages
 from postroom_core.intake.parked import ParkedCommand, find_parked
 from postroom_core.intake.refusals import RefusedCommand, find_refusals
 from postroom_core.notifications.directory import users_with_address
-from postroom_core.notifications.lookup import NotificationFilter, NotificationSummary, find_notifications
-from postroom_core.runtime.addresses import AddressError, address_key, parse_mailbox
+from postroom_core.notifications.history import NotificationFilter, NotificationSummary, find_notifications
 from postroom_core.runtime.resources import Runtime
 from postroom_core.suppressions.blocklist import Blocklist
 from postroom_core.suppressions.store import Suppression, SuppressionFilter, find_suppressions

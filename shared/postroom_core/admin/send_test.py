@@ -18,21 +18,23 @@ from postroom_core.access.callers import Caller, Permission
 from postroom_core.access.producers import OPERATOR_PRODUCER
 from postroom_core.accounts.account import PUSH, Account
 from postroom_core.admin.operation import requires
+from postroom_core.delivery.model import State
 from postroom_core.delivery.outcome import Verdict
-from postroom_core.delivery.states import State
 from postroom_core.delivery.transitions import NewDelivery, add_deliveries, reserve_ids
+from postroom_core.email.creator import NewMessage
 from postroom_core.email.intake import EmailHandler
-from postroom_core.email.outbox import NewMessage
 from postroom_core.events.endpoints import STATUS_EVENT_CHANNEL, Endpoint
 from postroom_core.events.types import EventBody
-from postroom_core.intake.intake import Intake, receive
-from postroom_core.notifications.content import NotificationContent, NotificationSealer
+from postroom_core.intake.command import receive
+from postroom_core.intake.intake import Intake
+from postroom_core.notifications.content import NotificationContent
 from postroom_core.notifications.devices import list_devices
 from postroom_core.notifications.directory import get_user
 from postroom_core.runtime.database import Database
 from postroom_core.runtime.keyring import KeyRing
 from postroom_core.runtime.resources import Runtime
-from postroom_schema.tables.events import status_event
+from postroom_core.storage.tables import NOTIFICATION_CONTENTS
+from postroom_schema.tables.delivery import status_event
 from postroom_schema.tables.notifications import notification_message
 
 # This is longer than the 10 seconds that a dispatcher waits for a connection.
@@ -105,7 +107,7 @@ async def queue_notification(
     body = f"An operator is testing the {account.noun} {account.name}."
     content = NotificationContent(severity=Severity.INFO, title="Postroom test", body=body).to_json()
     row = {"id": id, "device_id": device_id, "user_id": user_id, "topic": _TOPIC}
-    sealed = NotificationSealer(keyring).seal(content, id)
+    sealed = NOTIFICATION_CONTENTS.seal(keyring, content, id=id)
     await connection.execute(insert(notification_message).values(**row, sealed_content=sealed))
     return id
 

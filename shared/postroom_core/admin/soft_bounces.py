@@ -2,11 +2,11 @@
 
 from collections.abc import AsyncIterator, Sequence
 
+from postroom.addresses import mask_address
 from postroom_core.access.audit import audit_each
 from postroom_core.access.callers import Caller, Permission
 from postroom_core.admin.operation import requires
 from postroom_core.inbound.misjudged_bounces import MisjudgedBounce, find_misjudged, lift_misjudged
-from postroom_core.runtime.addresses import mask_address
 from postroom_core.runtime.resources import Runtime
 
 BATCH = 500

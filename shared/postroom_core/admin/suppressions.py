@@ -4,13 +4,13 @@ from collections.abc import AsyncIterator
 from datetime import datetime
 from typing import BinaryIO
 
+from postroom.addresses import mask_address
 from postroom_core.access.audit import audit
 from postroom_core.access.callers import Caller, Permission
 from postroom_core.admin.operation import reads, requires
 from postroom_core.admin.suppression_files import exporter, import_history, importer
 from postroom_core.admin.suppression_files.import_history import Undone
 from postroom_core.admin.suppression_files.import_report import ImportReport
-from postroom_core.runtime.addresses import mask_address
 from postroom_core.runtime.resources import Runtime
 from postroom_core.suppressions import store
 from postroom_core.suppressions.blocklist import Blocklist

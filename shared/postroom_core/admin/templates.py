@@ -13,12 +13,12 @@ from postroom_core.access.audit import audit
 from postroom_core.access.callers import Caller, Permission
 from postroom_core.admin.operation import reads, requires
 from postroom_core.admin.reclassification import reclassifying_mail
-from postroom_core.admin.trial_mail import send_trial_mail
-from postroom_core.config.changes import changing_configuration
+from postroom_core.admin.send_test import queue_mail
+from postroom_core.config.cache import changing_configuration
 from postroom_core.runtime.resources import Runtime
-from postroom_core.templates.apply import AUTHOR
 from postroom_core.templates.classification import Classes, describe_classifications
-from postroom_core.templates.definition import (
+from postroom_core.templates.language.variables import classified_names
+from postroom_core.templates.models import (
     MAX_SUBJECT_LENGTH,
     EditPermission,
     Template,
@@ -26,10 +26,10 @@ from postroom_core.templates.definition import (
     Version,
     VersionStatus,
 )
-from postroom_core.templates.language.variables import classified_names
 from postroom_core.templates.review import Review, review_in_thread
-from postroom_core.templates.rows import load_context, load_tables, load_templates
 from postroom_core.templates.store import versions
+from postroom_core.templates.store.apply import AUTHOR
+from postroom_core.templates.store.queries import load_context, load_tables, load_templates
 
 
 def needed_to_edit(template: Template) -> Permission:
@@ -188,4 +188,4 @@ async def send_test(
         # The rendering already has its footer, and an optional category would add a second.
         "category": Category.SECURITY if template.category is Category.SECURITY else None,
     }
-    return await send_trial_mail(runtime, caller, "template.send_test", name, fields)
+    return await queue_mail(runtime, caller, "template.send_test", name, fields)

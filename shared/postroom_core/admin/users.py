@@ -5,6 +5,7 @@ from contextlib import asynccontextmanager, suppress
 
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from postroom.addresses import mask_address
 from postroom.errors import NotFoundError
 from postroom.notifications import Profile, User
 from postroom_core.access.audit import audit
@@ -14,7 +15,6 @@ from postroom_core.admin.erasure.declared_rules import erase_users
 from postroom_core.admin.operation import reads, requires
 from postroom_core.notifications import devices, directory, ownership, preferences
 from postroom_core.notifications.ownership import DirectoryWriter, Transfer
-from postroom_core.runtime.addresses import mask_address
 from postroom_core.runtime.resources import Runtime
 
 # These users are locked while they move, and their notifications wait meanwhile.
@@ -37,13 +37,13 @@ async def require_own_user(connection: AsyncConnection, caller: Caller, user_id:
     """Refuses a caller that neither owns the user nor may write the owner's users."""
     owner = await ownership.owner_of(connection, user_id)
     if owner not in (None, caller.name) and not (await _writer(connection, caller)).may_write(owner):
-        raise ForbiddenError(f"this user {ownership.NOT_OURS}")
+        raise ForbiddenError(f"this user {ownership.HAS_OTHER_OWNER}")
 
 
 get = reads(directory.get_user, Permission.VIEW, to="look up a user")
 find_ids = reads(directory.users_with_address, Permission.VIEW, to="look up a user")
 list_owners = reads(ownership.count_by_owner, Permission.VIEW, to="list the owners of users")
-list_rival_producers = reads(ownership.rival_producers, Permission.VIEW, to="list the owners of users")
+list_rival_producers = reads(ownership.competing_producers, Permission.VIEW, to="list the owners of users")
 
 
 @requires(Permission.VIEW, to="look up a user")

@@ -7,9 +7,9 @@ from typing import Generic, TypeVar
 
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from postroom_core.delivery.model import State
 from postroom_core.delivery.outcome import Outcome
 from postroom_core.delivery.retries import RetryPolicy
-from postroom_core.delivery.states import State
 
 PreparedDelivery = TypeVar("PreparedDelivery")
 

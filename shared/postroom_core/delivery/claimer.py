@@ -16,7 +16,7 @@ from postroom_core.delivery.model import Priority
 from postroom_core.delivery.outcome import Outcome, Verdict
 from postroom_core.delivery.queues import DueDelivery
 from postroom_core.delivery.quota import DAY, SLICE_SECONDS, DailyCharge, Quota
-from postroom_core.delivery.routing import AccountStates, Candidate
+from postroom_core.delivery.routing import Candidate, RoutingTable
 from postroom_core.delivery.sender import Sender
 from postroom_core.delivery.transitions import Claim
 from postroom_core.runtime.database import is_outage
@@ -34,7 +34,7 @@ _KEY_MISSING = Postpone(5)
 class Batch(Generic[PreparedDelivery]):
     """Deliveries of one priority, each with the slot that has been taken for it."""
 
-    accounts: AccountStates
+    accounts: RoutingTable
     account: Destination
     slots: dict[DueDelivery, Slot] = field(default_factory=dict)
     prepared: Mapping[int, PreparedDelivery] = field(default_factory=dict)

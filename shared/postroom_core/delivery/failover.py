@@ -11,10 +11,10 @@ from postroom.enums import Lane
 from postroom_core.delivery import transitions
 from postroom_core.delivery.channel import Channel, Destination
 from postroom_core.delivery.health import read_health
-from postroom_core.delivery.priority import Priority
+from postroom_core.delivery.model import Priority
+from postroom_core.delivery.queues import DueDelivery, read_candidates
 from postroom_core.delivery.quota import DAY, MINUTE, Quota
 from postroom_core.delivery.routing import Availability, Candidate, RoutingTable
-from postroom_core.delivery.waiting import DueDelivery, read_candidates
 
 # A delivery is stranded when its account is down and the working fallback may not carry it. Stranded deliveries are
 # postponed, or they would fill the front of the queue and hide the others. A few stay due to serve as probes, and the

@@ -12,7 +12,7 @@ from postroom_core.delivery.model import State
 from postroom_core.delivery.monitor import FinishedAttempt
 from postroom_core.delivery.outcome import Outcome, Verdict
 from postroom_core.delivery.recorder import ATTEMPTS, DEAD_LETTERS
-from postroom_core.delivery.routing import AccountStates
+from postroom_core.delivery.routing import RoutingTable
 from postroom_core.delivery.sender import Sender
 from postroom_core.runtime.resources import Runtime
 
@@ -39,7 +39,7 @@ class LeaseReaper:
         await self._report_stalls(accounts)
         return overdue and BATCH in (await self._end_leases(), await self._dead_letter(), await self._expire())
 
-    async def _report_stalls(self, accounts: AccountStates) -> None:
+    async def _report_stalls(self, accounts: RoutingTable) -> None:
         for name, account in accounts.destinations.items():
             watched = account.tracks_health and name in self._limiters
             if watched and (stalled := self._limiters[name].stalls_to_report(account.max_connections)):
@@ -78,7 +78,7 @@ class LeaseReaper:
                 await self._channel.record(connection, [DeliveryResult(id, State.EXPIRED) for id in expired])
         return len(expired)
 
-    def _update_gauges(self, accounts: AccountStates) -> None:
+    def _update_gauges(self, accounts: RoutingTable) -> None:
         channel = self._channel.name
         account_of = {name: one.part_of or name for name, one in accounts.destinations.items() if one.enabled}
         enabled = set(account_of.values())

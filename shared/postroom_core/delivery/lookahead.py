@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Generic
 
 from postroom_core.delivery.channel import PreparedDelivery
-from postroom_core.delivery.routing import AccountStates
+from postroom_core.delivery.routing import RoutingTable
 
 # A busy scheduler notices a pause or a new suppression at most this late. The claim itself catches a cancellation.
 FRESH_SECONDS = 0.2
@@ -21,7 +21,7 @@ _Key = tuple[int, int]
 class Lookahead(Generic[PreparedDelivery]):
     def __init__(self) -> None:
         self._prepared: dict[_Key, PreparedDelivery] = {}
-        self._accounts: AccountStates | None = None
+        self._accounts: RoutingTable | None = None
         self._read_at = 0.0
         self._failure_count = 0
         self._taken = 0
@@ -36,12 +36,12 @@ class Lookahead(Generic[PreparedDelivery]):
         return min(max(int(per_second * PLANNED_SECONDS), MIN_SIZE), MAX_SIZE)
 
     def fill(
-        self, accounts: AccountStates, prepared: dict[_Key, PreparedDelivery], read_at: float, failure_count: int
+        self, accounts: RoutingTable, prepared: dict[_Key, PreparedDelivery], read_at: float, failure_count: int
     ) -> None:
         self._accounts, self._prepared, self._read_at = accounts, prepared, read_at
         self._failure_count, self._taken = failure_count, 0
 
-    def accounts(self, failure_count: int) -> AccountStates | None:
+    def accounts(self, failure_count: int) -> RoutingTable | None:
         """Returns the cached accounts. If they are old, or an attempt has failed since, it empties the cache."""
         stale = failure_count != self._failure_count or time.monotonic() > self._read_at + FRESH_SECONDS
         if stale or not self._prepared:

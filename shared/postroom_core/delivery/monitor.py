@@ -19,7 +19,7 @@ from postroom_core.delivery.model import Priority, State
 from postroom_core.delivery.outcome import Cause, Outcome, Verdict
 from postroom_core.delivery.quota import DailyCharge
 from postroom_core.delivery.retries import FREE_RETRY, RetryDecision, RetryPolicy, asked_wait
-from postroom_core.delivery.routing import AccountStates, Candidate
+from postroom_core.delivery.routing import Candidate, RoutingTable
 from postroom_core.delivery.transitions import Claim
 from postroom_core.runtime.logs import log
 
@@ -190,7 +190,7 @@ class HealthMonitor:
         failure: Failure,
         default: RetryDecision,
         rules: BlameRules,
-        accounts: AccountStates,
+        accounts: RoutingTable,
         candidate: Candidate,
         name: str,
     ) -> RetryDecision:

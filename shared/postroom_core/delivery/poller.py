@@ -7,7 +7,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from postroom_core.delivery.failover import read_accounts
 from postroom_core.delivery.model import Priority
 from postroom_core.delivery.queues import MIN_WINDOW, find_oldest, find_overdue_queues, find_probes
-from postroom_core.delivery.routing import AccountStates, Candidate
+from postroom_core.delivery.routing import Candidate, RoutingTable
 from postroom_core.delivery.scheduler import ChannelScheduler
 from postroom_core.runtime.resources import Runtime
 
@@ -32,7 +32,7 @@ class Poller:
         self._polls += 1
         blocked: set[tuple[str, str, int]] = set()
         async with self._runtime.database.autocommit() as connection:
-            accounts: dict[str, AccountStates] = {}
+            accounts: dict[str, RoutingTable] = {}
             for channel, name, priorities in await find_overdue_queues(connection):
                 if channel in self._channels:
                     if channel not in accounts:
@@ -57,7 +57,7 @@ class Poller:
                 scheduler.offer([due])
 
     async def _fetch_probes(
-        self, connection: AsyncConnection, accounts: AccountStates, channel: str, name: str, priorities: Sequence[int]
+        self, connection: AsyncConnection, accounts: RoutingTable, channel: str, name: str, priorities: Sequence[int]
     ) -> None:
         # A new delivery has the best right to probe. If even that may not, there is no need to search.
         if wanted := [one for one in priorities if accounts.probe_route(Candidate(name, Priority(one)))]:

@@ -88,8 +88,6 @@ class Quota:
     async def remaining(self, connection: AsyncConnection) -> "RemainingQuota":
         return RemainingQuota(self, await self.left(connection))
 
-    permits = remaining  # moved
-
     async def charge(
         self, connection: AsyncConnection, count: int, recipients: int | None = None
     ) -> Mapping[int, datetime]:
@@ -124,8 +122,6 @@ class RemainingQuota:
             if self._available(window, lane) < needed:
                 return window
         return None
-
-    lacking = exhausted_window  # moved
 
     def take(self, recipients: int = 1) -> None:
         for window in self.left:

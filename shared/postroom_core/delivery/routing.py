@@ -8,9 +8,8 @@ from postroom.enums import Choice, Lane
 from postroom_core.delivery.blame import LASTING_SECONDS
 from postroom_core.delivery.channel import Destination
 from postroom_core.delivery.health import Health
+from postroom_core.delivery.model import AddressHashes, Priority
 from postroom_core.delivery.outcome import Cause
-from postroom_core.delivery.priority import Priority
-from postroom_core.delivery.traits import Traits
 
 # A new delivery may probe an unhealthy account ahead of the regular schedule. Such probes keep at least this far apart.
 _EARLY_PROBE_SECONDS = {Priority.FRONT: 0, Priority.SECURITY: 0, Priority.URGENT: 0.2, Priority.BULK: 1}
@@ -76,7 +75,7 @@ class Candidate:
     attempts: int = 0
     due_seconds: float = 0
     """How long it has been due."""
-    traits: Traits = field(default_factory=Traits)
+    traits: AddressHashes = field(default_factory=AddressHashes)
     delayed: bool = False
     """Whether an account has held it or made it fail over since it last failed by its own fault."""
 
@@ -151,9 +150,6 @@ class RoutingTable:
         throttled = self.condition(delivery.destination) is Availability.THROTTLED
         short = health.accused_seconds + health.held_seconds <= LASTING_SECONDS
         return health.paused or (throttled and short and delivery.priority > Priority.SECURITY)
-
-
-AccountStates = RoutingTable  # moved
 
 
 def _may_probe(health: Health, delivery: Candidate, *, has_route: bool) -> bool:

@@ -21,7 +21,7 @@ from postroom_core.delivery.lookahead import Lookahead
 from postroom_core.delivery.model import SMALL_DELIVERY_BYTES, Priority
 from postroom_core.delivery.queues import MIN_WINDOW, DueDelivery, find_oldest
 from postroom_core.delivery.quota import SECOND, SLICE_SECONDS, Quota, RemainingQuota
-from postroom_core.delivery.routing import AccountStates, Candidate
+from postroom_core.delivery.routing import Candidate, RoutingTable
 from postroom_core.delivery.sender import Sender
 from postroom_core.runtime.logs import describe_error, log
 from postroom_core.runtime.loops import wait_for_event
@@ -172,7 +172,7 @@ class AccountScheduler:
         return self._parent.offer(due for due, _ in oldest if not self.is_busy(due))
 
     async def _route(
-        self, connection: AsyncConnection, accounts: AccountStates, has_room: Callable[[DueDelivery], bool]
+        self, connection: AsyncConnection, accounts: RoutingTable, has_room: Callable[[DueDelivery], bool]
     ) -> tuple[DueDelivery, Candidate] | None:
         """Queues the deliveries that this account takes, and hands on the rest. Returns the probe, if there is one."""
         conditions = {name: accounts.condition(name) for name in accounts.destinations}
@@ -198,7 +198,7 @@ class AccountScheduler:
                 self._parent.forget([due])
         return routes.probe
 
-    def _fill_batches(self, accounts: AccountStates, remaining: RemainingQuota) -> list[Batch[Any]]:
+    def _fill_batches(self, accounts: RoutingTable, remaining: RemainingQuota) -> list[Batch[Any]]:
         account, scarce = accounts.destinations[self._name], self._is_scarce(remaining)
         bulk_waits = self._queue.has_waiting(Priority.BULK) and not scarce
         batches: dict[tuple[int, bool], Batch[Any]] = {}
@@ -268,6 +268,3 @@ class AccountScheduler:
 
 def _batch_key(due: DueDelivery) -> tuple[int, bool]:
     return due.priority, due.size > SMALL_DELIVERY_BYTES
-
-
-Schedulers = ChannelScheduler  # moved

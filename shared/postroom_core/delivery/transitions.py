@@ -478,7 +478,3 @@ async def confirm_if_attempted(connection: AsyncConnection, ids: Sequence[int]) 
     if won := (await connection.scalars(_CONFIRM, {"ids": ids})).all():
         await connection.execute(_CLOSE_OVERTAKEN, {"ids": won})
     return won
-
-
-hurry_if_waiting = move_to_front_if_waiting  # moved
-pass_on_if_due = skip_account_if_due  # moved

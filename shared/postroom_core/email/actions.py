@@ -33,7 +33,7 @@ async def cancel_waiting(connection: AsyncConnection, ids: Sequence[int]) -> Seq
 async def send_now(connection: AsyncConnection, keyring: KeyRing, message_id: int) -> None:
     """Move the message to the front, and stop waiting for `send_after` or a retry. Limits and pauses still apply."""
     await get_message(connection, message_id)
-    if not await transitions.hurry_if_waiting(connection, [message_id]):
+    if not await transitions.move_to_front_if_waiting(connection, [message_id]):
         raise await _not_waiting_error(connection, message_id, "hurried")
     # Scheduled mail has its `send_after` as its Date. A future date is safe to change, as no attempt has sent it yet.
     stored = select(email_content.c.sealed, func.now()).filter_by(message_id=message_id).with_for_update()

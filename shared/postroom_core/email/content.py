@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from postroom_core.runtime.addresses import Mailbox
+from postroom.addresses import Mailbox
 from postroom_core.runtime.keyring import KeyRing
 from postroom_core.storage.tables import BODIES
 

@@ -20,8 +20,7 @@ from postroom_core.access.producers import DEFAULT_PRODUCER
 from postroom_core.accounts.account import EMAIL
 from postroom_core.attachments.store import AttachmentStore, Staged
 from postroom_core.config.cache import ConfigCache
-from postroom_core.delivery.states import State
-from postroom_core.delivery.traits import Traits, short_hash
+from postroom_core.delivery.model import AddressHashes, State, short_hash
 from postroom_core.delivery.transitions import NewDelivery, add_deliveries, reserve_ids
 from postroom_core.email.content import ContentSealer, EmailContent
 from postroom_core.email.provider_store import load_providers
@@ -271,7 +270,7 @@ class MessageCreator:
             producer=row.producer,
             size=_bytes_in_memory(content.text, content.html, content.calendar, files=attachments),
             loads_slowly=bool(attachments),
-            traits=Traits(short_hash(row.sender), short_hash(first.rpartition("@")[2]), short_hash(first)),
+            traits=AddressHashes(short_hash(row.sender), short_hash(first.rpartition("@")[2]), short_hash(first)),
             due_at=route.due_at,
             expires_at=route.expires_at,
             state=State.SUPPRESSED if all_suppressed else State.WAITING,

@@ -6,10 +6,11 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, JsonValue, ValidationInfo, model_validator
 
+from postroom.addresses import Mailbox, address_key
 from postroom_core.accounts.account import EMAIL, Account
 from postroom_core.delivery.channel import Destination
+from postroom_core.delivery.model import short_hash
 from postroom_core.delivery.quota import DAY, MINUTE, SECOND
-from postroom_core.delivery.traits import short_hash
 from postroom_core.email.provider_fields import (
     DisplayName,
     Domain,
@@ -21,7 +22,6 @@ from postroom_core.email.provider_fields import (
     read_mailbox,
 )
 from postroom_core.email.provider_settings import GENERAL_SETTINGS, TRANSPORTS, check_settings, settings_model_of
-from postroom_core.runtime.addresses import Mailbox, address_key
 from postroom_core.runtime.credentials import VariableName
 
 MAX_SENDERS = 1000

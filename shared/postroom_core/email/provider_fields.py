@@ -8,8 +8,8 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from postroom.addresses import MAX_NAME_LENGTH, AddressError, one_line, parse_domain, parse_mailbox
 from postroom_core.config.sections import ConfigModel, Slug
-from postroom_core.runtime.addresses import MAX_NAME_LENGTH, AddressError, one_line, parse_domain, parse_mailbox
 from postroom_core.runtime.credentials import VariableName
 
 # The result is cached, because every command needs its provider's default sender.

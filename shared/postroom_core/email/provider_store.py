@@ -6,14 +6,12 @@ from dataclasses import dataclass
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom.errors import NotFoundError
-from postroom_core.accounts.account import EMAIL, by_name
+from postroom_core.accounts.account import by_name
 from postroom_core.accounts.section import AccountSection
 from postroom_core.config.sections import Change, Disable, settings_json
 from postroom_core.email.provider import Provider
 from postroom_core.runtime.credentials import Credentials
 from postroom_schema.tables.email import email_provider
-
-EMAIL_CHANNEL = EMAIL  # moved
 
 
 def _default_problems(providers: Sequence[Provider]) -> list[str]:
@@ -40,7 +38,6 @@ PROVIDERS = AccountSection[Provider](
     describe_new=lambda provider: provider.kind,
     joint_problems=_default_problems,
 )
-provider_problems = PROVIDERS.problems
 
 
 @dataclass(frozen=True, slots=True)

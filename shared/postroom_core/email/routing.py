@@ -5,8 +5,7 @@ from collections.abc import Collection, Mapping
 from sqlalchemy import text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from postroom_core.accounts.account import EMAIL, enabled_chain
-from postroom_core.accounts.account import destinations_of as destinations_of  # moved
+from postroom_core.accounts.account import EMAIL, destinations_of, enabled_chain
 from postroom_core.delivery.health import read_health
 from postroom_core.delivery.routing import RoutingTable
 from postroom_core.email.provider import Provider

@@ -10,12 +10,12 @@ from typing import Any
 from sqlalchemy import ColumnElement, RowMapping, Select, func, literal_column, select, text, true
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from postroom.addresses import address_key, mask_address
 from postroom.enums import Category
 from postroom.errors import NotFoundError
 from postroom.messages import Message, MessageAttempt, MessageEvent, MessageRecipient, MessageStatus, MessageSummary
-from postroom_core.delivery.states import State
-from postroom_core.email.provider_store import EMAIL_CHANNEL
-from postroom_core.runtime.addresses import address_key, mask_address
+from postroom_core.accounts.account import EMAIL
+from postroom_core.delivery.model import State
 from postroom_schema.tables.delivery import delivery, delivery_attempt
 from postroom_schema.tables.email import email_message, email_recipient
 
@@ -213,7 +213,7 @@ def _delivery_conditions(wanted: MessageFilter) -> Iterator[ColumnElement[bool]]
 
 
 def _state_conditions(state: State) -> Iterator[ColumnElement[bool]]:
-    yield delivery.c.channel == EMAIL_CHANNEL
+    yield delivery.c.channel == EMAIL
     # The state is a literal, because a generic plan cannot use a partial index for a parameter.
     yield delivery.c.state == literal_column(f"'{state}'")
 

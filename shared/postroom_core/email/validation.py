@@ -17,7 +17,7 @@ from postroom_core.email.content import FileLabel
 from postroom_core.email.provider import Provider
 from postroom_core.email.provider_store import Providers
 from postroom_core.email.routing import possible_providers
-from postroom_core.mime.media_types import KNOWN_TYPES
+from postroom_core.mime.mail import KNOWN_TYPES
 from postroom_core.templates.layout.brand import Brand
 from postroom_core.templates.render_worker import WorkerResults
 from postroom_core.templates.renderer import TemplateRenderer

@@ -15,7 +15,7 @@ from postroom_core.config.sections import Remove, settings_json
 from postroom_core.events.types import EventType
 from postroom_core.runtime.credentials import VariableName
 from postroom_core.runtime.settings import CommaSeparated
-from postroom_schema.tables.events import endpoint as endpoint_table
+from postroom_schema.tables.configuration import endpoint as endpoint_table
 
 STATUS_EVENT_CHANNEL = "status_event"
 
@@ -108,7 +108,6 @@ ENDPOINTS = AccountSection[Endpoint](
     describe_new=lambda endpoint: ", ".join(endpoint.events),
     joint_problems=_exchange_problems,
 )
-apply_endpoints = ENDPOINTS.replace_all
 
 
 async def load_endpoints(connection: AsyncConnection) -> dict[str, Endpoint]:

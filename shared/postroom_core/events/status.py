@@ -10,10 +10,8 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from postroom.enums import Lane
 from postroom_core.accounts.account import enabled_chain
 from postroom_core.config.cache import ConfigCache
-from postroom_core.delivery.health import read_health
 from postroom_core.delivery.transitions import NewDelivery, add_deliveries, reserve_ids
-from postroom_core.events.endpoints import STATUS_EVENT_CHANNEL as STATUS_EVENT_CHANNEL  # moved
-from postroom_core.events.endpoints import Endpoint, load_endpoints
+from postroom_core.events.endpoints import STATUS_EVENT_CHANNEL, Endpoint, load_endpoints
 from postroom_core.events.types import EventBody, EventType
 
 # Events expire, so that they do not pile up for an endpoint that is down, disabled or removed.
@@ -92,18 +90,6 @@ class Subscribers:
         if message_ids and self.want(type):
             described = await describe_messages(connection, message_ids)
             await self.emit(connection, [StatusEvent(type, {**data, **(extra or {})}) for data in described.values()])
-
-
-async def endpoint_outages(connection: AsyncConnection) -> list[tuple[str, str]]:
-    """Each enabled endpoint whose events wait for it, with the reason. The exchange has one for each type."""
-    healths = await read_health(connection, STATUS_EVENT_CHANNEL)
-    return [
-        (endpoint.name, health.last_failure_reason or "no answer")
-        for endpoint in (await load_endpoints(connection)).values()
-        if endpoint.enabled
-        for name in endpoint.event_destinations
-        if (health := healths.get(name)) and not health.healthy
-    ]
 
 
 async def _load_subscribers(connection: AsyncConnection) -> Subscribers:

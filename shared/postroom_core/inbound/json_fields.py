@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 from pydantic import TypeAdapter, ValidationError
 
-from postroom_core.runtime.addresses import one_line
+from postroom.addresses import one_line
 from postroom_core.runtime.json_limits import has_more_values_than
 
 # Vendors' largest batches are under 1 MB. Even 5 MiB of their shortest events stay below both limits.

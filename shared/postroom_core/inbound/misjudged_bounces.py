@@ -20,10 +20,10 @@ from postroom_core.inbound.webhook_inbox import PAYLOAD_PURPOSE
 from postroom_core.mime.bounces import classify_bounce, has_status_code, names_another_cause, summarize_bounce
 from postroom_core.runtime.entry_points import PluginError
 from postroom_core.runtime.keyring import KeyRing, UnsealError
-from postroom_core.suppressions.blocklist import IN_FORCE
 from postroom_core.suppressions.standby import hold_off_imports
 from postroom_core.suppressions.store import lift_suppressions
 from postroom_core.suppressions.suppression import SuppressionError, suppression_key
+from postroom_schema.tables.suppressions import IN_FORCE
 
 # A page ends early once it has read this much of the webhook inbox.
 PAYLOAD_BYTES_PER_PAGE = 16 * 2**20

@@ -7,8 +7,8 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom.enums import Category
 from postroom.results import Refusal
-from postroom_core.notifications.offers import users_choosing
 from postroom_core.notifications.preferences import PreferenceChanges, TopicChoice, change_preferences
+from postroom_core.notifications.unsubscribe_page import users_affected
 
 
 class CategoryChoice(BaseModel, frozen=True):
@@ -32,7 +32,7 @@ read_choice = TypeAdapter[RecipientChoice](RecipientChoice).validate_json
 
 async def apply_channel_choice(connection: AsyncConnection, choice: ChannelChoice) -> None:
     changes = PreferenceChanges(topics={choice.topic: TopicChoice(channels={choice.channel: choice.on})})
-    for user_id in await users_choosing(connection, choice.address, choice.topic):
+    for user_id in await users_affected(connection, choice.address, choice.topic):
         # The change is refused if the topic has been retired, or made mandatory, since the page was shown.
         with suppress(Refusal):
             await change_preferences(connection, user_id, changes)

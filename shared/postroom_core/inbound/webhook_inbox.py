@@ -11,8 +11,8 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from postroom.enums import Choice
 from postroom.errors import ConflictError, NotFoundError
 from postroom_core.broker.topology import INBOX_CHANNEL
-from postroom_core.delivery.states import State
-from postroom_core.delivery.transitions import hurry_if_waiting, reopen_if_final
+from postroom_core.delivery.model import State
+from postroom_core.delivery.transitions import move_to_front_if_waiting, reopen_if_final
 from postroom_core.runtime.keyring import KeyRing
 from postroom_schema.tables.delivery import delivery, delivery_attempt
 from postroom_schema.tables.feedback import email_webhook_inbox as inbox
@@ -119,7 +119,7 @@ async def reprocess(connection: AsyncConnection, id: int) -> None:
     """Has the entry processed again now. Events that were applied before are not applied twice."""
     await _require_payload(connection, id)
     await reopen_if_final(connection, [id], (State.SENT, State.DEAD_LETTER))
-    await hurry_if_waiting(connection, [id])
+    await move_to_front_if_waiting(connection, [id])
 
 
 async def reprocess_failed(connection: AsyncConnection) -> Sequence[int]:

@@ -95,6 +95,3 @@ class IdempotencyKeys:
             "fingerprints": [self._fingerprints.seal(key.fingerprint, key.hash.hex()) for key, _ in drafts],
         }
         return set((await connection.scalars(_TAKE, values)).all())
-
-
-under_request_key = with_request_key  # moved

@@ -11,7 +11,7 @@ from postroom.enums import Lane
 from postroom.results import Reason, Refusal, Result, ResultStatus
 from postroom_core.access.producer_quota import DELAYED, ProducerQuota
 from postroom_core.access.producers import Producers, load_producers
-from postroom_core.config.changes import Snapshot
+from postroom_core.config.cache import ConfigCache
 from postroom_core.delivery.model import Priority
 from postroom_core.delivery.transitions import hold_for_quota
 from postroom_core.events.status import StatusEvents
@@ -76,7 +76,7 @@ class Intake(Generic[Draft]):
         self.handler = handler
         self._keys = IdempotencyKeys(runtime.keyring, handler.name)
         self._status_events = StatusEvents()
-        self._producers = Snapshot(load_producers)
+        self._producers = ConfigCache(load_producers)
         self._storing = CommandScheduler(self._store_group, runtime.stopping)
         self._checking = CommandScheduler(self._check_group, runtime.stopping)
         for status in ResultStatus:
@@ -231,7 +231,3 @@ class Intake(Generic[Draft]):
             parked_id = await park(connection, self._keyring, self.handler.name, command, labels, cause)
         command.decoded.forget()
         return report_parked(self.handler.name, parked_id, cause)
-
-
-from postroom_core.intake.command import receive as receive  # noqa: E402, E501, F401, I001, RUF100  # moved
-from postroom_core.intake.command import receive_paced as receive_paced  # noqa: E402, E501, F401, I001, RUF100  # moved

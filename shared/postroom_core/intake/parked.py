@@ -107,6 +107,3 @@ async def load_parked(connection: AsyncConnection, keyring: KeyRing, parked_id: 
 async def delete_parked(connection: AsyncConnection, parked_id: int) -> None:
     if not (await connection.execute(delete(parked_command).filter_by(id=parked_id))).rowcount:
         raise NotFoundError(f"there is no parked command {parked_id}")
-
-
-forget_parked = delete_parked  # moved

@@ -8,12 +8,12 @@ from pydantic import BaseModel
 from sqlalchemy import Select, insert, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from postroom.addresses import address_key, mask_address
 from postroom.results import Reason
 from postroom_core.events.status import StatusEvent, Subscribers
 from postroom_core.events.types import EventType
 from postroom_core.intake.command import Command
 from postroom_core.intake.handler import CommandHandler
-from postroom_core.runtime.addresses import address_key, mask_address
 from postroom_schema.tables.intake import command_refusal
 
 MAX_LABEL_LENGTH = 200

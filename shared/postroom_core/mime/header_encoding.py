@@ -8,8 +8,8 @@ from binascii import b2a_base64
 from collections.abc import Iterator, Sequence
 from urllib.parse import quote
 
-from postroom_core.mime.headers import MAX_WORD_LENGTH
-from postroom_core.runtime.addresses import Mailbox, one_line
+from postroom.addresses import Mailbox, one_line
+from postroom.headers import MAX_WORD_LENGTH
 
 _LINE_WIDTH = 78
 # RFC 2047 allows 75 characters in an encoded word, and 76 in its line, which may start with `Subject: `.

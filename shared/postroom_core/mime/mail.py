@@ -4,7 +4,7 @@ import mimetypes
 from dataclasses import dataclass
 from datetime import datetime
 
-from postroom_core.runtime.addresses import Mailbox
+from postroom.addresses import Mailbox
 
 # This table ignores the machine's own mime.types, so that every replica guesses the same type for a file name.
 KNOWN_TYPES = mimetypes.MimeTypes(filenames=())

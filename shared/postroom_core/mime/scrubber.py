@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from postroom_core.runtime.addresses import mask_address, one_line
+from postroom.addresses import mask_address, one_line
 
 MAX_LENGTH = 500
 

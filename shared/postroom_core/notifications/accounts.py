@@ -13,7 +13,7 @@ from postroom_core.config.sections import Remove, settings_json
 from postroom_core.notifications.channels import ChannelAccount
 from postroom_core.runtime.credentials import VariableName
 from postroom_core.runtime.settings import url_with_scheme
-from postroom_schema.tables.notifications_configuration import channel_account
+from postroom_schema.tables.configuration import channel_account
 
 _Identifier = Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,200}$")]
 _Url = Annotated[str, url_with_scheme("https", "http"), AfterValidator(lambda url: url.rstrip("/"))]
@@ -80,7 +80,3 @@ CHANNEL_ACCOUNTS = AccountSection[ChannelAccount](
 
 async def load_push_apps(connection: AsyncConnection) -> dict[str, PushApp]:
     return by_name(await PUSH_APPS.load(connection))
-
-
-async def load_channel_accounts(connection: AsyncConnection) -> dict[tuple[str, str], ChannelAccount]:
-    return {(account.channel, account.name): account for account in await CHANNEL_ACCOUNTS.load(connection)}

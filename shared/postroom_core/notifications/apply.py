@@ -3,12 +3,10 @@
 from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from sqlalchemy import delete, func
-from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom.enums import Category
-from postroom_core.config.changes import ConfigModel, difference
+from postroom_core.accounts.account import EMAIL, PUSH, WEBHOOK
 from postroom_core.config.sections import (
     Change,
     ConfigurationError,
@@ -19,12 +17,11 @@ from postroom_core.config.sections import (
 )
 from postroom_core.email.provider_store import load_providers
 from postroom_core.events.endpoints import load_endpoints
-from postroom_core.notifications.accounts import PushApp, load_channel_accounts, load_push_apps
+from postroom_core.notifications.accounts import CHANNEL_ACCOUNTS
 from postroom_core.notifications.catalog import load_catalog
-from postroom_core.notifications.channels import BUILT_IN, EMAIL, IN_APP, PUSH, WEBHOOK, ChannelAccount, plugin_channels
+from postroom_core.notifications.channels import BUILT_IN, IN_APP, PLUGIN_CHANNELS
 from postroom_core.notifications.classification import topic_classes
 from postroom_core.notifications.topics import Topic, load_topics
-from postroom_core.runtime.credentials import Credentials
 from postroom_core.templates.classification import (
     Classes,
     loosening_note,
@@ -40,7 +37,7 @@ from postroom_core.templates.store.queries import (
     load_templates,
     load_versions,
 )
-from postroom_schema.tables.notifications_configuration import channel_account, notification_topic
+from postroom_schema.tables.configuration import notification_topic
 from postroom_schema.tables.templates import template_version
 
 _TOPICS = Section[Topic](
@@ -108,8 +105,8 @@ async def _check_references(connection: AsyncConnection, topics: Mapping[str, To
         EMAIL: list((await load_providers(connection)).by_name),
         WEBHOOK: [name for name, endpoint in (await load_endpoints(connection)).items() if endpoint.url],
     }
-    for channel, name in await load_channel_accounts(connection):
-        accounts.setdefault(channel, []).append(name)
+    for account in await CHANNEL_ACCOUNTS.load(connection):
+        accounts.setdefault(account.channel, []).append(account.name)
     templates = {SECURE_MESSAGE.name: SECURE_MESSAGE} | await load_templates(connection)
     brands = (await load_context(connection)).brands
     if problems := [
@@ -123,7 +120,7 @@ async def _check_references(connection: AsyncConnection, topics: Mapping[str, To
 def _reference_problems(
     topic: Topic, accounts: Mapping[str, Sequence[str]], templates: Mapping[str, Template], brands: Container[str]
 ) -> Iterator[str]:
-    installed = [*BUILT_IN, *plugin_channels()]
+    installed = [*BUILT_IN, *PLUGIN_CHANNELS.names]
     for channel in dict.fromkeys((*topic.channels, *topic.templates, *topic.digest_templates)):
         account, choices = topic.accounts.get(channel), accounts.get(channel, ())
         if channel not in installed:
@@ -153,58 +150,3 @@ async def _loosened(connection: AsyncConnection, topics: Sequence[Topic]) -> dic
         if topic.name in stored
         and (loosened := not_covered(topic_classes(stored[topic.name], templates), topic_classes(topic, templates)))
     }
-
-
-async def apply_accounts(
-    connection: AsyncConnection,
-    apps: list[PushApp] | None,
-    others: list[ChannelAccount] | None,
-    credentials: Credentials,
-) -> list[Change]:
-    accounts: list[tuple[str, PushApp | ChannelAccount]] = [
-        *((f"push app {app.name}", app) for app in apps or ()),
-        *((f"{one.channel} account {one.name}", one) for one in others or ()),
-    ]
-    problems = listed_twice(name for name, _ in accounts)
-    for name, account in accounts:
-        if isinstance(account, ChannelAccount) and account.channel not in plugin_channels():
-            found = ", ".join(plugin_channels()) or "none"
-            problems.append(f"{name}: no installed package adds that channel; found {found}")
-        problems += credentials.naming_problems(name, [account.secret_env])
-    if problems:
-        raise ConfigurationError(problems)
-    changes = []
-    if apps is not None:
-        stored = {(PUSH, name): app for name, app in (await load_push_apps(connection)).items()}
-        changes += await _apply_accounts(connection, stored, {(PUSH, app.name): app for app in apps})
-    if others is not None:
-        wanted = {(account.channel, account.name): account for account in others}
-        changes += await _apply_accounts(connection, await load_channel_accounts(connection), wanted)
-    return changes
-
-
-def _account_kind(channel: str) -> str:
-    return "push app" if channel == PUSH else f"{channel} account"
-
-
-async def _apply_accounts(
-    connection: AsyncConnection,
-    stored: Mapping[tuple[str, str], ConfigModel],
-    wanted: Mapping[tuple[str, str], ConfigModel],
-) -> list[Change]:
-    changes = []
-    for channel, name in sorted(stored.keys() - wanted.keys()):
-        await connection.execute(delete(channel_account).filter_by(channel=channel, name=name))
-        changes.append(Change("remove", _account_kind(channel), name))
-    for (channel, name), account in wanted.items():
-        if change := difference(_account_kind(channel), name, stored.get((channel, name)), account):
-            settings = account.model_dump(mode="json", exclude_defaults=True)
-            await connection.execute(
-                insert(channel_account)
-                .values(channel=channel, name=name, settings=settings)
-                .on_conflict_do_update(
-                    index_elements=["channel", "name"], set_={"settings": settings, "updated_at": func.now()}
-                )
-            )
-            changes.append(change)
-    return changes

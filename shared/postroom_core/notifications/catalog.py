@@ -9,12 +9,12 @@ from postroom_core.accounts.account import Account, enabled_chain, same_channel
 from postroom_core.events.endpoints import ENDPOINTS
 from postroom_core.notifications.accounts import CHANNEL_ACCOUNTS, PUSH_APPS
 from postroom_core.notifications.classification import (
-    DIGEST_ITEMS,
-    OWN_FIELDS,
+    ITEMS_VARIABLE,
+    TEXT_FIELDS,
     is_outdated,
     item_classes,
     topic_classes,
-    withhold,
+    without_classified,
 )
 from postroom_core.notifications.content import NotificationContent
 from postroom_core.notifications.topics import Topic, load_topics
@@ -40,7 +40,11 @@ class Catalog:
         """A stored message as it may leave now. One that was classified stays so."""
         if content.classified or not is_outdated(content, self.classes.get(topic, {})):
             return content
-        return replace(content, classified=True) if phi_allowed else withhold(content, self.topics[topic], OWN_FIELDS)
+        return (
+            replace(content, classified=True)
+            if phi_allowed
+            else without_classified(content, self.topics[topic], TEXT_FIELDS)
+        )
 
     def has_classified_digest(self, topic: Topic, channel: str) -> bool:
         """Whether the channel has a digest template that classifies its items, and so was approved for them."""
@@ -49,7 +53,7 @@ class Catalog:
     def digest_classes(self, topic: str, items: Iterable[NotificationContent]) -> Classes:
         """What is classified in the digest that lists these items."""
         if any(item.classified or is_outdated(item, self.classes[topic]) for item in items):
-            return dict.fromkeys(("body", DIGEST_ITEMS), Classification.PHI)
+            return dict.fromkeys(("body", ITEMS_VARIABLE), Classification.PHI)
         return {}
 
 

@@ -2,22 +2,15 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import cache
-from importlib.metadata import EntryPoint, entry_points
 from typing import Annotated, Any, ClassVar
 
 from pydantic import BeforeValidator, Field, JsonValue
 
-from postroom_core.accounts.account import EMAIL as EMAIL  # moved
-from postroom_core.accounts.account import PUSH as PUSH  # moved
-from postroom_core.accounts.account import WEBHOOK as WEBHOOK  # moved
-from postroom_core.accounts.account import Account
+from postroom_core.accounts.account import EMAIL, PUSH, WEBHOOK, Account
 from postroom_core.accounts.adapter import Adapter
 from postroom_core.config.sections import Slug
 from postroom_core.runtime.credentials import VariableName
 from postroom_core.runtime.entry_points import EntryPointGroup
-
-ENTRY_POINT_GROUP = "postroom.channels"
 
 IN_APP = "in_app"
 BUILT_IN = (IN_APP, EMAIL, PUSH, WEBHOOK)
@@ -76,14 +69,4 @@ class NotificationChannel(Adapter[ChannelAccount, ChannelMessage]):
     """Whether to skip users who have no entry for this channel in their `addresses`."""
 
 
-PLUGIN_CHANNELS = EntryPointGroup[NotificationChannel](ENTRY_POINT_GROUP, reserved=_RESERVED)
-
-
-@cache
-def plugin_channels() -> dict[str, EntryPoint]:
-    return {entry.name: entry for entry in entry_points(group=ENTRY_POINT_GROUP) if entry.name not in _RESERVED}
-
-
-def interrupts(channel: str) -> bool:
-    """Whether quiet hours and digests apply. An inbox waits to be opened, and a webhook wakes nobody."""
-    return channel not in (IN_APP, WEBHOOK)
+PLUGIN_CHANNELS = EntryPointGroup[NotificationChannel]("postroom.channels", reserved=_RESERVED)

@@ -93,9 +93,3 @@ def without_classified(content: NotificationContent, topic: Topic, fields: Conta
         payload={},
         classified=False,
     )
-
-
-DIGEST_ITEMS = ITEMS_VARIABLE  # moved
-OWN_FIELDS = TEXT_FIELDS  # moved
-with_quotes = classify_quoting_fields  # moved
-withhold = without_classified  # moved

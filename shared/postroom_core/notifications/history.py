@@ -15,13 +15,13 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from postroom.enums import Choice
 from postroom.errors import NotFoundError
 from postroom.notifications import Severity
+from postroom_core.accounts.account import EMAIL
+from postroom_core.delivery.model import State
 from postroom_core.delivery.outcome import Verdict
-from postroom_core.delivery.states import State
+from postroom_core.delivery.queues import OVER_QUOTA
 from postroom_core.delivery.transitions import reopen_if_final
-from postroom_core.delivery.waiting import OVER_QUOTA
 from postroom_core.email.actions import replay_dead_letters
 from postroom_core.notifications.channel_decisions import TOPIC_TURNED_OFF, WITHHELD_REASONS, Decision, DecisionCode
-from postroom_core.notifications.channels import EMAIL
 from postroom_schema.tables.delivery import delivery
 from postroom_schema.tables.notifications import digest, notification, notification_recipient
 

@@ -133,8 +133,3 @@ async def items_after(
     """Return the items that arrived after `position`, oldest first."""
     query = _items_of(user_id).where(_item.position > position).order_by(_item.position).limit(limit)
     return await _load_items(connection, sealer, query)
-
-
-INBOX_TOPIC = IN_APP_TOPIC  # moved
-InboxItem = InAppItem  # moved
-inbox_signal = in_app_signal  # moved

@@ -8,13 +8,13 @@ from pydantic import BaseModel, Field, StrictBool, model_validator
 from sqlalchemy import text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from postroom.addresses import mask_address
 from postroom.commands import CommandPart
 from postroom.messages import MessageSummary
 from postroom.notifications import UserId
 from postroom.results import Reason, Refusal
 from postroom_core.access.callers import Caller
 from postroom_core.access.producers import EVERYONE_ELSE, ProducerName, Producers, load_producers
-from postroom_core.runtime.addresses import mask_address
 
 M = TypeVar("M", bound=MessageSummary)
 
@@ -151,7 +151,3 @@ async def mask_foreign_addresses(connection: AsyncConnection, caller: Caller, me
 def _masked(message: M) -> M:
     recipients = [one.model_copy(update={"address": mask_address(one.address)}) for one in message.recipients]
     return message.model_copy(update={"recipients": recipients})
-
-
-rival_producers = competing_producers  # moved
-NOT_OURS = HAS_OTHER_OWNER  # moved

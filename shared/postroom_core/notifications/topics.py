@@ -12,10 +12,11 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from postroom.commands import Name
 from postroom.enums import Category, Choice
 from postroom.notifications import Severity
-from postroom_core.config.changes import ConfigModel, Slug
-from postroom_core.notifications.channels import EMAIL, IN_APP, PUSH, ChannelName
+from postroom_core.accounts.account import EMAIL, PUSH
+from postroom_core.config.sections import ConfigModel, Slug
+from postroom_core.notifications.channels import IN_APP, ChannelName
 from postroom_core.runtime.settings import CommaSeparated
-from postroom_schema.tables.notifications_configuration import notification_topic
+from postroom_schema.tables.configuration import notification_topic
 
 
 class DigestPeriod(Choice):

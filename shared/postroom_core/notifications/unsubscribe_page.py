@@ -9,11 +9,12 @@ from dataclasses import dataclass
 from sqlalchemy import text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from postroom.addresses import address_key
 from postroom.enums import Category
-from postroom_core.notifications.channels import EMAIL, IN_APP, PUSH
+from postroom_core.accounts.account import EMAIL, PUSH
+from postroom_core.notifications.channels import IN_APP
 from postroom_core.notifications.directory import users_with_address
 from postroom_core.notifications.topics import load_topics
-from postroom_core.runtime.addresses import address_key
 from postroom_core.storage.bulk_insert import insert_rows
 from postroom_schema.tables.notifications_people import received_topic
 

@@ -7,7 +7,6 @@ from contextlib import asynccontextmanager
 
 # Input up to this size is not counted. A limit on the number of items, such as a prefetch, is enough for it.
 SMALL_INPUT_BYTES = 32 * 1024
-SMALL_BYTES = SMALL_INPUT_BYTES  # moved
 # Arrays and long bodies have room of their own, so that they do not wait behind attachments.
 MEDIUM_INPUT_BYTES = 1024 * 1024
 MEDIUM_ROOM = 4 * 1024 * 1024

@@ -15,7 +15,7 @@ from sqlalchemy.dialects.postgresql import insert
 
 from postroom_core.runtime.keyring import HEADER_BYTES
 from postroom_core.runtime.logs import describe_error, log
-from postroom_schema.tables.oauth import oauth_refresh_token as stored
+from postroom_schema.tables.configuration import oauth_refresh_token as stored
 
 if TYPE_CHECKING:
     from postroom_core.runtime.resources import Runtime

@@ -8,14 +8,14 @@ from dataclasses import dataclass
 from sqlalchemy import text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from postroom.addresses import address_key
 from postroom.enums import Category
-from postroom_core.runtime.addresses import address_key
 from postroom_core.runtime.resources import Runtime
 from postroom_core.runtime.settings import Settings
 from postroom_core.suppressions.lasting_keys import ERASURE_KEY, ensure_erasure_key, read_key
 from postroom_core.suppressions.standby import keep_standbys
 from postroom_core.suppressions.suppression import NewSuppression, Scope, SuppressionReason
-from postroom_schema.tables.suppressions import IN_FORCE as IN_FORCE  # moved
+from postroom_schema.tables.suppressions import IN_FORCE
 
 
 class SuppressionSettings(Settings, frozen=True):

@@ -9,7 +9,6 @@ from collections.abc import Mapping, Sequence
 from sqlalchemy import text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from postroom_core.storage.tables import UNDO_WITHIN as UNDO_WITHIN  # moved
 from postroom_schema.tables.suppressions import IS_IMPORTED
 
 KEEP_LONGER_STANDBY = """

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from datetime import datetime
 
+from postroom.addresses import AddressError, address_key, one_line, parse_mailbox
 from postroom.enums import Category, Choice
 from postroom.errors import PostroomError
-from postroom_core.runtime.addresses import AddressError, address_key, one_line, parse_mailbox
-from postroom_core.runtime.times import read_moment
+from postroom_core.runtime.settings import parse_time
 
 OPTIONAL_CATEGORIES = tuple(category for category in Category if category.optional)
 MAX_NOTE_LENGTH = 500
@@ -52,7 +52,7 @@ def suppression_key(address: str) -> str:
 
 def read_expiry(typed: str) -> datetime:
     try:
-        return read_moment(typed)
+        return parse_time(typed)
     except ValueError as error:
         raise SuppressionError(f"the expiry {error}") from None
 

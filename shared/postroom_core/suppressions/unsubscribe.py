@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESSIV
 
+from postroom.addresses import address_key
 from postroom.enums import Category
-from postroom_core.runtime.addresses import address_key
 from postroom_core.runtime.resources import Runtime
 from postroom_core.runtime.settings import NetworkSettings
 from postroom_core.suppressions.lasting_keys import LINK_KEY_ID_BYTES, link_key_name, link_keys, read_key

@@ -6,9 +6,9 @@ from contextlib import suppress
 from html import escape
 from typing import Any
 
+from postroom.addresses import one_line
 from postroom.enums import Category
 from postroom.results import Reason
-from postroom_core.runtime.addresses import one_line
 from postroom_core.templates.language.escapes import HtmlEscapes, choose_text_escapes
 from postroom_core.templates.language.html_tokenizer import body_span
 from postroom_core.templates.language.locales import language_of

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import TypeVar
 
+from postroom.addresses import one_line
 from postroom.enums import Category
-from postroom_core.runtime.addresses import one_line
 from postroom_core.templates.language.html_tokenizer import body_span
 from postroom_core.templates.language.program import TooLargeError
 from postroom_core.templates.language.syntax import without_placeholders

@@ -5,8 +5,8 @@ from itertools import permutations
 
 import pytest
 
+from postroom_core.delivery.model import State
 from postroom_core.delivery.outcome import Verdict
-from postroom_core.delivery.states import State
 from postroom_core.inbound import webhook_inbox
 from postroom_inbox_processor.processor import Processor
 from tests.support.harness import mail

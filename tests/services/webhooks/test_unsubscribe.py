@@ -6,9 +6,9 @@ import pytest
 from postroom.enums import Category
 from postroom.notifications import User
 from postroom_core.notifications.directory import merge_users
-from postroom_core.notifications.offers import note_received
 from postroom_core.notifications.ownership import DirectoryWriter
 from postroom_core.notifications.preferences import get_preferences
+from postroom_core.notifications.unsubscribe_page import record_received_topics
 from postroom_core.runtime.keyring import generate_key
 from postroom_core.runtime.resources import Runtime
 from postroom_core.suppressions.lasting_keys import rekey_lasting_keys
@@ -40,7 +40,7 @@ async def add_topics(feedback):
     await feedback.harness.configure(topics=TOPICS)
     async with feedback.runtime.database.transaction() as connection:
         await merge_users(connection, [User(user_id="u1", email="Pat@example.com")], DirectoryWriter("shop"))
-        await note_received(connection, [("u1", topic["name"]) for topic in TOPICS])
+        await record_received_topics(connection, [("u1", topic["name"]) for topic in TOPICS])
 
 
 async def channels_in_use(feedback, topic):

@@ -3,7 +3,7 @@
 import pytest
 
 from postroom.errors import ConflictError
-from postroom_cli.caller import local_caller
+from postroom_cli.operator import local_caller
 from postroom_core.admin import parked, suppressions, webhook_inbox
 from postroom_core.delivery.transitions import reopen_if_final
 from tests.support.command_line import run_cli

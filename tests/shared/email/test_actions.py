@@ -4,11 +4,10 @@ import pytest
 
 from postroom.errors import ConflictError, NotFoundError
 from postroom.messages import MessageStatus
-from postroom_cli.caller import local_caller
+from postroom_cli.operator import local_caller
 from postroom_core.admin import messages as operations
-from postroom_core.admin.resend import resending
-from postroom_core.email.filters import MessageFilter
-from postroom_core.email.lookup import find_messages
+from postroom_core.admin.resend import resend_message
+from postroom_core.email.search import MessageFilter, find_messages
 from postroom_core.suppressions.store import add_suppression
 from tests.support.engine import pass_time
 from tests.support.harness import mail
@@ -22,7 +21,7 @@ async def act(harness, action, result):
 
 
 async def resend(harness, result):
-    async with resending(harness.runtime, int(result.message_id)) as (_, copy):
+    async with resend_message(harness.runtime, int(result.message_id)) as (_, copy):
         return copy
 
 
@@ -97,7 +96,7 @@ async def test_replaying_all_leaves_out_what_was_resent(harness):
 
 async def test_a_replay_that_races_with_a_resend_sends_nothing_more(harness):
     dead = await end_as(harness, await harness.submit(mail()), "DEAD_LETTER")
-    async with resending(harness.runtime, int(dead.message_id)):
+    async with resend_message(harness.runtime, int(dead.message_id)):
         replaying = asyncio.create_task(replay_all(harness))
         await until(
             lambda: harness.count("pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'")

@@ -4,8 +4,8 @@ import sys
 import pytest
 from pydantic import ValidationError
 
+from postroom.addresses import Mailbox
 from postroom_core.email.provider import Provider
-from postroom_core.runtime.addresses import Mailbox
 
 OAUTH = {"client_id": "c", "client_secret_env": "EMAIL_CLIENT", "refresh_token_env": "EMAIL_REFRESH"}
 

@@ -1,7 +1,7 @@
 from datetime import UTC, datetime, timedelta
 from random import Random
 
-from postroom_core.email.filters import MessageFilter, find_message_ids
+from postroom_core.email.search import MessageFilter, find_message_ids
 from tests.support.harness import mail
 
 START = datetime(2027, 3, 14, tzinfo=UTC)

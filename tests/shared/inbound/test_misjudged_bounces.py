@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import pytest
 
+from postroom_core.delivery.model import State
 from postroom_core.delivery.outcome import Verdict
-from postroom_core.delivery.states import State
 from postroom_core.inbound import misjudged_bounces
 from postroom_core.inbound.misjudged_bounces import find_misjudged, lift_misjudged
 from tests.services.inbox_processor.test_judging import FULL, OUR_SENDER, TOO_FAST, bounce

@@ -6,8 +6,8 @@ from postroom.commands import EMAIL_SEND_BULK
 from postroom.enums import Lane
 from postroom_core.email.intake import EmailHandler
 from postroom_core.intake import scheduler
+from postroom_core.intake.command import receive
 from postroom_core.intake.handler import GROUP_RENDERED_BYTES
-from postroom_core.intake.intake import receive
 from postroom_core.runtime.worker import WORKERS
 from postroom_enqueue import service as enqueue
 from tests.support import costly

@@ -2,7 +2,8 @@ import asyncio
 import hashlib
 
 from postroom_core.email.intake import EmailHandler
-from postroom_core.intake.intake import Intake, receive
+from postroom_core.intake.command import receive
+from postroom_core.intake.intake import Intake
 from postroom_core.runtime.keyring import generate_key
 from postroom_core.runtime.resources import Runtime
 from tests.support.harness import Harness, encoded, mail

@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from postroom_cli.caller import local_caller
+from postroom_cli.operator import local_caller
 from postroom_core.access import producer_quota
 from postroom_core.access.producer_state import producer_state
 from postroom_core.admin import messages, producers

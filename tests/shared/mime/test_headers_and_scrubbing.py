@@ -1,6 +1,6 @@
 import pytest
 
-from postroom_core.mime.headers import header_problems
+from postroom.headers import header_problems
 from postroom_core.mime.scrubber import scrub
 
 

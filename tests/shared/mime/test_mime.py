@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from postroom.addresses import Mailbox, one_line
+from postroom.headers import header_problems
 from postroom_core.mime.builder import build_mime
-from postroom_core.mime.headers import header_problems
 from postroom_core.mime.mail import File
-from postroom_core.runtime.addresses import Mailbox, one_line
 from tests.support.mails import (
     Delivered,
     assert_fit_for_any_server,

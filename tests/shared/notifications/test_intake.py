@@ -1,6 +1,6 @@
 import pytest
 
-from postroom_core.config.changes import ConfigurationError
+from postroom_core.config.sections import ConfigurationError
 from tests.support.notification_harness import PAT, notification
 
 DUE = {"name": "due", "subject": "Invoice {{number}}", "body": "Pay it.", "variables": [{"name": "number"}]}

@@ -7,11 +7,12 @@ import pytest
 
 from postroom.notifications import User
 from postroom.plugins import Resolver
-from postroom_cli.diagnosis import diagnose
-from postroom_core.intake.intake import Intake, receive
+from postroom_cli.commands.doctor import diagnose
+from postroom_core.intake.command import receive
+from postroom_core.intake.intake import Intake
 from postroom_core.notifications.directory import merge_users
 from postroom_core.notifications.intake import NotificationHandler
-from postroom_core.notifications.ownership import DirectoryWriter, rival_producers
+from postroom_core.notifications.ownership import DirectoryWriter, competing_producers
 from tests.support.command_line import output_of
 from tests.support.harness import ask, encoded
 from tests.support.notification_harness import PHONE, notification
@@ -136,7 +137,7 @@ async def test_a_user_without_an_owner_goes_to_the_next_producer_that_writes_the
 
     async def rivals():
         async with notifier.runtime.database.autocommit() as connection:
-            return await rival_producers(connection)
+            return await competing_producers(connection)
 
     (warning,) = [finding for finding in await diagnose(notifier.runtime) if finding.check == "users"]
     assert warning.result == "warn" and "clinic, shop" in warning.detail

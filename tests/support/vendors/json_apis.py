@@ -5,7 +5,7 @@ import re
 from base64 import b64decode
 from uuid import uuid4
 
-from postroom_core.runtime.addresses import Mailbox
+from postroom.addresses import Mailbox
 from tests.support.mails import Delivered, read_mailboxes
 from tests.support.vendors.server import Answer, Vendor, require
 

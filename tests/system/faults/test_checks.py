@@ -12,8 +12,8 @@ import pytest
 from sqlalchemy import text
 
 from postroom.wire.publisher import BlockedError, Publisher
-from postroom_cli.diagnosis import diagnose
-from postroom_cli.migration import upgrade_schema
+from postroom_cli.commands.doctor import diagnose
+from postroom_cli.commands.migrate import upgrade_schema
 from postroom_cli.operator import local_caller
 from postroom_cli.server_checks import DatabaseWatch, watch_broker
 from postroom_cli.stack.ports import free_port

@@ -9,7 +9,7 @@ import pytest
 
 from postroom.enums import Lane
 from postroom_core.broker.topology import BULK_DUE, URGENT_DUE
-from postroom_core.delivery.due_events import DueEvent
+from postroom_core.delivery.queues import DueEvent
 from postroom_enqueue import service as enqueue
 from tests.support.harness import mail, publish
 from tests.support.smtp_sink import STALL

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from postroom import AsyncClient, Email
-from postroom_cli.migration import upgrade_schema
+from postroom_cli.commands.migrate import upgrade_schema
 from tests.support.servers import temporary_database
 from tests.support.smtp_sink import STALL
 from tests.support.waiting import until

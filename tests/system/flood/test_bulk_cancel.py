@@ -10,7 +10,7 @@ from postroom_core.access.callers import ForbiddenError, Permission
 from postroom_core.admin import bulk_cancel, producers
 from postroom_core.admin.bulk_cancel import cancel_matching, count_waiting
 from postroom_core.delivery import transitions
-from postroom_core.email.filters import MessageFilter
+from postroom_core.email.search import MessageFilter
 from tests.support.harness import mail
 from tests.support.scene import EVERYONE, TOMORROW
 from tests.support.waiting import until

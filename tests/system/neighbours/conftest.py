@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from postroom_core.delivery.slots import Slots
+from postroom_core.delivery.concurrency import ConcurrencyLimiter
 from postroom_dispatcher import service as dispatcher
 from postroom_enqueue import service as enqueue
 from tests.support.engine import pass_time
@@ -78,13 +78,13 @@ async def with_fallback(harness, sink, spare):
 @pytest.fixture
 def age_sends(monkeypatch):
     """`age_sends(3)` makes the sends that have begun so far three seconds older."""
-    older_than, moved = Slots._older_than, {"at": 0, "seconds": 0}
+    older_than, moved = ConcurrencyLimiter._older_than, {"at": 0, "seconds": 0}
 
     def with_moved_clock(self, seconds):
         aged = {one for one in older_than(self, seconds - moved["seconds"]) if one.waiting_since < moved["at"]}
         return older_than(self, seconds) | aged
 
-    monkeypatch.setattr(Slots, "_older_than", with_moved_clock)
+    monkeypatch.setattr(ConcurrencyLimiter, "_older_than", with_moved_clock)
     return lambda seconds: moved.update(at=time.monotonic(), seconds=seconds)
 
 

@@ -3,7 +3,7 @@
 import pytest
 from prometheus_client import REGISTRY
 
-from postroom_cli.caller import local_caller
+from postroom_cli.operator import local_caller
 from postroom_core.admin import messages
 from postroom_enqueue.backlog import Backlog
 from tests.support.harness import mail

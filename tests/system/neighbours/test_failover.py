@@ -4,7 +4,7 @@ import pytest
 
 from postroom import AsyncClient, Notification
 from postroom.enums import Lane
-from postroom_cli.caller import local_caller
+from postroom_cli.operator import local_caller
 from postroom_core.admin import messages, readiness
 from tests.support.engine import pass_time
 from tests.support.harness import mail

@@ -3,7 +3,7 @@
 import pytest
 
 from postroom.enums import Lane
-from postroom_cli.caller import local_caller
+from postroom_cli.operator import local_caller
 from postroom_core.admin import messages, producers
 from tests.support.harness import mail
 from tests.support.smtp_sink import STALL

@@ -2,7 +2,7 @@ from decimal import Decimal
 
 import pytest
 
-from postroom_core.notifications.classification import with_quotes
+from postroom_core.notifications.classification import classify_quoting_fields
 from postroom_core.templates.language.variables import Classification
 
 
@@ -23,4 +23,4 @@ from postroom_core.templates.language.variables import Classification
     ],
 )
 def test_text_that_repeats_a_classified_value_is_classified(name, payload, text, found):
-    assert ("body" in with_quotes({name: Classification.PHI}, {"body": text}, payload)) == found
+    assert ("body" in classify_quoting_fields({name: Classification.PHI}, {"body": text}, payload)) == found

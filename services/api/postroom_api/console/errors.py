@@ -11,7 +11,7 @@ from postroom.errors import ConflictError, NotFoundError, PostroomError
 from postroom.results import Refusal
 from postroom_api.console.request import ConsoleRequest
 from postroom_core.access.callers import ForbiddenError
-from postroom_core.config.changes import ConfigurationError
+from postroom_core.config.sections import ConfigurationError
 from postroom_core.intake.validation import MAX_REASONS, describe_validation_error, field_path
 from postroom_core.runtime.database import is_outage
 from postroom_core.runtime.logs import describe_error, log

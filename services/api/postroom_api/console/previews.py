@@ -13,8 +13,8 @@ from postroom_api.console.renderer import PREVIEW_POLICY, TEMPLATES
 from postroom_api.console.request import ConsoleRequest
 from postroom_api.console.routes import Pages
 from postroom_core.admin.operation import Operation
-from postroom_core.templates.design import Rendered
 from postroom_core.templates.language.syntax import Problem
+from postroom_core.templates.request import Rendered
 
 _SCHEME_QUERY = re.compile(r"\(\s*prefers-color-scheme\s*:\s*(light|dark)\s*\)", re.IGNORECASE)
 

@@ -7,8 +7,8 @@ from pathlib import Path
 from babel.numbers import format_compact_decimal
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
+from postroom.addresses import mask_address
 from postroom_api.console import formats
-from postroom_core.runtime.addresses import mask_address
 
 STATIC_DIRECTORY = Path(__file__).with_name("static")
 

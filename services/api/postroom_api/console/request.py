@@ -25,7 +25,7 @@ from postroom_core.access.callers import Caller, Permission
 from postroom_core.access.sessions import new_token
 from postroom_core.admin.search import Search
 from postroom_core.admin.suppressions import may_lift_complaints
-from postroom_core.email.lookup import parse_id
+from postroom_core.email.search import parse_id
 from postroom_core.runtime.keyring import Subkeys, UnsealError
 from postroom_core.suppressions.blocklist import SuppressionSettings
 

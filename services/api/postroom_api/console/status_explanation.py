@@ -5,10 +5,8 @@ from datetime import datetime
 
 from postroom.messages import Message, MessageAttempt, MessageStatus
 from postroom_api.console.formats import Tone, counted, duration, exact_time, relative_time
-from postroom_core.admin.holds import MAX_COUNTED_AHEAD, Hold
-from postroom_core.admin.holds import Circumstances as Circumstances  # moved
-from postroom_core.admin.holds import read_circumstances as read_circumstances  # moved
-from postroom_core.notifications.withheld import EXPLANATIONS
+from postroom_core.admin.holds import MAX_COUNTED_AHEAD, Circumstances, Hold
+from postroom_core.notifications.channel_decisions import WITHHELD_REASONS
 
 # The relay announces a due message at once, and again every few seconds.
 OVERDUE_SECONDS = 30
@@ -165,7 +163,9 @@ def _finished(message: Message, when: str) -> StatusExplanation:
 
 
 def _suppressed(message: Message, still_suppressed: bool) -> StatusExplanation:
-    if withheld := next((EXPLANATIONS[one.reason] for one in message.recipients if one.reason in EXPLANATIONS), None):
+    if withheld := next(
+        (WITHHELD_REASONS[one.reason] for one in message.recipients if one.reason in WITHHELD_REASONS), None
+    ):
         return StatusExplanation("warn", "Not sent: withheld", withheld)
     causes = dict.fromkeys(_SUPPRESSED_BECAUSE.get(one.reason or "", one.reason) for one in message.recipients)
     because = "; ".join(filter(None, causes))

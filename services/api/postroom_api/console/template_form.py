@@ -8,9 +8,9 @@ import yaml
 from pydantic_core import from_json
 
 from postroom_api.console.formats import Tone
-from postroom_core.config.changes import ConfigurationError
+from postroom_core.config.sections import ConfigurationError
 from postroom_core.config.yaml_text import parse_yaml
-from postroom_core.templates.definition import TemplateSource
+from postroom_core.templates.models import TemplateSource
 
 FIELDS = ("kind", "locale", "subject", "preheader", "body", "text", "variables", "sample")
 MAX_TYPED_LENGTH = 1_000_000

@@ -15,9 +15,8 @@ from postroom_api.parameters import Address, Id, Page, PageQuery, StrictModel, T
 from postroom_core.admin import bulk_cancel, messages
 from postroom_core.admin.bulk_cancel import Cancellation
 from postroom_core.email.content import EmailContent
-from postroom_core.email.filters import MessageFilter
 from postroom_core.email.intake import EmailHandler
-from postroom_core.email.lookup import parse_id
+from postroom_core.email.search import MessageFilter, parse_id
 
 router = APIRouter(prefix="/emails", tags=["emails"])
 

@@ -14,8 +14,8 @@ from postroom_api.notifications import tokens
 from postroom_api.parameters import Page, PageQuery
 from postroom_core.admin import in_app
 from postroom_core.admin.in_app import InAppInbox
-from postroom_core.email.lookup import parse_id
-from postroom_core.notifications.in_app import InboxItem, Mark
+from postroom_core.email.search import parse_id
+from postroom_core.notifications.in_app import InAppItem, Mark
 from postroom_core.runtime.resources import Runtime
 
 router = APIRouter(tags=["inboxes"])
@@ -61,7 +61,7 @@ class Unread(BaseModel, frozen=True):
     unread: int = Field(description="Items that are neither read nor dismissed.")
 
 
-class InboxPage(Page[InboxItem], Unread):
+class InboxPage(Page[InAppItem], Unread):
     pass
 
 

@@ -12,11 +12,15 @@ from postroom_api.commands import DryRun, Sender, answer_commands
 from postroom_api.dependencies import CurrentBackend, CurrentCaller, CurrentRuntime, needs
 from postroom_api.parameters import Id, Page, PageQuery, PageSize, Text
 from postroom_core.admin import notifications
-from postroom_core.email.lookup import parse_id
-from postroom_core.notifications.dead_letters import DeadLetter
-from postroom_core.notifications.explanations import RecipientDecisions
+from postroom_core.email.search import parse_id
+from postroom_core.notifications.history import (
+    DeadLetter,
+    NotificationDetail,
+    NotificationFilter,
+    NotificationSummary,
+    RecipientDecisions,
+)
 from postroom_core.notifications.intake import NotificationHandler
-from postroom_core.notifications.lookup import NotificationDetail, NotificationFilter, NotificationSummary
 from postroom_core.notifications.topics import Topic
 
 router = APIRouter(tags=["notifications"])

@@ -13,7 +13,7 @@ from postroom_api.parameters import Address, Id, Page, PageQuery, StrictModel, T
 from postroom_core.admin import soft_bounces, suppressions
 from postroom_core.admin.suppression_files.import_history import SuppressionImport, Undone
 from postroom_core.admin.suppression_files.import_report import ImportReport
-from postroom_core.email.lookup import parse_id
+from postroom_core.email.search import parse_id
 from postroom_core.inbound.misjudged_bounces import MisjudgedBounce
 from postroom_core.suppressions.store import Removal, Suppression, SuppressionFilter
 from postroom_core.suppressions.suppression import Scope, SuppressionReason

@@ -10,9 +10,9 @@ from postroom_api.commands import http_status
 from postroom_api.dependencies import CurrentCaller, CurrentRuntime, needs
 from postroom_api.parameters import Address, Page, StrictModel
 from postroom_core.admin import templates
-from postroom_core.templates.definition import Template, TemplateSource, Version
+from postroom_core.templates.models import Template, TemplateSource, Version
 from postroom_core.templates.review import Review
-from postroom_core.templates.store import TemplateDetail, TemplateSummary
+from postroom_core.templates.store.versions import TemplateDetail, TemplateSummary
 
 router = APIRouter(prefix="/templates", tags=["templates"])
 

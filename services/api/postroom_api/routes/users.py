@@ -9,7 +9,7 @@ from postroom.notifications import MAX_NAMED_RECIPIENTS, Profile, User, UserId
 from postroom_api.dependencies import CurrentCaller, CurrentRuntime, needs
 from postroom_api.parameters import Page
 from postroom_core.admin import users
-from postroom_core.email.lookup import parse_id
+from postroom_core.email.search import parse_id
 from postroom_core.notifications import devices, directory, ownership, preferences
 
 router = APIRouter(tags=["users"])

@@ -12,7 +12,7 @@ from postroom_core.email.transport import make_transport
 from postroom_core.mime.mail import Mail
 from postroom_core.runtime.credentials import Credentials
 from postroom_core.runtime.logs import describe_error, log
-from postroom_dispatcher.transports.failure import hiding
+from postroom_dispatcher.transports.failure import hide_secrets
 
 
 @dataclass(slots=True)
@@ -54,7 +54,7 @@ class AdapterCache(Generic[AnyAccount, Message]):
             if previous is not None and previous is not entry:
                 await self._close_if_replaced(previous)
             outcome = await entry.adapter.send(message)
-            return hiding(self._secrets(account), outcome) if outcome.detail or outcome.recipients else outcome
+            return hide_secrets(self._secrets(account), outcome) if outcome.detail or outcome.recipients else outcome
         finally:
             entry.running_sends -= 1
             await self._close_if_replaced(entry)

@@ -2,7 +2,7 @@
 
 import time
 
-from postroom_core.config.changes import changing_configuration
+from postroom_core.config.cache import changing_configuration
 from postroom_core.delivery.outcome import Cause, Outcome, Verdict
 from postroom_core.events.endpoints import Endpoint, disable_endpoint
 from postroom_core.events.signing import read_keys, sign

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom_core.delivery.channel import DeliveryResult, Finish
+from postroom_core.delivery.model import State
 from postroom_core.delivery.outcome import Outcome, Verdict
-from postroom_core.delivery.states import State
 from postroom_core.notifications.channels import IN_APP
 from postroom_core.notifications.in_app import add_in_app_items
 from postroom_core.runtime.resources import Runtime

@@ -6,12 +6,13 @@ from typing import Any
 from sqlalchemy import Row, text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from postroom_core.accounts.account import EMAIL
 from postroom_core.config.cache import ConfigCache
 from postroom_core.delivery.channel import DeliveryResult, Finish
-from postroom_core.delivery.states import State
-from postroom_core.notifications.channels import EMAIL, IN_APP
+from postroom_core.delivery.model import State
+from postroom_core.notifications.channel_decisions import NOT_ALLOWED_IN_STAGING, TOPIC_TURNED_OFF, USER_ERASED
+from postroom_core.notifications.channels import IN_APP
 from postroom_core.notifications.topics import Topic, load_topics
-from postroom_core.notifications.withheld import NOT_ALLOWED_IN_STAGING, TOPIC_TURNED_OFF, USER_ERASED
 from postroom_core.runtime.resources import Runtime
 from postroom_dispatcher.channels.staging import Staging
 

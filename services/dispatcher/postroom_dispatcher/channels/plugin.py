@@ -6,8 +6,8 @@ from dataclasses import replace
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom_core.delivery.channel import Finish
+from postroom_core.delivery.model import State
 from postroom_core.delivery.outcome import Outcome
-from postroom_core.delivery.states import State
 from postroom_core.mime.scrubber import scrub
 from postroom_core.notifications.accounts import CHANNEL_ACCOUNTS
 from postroom_core.notifications.channels import PLUGIN_CHANNELS, ChannelAccount, NotificationChannel

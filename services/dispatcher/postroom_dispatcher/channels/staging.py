@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator
 
-from postroom_core.runtime.addresses import AddressError, parse_mailbox
+from postroom.addresses import AddressError, parse_mailbox
 from postroom_core.runtime.settings import CommaSeparated, Settings
 
 

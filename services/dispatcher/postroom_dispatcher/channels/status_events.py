@@ -10,9 +10,9 @@ from postroom.wire.publisher import BrokerError, Publisher, UnroutableError
 from postroom_core.broker.topology import EVENTS_EXCHANGE
 from postroom_core.config.cache import ConfigCache
 from postroom_core.delivery.channel import Channel, Destination, Finish, Postpone
+from postroom_core.delivery.model import State
 from postroom_core.delivery.outcome import Cause, Outcome, Verdict
 from postroom_core.delivery.retries import RetryPolicy
-from postroom_core.delivery.states import State
 from postroom_core.events.endpoints import STATUS_EVENT_CHANNEL, Endpoint, load_endpoints
 from postroom_core.events.types import EventType
 from postroom_core.runtime.resources import Runtime

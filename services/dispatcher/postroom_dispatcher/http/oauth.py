@@ -10,7 +10,7 @@ from postroom_core.email.provider_fields import OAuth
 from postroom_core.runtime.credentials import Credentials
 from postroom_core.runtime.refresh_tokens import token_origin
 from postroom_dispatcher.http.client import HttpClient, Reply
-from postroom_dispatcher.transports.failure import AttemptError, hiding
+from postroom_dispatcher.transports.failure import AttemptError, hide_secrets
 
 WAIT_SECONDS = 30
 _RENEW_EARLY_SECONDS = 60
@@ -117,7 +117,9 @@ class AccessTokens(TokenCache):
             return reply, granted
         # The whole body is never used as the detail, because it may hold tokens.
         detail = reply.string("error_description") or "no access token was given"
-        raise AttemptError(hiding(secrets.values(), reply.outcome(reply.usual_verdict, reply.string("error"), detail)))
+        raise AttemptError(
+            hide_secrets(secrets.values(), reply.outcome(reply.usual_verdict, reply.string("error"), detail))
+        )
 
     async def close(self) -> None:
         await self._http.close()

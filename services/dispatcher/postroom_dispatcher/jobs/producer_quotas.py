@@ -3,8 +3,8 @@
 from postroom_core.access.producers import load_producers
 from postroom_core.config.cache import ConfigCache
 from postroom_core.delivery.health import PRODUCERS, lock_health
+from postroom_core.delivery.queues import find_producers_over_quota
 from postroom_core.delivery.transitions import release_held
-from postroom_core.delivery.waiting import find_producers_over_quota
 from postroom_core.runtime.loops import repeat
 from postroom_core.runtime.resources import Runtime
 

@@ -31,6 +31,3 @@ def hide_secrets(secrets: Collection[str], outcome: Outcome) -> Outcome:
         return outcome
     recipients = {address: hide_secrets(secrets, own) for address, own in outcome.recipients.items()}
     return replace(outcome, detail=without_secrets(outcome.detail, secrets), recipients=recipients)
-
-
-hiding = hide_secrets  # moved

@@ -3,11 +3,11 @@
 from base64 import b64encode
 from dataclasses import replace
 
+from postroom.addresses import Mailbox
 from postroom_core.delivery.outcome import Outcome, Verdict
 from postroom_core.mime.builder import calendar_type
 from postroom_core.mime.header_encoding import encode_value, quote_name, unfolded
 from postroom_core.mime.mail import File, Mail
-from postroom_core.runtime.addresses import Mailbox
 from postroom_dispatcher.transports.http_api import HttpTransport
 from postroom_dispatcher.transports.recipients import nobody_accepted, only_remaining_recipients, with_refusals
 

@@ -4,9 +4,9 @@ import re
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
+from postroom.addresses import Mailbox, address_key
 from postroom_core.delivery.outcome import Cause, Outcome, Verdict
 from postroom_core.mime.mail import Mail
-from postroom_core.runtime.addresses import Mailbox, address_key
 
 _NEEDS_SMTPUTF8 = Outcome(
     Verdict.PERMANENT,

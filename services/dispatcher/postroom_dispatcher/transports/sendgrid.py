@@ -5,10 +5,10 @@ from dataclasses import replace
 from time import time
 from typing import Any
 
+from postroom.addresses import Mailbox
 from postroom_core.delivery.outcome import Outcome, Verdict
 from postroom_core.email.transport import METADATA_KEY
 from postroom_core.mime.mail import File, Mail
-from postroom_core.runtime.addresses import Mailbox
 from postroom_dispatcher.http.client import Reply
 from postroom_dispatcher.transports.http_api import UsOrEuSettings, blame_addresses
 from postroom_dispatcher.transports.json_api import (

@@ -12,8 +12,8 @@ from botocore import exceptions as aws
 from pydantic import Field, model_validator
 
 from postroom_core.config.sections import Slug
+from postroom_core.delivery.concurrency import MAX_CONNECTIONS_FACTOR
 from postroom_core.delivery.outcome import Cause, Outcome, Verdict
-from postroom_core.delivery.slots import OVERDRAFT
 from postroom_core.email.provider import Provider
 from postroom_core.email.provider_fields import LowerCaseSlug, Url
 from postroom_core.email.provider_settings import Limit, ProviderSettings
@@ -120,7 +120,7 @@ class SesTransport(Transport):
                     retries={"total_max_attempts": 1},
                     connect_timeout=CONNECT_SECONDS,
                     read_timeout=CALL_SECONDS,
-                    max_pool_connections=provider.max_connections * max(OVERDRAFT.values()),
+                    max_pool_connections=provider.max_connections * max(MAX_CONNECTIONS_FACTOR.values()),
                 )
                 session = aioboto3.Session(region_name=self.settings.region, **self._keys)
                 # A client that is made while the default chain has no credentials never asks for them again.

@@ -8,7 +8,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from postroom.results import Refusal
-from postroom_core.mime.media_types import KNOWN_TYPES
+from postroom_core.mime.mail import KNOWN_TYPES
 from postroom_enqueue.submission.charsets import decode_text
 from postroom_enqueue.submission.parts import Part
 

@@ -3,12 +3,12 @@
 import asyncio
 from collections.abc import Sequence
 
+from postroom.addresses import one_line
 from postroom.results import Reason, Refusal, ResultStatus
 from postroom_core.email.intake import EmailHandler
 from postroom_core.intake.command import Command
 from postroom_core.intake.decoder import DecodedCommand
 from postroom_core.intake.intake import COMMANDS, Intake
-from postroom_core.runtime.addresses import one_line
 from postroom_core.runtime.loops import retry_while_database_down
 from postroom_core.runtime.resources import Runtime
 from postroom_core.runtime.worker import WORKERS, TimeLimitError

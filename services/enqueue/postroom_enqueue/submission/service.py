@@ -7,11 +7,10 @@ from prometheus_client import Gauge
 
 from postroom_core.access.authenticator import KeyAuthenticator
 from postroom_core.runtime.logs import log
-from postroom_core.runtime.loopback import is_loopback
 from postroom_core.runtime.loops import repeat
-from postroom_core.runtime.ports import listening_socket
 from postroom_core.runtime.resources import Runtime
 from postroom_core.runtime.settings import NetworkSettings
+from postroom_core.runtime.sockets import is_loopback, listening_socket
 from postroom_enqueue.submission.handler import SubmissionHandler
 from postroom_enqueue.submission.session import MAILS, Connection, Listener
 from postroom_enqueue.submission.settings import Security, SmtpSettings

@@ -11,10 +11,10 @@ from typing import Any, AnyStr
 from aiosmtpd.smtp import SMTP, AuthResult, Envelope, Session, TLSSetupException
 from prometheus_client import Counter
 
+from postroom.addresses import AddressError, parse_mailbox
 from postroom.commands import MAX_RECIPIENTS
 from postroom_core.access.authenticator import KeyAuthenticator, TooManyWrongKeysError
 from postroom_core.access.callers import Caller, Permission
-from postroom_core.runtime.addresses import AddressError, parse_mailbox
 from postroom_core.runtime.byte_limit import ByteLimit
 from postroom_core.runtime.logs import describe_error, log
 from postroom_core.runtime.loops import retry_while_database_down

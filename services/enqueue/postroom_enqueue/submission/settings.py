@@ -7,8 +7,8 @@ from typing import Annotated
 from pydantic import Field
 
 from postroom.enums import Choice
-from postroom_core.runtime.loopback import is_loopback
 from postroom_core.runtime.settings import Seconds, SettingError, Settings
+from postroom_core.runtime.sockets import is_loopback
 
 
 class Security(Choice):

@@ -6,11 +6,11 @@ from typing import Any
 
 from pydantic_core import to_json
 
+from postroom.addresses import one_line
 from postroom.commands import MAX_COMMAND_BYTES, RFC_MESSAGE_ID
+from postroom.headers import header_problems
 from postroom.results import Refusal
 from postroom_core.intake.command import Command, receive
-from postroom_core.mime.headers import header_problems
-from postroom_core.runtime.addresses import one_line
 from postroom_enqueue.submission.address_lists import read_mailboxes
 from postroom_enqueue.submission.bodies import read_content
 from postroom_enqueue.submission.charsets import decode_text, decode_words

@@ -9,12 +9,12 @@ from sqlalchemy import ARRAY, Column, ColumnElement, Row, Table, Text, any_, cas
 from sqlalchemy.ext.asyncio import AsyncConnection
 from sqlalchemy.schema import sort_tables
 
+from postroom.addresses import address_key, mask_address
 from postroom_core.access.audit import audit
 from postroom_core.admin.erasure.mentions import ERASED_ADDRESS, CommandBlanker, Mentions, spellings
 from postroom_core.admin.erasure.state import Erasure, same_row
 from postroom_core.notifications.directory import users_with_address
 from postroom_core.notifications.resolvers import USER
-from postroom_core.runtime.addresses import address_key, mask_address
 from postroom_core.runtime.database import Database
 from postroom_core.runtime.loops import transact_with_retry
 from postroom_core.storage.rules import Blanked, BlankedInside, DeletedByAddress, DeletedByUser, Reported

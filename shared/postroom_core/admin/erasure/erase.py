@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pydantic import BaseModel
 from sqlalchemy import text
 
+from postroom.addresses import address_key
 from postroom.errors import ConflictError
 from postroom_core.access.callers import Caller, Permission
 from postroom_core.admin.erasure import declared_rules
@@ -15,7 +16,6 @@ from postroom_core.admin.erasure.mentions import CommandBlanker, Mentions
 from postroom_core.admin.erasure.parked_commands import erase_parked_commands
 from postroom_core.admin.erasure.state import Erasure
 from postroom_core.admin.operation import requires
-from postroom_core.runtime.addresses import address_key
 from postroom_core.runtime.resources import Runtime
 from postroom_core.storage.deletion import delete_payloads
 from postroom_core.storage.tables import NOTIFICATION_COMMANDS, PAYLOADS

@@ -7,6 +7,7 @@ from dataclasses import replace
 from sqlalchemy import text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from postroom.addresses import Mailbox, address_key
 from postroom_core.admin.erasure.mentions import ERASED_ADDRESS, Mentions
 from postroom_core.admin.erasure.state import Erasure
 from postroom_core.attachments.store import AttachmentStore
@@ -14,7 +15,6 @@ from postroom_core.delivery.transitions import cancel_if_waiting
 from postroom_core.email.content import ContentSealer, EmailContent
 from postroom_core.events.status import StatusEvents
 from postroom_core.events.types import EventType
-from postroom_core.runtime.addresses import Mailbox, address_key
 from postroom_core.storage.deletion import delete_bodies, delete_deliveries
 from postroom_core.storage.tables import BODIES
 

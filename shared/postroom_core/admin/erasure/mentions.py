@@ -10,8 +10,8 @@ from urllib.parse import quote
 
 import idna
 
+from postroom.addresses import address_key
 from postroom.wire.encoding import exact_json
-from postroom_core.runtime.addresses import address_key
 from postroom_core.runtime.keyring import KeyRing
 
 ERASED = "[erased]"

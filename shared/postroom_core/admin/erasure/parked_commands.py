@@ -8,19 +8,19 @@ from typing import Any
 from sqlalchemy import select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from postroom.addresses import address_key
 from postroom.wire.encoding import exact_json
 from postroom_core.access.audit import audit
 from postroom_core.admin.erasure.declared_rules import find_user_ids
 from postroom_core.admin.erasure.mentions import CommandBlanker, Mentions
 from postroom_core.admin.erasure.state import Erasure
-from postroom_core.email.envelope import RECIPIENT_FIELDS, address_keys_in
+from postroom_core.email.intake import RECIPIENT_FIELDS, address_keys_in
 from postroom_core.intake.command import Command, new_receipt
 from postroom_core.intake.decoder import DecodedCommand
 from postroom_core.intake.idempotency import IdempotencyKeys
-from postroom_core.intake.parked import forget_parked, load_parked
+from postroom_core.intake.parked import delete_parked, load_parked
 from postroom_core.notifications.intake import NotificationHandler
 from postroom_core.notifications.resolvers import USER, split_recipient
-from postroom_core.runtime.addresses import address_key
 from postroom_core.runtime.keyring import UnsealError
 from postroom_core.runtime.loops import transact_with_retry
 from postroom_core.storage.tables import PARKED_COMMANDS
@@ -83,7 +83,7 @@ class _ParkedEraser:
             await self._discard(connection, parked_id)
 
     async def _discard(self, connection: AsyncConnection, parked_id: int) -> None:
-        await forget_parked(connection, parked_id)
+        await delete_parked(connection, parked_id)
         await audit(connection, self._erasure.actor, "parked.discard", parked_id, {"by": "person.erase"})
         self._erasure.counts.update(parked_commands=1)
 

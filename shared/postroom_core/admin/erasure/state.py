@@ -8,7 +8,7 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Row, Table, and_, update
 
-from postroom_core.runtime.addresses import address_key
+from postroom.addresses import address_key
 from postroom_core.runtime.keyring import EncryptedColumn, UnsealError
 from postroom_core.runtime.loops import transact_with_retry
 from postroom_core.runtime.resources import Runtime

@@ -11,10 +11,10 @@ from pydantic import BaseModel, Field
 from sqlalchemy import ColumnElement, func, insert, select, text, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from postroom.addresses import one_line
 from postroom.errors import ConflictError, NotFoundError
 from postroom_core.access.audit import audit
 from postroom_core.admin.suppression_files.import_report import ImportCounts, ImportReport
-from postroom_core.runtime.addresses import one_line
 from postroom_core.runtime.database import Database
 from postroom_core.runtime.loops import transact_with_retry
 from postroom_core.storage.tables import UNDO_WITHIN

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 from sqlalchemy import Row, text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from postroom.addresses import mask_address
 from postroom.enums import Category
 from postroom_core.admin.suppression_files.cell_dates import readings
 from postroom_core.admin.suppression_files.csv_rows import BadLine
 from postroom_core.admin.suppression_files.import_lines import ImportLine
-from postroom_core.runtime.addresses import mask_address
 from postroom_core.suppressions.blocklist import Blocklist
 from postroom_core.suppressions.store import LIFTED
 from postroom_core.suppressions.suppression import OPTIONAL_CATEGORIES, Scope, SuppressionReason

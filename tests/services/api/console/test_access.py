@@ -4,7 +4,7 @@ import pytest
 
 from postroom_api.console.app import ROUTES
 from postroom_api.console.request import MAX_FORM_BYTES
-from postroom_cli.stack.sign_in import console_link
+from postroom_cli.commands.dev import console_link
 from postroom_core.access.keys import revoke_key
 from tests.support.operator import new_key
 

@@ -2,8 +2,8 @@ import pytest
 
 from postroom_api.console import template_form
 from postroom_api.console.pages import brands
-from postroom_core.templates.definition import TemplateSource
 from postroom_core.templates.layout.brand import Brand
+from postroom_core.templates.models import TemplateSource
 from tests.support.console import dispatch
 
 HELLO = {"name": "hello", "subject": "Hello", "body": "One\n\nTwo"}

@@ -1,7 +1,7 @@
 import pytest
 
 from postroom_core.access.authenticator import WRONG_KEYS_PER_MINUTE
-from postroom_core.config.changes import ConfigurationError
+from postroom_core.config.sections import ConfigurationError
 from tests.support.harness import ask, mail
 
 HELLO = {"name": "hello", "subject": "Hello", "body": "Hi"}

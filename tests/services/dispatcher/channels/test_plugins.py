@@ -4,7 +4,7 @@ import pytest
 
 from postroom.notifications import User
 from postroom.plugins import Resolver
-from postroom_core.config.changes import ConfigurationError
+from postroom_core.config.sections import ConfigurationError
 from postroom_dispatcher.jobs.notifications import fan_out
 from tests.support.notification_harness import PAT
 from tests.support.notifications import SLACK_EXAMPLE

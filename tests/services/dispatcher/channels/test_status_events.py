@@ -7,7 +7,9 @@ import pytest
 from prometheus_client import REGISTRY
 from standardwebhooks import Webhook
 
-from postroom_core.events.status import StatusEvent, StatusEvents, endpoint_outages
+from postroom_cli.operator import local_caller
+from postroom_core.admin import accounts
+from postroom_core.events.status import StatusEvent, StatusEvents
 from postroom_core.events.types import EventType
 from postroom_dispatcher.channels.status_events import StatusEventChannel
 from tests.support.feedback import work_off
@@ -136,9 +138,9 @@ async def test_an_event_that_no_queue_is_bound_for_waits_and_holds_up_no_other_t
     await start_sending(POSTROOM_PROBE_SECONDS="0.2")
     await harness.submit([mail()] * 3)
     await until(lambda: healthy() == 0)
-    async with harness.runtime.database.autocommit() as connection:
-        reason = "unroutable because no queue is bound to postroom.events for email.sent"
-        assert await endpoint_outages(connection) == [("bus", reason)]
+    state = await accounts.get(harness.runtime, local_caller(), "webhook", "bus")
+    reason = "unroutable because no queue is bound to postroom.events for email.sent"
+    assert (state.condition, state.last_failure_reason) == ("unhealthy", reason)
 
     await harness.submit(mail(to="nonsense"))
     assert (await until(lambda: queue.get(fail=False))).routing_key == "email.refused"

@@ -14,7 +14,7 @@ from postroom_core.runtime import refresh_tokens
 from postroom_core.runtime.keyring import generate_key
 from postroom_core.runtime.resources import Runtime
 from postroom_dispatcher import service as dispatcher
-from postroom_dispatcher.channels.email.transport_pool import TransportPool
+from postroom_dispatcher.channels.adapter_cache import transport_cache
 from postroom_dispatcher.jobs.token_renewal import renew_idle_tokens
 from tests.support.command_line import run_cli
 from tests.support.filled_database import let_pass, purge
@@ -56,7 +56,7 @@ class Microsoft:
 
     async def restart_and_send(self, **variables):
         async with Runtime(self.harness.runtime.environ | variables) as runtime:
-            pool = TransportPool(runtime.credentials)
+            pool = transport_cache(runtime.credentials)
             try:
                 return await self.send(pool)
             finally:
@@ -147,7 +147,7 @@ async def test_the_provider_test_uses_and_renews_the_stored_token(microsoft, env
 
 
 async def test_mail_goes_while_the_database_does_not_answer(microsoft, runtime, monkeypatch):
-    pool = TransportPool(runtime.credentials)
+    pool = transport_cache(runtime.credentials)
     await microsoft.days_pass(60)
     await microsoft.send(pool)
     await microsoft.days_pass(60)

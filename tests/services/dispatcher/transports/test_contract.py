@@ -4,10 +4,10 @@ import asyncio
 
 import pytest
 
+from postroom.addresses import Mailbox
 from postroom_core.delivery.outcome import Verdict
 from postroom_core.email.provider_settings import TRANSPORTS
 from postroom_core.mime.mail import File
-from postroom_core.runtime.addresses import Mailbox
 from postroom_core.runtime.credentials import CredentialError
 from tests.support.mails import decoded, make_mail
 from tests.support.smtp_sink import DROP

@@ -6,9 +6,9 @@ from email.utils import formatdate
 
 import pytest
 
+from postroom.addresses import Mailbox
 from postroom_core.delivery.outcome import Cause, Verdict
 from postroom_core.mime.mail import File
-from postroom_core.runtime.addresses import Mailbox
 from postroom_core.runtime.credentials import CredentialError
 from postroom_dispatcher.http import client
 from postroom_dispatcher.transports import ses

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from postroom_cli.diagnosis import diagnose
-from postroom_cli.migration import upgrade_schema
+from postroom_cli.commands.doctor import diagnose
+from postroom_cli.commands.migrate import upgrade_schema
 from postroom_cli.stack.postgres import Postgres
 from postroom_core.runtime.database import Database, is_outage
 from postroom_core.runtime.keyring import generate_key

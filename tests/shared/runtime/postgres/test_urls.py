@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 
-from postroom_cli.diagnosis import diagnose
+from postroom_cli.commands.doctor import diagnose
 from postroom_core.runtime.database import Database
 from postroom_core.runtime.postgres.connection import CannotConnectError, transport_of
 from postroom_core.runtime.postgres.url import read_database_url

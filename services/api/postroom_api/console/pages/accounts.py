@@ -12,7 +12,6 @@ pages = Pages()
 
 
 @pages.get("/accounts", accounts.list_all)
-@pages.get("/providers", accounts.list_all)
 async def list_accounts(request: ConsoleRequest) -> Response:
     states = await accounts.list_all(request.runtime, request.caller)
     states.sort(key=lambda state: (state.condition is Availability.DISABLED, not state.default))

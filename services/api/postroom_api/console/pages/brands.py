@@ -11,12 +11,10 @@ from postroom_api.console.previews import Preview, add_preview
 from postroom_api.console.request import ConsoleRequest
 from postroom_api.console.routes import Pages
 from postroom_core.admin import brands
-from postroom_core.templates.definition import Template, TemplateSource
 from postroom_core.templates.language.syntax import Problem
-from postroom_core.templates.layout.brand import PLAIN_BRAND, Brand
-from postroom_core.templates.layout.colors import Colors
+from postroom_core.templates.layout.brand import PLAIN_BRAND, Brand, Colors
+from postroom_core.templates.models import Template, TemplateContext, TemplateSource
 from postroom_core.templates.review import review
-from postroom_core.templates.rows import TemplateContext
 
 SCHEMES = ("light", "dark")
 COLORS = tuple(Colors.model_fields)

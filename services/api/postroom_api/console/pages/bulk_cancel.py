@@ -7,8 +7,7 @@ from postroom_api.console.formats import counted
 from postroom_api.console.request import ConsoleRequest, local_path
 from postroom_api.console.routes import Pages
 from postroom_core.admin import bulk_cancel
-from postroom_core.email.filters import MessageFilter
-from postroom_core.email.lookup import parse_id
+from postroom_core.email.search import MessageFilter, parse_id
 
 pages = Pages()
 

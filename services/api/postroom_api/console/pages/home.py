@@ -10,10 +10,11 @@ from postroom_api.console.formats import Tone, counted, duration, sentence
 from postroom_api.console.request import ConsoleRequest
 from postroom_api.console.routes import Pages
 from postroom_api.console.status_explanation import OVERDUE_SECONDS
-from postroom_core.accounts.state import Availability, ProviderState, provider_states
-from postroom_core.admin import producers, search, statistics
+from postroom_core.accounts.account import EMAIL
+from postroom_core.accounts.state import AccountState
+from postroom_core.admin import accounts, producers, search, statistics
 from postroom_core.admin.statistics import COUNTED_UP_TO, Statistics
-from postroom_core.events.status import endpoint_outages
+from postroom_core.delivery.routing import Availability
 
 LATEST_MESSAGES = 8
 
@@ -33,20 +34,23 @@ def _at_least(count: int, thing: str) -> str:
     return ("At least " if count >= COUNTED_UP_TO else "") + counted(count, thing)
 
 
-def _concerns(figures: Statistics, providers: Sequence[ProviderState]) -> Iterator[Concern]:
-    if not providers:
+def _account_concerns(states: Sequence[AccountState]) -> Iterator[Concern]:
+    if not any(state.channel == EMAIL for state in states):
         yield Concern("bad", "There is no provider.", "No mail can go out until postroom apply has added one.")
-    for provider in providers:
-        name, link = provider.name, ("See the provider", f"/providers#{provider.name}")
-        if provider.condition is Availability.UNHEALTHY:
-            yield Concern("bad", f"{name} is unhealthy.", sentence(provider.last_failure_reason or "no answer"), *link)
-        elif provider.condition is Availability.FAILING:
-            reason = sentence(provider.last_failure_reason or "no answer")
-            yield Concern("warn", f"The latest mail through {name} has failed.", reason, *link)
-        elif provider.condition is Availability.PAUSED:
-            yield Concern("warn", f"{name} is paused.", "Its mail waits until it is resumed.", *link)
-        elif provider.left_today == 0:
-            yield Concern("warn", f"{name} has spent its quota for the day.", "Its mail waits.", *link)
+    for state in states:
+        name, link = f"The {state.noun} {state.name}", ("See the account", f"/accounts#{state.channel}-{state.name}")
+        reason = sentence(state.last_failure_reason or "no answer")
+        if state.condition is Availability.UNHEALTHY:
+            yield Concern("bad", f"{name} is unhealthy.", reason, *link)
+        elif state.condition is Availability.FAILING:
+            yield Concern("warn", f"{name} failed at its latest attempt.", reason, *link)
+        elif state.condition is Availability.PAUSED:
+            yield Concern("warn", f"{name} is paused.", "Its deliveries wait until it is resumed.", *link)
+        elif state.left_today == 0:
+            yield Concern("warn", f"{name} has spent its quota for the day.", "Its deliveries wait.", *link)
+
+
+def _backlog_concerns(figures: Statistics) -> Iterator[Concern]:
     backlog = figures.backlog
     if backlog.oldest_due_at and (late := (figures.at - backlog.oldest_due_at).total_seconds()) >= OVERDUE_SECONDS:
         detail = f"The oldest has been due for {duration(late)}."
@@ -77,11 +81,6 @@ def _producer_concerns(paused: Sequence[str], over_quota: Sequence[str]) -> Iter
         )
 
 
-def _endpoint_concerns(outages: Sequence[tuple[str, str]]) -> Iterator[Concern]:
-    for name, reason in dict(outages).items():
-        yield Concern("bad", f"The endpoint {name} is unhealthy, and its status events wait.", sentence(reason))
-
-
 @pages.get("/", statistics.read)
 async def home(request: ConsoleRequest) -> Response:
     week = request.query("period") == "week"
@@ -89,23 +88,16 @@ async def home(request: ConsoleRequest) -> Response:
     figures = await statistics.read(runtime, caller)
     paused, over_quota = await producers.list_held(runtime, caller)
     latest = await search.find(runtime, caller, search.Search(), before=None, limit=LATEST_MESSAGES)
-    async with request.database.autocommit() as connection:
-        states = await provider_states(connection, request.runtime.credentials)
-        outages = await endpoint_outages(connection)
-    providers = [state for state in states if state.condition is not Availability.DISABLED]
+    states = [one for one in await accounts.list_all(runtime, caller) if one.condition is not Availability.DISABLED]
     return request.render(
         "home.html",
         week=week,
-        concerns=[
-            *_producer_concerns(paused, over_quota),
-            *_concerns(figures, providers),
-            *_endpoint_concerns(outages),
-        ],
+        concerns=[*_producer_concerns(paused, over_quota), *_account_concerns(states), *_backlog_concerns(figures)],
         totals=figures.last_7_days if week else figures.last_24_hours,
         other_totals=figures.last_24_hours if week else figures.last_7_days,
         sent_chart=hourly_chart(figures.sent_per_hour if week else figures.sent_per_hour[-24:]),
         suppression_chart=daily_chart(figures.suppressions_per_day),
-        providers=providers,
+        accounts=states,
         latest=latest.messages,
         captions=latest.captions,
     )

@@ -9,8 +9,8 @@ from postroom_api.console.formats import counted
 from postroom_api.console.request import PAGE_SIZE, ConsoleRequest
 from postroom_api.console.routes import Pages
 from postroom_core.admin import notifications, users
-from postroom_core.email.lookup import parse_id
-from postroom_core.notifications.lookup import NotificationFilter
+from postroom_core.email.search import parse_id
+from postroom_core.notifications.history import NotificationFilter
 from postroom_core.notifications.ownership import Transfer
 
 pages = Pages()

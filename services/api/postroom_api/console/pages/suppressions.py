@@ -17,7 +17,7 @@ from postroom_api.console.routes import Pages
 from postroom_core.admin import soft_bounces, suppressions
 from postroom_core.admin.search import MAX_TEXT_LENGTH
 from postroom_core.admin.suppression_files.import_report import ImportReport, explain
-from postroom_core.email.lookup import parse_id
+from postroom_core.email.search import parse_id
 from postroom_core.storage.tables import UNDO_WITHIN
 from postroom_core.suppressions.store import SuppressionFilter
 from postroom_core.suppressions.suppression import (

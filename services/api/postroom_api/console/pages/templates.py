@@ -13,11 +13,11 @@ from postroom_api.console.request import ConsoleRequest
 from postroom_api.console.routes import Pages
 from postroom_api.console.template_form import FIELDS, changes_between, read_content, to_fields
 from postroom_core.admin import brands, templates
-from postroom_core.email.lookup import parse_id
+from postroom_core.email.search import parse_id
 from postroom_core.templates.classification import describe_classifications
-from postroom_core.templates.definition import Template, TemplateKind, TemplateSource, Version, VersionStatus
 from postroom_core.templates.language.variables import Variable
-from postroom_core.templates.store import TemplateDetail
+from postroom_core.templates.models import Template, TemplateKind, TemplateSource, Version, VersionStatus
+from postroom_core.templates.store.versions import TemplateDetail
 
 _SETTINGS = tuple(name for name in Template.model_fields if name != "name")
 _STARTER = TemplateSource(

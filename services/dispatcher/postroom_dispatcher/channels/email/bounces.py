@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from sqlalchemy import text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from postroom.addresses import address_key
 from postroom_core.email.events import NO_WEBHOOK_POST, Bounce, EventRow, FeedbackType, count_events, insert_events
 from postroom_core.events.status import StatusEvent, Subscribers, describe_messages
 from postroom_core.events.types import EventType
 from postroom_core.inbound.bounces import bounce_suppression
-from postroom_core.runtime.addresses import address_key
 from postroom_core.suppressions.blocklist import add_suppressions
 
 

@@ -11,8 +11,8 @@ from postroom.enums import Category
 from postroom_core.accounts.account import EMAIL
 from postroom_core.config.cache import ConfigCache
 from postroom_core.delivery.channel import Channel, DeliveryResult, Destination, Finish, Postpone
+from postroom_core.delivery.model import State
 from postroom_core.delivery.outcome import Outcome, Verdict
-from postroom_core.delivery.states import State
 from postroom_core.delivery.transitions import confirm_if_attempted
 from postroom_core.email.provider import Provider
 from postroom_core.email.provider_store import load_providers

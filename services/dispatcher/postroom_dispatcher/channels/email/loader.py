@@ -7,19 +7,19 @@ from typing import Any
 from sqlalchemy import Row, text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from postroom.addresses import Mailbox
 from postroom.enums import Category
+from postroom_core.accounts.account import EMAIL
 from postroom_core.attachments.settings import StorageAwayError, StorageRefusedError
 from postroom_core.attachments.store import AttachmentStore
 from postroom_core.delivery.channel import Finish, Postpone
+from postroom_core.delivery.model import State
 from postroom_core.delivery.retries import EngineSettings
-from postroom_core.delivery.states import State
 from postroom_core.email.content import ContentSealer, EmailContent
 from postroom_core.email.provider import Provider
 from postroom_core.email.routing import may_carry
 from postroom_core.mime.mail import File, Mail
-from postroom_core.notifications.channels import EMAIL
-from postroom_core.notifications.withheld import NOT_ALLOWED_IN_STAGING
-from postroom_core.runtime.addresses import Mailbox
+from postroom_core.notifications.channel_decisions import NOT_ALLOWED_IN_STAGING
 from postroom_core.runtime.logs import describe_error, log
 from postroom_core.runtime.resources import Runtime
 from postroom_core.suppressions.blocklist import Blocklist, SuppressionMatches

@@ -8,8 +8,8 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom_core.accounts.account import PUSH
 from postroom_core.delivery.channel import DeliveryResult, Finish
+from postroom_core.delivery.model import State
 from postroom_core.delivery.outcome import Outcome
-from postroom_core.delivery.states import State
 from postroom_core.notifications.accounts import PushApp, PushKind, load_push_apps
 from postroom_core.notifications.devices import disable_devices, open_token
 from postroom_core.runtime.credentials import Credentials

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from sqlalchemy import text
 
+from postroom.addresses import AddressError
 from postroom.errors import PostroomError
 from postroom.notifications import User
 from postroom_core.access.producers import load_producers
@@ -13,7 +14,6 @@ from postroom_core.config.cache import ConfigCache
 from postroom_core.notifications.directory import UserWrite, write_users
 from postroom_core.notifications.ownership import DirectoryWriter
 from postroom_core.notifications.resolvers import RESOLVERS, ROLE, SUBSCRIBERS, USER, Resolver, split_recipient
-from postroom_core.runtime.addresses import AddressError
 from postroom_core.runtime.logs import describe_error
 from postroom_core.runtime.resources import Runtime
 

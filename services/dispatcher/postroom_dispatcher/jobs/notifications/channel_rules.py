@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from postroom_core.accounts.account import EMAIL, PUSH, WEBHOOK
 from postroom_core.notifications.channel_decisions import DecisionCode
-from postroom_core.notifications.channels import DATABASE, IN_APP, plugin_channels
+from postroom_core.notifications.channels import DATABASE, IN_APP, PLUGIN_CHANNELS
 from postroom_dispatcher.jobs.notifications.pending import PendingNotification, UndeliverableError
 from postroom_dispatcher.jobs.notifications.users import LockedUser
 
@@ -46,8 +46,11 @@ def _topic_account(pending: PendingNotification, user: LockedUser, channel: str)
     name = pending.topic.accounts.get(channel, "")
     if (account := pending.config.account_for(channel, name)) is None:
         raise UndeliverableError(DecisionCode.NO_ADDRESS, f"The topic's account, {name}, is disabled or gone.")
-    plugin = plugin_channels().get(channel)
-    if plugin and channel not in user.addresses and plugin.load().needs_address:
+    if (
+        channel not in user.addresses
+        and channel in PLUGIN_CHANNELS.names
+        and PLUGIN_CHANNELS.load(channel).needs_address
+    ):
         raise UndeliverableError(DecisionCode.NO_ADDRESS, f"The user has no {channel} address.")
     return [DeliveryTarget(name, account.phi_allowed)]
 

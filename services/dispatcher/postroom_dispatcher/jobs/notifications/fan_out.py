@@ -14,8 +14,8 @@ from postroom.commands import LinkedRecord
 from postroom.enums import Lane
 from postroom.notifications import Notification
 from postroom_core.delivery.channel import Finish
+from postroom_core.delivery.model import State
 from postroom_core.delivery.outcome import Outcome, Verdict
-from postroom_core.delivery.states import State
 from postroom_core.notifications.channel_decisions import Decision, DecisionCode
 from postroom_core.notifications.channels import FAN_OUT
 from postroom_core.notifications.content import NotificationSealer

@@ -9,7 +9,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from postroom_core.access.producers import load_producers
 from postroom_core.accounts.account import EMAIL
 from postroom_core.config.cache import ConfigCache
-from postroom_core.delivery.traits import Traits, short_hash
+from postroom_core.delivery.model import AddressHashes, short_hash
 from postroom_core.delivery.transitions import NewDelivery, add_deliveries, reserve_ids
 from postroom_core.email.creator import MessageCreator
 from postroom_core.intake.handler import GROUP_RENDERED_BYTES
@@ -109,7 +109,7 @@ class DeliveryWriter:
                     category=pending.topic.category,
                     producer=pending.producer,
                     size=len(content_json),
-                    traits=Traits(domain=short_hash(user_id), recipient=short_hash(user_id)),
+                    traits=AddressHashes(domain=short_hash(user_id), recipient=short_hash(user_id)),
                     due_at=due_at,
                     expires_at=pending.renderer.command.expires_at,
                 )

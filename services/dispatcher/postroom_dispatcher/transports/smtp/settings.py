@@ -1,6 +1,5 @@
 """The settings of an SMTP provider."""
 
-from collections.abc import Collection
 from ipaddress import ip_address
 from typing import Annotated, Self
 
@@ -55,7 +54,7 @@ class BaseSmtpSettings(ProviderSettings):
     dkim: Dkim | None = None
 
     @property
-    def limits_that_count_recipients(self) -> Collection[Limit]:
+    def limits_that_count_recipients(self) -> tuple[Limit, ...]:
         if is_ses_host(self.host or ""):
             return ("max_per_second", "max_per_minute", "max_per_day")
         # Microsoft 365 counts messages by the minute, and recipients by the day.

@@ -5,9 +5,10 @@ import json
 import pytest
 
 from postroom.messages import MessageStatus
-from postroom_api.console.status_explanation import explain_status, read_circumstances
+from postroom_api.console.status_explanation import explain_status
+from postroom_core.admin.holds import read_circumstances
 from postroom_core.admin.statistics import read_statistics
-from postroom_core.email.filters import MessageFilter, find_message_ids
+from postroom_core.email.search import MessageFilter, find_message_ids
 from postroom_dispatcher.channels.email.channel import EmailChannel
 from tests.services.dispatcher.channels.email.test_outcomes import statuses
 from tests.support.feedback import work_off

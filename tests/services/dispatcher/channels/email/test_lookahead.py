@@ -2,10 +2,10 @@
 
 import pytest
 
-from postroom_cli.caller import local_caller
+from postroom_cli.operator import local_caller
 from postroom_core.admin import messages, suppressions
 from postroom_core.delivery import lookahead
-from postroom_core.delivery.scheduler import Schedulers
+from postroom_core.delivery.scheduler import ChannelScheduler
 from postroom_core.delivery.sender import Sender
 from postroom_dispatcher.channels.email.channel import EmailChannel
 from tests.support.engine import find_due
@@ -18,7 +18,7 @@ async def queue(harness, runtime, sink, monkeypatch):
     monkeypatch.setattr(lookahead, "FRESH_SECONDS", 3600)
     await harness.configure(providers=[sink.provider(max_connections=1)])
     sender = Sender(runtime, EmailChannel(runtime))
-    schedulers = Schedulers(runtime, sender, on_work=lambda _: None)
+    schedulers = ChannelScheduler(runtime, sender, on_work=lambda _: None)
 
     async def step():
         moved = await schedulers["relay"].run_once()

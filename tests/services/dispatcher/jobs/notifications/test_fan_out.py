@@ -4,7 +4,7 @@ from zoneinfo import ZoneInfo
 
 from postroom_core.suppressions.store import add_suppression
 from postroom_core.suppressions.suppression import SuppressionReason
-from postroom_dispatcher.channels.all_channels import notification_channels
+from postroom_dispatcher.service import notification_channels
 from tests.support.notification_harness import PAT
 from tests.support.stand_ins import Fcm, Receiver
 

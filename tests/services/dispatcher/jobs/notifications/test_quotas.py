@@ -1,6 +1,7 @@
 from datetime import UTC, datetime
 
-from postroom_core.intake.intake import Intake, receive
+from postroom_core.intake.command import receive
+from postroom_core.intake.intake import Intake
 from postroom_core.notifications.intake import NotificationHandler
 from postroom_dispatcher.jobs.notifications import fan_out
 from postroom_dispatcher.jobs.producer_quotas import QuotaRelease

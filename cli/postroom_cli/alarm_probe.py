@@ -1,1 +1,0 @@
-from postroom_cli.server_checks import AlarmProbe as AlarmProbe  # moved

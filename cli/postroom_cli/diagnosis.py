@@ -1,1 +1,0 @@
-from postroom_cli.commands.doctor import diagnose as diagnose  # moved

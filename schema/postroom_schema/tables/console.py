@@ -1,1 +1,0 @@
-from postroom_schema.tables.access import console_token as console_token  # moved

@@ -1,1 +1,0 @@
-from postroom_api.service import create_api as create_api  # moved

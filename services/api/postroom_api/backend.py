@@ -1,1 +1,0 @@
-from postroom_api.dependencies import Backend as Backend  # moved

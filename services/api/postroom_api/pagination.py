@@ -1,1 +1,0 @@
-from postroom_api.parameters import Page as Page  # moved

@@ -1,3 +1,0 @@
-from postroom_inbox_processor.service import WebhookInboxChannel
-
-InboxChannel = WebhookInboxChannel  # moved

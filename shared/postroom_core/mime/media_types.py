@@ -1,1 +1,0 @@
-from postroom_core.mime.mail import KNOWN_TYPES as KNOWN_TYPES  # moved

@@ -1,1 +1,0 @@
-from postroom_core.admin.erasure.declared_rules import erase_users as erase_users  # moved

@@ -1,1 +1,0 @@
-from postroom_core.runtime.sockets import is_loopback as is_loopback  # moved

@@ -1,1 +1,0 @@
-from postroom_core.runtime.sockets import listening_socket as listening_socket  # moved

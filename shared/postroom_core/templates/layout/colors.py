@@ -1,1 +1,0 @@
-from postroom_core.templates.layout.brand import Colors as Colors  # moved
