@@ -55,9 +55,11 @@ async def test_a_producer_whose_mail_waits_for_its_quota_is_named(environ, harne
 
 async def test_an_endpoint_whose_events_wait_fails(environ, harness):
     await harness.configure(endpoints=[{"name": "crm", "url": "https://crm.example.com/", "secret_env": "EMAIL_HOOK"}])
+    assert await found(environ, "endpoint crm") == ["EMAIL_HOOK is not set here"]
+    environ["EMAIL_HOOK"] = "whsec_secret"
     assert await found(environ, "endpoint crm") == []
     await harness.sql(
         "INSERT INTO destination_health (channel, name, unhealthy_since, last_failure_reason)"
         " VALUES ('status_event', 'crm', now(), '503')"
     )
-    assert await found(environ, "endpoint crm") == ["unhealthy, so its events wait: 503"]
+    assert await found(environ, "endpoint crm") == ["unhealthy: 503"]

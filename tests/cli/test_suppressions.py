@@ -73,7 +73,7 @@ async def test_the_inbox_commands(postroom, feedback):
     await feedback.tell("postmark", {"no": "event"})
     await feedback.process()
     (entry,) = (await postroom("inbox", "list", "--status", "failed", "--json")).json
-    assert "no postmark event" in (await postroom("inbox", "show", entry["id"])).out
+    assert "not a postmark event" in (await postroom("inbox", "show", entry["id"])).out
     assert (await postroom("inbox", "payload", entry["id"])).json == {"no": "event"}
     assert (await postroom("inbox", "reprocess", "--failed")).out == "Entries pending again: 1.\n"
     assert (await feedback.entries())[0].status == "PENDING"

@@ -11,7 +11,7 @@ from postroom_core.runtime.settings import Settings
 from tests.support.scene import notify
 
 ROOT = Path(__file__).parents[2]
-PAGES = {path: path.read_text() for path in (ROOT / "README.md", *(ROOT / "docs").glob("*.md"))}
+PAGES = {path: path.read_text() for path in (*ROOT.glob("*.md"), *(ROOT / "docs").glob("*.md"))}
 
 
 def blocks(page, language):
@@ -44,7 +44,7 @@ def test_every_setting_is_explained():
         for module in pkgutil.walk_packages(importlib.import_module(package).__path__, f"{package}."):
             importlib.import_module(module.name)
     names = {name.upper() for group in Settings.__subclasses__() for name in group.model_fields}
-    manual = "".join(PAGES.values())
+    manual = "".join(text for page, text in PAGES.items() if page.parent.name == "docs")
     assert [name for name in names if not re.search(rf"[`_]{re.sub('^(KEEP|SMTP)_', '', name)}\b", manual)] == []
 
 

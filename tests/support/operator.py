@@ -113,7 +113,7 @@ class Operator:
         return await self.press("Sign in", key=key)
 
     async def search(self, text):
-        await self.open("/providers")
+        await self.open("/accounts")
         return await self.press("Search", text=text)
 
     @property

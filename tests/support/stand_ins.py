@@ -194,8 +194,11 @@ class Receiver(Vendor):
     def settings(self):
         return {"name": "crm", "url": f"{self.url}/hook", "secret_env": "EMAIL_HOOK_SECRET", "events": []}
 
+    def verify(self, request):
+        return Webhook(self.key).verify(request.body, request.headers)
+
     def handle(self, request):
-        post = Webhook(self.key).verify(request.body, request.headers)
+        post = self.verify(request)
         assert (post["id"], post["type"]) == (request.headers["webhook-id"], "notification")
         self.delivered.append({"to": post["data"]["user_id"], **post["data"]})
         return Answer(204)

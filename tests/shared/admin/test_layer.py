@@ -25,7 +25,7 @@ PUBLIC = {
 }
 OPERATIONS = {name: value for name, value in PUBLIC.items() if isinstance(value, Operation)}
 # These take the runtime and check nobody. Only operations may call them.
-STEPS_OF_OPERATIONS = {"resend.resend_message", "suppression_files.importer.import_csv", "trial_mail.send_trial_mail"}
+STEPS_OF_OPERATIONS = {"resend.resend_message", "suppression_files.importer.import_csv"}
 BACKGROUND_JOBS = {"statistics.keep_counting"}
 
 API, COMMANDS = Path(postroom_api.__file__).parent, Path(commands.__file__).parent
@@ -33,6 +33,8 @@ SURFACES = {path: ast.parse(path.read_text()) for folder in (API, COMMANDS) for 
 USES_THE_DATABASE = {
     API / "dependencies.py": "hands the pool to the authenticator of keys",
     API / "in_app_streams.py": "listens for changes, and reads the items through the admin layer",
+    COMMANDS / "dev.py": "makes the first key of a new local stack",
+    COMMANDS / "migrate.py": "creates the tables",
     COMMANDS / "doctor.py": "inspects the server itself",
     COMMANDS / "outbox.py": "works on a producer's database",
 }
@@ -74,7 +76,7 @@ def test_no_surface_opens_a_connection_of_its_own():
     users = {path for path, tree in SURFACES.items() if names_in(tree) & {"database", "Database"}}
     assert users == set(USES_THE_DATABASE)
     openers = {path for path, tree in SURFACES.items() if names_in(tree) & {"autocommit", "transaction"}}
-    assert openers == {COMMANDS / "doctor.py", COMMANDS / "outbox.py"}
+    assert openers == {path for path in USES_THE_DATABASE if path.parent == COMMANDS}
 
 
 def test_every_button_of_the_console_names_an_operation():

@@ -57,7 +57,6 @@ class ConsoleRequest:
         self.http = request
         self.backend: Backend = request.app.state.backend
         self.runtime = self.backend.runtime
-        self.database = self.backend.database
         self.signed_in: Caller | None = None
         self.form = FormData()
         self._keys: Subkeys = self.runtime.keyring.subkeys("console")

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import time
 from collections.abc import Mapping
 from contextlib import suppress
@@ -23,6 +24,7 @@ MAX_REPLY_BYTES = 65536
 
 _ACCOUNT_STATUSES = {401, 402, 403, 404, 405, 407, 410}
 _GATEWAY_STATUSES = {502, 503, 504}
+_ERROR_NAME = re.compile(r"[A-Za-z_]{1,50}|[0-9]{1,5}")
 _NOT_CONNECTED = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout, httpx.ProxyError)
 
 
@@ -63,8 +65,7 @@ class Reply:
 
     def code(self, error_name: object = "") -> str:
         """Joins the status and the vendor's name for the error. Codes are logged, so free text is left out."""
-        name = str(error_name)
-        return f"{self.status} {name}" if name.replace("_", "").isalnum() and len(name) <= 50 else str(self.status)
+        return f"{self.status} {error_name}" if _ERROR_NAME.fullmatch(str(error_name)) else str(self.status)
 
     def accepted(self, provider_message_id: str) -> Outcome:
         return Outcome(Verdict.ACCEPTED, self.code(), provider_message_id=provider_message_id or None)

@@ -15,7 +15,7 @@ NEEDS = {
         GET /deliveries/dead-letters, GET /suppressions, POST /suppressions/search, GET /templates,
         GET /templates/{name}, GET /templates/{name}/versions, GET /templates/{name}/settings,
         POST /templates/{name}/check, POST /templates/{name}/preview, GET /brands,
-        GET /brands/{name}, POST /brands/-/check, POST /brands/-/preview, GET /providers, GET /webhooks,
+        GET /brands/{name}, POST /brands/-/check, POST /brands/-/preview, GET /accounts, GET /webhooks,
         GET /producers, GET /suppressions/imports, GET /users, POST /users/search,
         GET /suppressions/soft-bounces, POST /sign-out""",
     "manage": """POST /messages/{id}/resend, POST /messages/{id}/cancel, POST /messages/{id}/send-now,
@@ -30,8 +30,9 @@ NEEDS = {
         POST /webhooks/reprocess, POST /producers/pause, POST /producers/resume, GET /waiting/cancel,
         POST /waiting/cancel, POST /templates/-/check, POST /templates/-/preview""",
     "admin": """POST /messages/{id}/body, POST /templates/{name}/versions/{number}/approve,
-        POST /templates/{name}/versions/{number}/test, POST /providers/{name}/pause, POST /providers/{name}/resume,
-        POST /providers/{name}/test, POST /webhooks/{id}/payload, GET /audit, POST /users/transfer""",
+        POST /templates/{name}/versions/{number}/test, POST /accounts/{channel}/{name}/pause,
+        POST /accounts/{channel}/{name}/resume, POST /accounts/{channel}/{name}/test, POST /webhooks/{id}/payload,
+        GET /audit, POST /users/transfer""",
 }
 NEEDED = {tuple(route.split()): needs for needs, routes in NEEDS.items() for route in routes.split(",")}
 # Signing out comes last.

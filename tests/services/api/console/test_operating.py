@@ -34,20 +34,20 @@ async def test_only_an_admin_lifts_a_complaint(harness, admin, operator):
 
 
 async def test_a_provider_is_paused_tested_and_resumed(admin, runtime, sink):
-    await admin.open("/providers")
+    await admin.open("/accounts")
     await admin.press("Pause")
     assert "To: " in await admin.press("Send a test", to="nonsense")
-    assert admin.page.url.path == "/providers"
+    assert admin.page.url.path == "/accounts"
     assert "Held: relay is paused" in await admin.press("Send a test", to="me@example.com")
     assert "relay is paused" in await admin.open("/")
-    await admin.open("/providers")
+    await admin.open("/accounts")
     await admin.press("Resume")
     await dispatch(runtime)
     assert [one.recipients for one in sink.received] == [["me@example.com"]]
 
 
 async def test_providers_show_which_variables_are_set_but_no_value(feedback, admin):
-    page = await admin.open("/providers")
+    page = await admin.open("/accounts")
     assert "EMAIL_POSTMARK_HOOK Set" in page
     assert "EMAIL_KEY Not set" in page
     assert feedback.vendors["postmark"].secret not in page.response.text

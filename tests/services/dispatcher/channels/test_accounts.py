@@ -1,0 +1,196 @@
+"""What every sending account can do, shown for each channel with a running dispatcher."""
+
+import pytest
+
+from postroom_core.config.sections import ConfigurationError
+from tests.support.command_line import run_cli
+from tests.support.harness import mail
+from tests.support.stand_ins import Apns, Fcm, Receiver, fcm_error
+from tests.support.vendors.server import Answer
+from tests.support.waiting import until
+
+NOT_MAIL = ["webhook", "apns", "fcm", "slack"]
+every_account = pytest.mark.parametrize("way", ["email", *NOT_MAIL], indirect=True)
+not_mail = pytest.mark.parametrize("way", NOT_MAIL, indirect=True)
+
+
+def path(way):
+    return f"/accounts/{way.channel}/{way.destination}"
+
+
+async def reaches_condition(way, condition):
+    async def reached():
+        return (await way.notifier.call("GET", path(way)))["condition"] == condition
+
+    await until(reached)
+
+
+async def attempts(way):
+    """The account and the outcome of each finished attempt, in order."""
+    return await way.notifier.sql(
+        "SELECT provider, outcome FROM delivery_attempt JOIN delivery ON id = delivery_id"
+        " WHERE channel = :channel AND outcome IS NOT NULL ORDER BY id, number",
+        channel=way.channel,
+    )
+
+
+async def add_fallback(way, stand_in, *templates, own=None, **settings):
+    """Gives the account a fallback with its own server, and stops the account's server."""
+    spare = await stand_in(type(way.server))
+    await way.configure(*templates, account=own)
+    first = way.server.settings() | (own or {}) | {"fallback": "spare"}
+    await way.notifier.configure(**{way.section: [first, spare.settings() | {"name": "spare"} | settings]})
+    await way.server.stop()
+    return spare
+
+
+@every_account
+async def test_a_pause_holds_deliveries_until_it_ends(notifier, way, start_sending):
+    assert (await notifier.call("POST", f"{path(way)}/pause"))["condition"] == "paused"
+    await notifier.call("POST", f"{path(way)}/test", {"to": "pat"}, expect=409)
+    id = await notifier.notify()
+    assert ((await way.delivery(id))["attempts"], await way.titles()) == (0, [])
+
+    await start_sending()
+    await notifier.call("POST", f"{path(way)}/resume")
+    assert await until(way.titles) == ["Hello"]
+    audited = await notifier.sql("SELECT action FROM audit_entry WHERE action ~ 'pause|resume' ORDER BY id")
+    assert [action.partition(".")[2] for (action,) in audited] == ["pause", "resume"]
+
+
+@every_account
+async def test_the_daily_limit_holds_the_excess(notifier, way):
+    await way.configure(account={"max_per_day": 2})
+    ids = [await notifier.notify() for _ in range(3)]
+    assert [(await way.delivery(id))["attempts"] for id in ids] == [1, 1, 0]
+    assert (await notifier.call("GET", path(way)))["left_today"] == 0
+
+
+@not_mail
+async def test_a_fallback_takes_over(notifier, way, stand_in, start_sending):
+    spare = await add_fallback(way, stand_in)
+    await start_sending()
+    await notifier.submit()
+    await until(lambda: spare.delivered)
+    await reaches_condition(way, "unhealthy")
+    assert [(one["to"], one["title"]) for one in spare.delivered] == [(way.address, "Hello")]
+
+    result = await notifier.call("POST", f"{path(way)}/test", {"to": "pat"} if way.channel != "webhook" else None)
+    assert not result["passed"]
+
+
+@not_mail
+async def test_classified_content_waits_for_a_fallback_that_may_carry_it(
+    notifier, way, stand_in, start_sending, canary
+):
+    spare = await add_fallback(way, stand_in, canary.template, own={"phi_allowed": True})
+    await start_sending()
+    id = await notifier.submit(payload={"diagnosis": canary.value})
+
+    async def tried_twice():
+        return len(await attempts(way)) >= 2
+
+    await until(tried_twice)
+    assert {account for account, _ in await attempts(way)} == {way.destination}
+    assert ((await way.delivery(id))["state"], spare.requests) in [("WAITING", []), ("SENDING", [])]
+
+    own = way.server.settings() | {"phi_allowed": True, "fallback": "spare"}
+    await notifier.configure(**{way.section: [own, spare.settings() | {"name": "spare", "phi_allowed": True}]})
+    await notifier.sql("UPDATE delivery SET due_at = now() WHERE state = 'WAITING'")
+    assert [one["title"] for one in await until(lambda: spare.delivered)] == [f"Your result: {canary.value}"]
+
+
+@pytest.mark.parametrize("way", ["fcm"], indirect=True)
+async def test_a_fallback_that_does_not_know_a_token_leaves_the_device_on(notifier, way, stand_in, start_sending):
+    spare = await add_fallback(way, stand_in)
+    spare.always = fcm_error(404, "UNREGISTERED")
+    await start_sending()
+    await notifier.submit()
+    await until(lambda: notifier.count("delivery WHERE channel = 'push' AND state = 'SUPPRESSED'"))
+    assert await notifier.count("push_device WHERE disabled_at IS NULL") == 1
+
+
+@pytest.mark.parametrize("way", ["apns", "fcm", "slack"], indirect=True)
+async def test_a_test_reaches_the_user_once_and_leaves_nothing_behind(notifier, way, start_sending):
+    await start_sending()
+    await notifier.call("POST", f"{path(way)}/test", expect=422)
+    await notifier.call("POST", f"{path(way)}/test", {"to": "nobody"}, expect=404)
+    result = await notifier.call("POST", f"{path(way)}/test", {"to": "pat"})
+    assert (result["passed"], result["account"], result["outcome"]) == (True, way.destination, "accepted")
+    assert [(to, title) for to, title, _ in await way.arrived()] == [(way.address, "Postroom test")]
+
+    way.fail(1)
+    result = await notifier.call("POST", f"{path(way)}/test", {"to": "pat"})
+    assert (result["passed"], result["outcome"]) == (False, "transient")
+    assert await notifier.count("delivery") == await notifier.count("notification_message") == 0
+
+
+class EventReceiver(Receiver):
+    def handle(self, request):
+        self.delivered.append(self.verify(request)["type"])
+        return Answer(204)
+
+
+class OtherEventReceiver(EventReceiver):
+    key = "whsec_" + "b3RoZXIt" * 5
+
+    @property
+    def environ(self):
+        return {"EMAIL_OTHER_SECRET": self.key}
+
+
+async def test_an_endpoints_events_pause_with_it_and_fail_over_under_the_fallbacks_secret(
+    harness, stand_in, start_sending, environ
+):
+    own, spare = await stand_in(EventReceiver), await stand_in(OtherEventReceiver)
+    await harness.configure(
+        endpoints=[
+            own.settings() | {"events": ["email.sent"], "fallback": "spare"},
+            spare.settings() | {"name": "spare", "secret_env": "EMAIL_OTHER_SECRET"},
+        ]
+    )
+    await start_sending()
+    tested = await run_cli(environ, "accounts", "test", "webhook", "crm")
+    assert (tested.status, tested.out, own.delivered) == (0, "crm: accepted 204\n", ["endpoint.test"])
+
+    await run_cli(environ, "accounts", "pause", "webhook", "crm")
+    await own.stop()
+    await harness.reach(await harness.submit(mail()), "SENT")
+    listed = await run_cli(environ, "accounts", "list", "--json")
+    assert [(one["channel"], one["name"], one["condition"]) for one in listed.json] == [
+        ("email", "relay", "healthy"),
+        ("webhook", "crm", "paused"),
+        ("webhook", "spare", "healthy"),
+    ]
+    assert await harness.count("delivery WHERE channel = 'status_event' AND attempt = 0") == 1
+
+    await run_cli(environ, "accounts", "resume", "webhook", "crm")
+    assert await until(lambda: spare.delivered) == ["email.sent"]
+
+
+IOS, ANDROID, CRM = Apns().settings(), Fcm().settings(), Receiver().settings() | {"url": "https://example.com"}
+NO_URL = {"base_url": None}
+
+
+@pytest.mark.parametrize(
+    ("section", "entries", "problem"),
+    [
+        ("push_apps", [IOS | NO_URL | {"fallback": "gone"}], "push app ios: its fallback gone is not a push app"),
+        ("push_apps", [IOS | NO_URL | {"fallback": "android"}, ANDROID | NO_URL], "it has another kind"),
+        (
+            "push_apps",
+            [IOS | NO_URL | {"fallback": "beta"}, IOS | NO_URL | {"name": "beta", "bundle_id": "com.example.beta"}],
+            "it has another bundle_id",
+        ),
+        ("endpoints", [CRM | {"fallback": "bus"}, {"name": "bus"}], "both need a url"),
+        (
+            "endpoints",
+            [CRM | {"fallback": "erp", "events": ["email.*"]}, CRM | {"name": "erp", "events": ["email.sent"]}],
+            "would get each twice",
+        ),
+        ("endpoints", [CRM | {"fallback": "erp"}, CRM | {"name": "erp", "fallback": "crm"}], "circle: crm > erp > crm"),
+    ],
+)
+async def test_a_fallback_that_could_never_work_is_refused(harness, section, entries, problem):
+    with pytest.raises(ConfigurationError, match=problem):
+        await harness.configure(**{section: entries})
