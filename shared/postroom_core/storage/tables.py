@@ -90,12 +90,6 @@ declare(
     kept=[After(timedelta(), "expires_at", job="console_sessions")],
     erased=[NoPersonalData()],
 )
-declare(
-    access.audit_entry,
-    kept=[AfterCreation("keep_audit_days", job="audit_entries")],
-    # `actor` is not blanked, because whoever made a change stays answerable for it.
-    erased=[Blanked(["target", "detail"])],
-)
 REFRESH_TOKENS = EncryptedColumn(configuration.oauth_refresh_token.c.sealed_token, TOKEN_PURPOSE, bound_to=["origin"])
 declare(
     configuration.oauth_refresh_token,
@@ -113,11 +107,6 @@ declare(delivery.delivery_attempt, kept=[WithParent("delivery")], erased=[WithPa
 declare(delivery.destination_health, kept=[Forever("it has one row for each account")], erased=[NoPersonalData()])
 declare(
     delivery.destination_usage, kept=[After(timedelta(), "counts_until", job="quota_slices")], erased=[NoPersonalData()]
-)
-declare(
-    delivery.status_event,
-    kept=[AfterDelivery("keep_status_events_days", job="status_events")],
-    erased=[Blanked(keys=["body"])],
 )
 
 # Mail
@@ -312,4 +301,18 @@ declare(
     Unencrypted(["token_sha256"]),
     kept=[_WITH_USER],
     erased=[_WITH_USER],
+)
+
+# Status events and audit entries copy values from the tables above, so they are declared, and therefore erased, last.
+
+declare(
+    delivery.status_event,
+    kept=[AfterDelivery("keep_status_events_days", job="status_events")],
+    erased=[Blanked(keys=["body"])],
+)
+declare(
+    access.audit_entry,
+    kept=[AfterCreation("keep_audit_days", job="audit_entries")],
+    # `actor` is not blanked, because whoever made a change stays answerable for it.
+    erased=[Blanked(["target", "detail"])],
 )

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from sqlalchemy import ARRAY, Column, ColumnElement, Row, Table, Text, any_, cast, delete, func, select, text, update
+from sqlalchemy import ARRAY, Column, ColumnElement, Row, Table, Text, any_, cast, func, literal, select, text
 from sqlalchemy.ext.asyncio import AsyncConnection
 from sqlalchemy.schema import sort_tables
 
@@ -30,9 +30,9 @@ _PAGE_ROWS = 5000
 _USERS_BY_ID = text("SELECT user_id FROM notification_user WHERE lower(user_id) = ANY (:spellings)")
 _LOCK_USERS = text("SELECT FROM notification_user WHERE user_id = ANY (:ids) ORDER BY user_id FOR UPDATE")
 _REMOVE_FROM_FAN_OUTS = text("""
-    UPDATE notification SET remaining = array_remove(remaining, :recipient)
+    UPDATE notification SET remaining = ARRAY(SELECT one FROM unnest(remaining) AS one WHERE one <> ALL (:recipients))
     WHERE topic = ANY (ARRAY(SELECT name FROM notification_topic)) AND fanned_out_at IS NULL
-      AND :recipient = ANY (remaining)
+      AND remaining && :recipients
 """)
 _IS_UNFINISHED = text("SELECT finished_at IS NULL FROM delivery WHERE id = :id")
 
@@ -66,14 +66,13 @@ async def erase_users(connection: AsyncConnection, user_ids: Sequence[str]) -> i
     rules = dict(declared(DeletedByUser))
     # A table that refers to another comes before it.
     for table in reversed(sort_tables(rules)):
-        theirs = table.c[rules[table].column].in_(user_ids)
+        theirs = table.c[rules[table].column] == any_(literal(user_ids, ARRAY(Text)))
         if (id := table.primary_key.columns[0]).references(delivery.c.id):
             ids = func.array(select(id).where(theirs).scalar_subquery())
-            await connection.execute(delete(delivery).where(delivery.c.id == any_(ids)))
+            await connection.execute(delivery.delete().where(delivery.c.id == any_(ids)))
         else:
-            await connection.execute(delete(table).where(theirs))
-    for user_id in user_ids:
-        await connection.execute(_REMOVE_FROM_FAN_OUTS, {"recipient": f"{USER}:{user_id}"})
+            await connection.execute(table.delete().where(theirs))
+    await connection.execute(_REMOVE_FROM_FAN_OUTS, {"recipients": [f"{USER}:{id}" for id in user_ids]})
     return count
 
 
@@ -86,7 +85,7 @@ async def erase_by_address(erasure: Erasure) -> None:
         for table, rule in declared(DeletedByAddress):
             column = table.c[rule.column]
             theirs = column.contains([key]) if isinstance(column.type, ARRAY) else column == key
-            counts[rule.counted_as or table.name] += (await connection.execute(delete(table).where(theirs))).rowcount
+            counts[rule.counted_as or table.name] += (await connection.execute(table.delete().where(theirs))).rowcount
         counts["suppressions_kept"] = await Blocklist(erasure.runtime).erase(connection, address)
         await audit(connection, erasure.actor, "person.erase", mask_address(address), counts)
         return counts
@@ -134,7 +133,7 @@ class _TableBlanker:
             self._erasure.report_unfinished("message" if self._table is email_message else self._table.name, [row.id])
             changes = safe
         if changes:
-            await connection.execute(update(self._table).where(same).values(changes))
+            await connection.execute(self._table.update().where(same).values(changes))
             self._erasure.counts["labels"] += 1
 
     def _changes(self, row: Row[*tuple[Any, ...]]) -> dict[str, Any]:

@@ -6,8 +6,11 @@ import json
 import pytest
 
 from postroom_cli.operator import local_caller
+from postroom_core.admin.erasure import declared_rules
 from postroom_core.admin.erasure.erase import erase
 from postroom_core.admin.parked import replay
+from postroom_core.events.status import StatusEvents
+from postroom_core.events.types import EventType
 from postroom_core.intake.command import Command
 from postroom_core.intake.decoder import DecodedCommand
 from postroom_core.intake.parked import ParkedLabels, park
@@ -225,3 +228,30 @@ async def test_erasing_or_deleting_a_user_leaves_the_others_theirs(notifier, run
     await notifier.call("DELETE", "/users/lee")
     for table in ("notification_user", "notification_recipient", "notification_message", "digest_item", "in_app_item"):
         assert await notifier.count(table) == 0
+
+
+async def test_a_status_event_that_is_stored_during_the_erasure_does_not_keep_the_address(
+    harness, runtime, monkeypatch
+):
+    await harness.configure(endpoints=[{"name": "bus"}])
+    id = int((await harness.submit(mail(to=SAM, idempotency_key=f"about-{PAT}"))).message_id)
+    scan = declared_rules.scan
+
+    async def emit_before_each_scan(*arguments):
+        async with runtime.database.transaction() as connection:
+            subscribers = await StatusEvents().subscribers(connection)
+            await subscribers.emit_for_messages(connection, EventType.EMAIL_CANCELLED, [id])
+        async for rows in scan(*arguments):
+            yield rows
+
+    monkeypatch.setattr(declared_rules, "scan", emit_before_each_scan)
+    await erase(runtime, local_caller(), [PAT])
+    assert await harness.count("status_event")
+    assert await tables_naming(runtime, PAT) == set()
+
+
+async def test_more_users_can_be_erased_at_once_than_a_statement_has_parameters(harness, runtime):
+    await harness.sql("INSERT INTO notification_user (user_id) VALUES ('7'), ('sam')")
+    async with runtime.database.transaction() as connection:
+        assert await declared_rules.erase_users(connection, [str(n) for n in range(33_000)]) == 1
+    assert await harness.sql("SELECT user_id FROM notification_user") == [("sam",)]
