@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sqlalchemy import CheckConstraint, Column, DateTime, MetaData, func
+from sqlalchemy import BigInteger, Boolean, CheckConstraint, Column, DateTime, Identity, Index, MetaData, false, func
 
 metadata = MetaData(
     naming_convention={
@@ -16,6 +16,14 @@ metadata = MetaData(
 Moment = DateTime(timezone=True)
 
 
+def serial_id() -> Column[int]:
+    return Column("id", BigInteger, Identity(), primary_key=True)
+
+
+def flag(name: str) -> Column[bool]:
+    return Column(name, Boolean, nullable=False, server_default=false())
+
+
 def stamped(name: str = "created_at") -> Column[Any]:
     return Column(name, Moment, nullable=False, server_default=func.now())
 
@@ -23,3 +31,7 @@ def stamped(name: str = "created_at") -> Column[Any]:
 def one_of(column: str, *values: str) -> CheckConstraint:
     listed = ", ".join(f"'{value}'" for value in values)
     return CheckConstraint(f"{column} IN ({listed})", name=f"{column}_known")
+
+
+def partial_index(name: str, *columns: str, where: str, unique: bool = False) -> Index:
+    return Index(name, *columns, unique=unique, postgresql_where=where)

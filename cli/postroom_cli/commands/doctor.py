@@ -203,7 +203,7 @@ async def _producers(runtime: Runtime) -> AsyncIterator[Finding]:
 
 
 async def _users(runtime: Runtime) -> AsyncIterator[Finding]:
-    if rivals := await users.list_rival_producers(runtime, local_caller()):
+    if rivals := await users.list_competing_producers(runtime, local_caller()):
         detail = (
             f"some users have no owner yet, and {', '.join(rivals)} will be refused with user_conflict for those that "
             "another producer writes first; set `writes_users_of`, or run `postroom users transfer --unowned`"

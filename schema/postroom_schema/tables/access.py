@@ -1,14 +1,14 @@
 """API keys, producers, console sessions and the audit log."""
 
-from sqlalchemy import BigInteger, CheckConstraint, Column, ForeignKey, Identity, Index, LargeBinary, Table, Text
+from sqlalchemy import CheckConstraint, Column, ForeignKey, Index, LargeBinary, Table, Text
 from sqlalchemy.dialects.postgresql import ARRAY, JSONB
 
-from postroom_schema.metadata import Moment, metadata, one_of, stamped
+from postroom_schema.metadata import Moment, metadata, one_of, serial_id, stamped
 
 api_key = Table(
     "api_key",
     metadata,
-    Column("id", BigInteger, Identity(), primary_key=True),
+    serial_id(),
     stamped(),
     Column("last_used_at", Moment),
     Column("revoked_at", Moment),
@@ -34,7 +34,7 @@ producer = Table(
 audit_entry = Table(
     "audit_entry",
     metadata,
-    Column("id", BigInteger, Identity(), primary_key=True),
+    serial_id(),
     stamped(),
     Column("actor", Text, nullable=False),
     Column("action", Text, nullable=False),

@@ -1,28 +1,14 @@
 """The delivery engine's tables, which only `postroom_core.delivery` writes, and the status events that it delivers."""
 
-from sqlalchemy import (
-    BigInteger,
-    Boolean,
-    CheckConstraint,
-    Column,
-    ForeignKey,
-    Identity,
-    Index,
-    Integer,
-    SmallInteger,
-    Table,
-    Text,
-    false,
-    text,
-)
+from sqlalchemy import CheckConstraint, Column, ForeignKey, Integer, SmallInteger, Table, Text
 from sqlalchemy.dialects.postgresql import ARRAY, JSONB
 
-from postroom_schema.metadata import Moment, metadata, one_of, stamped
+from postroom_schema.metadata import Moment, flag, metadata, one_of, partial_index, serial_id, stamped
 
 delivery = Table(
     "delivery",
     metadata,
-    Column("id", BigInteger, Identity(), primary_key=True),
+    serial_id(),
     stamped(),
     # In the state WAITING this is when it may be claimed. In the state SENDING it is when the lease runs out.
     Column("due_at", Moment, nullable=False),
@@ -57,25 +43,23 @@ delivery = Table(
     one_of("lane", "urgent", "bulk"),
     one_of("state", "WAITING", "SENDING", "SENT", "DEAD_LETTER", "SUPPRESSED", "CANCELLED", "EXPIRED"),
     CheckConstraint("(finished_at IS NULL) = (state IN ('WAITING', 'SENDING'))", name="finished_when_final"),
-    Index(
+    partial_index(
         "delivery_waiting",
         *("channel", "destination", "priority", "queued_by", "due_at", "id"),
-        postgresql_where=text("state = 'WAITING'"),
+        where="state = 'WAITING'",
     ),
-    Index(
-        "delivery_over_quota",
-        *("queued_by", "priority", "id"),
-        postgresql_where=text("state = 'WAITING' AND held_due_at IS NOT NULL"),
+    partial_index(
+        "delivery_over_quota", "queued_by", "priority", "id", where="state = 'WAITING' AND held_due_at IS NOT NULL"
     ),
-    Index("delivery_leased", "due_at", postgresql_where=text("state = 'SENDING'")),
-    Index("delivery_expiring", "expires_at", postgresql_where=text("state = 'WAITING' AND expires_at IS NOT NULL")),
-    Index(
+    partial_index("delivery_leased", "due_at", where="state = 'SENDING'"),
+    partial_index("delivery_expiring", "expires_at", where="state = 'WAITING' AND expires_at IS NOT NULL"),
+    partial_index(
         "delivery_unsent",
         *("channel", "state", "id"),
-        postgresql_where=text("state IN ('DEAD_LETTER', 'SUPPRESSED', 'CANCELLED', 'EXPIRED')"),
+        where="state IN ('DEAD_LETTER', 'SUPPRESSED', 'CANCELLED', 'EXPIRED')",
     ),
     # The console's figures use this index. Deliveries that are recorded together share a key, which keeps it small.
-    Index("delivery_finished", "channel", "state", "finished_at", postgresql_where=text("finished_at IS NOT NULL")),
+    partial_index("delivery_finished", "channel", "state", "finished_at", where="finished_at IS NOT NULL"),
 )
 
 delivery_attempt = Table(
@@ -94,10 +78,8 @@ delivery_attempt = Table(
     Column("provider_message_id", Text),
     one_of("outcome", "accepted", "transient", "throttled", "account_fault", "bad_recipient", "permanent", "unknown"),
     CheckConstraint("(ended_at IS NULL) = (outcome IS NULL)", name="ends_with_outcome"),
-    Index(
-        "delivery_attempt_provider_message_id",
-        "provider_message_id",
-        postgresql_where=text("provider_message_id IS NOT NULL"),
+    partial_index(
+        "delivery_attempt_provider_message_id", "provider_message_id", where="provider_message_id IS NOT NULL"
     ),
 )
 
@@ -106,7 +88,7 @@ destination_health = Table(
     metadata,
     Column("channel", Text, primary_key=True),
     Column("name", Text, primary_key=True),
-    Column("paused", Boolean, nullable=False, server_default=false()),
+    flag("paused"),
     Column("failures_in_a_row", Integer, nullable=False, server_default="0"),
     Column("unhealthy_since", Moment),
     # For an unhealthy account this is when the next probe may go. For a healthy one it is when a throttle ends.
@@ -119,7 +101,7 @@ destination_health = Table(
     Column("probed_at", Moment),
     # The likely cause of the latest failure, and whether that attempt was slow to fail.
     Column("cause", Text),
-    Column("fails_slowly", Boolean, nullable=False, server_default=false()),
+    flag("fails_slowly"),
     # The sender_hash of the last success.
     Column("working_sender", SmallInteger),
     # The latest failures since the last success, from which the engine decides whether the account is at fault.

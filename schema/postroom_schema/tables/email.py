@@ -12,12 +12,10 @@ from sqlalchemy import (
     SmallInteger,
     Table,
     Text,
-    false,
-    text,
 )
 from sqlalchemy.dialects.postgresql import JSONB
 
-from postroom_schema.metadata import Moment, metadata, one_of, stamped
+from postroom_schema.metadata import Moment, flag, metadata, one_of, partial_index, stamped
 from postroom_schema.tables.delivery import delivery
 
 email_provider = Table(
@@ -31,7 +29,7 @@ email_provider = Table(
     Column("settings", JSONB, nullable=False),
     stamped("updated_at"),
     CheckConstraint("enabled OR NOT is_default", name="default_is_enabled"),
-    Index("email_provider_one_default", "is_default", unique=True, postgresql_where=text("is_default")),
+    partial_index("email_provider_one_default", "is_default", where="is_default", unique=True),
 )
 
 email_message = Table(
@@ -62,12 +60,12 @@ email_message = Table(
     one_of("category", "TRANSACTIONAL", "SECURITY", "NOTIFICATION", "MARKETING"),
     one_of("feedback", "DELIVERED", "BOUNCED", "COMPLAINED"),
     CheckConstraint("subject IS NULL OR NOT (classified OR category = 'SECURITY')", name="private_subject"),
-    Index("email_message_key", "idempotency_key", postgresql_where=text("idempotency_key IS NOT NULL")),
+    partial_index("email_message_key", "idempotency_key", where="idempotency_key IS NOT NULL"),
     Index("email_message_rfc_message_id", "rfc_message_id"),
-    Index("email_message_linked", "linked_table", "linked_id", postgresql_where=text("linked_id IS NOT NULL")),
-    Index("email_message_template", "template", "id", postgresql_where=text("template IS NOT NULL")),
-    Index("email_message_resent_from", "resent_from", postgresql_where=text("resent_from IS NOT NULL")),
-    Index("email_message_feedback", "feedback", "id", postgresql_where=text("feedback IS NOT NULL")),
+    partial_index("email_message_linked", "linked_table", "linked_id", where="linked_id IS NOT NULL"),
+    partial_index("email_message_template", "template", "id", where="template IS NOT NULL"),
+    partial_index("email_message_resent_from", "resent_from", where="resent_from IS NOT NULL"),
+    partial_index("email_message_feedback", "feedback", "id", where="feedback IS NOT NULL"),
 )
 
 email_content = Table(
@@ -76,8 +74,8 @@ email_content = Table(
     Column("message_id", ForeignKey(email_message.c.id, ondelete="CASCADE"), primary_key=True),
     Column("sealed", LargeBinary, nullable=False),
     # True if the body is deleted within a day: for SECURITY mail, and for mail that names a person who was erased.
-    Column("short_lived", Boolean, nullable=False, server_default=false()),
-    Index("email_content_short_lived", "message_id", postgresql_where=text("short_lived")),
+    flag("short_lived"),
+    partial_index("email_content_short_lived", "message_id", where="short_lived"),
 )
 
 email_recipient = Table(
@@ -117,7 +115,7 @@ email_attachment_object = Table(
     Column("sweep_after", Moment, nullable=False),
     CheckConstraint("message_id IS NULL OR position IS NOT NULL", name="placed"),
     Index("email_attachment_object_message", "message_id", "position", unique=True),
-    Index("email_attachment_object_abandoned", "sweep_after", postgresql_where=text("message_id IS NULL")),
+    partial_index("email_attachment_object_abandoned", "sweep_after", where="message_id IS NULL"),
 )
 
 # A background job fills this table, so that sending writes nothing here. A minute without mail has no row.

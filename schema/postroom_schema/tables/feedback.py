@@ -5,17 +5,15 @@ from sqlalchemy import (
     CheckConstraint,
     Column,
     ForeignKey,
-    Identity,
     Index,
     Integer,
     LargeBinary,
     SmallInteger,
     Table,
     Text,
-    text,
 )
 
-from postroom_schema.metadata import Moment, metadata, one_of, stamped
+from postroom_schema.metadata import Moment, metadata, one_of, partial_index, serial_id, stamped
 from postroom_schema.tables.delivery import delivery
 from postroom_schema.tables.email import email_message
 
@@ -39,15 +37,15 @@ email_webhook_inbox = Table(
     Column("note", Text),
     # NULL once retention has removed it.
     Column("sealed_payload", LargeBinary),
-    Index("email_webhook_inbox_with_payload", "id", postgresql_where=text("sealed_payload IS NOT NULL")),
-    Index("email_webhook_inbox_ignored", "id", postgresql_where=text("applied = 0")),
-    Index("email_webhook_inbox_choices", "content_hash", "id", postgresql_where=text("provider IS NULL")),
+    partial_index("email_webhook_inbox_with_payload", "id", where="sealed_payload IS NOT NULL"),
+    partial_index("email_webhook_inbox_ignored", "id", where="applied = 0"),
+    partial_index("email_webhook_inbox_choices", "content_hash", "id", where="provider IS NULL"),
 )
 
 email_event = Table(
     "email_event",
     metadata,
-    Column("id", BigInteger, Identity(), primary_key=True),
+    serial_id(),
     # NULL when only the address is known, as for an opt-out from a mail that has been deleted.
     Column("message_id", ForeignKey(email_message.c.id, ondelete="CASCADE")),
     # There is no foreign key, because an event outlives its inbox entry. It is 0 for a refusal during a send.
@@ -66,7 +64,7 @@ email_event = Table(
     CheckConstraint("(bounce IS NOT NULL) = (type = 'BOUNCED')", name="bounce_has_kind"),
     CheckConstraint("length(detail) <= 500", name="detail_is_short"),
     Index("email_event_message", "message_id"),
-    Index("email_event_without_message", "created_at", postgresql_where=text("message_id IS NULL")),
+    partial_index("email_event_without_message", "created_at", where="message_id IS NULL"),
 )
 
 # Hourly totals of email_event, so that a dashboard reads a few hundred rows however much mail there is.

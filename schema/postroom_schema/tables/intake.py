@@ -1,9 +1,9 @@
 """Idempotency keys, refused and parked commands, and the broker messages that are being handled."""
 
-from sqlalchemy import BigInteger, Boolean, Column, Identity, Index, Integer, LargeBinary, Table, Text, text
+from sqlalchemy import BigInteger, Boolean, Column, Index, Integer, LargeBinary, Table, Text
 from sqlalchemy.dialects.postgresql import ARRAY, JSONB
 
-from postroom_schema.metadata import Moment, metadata, stamped
+from postroom_schema.metadata import Moment, metadata, partial_index, serial_id, stamped
 
 # There is no foreign key, because a key outlives its message.
 idempotency_key = Table(
@@ -19,13 +19,13 @@ idempotency_key = Table(
     # When its message was deleted.
     Column("released_at", Moment),
     Index("idempotency_key_message", "message_id"),
-    Index("idempotency_key_released", "released_at", postgresql_where=text("released_at IS NOT NULL")),
+    partial_index("idempotency_key_released", "released_at", where="released_at IS NOT NULL"),
 )
 
 command_refusal = Table(
     "command_refusal",
     metadata,
-    Column("id", BigInteger, Identity(), primary_key=True),
+    serial_id(),
     stamped(),
     Column("kind", Text, nullable=False),
     Column("producer", Text, nullable=False),
@@ -37,15 +37,15 @@ command_refusal = Table(
     Column("source", Text),
     Column("address_keys", ARRAY(Text), nullable=False),
     Column("reasons", JSONB, nullable=False),
-    Index("command_refusal_key", "idempotency_key", postgresql_where=text("idempotency_key IS NOT NULL")),
-    Index("command_refusal_linked", "linked_table", "linked_id", postgresql_where=text("linked_id IS NOT NULL")),
+    partial_index("command_refusal_key", "idempotency_key", where="idempotency_key IS NOT NULL"),
+    partial_index("command_refusal_linked", "linked_table", "linked_id", where="linked_id IS NOT NULL"),
     Index("command_refusal_addresses", "address_keys", postgresql_using="gin"),
 )
 
 parked_command = Table(
     "parked_command",
     metadata,
-    Column("id", BigInteger, Identity(), primary_key=True),
+    serial_id(),
     stamped(),
     Column("kind", Text, nullable=False),
     Column("producer", Text, nullable=False),

@@ -11,14 +11,13 @@ from sqlalchemy import (
     Table,
     Text,
     UniqueConstraint,
-    text,
 )
 from sqlalchemy.dialects.postgresql import ARRAY, JSONB
 
-from postroom_schema.metadata import Moment, metadata, stamped
+from postroom_schema.metadata import Moment, metadata, partial_index, stamped
 from postroom_schema.tables.delivery import delivery
 from postroom_schema.tables.email import email_message
-from postroom_schema.tables.notifications_people import notification_user
+from postroom_schema.tables.users import notification_user
 
 # A notification's own delivery is its fan-out.
 notification = Table(
@@ -43,8 +42,8 @@ notification = Table(
     CheckConstraint("(fanned_out_at IS NULL) = (sealed_command IS NOT NULL)", name="command_kept_until_done"),
     Index("notification_by_topic", "topic", "id"),
     Index("notification_aging", "topic", "fanned_out_at"),
-    Index("notification_key", "idempotency_key", postgresql_where=text("idempotency_key IS NOT NULL")),
-    Index("notification_linked", "linked_table", "linked_id", postgresql_where=text("linked_id IS NOT NULL")),
+    partial_index("notification_key", "idempotency_key", where="idempotency_key IS NOT NULL"),
+    partial_index("notification_linked", "linked_table", "linked_id", where="linked_id IS NOT NULL"),
 )
 
 notification_recipient = Table(
@@ -59,11 +58,7 @@ notification_recipient = Table(
     Column("dedup_hash", LargeBinary),
     Column("decisions", JSONB, nullable=False),
     Index("notification_recipient_user", "user_id", "notification_id"),
-    Index(
-        "notification_recipient_dedup",
-        *("dedup_hash", "user_id", "due_at"),
-        postgresql_where=text("dedup_hash IS NOT NULL"),
-    ),
+    partial_index("notification_recipient_dedup", "dedup_hash", "user_id", "due_at", where="dedup_hash IS NOT NULL"),
 )
 
 # A message to one user on any channel except email, whose messages are in email_message.
@@ -107,12 +102,7 @@ digest = Table(
     Column("channel", Text, nullable=False),
     # NULL while it is open.
     Column("decision", JSONB),
-    Index(
-        "digest_open",
-        *("user_id", "topic", "channel", "closes_at"),
-        unique=True,
-        postgresql_where=text("decision IS NULL"),
-    ),
+    partial_index("digest_open", "user_id", "topic", "channel", "closes_at", where="decision IS NULL", unique=True),
     Index("digest_user", "user_id"),
     Index("digest_aging", "topic", "closes_at"),
 )
@@ -144,7 +134,5 @@ in_app_item = Table(
     Column("dismissed_at", Moment),
     Column("user_id", Text(collation="C"), nullable=False),
     UniqueConstraint("user_id", "position"),
-    Index(
-        "in_app_item_unread", "user_id", "position", postgresql_where=text("read_at IS NULL AND dismissed_at IS NULL")
-    ),
+    partial_index("in_app_item_unread", "user_id", "position", where="read_at IS NULL AND dismissed_at IS NULL"),
 )

@@ -1,21 +1,9 @@
 """The addresses that must not get mail, and imports of them."""
 
-from sqlalchemy import (
-    BigInteger,
-    CheckConstraint,
-    Column,
-    ForeignKey,
-    Identity,
-    Index,
-    LargeBinary,
-    Table,
-    Text,
-    UniqueConstraint,
-    text,
-)
+from sqlalchemy import CheckConstraint, Column, ForeignKey, Index, LargeBinary, Table, Text, UniqueConstraint
 from sqlalchemy.dialects.postgresql import JSONB
 
-from postroom_schema.metadata import Moment, metadata, one_of, stamped
+from postroom_schema.metadata import Moment, metadata, one_of, partial_index, serial_id, stamped
 
 # Conditions on a row of `suppression`, for use in SQL text.
 IN_FORCE = "(suppression.expires_at IS NULL OR suppression.expires_at > now())"
@@ -28,7 +16,7 @@ IS_LIFTED = "suppression.expires_at = suppression.created_at"
 suppression = Table(
     "suppression",
     metadata,
-    Column("id", BigInteger, Identity(), primary_key=True),
+    serial_id(),
     # When it was decided. Of two choices by a recipient the later one holds, in whatever order they are written.
     stamped(),
     Column("expires_at", Moment),
@@ -43,15 +31,15 @@ suppression = Table(
     CheckConstraint("note IS NULL OR strpos(address_key, '@') > 0", name="erased_without_note"),
     UniqueConstraint("address_key", "scope", "reason"),
     Index("suppression_created", "created_at"),
-    Index("suppression_expiring", "expires_at", postgresql_where=text("expires_at IS NOT NULL")),
-    Index("suppression_complaints", "id", postgresql_where=text("reason = 'COMPLAINT'")),
+    partial_index("suppression_expiring", "expires_at", where="expires_at IS NOT NULL"),
+    partial_index("suppression_complaints", "id", where="reason = 'COMPLAINT'"),
 )
 
 # The rows that an import wrote have the source `import:ID`.
 suppression_import = Table(
     "suppression_import",
     metadata,
-    Column("id", BigInteger, Identity(), primary_key=True),
+    serial_id(),
     stamped(),
     Column("actor", Text, nullable=False),
     Column("file_name", Text),
@@ -64,7 +52,7 @@ suppression_import = Table(
 suppression_standby = Table(
     "suppression_standby",
     metadata,
-    Column("suppression_id", BigInteger, ForeignKey("suppression.id", ondelete="CASCADE"), primary_key=True),
+    Column("suppression_id", ForeignKey(suppression.c.id, ondelete="CASCADE"), primary_key=True),
     Column("source", Text, primary_key=True),
     stamped(),
     Column("expires_at", Moment),

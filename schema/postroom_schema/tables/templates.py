@@ -1,9 +1,9 @@
 """Templates, their versions, brands, and which fields of a record are sensitive."""
 
-from sqlalchemy import Boolean, CheckConstraint, Column, ForeignKey, Index, Integer, Table, Text, false, text
+from sqlalchemy import Boolean, CheckConstraint, Column, ForeignKey, Integer, Table, Text
 from sqlalchemy.dialects.postgresql import JSONB
 
-from postroom_schema.metadata import Moment, metadata, one_of, stamped
+from postroom_schema.metadata import Moment, flag, metadata, one_of, partial_index, stamped
 
 brand = Table(
     "brand",
@@ -13,7 +13,7 @@ brand = Table(
     # The rest of its configuration entry.
     Column("settings", JSONB, nullable=False),
     stamped("updated_at"),
-    Index("brand_one_default", "is_default", unique=True, postgresql_where=text("is_default")),
+    partial_index("brand_one_default", "is_default", where="is_default", unique=True),
 )
 
 record_table = Table(
@@ -61,10 +61,10 @@ template_version = Table(
     Column("phi_approved_at", Moment),
     Column("phi_approved_by", Text),
     # True for a version that is no longer active, but whose classification counts until another is activated.
-    Column("still_classifies", Boolean, nullable=False, server_default=false()),
+    flag("still_classifies"),
     one_of("status", "DRAFT", "ACTIVE", "RETIRED"),
     one_of("kind", "markdown", "mjml", "html"),
     CheckConstraint("status <> 'ACTIVE' OR activated_at IS NOT NULL", name="activation_dated"),
     CheckConstraint("(phi_approved_by IS NULL) = (phi_approved_at IS NULL)", name="approval_whole"),
-    Index("template_version_one_active", "template", "locale", unique=True, postgresql_where=text("status = 'ACTIVE'")),
+    partial_index("template_version_one_active", "template", "locale", where="status = 'ACTIVE'", unique=True),
 )

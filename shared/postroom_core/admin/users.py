@@ -43,7 +43,7 @@ async def require_own_user(connection: AsyncConnection, caller: Caller, user_id:
 get = reads(directory.get_user, Permission.VIEW, to="look up a user")
 find_ids = reads(directory.users_with_address, Permission.VIEW, to="look up a user")
 list_owners = reads(ownership.count_by_owner, Permission.VIEW, to="list the owners of users")
-list_rival_producers = reads(ownership.competing_producers, Permission.VIEW, to="list the owners of users")
+list_competing_producers = reads(ownership.competing_producers, Permission.VIEW, to="list the owners of users")
 
 
 @requires(Permission.VIEW, to="look up a user")

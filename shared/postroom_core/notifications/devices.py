@@ -18,7 +18,7 @@ from postroom_core.notifications.accounts import PushKind, load_push_apps
 from postroom_core.notifications.ownership import DirectoryWriter, lock_for_writing, owner_of, user_conflict
 from postroom_core.runtime.keyring import KeyRing
 from postroom_core.storage.tables import PUSH_TOKENS
-from postroom_schema.tables.notifications_people import push_device
+from postroom_schema.tables.users import push_device
 
 MAX_DEVICES = 20
 

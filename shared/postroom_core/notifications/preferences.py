@@ -13,7 +13,7 @@ from postroom.results import Reason, Refusal
 from postroom_core.notifications.channels import ChannelName
 from postroom_core.notifications.directory import lock_users
 from postroom_core.notifications.topics import ClockTime, DigestPeriod, Topic, load_topics
-from postroom_schema.tables.notifications_people import notification_user, topic_preference
+from postroom_schema.tables.users import notification_user, topic_preference
 
 
 class QuietHours(CommandPart):

@@ -16,7 +16,7 @@ from postroom_core.notifications.channels import IN_APP
 from postroom_core.notifications.directory import users_with_address
 from postroom_core.notifications.topics import load_topics
 from postroom_core.storage.bulk_insert import insert_rows
-from postroom_schema.tables.notifications_people import received_topic
+from postroom_schema.tables.users import received_topic
 
 # The page leaves out the other channels, which deliver to systems and not to the person who has the link.
 _PERSONAL_CHANNELS = (EMAIL, IN_APP, PUSH)

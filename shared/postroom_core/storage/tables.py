@@ -39,8 +39,8 @@ from postroom_schema.tables import (
     notifications,
     suppressions,
     templates,
+    users,
 )
-from postroom_schema.tables import notifications_people as users
 
 R = TypeVar("R")
 

@@ -23,7 +23,7 @@ from postroom_core.storage.tables import declared
 from postroom_core.suppressions.blocklist import Blocklist
 from postroom_schema.tables.delivery import delivery
 from postroom_schema.tables.email import email_message
-from postroom_schema.tables.notifications_people import notification_user
+from postroom_schema.tables.users import notification_user
 
 _PAGE_ROWS = 5000
 

@@ -1,24 +1,9 @@
 """The users who can be notified, with their roles, preferences and devices."""
 
-from sqlalchemy import (
-    BigInteger,
-    Boolean,
-    CheckConstraint,
-    Column,
-    ForeignKey,
-    Identity,
-    Index,
-    LargeBinary,
-    Table,
-    Text,
-    Time,
-    UniqueConstraint,
-    false,
-    text,
-)
+from sqlalchemy import CheckConstraint, Column, ForeignKey, Index, LargeBinary, Table, Text, Time, UniqueConstraint
 from sqlalchemy.dialects.postgresql import JSONB
 
-from postroom_schema.metadata import Moment, metadata, one_of, stamped
+from postroom_schema.metadata import Moment, flag, metadata, one_of, partial_index, serial_id, stamped
 
 # All code that decides what a user gets locks this row first, so that dedup and digests have no races.
 notification_user = Table(
@@ -32,13 +17,13 @@ notification_user = Table(
     Column("quiet_start", Time),
     Column("quiet_end", Time),
     # The user's address on each plug-in channel, by the channel's name.
-    Column("addresses", JSONB, nullable=False, server_default=text("'{}'")),
+    Column("addresses", JSONB, nullable=False, server_default="{}"),
     stamped(),
     # The producer that created the user. It is NULL for a user from before this column, until a producer writes it.
     Column("owner", Text),
     CheckConstraint("(email IS NULL) = (address_key IS NULL)", name="email_has_key"),
     CheckConstraint("(quiet_start IS NULL) = (quiet_end IS NULL) AND quiet_start <> quiet_end", name="quiet_span"),
-    Index("notification_user_address", "address_key", postgresql_where=text("address_key IS NOT NULL")),
+    partial_index("notification_user_address", "address_key", where="address_key IS NOT NULL"),
 )
 
 user_role = Table(
@@ -54,13 +39,13 @@ topic_preference = Table(
     metadata,
     Column("user_id", ForeignKey(notification_user.c.user_id, ondelete="CASCADE"), primary_key=True),
     Column("topic", Text, primary_key=True),
-    Column("subscribed", Boolean, nullable=False, server_default=false()),
+    flag("subscribed"),
     # Maps each channel that the user has switched on or off to true or false.
-    Column("channels", JSONB, nullable=False, server_default=text("'{}'")),
+    Column("channels", JSONB, nullable=False, server_default="{}"),
     # NULL means that the topic's setting applies.
     Column("digest", Text),
     one_of("digest", "off", "hourly", "daily"),
-    Index("topic_preference_subscribers", "topic", "user_id", postgresql_where=text("subscribed")),
+    partial_index("topic_preference_subscribers", "topic", "user_id", where="subscribed"),
 )
 
 # The topics that the preference page may show. A row lasts as long as the user, since links outlive notifications.
@@ -74,7 +59,7 @@ received_topic = Table(
 push_device = Table(
     "push_device",
     metadata,
-    Column("id", BigInteger, Identity(), primary_key=True),
+    serial_id(),
     stamped("registered_at"),
     Column("disabled_at", Moment),
     Column("user_id", ForeignKey(notification_user.c.user_id, ondelete="CASCADE"), nullable=False),
