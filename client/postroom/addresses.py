@@ -48,7 +48,7 @@ def one_line(text: str) -> str:
     return text if text.isprintable() else BREAK_OR_CONTROL.sub(" ", text)
 
 
-class AddressError(PostroomError):
+class AddressError(PostroomError, ValueError):
     """The text continues a sentence that starts with the field's name, and never quotes the value."""
 
 

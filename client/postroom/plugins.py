@@ -10,8 +10,7 @@ from postroom.wire.tls import https_context
 from postroom_core.delivery.outcome import Cause, Outcome, Verdict
 from postroom_core.email.events import Bounce, FeedbackType
 from postroom_core.email.provider import Provider
-from postroom_core.email.provider_fields import Url
-from postroom_core.email.provider_settings import ProviderSettings
+from postroom_core.email.provider_settings import ProviderSettings, Url
 from postroom_core.email.transport import METADATA_KEY, Transport
 from postroom_core.inbound.json_fields import JsonFields, UnreadableEventError
 from postroom_core.inbound.parser import Parser, Report

@@ -4,7 +4,7 @@ from postroom_cli.configuration_file import read_configuration
 from postroom_cli.operator import local_caller
 from postroom_core.admin.apply import apply_configuration
 from postroom_core.config.sections import ConfigurationError
-from postroom_core.email.provider_store import load_providers
+from postroom_core.email.provider import load_providers
 
 CLEAN = "providers:\n  - name: relay\n    kind: smtp\n    default: true\n    from_address: a@example.com\n    host: h\n"
 BOMB = "a: &a [x, x, x, x, x, x, x, x, x]\n" + "".join(

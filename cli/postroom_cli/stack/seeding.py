@@ -7,8 +7,7 @@ from postroom_cli.operator import local_caller
 from postroom_cli.stack.ports import LOOPBACK
 from postroom_core.admin.apply import ConfigurationFile, apply_configuration
 from postroom_core.config.sections import Change
-from postroom_core.email.provider import Provider
-from postroom_core.email.provider_store import load_providers
+from postroom_core.email.provider import Provider, load_providers
 from postroom_core.runtime.resources import Runtime
 
 MAILPIT = "mailpit"

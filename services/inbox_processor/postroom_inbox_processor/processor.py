@@ -9,8 +9,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from postroom_core.config.cache import ConfigCache
 from postroom_core.delivery.transitions import confirm_if_attempted
 from postroom_core.email.events import FeedbackType, count_events
-from postroom_core.email.provider import Provider
-from postroom_core.email.provider_store import load_providers
+from postroom_core.email.provider import Provider, load_providers
 from postroom_core.events.status import StatusEvents, Subscribers
 from postroom_core.events.types import EventType
 from postroom_core.inbound.webhook_inbox import CHOICE_KIND, PAYLOAD_PURPOSE

@@ -9,8 +9,7 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 
 from postroom_core.config.cache import ConfigCache
-from postroom_core.email.provider import Provider
-from postroom_core.email.provider_store import load_providers
+from postroom_core.email.provider import Provider, load_providers
 from postroom_core.inbound.verifier import VERIFIERS, VerificationError, Verifier, WebhookPost
 from postroom_core.runtime.group_commit import GroupCommitter
 from postroom_core.runtime.resources import Runtime

@@ -15,8 +15,7 @@ from postroom_core.delivery.health import read_health
 from postroom_core.delivery.queues import read_candidates
 from postroom_core.delivery.quota import DAY, MINUTE, Quota
 from postroom_core.delivery.routing import Availability, Candidate, RoutingTable
-from postroom_core.email.provider import Provider
-from postroom_core.email.provider_store import load_providers
+from postroom_core.email.provider import Provider, load_providers
 from postroom_core.email.routing import carriers_of
 
 MAX_COUNTED_AHEAD = 10_000

@@ -18,8 +18,7 @@ from postroom_core.delivery.health import PRODUCERS, Health, read_health
 from postroom_core.delivery.model import Priority, priority_of
 from postroom_core.delivery.queues import DUE_QUEUES
 from postroom_core.delivery.routing import Candidate
-from postroom_core.email.provider import Provider
-from postroom_core.email.provider_store import load_providers
+from postroom_core.email.provider import Provider, load_providers
 from postroom_core.email.validation import marketing_problems
 from postroom_core.runtime.resources import Runtime
 from postroom_core.runtime.settings import NetworkSettings

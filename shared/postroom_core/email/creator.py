@@ -3,10 +3,10 @@
 import hashlib
 import secrets
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from sqlalchemy import select, text
 from sqlalchemy.ext.asyncio import AsyncConnection
@@ -23,12 +23,12 @@ from postroom_core.config.cache import ConfigCache
 from postroom_core.delivery.model import AddressHashes, State, short_hash
 from postroom_core.delivery.transitions import NewDelivery, add_deliveries, reserve_ids
 from postroom_core.email.content import ContentSealer, EmailContent
-from postroom_core.email.provider_store import load_providers
+from postroom_core.email.provider import load_providers
 from postroom_core.email.routing import possible_providers
 from postroom_core.email.validation import MessageRequest, MessageValidator, ValidRequest
 from postroom_core.events.status import StatusEvents
 from postroom_core.events.types import EventType
-from postroom_core.intake.handler import GroupBudget
+from postroom_core.intake.handler import Draft, check_within_budget
 from postroom_core.runtime.pacer import Pacer
 from postroom_core.runtime.resources import Runtime
 from postroom_core.runtime.settings import NetworkSettings
@@ -39,6 +39,8 @@ from postroom_core.templates.render_worker import NeedsWorkerError
 from postroom_core.templates.renderer import RendererCache
 from postroom_schema.tables.delivery import delivery
 from postroom_schema.tables.email import email_content, email_message, email_recipient
+
+T = TypeVar("T")
 
 
 class MessageRow(NamedTuple):
@@ -79,20 +81,14 @@ class _Route(NamedTuple):
 
 
 @dataclass(slots=True)
-class NewMessage:
-    """A draft: everything that `MessageCreator.store` writes for one message, and the result for its sender."""
+class NewMessage(Draft):
+    """Everything that `MessageCreator.store` writes for one message."""
 
-    delivery: NewDelivery
     row: MessageRow
     recipients: list[RecipientRow]
     sealed_content: bytes
-    result: Result
     attachments: Sequence[bytes]
     staged: Staged | None = None
-
-    @property
-    def id(self) -> int:
-        return self.row.id
 
 
 DraftResult = NewMessage | Refusal | NeedsWorkerError
@@ -131,27 +127,16 @@ class MessageCreator:
         return MessageValidator(renderer, await load_providers(connection), self._has_public_url)
 
     async def draft_new(
-        self, connection: AsyncConnection, requests: Iterable[MessageRequest | Refusal]
+        self, connection: AsyncConnection, sources: Iterable[T], to_request: Callable[[T], MessageRequest]
     ) -> list[DraftResult]:
-        """Check, render and encrypt the requests, without writing anything. A `Refusal` among them is passed through.
+        """Check, render and encrypt a mail for each source, without writing anything. `to_request` may refuse one.
 
-        The list ends early once a `GroupBudget` is spent. Call again with the remaining requests.
+        The list ends early once a group's time or memory is spent. Call again with the remaining sources.
         """
         validator = await self._validator.current(connection)
-        checked: list[ValidRequest | Refusal | NeedsWorkerError] = []
-        budget, pacer = GroupBudget(), Pacer()
-        for request in requests:
-            try:
-                if isinstance(request, Refusal):
-                    raise request
-                checked.append(one := await validator.validate(connection, request))
-                budget.rendered_bytes += _rendered_bytes(one)
-            except (Refusal, NeedsWorkerError) as problem:
-                # The traceback would keep everything that was rendered in memory.
-                checked.append(problem.with_traceback(None))
-            await pacer.pause()
-            if budget.spent:
-                break
+        checked = await check_within_budget(
+            sources, lambda source: validator.validate(connection, to_request(source)), _rendered_bytes
+        )
         valid = [one for one in checked if isinstance(one, ValidRequest)]
         messages = iter(await self._draft_valid(connection, valid) if valid else ())
         return [next(messages) if isinstance(one, ValidRequest) else one for one in checked]
@@ -162,17 +147,18 @@ class MessageCreator:
         ids, now = await reserve_ids(connection, len(requests))
         messages, pacer = [], Pacer()
         for message_id, valid in zip(ids, requests, strict=True):
-            request, content = valid.request, self._content(valid, message_id, now)
-            row, recipients = self._row(valid, message_id, content), request.addresses.recipients
-            files = [attachment.content for attachment in request.attachments]
-            route = _Route(valid.provider.name, request.lane, request.send_after, request.expires_at)
+            email, content = valid.request.email, self._content(valid, message_id, now)
+            row, recipients = self._row(valid, message_id, content), valid.request.addresses.recipients
+            files = [attachment.content for attachment in email.attachments]
+            route = _Route(valid.provider.name, valid.request.lane, email.send_after, email.expires_at)
             messages.append(self._new_message(row, content, files, recipients, blocked, route))
             await pacer.pause()
         return messages
 
     def _content(self, valid: ValidRequest, message_id: int, now: datetime) -> EmailContent:
-        request, addresses, rendered, provider = valid.request, valid.request.addresses, valid.rendered, valid.provider
-        headers = list(request.headers.items())
+        email, addresses = valid.request.email, valid.request.addresses
+        rendered, provider = valid.rendered, valid.provider
+        headers = list(email.headers.items())
         unsubscribe_url = None
         if rendered.category.optional:
             brand = rendered.brand.name if rendered.brand else None
@@ -182,7 +168,7 @@ class MessageCreator:
             headers.append(("List-Unsubscribe-Post", "List-Unsubscribe=One-Click"))
         body = rendered.with_footer(unsubscribe_url)
         return EmailContent(
-            date=max(now, request.send_after or now),
+            date=max(now, email.send_after or now),
             sender=addresses.sender or provider.default_sender,
             to=tuple(addresses.shown["to"]),
             cc=tuple(addresses.shown["cc"]),
@@ -191,32 +177,33 @@ class MessageCreator:
             subject=body.subject,
             text=body.text,
             html=body.html,
-            calendar=request.calendar,
+            calendar=email.calendar,
             headers=tuple(headers),
             files=valid.files,
             variables=rendered.masked_variables,
         )
 
     def _row(self, valid: ValidRequest, message_id: int, content: EmailContent) -> MessageRow:
-        request, rendered, linked = valid.request, valid.rendered, valid.request.linked_record
+        request, email, rendered = valid.request, valid.request.email, valid.rendered
         private = rendered.classified or rendered.category is Category.SECURITY
         return MessageRow(
             id=message_id,
             producer=request.producer,
             category=rendered.category,
             classified=rendered.classified,
-            idempotency_key=request.idempotency_key,
-            rfc_message_id=request.rfc_message_id
-            or _rfc_message_id(request.producer, request.idempotency_key, content.sender.domain),
+            idempotency_key=email.idempotency_key,
+            rfc_message_id=email.rfc_message_id
+            or _rfc_message_id(request.producer, email.idempotency_key, content.sender.domain),
             sender=content.sender.address,
-            subject=None if private or request.private_subject else content.subject,
+            # A notification's title, which is its subject, is stored only encrypted.
+            subject=None if private or request.for_notification else content.subject,
             template=rendered.template,
             template_version=rendered.template_version,
             locale=rendered.locale,
             brand=rendered.brand.name if rendered.brand else None,
-            linked_table=linked.table if linked else None,
-            linked_id=str(linked.id) if linked else None,
-            source=request.source,
+            linked_table=email.linked_record.table if email.linked_record else None,
+            linked_id=str(email.linked_record.id) if email.linked_record else None,
+            source=email.source,
             body_sha256=self._sealer.body_sha256(content, private=private),
         )
 
@@ -277,7 +264,7 @@ class MessageCreator:
         )
         status = ResultStatus.SUPPRESSED if all_suppressed else ResultStatus.QUEUED
         result = Result(status=status, message_id=str(row.id), rfc_message_id=row.rfc_message_id, reasons=reasons)
-        return NewMessage(new_delivery, row, recipient_rows, self._sealer.seal(content, row.id), result, attachments)
+        return NewMessage(new_delivery, result, row, recipient_rows, self._sealer.seal(content, row.id), attachments)
 
     async def stage(self, drafts: Sequence[NewMessage]) -> None:
         """Encrypt and upload the attachments. This can be slow, so hold no connection."""
@@ -309,8 +296,8 @@ def _bytes_in_memory(*texts: str | None, files: Iterable[bytes]) -> int:
 
 
 def _rendered_bytes(valid: ValidRequest) -> int:
-    body, request = valid.rendered.content, valid.request
-    return _bytes_in_memory(body.text, body.html, request.calendar, files=(one.content for one in request.attachments))
+    body, email = valid.rendered.content, valid.request.email
+    return _bytes_in_memory(body.text, body.html, email.calendar, files=(one.content for one in email.attachments))
 
 
 def _rfc_message_id(producer: str, key: str | None, domain: str) -> str:

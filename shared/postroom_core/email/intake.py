@@ -28,7 +28,7 @@ class EmailHandler(MessageCreator, CommandHandler[NewMessage]):
     name = "email"
 
     async def draft(self, connection: AsyncConnection, commands: Sequence[Command]) -> list[DraftResult]:
-        return await self.draft_new(connection, map(_message_request, commands))
+        return await self.draft_new(connection, commands, _message_request)
 
     def limit_violations(self, draft: NewMessage, limits: Producer) -> Iterable[Reason]:
         return limits.mail_problems(draft.row.template, draft.row.sender)
@@ -39,10 +39,10 @@ class EmailHandler(MessageCreator, CommandHandler[NewMessage]):
         return sorted({key for given in fields for key in address_keys_in(given, "address", MAX_RECIPIENTS)})
 
 
-def _message_request(command: Command) -> MessageRequest | Refusal:
+def _message_request(command: Command) -> MessageRequest:
     email, problems = validate(Email, command.fields)
     if email is None:
-        return Refusal(problems)
+        raise Refusal(problems)
     # `validate` leaves malformed fields out of `email`. They must not be reported as missing too.
     malformed = {re.split(r"[.\[]", reason.field or "")[0] for reason in problems}
     addresses = read_addresses(email)
@@ -64,19 +64,10 @@ def _message_request(command: Command) -> MessageRequest | Refusal:
     return MessageRequest(
         producer=command.producer,
         lane=command.lane,
+        email=email,
         addresses=addresses,
         content=content if malformed.isdisjoint(_CONTENT_FIELDS) else None,
-        worker_results=command.renderings,
-        provider=email.provider,
-        linked_record=email.linked_record,
-        source=email.source,
-        send_after=email.send_after,
-        expires_at=email.expires_at,
-        idempotency_key=email.idempotency_key,
-        rfc_message_id=email.rfc_message_id,
-        calendar=email.calendar,
-        headers=email.headers,
-        attachments=email.attachments,
+        worker_results=command.worker_results,
         problems=problems,
     )
 

@@ -1,17 +1,24 @@
-"""A mail provider, as the configuration file lists it."""
+"""The mail providers, as the configuration file lists them and as they are stored."""
 
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Annotated, Any, Self
 
 from pydantic import Field, JsonValue, ValidationInfo, model_validator
+from sqlalchemy.ext.asyncio import AsyncConnection
 
-from postroom.addresses import Mailbox, address_key
-from postroom_core.accounts.account import EMAIL, Account
+from postroom.addresses import Mailbox, address_key, parse_mailbox
+from postroom.errors import NotFoundError
+from postroom_core.accounts.account import EMAIL, Account, by_name
+from postroom_core.accounts.section import AccountSection
+from postroom_core.config.sections import Change, Disable, settings_json
 from postroom_core.delivery.channel import Destination
 from postroom_core.delivery.model import short_hash
 from postroom_core.delivery.quota import DAY, MINUTE, SECOND
-from postroom_core.email.provider_fields import (
+from postroom_core.email.provider_settings import (
+    GENERAL_SETTINGS,
+    TRANSPORTS,
     DisplayName,
     Domain,
     LowerCaseSlug,
@@ -19,14 +26,17 @@ from postroom_core.email.provider_fields import (
     OAuth,
     Sender,
     Url,
-    read_mailbox,
+    check_settings,
+    settings_model_of,
 )
-from postroom_core.email.provider_settings import GENERAL_SETTINGS, TRANSPORTS, check_settings, settings_model_of
-from postroom_core.runtime.credentials import VariableName
+from postroom_core.runtime.credentials import Credentials, VariableName
+from postroom_schema.tables.email import email_provider
 
 MAX_SENDERS = 1000
 
 _WINDOWS = {"max_per_second": SECOND, "max_per_minute": MINUTE, "max_per_day": DAY}
+# The result is cached, because every command needs its provider's default sender.
+_parse_sender = lru_cache(maxsize=256)(parse_mailbox)
 
 
 class Provider(Account, extra="allow"):
@@ -96,7 +106,7 @@ class Provider(Account, extra="allow"):
     @property
     def default_sender(self) -> Mailbox:
         if self.from_address:
-            mailbox = read_mailbox(self.from_address)
+            mailbox = _parse_sender(self.from_address)
         else:
             sender = next((sender for sender in self.senders if sender.default), self.senders[0])
             mailbox = Mailbox(sender.address, sender.name)
@@ -152,3 +162,54 @@ class Provider(Account, extra="allow"):
         domains = {address.rpartition("@")[2] for address in self.sender_addresses}
         for domain in sorted(domain for domain in domains if not self.owns_domain(domain)):
             yield f"a sender at {domain} is outside the sending_domain {self.sending_domain}"
+
+
+def _default_problems(providers: Sequence[Provider]) -> list[str]:
+    defaults = [provider for provider in providers if provider.default]
+    if len(defaults) == 1 and defaults[0].enabled:
+        return []
+    found = ", ".join(provider.name + ("" if provider.enabled else " (disabled)") for provider in defaults)
+    return [f"exactly one provider must be enabled and have `default: true`; found {found or 'none'}"]
+
+
+PROVIDERS = AccountSection[Provider](
+    table=email_provider,
+    row=lambda provider: {
+        "name": provider.name,
+        "kind": provider.kind,
+        "enabled": provider.enabled,
+        "is_default": provider.default,
+        "settings": settings_json(provider, "name", "kind", "enabled", "default"),
+    },
+    from_row=lambda row: Provider.from_stored(
+        row.settings | {"name": row.name, "kind": row.kind, "enabled": row.enabled, "default": row.is_default}
+    ),
+    if_absent=Disable({"enabled": False, "is_default": False}, "disabled; its history is kept"),
+    describe_new=lambda provider: provider.kind,
+    joint_problems=_default_problems,
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Providers:
+    by_name: Mapping[str, Provider]
+    """Includes disabled providers, because their history stays readable and their webhooks still arrive."""
+    default: Provider | None
+    """It is None until the first `postroom apply`."""
+
+    def named(self, name: str) -> Provider:
+        if name not in self.by_name:
+            raise NotFoundError(f"there is no provider of that name; there are: {', '.join(self.by_name) or 'none'}")
+        return self.by_name[name]
+
+
+async def load_providers(connection: AsyncConnection) -> Providers:
+    providers = await PROVIDERS.load(connection)
+    return Providers(by_name(providers), next((provider for provider in providers if provider.default), None))
+
+
+async def apply_providers(
+    connection: AsyncConnection, providers: Sequence[Provider], credentials: Credentials
+) -> list[Change]:
+    # The table allows only one default, so the new default is written after the old one has been cleared.
+    return await PROVIDERS.replace_all(connection, sorted(providers, key=lambda one: one.default), credentials)

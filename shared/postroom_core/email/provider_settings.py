@@ -1,4 +1,4 @@
-"""Lets each kind of provider declare its own settings, and checks a provider's entry against that declaration.
+"""The types of a provider's settings, and the check of its entry against the settings that its kind declares.
 
 The declaration is part of the transport, which may import a large library. So only `postroom apply` and the
 dispatcher read it. The other services take a stored provider's settings as they are.
@@ -8,11 +8,14 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 from functools import reduce
 from operator import or_
-from typing import Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar
+from urllib.parse import urlsplit
 
-from pydantic import BaseModel, create_model
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, create_model, model_validator
 
-from postroom_core.config.sections import ConfigModel
+from postroom.addresses import MAX_NAME_LENGTH, one_line, parse_domain, parse_mailbox
+from postroom_core.config.sections import ConfigModel, Slug
+from postroom_core.runtime.credentials import VariableName
 from postroom_core.runtime.entry_points import EntryPointGroup, PluginError
 
 TRANSPORTS = EntryPointGroup[Any]("postroom.transports")
@@ -21,6 +24,67 @@ GENERAL_SETTINGS = {"username_env", "secret_env", "oauth", "base_url", "options"
 
 Limit = Literal["max_per_second", "max_per_minute", "max_per_day"]
 Model = TypeVar("Model", bound=BaseModel)
+
+
+def _check_mailbox(text: str) -> str:
+    parse_mailbox(text)
+    return text.strip()
+
+
+def _lower_case(given: object) -> object:
+    return given.strip().lower() if isinstance(given, str) else given
+
+
+def _check_url(text: str) -> str:
+    url = text.strip().rstrip("/")
+    try:
+        parts = urlsplit(url)
+        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        usable = False
+    if not usable or not url.isprintable() or set(url) & set("?#@ "):
+        raise ValueError("must be an http:// or https:// URL without a password or a query")
+    return url
+
+
+MailboxText = Annotated[str, AfterValidator(_check_mailbox)]
+DisplayName = Annotated[str, Field(max_length=MAX_NAME_LENGTH), AfterValidator(lambda name: one_line(name).strip())]
+Domain = Annotated[str, AfterValidator(lambda text: parse_domain(text.strip().removeprefix("@")))]
+LowerCaseSlug = Annotated[Slug, BeforeValidator(_lower_case)]
+Url = Annotated[str, Field(max_length=1000), AfterValidator(_check_url)]
+
+
+class Sender(ConfigModel):
+    """An address that the provider may send from. It can also be written as `address` or `Name <address>`."""
+
+    address: str
+    name: DisplayName = ""
+    default: bool = False
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_mailbox(cls, given: object) -> object:
+        fields = {"address": given} if isinstance(given, str) else given
+        if not isinstance(fields, dict) or not isinstance(fields.get("address"), str):
+            return fields
+        mailbox = parse_mailbox(fields["address"])
+        return {"name": mailbox.name, **fields, "address": mailbox.address}
+
+
+class OAuth(ConfigModel):
+    """An OAuth client. It is Microsoft's if it has a `tenant`, and otherwise Google's."""
+
+    client_id: Annotated[str, Field(min_length=1, max_length=300)]
+    client_secret_env: VariableName
+    refresh_token_env: VariableName | None = None
+    tenant: Slug | None = None
+    token_url: Url | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if not self.refresh_token_env and not self.tenant:
+            raise ValueError("needs refresh_token_env for Google, or tenant for Microsoft 365")
+        return self
 
 
 class ProviderSettings(ConfigModel):

@@ -5,9 +5,7 @@ from collections.abc import Collection, Mapping
 from sqlalchemy import text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from postroom_core.accounts.account import EMAIL, destinations_of, enabled_chain
-from postroom_core.delivery.health import read_health
-from postroom_core.delivery.routing import RoutingTable
+from postroom_core.accounts.account import enabled_chain
 from postroom_core.email.provider import Provider
 
 _STORED = text("""
@@ -40,7 +38,3 @@ async def read_carriers(
     rows = (await connection.execute(_STORED, {"ids": list(ids)})).all()
     carriers = {facts: carriers_of(providers, *facts) for facts in {tuple(row[1:]) for row in rows}}
     return {row.id: carriers[tuple(row[1:])] for row in rows}
-
-
-async def read_provider_accounts(connection: AsyncConnection, providers: Mapping[str, Provider]) -> RoutingTable:
-    return RoutingTable(destinations_of(providers), await read_health(connection, EMAIL))

@@ -1,21 +1,19 @@
 """Checks a request for a mail against the configuration, and reports all of its problems at once."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from datetime import datetime
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom.addresses import one_line
-from postroom.commands import Attachment, LinkedRecord
+from postroom.commands import Attachment, Email
 from postroom.enums import Category, Lane
 from postroom.headers import header_problems
 from postroom.results import Reason, Refusal
 from postroom.validation import MailAddresses, recipient_count_problems, schedule_problems
 from postroom_core.email.content import FileLabel
-from postroom_core.email.provider import Provider
-from postroom_core.email.provider_store import Providers
+from postroom_core.email.provider import Provider, Providers
 from postroom_core.email.routing import possible_providers
 from postroom_core.mime.mail import KNOWN_TYPES
 from postroom_core.templates.layout.brand import Brand
@@ -29,30 +27,19 @@ _CONTENT_ID = re.compile(r"<?([\w.@$%&*+/=?!#~{}|^-]+)>?", re.ASCII)
 
 @dataclass(slots=True, kw_only=True)
 class MessageRequest:
-    """A mail that a command, a notification or a digest asks for. Most fields mean the same as in `Email`."""
+    """A mail that a command, a notification or a digest asks for."""
 
     producer: str
     lane: Lane
+    email: Email
+    """Gives everything except the addresses and the content."""
     addresses: MailAddresses
     content: RenderRequest | None
     """None if the command's content fields were malformed. `problems` then says why."""
     worker_results: WorkerResults
-    provider: str | None
-    linked_record: LinkedRecord | None
-    source: str | None
-    send_after: datetime | None
-    expires_at: datetime | None
-    idempotency_key: str | None = None
-    rfc_message_id: str | None = None
-    calendar: str | None = None
-    headers: Mapping[str, str] = field(default_factory=dict)
-    attachments: Sequence[Attachment] = ()
     problems: Sequence[Reason] = ()
     """The problems that the caller has already found. They are reported together with any others."""
-    private_subject: bool = False
-    """Store the subject only in the encrypted content, whatever the mail's category."""
-    accept_disabled_provider: bool = False
-    """Accept a disabled provider if a fallback can carry the mail. Use it when nobody would see a refusal."""
+    for_notification: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,7 +60,7 @@ class MessageValidator:
 
     async def validate(self, connection: AsyncConnection, request: MessageRequest) -> ValidRequest:
         """Render the mail and choose its provider. Raises `Refusal` or `NeedsWorkerError`."""
-        reasons = [*request.problems, *request.addresses.reasons]
+        email, reasons = request.email, [*request.problems, *request.addresses.reasons]
         rendered = None
         if request.content is not None:
             try:
@@ -85,25 +72,25 @@ class MessageValidator:
             if rendered.category is Category.MARKETING:
                 reasons += marketing_problems(self.has_public_url, rendered.brand)
         provider = self._choose_provider(request, rendered is not None and rendered.classified, reasons)
-        files = tuple(_file_label(at, attachment, reasons) for at, attachment in enumerate(request.attachments))
-        reasons += header_problems(request.headers)
-        reasons += schedule_problems(request.send_after, request.expires_at)
+        files = tuple(_file_label(at, attachment, reasons) for at, attachment in enumerate(email.attachments))
+        reasons += header_problems(email.headers)
+        reasons += schedule_problems(email.send_after, email.expires_at)
         if reasons or rendered is None or provider is None:
             raise Refusal(reasons)
         return ValidRequest(request, rendered, provider, files)
 
     def _choose_provider(self, request: MessageRequest, classified: bool, reasons: list[Reason]) -> Provider | None:
-        known = self.providers.by_name
-        provider = known.get(request.provider) if request.provider else self.providers.default
+        known, named = self.providers.by_name, request.email.provider
+        provider = known.get(named) if named else self.providers.default
         if provider is None or not (provider.enabled or self._may_fail_over(request, provider, classified)):
-            if request.provider:
+            if named:
                 reasons.append(Reason(code="unknown_provider", field="provider", message="names no enabled provider"))
             else:
                 message = "no provider is configured; an operator must run `postroom apply`"
                 reasons.append(Reason(code="no_provider", field=None, message=message))
             return None
         if classified and not provider.phi_allowed:
-            others = [] if request.provider else known.values()
+            others = [] if named else known.values()
             allowed = next((other for other in others if other.enabled and other.phi_allowed), None)
             if allowed is None:
                 message = f"this mail holds classified values, and provider {provider.name} is not phi_allowed"
@@ -115,7 +102,8 @@ class MessageValidator:
         return provider
 
     def _may_fail_over(self, request: MessageRequest, provider: Provider, classified: bool) -> bool:
-        return request.accept_disabled_provider and bool(
+        """A notification may use a disabled provider that has a fallback, because nobody would see its refusal."""
+        return request.for_notification and bool(
             possible_providers(self.providers.by_name, provider.name, provider.default_sender.address, classified)
         )
 

@@ -2,9 +2,9 @@
 
 import hashlib
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from postroom.commands import MAX_KEY_LENGTH
 from postroom.enums import Lane
@@ -13,10 +13,6 @@ from postroom_core.access.producers import DEFAULT_PRODUCER
 from postroom_core.intake.decoder import DecodedBody, DecodedCommand, split_body
 from postroom_core.runtime.pacer import Steps, run_at_once, run_paced
 from postroom_core.templates.render_worker import WorkerResults
-
-if TYPE_CHECKING:
-    # It loads the locale data, which most commands of the command line never need.
-    from postroom_core.templates.language.variables import Classification
 
 
 def new_receipt() -> bytes:
@@ -36,11 +32,7 @@ class Command:
     """A random key for a command that has no other. It makes a retry safe if a commit's confirmation was lost."""
     request_key: str | None = None
     """The HTTP header Idempotency-Key, if the receipt was made from it."""
-    renderings: WorkerResults = field(default_factory=WorkerResults)
-    provider_is_configured: bool = False
-    """A topic chose the provider. Nobody would hear a refusal, so a disabled one fails over."""
-    classes: Mapping[str, "Classification"] = field(default_factory=dict)
-    """The values in it that its topic classifies, by dotted name."""
+    worker_results: WorkerResults = field(default_factory=WorkerResults)
 
     @property
     def fields(self) -> dict[str, Any]:

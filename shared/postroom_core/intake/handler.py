@@ -2,8 +2,9 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
-from typing import Generic, Protocol, TypeVar
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Generic, TypeVar
 
 from sqlalchemy.ext.asyncio import AsyncConnection
 
@@ -11,7 +12,11 @@ from postroom.results import Reason, Refusal, Result
 from postroom_core.access.producers import Producer
 from postroom_core.delivery.transitions import NewDelivery
 from postroom_core.intake.command import Command
+from postroom_core.runtime.pacer import Pacer
 from postroom_core.templates.render_worker import NeedsWorkerError
+
+T = TypeVar("T")
+Item = TypeVar("Item")
 
 # This is about 600 ordinary mails. A group keeps everything that it has rendered in memory until it is encrypted.
 GROUP_RENDERED_BYTES = 12 * 1024 * 1024
@@ -23,59 +28,65 @@ class StaleDraftError(Exception):
     """`store` raises this if another transaction has changed data that `draft` read. The group is drafted again."""
 
 
-class StorableDraft(Protocol):
-    """A draft is a command that has been checked and rendered, but not stored yet."""
+@dataclass(slots=True)
+class Draft:
+    """A command that has been checked and rendered, but not stored yet."""
+
+    delivery: NewDelivery
+    result: Result
+    """The result that the producer gets if the draft is stored."""
 
     @property
-    def id(self) -> int: ...
-
-    @property
-    def delivery(self) -> NewDelivery: ...
-
-    @property
-    def result(self) -> Result:
-        """The result that the producer gets if the draft is stored."""
+    def id(self) -> int:
+        return self.delivery.id
 
 
-Draft = TypeVar("Draft", bound=StorableDraft)
+AnyDraft = TypeVar("AnyDraft", bound=Draft)
 
 
-class GroupBudget:
-    """Limits the time and the memory that rendering one group may take."""
+async def check_within_budget(
+    items: Iterable[Item], check: Callable[[Item], Awaitable[T]], bytes_of: Callable[[T], int] = lambda _: 0
+) -> list[T | Refusal | NeedsWorkerError]:
+    """Returns what `check` returns or raises for each item. It ends early once a group's time or memory is spent."""
+    answers: list[T | Refusal | NeedsWorkerError] = []
+    rendered_bytes, deadline, pacer = 0, time.monotonic() + GROUP_SECONDS, Pacer()
+    for item in items:
+        try:
+            answers.append(checked := await check(item))
+            rendered_bytes += bytes_of(checked)
+        except (Refusal, NeedsWorkerError) as problem:
+            # The traceback would keep everything that was rendered in memory.
+            answers.append(problem.with_traceback(None))
+        await pacer.pause()
+        if rendered_bytes >= GROUP_RENDERED_BYTES or time.monotonic() >= deadline:
+            break
+    return answers
 
-    def __init__(self) -> None:
-        self.rendered_bytes = 0
-        self._deadline = time.monotonic() + GROUP_SECONDS
 
-    @property
-    def spent(self) -> bool:
-        return self.rendered_bytes >= GROUP_RENDERED_BYTES or time.monotonic() >= self._deadline
-
-
-class CommandHandler(ABC, Generic[Draft]):
+class CommandHandler(ABC, Generic[AnyDraft]):
     name: str
 
     @abstractmethod
     async def draft(
         self, connection: AsyncConnection, commands: Sequence[Command]
-    ) -> Sequence[Draft | Refusal | NeedsWorkerError]:
+    ) -> Sequence[AnyDraft | Refusal | NeedsWorkerError]:
         """Checks and renders commands without writing anything. A dry run ends here.
 
-        It handles at least the first command, and stops when its `GroupBudget` is spent. Intake offers the rest again.
+        It handles at least the first command, and may leave out the last ones. Intake offers those again.
         """
 
-    def limit_violations(self, draft: Draft, limits: Producer) -> Iterable[Reason]:
+    def limit_violations(self, draft: AnyDraft, limits: Producer) -> Iterable[Reason]:
         """Returns the reasons why a producer with these limits may not send the draft."""
         return ()
 
-    async def stage(self, drafts: Sequence[Draft]) -> None:
+    async def stage(self, drafts: Sequence[AnyDraft]) -> None:
         """Does slow work, such as uploading attachments, before the transaction begins. No connection is held."""
 
     @abstractmethod
-    async def store(self, connection: AsyncConnection, drafts: Sequence[Draft]) -> None:
+    async def store(self, connection: AsyncConnection, drafts: Sequence[AnyDraft]) -> None:
         """Stores the drafts, in the transaction that took their idempotency keys."""
 
-    async def discard(self, drafts: Sequence[Draft]) -> None:
+    async def discard(self, drafts: Sequence[AnyDraft]) -> None:
         """Undoes `stage` for the drafts whose keys another command took first."""
 
     @staticmethod

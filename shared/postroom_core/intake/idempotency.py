@@ -10,7 +10,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from postroom.results import Reason, Result, ResultStatus
 from postroom.validation import KEY_CONFLICT, content_fingerprint
 from postroom_core.intake.command import Command, with_receipts
-from postroom_core.intake.handler import StorableDraft
+from postroom_core.intake.handler import Draft
 from postroom_core.runtime.keyring import KeyRing, UnsealError
 
 HEADER_CONFLICT = Reason(
@@ -86,7 +86,7 @@ class IdempotencyKeys:
             pass
         return Result(status=ResultStatus.DUPLICATE, message_id=str(message_id), rfc_message_id=rfc_message_id)
 
-    async def take(self, connection: AsyncConnection, drafts: Sequence[tuple[Key, StorableDraft]]) -> set[int]:
+    async def take(self, connection: AsyncConnection, drafts: Sequence[tuple[Key, Draft]]) -> set[int]:
         """Returns the ids of the drafts that got their keys. It waits for a transaction that is taking one of them."""
         values = {
             "hashes": [key.hash for key, _ in drafts],

@@ -16,7 +16,7 @@ from postroom_core.delivery.model import Priority
 from postroom_core.delivery.transitions import hold_for_quota
 from postroom_core.events.status import StatusEvents
 from postroom_core.intake.command import Command
-from postroom_core.intake.handler import CommandHandler, Draft, StaleDraftError
+from postroom_core.intake.handler import AnyDraft, CommandHandler, StaleDraftError
 from postroom_core.intake.idempotency import HEADER_CONFLICT, IdempotencyKeys, Key
 from postroom_core.intake.parked import ParkedLabels, park, report_parked
 from postroom_core.intake.refusals import store_refusals
@@ -67,8 +67,8 @@ async def _run_or_raise(scheduler: CommandScheduler[R], commands: Sequence[Comma
     return results
 
 
-class Intake(Generic[Draft]):
-    def __init__(self, runtime: Runtime, handler: CommandHandler[Draft], *, delays_over_quota: bool = False) -> None:
+class Intake(Generic[AnyDraft]):
+    def __init__(self, runtime: Runtime, handler: CommandHandler[AnyDraft], *, delays_over_quota: bool = False) -> None:
         """With `delays_over_quota`, a command over quota is held instead of refused, as nobody would retry it."""
         self._delays_over_quota = delays_over_quota
         self._database = runtime.database
@@ -159,11 +159,13 @@ class Intake(Generic[Draft]):
 
     async def _draft(
         self, commands: Sequence[Command]
-    ) -> tuple[dict[Command, Result], dict[Command, tuple[Key, Draft]], dict[Command, NeedsWorkerError], ProducerQuota]:
+    ) -> tuple[
+        dict[Command, Result], dict[Command, tuple[Key, AnyDraft]], dict[Command, NeedsWorkerError], ProducerQuota
+    ]:
         """Returns final results, drafts and commands that need a worker. A command that did not fit is in none."""
         results: dict[Command, Result] = {}
         keys: dict[Command, Key] = {}
-        drafts: dict[Command, tuple[Key, Draft]] = {}
+        drafts: dict[Command, tuple[Key, AnyDraft]] = {}
         costly: dict[Command, NeedsWorkerError] = {}
         pacer = Pacer()
         for command in commands:
@@ -196,7 +198,7 @@ class Intake(Generic[Draft]):
         return results, drafts, costly, quota
 
     async def _commit(
-        self, results: dict[Command, Result], drafts: dict[Command, tuple[Key, Draft]], quota: ProducerQuota
+        self, results: dict[Command, Result], drafts: dict[Command, tuple[Key, AnyDraft]], quota: ProducerQuota
     ) -> None:
         async with self._database.transaction() as connection:
             await quota.read(connection, lock=True)

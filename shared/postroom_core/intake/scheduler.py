@@ -119,7 +119,7 @@ class CommandScheduler(Generic[R]):
                 raise
             answers[command] = error
         finally:
-            command.renderings.clear()
+            command.worker_results.clear()
         return needed
 
     async def _submit(

@@ -7,9 +7,11 @@ from pydantic import AfterValidator, Field, model_validator
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom.enums import Choice
-from postroom_core.accounts.account import PUSH, Account, by_name
+from postroom_core.accounts.account import PUSH, Account
 from postroom_core.accounts.section import AccountSection
 from postroom_core.config.sections import Remove, settings_json
+from postroom_core.email.provider import PROVIDERS
+from postroom_core.events.endpoints import ENDPOINTS
 from postroom_core.notifications.channels import ChannelAccount
 from postroom_core.runtime.credentials import VariableName
 from postroom_core.runtime.settings import url_with_scheme
@@ -78,5 +80,11 @@ CHANNEL_ACCOUNTS = AccountSection[ChannelAccount](
 )
 
 
-async def load_push_apps(connection: AsyncConnection) -> dict[str, PushApp]:
-    return by_name(await PUSH_APPS.load(connection))
+async def load_accounts(connection: AsyncConnection) -> list[Account]:
+    """Return the accounts of every channel that can carry notifications, including the disabled ones."""
+    return [
+        *await PROVIDERS.load(connection),
+        *await PUSH_APPS.load(connection),
+        *[endpoint for endpoint in await ENDPOINTS.load(connection) if endpoint.url],
+        *await CHANNEL_ACCOUNTS.load(connection),
+    ]

@@ -6,18 +6,9 @@ from dataclasses import replace
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom.enums import Category
-from postroom_core.accounts.account import EMAIL, PUSH, WEBHOOK
-from postroom_core.config.sections import (
-    Change,
-    ConfigurationError,
-    Disable,
-    Section,
-    listed_twice,
-    settings_json,
-)
-from postroom_core.email.provider_store import load_providers
-from postroom_core.events.endpoints import load_endpoints
-from postroom_core.notifications.accounts import CHANNEL_ACCOUNTS
+from postroom_core.accounts.account import EMAIL, PUSH, WEBHOOK, Account
+from postroom_core.config.sections import Change, ConfigurationError, Disable, Section, listed_twice, settings_json
+from postroom_core.notifications.accounts import load_accounts
 from postroom_core.notifications.catalog import load_catalog
 from postroom_core.notifications.channels import BUILT_IN, IN_APP, PLUGIN_CHANNELS
 from postroom_core.notifications.classification import topic_classes
@@ -81,8 +72,7 @@ async def _phi_warnings(connection: AsyncConnection, topics: Mapping[str, Topic]
     classified = [topic for topic in topics.values() if catalog.classes[topic.name]]
     named = template_version.c.template.in_({name for topic in classified for name in topic.templates.values()})
     versions = await load_versions(connection, named, template_version.c.status == VersionStatus.ACTIVE)
-    providers = {(EMAIL, name): one for name, one in (await load_providers(connection)).by_name.items()}
-    allowed = [key for key, one in (*catalog.accounts.items(), *providers.items()) if one.enabled and one.phi_allowed]
+    allowed = [key for key, one in catalog.accounts.items() if one.enabled and one.phi_allowed]
     warnings = []
     for topic in classified:
         for channel in topic.default_channels:
@@ -101,12 +91,7 @@ async def _phi_warnings(connection: AsyncConnection, topics: Mapping[str, Topic]
 
 
 async def _check_references(connection: AsyncConnection, topics: Mapping[str, Topic]) -> None:
-    accounts = {
-        EMAIL: list((await load_providers(connection)).by_name),
-        WEBHOOK: [name for name, endpoint in (await load_endpoints(connection)).items() if endpoint.url],
-    }
-    for account in await CHANNEL_ACCOUNTS.load(connection):
-        accounts.setdefault(account.channel, []).append(account.name)
+    accounts = await load_accounts(connection)
     templates = {SECURE_MESSAGE.name: SECURE_MESSAGE} | await load_templates(connection)
     brands = (await load_context(connection)).brands
     if problems := [
@@ -118,11 +103,12 @@ async def _check_references(connection: AsyncConnection, topics: Mapping[str, To
 
 
 def _reference_problems(
-    topic: Topic, accounts: Mapping[str, Sequence[str]], templates: Mapping[str, Template], brands: Container[str]
+    topic: Topic, accounts: Sequence[Account], templates: Mapping[str, Template], brands: Container[str]
 ) -> Iterator[str]:
     installed = [*BUILT_IN, *PLUGIN_CHANNELS.names]
     for channel in dict.fromkeys((*topic.channels, *topic.templates, *topic.digest_templates)):
-        account, choices = topic.accounts.get(channel), accounts.get(channel, ())
+        account = topic.accounts.get(channel)
+        choices = [one.name for one in accounts if one.channel_name == channel]
         if channel not in installed:
             yield f"{channel} is not a channel; there are {', '.join(installed)}"
         elif channel in (IN_APP, PUSH) and account:

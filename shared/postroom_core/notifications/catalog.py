@@ -1,4 +1,4 @@
-"""Everything configured that notifications depend on, as of one revision."""
+"""Holds one revision of the topics, accounts and template classifications that notifications depend on."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -6,8 +6,7 @@ from dataclasses import dataclass, replace
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom_core.accounts.account import Account, enabled_chain, same_channel
-from postroom_core.events.endpoints import ENDPOINTS
-from postroom_core.notifications.accounts import CHANNEL_ACCOUNTS, PUSH_APPS
+from postroom_core.notifications.accounts import load_accounts
 from postroom_core.notifications.classification import (
     ITEMS_VARIABLE,
     TEXT_FIELDS,
@@ -26,32 +25,27 @@ from postroom_core.templates.store.queries import load_classifications, load_tab
 @dataclass(frozen=True, slots=True)
 class Catalog:
     topics: Mapping[str, Topic]
-    """Retired ones too, since what they have stored runs its course."""
+    """Includes retired topics, because their stored notifications are still delivered."""
     accounts: Mapping[tuple[str, str], Account]
     """The accounts that can take new notifications, by channel and name. A disabled one needs an enabled fallback."""
     templates: Mapping[str, TemplateClassification]
     classes: Mapping[str, Classes]
-    """By topic."""
-
-    def account_for(self, channel: str, name: str) -> Account | None:
-        return self.accounts.get((channel, name))
+    """The values that each topic classifies."""
 
     def fit_waiting(self, content: NotificationContent, topic: str, phi_allowed: bool) -> NotificationContent:
-        """A stored message as it may leave now. One that was classified stays so."""
+        """Return stored content as it may be sent now, given that its topic may classify more than it did."""
         if content.classified or not is_outdated(content, self.classes.get(topic, {})):
             return content
-        return (
-            replace(content, classified=True)
-            if phi_allowed
-            else without_classified(content, self.topics[topic], TEXT_FIELDS)
-        )
+        if phi_allowed:
+            return replace(content, classified=True)
+        return without_classified(content, self.topics[topic], TEXT_FIELDS)
 
     def has_classified_digest(self, topic: Topic, channel: str) -> bool:
         """Whether the channel has a digest template that classifies its items, and so was approved for them."""
         return bool(item_classes(self.templates.get(topic.digest_templates.get(channel, ""), UNCLASSIFIED)))
 
     def digest_classes(self, topic: str, items: Iterable[NotificationContent]) -> Classes:
-        """What is classified in the digest that lists these items."""
+        """Return the classified values of the digest that lists these items."""
         if any(item.classified or is_outdated(item, self.classes[topic]) for item in items):
             return dict.fromkeys(("body", ITEMS_VARIABLE), Classification.PHI)
         return {}
@@ -59,8 +53,7 @@ class Catalog:
 
 async def load_catalog(connection: AsyncConnection) -> Catalog:
     topics = await load_topics(connection, with_retired=True)
-    stored: list[Account] = [*await CHANNEL_ACCOUNTS.load(connection), *await PUSH_APPS.load(connection)]
-    stored += [endpoint for endpoint in await ENDPOINTS.load(connection) if endpoint.url]
+    stored = await load_accounts(connection)
     accounts = {
         (one.channel_name, one.name): one for one in stored if enabled_chain(same_channel(stored, one), one.name)
     }

@@ -14,7 +14,8 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from postroom.commands import CommandPart, Name
 from postroom.errors import NotFoundError
 from postroom.results import Refusal
-from postroom_core.notifications.accounts import PushKind, load_push_apps
+from postroom_core.accounts.account import by_name
+from postroom_core.notifications.accounts import PUSH_APPS, PushKind
 from postroom_core.notifications.ownership import DirectoryWriter, lock_for_writing, owner_of, user_conflict
 from postroom_core.runtime.keyring import KeyRing
 from postroom_core.storage.tables import PUSH_TOKENS
@@ -51,7 +52,7 @@ async def register_device(
     connection: AsyncConnection, keyring: KeyRing, user_id: str, new: NewDevice, writer: DirectoryWriter
 ) -> Device:
     """A known token is enabled again. It also moves to `user_id`, since somebody else has signed in on that device."""
-    app = (await load_push_apps(connection)).get(new.app)
+    app = by_name(await PUSH_APPS.load(connection)).get(new.app)
     if app is None:
         raise Refusal.because("unknown_app", "app", "names no entry of push_apps")
     if app.kind is PushKind.APNS and not re.fullmatch(r"[0-9A-Fa-f]+", new.token):

@@ -18,7 +18,7 @@ from postroom_core.config.cache import ConfigCache
 from postroom_core.delivery.transitions import NewDelivery, add_deliveries, reserve_ids
 from postroom_core.email.intake import address_keys_in
 from postroom_core.intake.command import Command
-from postroom_core.intake.handler import CommandHandler, GroupBudget, StaleDraftError
+from postroom_core.intake.handler import CommandHandler, Draft, StaleDraftError, check_within_budget
 from postroom_core.intake.validation import validate
 from postroom_core.notifications.channels import DATABASE, FAN_OUT
 from postroom_core.notifications.content import NotificationSealer
@@ -27,7 +27,6 @@ from postroom_core.notifications.ownership import DirectoryWriter
 from postroom_core.notifications.renderer import NotificationRenderer
 from postroom_core.notifications.resolvers import MAX_URGENT_USERS, RESOLVERS, ROLE, SUBSCRIBERS, USER, split_recipient
 from postroom_core.notifications.topics import Topic, load_topics
-from postroom_core.runtime.pacer import Pacer
 from postroom_core.runtime.resources import Runtime
 from postroom_core.templates.render_worker import NeedsWorkerError
 from postroom_core.templates.renderer import RendererCache, TemplateRenderer
@@ -47,11 +46,8 @@ _STORE = text("""
 """)
 
 
-@dataclass(frozen=True, slots=True)
-class NewNotification:
-    id: int
-    result: Result
-    delivery: NewDelivery
+@dataclass(slots=True)
+class NewNotification(Draft):
     row: Mapping[str, Any]
     sealed_command: bytes
     users: list[UserWrite]
@@ -73,20 +69,12 @@ class NotificationHandler(CommandHandler[NewNotification]):
         topics, templates = await self._topics.current(connection), await self._templates.current(connection)
         producers = await self._producers.current(connection)
         ids, _ = await reserve_ids(connection, len(commands))
-        drafts: list[_DraftResult] = []
-        budget, pacer = GroupBudget(), Pacer()
-        for notification_id, command in zip(ids, commands, strict=True):
-            try:
-                drafts.append(self._draft_one(notification_id, command, topics, templates, producers))
-            except (Refusal, NeedsWorkerError) as problem:
-                # The traceback would keep everything that was rendered in memory.
-                drafts.append(problem.with_traceback(None))
-            await pacer.pause()
-            if budget.spent:
-                break
+        drafts = await check_within_budget(
+            zip(ids, commands, strict=True), lambda pair: self._draft_one(*pair, topics, templates, producers)
+        )
         return await _refuse_conflicts(connection, drafts)
 
-    def _draft_one(
+    async def _draft_one(
         self, id: int, command: Command, topics: Mapping[str, Topic], templates: TemplateRenderer, producers: Producers
     ) -> NewNotification:
         notification, reasons = validate(Notification, command.fields)
@@ -102,7 +90,7 @@ class NotificationHandler(CommandHandler[NewNotification]):
         if topic is None:
             reasons.append(Reason(code="unknown_topic", field="topic", message="names no configured topic"))
         elif well_formed:
-            renderer = NotificationRenderer(notification, topic, topic.templates, command.renderings)
+            renderer = NotificationRenderer(notification, topic, topic.templates, command.worker_results)
             reasons += list(payload_problems(notification)) or dict.fromkeys(_content_problems(renderer, templates))
         if reasons or topic is None:
             raise Refusal(reasons)
@@ -134,7 +122,7 @@ class NotificationHandler(CommandHandler[NewNotification]):
         result = Result(status=ResultStatus.QUEUED, message_id=str(id))
         writer = DirectoryWriter.of(producers, command.producer)
         writes = [UserWrite.of(writer, user, path, as_recipient=True) for path, user in users.items()]
-        return NewNotification(id, result, delivery, row, self._sealer.seal_command(notification, id), writes)
+        return NewNotification(delivery, result, row, self._sealer.seal_command(notification, id), writes)
 
     def limit_violations(self, draft: NewNotification, limits: Producer) -> Iterable[Reason]:
         return limits.topic_problems(draft.row["topic"])

@@ -3,7 +3,7 @@ from pathlib import Path
 from postroom_cli.operator import local_caller
 from postroom_cli.stack.seeding import seed
 from postroom_core.admin.apply import ConfigurationFile, apply_configuration
-from postroom_core.email.provider_store import load_providers
+from postroom_core.email.provider import load_providers
 
 OWN = {"name": "own", "kind": "log", "default": True, "from_address": "me@example.org"}
 

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
 from postroom_core.delivery.outcome import Cause, Outcome, Verdict
-from postroom_core.email.provider_fields import OAuth
+from postroom_core.email.provider_settings import OAuth
 from postroom_core.runtime.credentials import Credentials
 from postroom_core.runtime.refresh_tokens import token_origin
 from postroom_dispatcher.http.client import HttpClient, Reply

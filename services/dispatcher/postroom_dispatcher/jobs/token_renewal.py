@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from postroom_core.email.provider_store import load_providers
+from postroom_core.email.provider import load_providers
 from postroom_core.runtime.credentials import CredentialError
 from postroom_core.runtime.logs import log
 from postroom_core.runtime.loops import repeat

@@ -9,8 +9,7 @@ from pydantic import Field, model_validator
 
 from postroom_core.delivery.outcome import Outcome, Verdict
 from postroom_core.email.provider import Provider
-from postroom_core.email.provider_fields import OAuth, Url
-from postroom_core.email.provider_settings import ProviderSettings
+from postroom_core.email.provider_settings import OAuth, ProviderSettings, Url
 from postroom_core.mime.builder import build_mime
 from postroom_core.mime.mail import Mail
 from postroom_core.runtime.credentials import Credentials

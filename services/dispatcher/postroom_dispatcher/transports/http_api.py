@@ -8,8 +8,7 @@ from pydantic import Field, field_validator
 
 from postroom_core.delivery.outcome import Cause, Outcome, Verdict
 from postroom_core.email.provider import Provider
-from postroom_core.email.provider_fields import LowerCaseSlug, Url
-from postroom_core.email.provider_settings import ProviderSettings
+from postroom_core.email.provider_settings import LowerCaseSlug, ProviderSettings, Url
 from postroom_core.email.transport import Transport
 from postroom_core.mime.mail import Mail
 from postroom_core.runtime.credentials import CredentialError, Credentials, VariableName

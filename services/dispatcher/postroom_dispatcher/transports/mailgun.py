@@ -5,7 +5,7 @@ from base64 import b64encode
 from dataclasses import replace
 
 from postroom_core.delivery.outcome import Cause, Outcome, Verdict
-from postroom_core.email.provider_fields import Domain
+from postroom_core.email.provider_settings import Domain
 from postroom_core.email.transport import METADATA_KEY
 from postroom_core.mime.builder import build_mime
 from postroom_core.mime.mail import Mail

@@ -15,8 +15,7 @@ from postroom_core.config.sections import Slug
 from postroom_core.delivery.concurrency import MAX_CONNECTIONS_FACTOR
 from postroom_core.delivery.outcome import Cause, Outcome, Verdict
 from postroom_core.email.provider import Provider
-from postroom_core.email.provider_fields import LowerCaseSlug, Url
-from postroom_core.email.provider_settings import Limit, ProviderSettings
+from postroom_core.email.provider_settings import Limit, LowerCaseSlug, ProviderSettings, Url
 from postroom_core.email.transport import METADATA_KEY, Transport
 from postroom_core.mime.builder import build_mime
 from postroom_core.mime.header_encoding import encode_mailbox, unfolded

@@ -14,8 +14,7 @@ from postroom_core.delivery.channel import Channel, DeliveryResult, Destination,
 from postroom_core.delivery.model import State
 from postroom_core.delivery.outcome import Outcome, Verdict
 from postroom_core.delivery.transitions import confirm_if_attempted
-from postroom_core.email.provider import Provider
-from postroom_core.email.provider_store import load_providers
+from postroom_core.email.provider import Provider, load_providers
 from postroom_core.email.routing import read_carriers
 from postroom_core.events.status import StatusEvent, StatusEvents
 from postroom_core.events.types import EventType

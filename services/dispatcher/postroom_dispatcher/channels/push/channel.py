@@ -6,11 +6,11 @@ from dataclasses import fields
 from sqlalchemy import text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from postroom_core.accounts.account import PUSH
+from postroom_core.accounts.account import PUSH, by_name
 from postroom_core.delivery.channel import DeliveryResult, Finish
 from postroom_core.delivery.model import State
 from postroom_core.delivery.outcome import Outcome
-from postroom_core.notifications.accounts import PushApp, PushKind, load_push_apps
+from postroom_core.notifications.accounts import PUSH_APPS, PushApp, PushKind
 from postroom_core.notifications.devices import disable_devices, open_token
 from postroom_core.runtime.credentials import Credentials
 from postroom_core.runtime.resources import Runtime
@@ -39,7 +39,7 @@ class PushChannel(AccountChannel[PushApp]):
         self._gateways = AdapterCache(runtime.credentials, _make_gateway, "credential")
 
     async def load_accounts(self, connection: AsyncConnection) -> dict[str, PushApp]:
-        return await load_push_apps(connection)
+        return by_name(await PUSH_APPS.load(connection))
 
     async def add_addresses(
         self, connection: AsyncConnection, messages: Mapping[int, PreparedMessage[PushApp]]

@@ -36,7 +36,7 @@ def _mailbox(pending: PendingNotification, user: LockedUser, channel: str) -> li
 
 
 def _devices(pending: PendingNotification, user: LockedUser, channel: str) -> list[DeliveryTarget]:
-    apps = [(pending.config.account_for(channel, app), device_id) for device_id, app in user.devices]
+    apps = [(pending.config.accounts.get((channel, app)), device_id) for device_id, app in user.devices]
     if live := [DeliveryTarget(app.name, app.phi_allowed, device_id) for app, device_id in apps if app]:
         return live
     raise UndeliverableError(DecisionCode.NO_ADDRESS, "The user has no live device in an enabled push app.")
@@ -44,7 +44,7 @@ def _devices(pending: PendingNotification, user: LockedUser, channel: str) -> li
 
 def _topic_account(pending: PendingNotification, user: LockedUser, channel: str) -> list[DeliveryTarget]:
     name = pending.topic.accounts.get(channel, "")
-    if (account := pending.config.account_for(channel, name)) is None:
+    if (account := pending.config.accounts.get((channel, name))) is None:
         raise UndeliverableError(DecisionCode.NO_ADDRESS, f"The topic's account, {name}, is disabled or gone.")
     if (
         channel not in user.addresses

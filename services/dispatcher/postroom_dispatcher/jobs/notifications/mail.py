@@ -36,20 +36,22 @@ class _Mail(NamedTuple):
     def request(self) -> MessageRequest:
         pending, command = self.pending, self.pending.renderer.command
         renderer = pending.renderer.without(self.omitted) if self.omitted else pending.renderer
-        return MessageRequest(
-            producer=pending.producer,
-            lane=pending.lane,
-            addresses=read_addresses(Email(to=self.user.email or [])),
-            content=renderer.mail_request(self.user.locale, pending.classes),
-            worker_results=renderer.worker_results,
+        email = Email(
+            to=self.user.email or [],
             provider=pending.topic.accounts.get(EMAIL),
             linked_record=pending.linked_record,
             source=command.source,
             send_after=self.due_at,
             expires_at=command.expires_at,
-            # The subject is the notification's title, which is stored only encrypted.
-            private_subject=True,
-            accept_disabled_provider=True,
+        )
+        return MessageRequest(
+            producer=pending.producer,
+            lane=pending.lane,
+            email=email,
+            addresses=read_addresses(email),
+            content=renderer.mail_request(self.user.locale, pending.classes),
+            worker_results=renderer.worker_results,
+            for_notification=True,
         )
 
 
@@ -66,7 +68,7 @@ class MailBatch:
 
     async def write(self, connection: AsyncConnection) -> None:
         while self._waiting:
-            drafts = await self._creator.draft_new(connection, map(_Mail.request, self._waiting))
+            drafts = await self._creator.draft_new(connection, self._waiting, _Mail.request)
             drafted, self._waiting = self._waiting[: len(drafts)], self._waiting[len(drafts) :]
             messages, links = [], []
             for mail, draft in zip(drafted, drafts, strict=True):

@@ -7,8 +7,7 @@ from pydantic import AfterValidator, Field, model_validator
 
 from postroom.enums import Choice
 from postroom_core.config.sections import ConfigModel, Slug
-from postroom_core.email.provider_fields import Domain, OAuth
-from postroom_core.email.provider_settings import Limit, ProviderSettings
+from postroom_core.email.provider_settings import Domain, Limit, OAuth, ProviderSettings
 from postroom_core.runtime.credentials import VariableName
 from postroom_dispatcher.transports.smtp.known_hosts import is_microsoft_host, is_ses_host
 
