@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import httpx
 import pytest
 
-from postroom_api.notifications import tokens
+from postroom_api import in_app_tokens
 from postroom_cli.commands.migrate import upgrade_schema
 from postroom_cli.operator import local_caller
 from postroom_core.admin.erasure.erase import erase
@@ -168,7 +168,9 @@ async def test_keys_and_tokens_do_what_they_did(notifier, harness, monkeypatch):
         await notifier.call("POST", "/emails", mail(), status, headers=API_KEYS[name])
     await notifier.call("GET", f"/emails/{IDS['Reset']}", headers=API_KEYS["support"])
 
-    monkeypatch.setattr(tokens, "time", SimpleNamespace(time=datetime.fromisoformat(GIVEN["stored_at"]).timestamp))
+    monkeypatch.setattr(
+        in_app_tokens, "time", SimpleNamespace(time=datetime.fromisoformat(GIVEN["stored_at"]).timestamp)
+    )
     bearer = {"authorization": f"Bearer {GIVEN['inbox_token']}"}
     assert [item["title"] for item in (await notifier.call("GET", "/users/pat/inbox", headers=bearer))["items"]] == [
         "Welcome"

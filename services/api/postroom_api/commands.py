@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Annotated, Any
 
-from fastapi import Depends, FastAPI, HTTPException, Query, Request, Response
+from fastapi import Depends, FastAPI, HTTPException, Query, Response
 from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 from pydantic_core import to_json
@@ -13,18 +13,18 @@ from postroom.commands import MAX_COMMANDS, MAX_KEY_LENGTH, Email
 from postroom.enums import Lane
 from postroom.notifications import Notification
 from postroom.results import Result, ResultStatus
-from postroom_api.dependencies import Backend, CurrentCaller, HandlerFactory
-from postroom_core.access.callers import Caller, Permission
+from postroom_api.dependencies import ApiRequest, Authenticated, HandlerFactory
+from postroom_core.access.callers import Permission
 from postroom_core.intake.command import receive_paced
 from postroom_core.intake.idempotency import HEADER_CONFLICT, with_request_key
 
 
-async def _sender(caller: CurrentCaller) -> Caller:
-    caller.require(Permission.SEND, to="send")
-    return caller
+async def _require_send(request: Authenticated) -> ApiRequest:
+    request.caller.require(Permission.SEND, to="send")
+    return request
 
 
-Sender = Annotated[Caller, Depends(_sender)]
+FromSender = Annotated[ApiRequest, Depends(_require_send)]
 DryRun = Annotated[bool, Query(description="Answer as if it were sent, and store nothing.")]
 
 _REFUSAL_STATUSES = {
@@ -57,24 +57,16 @@ def _array_status(results: Sequence[Result]) -> int:
     return 409 if any(HEADER_CONFLICT in result.reasons for result in results) else 200
 
 
-async def answer_commands(
-    request: Request,
-    backend: Backend,
-    caller: Caller,
-    handler: HandlerFactory,
-    *,
-    lane: Lane = Lane.URGENT,
-    dry_run: bool,
-) -> Response:
+async def answer_commands(request: ApiRequest, handler: HandlerFactory, lane: Lane, *, dry_run: bool) -> Response:
     # Clients and proxies that retry by themselves send this header.
-    request_key = request.headers.get("idempotency-key")
+    request_key = request.http.headers.get("idempotency-key")
     if request_key and len(request_key) > MAX_KEY_LENGTH:
         raise HTTPException(400, f"the header Idempotency-Key may hold at most {MAX_KEY_LENGTH} characters")
     # A misspelt dry_run must not send the mail.
-    if not set(request.query_params) <= {"dry_run", "bulk"}:
+    if not set(request.http.query_params) <= {"dry_run", "bulk"}:
         raise HTTPException(400, "the query has a parameter that this route does not know")
-    received = await receive_paced(await request.body(), caller.name, lane, None)
-    intake, commands = backend.intake(handler), received.commands
+    received = await receive_paced(await request.http.body(), request.caller.name, lane, None)
+    intake, commands = request.backend.intake(handler), received.commands
     if request_key:
         commands = with_request_key(commands, intake.handler.name, request_key)
         await intake.refuse_if_header_reused(commands)

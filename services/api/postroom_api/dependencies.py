@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, ParamSpec, TypeVar
 
 from fastapi import Depends, HTTPException, Request, params
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from postroom_api.outages import BrokerOutages
 from postroom_core.access.authenticator import KeyAuthenticator, TooManyWrongKeysError
-from postroom_core.access.callers import Caller, Permission
+from postroom_core.access.callers import Caller
 from postroom_core.admin.operation import Operation
 from postroom_core.intake.handler import CommandHandler
 from postroom_core.intake.intake import Intake
@@ -17,13 +17,14 @@ from postroom_core.runtime.resources import Runtime
 
 _BEARER = HTTPBearer(auto_error=False, scheme_name="key", description="From `postroom keys create`.")
 
+P = ParamSpec("P")
+T = TypeVar("T")
 HandlerFactory = Callable[[Runtime], CommandHandler[Any]]
 
 
 class Backend:
     def __init__(self, runtime: Runtime) -> None:
         self.runtime = runtime
-        self.database = runtime.database
         self._authenticator = KeyAuthenticator(runtime.database)
         self.outages = BrokerOutages(runtime)
         self._intakes: dict[HandlerFactory, Intake[Any]] = {}
@@ -50,56 +51,35 @@ class Backend:
             await intake.aclose()
 
 
-async def _backend(request: Request) -> Backend:
-    backend: Backend = request.app.state.backend
-    return backend
+@dataclass(frozen=True, slots=True)
+class ApiRequest:
+    """A request whose key is valid."""
 
+    http: Request
+    backend: Backend
+    caller: Caller
 
-CurrentBackend = Annotated[Backend, Depends(_backend)]
-
-
-async def _runtime(backend: CurrentBackend) -> Runtime:
-    return backend.runtime
+    def run(self, operation: Operation[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """Runs an admin operation as the key's holder."""
+        return operation(self.backend.runtime, self.caller, *args, **kwargs)
 
 
 async def authenticate(
-    request: Request, bearer: Annotated[HTTPAuthorizationCredentials | None, Depends(_BEARER)]
-) -> Caller:
+    http: Request, bearer: Annotated[HTTPAuthorizationCredentials | None, Depends(_BEARER)]
+) -> ApiRequest:
     if bearer is None:
         raise HTTPException(401, "send a key in the header `Authorization: Bearer KEY`", {"WWW-Authenticate": "Bearer"})
-    return await (await _backend(request)).admit(request, bearer.credentials)
+    backend: Backend = http.app.state.backend
+    return ApiRequest(http, backend, await backend.admit(http, bearer.credentials))
 
 
-CurrentRuntime = Annotated[Runtime, Depends(_runtime)]
-CurrentCaller = Annotated[Caller, Depends(authenticate)]
+Authenticated = Annotated[ApiRequest, Depends(authenticate)]
 
 
 def needs(operation: Operation[..., Any]) -> list[params.Depends]:
     """A route's `dependencies`. They refuse a caller who may not use the operation before any input is validated."""
 
-    async def check(caller: CurrentCaller) -> None:
-        operation.check(caller)
+    async def check(request: Authenticated) -> None:
+        operation.check(request.caller)
 
     return [Depends(check)]
-
-
-@dataclass(frozen=True, slots=True)
-class Needs:
-    any_of: tuple[Permission, ...]
-
-    async def __call__(
-        self, request: Request, bearer: Annotated[HTTPAuthorizationCredentials | None, Depends(_BEARER)]
-    ) -> Caller:
-        if bearer is None:
-            raise HTTPException(
-                401, "send a key in the header `Authorization: Bearer KEY`", {"WWW-Authenticate": "Bearer"}
-            )
-        caller = await (await _backend(request)).admit(request, bearer.credentials)
-        caller.require(*self.any_of)
-        return caller
-
-
-Viewer = Annotated[Caller, Depends(Needs((Permission.VIEW,)))]
-Admin = Annotated[Caller, Depends(Needs((Permission.ADMIN,)))]
-# The route must keep to `caller.only_producer`.
-ViewerOrSender = Annotated[Caller, Depends(Needs((Permission.VIEW, Permission.SEND)))]

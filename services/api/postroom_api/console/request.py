@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pkgutil import resolve_name
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, ParamSpec, TypeVar
 from urllib.parse import urlencode
 
 from starlette.datastructures import FormData
@@ -21,8 +21,9 @@ from postroom_api.console.formats import Tone
 from postroom_api.console.renderer import TEMPLATES
 from postroom_api.dependencies import Backend
 from postroom_api.parameters import PageBounds
-from postroom_core.access.callers import Caller, Permission
+from postroom_core.access.callers import Caller
 from postroom_core.access.sessions import new_token
+from postroom_core.admin.operation import Operation
 from postroom_core.admin.search import Search
 from postroom_core.admin.suppressions import may_lift_complaints
 from postroom_core.email.search import parse_id
@@ -37,6 +38,7 @@ MAX_FLASH_LENGTH = 600
 _FLASH = "postroom_flash"
 _LOCAL_PATH = re.compile(r"/(?![/\\])[!-~]{0,8000}")
 
+P = ParamSpec("P")
 T = TypeVar("T")
 
 
@@ -71,6 +73,10 @@ class ConsoleRequest:
     def caller(self) -> Caller:
         assert self.signed_in is not None
         return self.signed_in
+
+    def run(self, operation: Operation[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """Runs an admin operation as the person who is signed in."""
+        return operation(self.runtime, self.caller, *args, **kwargs)
 
     @property
     def id(self) -> int:
@@ -145,8 +151,6 @@ class ConsoleRequest:
 
     def _can(self, name: str) -> bool:
         """Whether a page offers the admin operation with this name, such as `messages.cancel`."""
-        if "." not in name:
-            return self.signed_in is not None and self.signed_in.may(Permission(name))
         operation = resolve_name("postroom_core.admin." + name.replace(".", ":"))
         return self.signed_in is not None and operation.allows(self.signed_in)
 

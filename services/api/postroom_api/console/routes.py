@@ -13,7 +13,7 @@ from starlette.routing import Route
 from postroom_api.console.errors import USER_ERRORS, error_lines, error_page
 from postroom_api.console.formats import sentence
 from postroom_api.console.request import MAX_FORM_BYTES, ConsoleRequest, local_path
-from postroom_core.access.callers import ForbiddenError, Permission
+from postroom_core.access.callers import ForbiddenError
 from postroom_core.access.sessions import caller_of_session
 from postroom_core.admin.operation import Operation
 from postroom_core.runtime.http_server import BodyLimit
@@ -30,14 +30,14 @@ class Pages:
     def __init__(self) -> None:
         self.routes: list[Route] = []
 
-    def get(self, path: str, needs: Permission | Operation[..., Any] | None) -> Callable[[H], H]:
+    def get(self, path: str, needs: Operation[..., Any] | None) -> Callable[[H], H]:
         """`needs` is the operation that the page serves or leads to. It is None only for signing in."""
         return lambda handler: self._add("GET", path, needs, handler)
 
-    def post(self, path: str, needs: Permission | Operation[..., Any] | None) -> Callable[[H], H]:
+    def post(self, path: str, needs: Operation[..., Any] | None) -> Callable[[H], H]:
         return lambda handler: self._add("POST", path, needs, handler)
 
-    def action(self, path: str, needs: Permission | Operation[..., Any], *, back: str) -> Callable[[A], A]:
+    def action(self, path: str, needs: Operation[..., Any], *, back: str) -> Callable[[A], A]:
         """Declares a button. Its result or error is shown on the page in the form's `back` field, or else on `back`."""
 
         def register(act: A) -> A:
@@ -57,7 +57,7 @@ class Pages:
 
         return register
 
-    def _add(self, method: str, path: str, needs: Permission | Operation[..., Any] | None, handler: H) -> H:
+    def _add(self, method: str, path: str, needs: Operation[..., Any] | None, handler: H) -> H:
         async def endpoint(http: Request) -> Response:
             request = ConsoleRequest(http)
             try:
@@ -72,15 +72,13 @@ class Pages:
         return handler
 
 
-async def _answer(
-    request: ConsoleRequest, needs: Permission | Operation[..., Any] | None, handler: Handler
-) -> Response:
+async def _answer(request: ConsoleRequest, needs: Operation[..., Any] | None, handler: Handler) -> Response:
     if needs:
         request.signed_in = await caller_of_session(request.runtime, request.token)
         if request.signed_in is None:
             wanted = request.here if request.http.method == "GET" and request.here != "/" else None
             return request.redirect("/sign-in" + (f"?{urlencode({'next': wanted})}" if wanted else ""))
-        request.caller.require(needs) if isinstance(needs, Permission) else needs.check(request.caller)
+        needs.check(request.caller)
     if request.http.method == "POST":
         await request.read_form()
     given = (*request.http.path_params.values(), *request.http.query_params.values(), *request.form.values())

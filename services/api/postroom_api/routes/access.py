@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query
 from pydantic import BaseModel, Field
 
-from postroom_api.dependencies import CurrentCaller, CurrentRuntime, needs
+from postroom_api.dependencies import Authenticated, needs
 from postroom_api.parameters import Id, Page, PageQuery, StrictModel, Text
 from postroom_core.access.callers import Permission
 from postroom_core.access.keys import ApiKey, NewApiKey
@@ -35,57 +35,55 @@ class AuditQuery(PageQuery):
 
 
 @router.get("/me", dependencies=needs(producers.get_own_limits))
-async def get_identity(runtime: CurrentRuntime, caller: CurrentCaller) -> Identity:
+async def get_identity(request: Authenticated) -> Identity:
     """Show this key's producer, permissions and limits."""
-    limits = await producers.get_own_limits(runtime, caller)
-    return Identity(producer=caller.name, permissions=[*filter(caller.may, Permission)], limits=limits)
+    limits = await request.run(producers.get_own_limits)
+    return Identity(producer=request.caller.name, permissions=[*filter(request.caller.may, Permission)], limits=limits)
 
 
 @router.get("/keys", dependencies=needs(keys.list_all))
-async def list_keys(runtime: CurrentRuntime, caller: CurrentCaller) -> Page[ApiKey]:
+async def list_keys(request: Authenticated) -> Page[ApiKey]:
     """List all keys, including revoked ones, newest first."""
-    return Page(items=await keys.list_all(runtime, caller))
+    return Page(items=await request.run(keys.list_all))
 
 
 @router.post("/keys", status_code=201, dependencies=needs(keys.create))
-async def create_key(runtime: CurrentRuntime, caller: CurrentCaller, order: KeyOrder) -> NewApiKey:
-    return await keys.create(runtime, caller, order.name, order.permissions)
+async def create_key(request: Authenticated, order: KeyOrder) -> NewApiKey:
+    return await request.run(keys.create, order.name, order.permissions)
 
 
 @router.post("/keys/{id}/revoke", dependencies=needs(keys.revoke))
-async def revoke_key(runtime: CurrentRuntime, caller: CurrentCaller, id: Id) -> ApiKey:
+async def revoke_key(request: Authenticated, id: Id) -> ApiKey:
     """Revoke a key. It stops working at once, on every replica, and its console sessions end."""
-    return await keys.revoke(runtime, caller, id)
+    return await request.run(keys.revoke, id)
 
 
 @router.get("/audit", dependencies=needs(audit_log.find))
-async def list_audit_entries(
-    runtime: CurrentRuntime, caller: CurrentCaller, query: Annotated[AuditQuery, Query()]
-) -> Page[AuditEntry]:
+async def list_audit_entries(request: Authenticated, query: Annotated[AuditQuery, Query()]) -> Page[AuditEntry]:
     """List the audit log, newest first."""
-    return query.page(await audit_log.find(runtime, caller, **query.filters, **query.bounds))
+    return query.page(await request.run(audit_log.find, **query.filters, **query.bounds))
 
 
 @router.get("/producers", dependencies=needs(producers.list_all))
-async def list_producers(runtime: CurrentRuntime, caller: CurrentCaller) -> Page[ProducerState]:
+async def list_producers(request: Authenticated) -> Page[ProducerState]:
     """List the producers that have an entry, a pause, a key or waiting deliveries, with their remaining quotas."""
-    return Page(items=await producers.list_all(runtime, caller))
+    return Page(items=await request.run(producers.list_all))
 
 
 # A broker user's name may hold a slash, so these paths use `:path`.
 @router.get("/producers/{name:path}", dependencies=needs(producers.get))
-async def get_producer(runtime: CurrentRuntime, caller: CurrentCaller, name: str) -> ProducerState:
-    return await producers.get(runtime, caller, name)
+async def get_producer(request: Authenticated, name: str) -> ProducerState:
+    return await request.run(producers.get, name)
 
 
 @router.post("/producers/{name:path}/pause", dependencies=needs(producers.pause))
-async def pause_producer(runtime: CurrentRuntime, caller: CurrentCaller, name: str) -> ProducerState:
+async def pause_producer(request: Authenticated, name: str) -> ProducerState:
     """Hold a producer's deliveries on every channel, including SECURITY mail. Its commands are still stored."""
-    await producers.pause(runtime, caller, name)
-    return await producers.get(runtime, caller, name)
+    await request.run(producers.pause, name)
+    return await request.run(producers.get, name)
 
 
 @router.post("/producers/{name:path}/resume", dependencies=needs(producers.resume))
-async def resume_producer(runtime: CurrentRuntime, caller: CurrentCaller, name: str) -> ProducerState:
-    await producers.resume(runtime, caller, name)
-    return await producers.get(runtime, caller, name)
+async def resume_producer(request: Authenticated, name: str) -> ProducerState:
+    await request.run(producers.resume, name)
+    return await request.run(producers.get, name)

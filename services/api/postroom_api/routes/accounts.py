@@ -5,7 +5,7 @@ from pydantic import Field
 
 from postroom.results import Result
 from postroom_api.commands import http_status
-from postroom_api.dependencies import CurrentCaller, CurrentRuntime, needs
+from postroom_api.dependencies import Authenticated, needs
 from postroom_api.parameters import Address, Page, StrictModel, Text
 from postroom_core.accounts.account import EMAIL
 from postroom_core.accounts.state import AccountState
@@ -24,62 +24,60 @@ class AccountTest(StrictModel):
 
 
 @router.get("/accounts", dependencies=needs(accounts.list_all))
-async def list_accounts(
-    runtime: CurrentRuntime, caller: CurrentCaller, channel: Text | None = None
-) -> Page[AccountState]:
+async def list_accounts(request: Authenticated, channel: Text | None = None) -> Page[AccountState]:
     """Lists the accounts with their health, what is left of their quotas, and which of their variables are set."""
-    return Page(items=await accounts.list_all(runtime, caller, channel))
+    return Page(items=await request.run(accounts.list_all, channel))
 
 
 @router.get("/accounts/{channel}/{name}", dependencies=needs(accounts.get))
-async def get_account(runtime: CurrentRuntime, caller: CurrentCaller, channel: str, name: str) -> AccountState:
-    return await accounts.get(runtime, caller, channel, name)
+async def get_account(request: Authenticated, channel: str, name: str) -> AccountState:
+    return await request.run(accounts.get, channel, name)
 
 
 @router.post("/accounts/{channel}/{name}/pause", dependencies=needs(accounts.pause))
-async def pause_account(runtime: CurrentRuntime, caller: CurrentCaller, channel: str, name: str) -> AccountState:
+async def pause_account(request: Authenticated, channel: str, name: str) -> AccountState:
     """Holds the account's deliveries. They spend no attempts, and do not go to its fallback."""
-    return await accounts.pause(runtime, caller, channel, name)
+    return await request.run(accounts.pause, channel, name)
 
 
 @router.post("/accounts/{channel}/{name}/resume", dependencies=needs(accounts.resume))
-async def resume_account(runtime: CurrentRuntime, caller: CurrentCaller, channel: str, name: str) -> AccountState:
-    return await accounts.resume(runtime, caller, channel, name)
+async def resume_account(request: Authenticated, channel: str, name: str) -> AccountState:
+    return await request.run(accounts.resume, channel, name)
 
 
 @router.post("/accounts/{channel}/{name}/test", dependencies=needs(accounts.test))
 async def test_account(
-    runtime: CurrentRuntime, caller: CurrentCaller, channel: str, name: str, test: AccountTest | None = None
+    request: Authenticated, channel: str, name: str, test: AccountTest | None = None
 ) -> AccountTestResult:
     """Has a dispatcher send a test, and waits up to 15 seconds for the reply."""
-    return await accounts.test(runtime, caller, channel, name, test.to if test else None)
+    return await request.run(accounts.test, channel, name, test.to if test else None)
 
 
 @router.get("/providers", dependencies=needs(accounts.list_all))
-async def list_providers(runtime: CurrentRuntime, caller: CurrentCaller) -> Page[AccountState]:
-    return await list_accounts(runtime, caller, EMAIL)
+async def list_providers(request: Authenticated) -> Page[AccountState]:
+    return Page(items=await request.run(accounts.list_all, EMAIL))
 
 
 @router.get("/providers/{name}", dependencies=needs(accounts.get))
-async def get_provider(runtime: CurrentRuntime, caller: CurrentCaller, name: str) -> AccountState:
-    return await accounts.get(runtime, caller, EMAIL, name)
+async def get_provider(request: Authenticated, name: str) -> AccountState:
+    return await request.run(accounts.get, EMAIL, name)
 
 
 @router.post("/providers/{name}/pause", dependencies=needs(accounts.pause))
-async def pause_provider(runtime: CurrentRuntime, caller: CurrentCaller, name: str) -> AccountState:
-    return await accounts.pause(runtime, caller, EMAIL, name)
+async def pause_provider(request: Authenticated, name: str) -> AccountState:
+    return await request.run(accounts.pause, EMAIL, name)
 
 
 @router.post("/providers/{name}/resume", dependencies=needs(accounts.resume))
-async def resume_provider(runtime: CurrentRuntime, caller: CurrentCaller, name: str) -> AccountState:
-    return await accounts.resume(runtime, caller, EMAIL, name)
+async def resume_provider(request: Authenticated, name: str) -> AccountState:
+    return await request.run(accounts.resume, EMAIL, name)
 
 
 @router.post("/providers/{name}/test", status_code=202, dependencies=needs(accounts.queue_test_mail))
 async def test_provider(
-    runtime: CurrentRuntime, caller: CurrentCaller, name: str, response: Response, test: AccountTest | None = None
+    request: Authenticated, name: str, response: Response, test: AccountTest | None = None
 ) -> Result:
     """Queues a test mail and does not wait. The message's attempts show the provider's reply."""
-    result = await accounts.queue_test_mail(runtime, caller, name, test.to if test else None)
+    result = await request.run(accounts.queue_test_mail, name, test.to if test else None)
     response.status_code = http_status(result)
     return result

@@ -2,15 +2,15 @@
 
 from typing import Annotated, Self
 
-from fastapi import APIRouter, Query, Request, Response
+from fastapi import APIRouter, Query, Response
 from pydantic import BaseModel, Field, model_validator
 
 from postroom.commands import MAX_COMMANDS
 from postroom.enums import Lane
 from postroom.messages import Message, MessageStatus, MessageSummary
 from postroom.results import Result
-from postroom_api.commands import DryRun, Sender, answer_commands, http_status
-from postroom_api.dependencies import CurrentBackend, CurrentCaller, CurrentRuntime, needs
+from postroom_api.commands import DryRun, FromSender, answer_commands, http_status
+from postroom_api.dependencies import Authenticated, needs
 from postroom_api.parameters import Address, Id, Page, PageQuery, StrictModel, Text, Time
 from postroom_core.admin import bulk_cancel, messages
 from postroom_core.admin.bulk_cancel import Cancellation
@@ -92,82 +92,75 @@ class CancelQuery(StrictModel):
 
 @router.post("", status_code=202, response_model=Result | list[Result])
 async def send_emails(
-    request: Request,
-    backend: CurrentBackend,
-    caller: Sender,
+    request: FromSender,
     bulk: Annotated[bool, Query(description="Send it in the bulk lane, behind urgent mail.")] = False,
     dry_run: DryRun = False,
 ) -> Response:
     """Send one mail, or an array of them. The answer comes after the commit."""
-    lane = Lane.BULK if bulk else Lane.URGENT
-    return await answer_commands(request, backend, caller, EmailHandler, lane=lane, dry_run=dry_run)
+    return await answer_commands(request, EmailHandler, Lane.BULK if bulk else Lane.URGENT, dry_run=dry_run)
 
 
 @router.get("", dependencies=needs(messages.find))
-async def list_emails(
-    runtime: CurrentRuntime, caller: CurrentCaller, query: Annotated[EmailQuery, Query()]
-) -> Page[MessageSummary]:
+async def list_emails(request: Authenticated, query: Annotated[EmailQuery, Query()]) -> Page[MessageSummary]:
     """List mail, newest first, without subjects or bodies. A `send` key finds only its own producer's."""
-    return query.page(await messages.find(runtime, caller, query.wanted(query.status), **query.bounds))
+    return query.page(await request.run(messages.find, query.wanted(query.status), **query.bounds))
 
 
 @router.post("/replay", dependencies=needs(messages.replay_dead_letters))
-async def replay_emails(runtime: CurrentRuntime, caller: CurrentCaller, replay: EmailReplay) -> EmailsReplayed:
+async def replay_emails(request: Authenticated, replay: EmailReplay) -> EmailsReplayed:
     """Give dead letters new attempts, under the same Message-ID, for the recipients who have not been sent it."""
     if replay.matching is not None:
-        count = await messages.replay_matching(runtime, caller, replay.matching.wanted())
+        count = await request.run(messages.replay_matching, replay.matching.wanted())
         return EmailsReplayed(replayed=count, skipped=[])
     ids = {parse_id(id) for id in replay.ids or ()}
-    replayed = await messages.replay_dead_letters(runtime, caller, ids)
+    replayed = await request.run(messages.replay_dead_letters, ids)
     return EmailsReplayed(replayed=len(replayed), skipped=[str(id) for id in sorted(ids.difference(replayed))])
 
 
 @router.post("/cancel", dependencies=needs(bulk_cancel.cancel_matching))
 async def cancel_emails(
-    runtime: CurrentRuntime, caller: CurrentCaller, order: EmailCancel, query: Annotated[CancelQuery, Query()]
+    request: Authenticated, order: EmailCancel, query: Annotated[CancelQuery, Query()]
 ) -> Cancellation:
     """Cancel the QUEUED and RETRY_WAIT mail that matches. Mail that is stored during the call is left alone."""
     wanted = MessageFilter(**dict(order.matching))
     if query.dry_run:
-        waiting = await bulk_cancel.count_waiting(runtime, caller, wanted, notifications=order.notifications)
+        waiting = await request.run(bulk_cancel.count_waiting, wanted, notifications=order.notifications)
         return Cancellation(cancelled=0, cancelled_notifications=0, cancelled_other_deliveries=0, waiting=waiting)
     up_to_id = None if order.up_to_id is None else int(order.up_to_id)
-    return await bulk_cancel.cancel_matching(
-        runtime, caller, wanted, notifications=order.notifications, up_to_id=up_to_id
-    )
+    return await request.run(bulk_cancel.cancel_matching, wanted, notifications=order.notifications, up_to_id=up_to_id)
 
 
 @router.get("/{id}", dependencies=needs(messages.get))
-async def get_email(runtime: CurrentRuntime, caller: CurrentCaller, id: Id) -> Message:
+async def get_email(request: Authenticated, id: Id) -> Message:
     """Show a message with its attempts and events."""
-    return await messages.get(runtime, caller, id)
+    return await request.run(messages.get, id)
 
 
 @router.get("/{id}/body", dependencies=needs(messages.read_body))
-async def read_email_body(runtime: CurrentRuntime, caller: CurrentCaller, id: Id) -> EmailContent:
+async def read_email_body(request: Authenticated, id: Id) -> EmailContent:
     """Read a message's content. Every read is audited."""
-    return await messages.read_body(runtime, caller, id)
+    return await request.run(messages.read_body, id)
 
 
 @router.post("/{id}/resend", status_code=202, dependencies=needs(messages.resend))
-async def resend_email(runtime: CurrentRuntime, caller: CurrentCaller, id: Id, response: Response) -> Result:
+async def resend_email(request: Authenticated, id: Id, response: Response) -> Result:
     """Send a finished message again, as a new one with a new Message-ID. Suppressions are checked again.
 
     The answer is DUPLICATE with the latest copy while that copy is unfinished, or is sent and under a minute old.
     """
-    result = await messages.resend(runtime, caller, id)
+    result = await request.run(messages.resend, id)
     response.status_code = http_status(result)
     return result
 
 
 @router.post("/{id}/cancel", dependencies=needs(messages.cancel))
-async def cancel_email(runtime: CurrentRuntime, caller: CurrentCaller, id: Id) -> Message:
-    await messages.cancel(runtime, caller, id)
-    return await messages.get(runtime, caller, id)
+async def cancel_email(request: Authenticated, id: Id) -> Message:
+    await request.run(messages.cancel, id)
+    return await request.run(messages.get, id)
 
 
 @router.post("/{id}/send-now", dependencies=needs(messages.send_now))
-async def send_email_now(runtime: CurrentRuntime, caller: CurrentCaller, id: Id) -> Message:
+async def send_email_now(request: Authenticated, id: Id) -> Message:
     """End the wait for `send_after` or for a retry."""
-    await messages.send_now(runtime, caller, id)
-    return await messages.get(runtime, caller, id)
+    await request.run(messages.send_now, id)
+    return await request.run(messages.get, id)

@@ -8,15 +8,14 @@ from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from pydantic import BaseModel, Field
 
 from postroom.notifications import UserId
-from postroom_api.dependencies import CurrentCaller, CurrentRuntime, authenticate, needs
+from postroom_api.dependencies import Authenticated, authenticate, needs
 from postroom_api.in_app_streams import InAppStream
-from postroom_api.notifications import tokens
+from postroom_api.in_app_tokens import DEFAULT_SECONDS, MAX_SECONDS, PREFIX, InboxToken, check_token, issue_token
 from postroom_api.parameters import Page, PageQuery
 from postroom_core.admin import in_app
 from postroom_core.admin.in_app import InAppInbox
 from postroom_core.email.search import parse_id
 from postroom_core.notifications.in_app import InAppItem, Mark
-from postroom_core.runtime.resources import Runtime
 
 router = APIRouter(tags=["inboxes"])
 
@@ -24,30 +23,25 @@ _BEARER = HTTPBearer(
     auto_error=False, scheme_name="inbox", description="This user's inbox token, or a key with `send` and `view`."
 )
 _Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(_BEARER)]
+_Token = Annotated[str | None, Query(description="An inbox token, since `EventSource` cannot set a header.")]
 
 
-async def _open(request: Request, runtime: CurrentRuntime, user_id: UserId, bearer: _Bearer) -> InAppInbox:
-    if bearer and bearer.credentials.startswith(tokens.PREFIX):
-        return _open_with_token(request, runtime, user_id, bearer.credentials)
-    request.state.stream_ends_at = time.time() + tokens.DEFAULT_SECONDS
-    return await in_app.open_inbox(runtime, await authenticate(request, bearer), user_id)
+async def _open(http: Request, user_id: UserId, bearer: _Bearer) -> InAppInbox:
+    if bearer and bearer.credentials.startswith(PREFIX):
+        return _open_with_token(http, user_id, bearer.credentials)
+    http.state.stream_ends_at = time.time() + DEFAULT_SECONDS
+    request = await authenticate(http, bearer)
+    return await request.run(in_app.open_inbox, user_id)
 
 
-def _open_with_token(request: Request, runtime: Runtime, user_id: str, token: str) -> InAppInbox:
-    request.state.stream_ends_at = tokens.check_token(runtime.keyring, token, user_id)
+def _open_with_token(http: Request, user_id: str, token: str) -> InAppInbox:
+    runtime = http.app.state.backend.runtime
+    http.state.stream_ends_at = check_token(runtime.keyring, token, user_id)
     return InAppInbox(runtime, user_id)
 
 
-async def _open_for_stream(
-    request: Request,
-    runtime: CurrentRuntime,
-    user_id: UserId,
-    bearer: _Bearer,
-    token: Annotated[str | None, Query(description="An inbox token, since `EventSource` cannot set a header.")] = None,
-) -> InAppInbox:
-    if token is None:
-        return await _open(request, runtime, user_id, bearer)
-    return _open_with_token(request, runtime, user_id, token)
+async def _open_for_stream(http: Request, user_id: UserId, bearer: _Bearer, token: _Token = None) -> InAppInbox:
+    return await _open(http, user_id, bearer) if token is None else _open_with_token(http, user_id, token)
 
 
 OpenInbox = Annotated[InAppInbox, Depends(_open)]
@@ -67,15 +61,12 @@ class InboxPage(Page[InAppItem], Unread):
 
 @router.post("/users/{user_id}/inbox-token", status_code=201, dependencies=needs(in_app.open_inbox))
 async def create_inbox_token(
-    runtime: CurrentRuntime,
-    caller: CurrentCaller,
-    user_id: UserId,
-    seconds: Annotated[int, Query(ge=1, le=tokens.MAX_SECONDS)] = tokens.DEFAULT_SECONDS,
-) -> tokens.InboxToken:
+    request: Authenticated, user_id: UserId, seconds: Annotated[int, Query(ge=1, le=MAX_SECONDS)] = DEFAULT_SECONDS
+) -> InboxToken:
     """Issue a token for the user's browser or app. The key needs `send`, `view` and the right to change the user."""
-    inbox = await in_app.open_inbox(runtime, caller, user_id)
+    inbox = await request.run(in_app.open_inbox, user_id)
     await inbox.audit_access("user.issue_inbox_token")
-    return tokens.issue_token(runtime.keyring, user_id, seconds)
+    return issue_token(request.backend.runtime.keyring, user_id, seconds)
 
 
 @router.get("/users/{user_id}/inbox")
@@ -95,7 +86,7 @@ async def count_unread(inbox: OpenInbox) -> Unread:
     "/users/{user_id}/inbox/stream", response_class=Response, responses={200: {"content": {"text/event-stream": {}}}}
 )
 async def stream_inbox(
-    request: Request,
+    http: Request,
     inbox: Annotated[InAppInbox, Depends(_open_for_stream)],
     after: Annotated[int | None, Query(ge=0, lt=2**63, description="The newest `position` already shown.")] = None,
     last_event_id: Annotated[int | None, Header(ge=0, lt=2**63, description="Overrides `after`.")] = None,
@@ -103,7 +94,7 @@ async def stream_inbox(
     """Stream server-sent events: `notification` for each new item, and `unread` first and when the count changes."""
     await inbox.audit_access()
     position = after if last_event_id is None else last_event_id
-    return InAppStream(request.app.state.streams, inbox, position, request.state.stream_ends_at)
+    return InAppStream(http.app.state.streams, inbox, position, http.state.stream_ends_at)
 
 
 @router.post("/users/{user_id}/inbox/read")

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query
 
 from postroom.results import Result
-from postroom_api.dependencies import CurrentCaller, CurrentRuntime, needs
+from postroom_api.dependencies import Authenticated, needs
 from postroom_api.parameters import Address, Id, Page, PageQuery, Text
 from postroom_core.admin import messages, parked
 from postroom_core.intake.parked import ParkedCommand
@@ -31,27 +31,23 @@ class RefusalQuery(ParkedQuery):
 
 
 @router.get("/refusals", dependencies=needs(messages.find_refused))
-async def list_refusals(
-    runtime: CurrentRuntime, caller: CurrentCaller, query: Annotated[RefusalQuery, Query()]
-) -> Page[RefusedCommand]:
+async def list_refusals(request: Authenticated, query: Annotated[RefusalQuery, Query()]) -> Page[RefusedCommand]:
     """List refused commands, newest first. A `send` key finds only its own producer's."""
-    return query.page(await messages.find_refused(runtime, caller, **query.filters, **query.bounds))
+    return query.page(await request.run(messages.find_refused, **query.filters, **query.bounds))
 
 
 @router.get("/parked", dependencies=needs(parked.find))
-async def list_parked(
-    runtime: CurrentRuntime, caller: CurrentCaller, query: Annotated[ParkedQuery, Query()]
-) -> Page[ParkedCommand]:
+async def list_parked(request: Authenticated, query: Annotated[ParkedQuery, Query()]) -> Page[ParkedCommand]:
     """List the commands that crashed intake, newest first."""
-    return query.page(await parked.find(runtime, caller, **query.filters, **query.bounds))
+    return query.page(await request.run(parked.find, **query.filters, **query.bounds))
 
 
 @router.post("/parked/{id}/replay", dependencies=needs(parked.replay))
-async def replay_parked(runtime: CurrentRuntime, caller: CurrentCaller, id: Id) -> Result:
+async def replay_parked(request: Authenticated, id: Id) -> Result:
     """Run a parked command through intake again. If it still crashes, the answer is 409 and it stays parked."""
-    return await parked.replay(runtime, caller, id)
+    return await request.run(parked.replay, id)
 
 
 @router.delete("/parked/{id}", status_code=204, dependencies=needs(parked.discard))
-async def discard_parked(runtime: CurrentRuntime, caller: CurrentCaller, id: Id) -> None:
-    await parked.discard(runtime, caller, id)
+async def discard_parked(request: Authenticated, id: Id) -> None:
+    await request.run(parked.discard, id)

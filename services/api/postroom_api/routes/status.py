@@ -2,7 +2,7 @@
 
 from fastapi import APIRouter
 
-from postroom_api.dependencies import CurrentBackend, CurrentCaller, CurrentRuntime, needs
+from postroom_api.dependencies import Authenticated, needs
 from postroom_api.parameters import Page, Text
 from postroom_core.admin import readiness, statistics
 from postroom_core.admin.readiness import Readiness
@@ -13,14 +13,14 @@ router = APIRouter(tags=["status"])
 
 @router.get("/readiness", dependencies=needs(readiness.read))
 async def get_readiness(
-    backend: CurrentBackend, caller: CurrentCaller, provider: Text | None = None, brand: Text | None = None
+    request: Authenticated, provider: Text | None = None, brand: Text | None = None
 ) -> Page[Readiness]:
     """Says for each category whether mail from this key could be sent now, and if not, why."""
-    outages = await backend.outages.current()
-    return Page(items=await readiness.read(backend.runtime, caller, outages, provider_name=provider, brand_name=brand))
+    outages = await request.backend.outages.current()
+    return Page(items=await request.run(readiness.read, outages, provider_name=provider, brand_name=brand))
 
 
 @router.get("/statistics", dependencies=needs(statistics.read))
-async def get_statistics(runtime: CurrentRuntime, caller: CurrentCaller) -> Statistics:
+async def get_statistics(request: Authenticated) -> Statistics:
     """Returns the figures of the console's home page."""
-    return await statistics.read(runtime, caller)
+    return await request.run(statistics.read)

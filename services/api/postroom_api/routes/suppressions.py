@@ -3,12 +3,12 @@
 import io
 from typing import Annotated
 
-from fastapi import APIRouter, Query, Request, Response
+from fastapi import APIRouter, Query, Response
 from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, Field
 
 from postroom.errors import PostroomError
-from postroom_api.dependencies import CurrentCaller, CurrentRuntime, needs
+from postroom_api.dependencies import Authenticated, needs
 from postroom_api.parameters import Address, Id, Page, PageQuery, StrictModel, Text, Time
 from postroom_core.admin import soft_bounces, suppressions
 from postroom_core.admin.suppression_files.import_history import SuppressionImport, Undone
@@ -65,11 +65,9 @@ class ImportDefaults(StrictModel):
 
 
 @router.get("", dependencies=needs(suppressions.find))
-async def list_suppressions(
-    runtime: CurrentRuntime, caller: CurrentCaller, query: Annotated[SuppressionQuery, Query()]
-) -> Page[Suppression]:
+async def list_suppressions(request: Authenticated, query: Annotated[SuppressionQuery, Query()]) -> Page[Suppression]:
     """List the suppressions in force, newest first."""
-    return query.page(await suppressions.find(runtime, caller, SuppressionFilter(**query.filters), **query.bounds))
+    return query.page(await request.run(suppressions.find, SuppressionFilter(**query.filters), **query.bounds))
 
 
 @router.post(
@@ -78,64 +76,56 @@ async def list_suppressions(
     responses={200: {"model": Added, "description": "It existed already"}},
     dependencies=needs(suppressions.add),
 )
-async def add_suppression(
-    runtime: CurrentRuntime, caller: CurrentCaller, new: NewSuppression, response: Response
-) -> Added:
-    added = await suppressions.add(runtime, caller, source="api", **new.model_dump())
+async def add_suppression(request: Authenticated, new: NewSuppression, response: Response) -> Added:
+    added = await request.run(suppressions.add, source="api", **new.model_dump())
     response.status_code = 201 if added else 200
     return Added(added=added)
 
 
 @router.post("/remove", dependencies=needs(suppressions.remove))
-async def remove_suppressions(runtime: CurrentRuntime, caller: CurrentCaller, lifting: Lifting) -> Removal:
+async def remove_suppressions(request: Authenticated, lifting: Lifting) -> Removal:
     """Let mail go to an address again. The person's own opt-outs are lifted only if nothing else matches."""
-    return await suppressions.remove(runtime, caller, **lifting.model_dump())
+    return await request.run(suppressions.remove, **lifting.model_dump())
 
 
 @router.get("/soft-bounces", dependencies=needs(soft_bounces.find))
-async def list_soft_bounces(
-    runtime: CurrentRuntime, caller: CurrentCaller, query: Annotated[PageQuery, Query()]
-) -> Page[MisjudgedBounce]:
+async def list_soft_bounces(request: Authenticated, query: Annotated[PageQuery, Query()]) -> Page[MisjudgedBounce]:
     """List hard bounces that would now be called soft, oldest first. An empty page may still have a cursor."""
-    found, after = await soft_bounces.find(runtime, caller, after=int(query.cursor or 0), limit=query.limit)
+    found, after = await request.run(soft_bounces.find, after=int(query.cursor or 0), limit=query.limit)
     return Page(items=found, next_cursor=None if after is None else str(after))
 
 
 @router.post("/soft-bounces/lift", dependencies=needs(soft_bounces.lift))
-async def lift_soft_bounces(runtime: CurrentRuntime, caller: CurrentCaller, lifting: SoftBounceLifting) -> Lifted:
+async def lift_soft_bounces(request: Authenticated, lifting: SoftBounceLifting) -> Lifted:
     """Lift such bounces. Each is classified again first, and is lifted only if it is still soft."""
     if bool(lifting.ids) == lifting.all:
         raise PostroomError("give either `ids` or `all`")
     ids = list(map(parse_id, lifting.ids)) if lifting.ids else None
-    return Lifted(lifted=await soft_bounces.lift(runtime, caller, ids))
+    return Lifted(lifted=await request.run(soft_bounces.lift, ids))
 
 
 @router.post(
     "/import", openapi_extra={"requestBody": {"required": True} | _CSV}, dependencies=needs(suppressions.import_csv)
 )
-async def import_suppressions(
-    request: Request, runtime: CurrentRuntime, caller: CurrentCaller, defaults: Annotated[ImportDefaults, Query()]
-) -> ImportReport:
+async def import_suppressions(request: Authenticated, defaults: Annotated[ImportDefaults, Query()]) -> ImportReport:
     """The body is a CSV file, which is checked whole first. Bad lines are listed, and the rest is imported."""
-    file = io.BytesIO(await request.body())
-    return await suppressions.import_csv(runtime, caller, file, **defaults.model_dump())
+    file = io.BytesIO(await request.http.body())
+    return await request.run(suppressions.import_csv, file, **defaults.model_dump())
 
 
 @router.get("/imports", dependencies=needs(suppressions.find_imports))
-async def list_imports(
-    runtime: CurrentRuntime, caller: CurrentCaller, query: Annotated[PageQuery, Query()]
-) -> Page[SuppressionImport]:
+async def list_imports(request: Authenticated, query: Annotated[PageQuery, Query()]) -> Page[SuppressionImport]:
     """List imports, newest first."""
-    return query.page(await suppressions.find_imports(runtime, caller, **query.bounds))
+    return query.page(await request.run(suppressions.find_imports, **query.bounds))
 
 
 @router.post("/imports/{id}/undo", dependencies=needs(suppressions.undo_import))
-async def undo_import(runtime: CurrentRuntime, caller: CurrentCaller, id: Id) -> Undone:
+async def undo_import(request: Authenticated, id: Id) -> Undone:
     """Undo an import, and keep any later changes. An import that holds complaints needs `admin`."""
-    return await suppressions.undo_import(runtime, caller, id)
+    return await request.run(suppressions.undo_import, id)
 
 
 @router.get("/export", response_class=Response, responses={200: _CSV}, dependencies=needs(suppressions.export_csv))
-async def export_suppressions(runtime: CurrentRuntime, caller: CurrentCaller) -> Response:
-    pages = await suppressions.export_csv(runtime, caller)
+async def export_suppressions(request: Authenticated) -> Response:
+    pages = await request.run(suppressions.export_csv)
     return StreamingResponse(pages, 200, {"Content-Disposition": 'attachment; filename="suppressions.csv"'}, "text/csv")

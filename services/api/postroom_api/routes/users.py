@@ -6,7 +6,7 @@ from fastapi import APIRouter, Body
 from pydantic import BaseModel
 
 from postroom.notifications import MAX_NAMED_RECIPIENTS, Profile, User, UserId
-from postroom_api.dependencies import CurrentCaller, CurrentRuntime, needs
+from postroom_api.dependencies import Authenticated, needs
 from postroom_api.parameters import Page
 from postroom_core.admin import users
 from postroom_core.email.search import parse_id
@@ -20,72 +20,67 @@ class Transferred(BaseModel, frozen=True):
 
 
 @router.get("/user-owners", dependencies=needs(users.list_owners))
-async def list_user_owners(runtime: CurrentRuntime, caller: CurrentCaller) -> Page[ownership.OwnerCount]:
+async def list_user_owners(request: Authenticated) -> Page[ownership.OwnerCount]:
     """Count how many users each producer owns."""
-    return Page(items=await users.list_owners(runtime, caller))
+    return Page(items=await request.run(users.list_owners))
 
 
 @router.post("/user-owners/transfer", dependencies=needs(users.transfer))
-async def transfer_users(runtime: CurrentRuntime, caller: CurrentCaller, transfer: ownership.Transfer) -> Transferred:
+async def transfer_users(request: Authenticated, transfer: ownership.Transfer) -> Transferred:
     """Give one user, all users of a producer, or all users without an owner to a producer."""
-    return Transferred(moved=await users.transfer(runtime, caller, transfer))
+    return Transferred(moved=await request.run(users.transfer, transfer))
 
 
 @router.post("/users", status_code=204, dependencies=needs(users.merge))
 async def merge_users(
-    runtime: CurrentRuntime,
-    caller: CurrentCaller,
+    request: Authenticated,
     listed: Annotated[list[User], Body(title="Users", min_length=1, max_length=MAX_NAMED_RECIPIENTS)],
 ) -> None:
     """Add or update users, all or none. A field that is left out keeps its value."""
-    await users.merge(runtime, caller, listed)
+    await request.run(users.merge, listed)
 
 
 @router.put("/users/{user_id}", dependencies=needs(users.replace))
-async def replace_user(
-    runtime: CurrentRuntime, caller: CurrentCaller, user_id: UserId, profile: Profile
-) -> directory.StoredUser:
+async def replace_user(request: Authenticated, user_id: UserId, profile: Profile) -> directory.StoredUser:
     """Replace a profile, clearing any field that is left out. Preferences, devices and in-app items stay."""
-    return await users.replace(runtime, caller, user_id, profile)
+    return await request.run(users.replace, user_id, profile)
 
 
 @router.get("/users/{user_id}", dependencies=needs(users.get))
-async def get_user(runtime: CurrentRuntime, caller: CurrentCaller, user_id: UserId) -> directory.StoredUser:
-    return await users.get(runtime, caller, user_id)
+async def get_user(request: Authenticated, user_id: UserId) -> directory.StoredUser:
+    return await request.run(users.get, user_id)
 
 
 @router.delete("/users/{user_id}", status_code=204, dependencies=needs(users.erase))
-async def erase_user(runtime: CurrentRuntime, caller: CurrentCaller, user_id: UserId) -> None:
+async def erase_user(request: Authenticated, user_id: UserId) -> None:
     """Delete a user with their preferences, devices, in-app items, digests and decisions. Sent mail stays."""
-    await users.erase(runtime, caller, user_id)
+    await request.run(users.erase, user_id)
 
 
 @router.get("/users/{user_id}/preferences", dependencies=needs(users.get_preferences))
-async def get_preferences(runtime: CurrentRuntime, caller: CurrentCaller, user_id: UserId) -> preferences.Preferences:
+async def get_preferences(request: Authenticated, user_id: UserId) -> preferences.Preferences:
     """Show the preference for every topic and channel, with the defaults filled in."""
-    return await users.get_preferences(runtime, caller, user_id)
+    return await request.run(users.get_preferences, user_id)
 
 
 @router.patch("/users/{user_id}/preferences", dependencies=needs(users.change_preferences))
 async def change_preferences(
-    runtime: CurrentRuntime, caller: CurrentCaller, user_id: UserId, changes: preferences.PreferenceChanges
+    request: Authenticated, user_id: UserId, changes: preferences.PreferenceChanges
 ) -> preferences.Preferences:
-    return await users.change_preferences(runtime, caller, user_id, changes)
+    return await request.run(users.change_preferences, user_id, changes)
 
 
 @router.get("/users/{user_id}/devices", dependencies=needs(users.list_devices))
-async def list_devices(runtime: CurrentRuntime, caller: CurrentCaller, user_id: UserId) -> Page[devices.Device]:
-    return Page(items=await users.list_devices(runtime, caller, user_id))
+async def list_devices(request: Authenticated, user_id: UserId) -> Page[devices.Device]:
+    return Page(items=await request.run(users.list_devices, user_id))
 
 
 @router.post("/users/{user_id}/devices", status_code=201, dependencies=needs(users.register_device))
-async def register_device(
-    runtime: CurrentRuntime, caller: CurrentCaller, user_id: UserId, device: devices.NewDevice
-) -> devices.Device:
+async def register_device(request: Authenticated, user_id: UserId, device: devices.NewDevice) -> devices.Device:
     """Register a device. A known token keeps its id, is enabled again, and moves to this user."""
-    return await users.register_device(runtime, caller, user_id, device)
+    return await request.run(users.register_device, user_id, device)
 
 
 @router.delete("/users/{user_id}/devices/{device_id}", status_code=204, dependencies=needs(users.remove_device))
-async def remove_device(runtime: CurrentRuntime, caller: CurrentCaller, user_id: UserId, device_id: str) -> None:
-    await users.remove_device(runtime, caller, user_id, parse_id(device_id))
+async def remove_device(request: Authenticated, user_id: UserId, device_id: str) -> None:
+    await request.run(users.remove_device, user_id, parse_id(device_id))

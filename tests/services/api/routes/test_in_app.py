@@ -7,9 +7,8 @@ from types import SimpleNamespace
 import httpx
 import pytest
 
-from postroom_api import in_app_streams
+from postroom_api import in_app_streams, in_app_tokens
 from postroom_api import service as api
-from postroom_api.notifications import tokens
 from postroom_cli.stack.ports import free_port
 from tests.support.waiting import until
 
@@ -60,7 +59,7 @@ async def test_a_token_reaches_one_inbox_and_nothing_else(notifier):
     await notifier.call("POST", f"/users/pat/inbox/{item['id']}/dismissed", expect=404, **own)
     assert await notifier.inbox("lee") == [item]
 
-    expired = tokens.issue_token(notifier.runtime.keyring, "pat", 0).token
+    expired = in_app_tokens.issue_token(notifier.runtime.keyring, "pat", 0).token
     for wrong in (expired, token[:-4], token[:30] + token[31:], "inbox_", "inbox_é"):
         await notifier.call("GET", "/users/pat/inbox/stream", expect=401, params={"token": wrong})
     await notifier.call("POST", "/users/pat/inbox-token?seconds=3601", expect=422)

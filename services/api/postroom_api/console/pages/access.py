@@ -58,5 +58,5 @@ async def sign_out(request: ConsoleRequest) -> Response:
 @pages.get("/audit", audit_log.find)
 async def list_audit_entries(request: ConsoleRequest) -> Response:
     wanted = {name: request.query(name) for name in ("actor", "action", "target")}
-    found = await audit_log.find(request.runtime, request.caller, **wanted, **request.bounds)
+    found = await request.run(audit_log.find, **wanted, **request.bounds)
     return request.render("audit.html", page=request.page(found), wanted=wanted)

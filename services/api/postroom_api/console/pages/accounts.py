@@ -13,20 +13,20 @@ pages = Pages()
 
 @pages.get("/accounts", accounts.list_all)
 async def list_accounts(request: ConsoleRequest) -> Response:
-    states = await accounts.list_all(request.runtime, request.caller)
+    states = await request.run(accounts.list_all)
     states.sort(key=lambda state: (state.condition is Availability.DISABLED, not state.default))
     return request.render("accounts.html", accounts=states)
 
 
 @pages.action("/accounts/{channel}/{name}/pause", accounts.pause, back="/accounts")
 async def pause(request: ConsoleRequest) -> str:
-    await accounts.pause(request.runtime, request.caller, _channel(request), request.name)
+    await request.run(accounts.pause, _channel(request), request.name)
     return f"Paused {request.name}. Its deliveries wait, and do not go to a fallback."
 
 
 @pages.action("/accounts/{channel}/{name}/resume", accounts.resume, back="/accounts")
 async def resume(request: ConsoleRequest) -> str:
-    await accounts.resume(request.runtime, request.caller, _channel(request), request.name)
+    await request.run(accounts.resume, _channel(request), request.name)
     return f"Deliveries go to {request.name} again."
 
 
@@ -35,9 +35,9 @@ async def send_test(request: ConsoleRequest) -> Response:
     channel, to = _channel(request), request.field("to").strip()
     if channel == EMAIL:
         # A mail has a page of its own, which follows it until it has been sent.
-        queued = await accounts.queue_test_mail(request.runtime, request.caller, request.name, to)
+        queued = await request.run(accounts.queue_test_mail, request.name, to)
         return request.to_message(queued, "the test")
-    result = await accounts.test(request.runtime, request.caller, channel, request.name, to)
+    result = await request.run(accounts.test, channel, request.name, to)
     return request.redirect("/accounts", result.summary, "good" if result.passed else "bad")
 
 

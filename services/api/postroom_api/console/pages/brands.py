@@ -95,7 +95,7 @@ add_preview(pages, "/brands/-", brands.get, _preview_form)
 
 @pages.get("/brands", brands.list_all)
 async def listing(request: ConsoleRequest) -> Response:
-    return request.render("brands/list.html", brands=await brands.list_all(request.runtime, request.caller))
+    return request.render("brands/list.html", brands=await request.run(brands.list_all))
 
 
 @pages.get("/brands/-/new", brands.put)
@@ -105,12 +105,12 @@ async def new(request: ConsoleRequest) -> Response:
 
 @pages.post("/brands/-/new", brands.put)
 async def create(request: ConsoleRequest) -> Response:
-    taken = [brand.name for brand in await brands.list_all(request.runtime, request.caller)]
+    taken = [brand.name for brand in await request.run(brands.list_all)]
     try:
         brand = read_brand(_fields(request))
         if brand.name in taken:
             raise ConflictError("name: there is a brand of that name already")
-        await brands.put(request.runtime, request.caller, brand)
+        await request.run(brands.put, brand)
     except USER_ERRORS as error:
         return _editor(request, None, _fields(request), error_lines(error))
     return request.redirect(f"/brands/{brand.name}", "Created.")
@@ -118,16 +118,16 @@ async def create(request: ConsoleRequest) -> Response:
 
 @pages.get("/brands/{name}", brands.get)
 async def editor(request: ConsoleRequest) -> Response:
-    stored = await brands.get(request.runtime, request.caller, request.name)
+    stored = await request.run(brands.get, request.name)
     return _editor(request, stored, to_fields(stored))
 
 
 @pages.post("/brands/{name}", brands.put)
 async def save(request: ConsoleRequest) -> Response:
-    stored = await brands.get(request.runtime, request.caller, request.name)
+    stored = await request.run(brands.get, request.name)
     typed = _fields(request) | {"name": stored.name}
     try:
-        changes = await brands.put(request.runtime, request.caller, read_brand(typed))
+        changes = await request.run(brands.put, read_brand(typed))
     except USER_ERRORS as error:
         return _editor(request, stored, typed, error_lines(error))
     return request.redirect(f"/brands/{stored.name}", "Saved." if changes else "Nothing had changed.")

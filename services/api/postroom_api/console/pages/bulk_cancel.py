@@ -23,7 +23,7 @@ def _filter(request: ConsoleRequest, sealed: str) -> MessageFilter:
 async def confirm(request: ConsoleRequest) -> Response:
     sealed = request.query("q") or ""
     wanted = _filter(request, sealed)
-    waiting = await bulk_cancel.count_waiting(request.runtime, request.caller, wanted)
+    waiting = await request.run(bulk_cancel.count_waiting, wanted)
     return request.render(
         "messages/cancel.html",
         terms=bulk_cancel.filter_terms(wanted),
@@ -38,9 +38,8 @@ async def confirm(request: ConsoleRequest) -> Response:
 @pages.action("/waiting/cancel", bulk_cancel.cancel_matching, back="/messages")
 async def cancel(request: ConsoleRequest) -> Response:
     wanted, notifications = _filter(request, request.field("q")), bool(request.field("notifications"))
-    done = await bulk_cancel.cancel_matching(
-        request.runtime,
-        request.caller,
+    done = await request.run(
+        bulk_cancel.cancel_matching,
         wanted,
         notifications=notifications,
         up_to_id=parse_id(request.field("up_to_id")),

@@ -84,11 +84,10 @@ def _producer_concerns(paused: Sequence[str], over_quota: Sequence[str]) -> Iter
 @pages.get("/", statistics.read)
 async def home(request: ConsoleRequest) -> Response:
     week = request.query("period") == "week"
-    runtime, caller = request.runtime, request.caller
-    figures = await statistics.read(runtime, caller)
-    paused, over_quota = await producers.list_held(runtime, caller)
-    latest = await search.find(runtime, caller, search.Search(), before=None, limit=LATEST_MESSAGES)
-    states = [one for one in await accounts.list_all(runtime, caller) if one.condition is not Availability.DISABLED]
+    figures = await request.run(statistics.read)
+    paused, over_quota = await request.run(producers.list_held)
+    latest = await request.run(search.find, search.Search(), before=None, limit=LATEST_MESSAGES)
+    states = [one for one in await request.run(accounts.list_all) if one.condition is not Availability.DISABLED]
     return request.render(
         "home.html",
         week=week,

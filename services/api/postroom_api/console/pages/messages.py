@@ -39,7 +39,7 @@ async def submit_search(request: ConsoleRequest) -> Response:
 async def listing(request: ConsoleRequest) -> Response:
     sealed = request.query("q")
     wanted = request.unseal_search(sealed) if sealed else _read_search(request.http.query_params)
-    results = await search.find(request.runtime, request.caller, wanted, **request.bounds)
+    results = await request.run(search.find, wanted, **request.bounds)
     return request.render(
         "messages/list.html",
         search=wanted,
@@ -50,13 +50,13 @@ async def listing(request: ConsoleRequest) -> Response:
         related=results.related,
         similar=results.similar_addresses,
         statuses=list(MessageStatus),
-        template_names=await templates.list_names(request.runtime, request.caller),
+        template_names=await request.run(templates.list_names),
     )
 
 
 @pages.get("/messages/{id}", messages.get_history)
 async def show(request: ConsoleRequest) -> Response:
-    history = await messages.get_history(request.runtime, request.caller, request.id)
+    history = await request.run(messages.get_history, request.id)
     return request.render(
         "messages/message.html",
         message=history.message,
@@ -71,7 +71,7 @@ async def show(request: ConsoleRequest) -> Response:
 
 @pages.post("/messages/{id}/body", messages.read_body)
 async def body(request: ConsoleRequest) -> Response:
-    content = await messages.read_body(request.runtime, request.caller, request.id)
+    content = await request.run(messages.read_body, request.id)
     page = request.render("messages/body.html", id=request.id, mail=content)
     page.headers["Content-Security-Policy"] = SENT_MAIL_POLICY
     return page
@@ -79,30 +79,30 @@ async def body(request: ConsoleRequest) -> Response:
 
 @pages.action("/messages/{id}/resend", messages.resend, back="/messages/{id}")
 async def resend(request: ConsoleRequest) -> Response:
-    result = await messages.resend(request.runtime, request.caller, request.id)
+    result = await request.run(messages.resend, request.id)
     return request.to_message(result, f"the copy of message {request.id}")
 
 
 @pages.action("/messages/{id}/cancel", messages.cancel, back="/messages/{id}")
 async def cancel(request: ConsoleRequest) -> str:
-    await messages.cancel(request.runtime, request.caller, request.id)
+    await request.run(messages.cancel, request.id)
     return "Cancelled."
 
 
 @pages.action("/messages/{id}/send-now", messages.send_now, back="/messages/{id}")
 async def send_now(request: ConsoleRequest) -> str:
-    await messages.send_now(request.runtime, request.caller, request.id)
+    await request.run(messages.send_now, request.id)
     return "It is due now, and first in line. A pause or a rate limit still holds."
 
 
 @pages.action("/dead-letters/replay", messages.replay_dead_letters, back="/messages?status=DEAD_LETTER")
 async def replay(request: ConsoleRequest) -> str:
     if matching := request.field("matching"):
-        count = await messages.replay_matching(request.runtime, request.caller, request.unseal_search(matching).filter)
+        count = await request.run(messages.replay_matching, request.unseal_search(matching).filter)
         return f"Replayed {counted(count, 'dead letter')}."
     if not (ids := request.ids("id")):
         raise PostroomError("choose the dead letters to replay")
-    count = len(await messages.replay_dead_letters(request.runtime, request.caller, ids))
+    count = len(await request.run(messages.replay_dead_letters, ids))
     if count < len(ids):
         raise PostroomError(
             f"replayed {count} of {len(ids)}; the rest have been replayed or resent, or have no content"
@@ -112,19 +112,19 @@ async def replay(request: ConsoleRequest) -> str:
 
 @pages.get("/refusals", messages.find_refused)
 async def list_refusals(request: ConsoleRequest) -> Response:
-    found = await messages.find_refused(request.runtime, request.caller, **request.bounds)
+    found = await request.run(messages.find_refused, **request.bounds)
     return request.render("messages/refusals.html", page=request.page(found))
 
 
 @pages.get("/parked", parked.find)
 async def list_parked(request: ConsoleRequest) -> Response:
-    found = await parked.find(request.runtime, request.caller, **request.bounds)
+    found = await request.run(parked.find, **request.bounds)
     return request.render("messages/parked.html", page=request.page(found))
 
 
 @pages.action("/parked/{id}/replay", parked.replay, back="/parked")
 async def replay_parked(request: ConsoleRequest) -> str:
-    result = await parked.replay(request.runtime, request.caller, request.id)
+    result = await request.run(parked.replay, request.id)
     if result.status is ResultStatus.REFUSED:
         raise Refusal(result.reasons)
     return f"The command was taken in: {result.status.lower()}, with the id {result.message_id}."
@@ -132,5 +132,5 @@ async def replay_parked(request: ConsoleRequest) -> str:
 
 @pages.action("/parked/{id}/discard", parked.discard, back="/parked")
 async def discard_parked(request: ConsoleRequest) -> str:
-    await parked.discard(request.runtime, request.caller, request.id)
+    await request.run(parked.discard, request.id)
     return "Discarded."

@@ -25,7 +25,7 @@ def _user_id(request: ConsoleRequest, parameter: str = "user") -> str | None:
 async def _user_query(request: ConsoleRequest) -> dict[str, str]:
     typed = request.field("user").strip()[:1000]
     if "@" in typed:
-        ids = await users.find_ids(request.runtime, request.caller, typed)
+        ids = await request.run(users.find_ids, typed)
         typed = typed if typed in ids or not ids else ids[0]
     return {"user": request.seal(typed, "user")} if typed else {}
 
@@ -33,8 +33,8 @@ async def _user_query(request: ConsoleRequest) -> dict[str, str]:
 @pages.get("/notifications", notifications.find)
 async def listing(request: ConsoleRequest) -> Response:
     wanted = NotificationFilter(topic=request.query("topic"), user_id=_user_id(request))
-    found = await notifications.find(request.runtime, request.caller, wanted, **request.bounds)
-    topics = await notifications.list_topics(request.runtime, request.caller, with_retired=True)
+    found = await request.run(notifications.find, wanted, **request.bounds)
+    topics = await request.run(notifications.list_topics, with_retired=True)
     return request.render(
         "notifications/list.html",
         page=request.page(found),
@@ -52,14 +52,14 @@ async def search(request: ConsoleRequest) -> Response:
 
 @pages.get("/notifications/{id}", notifications.get)
 async def notification(request: ConsoleRequest) -> Response:
-    runtime, caller, user_id, absence = request.runtime, request.caller, _user_id(request), None
-    detail = await notifications.get(runtime, caller, request.id)
+    user_id, absence = _user_id(request), None
+    detail = await request.run(notifications.get, request.id)
     if user_id is None:
         after = _user_id(request, "after")
-        found = await notifications.find_decisions(runtime, caller, request.id, after=after, limit=PAGE_SIZE + 1)
+        found = await request.run(notifications.find_decisions, request.id, after=after, limit=PAGE_SIZE + 1)
     else:
         try:
-            found = [await notifications.get_decisions(runtime, caller, request.id, user_id)]
+            found = [await request.run(notifications.get_decisions, request.id, user_id)]
         except NotFoundError as error:
             found, absence = [], str(error)
     page = request.page(found, lambda last: {"after": request.seal(last.user_id, "user")})
@@ -75,20 +75,18 @@ async def look_up_user(request: ConsoleRequest) -> Response:
 
 @pages.action("/notifications/{id}/cancel", notifications.cancel, back="/notifications/{id}")
 async def cancel(request: ConsoleRequest) -> str:
-    await notifications.cancel(request.runtime, request.caller, request.id)
+    await request.run(notifications.cancel, request.id)
     return "Cancelled. Nobody will get it."
 
 
 @pages.get("/topics", notifications.list_topics)
 async def topics(request: ConsoleRequest) -> Response:
-    return request.render(
-        "notifications/topics.html", topics=await notifications.list_topics(request.runtime, request.caller)
-    )
+    return request.render("notifications/topics.html", topics=await request.run(notifications.list_topics))
 
 
 @pages.get("/deliveries/dead-letters", notifications.find_dead_deliveries)
 async def dead_letters(request: ConsoleRequest) -> Response:
-    found = await notifications.find_dead_deliveries(request.runtime, request.caller, **request.bounds)
+    found = await request.run(notifications.find_dead_deliveries, **request.bounds)
     return request.render("notifications/dead_letters.html", page=request.page(found))
 
 
@@ -97,7 +95,7 @@ async def replay(request: ConsoleRequest) -> str:
     ids = [parse_id(id) for id in request.field("page").split()[:PAGE_SIZE]] or request.ids("id")
     if not ids:
         raise PostroomError("choose the dead letters to replay")
-    replayed = await notifications.replay_dead_deliveries(request.runtime, request.caller, ids)
+    replayed = await request.run(notifications.replay_dead_deliveries, ids)
     return f"Replayed {counted(len(replayed), 'dead letter')}."
 
 
@@ -105,8 +103,8 @@ async def replay(request: ConsoleRequest) -> str:
 async def list_users(request: ConsoleRequest) -> Response:
     sealed = request.query("user")
     typed = request.unseal(sealed, "user") if sealed else ""
-    found, more = await users.find(request.runtime, request.caller, typed, limit=PAGE_SIZE)
-    owners = await users.list_owners(request.runtime, request.caller)
+    found, more = await request.run(users.find, typed, limit=PAGE_SIZE)
+    owners = await request.run(users.list_owners)
     return request.render("notifications/users.html", typed=typed, users=found, more=more, owners=owners)
 
 
@@ -119,5 +117,5 @@ async def search_users(request: ConsoleRequest) -> Response:
 @pages.action("/users/transfer", users.transfer, back="/users")
 async def transfer_users(request: ConsoleRequest) -> str:
     wanted = Transfer.model_validate(request.filled("to", "user_id", "owner") | {"unowned": "unowned" in request.form})
-    moved = await users.transfer(request.runtime, request.caller, wanted)
+    moved = await request.run(users.transfer, wanted)
     return f"Gave {counted(moved, 'user')} to {wanted.to}."

@@ -12,7 +12,7 @@ pages = Pages()
 
 @pages.get("/producers", producers.list_all)
 async def listing(request: ConsoleRequest) -> Response:
-    states = await producers.list_all(request.runtime, request.caller)
+    states = await request.run(producers.list_all)
     states.sort(key=lambda state: (not state.paused, -state.waiting))
     searches = {state.name: request.seal_search(Search(producer=state.name)) for state in states if state.waiting}
     return request.render("producers.html", producers=states, searches=searches)
@@ -21,7 +21,7 @@ async def listing(request: ConsoleRequest) -> Response:
 @pages.action("/producers/pause", producers.pause, back="/producers")
 async def pause(request: ConsoleRequest) -> str:
     name = request.field("name")
-    if await producers.pause(request.runtime, request.caller, name):
+    if await request.run(producers.pause, name):
         return f"Paused {name}. Its deliveries wait on every channel, including SECURITY mail, until it is resumed."
     return f"{name} was paused already."
 
@@ -29,5 +29,5 @@ async def pause(request: ConsoleRequest) -> str:
 @pages.action("/producers/resume", producers.resume, back="/producers")
 async def resume(request: ConsoleRequest) -> str:
     name = request.field("name")
-    changed = await producers.resume(request.runtime, request.caller, name)
+    changed = await request.run(producers.resume, name)
     return f"Resumed {name}." if changed else f"{name} was not paused."

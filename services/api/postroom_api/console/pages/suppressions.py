@@ -54,7 +54,7 @@ async def listing(request: ConsoleRequest) -> Response:
     wanted = _filter(
         typed, _ScopeAndReason.model_validate({name: request.query(name) for name in _ScopeAndReason.model_fields})
     )
-    found = await suppressions.find(request.runtime, request.caller, wanted, **request.bounds)
+    found = await request.run(suppressions.find, wanted, **request.bounds)
     return request.render("suppressions/list.html", page=request.page(found), typed=typed, wanted=wanted, **_CHOICES)
 
 
@@ -89,9 +89,8 @@ async def new(request: ConsoleRequest) -> Response:
 async def add(request: ConsoleRequest) -> Response:
     try:
         chosen, expiry = _scope_and_reason(request), request.field("expires_at").strip()
-        added = await suppressions.add(
-            request.runtime,
-            request.caller,
+        added = await request.run(
+            suppressions.add,
             request.field("address"),
             source="console",
             scope=chosen.scope or Scope.ALL,
@@ -107,9 +106,8 @@ async def add(request: ConsoleRequest) -> Response:
 @pages.action("/suppressions/lift", suppressions.remove, back="/suppressions")
 async def lift(request: ConsoleRequest) -> str:
     chosen = _scope_and_reason(request)
-    removal = await suppressions.remove(
-        request.runtime,
-        request.caller,
+    removal = await request.run(
+        suppressions.remove,
         request.field("address"),
         scope=chosen.scope,
         reason=chosen.reason,
@@ -123,7 +121,7 @@ async def lift(request: ConsoleRequest) -> str:
 @pages.get("/suppressions/soft-bounces", soft_bounces.find)
 async def list_soft_bounces(request: ConsoleRequest) -> Response:
     path, after = request.http.url.path, parse_id(request.query("after") or "0")
-    found, next_after = await soft_bounces.find(request.runtime, request.caller, after=after, limit=PAGE_SIZE)
+    found, next_after = await request.run(soft_bounces.find, after=after, limit=PAGE_SIZE)
     page = Page(found, path if after else None, None if next_after is None else f"{path}?after={next_after}")
     return request.render("suppressions/soft_bounces.html", page=page)
 
@@ -133,7 +131,7 @@ async def lift_soft_bounces(request: ConsoleRequest) -> str:
     ids = None if request.field("all") else request.ids("id")
     if ids == []:
         raise PostroomError("tick the addresses to lift")
-    lifted = await soft_bounces.lift(request.runtime, request.caller, ids)
+    lifted = await request.run(soft_bounces.lift, ids)
     return f"Lifted {counted(lifted, 'suppression')}. Mail that was held back goes out only if you resend it."
 
 
@@ -148,9 +146,8 @@ async def import_file(request: ConsoleRequest) -> Response:
         chosen, upload = _scope_and_reason(request), request.form.get("file")
         if not isinstance(upload, UploadFile) or not upload.filename:
             raise PostroomError("choose a file")
-        report = await suppressions.import_csv(
-            request.runtime,
-            request.caller,
+        report = await request.run(
+            suppressions.import_csv,
             upload.file,
             name=upload.filename,
             scope=chosen.scope or Scope.ALL,
@@ -166,25 +163,25 @@ async def import_file(request: ConsoleRequest) -> Response:
 
 @pages.get("/suppressions/imports", suppressions.find_imports)
 async def imports(request: ConsoleRequest) -> Response:
-    found = await suppressions.find_imports(request.runtime, request.caller, **request.bounds)
+    found = await request.run(suppressions.find_imports, **request.bounds)
     return request.render("suppressions/imports.html", page=request.page(found))
 
 
 @pages.get("/suppressions/imports/{id}/undo", suppressions.undo_import)
 async def confirm_undo(request: ConsoleRequest) -> Response:
-    found = await suppressions.get_import(request.runtime, request.caller, request.id)
+    found = await request.run(suppressions.get_import, request.id)
     return request.render("suppressions/undo.html", one=found, days=UNDO_WITHIN.days)
 
 
 @pages.action("/suppressions/imports/{id}/undo", suppressions.undo_import, back="/suppressions/imports")
 async def undo(request: ConsoleRequest) -> str:
-    undone = await suppressions.undo_import(request.runtime, request.caller, request.id)
+    undone = await request.run(suppressions.undo_import, request.id)
     kept = f" Kept {undone.kept:,} that another source also asks for." if undone.kept else ""
     return f"Removed {counted(undone.removed, 'suppression')}.{kept}"
 
 
 @pages.post("/suppressions/export", suppressions.export_csv)
 async def export(request: ConsoleRequest) -> Response:
-    lines = await suppressions.export_csv(request.runtime, request.caller)
+    lines = await request.run(suppressions.export_csv)
     download = {"Content-Disposition": 'attachment; filename="suppressions.csv"'}
     return StreamingResponse(lines, media_type="text/csv", headers=download)

@@ -44,7 +44,7 @@ def _number(request: ConsoleRequest) -> int:
 
 
 async def _stored(request: ConsoleRequest) -> TemplateDetail:
-    return await templates.get(request.runtime, request.caller, request.name)
+    return await request.run(templates.get, request.name)
 
 
 def _editable(request: ConsoleRequest, template: Template) -> bool:
@@ -53,7 +53,7 @@ def _editable(request: ConsoleRequest, template: Template) -> bool:
 
 async def _preview_source(request: ConsoleRequest, template: Template) -> Preview:
     content = await asyncio.to_thread(read_content, _fields(request))
-    review = await templates.preview_source(request.runtime, request.caller, template, content)
+    review = await request.run(templates.preview_source, template, content)
     return Preview(review.problems, review.rendered)
 
 
@@ -63,7 +63,7 @@ async def _preview_stored(request: ConsoleRequest) -> Preview:
     if templates.preview_source.allows(request.caller):
         return await _preview_source(request, template)
     number = parse_id(request.field("version"))
-    review = await templates.preview_version(request.runtime, request.caller, template.name, number)
+    review = await request.run(templates.preview_version, template.name, number)
     return Preview(review.problems, review.rendered)
 
 
@@ -83,14 +83,14 @@ async def _form(
         problems=problems,
         kinds=list(TemplateKind),
         categories=list(Category),
-        brands=[brand.name for brand in await brands.list_all(request.runtime, request.caller)],
+        brands=[brand.name for brand in await request.run(brands.list_all)],
         **more,
     )
 
 
 @pages.get("/templates", templates.list_all)
 async def listing(request: ConsoleRequest) -> Response:
-    return request.render("templates/list.html", templates=await templates.list_all(request.runtime, request.caller))
+    return request.render("templates/list.html", templates=await request.run(templates.list_all))
 
 
 @pages.get("/templates/-/new", templates.create)
@@ -105,7 +105,7 @@ async def create(request: ConsoleRequest) -> Response:
     try:
         template = _settings(request, request.field("name").strip())
         content = await asyncio.to_thread(read_content, _fields(request))
-        if await templates.create(request.runtime, request.caller, template, content) is None:
+        if await request.run(templates.create, template, content) is None:
             raise ConflictError("name: there is a template of that name already")
     except USER_ERRORS as error:
         return await _form(request, "new", _fields(request), error_lines(error))
@@ -137,9 +137,7 @@ async def _editor(
     template = await _stored(request)
     version = _version_to_show(request, template)
     active = _latest(template, VersionStatus.ACTIVE, version.content.locale)
-    classified, loosened = await templates.get_approval_needs(
-        request.runtime, request.caller, template.name, version.number
-    )
+    classified, loosened = await request.run(templates.get_approval_needs, template.name, version.number)
     return await _form(
         request,
         "editor",
@@ -166,7 +164,7 @@ async def editor(request: ConsoleRequest) -> Response:
 async def save_draft(request: ConsoleRequest) -> Response:
     try:
         content = await asyncio.to_thread(read_content, _fields(request))
-        draft = await templates.save_draft(request.runtime, request.caller, request.name, content)
+        draft = await request.run(templates.save_draft, request.name, content)
     except USER_ERRORS as error:
         return await _editor(request, _fields(request), error_lines(error))
     return request.redirect(_BACK.format(name=draft.template, number=draft.number))
@@ -175,7 +173,7 @@ async def save_draft(request: ConsoleRequest) -> Response:
 @pages.get("/templates/{name}/versions", templates.get)
 async def versions(request: ConsoleRequest) -> Response:
     template = await _stored(request)
-    loosening = await templates.list_loosening_versions(request.runtime, request.caller, template)
+    loosening = await request.run(templates.list_loosening_versions, template)
     editable = _editable(request, template)
     return request.render("templates/versions.html", template=template, editable=editable, loosening=loosening)
 
@@ -192,7 +190,7 @@ async def settings(request: ConsoleRequest) -> Response:
 async def save_settings(request: ConsoleRequest) -> Response:
     template = await _stored(request)
     try:
-        await templates.update(request.runtime, request.caller, _settings(request, template.name))
+        await request.run(templates.update, _settings(request, template.name))
     except USER_ERRORS as error:
         editable = _editable(request, template)
         return await _form(
@@ -203,26 +201,24 @@ async def save_settings(request: ConsoleRequest) -> Response:
 
 @pages.action(f"{_VERSION}/activate", templates.activate, back=_BACK)
 async def activate(request: ConsoleRequest) -> str:
-    version = await templates.activate(request.runtime, request.caller, request.name, _number(request))
+    version = await request.run(templates.activate, request.name, _number(request))
     return f"Mail uses version {version.number} from now on."
 
 
 @pages.action(f"{_VERSION}/retire", templates.retire, back=_BACK)
 async def retire(request: ConsoleRequest) -> str:
-    version = await templates.retire(request.runtime, request.caller, request.name, _number(request))
+    version = await request.run(templates.retire, request.name, _number(request))
     return f"Retired version {version.number}."
 
 
 @pages.action(f"{_VERSION}/approve", templates.approve, back=_BACK)
 async def approve(request: ConsoleRequest) -> str:
-    version = await templates.approve(request.runtime, request.caller, request.name, _number(request))
+    version = await request.run(templates.approve, request.name, _number(request))
     active = " Mail uses it." if version.status is VersionStatus.ACTIVE else ""
     return f"Approved version {version.number}, and no later one.{active}"
 
 
 @pages.action(f"{_VERSION}/test", templates.send_test, back=_BACK)
 async def send_test(request: ConsoleRequest) -> Response:
-    result = await templates.send_test(
-        request.runtime, request.caller, request.name, _number(request), request.field("to")
-    )
+    result = await request.run(templates.send_test, request.name, _number(request), request.field("to"))
     return request.to_message(result, "the test")

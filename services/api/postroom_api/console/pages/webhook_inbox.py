@@ -21,29 +21,29 @@ class _StatusQuery(BaseModel, frozen=True):
 @pages.get("/webhooks", webhook_inbox.find)
 async def listing(request: ConsoleRequest) -> Response:
     status = _StatusQuery.model_validate({"status": request.query("status")}).status
-    found = await webhook_inbox.find(request.runtime, request.caller, status=status, **request.bounds)
+    found = await request.run(webhook_inbox.find, status=status, **request.bounds)
     return request.render("webhook_inbox/list.html", page=request.page(found), status=status, tabs=_TABS)
 
 
 @pages.post("/webhooks/{id}/payload", webhook_inbox.read_payload)
 async def payload(request: ConsoleRequest) -> Response:
-    posted = await webhook_inbox.read_payload(request.runtime, request.caller, request.id)
+    posted = await request.run(webhook_inbox.read_payload, request.id)
     return request.render("webhook_inbox/payload.html", id=request.id, payload=posted.decode(errors="replace"))
 
 
 @pages.action("/webhooks/{id}/reprocess", webhook_inbox.reprocess, back="/webhooks")
 async def reprocess(request: ConsoleRequest) -> str:
-    await webhook_inbox.reprocess(request.runtime, request.caller, request.id)
+    await request.run(webhook_inbox.reprocess, request.id)
     return f"Post {request.id} will be processed again."
 
 
 @pages.action("/webhooks/{id}/discard", webhook_inbox.discard, back="/webhooks")
 async def discard(request: ConsoleRequest) -> str:
-    await webhook_inbox.discard(request.runtime, request.caller, request.id)
+    await request.run(webhook_inbox.discard, request.id)
     return f"Post {request.id} was discarded."
 
 
 @pages.action("/webhooks/reprocess", webhook_inbox.reprocess_failed, back="/webhooks")
 async def reprocess_failed(request: ConsoleRequest) -> str:
-    ids = await webhook_inbox.reprocess_failed(request.runtime, request.caller)
+    ids = await request.run(webhook_inbox.reprocess_failed)
     return f"{counted(len(ids), 'post')} will be processed again."
