@@ -10,10 +10,11 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom.enums import Category
 from postroom_core.email.events import Bounce, EventRow, FeedbackType, insert_events
-from postroom_core.events.status import StatusEvent, Subscribers, describe_messages
+from postroom_core.events.status import StatusEvent
 from postroom_core.events.types import EventType
 from postroom_core.inbound.bounces import bounce_evidence
 from postroom_core.mime.scrubber import scrub
+from postroom_core.storage.bulk_insert import as_arrays
 from postroom_core.suppressions.suppression import OPTIONAL_CATEGORIES, SuppressionReason
 from postroom_inbox_processor.entry import Entry
 from postroom_inbox_processor.matcher import Match, Recipient, SentMessage
@@ -132,8 +133,7 @@ async def advance_statuses(connection: AsyncConnection, events: Sequence[Event])
         if event.message and event.type in _STATUSES
     ]
     if moves:
-        ids, positions, ranks = map(list, zip(*moves, strict=True))
-        await connection.execute(_ADVANCE, {"ids": ids, "positions": positions, "ranks": ranks})
+        await connection.execute(_ADVANCE, as_arrays(("ids", "positions", "ranks"), moves))
 
 
 def status_event_fields(event: Event) -> dict[str, object]:
@@ -150,15 +150,10 @@ def status_event_fields(event: Event) -> dict[str, object]:
     return data
 
 
-async def emit_status_events(connection: AsyncConnection, events: Sequence[Event], subscribers: Subscribers) -> None:
+def as_status_events(events: Sequence[Event]) -> list[StatusEvent]:
     """Leaves out events that name no message, because a status event is always about one."""
-    wanted = [
-        (type, event.message.id, event)
+    return [
+        StatusEvent(EventType[f"EMAIL_{event.type}"], status_event_fields(event), event.message.id)
         for event in events
-        if event.message and subscribers.want(type := EventType[f"EMAIL_{event.type}"])
+        if event.message
     ]
-    if wanted:
-        described = await describe_messages(connection, {id for _, id, _ in wanted})
-        await subscribers.emit(
-            connection, [StatusEvent(type, described[id] | status_event_fields(event)) for type, id, event in wanted]
-        )

@@ -1,22 +1,25 @@
 """Applies a group of webhook inbox entries in one transaction. Applying an entry again changes nothing."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from prometheus_client import Counter
-from sqlalchemy import text
+from sqlalchemy import Row, text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom_core.config.cache import ConfigCache
 from postroom_core.delivery.transitions import confirm_if_attempted
 from postroom_core.email.events import FeedbackType, count_events
 from postroom_core.email.provider import Provider, load_providers
-from postroom_core.events.status import StatusEvents, Subscribers
+from postroom_core.events.status import StatusEvents
 from postroom_core.events.types import EventType
-from postroom_core.inbound.webhook_inbox import CHOICE_KIND, PAYLOAD_PURPOSE
+from postroom_core.inbound.webhook_inbox import CHOICE_KIND
 from postroom_core.runtime.resources import Runtime
+from postroom_core.storage.bulk_insert import as_arrays
+from postroom_core.storage.tables import PAYLOADS
 from postroom_core.suppressions.blocklist import Blocklist
 from postroom_inbox_processor.entry import NOT_KEPT, Entry, read_reports
-from postroom_inbox_processor.events import Event, advance_statuses, emit_status_events, event_from_match, store_events
+from postroom_inbox_processor.events import Event, advance_statuses, as_status_events, event_from_match, store_events
 from postroom_inbox_processor.matcher import Match, match_reports
 from postroom_inbox_processor.recipient_choices import apply_choice
 from postroom_inbox_processor.suppressions import apply_suppressions
@@ -27,7 +30,7 @@ EMAIL_EVENTS = Counter("postroom_email_events", "New events about mail that was 
 
 # If a lease runs out and a second processor takes the entry, the lock makes it wait for the first one's result.
 _LOAD = text("""
-    SELECT id, kind, provider, created_at, applied IS NOT NULL, sealed_payload
+    SELECT id, kind, provider, created_at, applied IS NOT NULL AS processed_before, sealed_payload
     FROM email_webhook_inbox AS inbox JOIN delivery USING (id)
     WHERE inbox.id = ANY (:ids) AND delivery.id = ANY (:ids) ORDER BY id FOR NO KEY UPDATE OF inbox
 """)
@@ -41,46 +44,37 @@ _MARK = text("""
 class Processor:
     def __init__(self, runtime: Runtime) -> None:
         self._database = runtime.database
-        self._subkeys = runtime.keyring.subkeys(PAYLOAD_PURPOSE)
+        self._keyring = runtime.keyring
         self._blocklist = Blocklist(runtime)
         self._providers = ConfigCache(load_providers)
         self._status_events = StatusEvents()
 
     async def process(self, ids: Sequence[int]) -> list[Entry]:
         async with self._database.transaction() as connection:
-            entries = {
-                id: Entry(id, kind, provider, received_at, processed_before, self._subkeys.open(sealed, id))
-                for id, kind, provider, received_at, processed_before, sealed in await connection.execute(
-                    _LOAD, {"ids": ids}
-                )
-            }
-            subscribers = await self._status_events.subscribers(connection)
+            entries = {row.id: self._decrypt(row) for row in await connection.execute(_LOAD, {"ids": ids})}
             posts = [entry for entry in entries.values() if entry.kind != CHOICE_KIND]
-            events = await self._apply_posts(connection, posts, subscribers)
+            events = await self._apply_posts(connection, posts)
             for entry in entries.values():
                 if entry.kind == CHOICE_KIND:
-                    events += await apply_choice(connection, entry, self._blocklist, subscribers)
-            results = {
-                "ids": list(entries),
-                "applied": [entry.applied for entry in entries.values()],
-                "notes": [entry.note for entry in entries.values()],
-            }
-            await connection.execute(_MARK, results)
+                    events += await apply_choice(connection, entry, self._blocklist, self._status_events)
+            results = [(entry.id, entry.applied, entry.note) for entry in entries.values()]
+            await connection.execute(_MARK, as_arrays(("ids", "applied", "notes"), results))
             await count_events(connection, [event.row for event in events])
         for event in events:
             EMAIL_EVENTS.labels(event.entry.provider or "", event.type).inc()
         return [entries[id] for id in ids]
 
-    async def _apply_posts(
-        self, connection: AsyncConnection, entries: Sequence[Entry], subscribers: Subscribers
-    ) -> list[Event]:
+    def _decrypt(self, row: Row[Any]) -> Entry:
+        payload = PAYLOADS.open_row(self._keyring, row)
+        return Entry(row.id, row.kind, row.provider, row.created_at, row.processed_before, payload)
+
+    async def _apply_posts(self, connection: AsyncConnection, entries: Sequence[Entry]) -> list[Event]:
         matches = await match_reports(connection, [(entry, one) for entry in entries for one in read_reports(entry)])
         if not matches:
             return []
-        confirmed = set(
-            await confirm_if_attempted(connection, [match.message.id for match in matches if match.message])
-        )
-        await subscribers.emit_for_messages(connection, EventType.EMAIL_SENT, sorted(confirmed))
+        message_ids = [match.message.id for match in matches if match.message]
+        confirmed = set(await confirm_if_attempted(connection, message_ids))
+        await self._status_events.emit_for_messages(connection, EventType.EMAIL_SENT, sorted(confirmed))
         providers = (await self._providers.current(connection)).by_name
         reported = []
         for match in matches:
@@ -95,7 +89,7 @@ class Processor:
         events = await store_events(connection, reported)
         await advance_statuses(connection, events)
         await apply_suppressions(connection, self._blocklist, events)
-        await emit_status_events(connection, events, subscribers)
+        await self._status_events.emit(connection, as_status_events(events))
         return events
 
 

@@ -1,13 +1,18 @@
 """Applies the choices that recipients have made through their unsubscribe links."""
 
+from contextlib import suppress
+
 from sqlalchemy import text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from postroom.results import Refusal
 from postroom_core.email.events import FeedbackType
-from postroom_core.events.status import StatusEvent, Subscribers, describe_messages
+from postroom_core.events.status import StatusEvent, StatusEvents
 from postroom_core.events.types import EventType
-from postroom_core.inbound.recipient_choices import CategoryChoice, ChannelChoice, apply_channel_choice, read_choice
+from postroom_core.inbound.recipient_choices import CategoryChoice, ChannelChoice, read_choice
 from postroom_core.notifications.directory import lock_users, users_with_address
+from postroom_core.notifications.preferences import PreferenceChanges, TopicChoice, change_preferences
+from postroom_core.notifications.unsubscribe_page import users_affected
 from postroom_core.suppressions.blocklist import Blocklist
 from postroom_core.suppressions.preferences import record_choice
 from postroom_inbox_processor.entry import Entry
@@ -25,7 +30,7 @@ _SUPERSEDED = text("""
 
 
 async def apply_choice(
-    connection: AsyncConnection, entry: Entry, blocklist: Blocklist, subscribers: Subscribers
+    connection: AsyncConnection, entry: Entry, blocklist: Blocklist, status_events: StatusEvents
 ) -> list[Event]:
     """Returns the new events."""
     entry.applied = 1
@@ -45,18 +50,23 @@ async def apply_choice(
         chosen_at=entry.received_at,
         source=LINK_SOURCE,
     )
-    return await _record_event(connection, entry, choice, subscribers) if changed else []
+    return await _record_event(connection, entry, choice, status_events) if changed else []
 
 
 async def _apply_unless_superseded(connection: AsyncConnection, entry: Entry, choice: ChannelChoice) -> None:
     # The lock comes first, so that a later choice is either seen here or applied after this one.
     await lock_users(connection, await users_with_address(connection, choice.address))
-    if not await connection.scalar(_SUPERSEDED, {"id": entry.id}):
-        await apply_channel_choice(connection, choice)
+    if await connection.scalar(_SUPERSEDED, {"id": entry.id}):
+        return
+    changes = PreferenceChanges(topics={choice.topic: TopicChoice(channels={choice.channel: choice.on})})
+    for user_id in await users_affected(connection, choice.address, choice.topic):
+        # The change is refused if the topic has been retired, or made mandatory, since the page was shown.
+        with suppress(Refusal):
+            await change_preferences(connection, user_id, changes)
 
 
 async def _record_event(
-    connection: AsyncConnection, entry: Entry, choice: CategoryChoice, subscribers: Subscribers
+    connection: AsyncConnection, entry: Entry, choice: CategoryChoice, status_events: StatusEvents
 ) -> list[Event]:
     message = (await load_messages(connection, [choice.message_id])).get(choice.message_id)
     recipient = next((one for one in message.recipients if one.key == choice.address), None) if message else None
@@ -70,9 +80,6 @@ async def _record_event(
         detail=choice.category,
     )
     type = EventType.EMAIL_RESUBSCRIBED if choice.on else EventType.EMAIL_UNSUBSCRIBED
-    if subscribers.want(type):
-        described = await describe_messages(connection, [choice.message_id])
-        about = described.get(choice.message_id, {"message_id": str(choice.message_id)})
-        data = {**about, **status_event_fields(event), "categories": [choice.category]}
-        await subscribers.emit(connection, [StatusEvent(type, data)])
+    data = status_event_fields(event) | {"categories": [choice.category]}
+    await status_events.emit(connection, [StatusEvent(type, data, choice.message_id)])
     return [] if choice.on else await store_events(connection, [event])

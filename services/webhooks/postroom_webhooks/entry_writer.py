@@ -9,24 +9,18 @@ from sqlalchemy import text
 from postroom.enums import Lane
 from postroom_core.broker.topology import INBOX_CHANNEL
 from postroom_core.delivery.transitions import NewDelivery, add_deliveries, reserve_ids
-from postroom_core.inbound.webhook_inbox import PAYLOAD_PURPOSE, WEBHOOK_INBOX_DESTINATION
+from postroom_core.inbound.webhook_inbox import WEBHOOK_INBOX_DESTINATION
 from postroom_core.runtime.group_commit import GroupCommitter
 from postroom_core.runtime.resources import Runtime
+from postroom_core.storage.bulk_insert import insert_rows
+from postroom_core.storage.tables import PAYLOADS
+from postroom_schema.tables.feedback import email_webhook_inbox
 
 GROUP_LIMIT = 500
 # A large payload counts as several posts, which keeps a group to a few megabytes.
 BYTES_PER_WEIGHT = 16_384
 
-# Without the ORDER BY, two replicas that were sent the same posts could deadlock.
-_INSERT = text("""
-    INSERT INTO email_webhook_inbox (id, kind, provider, post_hash, content_hash, sealed_payload)
-    SELECT * FROM unnest(
-        CAST(:ids AS bigint[]), CAST(:kinds AS text[]), CAST(:providers AS text[]), CAST(:posts AS bytea[]),
-        CAST(:contents AS bytea[]), CAST(:payloads AS bytea[])
-    ) AS new (id, kind, provider, post_hash, content_hash, sealed_payload)
-    ORDER BY post_hash, id
-    ON CONFLICT (post_hash) DO NOTHING RETURNING id
-""")
+_UNLESS_REPEATED = "ON CONFLICT (post_hash) DO NOTHING RETURNING id"
 _STORED = text("SELECT post_hash, content_hash FROM email_webhook_inbox WHERE post_hash = ANY (:posts)")
 
 
@@ -43,7 +37,7 @@ class NewEntry:
 class EntryWriter:
     def __init__(self, runtime: Runtime) -> None:
         self._database = runtime.database
-        self._subkeys = runtime.keyring.subkeys(PAYLOAD_PURPOSE)
+        self._keyring = runtime.keyring
         self._committer = GroupCommitter(self._store_group, limit=GROUP_LIMIT)
 
     async def store(self, entry: NewEntry) -> bool:
@@ -54,15 +48,19 @@ class EntryWriter:
         posts = [hashlib.sha256(f"{one.provider}\n".encode() + one.post_id).digest() for one in entries]
         async with self._database.transaction() as connection:
             ids, _ = await reserve_ids(connection, len(entries))
-            values = {
-                "ids": ids,
-                "kinds": [one.kind for one in entries],
-                "providers": [one.provider for one in entries],
-                "posts": posts,
-                "contents": [one.content_hash for one in entries],
-                "payloads": [self._subkeys.seal(one.payload, id) for id, one in zip(ids, entries, strict=True)],
-            }
-            new = set((await connection.scalars(_INSERT, values)).all())
+            rows = [
+                {
+                    "id": id,
+                    "kind": entry.kind,
+                    "provider": entry.provider,
+                    "post_hash": post,
+                    "content_hash": entry.content_hash,
+                    "sealed_payload": PAYLOADS.seal(self._keyring, entry.payload, id=id),
+                }
+                # Unless they are sorted, two replicas that were sent the same posts could deadlock.
+                for post, id, entry in sorted(zip(posts, ids, entries, strict=True))
+            ]
+            new = {row.id for row in await insert_rows(connection, email_webhook_inbox, rows, _UNLESS_REPEATED)}
             if new:
                 deliveries = [_delivery(id, one) for id, one in zip(ids, entries, strict=True) if id in new]
                 await add_deliveries(connection, deliveries)

@@ -18,9 +18,10 @@ from postroom.addresses import mask_address
 from postroom.enums import Category
 from postroom_core.config.cache import ConfigCache
 from postroom_core.inbound.recipient_choices import CategoryChoice, ChannelChoice, RecipientChoice
-from postroom_core.inbound.webhook_inbox import CHOICE_KIND, PAYLOAD_PURPOSE
+from postroom_core.inbound.webhook_inbox import CHOICE_KIND
 from postroom_core.notifications.unsubscribe_page import PageTopic, page_topics
 from postroom_core.runtime.resources import Runtime
+from postroom_core.storage.tables import PAYLOADS
 from postroom_core.suppressions.blocklist import Blocklist
 from postroom_core.suppressions.suppression import OPTIONAL_CATEGORIES, SuppressionReason
 from postroom_core.suppressions.unsubscribe import Link, UnsubscribeLinks
@@ -43,7 +44,7 @@ class PreferencePage:
     def __init__(self, runtime: Runtime, writer: EntryWriter) -> None:
         self._database = runtime.database
         self._writer = writer
-        self._subkeys = runtime.keyring.subkeys(PAYLOAD_PURPOSE)
+        self._subkeys = runtime.keyring.subkeys(PAYLOADS.purpose)
         self._links = UnsubscribeLinks(runtime)
         self._blocklist = Blocklist(runtime)
         self._context = ConfigCache(load_context)

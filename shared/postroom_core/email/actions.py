@@ -25,8 +25,7 @@ async def cancel(connection: AsyncConnection, message_id: int) -> None:
 async def cancel_waiting(connection: AsyncConnection, ids: Sequence[int]) -> Sequence[int]:
     """Cancel the messages that are still waiting, emit a status event for each, and return their ids."""
     if cancelled := await transitions.cancel_if_waiting(connection, ids):
-        subscribers = await StatusEvents().subscribers(connection)
-        await subscribers.emit_for_messages(connection, EventType.EMAIL_CANCELLED, cancelled)
+        await StatusEvents().emit_for_messages(connection, EventType.EMAIL_CANCELLED, cancelled)
     return cancelled
 
 

@@ -278,8 +278,7 @@ class MessageCreator:
         values |= as_arrays(RecipientRow._fields, (recipient for draft in drafts for recipient in draft.recipients))
         await connection.execute(_INSERT, values | {"sealed": [draft.sealed_content for draft in drafts]})
         if suppressed := [draft.id for draft in drafts if draft.delivery.state is State.SUPPRESSED]:
-            subscribers = await self._status_events.subscribers(connection)
-            await subscribers.emit_for_messages(connection, EventType.EMAIL_SUPPRESSED, suppressed)
+            await self._status_events.emit_for_messages(connection, EventType.EMAIL_SUPPRESSED, suppressed)
         await self._attachments.save(connection, [draft.staged for draft in drafts if draft.staged])
 
     async def discard(self, drafts: Sequence[NewMessage]) -> None:

@@ -11,16 +11,14 @@ from postroom.enums import Lane
 from postroom_core.accounts.account import enabled_chain
 from postroom_core.config.cache import ConfigCache
 from postroom_core.delivery.transitions import NewDelivery, add_deliveries, reserve_ids
-from postroom_core.events.endpoints import STATUS_EVENT_CHANNEL, Endpoint, load_endpoints
+from postroom_core.events.endpoints import STATUS_EVENT_CHANNEL, load_endpoints
 from postroom_core.events.types import EventBody, EventType
+from postroom_core.storage.bulk_insert import insert_rows
+from postroom_schema.tables.delivery import status_event
 
 # Events expire, so that they do not pile up for an endpoint that is down, disabled or removed.
 LIFETIME = timedelta(days=7)
 
-_STORE = text("""
-    INSERT INTO status_event (id, type, body)
-    SELECT * FROM unnest(CAST(:ids AS bigint[]), CAST(:types AS text[]), CAST(:bodies AS text[]))
-""")
 _MESSAGES = text("""
     SELECT id, rfc_message_id, producer, idempotency_key, category, template, linked_table, linked_id
     FROM email_message WHERE id = ANY (:ids)
@@ -32,13 +30,16 @@ class StatusEvent:
     type: EventType
     data: Mapping[str, object]
     """It is stored and sent unencrypted, so it may hold ids and codes, but never an address or content."""
+    message_id: int | None = None
+    """If the event is about a message, that message's fields are added to `data`."""
 
 
-async def describe_messages(connection: AsyncConnection, message_ids: Collection[int]) -> dict[int, dict[str, object]]:
+async def _describe_messages(connection: AsyncConnection, message_ids: Collection[int]) -> dict[int, dict[str, object]]:
     """Returns the fields that every event about a message holds, by the message's id."""
+    if not message_ids:
+        return {}
     return {
         row.id: {
-            "message_id": str(row.id),
             "rfc_message_id": row.rfc_message_id,
             "producer": row.producer,
             "idempotency_key": row.idempotency_key,
@@ -50,57 +51,40 @@ async def describe_messages(connection: AsyncConnection, message_ids: Collection
     }
 
 
-class Subscribers:
-    def __init__(self, endpoints: Mapping[str, Endpoint]) -> None:
-        # A disabled endpoint still gets new events if a fallback can take them.
-        active = [endpoint for name, endpoint in endpoints.items() if enabled_chain(endpoints, name)]
-        self._destinations = {
-            type: [one.destination_for(type) for one in active if one.subscribes_to(type)] for type in EventType
-        }
-
-    def want(self, type: EventType) -> bool:
-        return bool(self._destinations[type])
-
-    async def emit(self, connection: AsyncConnection, events: Iterable[StatusEvent]) -> None:
-        addressed = [(event, name) for event in events for name in self._destinations[event.type]]
-        if not addressed:
-            return
-        ids, now = await reserve_ids(connection, len(addressed))
-        deliveries, bodies = [], []
-        for id, (event, name) in zip(ids, addressed, strict=True):
-            deliveries.append(
-                NewDelivery(
-                    id=id, channel=STATUS_EVENT_CHANNEL, destination=name, lane=Lane.BULK, expires_at=now + LIFETIME
-                )
-            )
-            bodies.append(EventBody(id=f"evt_{id}", type=event.type, timestamp=now, data=event.data).model_dump_json())
-        await add_deliveries(connection, deliveries)
-        await connection.execute(
-            _STORE, {"ids": ids, "types": [event.type for event, _ in addressed], "bodies": bodies}
-        )
-
-    async def emit_for_messages(
-        self,
-        connection: AsyncConnection,
-        type: EventType,
-        message_ids: Sequence[int],
-        extra: Mapping[str, object] | None = None,
-    ) -> None:
-        """Stores one event for each message, with `extra` added to its data."""
-        if message_ids and self.want(type):
-            described = await describe_messages(connection, message_ids)
-            await self.emit(connection, [StatusEvent(type, {**data, **(extra or {})}) for data in described.values()])
-
-
-async def _load_subscribers(connection: AsyncConnection) -> Subscribers:
-    return Subscribers(await load_endpoints(connection))
+async def _load_destinations(connection: AsyncConnection) -> dict[EventType, list[str]]:
+    endpoints = await load_endpoints(connection)
+    # A disabled endpoint still gets new events if a fallback can take them.
+    active = [endpoint for name, endpoint in endpoints.items() if enabled_chain(endpoints, name)]
+    return {type: [one.destination_for(type) for one in active if one.subscribes_to(type)] for type in EventType}
 
 
 class StatusEvents:
-    """Caches the subscribers until the configuration changes."""
-
     def __init__(self) -> None:
-        self._cache = ConfigCache(_load_subscribers)
+        self._destinations = ConfigCache(_load_destinations)
 
-    async def subscribers(self, connection: AsyncConnection) -> Subscribers:
-        return await self._cache.current(connection)
+    async def has_subscribers(self, connection: AsyncConnection, type: EventType) -> bool:
+        return bool((await self._destinations.current(connection))[type])
+
+    async def emit(self, connection: AsyncConnection, events: Sequence[StatusEvent]) -> None:
+        destinations = await self._destinations.current(connection) if events else {}
+        addressed = [(event, name) for event in events for name in destinations[event.type]]
+        if not addressed:
+            return
+        messages = await _describe_messages(connection, {one.message_id for one, _ in addressed if one.message_id})
+        ids, now = await reserve_ids(connection, len(addressed))
+        deliveries, rows, expiry = [], [], now + LIFETIME
+        for id, (event, name) in zip(ids, addressed, strict=True):
+            data = event.data
+            if event.message_id:
+                # An unsubscribe link outlives its message, and then only the id is known.
+                data = {"message_id": str(event.message_id), **messages.get(event.message_id, {}), **data}
+            body = EventBody(id=f"evt_{id}", type=event.type, timestamp=now, data=data)
+            rows.append({"id": id, "type": event.type, "body": body.model_dump_json()})
+            deliveries.append(
+                NewDelivery(id=id, channel=STATUS_EVENT_CHANNEL, destination=name, lane=Lane.BULK, expires_at=expiry)
+            )
+        await add_deliveries(connection, deliveries)
+        await insert_rows(connection, status_event, rows)
+
+    async def emit_for_messages(self, connection: AsyncConnection, type: EventType, message_ids: Iterable[int]) -> None:
+        await self.emit(connection, [StatusEvent(type, {}, id) for id in message_ids])

@@ -16,10 +16,10 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from postroom_core.email.events import Bounce
 from postroom_core.inbound.json_fields import UnreadableEventError
 from postroom_core.inbound.parser import PARSERS, Report, read_event
-from postroom_core.inbound.webhook_inbox import PAYLOAD_PURPOSE
 from postroom_core.mime.bounces import classify_bounce, has_status_code, names_another_cause, summarize_bounce
 from postroom_core.runtime.entry_points import PluginError
 from postroom_core.runtime.keyring import KeyRing, UnsealError
+from postroom_core.storage.tables import PAYLOADS
 from postroom_core.suppressions.standby import hold_off_imports
 from postroom_core.suppressions.store import lift_suppressions
 from postroom_core.suppressions.suppression import SuppressionError, suppression_key
@@ -94,7 +94,9 @@ _HISTORY = text(f"""
     SELECT coalesce(note, ''), true, NULL, false FROM suppression
     WHERE address_key = :key AND reason = 'HARD_BOUNCE' AND id <> :id AND {IN_FORCE}
 """)
-_PAYLOAD = text("SELECT kind, sealed_payload FROM email_webhook_inbox WHERE id = :id AND sealed_payload IS NOT NULL")
+_PAYLOAD = text(
+    "SELECT id, kind, sealed_payload FROM email_webhook_inbox WHERE id = :id AND sealed_payload IS NOT NULL"
+)
 
 
 async def find_misjudged(
@@ -129,7 +131,7 @@ def _is_abridged(reply: str) -> bool:
 class _BounceReviewer:
     def __init__(self, connection: AsyncConnection, keyring: KeyRing) -> None:
         self._connection = connection
-        self._subkeys = keyring.subkeys(PAYLOAD_PURPOSE)
+        self._keyring = keyring
         self._latest_post: tuple[int, dict[str, list[Report]]] | None = None
         self.bytes_read = 0
 
@@ -176,7 +178,7 @@ class _BounceReviewer:
             return {}
         self.bytes_read += len(post.sealed_payload)
         try:
-            return await asyncio.to_thread(_bounces_in, post.kind, self._subkeys.open(post.sealed_payload, inbox_id))
+            return await asyncio.to_thread(_bounces_in, post.kind, PAYLOADS.open_row(self._keyring, post))
         except (UnsealError, UnreadableEventError, PluginError):
             return {}
 

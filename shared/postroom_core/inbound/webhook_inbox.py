@@ -14,11 +14,11 @@ from postroom_core.broker.topology import INBOX_CHANNEL
 from postroom_core.delivery.model import State
 from postroom_core.delivery.transitions import move_to_front_if_waiting, reopen_if_final
 from postroom_core.runtime.keyring import KeyRing
+from postroom_core.storage.tables import PAYLOADS
 from postroom_schema.tables.delivery import delivery, delivery_attempt
 from postroom_schema.tables.feedback import email_webhook_inbox as inbox
 
 WEBHOOK_INBOX_DESTINATION = "inbox"
-PAYLOAD_PURPOSE = "inbox_payload"
 CHOICE_KIND = "unsubscribe"
 """The kind of an entry that holds a recipient's own choice. Other entries have their provider's kind."""
 
@@ -112,7 +112,7 @@ async def read_payload(connection: AsyncConnection, keyring: KeyRing, id: int) -
     """Returns the body as it was posted. It holds addresses, and often the subject."""
     await _require_payload(connection, id)
     sealed = (await connection.execute(select(inbox.c.sealed_payload).where(inbox.c.id == id))).scalar_one()
-    return keyring.subkeys(PAYLOAD_PURPOSE).open(sealed, id)
+    return PAYLOADS.open(keyring, sealed, id=id)
 
 
 async def reprocess(connection: AsyncConnection, id: int) -> None:
@@ -124,11 +124,5 @@ async def reprocess(connection: AsyncConnection, id: int) -> None:
 
 async def reprocess_failed(connection: AsyncConnection) -> Sequence[int]:
     """Returns the ids of the entries that are pending again."""
-    failed = (
-        select(inbox.c.id)
-        .join_from(inbox, delivery)
-        .where(
-            delivery.c.channel == INBOX_CHANNEL, _HAS_STATUS[InboxStatus.FAILED], inbox.c.sealed_payload.is_not(None)
-        )
-    )
-    return await reopen_if_final(connection, (await connection.scalars(failed)).all())
+    failed = _entries().where(_HAS_STATUS[InboxStatus.FAILED], inbox.c.sealed_payload.is_not(None))
+    return await reopen_if_final(connection, (await connection.scalars(failed.with_only_columns(inbox.c.id))).all())

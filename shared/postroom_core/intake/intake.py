@@ -223,8 +223,7 @@ class Intake(Generic[AnyDraft]):
                     await hold_for_quota(connection, delayed)
             refused = [(c, result.reasons) for c, result in results.items() if result.status is ResultStatus.REFUSED]
             if refused:
-                subscribers = await self._status_events.subscribers(connection)
-                await store_refusals(connection, self.handler, refused, subscribers)
+                await store_refusals(connection, self.handler, refused, self._status_events)
         await self.handler.discard([draft for _, draft in lost])
 
     async def _park(self, command: Command, error: Exception) -> Result:

@@ -10,7 +10,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom.addresses import address_key, mask_address
 from postroom.results import Reason
-from postroom_core.events.status import StatusEvent, Subscribers
+from postroom_core.events.status import StatusEvent, StatusEvents
 from postroom_core.events.types import EventType
 from postroom_core.intake.command import Command
 from postroom_core.intake.handler import CommandHandler
@@ -48,7 +48,7 @@ async def store_refusals(
     connection: AsyncConnection,
     handler: CommandHandler[Any],
     refused: Sequence[tuple[Command, Sequence[Reason]]],
-    subscribers: Subscribers,
+    status_events: StatusEvents,
 ) -> None:
     rows = [
         {
@@ -66,10 +66,10 @@ async def store_refusals(
         for command, reasons in refused
     ]
     await connection.execute(insert(command_refusal), rows)
-    if handler.name == "email" and subscribers.want(EventType.EMAIL_REFUSED):
+    if handler.name == "email":
         event_fields = ("producer", "idempotency_key", "reasons")
         events = [{name: row[name] for name in event_fields} | {"linked_record": _linked_record(row)} for row in rows]
-        await subscribers.emit(connection, [StatusEvent(EventType.EMAIL_REFUSED, data) for data in events])
+        await status_events.emit(connection, [StatusEvent(EventType.EMAIL_REFUSED, data) for data in events])
 
 
 async def find_refusals(

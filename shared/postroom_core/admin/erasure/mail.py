@@ -103,8 +103,7 @@ class _MailEraser:
         values = {"ids": list(finished), "keys": list(self._erasure.keys)}
         shared = (await connection.scalars(_SHARED, values)).all()
         own = sorted(finished.keys() - shared)
-        subscribers = await self._status_events.subscribers(connection)
-        await subscribers.emit_for_messages(
+        await self._status_events.emit_for_messages(
             connection, EventType.EMAIL_CANCELLED, await cancel_if_waiting(connection, own)
         )
         await delete_deliveries(connection, own)

@@ -51,8 +51,7 @@ async def receiver(harness, environ, broker_url):
 
 async def emit(harness):
     async with harness.runtime.database.transaction() as connection:
-        subscribers = await StatusEvents().subscribers(connection)
-        await subscribers.emit(connection, [StatusEvent(EventType.PROVIDER_UNHEALTHY, {"provider": "relay"})])
+        await StatusEvents().emit(connection, [StatusEvent(EventType.PROVIDER_UNHEALTHY, {"provider": "relay"})])
 
 
 async def attempt_now(harness):

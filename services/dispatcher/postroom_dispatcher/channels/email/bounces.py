@@ -8,7 +8,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom.addresses import address_key
 from postroom_core.email.events import NO_WEBHOOK_POST, Bounce, EventRow, FeedbackType, count_events, insert_events
-from postroom_core.events.status import StatusEvent, Subscribers, describe_messages
+from postroom_core.events.status import StatusEvent, StatusEvents
 from postroom_core.events.types import EventType
 from postroom_core.inbound.bounces import bounce_suppression
 from postroom_core.suppressions.blocklist import add_suppressions
@@ -44,7 +44,7 @@ async def mark_bounced(connection: AsyncConnection, ids: Collection[int]) -> Non
 
 
 async def record_bounces(
-    connection: AsyncConnection, bounces: Sequence[RecipientBounce], subscribers: Subscribers
+    connection: AsyncConnection, bounces: Sequence[RecipientBounce], status_events: StatusEvents
 ) -> None:
     if not bounces:
         return
@@ -73,12 +73,10 @@ async def record_bounces(
     ]
     new = {row: by_row[row] for row in await insert_events(connection, by_row)}
     await add_suppressions(connection, suppressions)
-    if subscribers.want(EventType.EMAIL_BOUNCED):
-        described = await describe_messages(connection, ids)
-        events = []
-        for row, one in new.items():
-            recipient_data = {"kind": recipients[one.message_id, one.position].kind, "position": one.position}
-            data = {"provider": one.provider, "occurred_at": row.occurred_at, "recipient": recipient_data}
-            events.append(StatusEvent(EventType.EMAIL_BOUNCED, described[one.message_id] | data | {"bounce": one.kind}))
-        await subscribers.emit(connection, events)
+    events = []
+    for row, one in new.items():
+        who = {"kind": recipients[one.message_id, one.position].kind, "position": one.position}
+        data = {"provider": one.provider, "occurred_at": row.occurred_at, "recipient": who, "bounce": one.kind}
+        events.append(StatusEvent(EventType.EMAIL_BOUNCED, data, one.message_id))
+    await status_events.emit(connection, events)
     await count_events(connection, new)

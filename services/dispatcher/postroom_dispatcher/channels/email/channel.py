@@ -1,6 +1,5 @@
 """Prepares, sends and records mail."""
 
-from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
@@ -19,6 +18,7 @@ from postroom_core.email.routing import read_carriers
 from postroom_core.events.status import StatusEvent, StatusEvents
 from postroom_core.events.types import EventType
 from postroom_core.runtime.resources import Runtime
+from postroom_core.storage.bulk_insert import as_arrays
 from postroom_core.suppressions.blocklist import Blocklist
 from postroom_dispatcher.channels.adapter_cache import transport_cache
 from postroom_dispatcher.channels.email.bounces import RecipientBounce, mark_bounced, record_bounces
@@ -76,7 +76,7 @@ class EmailChannel(Channel[PreparedMail]):
 
     async def _load_destinations(self, connection: AsyncConnection) -> dict[str, Destination]:
         self._providers = (await load_providers(connection)).by_name
-        self._sent_has_subscribers = (await self._status_events.subscribers(connection)).want(EventType.EMAIL_SENT)
+        self._sent_has_subscribers = await self._status_events.has_subscribers(connection, EventType.EMAIL_SENT)
         return {
             name: replace(provider.destination, counts_recipients=provider.windows_that_count_recipients())
             for name, provider in self._providers.items()
@@ -110,7 +110,7 @@ class EmailChannel(Channel[PreparedMail]):
 
     async def record(self, connection: AsyncConnection, results: Sequence[DeliveryResult[PreparedMail]]) -> None:
         updates: list[RecipientUpdate] = []
-        entered: dict[State, list[int]] = defaultdict(list)
+        events: list[StatusEvent] = []
         bounces: list[RecipientBounce] = []
         bounced: list[int] = []
         for one in results:
@@ -128,43 +128,33 @@ class EmailChannel(Channel[PreparedMail]):
                     await confirm_if_attempted(connection, [one.id])
                     state = State.SENT
             if state in _EVENTS:
-                entered[state].append(one.id)
-        if unattempted := {
-            one.id: one.reason for one in results if one.outcome is None and one.state in _NO_RECIPIENT_LEFT
-        }:
+                events.append(StatusEvent(_EVENTS[state], {}, one.id))
+        unattempted = {one.id: one.reason for one in results if one.outcome is None and one.state in _NO_RECIPIENT_LEFT}
+        if unattempted:
             updates += await self._dropped_recipients(connection, unattempted)
         if updates:
-            await connection.execute(
-                _UPDATE_RECIPIENTS, dict(zip(RecipientUpdate._fields, zip(*updates, strict=True), strict=True))
-            )
+            await connection.execute(_UPDATE_RECIPIENTS, as_arrays(RecipientUpdate._fields, updates))
         await mark_bounced(connection, bounced)
-        subscribers = await self._status_events.subscribers(connection)
-        for state, ids in entered.items():
-            await subscribers.emit_for_messages(connection, _EVENTS[state], ids)
-        await record_bounces(connection, bounces, subscribers)
+        await self._status_events.emit(connection, events)
+        await record_bounces(connection, bounces, self._status_events)
 
     async def _dropped_recipients(
         self, connection: AsyncConnection, reasons: Mapping[int, str | None]
     ) -> list[RecipientUpdate]:
         rows = (await connection.execute(_PENDING_RECIPIENTS, {"ids": list(reasons)})).all()
         blocked = await self._blocklist.look_up(connection, [row.address for row in rows])
-        return [
-            RecipientUpdate(
-                id,
-                position,
-                "SUPPRESSED",
-                reasons[id] or self._loader.why_dropped(address, Category(category), blocked),
-            )
-            for id, position, address, category in rows
-        ]
+        updates = []
+        for id, position, address, category in rows:
+            reason = reasons[id] or self._loader.why_dropped(address, Category(category), blocked)
+            updates.append(RecipientUpdate(id, position, "SUPPRESSED", reason))
+        return updates
 
     async def revive(self, connection: AsyncConnection, ids: Sequence[int]) -> Collection[int]:
         return (await connection.scalars(_REVIVE, {"ids": ids, "first": min(ids)})).all()
 
     async def health_changed(self, connection: AsyncConnection, destination: str, healthy: bool) -> None:
         event_type = EventType.PROVIDER_RECOVERED if healthy else EventType.PROVIDER_UNHEALTHY
-        subscribers = await self._status_events.subscribers(connection)
-        await subscribers.emit(connection, [StatusEvent(event_type, {"provider": destination})])
+        await self._status_events.emit(connection, [StatusEvent(event_type, {"provider": destination})])
 
     async def close(self) -> None:
         await self._transports.close()
