@@ -80,9 +80,8 @@ async def _error_response(request: Request, error: Exception) -> Response:
         case ClientDisconnect():
             return _response(400, "the request ended before its body did")
         case PostroomError():
-            return _response(
-                next((code for kind, code in _STATUSES.items() if isinstance(error, kind)), 422), str(error)
-            )
+            status = next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 422)
+            return _response(status, str(error))
     if sqlstate(error) in _UNSTORABLE_TEXT:
         return _response(422, "text cannot hold a NUL character")
     route = getattr(request.scope.get("route"), "path", None)

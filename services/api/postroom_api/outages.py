@@ -59,8 +59,6 @@ async def _ask(url: str) -> dict[Lane, list[Reason]]:
     except ChannelClosed:
         return {}
     except (AMQPError, OSError):
-        return {
-            lane: [_reason("broker_unavailable", "RabbitMQ does not answer, or refuses the connection")]
-            for lane in Lane
-        }
+        reason = _reason("broker_unavailable", "RabbitMQ does not answer, or refuses the connection")
+        return {lane: [reason] for lane in Lane}
     return found

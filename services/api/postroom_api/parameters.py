@@ -76,7 +76,7 @@ class PageQuery(StrictModel):
 
     @property
     def filters(self) -> dict[str, Any]:
-        return self.model_dump(exclude={"cursor", "limit"})
+        return self.model_dump(exclude={"cursor", "limit"}, by_alias=True)
 
     def page(self, found: Sequence[Item]) -> "Page[Item]":
         items = found[: self.limit]

@@ -37,10 +37,6 @@ def error_lines(error: Exception) -> list[str]:
     return [str(error)]
 
 
-def _status(error: Exception) -> int:
-    return next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 422)
-
-
 def error_page(request: ConsoleRequest, error: Exception) -> Response:
     headers = None
     if isinstance(error, HTTPException):
@@ -48,7 +44,8 @@ def error_page(request: ConsoleRequest, error: Exception) -> Response:
         status, headers = error.status_code, error.headers
         lines = ["there is no such page" if plain else error.detail]
     elif isinstance(error, USER_ERRORS):
-        status, lines = _status(error), error_lines(error)
+        status = next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 422)
+        lines = error_lines(error)
     elif isinstance(error, ClientDisconnect):
         status, lines = 400, ["the request ended before its form did"]
     elif is_outage(error):

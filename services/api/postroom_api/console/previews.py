@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
 from typing import Any
 
 from starlette.responses import HTMLResponse, Response
@@ -14,27 +13,22 @@ from postroom_api.console.request import ConsoleRequest
 from postroom_api.console.routes import Pages
 from postroom_core.admin.operation import Operation
 from postroom_core.templates.language.syntax import Problem
-from postroom_core.templates.request import Rendered
+from postroom_core.templates.review import Review
 
 _SCHEME_QUERY = re.compile(r"\(\s*prefers-color-scheme\s*:\s*(light|dark)\s*\)", re.IGNORECASE)
 
 
-@dataclass(frozen=True, slots=True)
-class Preview:
-    problems: list[Problem]
-    rendered: Rendered | None = None
-
-
 def add_preview(
-    pages: Pages, path: str, needs: Operation[..., Any], preview_form: Callable[[ConsoleRequest], Awaitable[Preview]]
+    pages: Pages, path: str, needs: Operation[..., Any], preview_form: Callable[[ConsoleRequest], Awaitable[Review]]
 ) -> None:
-    async def preview_of(request: ConsoleRequest) -> Preview:
+    async def preview_of(request: ConsoleRequest) -> Review:
         try:
             return await preview_form(request)
         except NotFoundError:
             raise
         except USER_ERRORS as error:
-            return Preview([Problem("", None, line) for line in error_lines(error)])
+            problems = [Problem("", None, line) for line in error_lines(error)]
+            return Review(problems, classified=[], variables={}, rendered=None)
 
     @pages.post(f"{path}/check", needs)
     async def check(request: ConsoleRequest) -> Response:
@@ -47,7 +41,7 @@ def add_preview(
         return HTMLResponse(page, headers={"Content-Security-Policy": PREVIEW_POLICY})
 
 
-def _frame(preview: Preview, scheme: str, *, as_text: bool) -> str:
+def _frame(preview: Review, scheme: str, *, as_text: bool) -> str:
     mail = preview.rendered
     if mail and mail.html and not as_text:
         # Not every browser lets a page choose its frame's scheme, so the mail's media queries are rewritten here.

@@ -1,4 +1,4 @@
-"""The sending accounts. `/providers` is a shorter address for those of the email channel."""
+"""Routes for the sending accounts. `/providers` is a shorter path to those of the email channel."""
 
 from fastapi import APIRouter, Response
 from pydantic import Field
@@ -12,7 +12,7 @@ from postroom_core.accounts.state import AccountState
 from postroom_core.admin import accounts
 from postroom_core.admin.send_test import AccountTestResult
 
-router = APIRouter(tags=["accounts"])
+router = APIRouter()
 
 
 class AccountTest(StrictModel):
@@ -23,61 +23,63 @@ class AccountTest(StrictModel):
     )
 
 
-@router.get("/accounts", dependencies=needs(accounts.list_all))
+@router.get("/accounts", tags=["accounts"], dependencies=needs(accounts.list_all))
 async def list_accounts(request: Authenticated, channel: Text | None = None) -> Page[AccountState]:
-    """Lists the accounts with their health, what is left of their quotas, and which of their variables are set."""
+    """List the accounts with their health, what is left of their quotas, and which of their variables are set."""
     return Page(items=await request.run(accounts.list_all, channel))
 
 
-@router.get("/accounts/{channel}/{name}", dependencies=needs(accounts.get))
+@router.get("/accounts/{channel}/{name}", tags=["accounts"], dependencies=needs(accounts.get))
 async def get_account(request: Authenticated, channel: str, name: str) -> AccountState:
     return await request.run(accounts.get, channel, name)
 
 
-@router.post("/accounts/{channel}/{name}/pause", dependencies=needs(accounts.pause))
+@router.post("/accounts/{channel}/{name}/pause", tags=["accounts"], dependencies=needs(accounts.pause))
 async def pause_account(request: Authenticated, channel: str, name: str) -> AccountState:
-    """Holds the account's deliveries. They spend no attempts, and do not go to its fallback."""
+    """Hold the account's deliveries. They spend no attempts, and do not go to its fallback."""
     return await request.run(accounts.pause, channel, name)
 
 
-@router.post("/accounts/{channel}/{name}/resume", dependencies=needs(accounts.resume))
+@router.post("/accounts/{channel}/{name}/resume", tags=["accounts"], dependencies=needs(accounts.resume))
 async def resume_account(request: Authenticated, channel: str, name: str) -> AccountState:
     return await request.run(accounts.resume, channel, name)
 
 
-@router.post("/accounts/{channel}/{name}/test", dependencies=needs(accounts.test))
+@router.post("/accounts/{channel}/{name}/test", tags=["accounts"], dependencies=needs(accounts.test))
 async def test_account(
     request: Authenticated, channel: str, name: str, test: AccountTest | None = None
 ) -> AccountTestResult:
-    """Has a dispatcher send a test, and waits up to 15 seconds for the reply."""
+    """Have a dispatcher send a test, and wait up to 15 seconds for the reply."""
     return await request.run(accounts.test, channel, name, test.to if test else None)
 
 
-@router.get("/providers", dependencies=needs(accounts.list_all))
+@router.get("/providers", tags=["providers"], dependencies=needs(accounts.list_all))
 async def list_providers(request: Authenticated) -> Page[AccountState]:
     return Page(items=await request.run(accounts.list_all, EMAIL))
 
 
-@router.get("/providers/{name}", dependencies=needs(accounts.get))
+@router.get("/providers/{name}", tags=["providers"], dependencies=needs(accounts.get))
 async def get_provider(request: Authenticated, name: str) -> AccountState:
     return await request.run(accounts.get, EMAIL, name)
 
 
-@router.post("/providers/{name}/pause", dependencies=needs(accounts.pause))
+@router.post("/providers/{name}/pause", tags=["providers"], dependencies=needs(accounts.pause))
 async def pause_provider(request: Authenticated, name: str) -> AccountState:
     return await request.run(accounts.pause, EMAIL, name)
 
 
-@router.post("/providers/{name}/resume", dependencies=needs(accounts.resume))
+@router.post("/providers/{name}/resume", tags=["providers"], dependencies=needs(accounts.resume))
 async def resume_provider(request: Authenticated, name: str) -> AccountState:
     return await request.run(accounts.resume, EMAIL, name)
 
 
-@router.post("/providers/{name}/test", status_code=202, dependencies=needs(accounts.queue_test_mail))
+@router.post(
+    "/providers/{name}/test", tags=["providers"], status_code=202, dependencies=needs(accounts.queue_test_mail)
+)
 async def test_provider(
     request: Authenticated, name: str, response: Response, test: AccountTest | None = None
 ) -> Result:
-    """Queues a test mail and does not wait. The message's attempts show the provider's reply."""
+    """Queue a test mail without waiting. The message's attempts show the provider's reply."""
     result = await request.run(accounts.queue_test_mail, name, test.to if test else None)
     response.status_code = http_status(result)
     return result

@@ -1,5 +1,3 @@
-"""Routes for brands."""
-
 from fastapi import APIRouter
 
 from postroom.results import Refusal

@@ -1,8 +1,9 @@
 """Routes for the commands that did not become a message, because they were refused or parked."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 from fastapi import APIRouter, Query
+from pydantic import Field
 
 from postroom.results import Result
 from postroom_api.dependencies import Authenticated, needs
@@ -16,12 +17,7 @@ router = APIRouter(tags=["refused and parked commands"])
 
 class ParkedQuery(PageQuery):
     address: Address | None = None
-    idempotency_key: Text | None = None
-
-    @property
-    def filters(self) -> dict[str, Any]:
-        given = super().filters
-        return {"key": given.pop("idempotency_key"), **given}
+    idempotency_key: Text | None = Field(None, serialization_alias="key")
 
 
 class RefusalQuery(ParkedQuery):

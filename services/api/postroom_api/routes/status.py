@@ -1,4 +1,4 @@
-"""Says whether mail can be sent now, and how much has been sent."""
+"""Routes that say whether mail can be sent now, and how much has been sent."""
 
 from fastapi import APIRouter
 
@@ -15,12 +15,12 @@ router = APIRouter(tags=["status"])
 async def get_readiness(
     request: Authenticated, provider: Text | None = None, brand: Text | None = None
 ) -> Page[Readiness]:
-    """Says for each category whether mail from this key could be sent now, and if not, why."""
+    """Say for each category whether mail from this key could be sent now, and if not, why."""
     outages = await request.backend.outages.current()
     return Page(items=await request.run(readiness.read, outages, provider_name=provider, brand_name=brand))
 
 
 @router.get("/statistics", dependencies=needs(statistics.read))
 async def get_statistics(request: Authenticated) -> Statistics:
-    """Returns the figures of the console's home page."""
+    """Show the figures of the console's home page."""
     return await request.run(statistics.read)

@@ -49,6 +49,7 @@ async def with_link(request: ConsoleRequest) -> Response:
     return await _sign_in(request, caller, None)
 
 
+# Every key may read its own limits, so this asks only for a session.
 @pages.post("/sign-out", producers.get_own_limits)
 async def sign_out(request: ConsoleRequest) -> Response:
     await end_session(request.runtime, request.token)

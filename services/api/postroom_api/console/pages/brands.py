@@ -2,19 +2,20 @@
 
 import asyncio
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from starlette.responses import Response
 
 from postroom.errors import ConflictError, PostroomError
 from postroom_api.console.errors import USER_ERRORS, error_lines
-from postroom_api.console.previews import Preview, add_preview
+from postroom_api.console.previews import add_preview
 from postroom_api.console.request import ConsoleRequest
 from postroom_api.console.routes import Pages
 from postroom_core.admin import brands
 from postroom_core.templates.language.syntax import Problem
 from postroom_core.templates.layout.brand import PLAIN_BRAND, Brand, Colors
 from postroom_core.templates.models import Template, TemplateContext, TemplateSource
-from postroom_core.templates.review import review
+from postroom_core.templates.review import Review, review
 
 SCHEMES = ("light", "dark")
 COLORS = tuple(Colors.model_fields)
@@ -83,11 +84,11 @@ def _editor(
     )
 
 
-async def _preview_form(request: ConsoleRequest) -> Preview:
+async def _preview_form(request: ConsoleRequest) -> Review:
     brand = read_brand(_fields(request) | {"name": request.field("name").strip() or "brand"})
-    template = Template(name="specimen", brand=brand.name)
+    template = Template(name="sample", brand=brand.name)
     found = await asyncio.to_thread(review, template, _SAMPLE_MAIL, TemplateContext({brand.name: brand}, {}))
-    return Preview([Problem("", None, problem.message) for problem in found.problems], found.rendered)
+    return replace(found, problems=[Problem("", None, problem.message) for problem in found.problems])
 
 
 add_preview(pages, "/brands/-", brands.get, _preview_form)

@@ -38,12 +38,8 @@ async def confirm(request: ConsoleRequest) -> Response:
 @pages.action("/waiting/cancel", bulk_cancel.cancel_matching, back="/messages")
 async def cancel(request: ConsoleRequest) -> Response:
     wanted, notifications = _filter(request, request.field("q")), bool(request.field("notifications"))
-    done = await request.run(
-        bulk_cancel.cancel_matching,
-        wanted,
-        notifications=notifications,
-        up_to_id=parse_id(request.field("up_to_id")),
-    )
+    up_to_id = parse_id(request.field("up_to_id"))
+    done = await request.run(bulk_cancel.cancel_matching, wanted, notifications=notifications, up_to_id=up_to_id)
     left = done.waiting
     cancelled = _listed(done.cancelled, done.cancelled_notifications, done.cancelled_other_deliveries)
     still = _listed(left.messages, left.notifications, left.other_deliveries)

@@ -54,13 +54,8 @@ def _backlog_concerns(figures: Statistics) -> Iterator[Concern]:
     backlog = figures.backlog
     if backlog.oldest_due_at and (late := (figures.at - backlog.oldest_due_at).total_seconds()) >= OVERDUE_SECONDS:
         detail = f"The oldest has been due for {duration(late)}."
-        yield Concern(
-            "warn",
-            f"{_at_least(backlog.due, 'message')} waiting.",
-            detail,
-            "See why",
-            f"/messages/{backlog.oldest_due_id}",
-        )
+        link = ("See why", f"/messages/{backlog.oldest_due_id}")
+        yield Concern("warn", f"{_at_least(backlog.due, 'message')} waiting.", detail, *link)
     for count, thing, detail, url in (
         (backlog.dead_letters, "dead letter", "Postroom gave up on this mail.", "/messages?status=DEAD_LETTER"),
         (backlog.other_dead_letters, "other dead letter", "These are not email.", "/deliveries/dead-letters"),
@@ -76,9 +71,8 @@ def _producer_concerns(paused: Sequence[str], over_quota: Sequence[str]) -> Iter
         detail = "None of its deliveries goes out until it is resumed, not even SECURITY mail."
         yield Concern("warn", f"The producer {name} is paused.", detail, *link)
     for name in over_quota:
-        yield Concern(
-            "warn", f"The producer {name} is over its quota.", "Its mail waits until the quota has room.", *link
-        )
+        detail = "Its mail waits until the quota has room."
+        yield Concern("warn", f"The producer {name} is over its quota.", detail, *link)
 
 
 @pages.get("/", statistics.read)

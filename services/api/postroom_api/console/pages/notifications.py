@@ -101,8 +101,7 @@ async def replay(request: ConsoleRequest) -> str:
 
 @pages.get("/users", users.find)
 async def list_users(request: ConsoleRequest) -> Response:
-    sealed = request.query("user")
-    typed = request.unseal(sealed, "user") if sealed else ""
+    typed = _user_id(request) or ""
     found, more = await request.run(users.find, typed, limit=PAGE_SIZE)
     owners = await request.run(users.list_owners)
     return request.render("notifications/users.html", typed=typed, users=found, more=more, owners=owners)

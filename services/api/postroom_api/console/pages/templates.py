@@ -8,7 +8,7 @@ from starlette.responses import Response
 from postroom.enums import Category
 from postroom.errors import ConflictError, NotFoundError
 from postroom_api.console.errors import USER_ERRORS, error_lines
-from postroom_api.console.previews import Preview, add_preview
+from postroom_api.console.previews import add_preview
 from postroom_api.console.request import ConsoleRequest
 from postroom_api.console.routes import Pages
 from postroom_api.console.template_form import FIELDS, changes_between, read_content, to_fields
@@ -17,6 +17,7 @@ from postroom_core.email.search import parse_id
 from postroom_core.templates.classification import describe_classifications
 from postroom_core.templates.language.variables import Variable
 from postroom_core.templates.models import Template, TemplateKind, TemplateSource, Version, VersionStatus
+from postroom_core.templates.review import Review
 from postroom_core.templates.store.versions import TemplateDetail
 
 _SETTINGS = tuple(name for name in Template.model_fields if name != "name")
@@ -51,20 +52,18 @@ def _editable(request: ConsoleRequest, template: Template) -> bool:
     return request.caller.may(templates.needed_to_edit(template))
 
 
-async def _preview_source(request: ConsoleRequest, template: Template) -> Preview:
+async def _preview_source(request: ConsoleRequest, template: Template) -> Review:
     content = await asyncio.to_thread(read_content, _fields(request))
-    review = await request.run(templates.preview_source, template, content)
-    return Preview(review.problems, review.rendered)
+    return await request.run(templates.preview_source, template, content)
 
 
-async def _preview_stored(request: ConsoleRequest) -> Preview:
+async def _preview_stored(request: ConsoleRequest) -> Review:
     """A caller who may not preview unsaved source gets the saved version, which its read-only editor shows."""
     template = await _stored(request)
     if templates.preview_source.allows(request.caller):
         return await _preview_source(request, template)
     number = parse_id(request.field("version"))
-    review = await request.run(templates.preview_version, template.name, number)
-    return Preview(review.problems, review.rendered)
+    return await request.run(templates.preview_version, template.name, number)
 
 
 add_preview(
@@ -95,9 +94,8 @@ async def listing(request: ConsoleRequest) -> Response:
 
 @pages.get("/templates/-/new", templates.create)
 async def new(request: ConsoleRequest) -> Response:
-    return await _form(
-        request, "new", _fields(request) | to_fields(_STARTER) | {"category": Category.TRANSACTIONAL}, ()
-    )
+    typed = _fields(request) | to_fields(_STARTER) | {"category": Category.TRANSACTIONAL}
+    return await _form(request, "new", typed, ())
 
 
 @pages.post("/templates/-/new", templates.create)
@@ -124,11 +122,8 @@ def _version_to_show(request: ConsoleRequest, template: TemplateDetail) -> Versi
                 return version
         raise NotFoundError(f"template {template.name} has no such version")
     own = template.default_locale
-    return (
-        _latest(template, VersionStatus.DRAFT, own)
-        or _latest(template, VersionStatus.ACTIVE, own)
-        or template.versions[0]
-    )
+    draft, active = _latest(template, VersionStatus.DRAFT, own), _latest(template, VersionStatus.ACTIVE, own)
+    return draft or active or template.versions[0]
 
 
 async def _editor(
@@ -178,12 +173,14 @@ async def versions(request: ConsoleRequest) -> Response:
     return request.render("templates/versions.html", template=template, editable=editable, loosening=loosening)
 
 
+async def _settings_form(request: ConsoleRequest, template: Template, problems: Sequence[str] = ()) -> Response:
+    typed = _fields(request) if problems else dict(template)
+    return await _form(request, "settings", typed, problems, template=template, editable=_editable(request, template))
+
+
 @pages.get("/templates/{name}/settings", templates.get)
 async def settings(request: ConsoleRequest) -> Response:
-    template = await _stored(request)
-    return await _form(
-        request, "settings", dict(template), (), template=template, editable=_editable(request, template)
-    )
+    return await _settings_form(request, await _stored(request))
 
 
 @pages.post("/templates/{name}/settings", templates.update)
@@ -192,10 +189,7 @@ async def save_settings(request: ConsoleRequest) -> Response:
     try:
         await request.run(templates.update, _settings(request, template.name))
     except USER_ERRORS as error:
-        editable = _editable(request, template)
-        return await _form(
-            request, "settings", _fields(request), error_lines(error), template=template, editable=editable
-        )
+        return await _settings_form(request, template, error_lines(error))
     return request.redirect(f"/templates/{template.name}/settings", "Saved.")
 
 

@@ -1,5 +1,3 @@
-"""The pages of the webhook inbox."""
-
 from pydantic import BaseModel
 from starlette.responses import Response
 
