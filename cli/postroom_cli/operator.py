@@ -27,7 +27,8 @@ COMMAND_CONNECTIONS = FEWEST_CONNECTIONS
 
 NOT_MIGRATED = "the database's schema is missing or out of date; run `postroom migrate`"
 READ_ONLY = "PostgreSQL at POSTROOM_DATABASE_URL is read-only: it is a standby, or default_transaction_read_only is on"
-_BY_SQLSTATE = {
+# The keys of both tables are PostgreSQL's SQLSTATE codes.
+_WRONG_SETTINGS = {
     "42P01": NOT_MIGRATED,
     "42703": NOT_MIGRATED,
     "28000": "PostgreSQL refused the user in POSTROOM_DATABASE_URL, or wants TLS (sslmode) or a certificate (sslcert)",
@@ -36,13 +37,18 @@ _BY_SQLSTATE = {
     "3F000": "the schema named in POSTROOM_DATABASE_URL does not exist; create it first",
     "42501": "the user in POSTROOM_DATABASE_URL lacks a privilege for this",
 }
+_SERVER_FAULTS = {
+    "25006": READ_ONLY,
+    "53300": "PostgreSQL has no free connection; raise its max_connections, or lower POSTROOM_DATABASE_CONNECTIONS",
+    "55P03": "another session holds a lock that this needs; try again",
+}
 
 
 def wrong_setting(error: BaseException) -> str | None:
     """Explains the error of a server that answers but refuses a setting. Returns None for any other error."""
     if isinstance(error, UrlRefusedError):
         return f"POSTROOM_DATABASE_URL: {error}"
-    return login_problem(error) or _BY_SQLSTATE.get(sqlstate(error) or "")
+    return login_problem(error) or _WRONG_SETTINGS.get(sqlstate(error) or "")
 
 
 def server_problem(error: Exception) -> str | None:
@@ -53,12 +59,8 @@ def server_problem(error: Exception) -> str | None:
         return f"cannot use RabbitMQ at POSTROOM_BROKER_URL ({type(error).__name__})"
     if isinstance(error, CannotConnectError):
         return f"POSTROOM_DATABASE_URL: {error}"
-    if sqlstate(error) == "53300":
-        return "PostgreSQL has no free connection; raise its max_connections, or lower POSTROOM_DATABASE_CONNECTIONS"
-    if sqlstate(error) == "25006":
-        return READ_ONLY
-    if sqlstate(error) == "55P03":
-        return "another session holds a lock that this needs; try again"
+    if problem := _SERVER_FAULTS.get(sqlstate(error) or ""):
+        return problem
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}"
     if is_outage(error) and not isinstance(error, BrokenPipeError):

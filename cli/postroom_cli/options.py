@@ -4,9 +4,15 @@ from typing import Annotated
 
 import typer
 
-Id = Annotated[str, typer.Argument(metavar="ID")]
+from postroom_core.email.search import parse_id
+
+MAX_ID = 2**63 - 1
+
+Id = Annotated[int, typer.Argument(metavar="ID", parser=parse_id)]
+OptionalId = Annotated[int | None, typer.Argument(metavar="[ID]", parser=parse_id)]
+Ids = Annotated[list[int] | None, typer.Argument(metavar="[ID]...", min=1, max=MAX_ID)]
 Text = Annotated[str | None, typer.Option()]
-Before = Annotated[int | None, typer.Option(min=1, max=2**63 - 1, help="The last id of the previous page.")]
+Before = Annotated[int | None, typer.Option(min=1, max=MAX_ID, help="The last id of the previous page.")]
 Limit = Annotated[int, typer.Option(min=1, max=10_000)]
 LongLimit = Annotated[int, typer.Option(min=1, max=100_000)]
 Key = Annotated[str | None, typer.Option("--key", "--idempotency-key", help="The idempotency key.")]

@@ -24,6 +24,10 @@ def complain(line: str) -> None:
     print(one_line(line), file=sys.stderr, flush=True)
 
 
+def counted(count: int, thing: str) -> str:
+    return f"{count} {thing}{'' if count == 1 else 's'}"
+
+
 def print_json(data: object) -> None:
     """Takes models, dataclasses and times as well as plain values."""
     print(to_json(data, indent=2, ensure_ascii=True).decode())
@@ -66,6 +70,14 @@ def print_fields(fields: Mapping[str, object]) -> None:
     for name, value in fields.items():
         if value is not None:
             print(f"{name.ljust(width)}  {_cell(value)}")
+
+
+def print_line(record: object, as_json: bool, line: str) -> None:
+    """Prints the record as JSON, or else the line that sums it up."""
+    if as_json:
+        print_json(record)
+    else:
+        say(line)
 
 
 def print_record(record: object, as_json: bool, fields: Mapping[str, object]) -> None:

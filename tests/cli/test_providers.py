@@ -23,6 +23,7 @@ async def test_an_operator_finds_a_wrong_key_and_pauses_and_resumes(
         postroom("providers", "test", "sendgrid", "--to", "pat@example.com", POSTROOM_REDIRECT_TO="qa@example.net"),
     )
     assert (paused.status, refused.status, redirected.status) == (0, 1, 0)
+    assert paused.out == "Paused relay. Its mail waits until `postroom providers resume relay`.\n"
     assert refused.out == "account_fault 401 Bad grant\n"
     assert [one.envelope for one in vendor.delivered] == [["qa@example.net"]]
 

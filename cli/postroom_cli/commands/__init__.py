@@ -1,1 +1,1 @@
-"""Each module is one command, and has a Typer `app`."""
+"""Each module is the command of the same name. Its Typer `app` holds the help text that says what it does."""

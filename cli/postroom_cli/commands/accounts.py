@@ -1,18 +1,13 @@
-"""`postroom accounts`"""
-
 from typing import Annotated
 
 import typer
 
 from postroom_cli.operator import run_operation
 from postroom_cli.options import AsJson
-from postroom_cli.output import print_json, print_list, say
+from postroom_cli.output import print_line, print_list, say
 from postroom_core.admin import accounts
 
-app = typer.Typer(
-    help="List, pause and test the sending accounts of every channel. `postroom apply` configures them.",
-    no_args_is_help=True,
-)
+app = typer.Typer(help="List, pause and test the sending accounts of every channel. `postroom apply` configures them.")
 
 Name = Annotated[str, typer.Argument(metavar="NAME")]
 Channel = Annotated[str, typer.Argument(metavar="CHANNEL", help="email, push, webhook (endpoints), or a plug-in's.")]
@@ -50,10 +45,7 @@ def test(
 ) -> None:
     """Have a dispatcher send a test, and print the reply. Exit with 1 unless the account accepted it."""
     result = run_operation(accounts.test, channel, name, to)
-    if as_json:
-        print_json(result)
-    else:
-        say(result.summary)
+    print_line(result, as_json, result.summary)
     raise typer.Exit(not result.passed)
 
 

@@ -1,5 +1,3 @@
-"""`postroom apply`"""
-
 from pathlib import Path
 from typing import Annotated
 
@@ -8,7 +6,7 @@ import typer
 from postroom_cli.configuration_file import read_configuration
 from postroom_cli.operator import run_operation
 from postroom_cli.options import AsJson
-from postroom_cli.output import print_json, say
+from postroom_cli.output import counted, print_json, say
 from postroom_core.admin.apply import apply_configuration
 
 app = typer.Typer()
@@ -30,9 +28,7 @@ def apply(
         return
     for change in changes:
         say(f"{_SIGNS[change.action]} {change.kind} {change.name}" + (f": {change.detail}" if change.detail else ""))
-    count = sum(change.action != "warn" for change in changes)
-    if not count:
-        say("No changes.")
+    if count := sum(change.action != "warn" for change in changes):
+        say(f"Valid: {counted(count, 'change')} would be made." if check else f"Made {counted(count, 'change')}.")
     else:
-        noun = "change" if count == 1 else "changes"
-        say(f"Valid: {count} {noun} would be made." if check else f"Made {count} {noun}.")
+        say("No changes.")

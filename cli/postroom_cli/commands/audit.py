@@ -1,5 +1,3 @@
-"""The `postroom audit` command."""
-
 import json
 from typing import Annotated
 
@@ -7,8 +5,9 @@ import typer
 
 from postroom_cli.operator import run_operation
 from postroom_cli.options import AsJson, Before, LongLimit
-from postroom_cli.output import print_list
+from postroom_cli.output import Columns, print_list
 from postroom_core.admin import audit_log
+from postroom_core.admin.audit_log import AuditEntry
 
 app = typer.Typer()
 
@@ -24,7 +23,6 @@ def audit(
 ) -> None:
     """List who changed something or read a body, newest first."""
     entries = run_operation(audit_log.find, actor=actor, action=action, target=target, before=before, limit=limit)
-    columns = {"id": "id", "time": "created_at", "actor": "actor", "action": "action", "target": "target"}
-    print_list(
-        entries, as_json, {**columns, "detail": lambda entry: json.dumps(entry.detail) if entry.detail else None}
-    )
+    columns: Columns[AuditEntry] = {"id": "id", "time": "created_at", "actor": "actor", "action": "action"}
+    columns |= {"target": "target", "detail": lambda entry: json.dumps(entry.detail) if entry.detail else None}
+    print_list(entries, as_json, columns)

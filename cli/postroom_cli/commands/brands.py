@@ -1,5 +1,3 @@
-"""The `postroom brands` commands."""
-
 from dataclasses import asdict
 from typing import Annotated
 
@@ -10,16 +8,15 @@ from postroom_cli.options import AsJson
 from postroom_cli.output import print_fields, print_json, print_list, print_table
 from postroom_core.admin import brands
 
-app = typer.Typer(help="Look at brands. `postroom apply` writes them.", no_args_is_help=True)
+app = typer.Typer(help="Look at brands. `postroom apply` writes them.")
 
 
 @app.command("list")
 def list_brands(as_json: AsJson = False) -> None:
     """List brands."""
     columns = {"name": "name", "label": "label", "default": "default", "accent": "light_palette.accent"}
-    print_list(
-        run_operation(brands.list_all), as_json, columns | {"postal address": "postal_address"}, "No brands yet."
-    )
+    columns |= {"postal address": "postal_address"}
+    print_list(run_operation(brands.list_all), as_json, columns, "No brands yet.")
 
 
 @app.command()

@@ -1,5 +1,3 @@
-"""`postroom dev`"""
-
 import asyncio
 import os
 import shlex
@@ -31,6 +29,7 @@ from postroom_core.runtime.resources import Runtime
 
 app = typer.Typer()
 
+DEFAULT_FOLDER = Path(".postroom")
 KEY_NAME = "dev"
 WATCH_SECONDS = 0.5
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
@@ -39,9 +38,7 @@ _CHANGED = {"add": "Added", "change": "Changed", "remove": "Removed", "warn": "W
 
 @app.command()
 def dev(
-    directory: Annotated[Path, typer.Option("--dir", help="The folder for the data, keys and logs.")] = Path(
-        ".postroom"
-    ),
+    directory: Annotated[Path, typer.Option("--dir", help="The folder for the data, keys and logs.")] = DEFAULT_FOLDER,
     once: Annotated[bool, typer.Option("--once", help="Stop when the sample has arrived; exit 0 only then.")] = False,
     config: Annotated[Path | None, typer.Option(help="A configuration file to apply at the start.")] = None,
 ) -> None:

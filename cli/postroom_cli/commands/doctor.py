@@ -40,7 +40,6 @@ from postroom_schema.upgrade import pending
 
 app = typer.Typer()
 
-
 # Above this share of max_connections, the extra replicas of a rolling update may find no connection.
 CROWDED_SHARE = 0.8
 

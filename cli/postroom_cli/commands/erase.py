@@ -1,5 +1,3 @@
-"""`postroom erase`."""
-
 import sys
 from typing import Annotated
 
@@ -9,7 +7,7 @@ from postroom.addresses import AddressError, parse_mailbox
 from postroom.errors import PostroomError
 from postroom_cli.operator import run_operation
 from postroom_cli.options import AsJson
-from postroom_cli.output import complain, print_fields, print_json
+from postroom_cli.output import complain, print_record
 from postroom_core.admin.erasure.erase import MAX_ADDRESSES, erase
 
 app = typer.Typer()
@@ -42,24 +40,20 @@ def erase_command(
     if not yes and sys.stdin.isatty():
         typer.confirm(f"Erase {', '.join(addresses)}? This cannot be undone.", abort=True, err=True)
     erased = run_operation(erase, addresses)
-    if as_json:
-        print_json(erased)
-    else:
-        print_fields(
-            {
-                "Messages deleted": erased.messages,
-                "Shared messages that they were taken out of": erased.shared_messages,
-                "Bodies of other mail that named them": erased.other_bodies,
-                "Others' notifications that named them": erased.notifications,
-                "Webhook payloads that named them": erased.inbox_payloads,
-                "Notification users deleted": erased.users,
-                "Refusals deleted": erased.refusals,
-                "Parked commands deleted": erased.parked_commands,
-                "Parked commands that they were taken out of": erased.shared_parked_commands,
-                "Subjects, keys and notes blanked": erased.labels,
-                "Suppressions kept, under a hash": erased.suppressions_kept,
-            }
-        )
+    counts = {
+        "Messages deleted": erased.messages,
+        "Shared messages that they were taken out of": erased.shared_messages,
+        "Bodies of other mail that named them": erased.other_bodies,
+        "Others' notifications that named them": erased.notifications,
+        "Webhook payloads that named them": erased.inbox_payloads,
+        "Notification users deleted": erased.users,
+        "Refusals deleted": erased.refusals,
+        "Parked commands deleted": erased.parked_commands,
+        "Parked commands that they were taken out of": erased.shared_parked_commands,
+        "Subjects, keys and notes blanked": erased.labels,
+        "Suppressions kept, under a hash": erased.suppressions_kept,
+    }
+    print_record(erased, as_json, counts)
     if erased.still_to_send:
         ids = _first_few(erased.still_to_send)
         complain(f"warning: mail that has yet to go to others keeps its body for as long as SECURITY mail does: {ids}")

@@ -1,5 +1,3 @@
-"""The `postroom keys` commands."""
-
 from typing import Annotated
 
 import typer
@@ -7,11 +5,12 @@ import typer
 from postroom.errors import ConflictError, NotFoundError, PostroomError
 from postroom_cli.operator import run_operation
 from postroom_cli.options import AsJson
-from postroom_cli.output import print_json, print_list, say
+from postroom_cli.output import Columns, print_line, print_list
 from postroom_core.access.callers import Permission
+from postroom_core.access.keys import ApiKey
 from postroom_core.admin import keys
 
-app = typer.Typer(help="Make and revoke keys for the API and the console.", no_args_is_help=True)
+app = typer.Typer(help="Make and revoke keys for the API and the console.")
 
 
 def _permissions(typed: list[str]) -> list[Permission]:
@@ -34,21 +33,16 @@ def create(
     # `--permission view send` leaves its second word as an argument.
     permissions = _permissions(permission + (more or []))
     created = run_operation(keys.create, name, permissions)
-    if as_json:
-        print_json(created)
-    else:
-        say(created.key)
+    print_line(created, as_json, created.key)
 
 
 @app.command("list")
 def list_keys(as_json: AsJson = False) -> None:
     """List keys, newest first."""
-    found = run_operation(keys.list_all)
-    columns = {"id": "id", "name": "name", "begins": "hint"}
-    times = {"created": "created_at", "last used": "last_used_at", "revoked": "revoked_at"}
-    print_list(
-        found, as_json, {**columns, "permissions": lambda key: ",".join(key.permissions), **times}, "No keys yet."
-    )
+    columns: Columns[ApiKey] = {"id": "id", "name": "name", "begins": "hint"}
+    columns |= {"permissions": lambda key: ",".join(key.permissions)}
+    columns |= {"created": "created_at", "last used": "last_used_at", "revoked": "revoked_at"}
+    print_list(run_operation(keys.list_all), as_json, columns, "No keys yet.")
 
 
 @app.command()
@@ -63,7 +57,4 @@ def revoke(
     if len(ids) > 1:
         raise ConflictError(f"that could mean key {' or '.join(ids)}; give the id")
     revoked = run_operation(keys.revoke, int(ids[0]))
-    if as_json:
-        print_json(revoked)
-    else:
-        say(f"Revoked key {revoked.id} of {revoked.name}.")
+    print_line(revoked, as_json, f"Revoked key {revoked.id} of {revoked.name}.")

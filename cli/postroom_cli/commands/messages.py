@@ -1,5 +1,3 @@
-"""The `postroom messages` commands."""
-
 import sys
 from datetime import datetime
 from typing import Annotated
@@ -10,10 +8,11 @@ from postroom.errors import PostroomError
 from postroom.messages import Message, MessageStatus, MessageSummary
 from postroom.results import ResultStatus
 from postroom_cli.operator import run_operation
-from postroom_cli.options import AsJson, Before, Id, Key, Limit, Text, Time
+from postroom_cli.options import AsJson, Before, Id, Key, Limit, OptionalId, Text, Time
 from postroom_cli.output import (
     Columns,
     complain,
+    counted,
     print_fields,
     print_json,
     print_list,
@@ -26,7 +25,7 @@ from postroom_core.admin import bulk_cancel, messages
 from postroom_core.email.search import MessageFilter, parse_id
 from postroom_core.runtime.settings import parse_time
 
-app = typer.Typer(help="Find mail, see what happened to it, and act on it.", no_args_is_help=True)
+app = typer.Typer(help="Find mail, see what happened to it, and act on it.")
 
 Address = Annotated[str | None, typer.Option("--address", "--to", help="A recipient.")]
 
@@ -98,7 +97,7 @@ def _print_message(message: Message) -> None:
 @app.command()
 def show(id: Id, as_json: AsJson = False) -> None:
     """Show a message with its recipients, attempts and events."""
-    (print_json if as_json else _print_message)(run_operation(messages.get, parse_id(id)))
+    (print_json if as_json else _print_message)(run_operation(messages.get, id))
 
 
 @app.command()
@@ -121,14 +120,14 @@ def refusals(
 @app.command()
 def resend(id: Id, as_json: AsJson = False) -> None:
     """Send a finished message again, as a new one with a new Message-ID. Suppressions are checked again."""
-    result = run_operation(messages.resend, parse_id(id))
+    result = run_operation(messages.resend, id)
     print_result(result, as_json)
     raise typer.Exit(result.status is ResultStatus.SUPPRESSED)
 
 
 @app.command()
 def cancel(
-    id: Annotated[str | None, typer.Argument(metavar="[ID]")] = None,
+    id: OptionalId = None,
     producer: Text = None,
     template: Text = None,
     key_prefix: Annotated[str | None, typer.Option(help="How the idempotency key starts.")] = None,
@@ -153,36 +152,32 @@ def cancel(
     if (id is not None) == filtered:
         raise PostroomError("give either a message's id, or any of --producer, --template and --key-prefix")
     if id is not None:
-        run_operation(messages.cancel, parse_id(id))
+        run_operation(messages.cancel, id)
         say(f"Cancelled message {id}.")
         return
     up_to_id = None if yes else _confirm_cancelling(wanted, notifications)
     done = run_operation(bulk_cancel.cancel_matching, wanted, notifications=notifications, up_to_id=up_to_id)
-    say(f"Cancelled {_counted(done.cancelled, 'message')}.")
+    say(f"Cancelled {counted(done.cancelled, 'message')}.")
     if notifications:
         say(f"Cancelled {_notifications(done.cancelled_notifications, done.cancelled_other_deliveries)}.")
     left = done.waiting
     if left.messages:
-        complain(f"warning: still waiting, because it came meanwhile: {_counted(left.messages, 'message')}")
+        complain(f"warning: still waiting, because it came meanwhile: {counted(left.messages, 'message')}")
     if left.notifications or left.other_deliveries:
         advice = "" if notifications else "; to cancel them, give only --producer and --notifications"
         complain(f"warning: still waiting: {_notifications(left.notifications, left.other_deliveries)}{advice}")
 
 
-def _counted(count: int, thing: str) -> str:
-    return f"{count} {thing}{'' if count == 1 else 's'}"
-
-
 def _notifications(fan_outs: int | None, others: int | None) -> str:
     deliveries = f"{others} {'delivery' if others == 1 else 'deliveries'}"
-    return f"{_counted(fan_outs or 0, 'notification')} and {deliveries} on other channels"
+    return f"{counted(fan_outs or 0, 'notification')} and {deliveries} on other channels"
 
 
 def _confirm_cancelling(wanted: MessageFilter, notifications: bool) -> int:
     """Prints how much mail matches, and asks for confirmation. Returns the newest id that the count covers."""
     waiting = run_operation(bulk_cancel.count_waiting, wanted, notifications=notifications)
     terms = ", ".join(f"{name.replace('_', ' ')} {value}" for name, value in bulk_cancel.filter_terms(wanted).items())
-    say(f"Waiting ({terms}): {_counted(waiting.messages, 'message')}, {waiting.security} of them SECURITY mail.")
+    say(f"Waiting ({terms}): {counted(waiting.messages, 'message')}, {waiting.security} of them SECURITY mail.")
     if others := waiting.notifications or waiting.other_deliveries:
         heading = "Also to be cancelled" if notifications else "Not cancelled"
         say(f"{heading}: {_notifications(waiting.notifications, waiting.other_deliveries)}.")
@@ -197,13 +192,13 @@ def _confirm_cancelling(wanted: MessageFilter, notifications: bool) -> int:
 @app.command()
 def send_now(id: Id) -> None:
     """Send a waiting message before all others, without waiting for its send_after or its next retry."""
-    run_operation(messages.send_now, parse_id(id))
+    run_operation(messages.send_now, id)
     say(f"Message {id} is due now, and first in line.")
 
 
 @app.command()
 def replay(
-    ids: Annotated[list[str] | None, typer.Argument(metavar="[ID]...")] = None,
+    ids: Annotated[list[int] | None, typer.Argument(metavar="[ID]...", parser=parse_id)] = None,
     every: Annotated[bool, typer.Option("--all", help="Every dead letter that the other options match.")] = False,
     template: Text = None,
     since: Time = None,
@@ -215,13 +210,11 @@ def replay(
     if ids and (template or since or until):
         raise PostroomError("--template, --since and --until go with --all")
     if not ids:
-        wanted = MessageFilter(
-            template=template, since=_parse_time("--since", since), until=_parse_time("--until", until)
-        )
-        count = run_operation(messages.replay_matching, wanted)
+        start, end = _parse_time("--since", since), _parse_time("--until", until)
+        count = run_operation(messages.replay_matching, MessageFilter(template=template, since=start, until=end))
         say(f"Replayed {count} dead letters.")
         return
-    named = sorted({parse_id(id) for id in ids})
+    named = sorted(set(ids))
     replayed = run_operation(messages.replay_dead_letters, named)
     say(f"Replayed {len(replayed)} of {len(named)}.")
     if rest := [str(id) for id in named if id not in replayed]:

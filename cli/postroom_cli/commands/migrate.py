@@ -1,5 +1,3 @@
-"""`postroom migrate` prepares the database and the broker."""
-
 import typer
 
 from postroom_cli.operator import run_with_runtime

@@ -1,5 +1,3 @@
-"""The `postroom notifications` commands."""
-
 from collections.abc import Mapping
 from typing import Annotated
 
@@ -17,7 +15,7 @@ from postroom_core.notifications.history import NotificationFilter
 from postroom_core.notifications.intake import NotificationHandler
 from postroom_core.notifications.resolvers import USER
 
-app = typer.Typer(help="Send notifications, and see who got them and why not.", no_args_is_help=True)
+app = typer.Typer(help="Send notifications, and see who got them and why not.")
 
 
 @app.command()
@@ -70,7 +68,7 @@ def _counts(counts: Mapping[str, int]) -> str:
 @app.command()
 def show(id: Id, as_json: AsJson = False) -> None:
     """Show how far a notification has come on each channel."""
-    detail = run_operation(notifications.get, parse_id(id))
+    detail = run_operation(notifications.get, id)
     if as_json:
         print_json(detail)
         return
@@ -85,7 +83,7 @@ def show(id: Id, as_json: AsJson = False) -> None:
 @app.command()
 def why(id: Id, user_id: str, as_json: AsJson = False) -> None:
     """Say why a user did or did not get a notification, channel by channel."""
-    found = run_operation(notifications.get_decisions, parse_id(id), user_id)
+    found = run_operation(notifications.get_decisions, id, user_id)
     if as_json:
         print_json(found)
         return
@@ -98,7 +96,7 @@ def why(id: Id, user_id: str, as_json: AsJson = False) -> None:
 @app.command()
 def cancel(id: Id) -> None:
     """Cancel a notification whose fan-out still waits."""
-    run_operation(notifications.cancel, parse_id(id))
+    run_operation(notifications.cancel, id)
     say(f"Cancelled notification {id}.")
 
 
@@ -112,10 +110,9 @@ def dead_letters(channel: Text = None, before: Before = None, limit: Limit = 50,
 
 
 @app.command()
-def replay(ids: Annotated[list[str], typer.Argument(metavar="DELIVERY_ID...")]) -> None:
+def replay(ids: Annotated[list[int], typer.Argument(metavar="DELIVERY_ID...", parser=parse_id)]) -> None:
     """Give dead letters a full set of new attempts. Exits 1 if an id is not a dead letter."""
-    wanted = [parse_id(id) for id in ids]
-    replayed = run_operation(notifications.replay_dead_deliveries, wanted)
+    replayed = run_operation(notifications.replay_dead_deliveries, ids)
     say(f"Dead letters replayed: {len(replayed)}.")
-    if others := sorted(set(wanted) - set(replayed)):
+    if others := sorted(set(ids) - set(replayed)):
         raise PostroomError(f"not dead letters: {', '.join(map(str, others))}")

@@ -9,13 +9,8 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom.errors import PostroomError
 from postroom_cli.operator import run_with_runtime
-from postroom_cli.options import AsJson, Limit
-from postroom_cli.output import (
-    print_list,
-    print_record,
-    reasons_text,
-    say,
-)
+from postroom_cli.options import AsJson, Ids, Limit
+from postroom_cli.output import print_list, print_record, reasons_text, say
 from postroom_core.runtime.database import Database, is_outage
 from postroom_core.runtime.postgres.connection import CannotConnectError
 from postroom_core.runtime.resources import Runtime
@@ -24,9 +19,8 @@ from postroom_enqueue.forwarder.table import OutboxSettings, setup_problem
 
 T = TypeVar("T")
 
-app = typer.Typer(help="Manage a producer's outbox table, at POSTROOM_OUTBOX_DATABASE_URL.", no_args_is_help=True)
+app = typer.Typer(help="Manage a producer's outbox table, at POSTROOM_OUTBOX_DATABASE_URL.")
 
-Ids = Annotated[list[int] | None, typer.Argument(metavar="ID...", min=1, max=2**63 - 1)]
 All = Annotated[bool, typer.Option("--all", help="Every refused row.")]
 
 
@@ -74,9 +68,8 @@ def sql() -> None:
 def status(as_json: AsJson = False) -> None:
     """Count the rows that wait and those that were refused."""
     backlog = _in_outbox(table.measure)
-    print_record(
-        backlog, as_json, backlog.model_dump() | {"oldest_waiting_seconds": round(backlog.oldest_waiting_seconds)}
-    )
+    rounded = {"oldest_waiting_seconds": round(backlog.oldest_waiting_seconds)}
+    print_record(backlog, as_json, dict(backlog) | rounded)
 
 
 @app.command()

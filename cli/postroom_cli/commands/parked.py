@@ -1,14 +1,11 @@
-"""The `postroom parked` commands."""
-
 import typer
 
 from postroom_cli.operator import run_operation
 from postroom_cli.options import AsJson, Before, Id, Limit
 from postroom_cli.output import print_list, print_result, say
 from postroom_core.admin import parked
-from postroom_core.email.search import parse_id
 
-app = typer.Typer(help="List, replay and discard the commands that crashed intake.", no_args_is_help=True)
+app = typer.Typer(help="List, replay and discard the commands that crashed intake.")
 
 
 @app.command("list")
@@ -22,11 +19,11 @@ def list_parked(before: Before = None, limit: Limit = 50, as_json: AsJson = Fals
 @app.command()
 def replay(id: Id, as_json: AsJson = False) -> None:
     """Run a parked command through intake again. If it still crashes, it stays parked."""
-    print_result(run_operation(parked.replay, parse_id(id)), as_json)
+    print_result(run_operation(parked.replay, id), as_json)
 
 
 @app.command()
 def discard(id: Id) -> None:
     """Delete a parked command for good."""
-    run_operation(parked.discard, parse_id(id))
+    run_operation(parked.discard, id)
     say(f"Discarded parked command {id}.")

@@ -1,5 +1,3 @@
-"""The `postroom producers` commands."""
-
 import shlex
 from typing import Annotated
 
@@ -10,7 +8,7 @@ from postroom_cli.options import AsJson
 from postroom_cli.output import print_list, say
 from postroom_core.admin import producers
 
-app = typer.Typer(help="See who is sending, and hold a producer's deliveries.", no_args_is_help=True)
+app = typer.Typer(help="See who is sending, and hold a producer's deliveries.")
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="A key's name or a broker user.")]
 

@@ -1,5 +1,3 @@
-"""`postroom providers`"""
-
 import secrets
 from datetime import UTC, datetime
 from typing import Annotated
@@ -8,11 +6,10 @@ import typer
 
 from postroom.addresses import AddressError, parse_mailbox
 from postroom.errors import PostroomError
-from postroom_cli.commands import accounts as account_commands
 from postroom_cli.commands.accounts import COLUMNS, Name
 from postroom_cli.operator import local_caller, run_operation, run_with_runtime
 from postroom_cli.options import AsJson
-from postroom_cli.output import print_json, print_list, say
+from postroom_cli.output import print_line, print_list, say
 from postroom_core.accounts.account import EMAIL
 from postroom_core.admin import accounts
 from postroom_core.delivery.outcome import Outcome, Verdict
@@ -23,9 +20,7 @@ from postroom_core.runtime.resources import Runtime
 from postroom_dispatcher.channels.adapter_cache import transport_cache
 from postroom_dispatcher.channels.staging import Staging
 
-app = typer.Typer(
-    help="List, pause and test the mail providers. `postroom apply` configures them.", no_args_is_help=True
-)
+app = typer.Typer(help="List, pause and test the mail providers. `postroom apply` configures them.")
 
 
 @app.command("list")
@@ -49,10 +44,7 @@ def test(
         "detail": scrub(outcome.detail),
         "provider_message_id": outcome.provider_message_id,
     }
-    if as_json:
-        print_json(reply)
-    else:
-        say(" ".join(filter(None, reply.values())))
+    print_line(reply, as_json, " ".join(filter(None, reply.values())))
     raise typer.Exit(outcome.verdict is not Verdict.ACCEPTED)
 
 
@@ -91,10 +83,12 @@ async def _send_directly(runtime: Runtime, name: str, to: str | None) -> Outcome
 @app.command()
 def pause(name: Name) -> None:
     """Hold a provider's mail. It spends no attempts, and does not go to the fallback."""
-    account_commands.pause(EMAIL, name)
+    run_operation(accounts.pause, EMAIL, name)
+    say(f"Paused {name}. Its mail waits until `postroom providers resume {name}`.")
 
 
 @app.command()
 def resume(name: Name) -> None:
     """End a pause. An unhealthy provider is probed at once."""
-    account_commands.resume(EMAIL, name)
+    run_operation(accounts.resume, EMAIL, name)
+    say(f"Resumed {name}.")

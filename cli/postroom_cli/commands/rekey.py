@@ -1,5 +1,3 @@
-"""`postroom rekey`."""
-
 import typer
 
 from postroom.errors import PostroomError

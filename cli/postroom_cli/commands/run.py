@@ -1,5 +1,3 @@
-"""`postroom run`"""
-
 from typing import Annotated
 
 import typer

@@ -1,5 +1,3 @@
-"""The `postroom suppressions` commands."""
-
 import sys
 from contextlib import nullcontext
 from pathlib import Path
@@ -9,7 +7,7 @@ import typer
 
 from postroom.errors import ConflictError, PostroomError
 from postroom_cli.operator import local_caller, run_operation, run_with_runtime
-from postroom_cli.options import AsJson, Before, Limit, LongLimit, Time
+from postroom_cli.options import MAX_ID, AsJson, Before, Ids, Limit, LongLimit, Time
 from postroom_cli.output import Columns, complain, print_json, print_list, say
 from postroom_core.admin import soft_bounces, suppressions
 from postroom_core.admin.suppression_files.import_history import SuppressionImport
@@ -19,10 +17,9 @@ from postroom_core.runtime.resources import Runtime
 from postroom_core.suppressions.store import Suppression, SuppressionFilter
 from postroom_core.suppressions.suppression import Scope, SuppressionError, SuppressionReason, read_expiry
 
-app = typer.Typer(help="Manage the addresses that Postroom must not send to.", no_args_is_help=True)
+app = typer.Typer(help="Manage the addresses that Postroom must not send to.")
 
 PROGRESS_EVERY_ROWS = 50_000
-MAX_ID = 2**63 - 1
 
 AnyScope = Annotated[Scope | None, typer.Option(case_sensitive=False)]
 AnyReason = Annotated[SuppressionReason | None, typer.Option(case_sensitive=False)]
@@ -94,8 +91,7 @@ def list_soft_bounces(as_json: AsJson = False) -> None:
 
 @app.command()
 def lift_soft_bounces(
-    ids: Annotated[list[int] | None, typer.Argument(metavar="[ID]...", min=1, max=MAX_ID)] = None,
-    every: Annotated[bool, typer.Option("--all", help="Lift all that `soft-bounces` lists.")] = False,
+    ids: Ids = None, every: Annotated[bool, typer.Option("--all", help="Lift all that `soft-bounces` lists.")] = False
 ) -> None:
     """Lift hard bounces that would now be called soft. Each is classified again first."""
     if bool(ids) == every:

@@ -1,5 +1,3 @@
-"""The `postroom templates` commands."""
-
 from typing import Annotated
 
 import typer
@@ -11,6 +9,7 @@ from postroom_cli.output import (
     Columns,
     print_fields,
     print_json,
+    print_line,
     print_list,
     print_result,
     print_table,
@@ -23,8 +22,7 @@ from postroom_core.templates.models import Version, VersionStatus
 from postroom_core.templates.store.versions import TemplateSummary, VersionSummary
 
 app = typer.Typer(
-    help="Look at templates, and activate, retire, approve or test their versions. `postroom apply` writes them.",
-    no_args_is_help=True,
+    help="Look at templates, and activate, retire, approve or test their versions. `postroom apply` writes them."
 )
 
 Name = Annotated[str, typer.Argument(help="The template's name.")]
@@ -80,11 +78,8 @@ def _print_version(version: Version) -> None:
     fields |= {"kind": content.kind, "locale": content.locale or None}
     print_fields(fields | {"subject": content.subject, "preheader": content.preheader})
     print()
-    print_table(
-        ["variable", "type", "required", "classification", "table"],
-        [(path, one.type, one.required, one.classification, one.table) for path, one in walk(content.variables)],
-        empty="No variables.",
-    )
+    rows = [(path, one.type, one.required, one.classification, one.table) for path, one in walk(content.variables)]
+    print_table(["variable", "type", "required", "classification", "table"], rows, "No variables.")
     for heading, source in (("body", content.body), ("text", content.text)):
         if source:
             print(f"\n{heading.upper()}")
@@ -98,10 +93,7 @@ def _loosening(name: str, number: int) -> str:
 
 
 def _print_outcome(version: Version, outcome: str, as_json: bool) -> None:
-    if as_json:
-        print_json(version)
-    else:
-        say(f"Version {version.number} of {version.template} {outcome}.")
+    print_line(version, as_json, f"Version {version.number} of {version.template} {outcome}.")
 
 
 @app.command()

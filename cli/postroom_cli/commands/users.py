@@ -1,5 +1,3 @@
-"""The `postroom users` commands."""
-
 from typing import Annotated
 
 import typer
@@ -13,7 +11,7 @@ from postroom_core.admin import users
 from postroom_core.intake.validation import describe_validation_error, field_path
 from postroom_core.notifications.ownership import Transfer
 
-app = typer.Typer(help="See which producer owns the users of notifications, and move them.", no_args_is_help=True)
+app = typer.Typer(help="See which producer owns the users of notifications, and move them.")
 
 _NOBODY = "(none yet)"
 
@@ -46,8 +44,7 @@ def transfer(
         wanted = Transfer(to=to, user_id=user, owner=owner, unowned=unowned)
     except ValidationError as invalid:
         error = invalid.errors()[0]
-        raise PostroomError(
-            f"{field_path(error['loc']) or 'the transfer'} {describe_validation_error(error)}"
-        ) from None
+        field = field_path(error["loc"]) or "the transfer"
+        raise PostroomError(f"{field} {describe_validation_error(error)}") from None
     moved = run_operation(users.transfer, wanted)
     say(f"Users given to {to}: {moved:,}.")
