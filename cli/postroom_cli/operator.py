@@ -16,14 +16,14 @@ from postroom_core.admin.operation import Operation
 from postroom_core.runtime.database import is_outage, sqlstate
 from postroom_core.runtime.logs import Level, configure_logs
 from postroom_core.runtime.postgres.connection import CannotConnectError, UrlRefusedError
-from postroom_core.runtime.postgres.url import FEWEST_CONNECTIONS
+from postroom_core.runtime.postgres.url import MIN_CONNECTIONS
 from postroom_core.runtime.resources import Runtime
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 # A command does one thing at a time, and leaves the server's other connections to the services.
-COMMAND_CONNECTIONS = FEWEST_CONNECTIONS
+COMMAND_CONNECTIONS = MIN_CONNECTIONS
 
 NOT_MIGRATED = "the database's schema is missing or out of date; run `postroom migrate`"
 READ_ONLY = "PostgreSQL at POSTROOM_DATABASE_URL is read-only: it is a standby, or default_transaction_read_only is on"
@@ -80,7 +80,7 @@ def local_caller() -> Caller:
 
 def run_with_runtime(work: Callable[[Runtime], Awaitable[T]]) -> T:
     async def run() -> T:
-        async with Runtime(most_connections=COMMAND_CONNECTIONS) as runtime:
+        async with Runtime(max_connections=COMMAND_CONNECTIONS) as runtime:
             return await work(runtime)
 
     configure_logs(Level.ERROR)

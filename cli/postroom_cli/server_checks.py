@@ -50,9 +50,9 @@ class ReadinessCheck:
         self._failing = failing
         self._gauge.set(failing)
         if failing and self._stops_claims:
-            self._runtime.unfit.add(self._name)
+            self._runtime.blocking_checks.add(self._name)
         else:
-            self._runtime.unfit.discard(self._name)
+            self._runtime.blocking_checks.discard(self._name)
 
 
 async def refuses_writes(connection: AsyncConnection) -> bool:
@@ -72,7 +72,7 @@ class DatabaseWatch:
         self._writable = ReadinessCheck(runtime, "database_writable", READ_ONLY, stops_claims=True)
         self._keys = ReadinessCheck(runtime, KEY_RING_CHECK, WRONG_KEYS, stops_claims=True)
         # The key ring is not trusted until it has been compared with the stored data.
-        runtime.unfit.add(KEY_RING_CHECK)
+        runtime.blocking_checks.add(KEY_RING_CHECK)
 
     async def run(self) -> None:
         REGISTRY.register(DATABASE_UP)

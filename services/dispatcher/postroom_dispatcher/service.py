@@ -4,7 +4,7 @@ import asyncio
 from typing import Any
 
 from postroom_core.delivery.channel import Channel
-from postroom_core.delivery.engine import serve_channels
+from postroom_core.delivery.engine import Engine
 from postroom_core.notifications.channels import PLUGIN_CHANNELS
 from postroom_core.runtime.resources import Runtime
 from postroom_dispatcher.channels.email.channel import EmailChannel
@@ -39,7 +39,7 @@ async def serve(runtime: Runtime) -> None:
     loops = (Retention(runtime).run(), QuotaRelease(runtime).run(), keep_tokens_fresh(runtime))
     jobs = [asyncio.create_task(loop) for loop in loops]
     try:
-        await serve_channels(runtime, channels)
+        await Engine(runtime, channels).run()
     finally:
         # Each batch of a job is a transaction, so cancelling loses nothing, and a slow batch cannot delay a shutdown.
         for job in jobs:

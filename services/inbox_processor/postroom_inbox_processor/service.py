@@ -11,7 +11,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom_core.broker.topology import INBOX_CHANNEL
 from postroom_core.delivery.channel import Channel, Destination
-from postroom_core.delivery.engine import serve_channels
+from postroom_core.delivery.engine import Engine
 from postroom_core.delivery.outcome import Outcome, Verdict
 from postroom_core.delivery.retries import RetryPolicy
 from postroom_core.inbound.webhook_inbox import WEBHOOK_INBOX_DESTINATION
@@ -97,4 +97,4 @@ async def serve(runtime: Runtime) -> None:
     channel = WebhookInboxChannel(runtime)
     async with asyncio.TaskGroup() as tasks:
         tasks.create_task(repeat("lasting_keys", keep_lasting_keys, REKEY_SECONDS, runtime.stopping))
-        await serve_channels(runtime, [channel])
+        await Engine(runtime, [channel]).run()

@@ -62,7 +62,7 @@ class Consumers:
     @property
     def _lacks_key(self) -> bool:
         """A process without the right key would only hold back messages that another replica can handle."""
-        return KEY_RING_CHECK in self._runtime.unfit
+        return KEY_RING_CHECK in self._runtime.blocking_checks
 
     async def run(self) -> None:
         """Returns after `runtime.stopping`, once running handlers have finished."""

@@ -117,7 +117,7 @@ class BlameRules:
         conclusive = [one for one in new if one.cause.conclusive and one.verdict is not Verdict.THROTTLED]
         evidence = [one for one in streak if not one.own_fault and one.verdict is not Verdict.THROTTLED]
         refused_alike = [one for one in new if one.last and self._many_got_same_reply(one, evidence)]
-        lasting = suspected and self.health.accused_seconds >= LASTING_SECONDS
+        lasting = suspected and self.health.suspected_seconds >= LASTING_SECONDS
         if conclusive or lasting or refused_alike or self._failed_for_many(evidence):
             refunded = [
                 one
@@ -128,7 +128,7 @@ class BlameRules:
             cause = conclusive[-1].cause if conclusive else Cause.ACCOUNT if suspected else Cause.UNCLEAR
             return Assessment(False, self._probe_gap(new), cause, suspected, _to_store(streak, refunded), refunded)
         asked = [one.throttle_seconds for one in throttles if one in new and self._delays_account(one)]
-        still_suspected = suspected or bool(self.health.accused_seconds)
+        still_suspected = suspected or bool(self.health.suspected_seconds)
         held_seconds = max([self.health.held_seconds, *asked])
         return Assessment(True, held_seconds, new[-1].cause, still_suspected, _to_store(streak, throttles), throttles)
 

@@ -42,14 +42,6 @@ class Batch(Generic[PreparedDelivery]):
     """This is set if the batch probes an account that is not usable. The claim checks that a probe is still due."""
 
 
-@dataclass(slots=True)
-class _Claimed:
-    claims: Sequence[Claim] = ()
-    charges: Mapping[int, DailyCharge] = field(default_factory=dict)
-    deferred: Sequence[int] = ()
-    """The deliveries that must wait after all, because the quota or the account's health has changed."""
-
-
 class Claimer(Generic[PreparedDelivery]):
     def __init__(self, runtime: Runtime, sender: Sender[PreparedDelivery]) -> None:
         self._database = runtime.database
@@ -64,11 +56,11 @@ class Claimer(Generic[PreparedDelivery]):
             if unprepared := {id: due.attempt for id, due in by_id.items() if id not in loaded}:
                 loaded |= await self._prepare(unprepared, batch.account)
             ready = [due for id, due in by_id.items() if id in loaded]
-            claimed = await self._claim(batch, ready, loaded) if ready else _Claimed()
-            for claim in claimed.claims:
-                slot, charge = unused.pop(by_id[claim.id]), claimed.charges.get(claim.id)
+            claims, deferred = await self._claim(batch, ready, loaded) if ready else ({}, [])
+            for claim, charge in claims.items():
+                slot = unused.pop(by_id[claim.id])
                 self._sender.start(claim, loaded[claim.id], batch.account, slot, batch.probe is not None, charge)
-            return [by_id[id] for id in claimed.deferred]
+            return list(deferred)
         finally:
             for slot in unused.values():
                 self._sender.limiters[batch.account.name].release(slot)
@@ -117,11 +109,12 @@ class Claimer(Generic[PreparedDelivery]):
         batch: Batch[PreparedDelivery],
         ready: Sequence[DueDelivery],
         loaded: Mapping[int, PreparedDelivery | Outcome],
-    ) -> _Claimed:
+    ) -> tuple[Mapping[Claim, DailyCharge | None], Sequence[DueDelivery]]:
+        """Returns the claims with their charges, and the deliveries that wait because the quota or health changed."""
         name, quota = batch.account.name, Quota.of(self._channel.name, batch.account)
         if not (batch.probe or quota.limits):
             async with self._database.autocommit() as connection:
-                return _Claimed(await self._claim_all(connection, ready, name))
+                return dict.fromkeys(await self._claim_all(connection, ready, name)), []
         async with self._database.transaction() as connection:
             if quota.name != name:
                 # This destination is one part of an account, and shares the quota of the whole.
@@ -131,19 +124,19 @@ class Claimer(Generic[PreparedDelivery]):
             accounts = replace(batch.accounts, healths={**batch.accounts.healths, name: state})
             may_probe = batch.probe and accounts.probe_route(batch.probe) is batch.account
             if not (accounts.condition(name).usable or may_probe):
-                return _Claimed(deferred=[due.id for due in ready])
+                return {}, ready
             recipients = {due.id: self._recipients(loaded[due.id]) for due in ready}
             allowed, deferred = await self._fit_to_quota(connection, quota, ready, recipients)
             claims = await self._claim_all(connection, allowed, name)
             slices = await quota.charge(connection, len(claims), sum(recipients[claim.id] for claim in claims))
             if batch.probe and claims:
                 await health.record_probe(connection, self._channel.name, name, self._sender.settings.lease_seconds)
-        charges = {one.id: DailyCharge(quota, slices[DAY], recipients[one.id]) for one in claims if DAY in slices}
-        return _Claimed(claims, charges, deferred)
+        day = slices.get(DAY)
+        return {one: DailyCharge(quota, day, recipients[one.id]) if day else None for one in claims}, deferred
 
     async def _fit_to_quota(
         self, connection: AsyncConnection, quota: Quota, ready: Sequence[DueDelivery], recipients: Mapping[int, int]
-    ) -> tuple[list[DueDelivery], list[int]]:
+    ) -> tuple[Sequence[DueDelivery], Sequence[DueDelivery]]:
         """Splits off those that must wait. One with many recipients keeps its place, except against a daily limit."""
         remaining, allowed = await quota.remaining(connection), []
         for at, due in enumerate(ready):
@@ -155,7 +148,7 @@ class Claimer(Generic[PreparedDelivery]):
             elif window == DAY and remaining.exhausted_window(lane) != DAY:
                 await transitions.postpone_if_due(connection, {due.id: due.attempt}, SLICE_SECONDS[DAY])
             else:
-                return allowed, [one.id for one in ready[at:]]
+                return allowed, ready[at:]
         return allowed, []
 
     def _recipients(self, prepared: PreparedDelivery | Outcome) -> int:

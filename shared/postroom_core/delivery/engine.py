@@ -68,7 +68,3 @@ class Engine:
             log.warning("due_event_for_unknown_channel", channel=event.channel)
             return
         self._schedulers[event.channel].offer(event.unpack())
-
-
-async def serve_channels(runtime: Runtime, channels: Sequence[Channel[Any]]) -> None:
-    await Engine(runtime, channels).run()

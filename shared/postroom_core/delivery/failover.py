@@ -89,7 +89,7 @@ async def find_routes(
             probes.add(probed.name)
             routes.accounts[due.id] = probed.name
         elif route:
-            if route.name == asking and (other := _way_back(accounts, candidate, asking)) and not has_room(due):
+            if route.name == asking and (other := _route_if_overdue(accounts, candidate, asking)) and not has_room(due):
                 route, sent_back[due.id] = other, due.attempt
             routes.accounts[due.id] = route.name
         elif _is_stranded(accounts, due, candidate):
@@ -105,7 +105,7 @@ async def find_routes(
     return routes
 
 
-def _way_back(accounts: RoutingTable, candidate: Candidate, fallback: str) -> Destination | None:
+def _route_if_overdue(accounts: RoutingTable, candidate: Candidate, fallback: str) -> Destination | None:
     """Returns another account for a delivery that failed over to `fallback` and has waited there for too long."""
     overdue = candidate.failed_through and candidate.due_seconds >= FALLBACK_WAIT_SECONDS
     return accounts.route_after(candidate, fallback) if overdue else None

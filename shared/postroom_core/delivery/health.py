@@ -1,7 +1,7 @@
 """Reads and writes each account's health. It is kept in PostgreSQL, so all replicas share one view of it."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from datetime import datetime
 from typing import Any
 
@@ -27,7 +27,7 @@ class Health:
     held_seconds: float = 0
     """The time until the next probe, or until a throttle ends."""
     probed_seconds_ago: float = math.inf
-    accused_seconds: float = 0
+    suspected_seconds: float = 0
     """How long replies have pointed to the account, with no success since."""
     fails_slowly: bool = False
     working_sender: int | None = None
@@ -147,10 +147,8 @@ async def record_earlier_success(connection: AsyncConnection, channel: str, name
 
 
 async def read_failures(connection: AsyncConnection, channel: str, name: str) -> str:
-    failures: str = (await connection.execute(_FAILURES, {"channel": channel, "name": name})).scalar_one()
-    return failures
+    return str((await connection.execute(_FAILURES, {"channel": channel, "name": name})).scalar_one())
 
 
 async def record_failures(connection: AsyncConnection, channel: str, name: str, report: FailureReport) -> None:
-    values = {field: getattr(report, field) for field in report.__slots__}
-    await connection.execute(_FAILURE, {"channel": channel, "name": name, **values})
+    await connection.execute(_FAILURE, {"channel": channel, "name": name, **asdict(report)})

@@ -27,7 +27,7 @@ from postroom_core.runtime.logs import log
 SUCCESS_REPORT_SECONDS = 1.0
 SLOW_FAILURE_SECONDS = 2.0
 # An unfamiliar permanent refusal is provisional for this long, in case other deliveries show the account is at fault.
-PROVISIONAL_REFUSAL_SECONDS = 3.0
+PROVISIONAL_REFUSAL = RetryDecision(State.SENDING, spends=True, wait_seconds=3.0)
 
 _FAILURES = TypeAdapter(list[Failure])
 _EARLIER_FAILURES = text("""
@@ -202,9 +202,7 @@ class HealthMonitor:
             return FREE_RETRY
         if verdict is Verdict.PERMANENT:
             sure = failure.cause is Cause.DELIVERY or failure.own_fault
-            return (
-                default if sure else RetryDecision(State.SENDING, spends=True, wait_seconds=PROVISIONAL_REFUSAL_SECONDS)
-            )
+            return default if sure else PROVISIONAL_REFUSAL
         fallback = accounts.route_after(candidate, name)
         # A wait that one account asks for does not keep the delivery from the accounts that it tried earlier.
         told_to_wait = verdict is Verdict.THROTTLED or failure.asked_seconds
@@ -216,7 +214,7 @@ class HealthMonitor:
         if verdict is Verdict.THROTTLED and not failure.own_fault and failure.cause is not Cause.DELIVERY:
             return replace(FREE_RETRY, wait_seconds=failure.throttle_seconds)
         if verdict is Verdict.ACCOUNT_FAULT and rules.points_to_account(failure):
-            wait = max(rules.health.accused_seconds, FIRST_PROBE_SECONDS, failure.asked_seconds)
+            wait = max(rules.health.suspected_seconds, FIRST_PROBE_SECONDS, failure.asked_seconds)
             return replace(FREE_RETRY, wait_seconds=min(wait, self._probe_seconds))
         return default
 
@@ -232,9 +230,8 @@ class HealthMonitor:
             await transitions.refund_if_current(connection, numbers, Counter(one.id for one in refunded if one.spent))
 
     async def _report_change(self, connection: AsyncConnection, name: str, *, healthy: bool) -> None:
-        log.warning(
-            "provider_recovered" if healthy else "provider_unhealthy", channel=self._channel.name, provider=name
-        )
+        event = "provider_recovered" if healthy else "provider_unhealthy"
+        log.warning(event, channel=self._channel.name, provider=name)
         if healthy:
             await transitions.wake_delayed(connection, self._channel.name)
         await self._channel.health_changed(connection, name, healthy)
@@ -248,7 +245,7 @@ def _failure(attempt: FinishedAttempt, candidate: Candidate, earlier_failures: i
     return Failure(
         id=attempt.claim.id,
         number=attempt.claim.number,
-        hashes=candidate.traits,
+        hashes=candidate.hashes,
         verdict=outcome.verdict,
         cause=cause,
         code=outcome.code[:100],

@@ -27,7 +27,7 @@ class Poller:
         self._were_blocked: set[tuple[str, str, int]] = set()
 
     async def run_once(self) -> None:
-        if self._runtime.unfit:
+        if self._runtime.blocking_checks:
             return
         self._polls += 1
         blocked: set[tuple[str, str, int]] = set()

@@ -1,7 +1,8 @@
 """Reads the waiting deliveries.
 
 A destination queue holds the waiting deliveries that have the same channel, destination, priority and producer. It is a
-range of one index, and the SQL calls it a `line`. A window is the number of deliveries that one query reads.
+range of one index. In the SQL, `hop` holds the first row of every queue, and `line` those of the queues that are due.
+A window is the number of deliveries that one query reads.
 """
 
 from collections.abc import Collection, Iterator, Sequence

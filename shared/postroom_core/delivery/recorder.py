@@ -46,13 +46,17 @@ class Recorder:
 
     async def _record_group(self, attempts: Sequence[FinishedAttempt]) -> list[None]:
         if all(map(self._is_simple_success, attempts)):
-            return await self._record_simple_successes(attempts)
-        async with self._runtime.database.transaction() as connection:
-            decisions = await self.monitor.decide(connection, attempts)
-            results = await self.write(connection, attempts, decisions)
-            for attempt in attempts:
-                if attempt.charge and attempt.outcome.verdict not in (Verdict.ACCEPTED, Verdict.UNKNOWN):
-                    await attempt.charge.refund(connection, attempt.outcome.recipients_reached)
+            # This takes one statement, where a transaction would take four round trips.
+            async with self._runtime.database.autocommit() as connection:
+                await transitions.record_if_current(connection, [(a.claim, a.outcome, _SENT) for a in attempts])
+            results: list[DeliveryResult[Any]] = [DeliveryResult(one.claim.id, State.SENT) for one in attempts]
+        else:
+            async with self._runtime.database.transaction() as connection:
+                decisions = await self.monitor.decide(connection, attempts)
+                results = await self.write(connection, attempts, decisions)
+                for attempt in attempts:
+                    if attempt.charge and attempt.outcome.verdict not in (Verdict.ACCEPTED, Verdict.UNKNOWN):
+                        await attempt.charge.refund(connection, attempt.outcome.recipients_reached)
         self.report(attempts, results)
         return [None] * len(attempts)
 
@@ -62,13 +66,6 @@ class Recorder:
             and self.monitor.may_skip_health(attempt)
             and not self._channel.records_success(attempt.prepared, attempt.outcome)
         )
-
-    async def _record_simple_successes(self, attempts: Sequence[FinishedAttempt]) -> list[None]:
-        """This takes one statement, where a transaction would take four round trips."""
-        async with self._runtime.database.autocommit() as connection:
-            await transitions.record_if_current(connection, [(a.claim, a.outcome, _SENT) for a in attempts])
-        self.report(attempts, [DeliveryResult(a.claim.id, State.SENT) for a in attempts])
-        return [None] * len(attempts)
 
     async def write(
         self, connection: AsyncConnection, attempts: Sequence[FinishedAttempt], decisions: Sequence[RetryDecision]

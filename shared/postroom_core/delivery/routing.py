@@ -75,7 +75,7 @@ class Candidate:
     attempts: int = 0
     due_seconds: float = 0
     """How long it has been due."""
-    traits: AddressHashes = field(default_factory=AddressHashes)
+    hashes: AddressHashes = field(default_factory=AddressHashes)
     delayed: bool = False
     """Whether an account has held it or made it fail over since it last failed by its own fault."""
 
@@ -148,7 +148,7 @@ class RoutingTable:
         """
         health = self.health(delivery.destination)
         throttled = self.condition(delivery.destination) is Availability.THROTTLED
-        short = health.accused_seconds + health.held_seconds <= LASTING_SECONDS
+        short = health.suspected_seconds + health.held_seconds <= LASTING_SECONDS
         return health.paused or (throttled and short and delivery.priority > Priority.SECURITY)
 
 

@@ -122,7 +122,7 @@ class AccountScheduler:
 
     async def run_once(self) -> bool:
         """Starts as many attempts as there is room for. Returns False if it found nothing to start."""
-        if self._runtime.unfit:
+        if self._runtime.blocking_checks:
             self._parent.forget([*self._unrouted, *self._queue.drain()])
             self._unrouted = []
             return False

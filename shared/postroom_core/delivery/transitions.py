@@ -44,7 +44,7 @@ class NewDelivery:
     """About how many bytes of memory it takes to send. Leave it out if the channel's deliveries are always small."""
     loads_slowly: bool = False
     """Whether the content may be slow to load. Such a delivery is scheduled as a large one, whatever its size."""
-    traits: AddressHashes = field(default_factory=AddressHashes)
+    hashes: AddressHashes = field(default_factory=AddressHashes)
     due_at: datetime | None = None
     expires_at: datetime | None = None
     state: State = State.WAITING
@@ -100,9 +100,9 @@ async def add_deliveries(connection: AsyncConnection, deliveries: Sequence[NewDe
             "priorities": [new.priority for new in deliveries],
             "producers": [new.producer for new in deliveries],
             "sizes": [max(new.size, SMALL_DELIVERY_BYTES + 1) if new.loads_slowly else new.size for new in deliveries],
-            "senders": [new.traits.sender for new in deliveries],
-            "domains": [new.traits.domain for new in deliveries],
-            "recipients": [new.traits.recipient for new in deliveries],
+            "senders": [new.hashes.sender for new in deliveries],
+            "domains": [new.hashes.domain for new in deliveries],
+            "recipients": [new.hashes.recipient for new in deliveries],
             "states": [new.state for new in deliveries],
             "due": [new.due_at for new in deliveries],
             "expires": [new.expires_at for new in deliveries],
@@ -308,10 +308,10 @@ async def record_if_current(
             "passed": [decision.failed_over_from for _, _, decision in results],
         },
     )
-    won = rows.all()
-    if late := [delivery_id for delivery_id, number, latest in won if number != latest]:
+    changed = rows.all()
+    if late := [delivery_id for delivery_id, number, latest in changed if number != latest]:
         await connection.execute(_CLOSE_OVERTAKEN, {"ids": late})
-    return {(delivery_id, number) for delivery_id, number, _ in won}
+    return {(delivery_id, number) for delivery_id, number, _ in changed}
 
 
 _ANY_OVERDUE = text("""
@@ -439,9 +439,9 @@ _MOVE_TO_FRONT = text(f"""
 
 async def move_to_front_if_waiting(connection: AsyncConnection, ids: Sequence[int]) -> Sequence[int]:
     """Makes the deliveries due, and moves them to the front of their accounts' queues."""
-    won = (await connection.scalars(_MOVE_TO_FRONT, {"ids": ids})).all()
+    changed = (await connection.scalars(_MOVE_TO_FRONT, {"ids": ids})).all()
     await connection.execute(_WAKE_RELAY)
-    return won
+    return changed
 
 
 _LOCK = text("SELECT id, state FROM delivery WHERE id = ANY (:ids) ORDER BY id FOR NO KEY UPDATE")
@@ -462,9 +462,9 @@ async def reopen_if_final(
     connection: AsyncConnection, ids: Sequence[int], states: Sequence[State] = (State.DEAD_LETTER,)
 ) -> Sequence[int]:
     """Gives a full set of new attempts to the deliveries that ended in one of `states`."""
-    won = (await connection.scalars(_REOPEN, {"ids": ids, "states": list(states)})).all()
+    changed = (await connection.scalars(_REOPEN, {"ids": ids, "states": list(states)})).all()
     await connection.execute(_WAKE_RELAY)
-    return won
+    return changed
 
 
 _CONFIRM = text(f"""
@@ -475,6 +475,6 @@ _CONFIRM = text(f"""
 
 async def confirm_if_attempted(connection: AsyncConnection, ids: Sequence[int]) -> Sequence[int]:
     """Marks deliveries as sent because their provider has reported on them, which proves that it accepted them."""
-    if won := (await connection.scalars(_CONFIRM, {"ids": ids})).all():
-        await connection.execute(_CLOSE_OVERTAKEN, {"ids": won})
-    return won
+    if changed := (await connection.scalars(_CONFIRM, {"ids": ids})).all():
+        await connection.execute(_CLOSE_OVERTAKEN, {"ids": changed})
+    return changed

@@ -257,7 +257,7 @@ class MessageCreator:
             producer=row.producer,
             size=_bytes_in_memory(content.text, content.html, content.calendar, files=attachments),
             loads_slowly=bool(attachments),
-            traits=AddressHashes(short_hash(row.sender), short_hash(first.rpartition("@")[2]), short_hash(first)),
+            hashes=AddressHashes(short_hash(row.sender), short_hash(first.rpartition("@")[2]), short_hash(first)),
             due_at=route.due_at,
             expires_at=route.expires_at,
             state=State.SUPPRESSED if all_suppressed else State.WAITING,

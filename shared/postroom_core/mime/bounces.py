@@ -5,7 +5,6 @@ another cause outweighs all evidence that the address is dead.
 """
 
 import re
-from dataclasses import dataclass
 from datetime import timedelta
 from enum import StrEnum
 
@@ -128,16 +127,9 @@ _ADDRESS_OR_HOST = re.compile(r"@|[a-z\d]\.[a-z]{2}")
 _WORD = re.compile(r"[a-z]+")
 
 
-@dataclass(frozen=True, slots=True)
-class _ParsedReply:
-    codes: frozenset[str]
-    signals: frozenset[_Signal]
-
-
 def classify_bounce(status: str, text: str) -> BounceDiagnosis:
     """`status` is a reply code, an enhanced status code, both or empty. Codes in `text` count as well."""
-    parsed = _parse(f"{status} {text[:MAX_TEXT_LENGTH]}" if status else text)
-    codes, signals = parsed.codes, parsed.signals
+    codes, signals = _codes_and_signals(f"{status} {text[:MAX_TEXT_LENGTH]}" if status else text)
     if signals & _OTHER_CAUSES or any(map(_OTHER_CODE.fullmatch, codes)):
         return BounceDiagnosis.OTHER_CAUSE
     if "5.4.1" in codes:
@@ -164,27 +156,28 @@ def names_another_cause(text: str) -> bool:
 
 def has_status_code(text: str) -> bool:
     """Returns whether the text quotes a mail server's refusal."""
-    return bool(_parse(text).codes)
+    codes, _ = _codes_and_signals(text)
+    return bool(codes)
 
 
 def summarize_bounce(text: str) -> str:
     """Returns the codes and a fixed phrase for each signal. That classifies as `text` does, without quoting it."""
-    parsed = _parse(text)
+    codes, signals = _codes_and_signals(text)
     # A server may list any number of codes, so those that decide the classification are kept first.
     deciding = {*_NO_MAILBOX_STATUSES, "5.1.2", "5.2.1", "5.4.1", _STORAGE_EXCEEDED}
-    ranked = sorted(parsed.codes, key=lambda code: (not _OTHER_CODE.fullmatch(code), code not in deciding, code))
-    codes = sorted(ranked[:_CODES_IN_SUMMARY], key=lambda code: ("." in code, code))
-    return " ".join([*codes, ", ".join(signal for signal in _Signal if signal in parsed.signals)]).strip()
+    ranked = sorted(codes, key=lambda code: (not _OTHER_CODE.fullmatch(code), code not in deciding, code))
+    kept = sorted(ranked[:_CODES_IN_SUMMARY], key=lambda code: ("." in code, code))
+    return " ".join([*kept, ", ".join(signal for signal in _Signal if signal in signals)]).strip()
 
 
-def _parse(text: str) -> _ParsedReply:
+def _codes_and_signals(text: str) -> tuple[set[str], set[_Signal]]:
     reply = _RESEND_ADVICE.sub("", text[:MAX_TEXT_LENGTH].lower().replace("'", "").replace("\u2019", ""))
     reply = _LINK.sub(" ", reply)
     words = f" {_words(reply)}"
     signals = {signal for signal, phrases in _PHRASES.items() if phrases.search(words)}
     if _UNKNOWN_WITHOUT_ADDRESS.search(reply):
         signals.add(_Signal.AFTER_DATA)
-    return _ParsedReply(frozenset([*_STATUS.findall(reply), *_REPLY_CODE.findall(reply)]), frozenset(signals))
+    return {*_STATUS.findall(reply), *_REPLY_CODE.findall(reply)}, signals
 
 
 def _words(reply: str) -> str:

@@ -80,7 +80,7 @@ class _RequestLimit:
     @contextmanager
     def hold(self, owner: str | None) -> Iterator[None]:
         if self._counts.total() >= self._limit or self._counts[owner] >= self._limit // 2:
-            raise _busy(f"too many {self._what} are in hand")
+            raise _busy(f"too many {self._what} are in progress")
         self._counts[owner] += 1
         try:
             yield
@@ -125,7 +125,7 @@ class InFlightBodies:
                     async with asyncio.timeout(ROOM_SECONDS):
                         await room.enter_async_context(self._bytes.hold(owner, announced or self._max_body_bytes))
                 except TimeoutError:
-                    raise _busy("too many large requests are in hand") from None
+                    raise _busy("too many large requests are in progress") from None
                 has_room = True
             message = await receive()
             received += len(message.get("body", b""))

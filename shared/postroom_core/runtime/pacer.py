@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Generator
-from typing import TypeVar
+from typing import TypeVar, cast
 from weakref import WeakKeyDictionary
 
 T = TypeVar("T")
@@ -60,8 +60,7 @@ async def run_paced(steps: Steps[T]) -> T:
         try:
             next(steps)
         except StopIteration as end:
-            result: T = end.value
-            return result
+            return cast(T, end.value)
         await pacer.pause()
 
 
@@ -70,5 +69,4 @@ def run_at_once(steps: Steps[T]) -> T:
         try:
             next(steps)
         except StopIteration as end:
-            result: T = end.value
-            return result
+            return cast(T, end.value)

@@ -13,14 +13,14 @@ from typing import TYPE_CHECKING
 from sqlalchemy import func, select
 from sqlalchemy.dialects.postgresql import insert
 
-from postroom_core.runtime.keyring import HEADER_BYTES
+from postroom_core.runtime.keyring import HEADER_BYTES, EncryptedColumn
 from postroom_core.runtime.logs import describe_error, log
 from postroom_schema.tables.configuration import oauth_refresh_token as stored
 
 if TYPE_CHECKING:
     from postroom_core.runtime.resources import Runtime
 
-TOKEN_PURPOSE = "oauth_refresh_token"
+REFRESH_TOKENS = EncryptedColumn(stored.c.sealed_token, "oauth_refresh_token", bound_to=["origin"])
 RENEW_AFTER = timedelta(days=1)
 # Dispatchers that can read a token renew it daily, so an older token has a key that none of them holds.
 _ABANDONED_AFTER = timedelta(days=7)
@@ -51,13 +51,13 @@ class RefreshTokens:
     async def read(self, origin: bytes) -> str | None:
         async with _best_effort("refresh_token_not_read"), self._runtime.database.autocommit() as connection:
             if sealed := await connection.scalar(select(stored.c.sealed_token).filter_by(origin=origin)):
-                return self._runtime.keyring.subkeys(TOKEN_PURPOSE).open(sealed, origin.hex()).decode()
+                return REFRESH_TOKENS.open(self._runtime.keyring, sealed, origin=origin).decode()
         return None
 
     async def save(self, origin: bytes, token: str) -> None:
         async with _best_effort("refresh_token_not_saved"):
             keyring = self._runtime.keyring
-            sealed = keyring.subkeys(TOKEN_PURPOSE).seal(token.encode(), origin.hex())
+            sealed = REFRESH_TOKENS.seal(keyring, token.encode(), origin=origin)
             # A command that is run with the wrong keys must not replace a token that the dispatchers can read.
             readable = func.substr(stored.c.sealed_token, 1, HEADER_BYTES).in_(keyring.headers)
             upsert = (

@@ -20,14 +20,14 @@ KEY_RING_CHECK = "key_ring"
 class Runtime:
     """Creates each resource on first use, so a role needs only the settings that it uses."""
 
-    def __init__(self, environ: Mapping[str, str] = os.environ, *, most_connections: int | None = None) -> None:
+    def __init__(self, environ: Mapping[str, str] = os.environ, *, max_connections: int | None = None) -> None:
         self.environ = environ
-        self._connection_cap = most_connections
+        self._max_connections = max_connections
         self.stopping = asyncio.Event()
         """It is set on SIGTERM. Services then take no new work, finish their current work, and return."""
         self.readiness: dict[str, Callable[[], bool]] = {}
         """The readiness checks by name. /readyz passes while all of them do."""
-        self.unfit: set[str] = set()
+        self.blocking_checks: set[str] = set()
         """The names of failing checks that would make every attempt fail. While there is one, nothing is claimed."""
 
     def settings(self, group: type[S]) -> S:
@@ -36,13 +36,14 @@ class Runtime:
     @cached_property
     def database(self) -> Database:
         settings = self.settings(DatabaseSettings)
-        connections = min(settings.database_connections, self._connection_cap or settings.database_connections)
+        connections = min(settings.database_connections, self._max_connections or settings.database_connections)
         return Database(settings.database_url, connections, init_sql=PLANNER_SETTINGS)
 
     @cached_property
     def keyring(self) -> KeyRing:
+        keys = self.settings(KeySettings).secret_keys
         # No other process could read data that this one encrypted with the wrong key.
-        return KeyRing(self.settings(KeySettings).secret_keys, may_seal=lambda: KEY_RING_CHECK not in self.unfit)
+        return KeyRing(keys, may_seal=lambda: KEY_RING_CHECK not in self.blocking_checks)
 
     @cached_property
     def credentials(self) -> Credentials:

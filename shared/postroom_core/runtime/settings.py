@@ -12,7 +12,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, Validati
 
 from postroom.errors import PostroomError
 from postroom.wire.connection import check_broker_url, check_url
-from postroom_core.runtime.postgres.url import FEWEST_CONNECTIONS, read_database_url
+from postroom_core.runtime.postgres.url import MIN_CONNECTIONS, read_database_url
 
 PREFIX = "POSTROOM_"
 KEY_BYTES = 32
@@ -81,7 +81,7 @@ PublicUrl = Annotated[str, url_with_scheme("https", "http"), AfterValidator(lamb
 
 class DatabaseSettings(Settings, frozen=True):
     database_url: PostgresUrl
-    database_connections: Annotated[int, Field(ge=FEWEST_CONNECTIONS, le=500)] = 10
+    database_connections: Annotated[int, Field(ge=MIN_CONNECTIONS, le=500)] = 10
 
 
 class BrokerSettings(Settings, frozen=True):

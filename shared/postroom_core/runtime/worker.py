@@ -11,7 +11,7 @@ import threading
 from collections.abc import AsyncIterator, Callable, Hashable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from prometheus_client import Counter
 
@@ -67,8 +67,7 @@ class Worker:
         JOBS.labels("failed" if isinstance(error, str) else "done").inc()
         if error is not None:
             raise WorkerError(error) if isinstance(error, str) else Refusal(error)
-        answer: T = result
-        return answer
+        return cast(T, result)
 
     async def run(self, seconds: float, function: Callable[..., T], *arguments: object) -> T:
         """Works like `call`, but does not block the event loop."""
@@ -81,8 +80,7 @@ class Worker:
             process.stdin.write(len(job).to_bytes(8))
             process.stdin.write(job)
             process.stdin.flush()
-            answer: _Answer = pickle.load(process.stdout)
-            return answer
+            return cast(_Answer, pickle.load(process.stdout))
         except (OSError, EOFError, pickle.UnpicklingError):
             self._stop()
         if process.returncode == -signal.SIGPROF:

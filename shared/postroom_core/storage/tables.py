@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeVar
 from sqlalchemy import Table
 
 from postroom_core.runtime.keyring import EncryptedColumn
-from postroom_core.runtime.refresh_tokens import TOKEN_PURPOSE
+from postroom_core.runtime.refresh_tokens import REFRESH_TOKENS
 from postroom_core.storage import rules
 from postroom_core.storage.deletion import delete_bodies, delete_payloads
 from postroom_core.storage.retention import After, AfterCreation, AfterDelivery
@@ -90,7 +90,6 @@ declare(
     kept=[After(timedelta(), "expires_at", job="console_sessions")],
     erased=[NoPersonalData()],
 )
-REFRESH_TOKENS = EncryptedColumn(configuration.oauth_refresh_token.c.sealed_token, TOKEN_PURPOSE, bound_to=["origin"])
 declare(
     configuration.oauth_refresh_token,
     REFRESH_TOKENS,  # It is defined in `runtime`, which uses it and may not import this module.

@@ -61,7 +61,7 @@ async def test_one_key_gets_half_of_the_requests_in_hand(api, begin_post):
     refused = await shop.post("/emails", json=mail())
     assert (refused.status_code, refused.json()["error"]["message"]) == (
         503,
-        "too many requests are in hand; try again",
+        "too many requests are in progress; try again",
     )
     assert (await shop.get("/me")).status_code == 200
     assert (await accounts.post("/emails", json=mail())).status_code == 202

@@ -8,7 +8,7 @@ from sqlalchemy import select
 from postroom.enums import Lane
 from postroom_core.delivery import transitions
 from postroom_core.delivery.channel import Channel, Destination
-from postroom_core.delivery.engine import serve_channels
+from postroom_core.delivery.engine import Engine
 from postroom_core.delivery.outcome import Outcome, Verdict
 from postroom_enqueue.relay import Relay
 from postroom_schema.tables.delivery import delivery, delivery_attempt
@@ -100,6 +100,6 @@ def start_engine(broker, serve, channel, environ):
     environ["POSTROOM_RETRY_SECONDS"] = "0"
 
     async def relay_and_engine(runtime):
-        await asyncio.gather(Relay(runtime).run(), serve_channels(runtime, [channel]))
+        await asyncio.gather(Relay(runtime).run(), Engine(runtime, [channel]).run())
 
     return lambda **variables: serve(relay_and_engine, **variables)

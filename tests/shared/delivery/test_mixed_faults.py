@@ -56,12 +56,12 @@ class World:
             random.randrange(2, 30000) if answer is not ACCEPTED and random.random() < 0.4 else None for _ in "sdr"
         ]
         for _ in range(count):
-            traits = AddressHashes(
+            hashes = AddressHashes(
                 shared[0] or USUAL_SENDER, *(one or random.randrange(2, 30000) for one in shared[1:])
             )
             own = priority or random.choice([Priority.SECURITY, Priority.URGENT, Priority.BULK])
             lane, category = own.lane, Category.SECURITY if own is Priority.SECURITY else None
-            ids += await self.deliveries.add(lane=lane, category=category, traits=traits, producer=random.choice("ab"))
+            ids += await self.deliveries.add(lane=lane, category=category, hashes=hashes, producer=random.choice("ab"))
         self.answers |= dict.fromkeys(ids, answer)
         return ids
 

@@ -16,7 +16,7 @@ async def test_failures_are_stored_and_read_again_under_their_released_keys(runt
 
     channel.answer, sender = refuse, Sender(runtime, channel)
     for recipient in (3, 4):
-        await deliveries.add(traits=AddressHashes(1, 2, recipient))
+        await deliveries.add(hashes=AddressHashes(1, 2, recipient))
         await attempt_once(runtime, sender, await find_due(runtime))
     async with runtime.database.autocommit() as connection:
         stored = json.loads(await connection.scalar(text("SELECT CAST(failures AS text) FROM destination_health")))

@@ -1,4 +1,4 @@
-"""What /readyz, `postroom doctor` and `runtime.unfit` say when the servers answer and still nothing could be sent."""
+"""What /readyz and `postroom doctor` say when the servers answer and still nothing could be sent."""
 
 import asyncio
 import signal
@@ -88,20 +88,20 @@ async def store_mail(environ, count, *keys):
 async def is_fit(environ, *keys):
     async with replica(environ, *keys) as runtime:
         await DatabaseWatch(runtime).run_once()
-        assert failing(runtime) == runtime.unfit <= {"key_ring"}
-        return not runtime.unfit
+        assert failing(runtime) == runtime.blocking_checks <= {"key_ring"}
+        return not runtime.blocking_checks
 
 
 async def test_a_wrong_key_is_noticed_when_data_arrives_and_then_stores_nothing(environ, harness):
     async with replica(environ, generate_key()) as wrong:
         watch = DatabaseWatch(wrong)
-        assert wrong.unfit == {"key_ring"}
+        assert wrong.blocking_checks == {"key_ring"}
         await watch.run_once()
-        assert wrong.unfit == failing(wrong) == set()
+        assert wrong.blocking_checks == failing(wrong) == set()
 
         await harness.submit(mail())
         await watch.run_once()
-        assert wrong.unfit == failing(wrong) == {"key_ring"}
+        assert wrong.blocking_checks == failing(wrong) == {"key_ring"}
         with pytest.raises(SealingSuspendedError) as raised:
             await Harness(wrong, None).submit(mail())
         assert is_outage(raised.value)
@@ -202,13 +202,13 @@ async def test_a_standby_is_unfit_until_it_is_promoted(programs):
         async with Runtime({"POSTROOM_DATABASE_URL": postgres.url, "POSTROOM_SECRET_KEYS": generate_key()}) as runtime:
             watch = DatabaseWatch(runtime)
             await watch.run_once()
-            assert runtime.unfit == failing(runtime) == {"database_writable"}
+            assert runtime.blocking_checks == failing(runtime) == {"database_writable"}
             await assert_doctor_finds_it_read_only(runtime.environ)
 
             async with runtime.database.autocommit() as connection:
                 assert await connection.scalar(text("SELECT pg_promote()"))
             await watch.run_once()
-            assert runtime.unfit == failing(runtime) == set()
+            assert runtime.blocking_checks == failing(runtime) == set()
 
 
 async def assert_stops_promptly(service):

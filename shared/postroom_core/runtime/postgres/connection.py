@@ -5,7 +5,7 @@ import random
 import re
 import socket
 import ssl
-from typing import Any
+from typing import Any, cast
 from urllib.parse import urlencode
 
 import asyncpg
@@ -104,8 +104,7 @@ def _explain_server_error(error: Any, url: DatabaseUrl) -> CannotConnectError | 
 
 def transport_of(connection: Any) -> asyncio.BaseTransport:
     """asyncpg has no option for keepalives, does not say whether it chose TLS, and has no public way to its socket."""
-    transport: asyncio.BaseTransport = connection._transport
-    return transport
+    return cast(asyncio.BaseTransport, connection._transport)
 
 
 def _set_socket_options(sock: Any, options: dict[str, int]) -> None:

@@ -15,7 +15,7 @@ from postroom_core.runtime.postgres.tls import TLS_OPTIONS, Tls, read_tls
 CONNECT_SECONDS = 10
 POOL_WAIT_SECONDS = 30
 # Enqueue holds a lock on one connection while it handles a suspect command on another.
-FEWEST_CONNECTIONS = 2
+MIN_CONNECTIONS = 2
 
 # As in libpq, `?` and `#` may stand in a password. SQLAlchemy's URLs name a driver after a plus.
 _URL = re.compile(
@@ -120,7 +120,7 @@ def read_database_url(url: str, environ: Mapping[str, str] = os.environ) -> Data
         asyncpg_options=asyncpg_options,
         socket_options=socket_options,
         server_settings=_server_settings(options),
-        connection_limit=_number("connection_limit", limit, FEWEST_CONNECTIONS) if limit else None,
+        connection_limit=_number("connection_limit", limit, MIN_CONNECTIONS) if limit else None,
         pool_wait_seconds=pool_wait_seconds,
     )
 
@@ -186,9 +186,9 @@ def _servers(host_list: str, port_list: str) -> list[tuple[str | None, int | Non
     return [(host or None, ports[index % len(ports)]) for index, host in enumerate(hosts)]
 
 
-def _number(name: str, value: str, least: int = 0, most: int = 2**31 - 1) -> int:
-    if not (re.fullmatch("[0-9]{1,10}", value) and least <= int(value) <= most):
-        raise ValueError(f"the option {name} must be a whole number from {least} to {most}")
+def _number(name: str, value: str, minimum: int = 0, maximum: int = 2**31 - 1) -> int:
+    if not (re.fullmatch("[0-9]{1,10}", value) and minimum <= int(value) <= maximum):
+        raise ValueError(f"the option {name} must be a whole number from {minimum} to {maximum}")
     return int(value)
 
 

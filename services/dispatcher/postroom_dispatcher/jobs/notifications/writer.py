@@ -109,7 +109,7 @@ class DeliveryWriter:
                     category=pending.topic.category,
                     producer=pending.producer,
                     size=len(content_json),
-                    traits=AddressHashes(domain=short_hash(user_id), recipient=short_hash(user_id)),
+                    hashes=AddressHashes(domain=short_hash(user_id), recipient=short_hash(user_id)),
                     due_at=due_at,
                     expires_at=pending.renderer.command.expires_at,
                 )
