@@ -13,7 +13,7 @@ from postroom.results import ResultStatus
 from postroom_cli.roles import ROLES
 from postroom_cli.server_checks import DATABASE_UP
 from postroom_core.accounts.account import EMAIL
-from postroom_core.broker.topology import INBOX_CHANNEL, QUEUES
+from postroom_core.broker.topology import QUEUES, WEBHOOK_INBOX_CHANNEL
 from postroom_core.delivery.outcome import Verdict
 from postroom_core.email.events import FeedbackType
 from postroom_core.events.endpoints import STATUS_EVENT_CHANNEL
@@ -34,7 +34,7 @@ SCALERS = {
 }
 QUERIES = ALERTS | PANELS | SCALERS
 VALUES = {
-    "channel": {EMAIL, INBOX_CHANNEL, STATUS_EVENT_CHANNEL},
+    "channel": {EMAIL, WEBHOOK_INBOX_CHANNEL, STATUS_EVENT_CHANNEL},
     "lane": set(Lane),
     "outcome": set(Verdict),
     "queue": {queue.name for queue in QUEUES},

@@ -3,6 +3,7 @@
 import asyncio
 import re
 from collections.abc import Awaitable, Callable
+from typing import Any
 
 import aio_pika
 from aio_pika.abc import AbstractChannel, AbstractConnection
@@ -103,25 +104,11 @@ class Publisher:
         self._deadlines: set[asyncio.Timeout] = set()
 
     async def publish(
-        self,
-        exchange: str,
-        routing_key: str,
-        body: bytes,
-        *,
-        mandatory: bool = True,
-        message_id: str | None = None,
-        correlation_id: str | None = None,
-        reply_to: str | None = None,
-        user_id: str | None = None,
+        self, exchange: str, routing_key: str, body: bytes, *, mandatory: bool = True, **properties: Any
     ) -> None:
+        """`properties` are those of an AMQP message, such as `message_id` and `reply_to`."""
         message = aio_pika.Message(
-            body,
-            content_type="application/json",
-            delivery_mode=aio_pika.DeliveryMode.PERSISTENT,
-            message_id=message_id,
-            correlation_id=correlation_id,
-            reply_to=reply_to,
-            user_id=user_id,
+            body, content_type="application/json", delivery_mode=aio_pika.DeliveryMode.PERSISTENT, **properties
         )
         if self._blocked:
             raise BlockedError

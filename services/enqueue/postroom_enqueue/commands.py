@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -19,7 +19,7 @@ from postroom_core.broker.topology import ROUTED_QUEUES
 from postroom_core.intake.command import Command, CommandBatch, receive, receive_paced, with_receipts
 from postroom_core.intake.decoder import DecodedCommand
 from postroom_core.intake.intake import Intake
-from postroom_core.intake.parked import ParkedLabels, park, report_parked
+from postroom_core.intake.parked import ParkedLabels, park
 from postroom_core.runtime.logs import describe_error, log
 from postroom_core.runtime.loops import retry_while_database_down
 from postroom_core.runtime.resources import Runtime
@@ -36,71 +36,56 @@ _PLAIN_ROUTING_KEY = re.compile(r"[\w .-]{1,64}")
 _KILLED = {"error": "ConsumerKilled", "reason": "the process died several times while handling this message"}
 
 
-@dataclass(slots=True)
-class _Progress:
-    """Carries state from a try that met an outage to the next, so that nothing is stored or answered twice."""
-
-    batch: CommandBatch | None = None
-    answers: dict[Command, Result | Exception] = field(default_factory=dict)
-
-
+@dataclass(frozen=True)
 class CommandConsumer:
-    def __init__(
-        self,
-        runtime: Runtime,
-        intake: Intake[Any],
-        lane: Lane,
-        replies: Publisher,
-        guard: CrashGuard,
-        receipts: Receipts,
-    ) -> None:
-        self._runtime = runtime
-        self._intake = intake
-        self._lane = lane
-        self._replies = replies
-        self._guard = guard
-        self._receipts = receipts
+    runtime: Runtime
+    intake: Intake[Any]
+    lane: Lane
+    replies: Publisher
+    guard: CrashGuard
+    receipts: Receipts
 
     async def __call__(self, message: AbstractIncomingMessage) -> None:
-        submit = partial(self._submit, message, _Progress())
+        # These two outlast a try that meets an outage, so that nothing is stored or answered twice.
+        batch: CommandBatch | None = None
+        answers: dict[Command, Result | Exception] = {}
+
+        async def submit() -> Result | list[Result]:
+            nonlocal batch
+            batch = batch or await self._receive(message)
+            results = await self.intake.submit(batch.commands, answers)
+            return results if batch.is_array else results[0]
+
         answer = await retry_while_database_down(
-            lambda: self._guard.run(message, submit, partial(self._park, message)),
-            give_up=lambda waited: waited > OUTAGE_WAIT_SECONDS or self._runtime.stopping.is_set(),
+            lambda: self.guard.run(message, submit, partial(self._park, message)),
+            give_up=lambda waited: waited > OUTAGE_WAIT_SECONDS or self.runtime.stopping.is_set(),
         )
         if message.reply_to:
             try:
                 # This is not mandatory, because a producer that has stopped waiting is no reason to repeat the command.
-                await self._replies.publish(
+                await self.replies.publish(
                     "", message.reply_to, to_json(answer), mandatory=False, correlation_id=message.correlation_id
                 )
             except BrokerError as error:
                 log.warning("reply_failed", **describe_error(error))
 
-    async def _submit(self, message: AbstractIncomingMessage, progress: _Progress) -> Result | list[Result]:
-        if progress.batch is None:
-            progress.batch = await self._receive(message)
-        results = await self._intake.submit(progress.batch.commands, progress.answers)
-        return results if progress.batch.is_array else results[0]
-
     async def _receive(self, message: AbstractIncomingMessage) -> CommandBatch:
-        batch = await receive_paced(message.body, _producer(message), self._lane, _message_id(message))
+        batch = await receive_paced(message.body, _producer(message), self.lane, _message_id(message))
         small = len(message.body) <= DECODED_AT_ONCE_BYTES
         if message.message_id or (small and all(command.key for command in batch.commands)):
             return batch
-        return replace(batch, commands=with_receipts(batch.commands, await self._receipts.take(message)))
+        return replace(batch, commands=with_receipts(batch.commands, await self.receipts.take(message)))
 
     async def _park(self, message: AbstractIncomingMessage) -> Result | list[Result]:
         """Parks the whole message. Only a worker decodes it, because decoding may be what kills a process."""
-        handler = self._intake.handler
-        raw, receipt = DecodedCommand(message.body), await self._receipts.take(message)
-        whole = Command(raw, _producer(message), self._lane, _message_id(message), receipt=receipt)
+        handler = self.intake.handler
+        raw, receipt = DecodedCommand(message.body), await self.receipts.take(message)
+        whole = Command(raw, _producer(message), self.lane, _message_id(message), receipt=receipt)
         labels, count = ParkedLabels(None, []), None
         with suppress(TimeLimitError, WorkerError):
             async with WORKERS.lease(whole.producer) as worker:
                 labels, count = await worker.run(LABEL_SECONDS, _read_labels, message.body, handler.address_keys)
-        async with self._runtime.database.transaction() as connection:
-            parked_id = await park(connection, self._runtime.keyring, handler.name, whole, labels, _KILLED)
-        result = report_parked(handler.name, parked_id, _KILLED)
+        result = await park(self.runtime, handler.name, whole, labels, _KILLED)
         return result if count is None else [result] * count
 
 
@@ -108,7 +93,7 @@ class UnroutableConsumer(CommandConsumer):
     """Refuses commands with an unknown routing key. The broker has confirmed them, so they must not vanish."""
 
     async def _receive(self, message: AbstractIncomingMessage) -> CommandBatch:
-        batch = await receive_paced(message.body, _producer(message), self._lane, _message_id(message))
+        batch = await receive_paced(message.body, _producer(message), self.lane, _message_id(message))
         # The key is quoted only if it looks like one, because a producer may have put an address there.
         plain = _PLAIN_ROUTING_KEY.fullmatch(message.routing_key or "")
         known = ", ".join(str(queue.routing_key) for queue in ROUTED_QUEUES)

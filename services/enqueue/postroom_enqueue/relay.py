@@ -41,7 +41,7 @@ class Relay:
         finally:
             listening.cancel()
             await asyncio.wait([listening])
-            await self.close()
+            await self._publisher.close()
 
     async def _announce_and_wait(self) -> bool:
         self._committed.clear()
@@ -67,6 +67,3 @@ class Relay:
 
     async def _publish(self, event: DueEvent) -> None:
         await self._publisher.publish("", due_queue(event.channel, event.lane).name, event.model_dump_json().encode())
-
-    async def close(self) -> None:
-        await self._publisher.close()

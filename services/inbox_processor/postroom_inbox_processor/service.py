@@ -9,7 +9,7 @@ from pydantic import Field
 from sqlalchemy import text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from postroom_core.broker.topology import INBOX_CHANNEL
+from postroom_core.broker.topology import WEBHOOK_INBOX_CHANNEL
 from postroom_core.delivery.channel import Channel, Destination
 from postroom_core.delivery.engine import Engine
 from postroom_core.delivery.outcome import Outcome, Verdict
@@ -50,7 +50,7 @@ class PreparedEntry:
 
 
 class WebhookInboxChannel(Channel[PreparedEntry]):
-    name = INBOX_CHANNEL
+    name = WEBHOOK_INBOX_CHANNEL
 
     def __init__(self, runtime: Runtime) -> None:
         waits = runtime.settings(WebhookInboxSettings).inbox_retry_seconds

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from sqlalchemy import text
 
 from postroom.enums import Lane
-from postroom_core.broker.topology import INBOX_CHANNEL
+from postroom_core.broker.topology import WEBHOOK_INBOX_CHANNEL
 from postroom_core.delivery.transitions import NewDelivery, add_deliveries, reserve_ids
 from postroom_core.inbound.webhook_inbox import WEBHOOK_INBOX_DESTINATION
 from postroom_core.runtime.group_commit import GroupCommitter
@@ -73,4 +73,4 @@ class EntryWriter:
 def _delivery(id: int, entry: NewEntry) -> NewDelivery:
     # An opt-out does not wait behind a campaign's delivery reports.
     lane = Lane.BULK if entry.provider else Lane.URGENT
-    return NewDelivery(id=id, channel=INBOX_CHANNEL, destination=WEBHOOK_INBOX_DESTINATION, lane=lane)
+    return NewDelivery(id=id, channel=WEBHOOK_INBOX_CHANNEL, destination=WEBHOOK_INBOX_DESTINATION, lane=lane)

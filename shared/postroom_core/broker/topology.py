@@ -10,7 +10,7 @@ from postroom.wire.connection import connect_to_broker
 EVENTS_EXCHANGE = "postroom.events"
 _KNOWN_KEYS_EXCHANGE = "postroom.commands.known"
 _UNROUTABLE_EXCHANGE = "postroom.commands.unroutable"
-INBOX_CHANNEL = "webhook_inbox"
+WEBHOOK_INBOX_CHANNEL = "webhook_inbox"
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,15 +39,15 @@ NOTIFICATION_COMMANDS = Queue("postroom.commands.notification", "enqueue", NOTIF
 UNROUTABLE_COMMANDS = Queue("postroom.commands.unroutable", "enqueue")
 URGENT_DUE = Queue("postroom.due.urgent", "dispatcher", holds_commands=False)
 BULK_DUE = Queue("postroom.due.bulk", "dispatcher", holds_commands=False)
-INBOX_DUE = Queue("postroom.due.inbox", "inbox-processor", holds_commands=False)
+WEBHOOK_INBOX_DUE = Queue("postroom.due.inbox", "inbox-processor", holds_commands=False)
 
 ROUTED_QUEUES = (URGENT_EMAIL_COMMANDS, BULK_EMAIL_COMMANDS, NOTIFICATION_COMMANDS)
-QUEUES = (*ROUTED_QUEUES, UNROUTABLE_COMMANDS, URGENT_DUE, BULK_DUE, INBOX_DUE)
+QUEUES = (*ROUTED_QUEUES, UNROUTABLE_COMMANDS, URGENT_DUE, BULK_DUE, WEBHOOK_INBOX_DUE)
 
 
 def due_queue(channel: str, lane: Lane) -> Queue:
-    if channel == INBOX_CHANNEL:
-        return INBOX_DUE
+    if channel == WEBHOOK_INBOX_CHANNEL:
+        return WEBHOOK_INBOX_DUE
     return URGENT_DUE if lane is Lane.URGENT else BULK_DUE
 
 

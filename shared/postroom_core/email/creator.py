@@ -23,7 +23,7 @@ from postroom_core.config.cache import ConfigCache
 from postroom_core.delivery.model import AddressHashes, State, short_hash
 from postroom_core.delivery.transitions import NewDelivery, add_deliveries, reserve_ids
 from postroom_core.email.content import ContentSealer, EmailContent
-from postroom_core.email.provider import load_providers
+from postroom_core.email.provider import Providers, load_providers
 from postroom_core.email.routing import possible_providers
 from postroom_core.email.validation import MessageRequest, MessageValidator, ValidRequest
 from postroom_core.events.status import StatusEvents
@@ -114,17 +114,13 @@ class MessageCreator:
 
     def __init__(self, runtime: Runtime) -> None:
         self._has_public_url = runtime.settings(NetworkSettings).public_url is not None
-        self._validator = ConfigCache(self._load_validator)
+        self._providers = ConfigCache(load_providers)
         self._renderers = RendererCache(runtime.keyring)
         self._blocklist = Blocklist(runtime)
         self._links = UnsubscribeLinks(runtime)
         self._sealer = ContentSealer(runtime.keyring)
         self._attachments = AttachmentStore(runtime)
         self._status_events = StatusEvents()
-
-    async def _load_validator(self, connection: AsyncConnection) -> MessageValidator:
-        renderer = await self._renderers.current(connection)
-        return MessageValidator(renderer, await load_providers(connection), self._has_public_url)
 
     async def draft_new(
         self, connection: AsyncConnection, sources: Iterable[T], to_request: Callable[[T], MessageRequest]
@@ -133,7 +129,8 @@ class MessageCreator:
 
         The list ends early once a group's time or memory is spent. Call again with the remaining sources.
         """
-        validator = await self._validator.current(connection)
+        renderer, providers = await self._renderers.current(connection), await self._providers.current(connection)
+        validator = MessageValidator(renderer, providers, self._has_public_url)
         checked = await check_within_budget(
             sources, lambda source: validator.validate(connection, to_request(source)), _rendered_bytes
         )
@@ -228,7 +225,7 @@ class MessageCreator:
         ]
         blocked = await self._blocklist.look_up(connection, [recipient.address for recipient in recipients])
         files = (await self._attachments.load(connection, [original_id]))[original_id] if content.files else []
-        provider = await _provider_for_copy(connection, original["destination"], row)
+        provider = _provider_for_copy(await self._providers.current(connection), original["destination"], row)
         return self._new_message(row, content, files, recipients, blocked, _Route(provider))
 
     def _new_message(
@@ -307,9 +304,8 @@ def _rfc_message_id(producer: str, key: str | None, domain: str) -> str:
     return f"<{hashlib.sha256(scoped.encode()).hexdigest()[:32]}@{domain}>"
 
 
-async def _provider_for_copy(connection: AsyncConnection, name: str, row: MessageRow) -> str:
+def _provider_for_copy(providers: Providers, name: str, row: MessageRow) -> str:
     """Keep the original's provider, unless neither it nor a fallback may carry the mail. Then try the default."""
-    providers = await load_providers(connection)
     known, default = providers.by_name, providers.default
     if possible_providers(known, name, row.sender, row.classified):
         return name

@@ -10,7 +10,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom.enums import Choice
 from postroom.errors import ConflictError, NotFoundError
-from postroom_core.broker.topology import INBOX_CHANNEL
+from postroom_core.broker.topology import WEBHOOK_INBOX_CHANNEL
 from postroom_core.delivery.model import State
 from postroom_core.delivery.transitions import move_to_front_if_waiting, reopen_if_final
 from postroom_core.runtime.keyring import KeyRing
@@ -73,7 +73,7 @@ def _entries() -> Select[*tuple[Any, ...]]:
             inbox.c.sealed_payload.is_not(None).label("has_payload"),
         )
         .join_from(inbox, delivery)
-        .where(delivery.c.channel == INBOX_CHANNEL)
+        .where(delivery.c.channel == WEBHOOK_INBOX_CHANNEL)
     )
 
 

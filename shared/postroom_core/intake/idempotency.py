@@ -12,6 +12,7 @@ from postroom.validation import KEY_CONFLICT, content_fingerprint
 from postroom_core.intake.command import Command, with_receipts
 from postroom_core.intake.handler import Draft
 from postroom_core.runtime.keyring import KeyRing, UnsealError
+from postroom_core.storage.tables import FINGERPRINTS
 
 HEADER_CONFLICT = Reason(
     code=KEY_CONFLICT.code, field=None, message="the header Idempotency-Key was already used for other content"
@@ -54,7 +55,7 @@ def with_request_key(commands: Sequence[Command], kind: str, request_key: str) -
 
 class IdempotencyKeys:
     def __init__(self, keyring: KeyRing, kind: str) -> None:
-        self._fingerprints = keyring.subkeys("fingerprint")
+        self._fingerprints = keyring.subkeys(FINGERPRINTS.purpose)
         self._kind = kind
 
     def of(self, command: Command) -> Key:

@@ -18,7 +18,7 @@ from postroom_core.events.status import StatusEvents
 from postroom_core.intake.command import Command
 from postroom_core.intake.handler import AnyDraft, CommandHandler, StaleDraftError
 from postroom_core.intake.idempotency import HEADER_CONFLICT, IdempotencyKeys, Key
-from postroom_core.intake.parked import ParkedLabels, park, report_parked
+from postroom_core.intake.parked import ParkedLabels, park
 from postroom_core.intake.refusals import store_refusals
 from postroom_core.intake.scheduler import CommandScheduler
 from postroom_core.intake.validation import MAX_REASONS
@@ -71,8 +71,8 @@ class Intake(Generic[AnyDraft]):
     def __init__(self, runtime: Runtime, handler: CommandHandler[AnyDraft], *, delays_over_quota: bool = False) -> None:
         """With `delays_over_quota`, a command over quota is held instead of refused, as nobody would retry it."""
         self._delays_over_quota = delays_over_quota
+        self._runtime = runtime
         self._database = runtime.database
-        self._keyring = runtime.keyring
         self.handler = handler
         self._keys = IdempotencyKeys(runtime.keyring, handler.name)
         self._status_events = StatusEvents()
@@ -227,8 +227,7 @@ class Intake(Generic[AnyDraft]):
         await self.handler.discard([draft for _, draft in lost])
 
     async def _park(self, command: Command, error: Exception) -> Result:
-        labels, cause = ParkedLabels(command.key, self.handler.address_keys(command)), describe_error(error)
-        async with self._database.transaction() as connection:
-            parked_id = await park(connection, self._keyring, self.handler.name, command, labels, cause)
+        labels = ParkedLabels(command.key, self.handler.address_keys(command))
+        result = await park(self._runtime, self.handler.name, command, labels, describe_error(error))
         command.decoded.forget()
-        return report_parked(self.handler.name, parked_id, cause)
+        return result

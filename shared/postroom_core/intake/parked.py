@@ -2,11 +2,9 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from datetime import datetime
 from typing import NamedTuple
 
 from prometheus_client import Counter
-from pydantic import BaseModel
 from sqlalchemy import delete, func, insert, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
@@ -14,23 +12,17 @@ from postroom.enums import Lane
 from postroom.errors import NotFoundError
 from postroom.results import Reason, Result, ResultStatus
 from postroom_core.intake.command import Command, receive, with_receipts
-from postroom_core.intake.refusals import read_page
+from postroom_core.intake.refusals import CommandSummary, read_page
 from postroom_core.runtime.keyring import KeyRing
 from postroom_core.runtime.logs import log
+from postroom_core.runtime.resources import Runtime
+from postroom_core.storage.tables import PARKED_COMMANDS
 from postroom_schema.tables.intake import parked_command
-
-_PURPOSE = "parked_command"
 
 PARKED = Counter("postroom_commands_parked", "Commands that crashed intake and wait to be replayed")
 
 
-class ParkedCommand(BaseModel, frozen=True):
-    id: str
-    created_at: datetime
-    kind: str
-    producer: str
-    idempotency_key: str | None
-    amqp_message_id: str | None
+class ParkedCommand(CommandSummary, frozen=True):
     recipients: list[str]
     """The addresses are masked."""
     error: str
@@ -43,36 +35,25 @@ class ParkedLabels(NamedTuple):
     address_keys: list[str]
 
 
-async def park(
-    connection: AsyncConnection,
-    keyring: KeyRing,
-    kind: str,
-    command: Command,
-    labels: ParkedLabels,
-    cause: Mapping[str, str],
-) -> int:
-    """Stores the command, which may be a whole array, without decoding it. Call `report_parked` after the commit."""
-    parked_id: int = (await connection.execute(select(func.nextval("parked_command_id_seq")))).scalar_one()
-    await connection.execute(
-        insert(parked_command).values(
-            id=parked_id,
-            kind=kind,
-            producer=command.producer,
-            lane=command.lane,
-            idempotency_key=labels.key,
-            amqp_message_id=command.message_id,
-            position=command.position,
-            receipt=command.receipt,
-            address_keys=labels.address_keys,
-            error=" ".join(cause.values()),
-            sealed_command=keyring.subkeys(_PURPOSE).seal(command.decoded.json, parked_id),
+async def park(runtime: Runtime, kind: str, command: Command, labels: ParkedLabels, cause: Mapping[str, str]) -> Result:
+    """Stores the command, which may be a whole array, without decoding it. Returns the result for its producer."""
+    async with runtime.database.transaction() as connection:
+        parked_id: int = (await connection.execute(select(func.nextval("parked_command_id_seq")))).scalar_one()
+        await connection.execute(
+            insert(parked_command).values(
+                id=parked_id,
+                kind=kind,
+                producer=command.producer,
+                lane=command.lane,
+                idempotency_key=labels.key,
+                amqp_message_id=command.message_id,
+                position=command.position,
+                receipt=command.receipt,
+                address_keys=labels.address_keys,
+                error=" ".join(cause.values()),
+                sealed_command=PARKED_COMMANDS.seal(runtime.keyring, command.decoded.json, id=parked_id),
+            )
         )
-    )
-    return parked_id
-
-
-def report_parked(kind: str, parked_id: int, cause: Mapping[str, str]) -> Result:
-    """Logs and counts a parked command, and returns the result for its producer."""
     PARKED.inc()
     log.error("command_parked", kind=kind, parked_id=parked_id, **cause)
     message = f"Postroom failed on this command and keeps it as parked command {parked_id}, for an operator"
@@ -98,8 +79,7 @@ async def load_parked(connection: AsyncConnection, keyring: KeyRing, parked_id: 
     row = (await connection.execute(select(parked_command).filter_by(id=parked_id))).one_or_none()
     if row is None:
         raise NotFoundError(f"there is no parked command {parked_id}")
-    body = keyring.subkeys(_PURPOSE).open(row.sealed_command, parked_id)
-    batch = receive(body, row.producer, Lane(row.lane), row.amqp_message_id)
+    batch = receive(PARKED_COMMANDS.open_row(keyring, row), row.producer, Lane(row.lane), row.amqp_message_id)
     commands = (replace(command, position=row.position + command.position) for command in batch.commands)
     return row.kind, with_receipts(commands, row.receipt)
 

@@ -19,13 +19,16 @@ from postroom_schema.tables.intake import command_refusal
 MAX_LABEL_LENGTH = 200
 
 
-class RefusedCommand(BaseModel, frozen=True):
+class CommandSummary(BaseModel, frozen=True):
     id: str
     created_at: datetime
     kind: str
     producer: str
     idempotency_key: str | None
     amqp_message_id: str | None
+
+
+class RefusedCommand(CommandSummary, frozen=True):
     template: str | None
     linked_record: dict[str, str] | None
     source: str | None

@@ -1,4 +1,4 @@
-"""The push apps, and the accounts of plug-in channels. Both are stored in the `channel_account` table."""
+"""The accounts that carry notifications. Push apps and plug-ins' accounts share the `channel_account` table."""
 
 from collections.abc import Iterator
 from typing import Annotated, Any, Self

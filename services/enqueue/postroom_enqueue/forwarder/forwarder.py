@@ -14,7 +14,7 @@ from postroom.results import Reason, Refusal, Result, ResultStatus
 from postroom.wire.encoding import array_json, encode, in_arrays
 from postroom.wire.publisher import BrokerError, TooLargeError
 from postroom.wire.requester import Requester
-from postroom_core.intake.decoder import DecodedBody, DecodedCommand, decode_body
+from postroom_core.intake.decoder import DecodedCommand, decode_body
 from postroom_core.runtime.database import Database
 from postroom_core.runtime.logs import describe_error, log
 from postroom_core.runtime.loops import AFTER_FAILURE_SECONDS, wait_for_event
@@ -65,7 +65,9 @@ def to_batches(rows: Sequence[Row]) -> tuple[list[Batch], list[Refused]]:
     commands, refusals = [], []
     for row in rows:
         try:
-            body = _decode(row)
+            if row.command is None:
+                raise Refusal.because("too_large", None, f"a row may hold at most {MAX_BODY_BYTES:,} bytes")
+            body = decode_body(row.command.encode())
         except Refusal as refusal:
             refusals.append(Refused(row, refusal.reasons))
             continue
@@ -77,12 +79,6 @@ def to_batches(rows: Sequence[Row]) -> tuple[list[Batch], list[Refused]]:
                 commands.append((command, command.json()))
             decoded.forget()
     return list(in_arrays(commands, BYTES_PER_CLAIM)), refusals
-
-
-def _decode(row: Row) -> DecodedBody:
-    if row.command is None:
-        raise Refusal.because("too_large", None, f"a row may hold at most {MAX_BODY_BYTES:,} bytes")
-    return decode_body(row.command.encode())
 
 
 class RetryingRequester(Requester):

@@ -1,6 +1,7 @@
 """The `forwarder` role. It needs the producer's database and the broker, and nothing of Postroom's own."""
 
 import asyncio
+from functools import partial
 
 from prometheus_client import Gauge
 
@@ -42,13 +43,14 @@ async def serve(runtime: Runtime) -> None:
         if not requester.connected:
             await requester.connect()
 
+    measure_again = partial(_measure_until_reachable, runtime, database, starting=False)
     try:
         await _measure_until_reachable(runtime, database, starting=True)
         async with asyncio.TaskGroup() as tasks:
             forwarding = [tasks.create_task(forwarder.run(runtime.stopping)) for forwarder in forwarders]
             watching = [
                 tasks.create_task(listen(database, WAKE_TOPIC, wake)),
-                tasks.create_task(_watch_backlog(runtime, database)),
+                tasks.create_task(repeat("outbox_backlog", measure_again, MEASURE_SECONDS, runtime.stopping)),
                 tasks.create_task(repeat("outbox_broker", stay_connected, AFTER_FAILURE_SECONDS, runtime.stopping)),
             ]
             await runtime.stopping.wait()
@@ -59,12 +61,6 @@ async def serve(runtime: Runtime) -> None:
     finally:
         await requester.close()
         await database.close()
-
-
-async def _watch_backlog(runtime: Runtime, database: Database) -> None:
-    while not runtime.stopping.is_set():
-        await wait_for_event(runtime.stopping, MEASURE_SECONDS)
-        await _measure_until_reachable(runtime, database, starting=False)
 
 
 async def _measure_until_reachable(runtime: Runtime, database: Database, *, starting: bool) -> None:

@@ -13,7 +13,7 @@ from postroom_core.events.status import StatusEvents
 from postroom_core.events.types import EventType
 from postroom_core.intake.command import Command
 from postroom_core.intake.decoder import DecodedCommand
-from postroom_core.intake.parked import ParkedLabels, park
+from postroom_core.intake.parked import ParkedLabels, find_parked, park
 from postroom_dispatcher.channels.email.channel import EmailChannel
 from tests.support.feedback import BRAND, work_off
 from tests.support.filled_database import LATER, finish, tables_naming
@@ -29,10 +29,9 @@ TO_SAM = [{"user_id": "sam", "email": SAM}]
 async def park_whole(runtime, body, kind="email", **carried):
     """As enqueue parks a message that keeps killing it."""
     command = Command(DecodedCommand(encoded(body)), **carried)
-    async with runtime.database.transaction() as connection:
-        return await park(
-            connection, runtime.keyring, kind, command, ParkedLabels(None, []), {"error": "ConsumerKilled"}
-        )
+    await park(runtime, kind, command, ParkedLabels(None, []), {"error": "ConsumerKilled"})
+    async with runtime.database.autocommit() as connection:
+        return int((await find_parked(connection, limit=1))[0].id)
 
 
 async def sent(harness):
