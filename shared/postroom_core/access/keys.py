@@ -8,10 +8,10 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from pydantic import BaseModel, Field
-from sqlalchemy import RowMapping, Select, bindparam, func, insert, or_, select, update
+from sqlalchemy import Select, bindparam, func, insert, or_, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from postroom.errors import ConflictError, NotFoundError, PostroomError
+from postroom.errors import PostroomError
 from postroom_core.access.audit import audit
 from postroom_core.access.callers import Caller, Permission, with_implied
 from postroom_schema.tables.access import api_key
@@ -30,7 +30,7 @@ _BY_HASH = _UNREVOKED.where(_key.sha256 == bindparam("wanted"))
 _BY_ID = _UNREVOKED.where(_key.id == bindparam("wanted"))
 
 
-class ApiKey(BaseModel, frozen=True):
+class ApiKey(BaseModel, frozen=True, from_attributes=True, coerce_numbers_to_str=True):
     id: str
     name: str = Field(description="The producer of the mail that it sends.")
     hint: str = Field(description="The first characters of the key.")
@@ -48,10 +48,6 @@ def key_digest(key: str) -> bytes:
     return hashlib.sha256(key.strip().encode(errors="replace")).digest()
 
 
-def _fields(row: RowMapping) -> dict[str, Any]:
-    return dict(row) | {"id": str(row["id"])}
-
-
 async def create_key(
     connection: AsyncConnection, actor: str, name: str, permissions: Collection[Permission]
 ) -> NewApiKey:
@@ -62,26 +58,15 @@ async def create_key(
     key = KEY_PREFIX + secrets.token_hex(32)
     granted = [permission for permission in Permission if permission in permissions]
     new = insert(api_key).values(name=name, hint=key[:HINT_LENGTH], sha256=key_digest(key), permissions=granted)
-    row = (await connection.execute(new.returning(api_key))).mappings().one()
-    await audit(connection, actor, "key.create", row["id"], {"name": name, "permissions": granted})
-    return NewApiKey(**_fields(row), key=key)
+    row = (await connection.execute(new.returning(api_key))).one()
+    await audit(connection, actor, "key.create", row.id, {"name": name, "permissions": granted})
+    return NewApiKey(**row._asdict(), key=key)
 
 
 async def list_keys(connection: AsyncConnection) -> list[ApiKey]:
     """Returns the newest first, and includes revoked keys."""
     rows = await connection.execute(select(api_key).order_by(_key.id.desc()))
-    return [ApiKey(**_fields(row)) for row in rows.mappings()]
-
-
-async def revoke_key(connection: AsyncConnection, actor: str, key_id: int) -> ApiKey:
-    revoke = update(api_key).filter_by(id=key_id, revoked_at=None).values(revoked_at=func.now())
-    row = (await connection.execute(revoke.returning(api_key))).mappings().one_or_none()
-    if row is None:
-        if await connection.scalar(select(_key.id).filter_by(id=key_id)):
-            raise ConflictError(f"key {key_id} is already revoked")
-        raise NotFoundError(f"there is no key {key_id}")
-    await audit(connection, actor, "key.revoke", key_id, {"name": row["name"]})
-    return ApiKey(**_fields(row))
+    return [ApiKey.model_validate(row) for row in rows]
 
 
 async def authenticate(connection: AsyncConnection, presented: str) -> Caller | None:

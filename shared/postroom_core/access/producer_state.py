@@ -1,6 +1,5 @@
 """Reads which producers exist, how many deliveries each has waiting, and which are paused."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from datetime import datetime
 
@@ -38,19 +37,18 @@ async def paused_producers(connection: AsyncConnection) -> list[str]:
 async def producer_states(connection: AsyncConnection) -> list[ProducerState]:
     """Returns every producer that has an entry, a pause, a key or waiting deliveries, sorted by name."""
     producers, paused = await load_producers(connection), await paused_producers(connection)
-    waiting = await _waiting_by_producer(connection)
+    waiting = [group for group in await read_waiting(connection) if group.producer]
     with_key = await connection.scalars(select(api_key.c.name).filter_by(revoked_at=None))
-    names = sorted({*producers.by_name, *paused, *with_key, *waiting})
-    return [await _state(connection, producers, name, name in paused, waiting[name]) for name in names]
+    names = sorted({*producers.by_name, *paused, *with_key, *(group.producer for group in waiting)})
+    return [await _state(connection, producers, name, name in paused, waiting) for name in names]
 
 
 async def producer_state(connection: AsyncConnection, name: str) -> ProducerState:
     """This also finds a producer that is known only from its commands, which `producer_states` leaves out."""
-    producers = await load_producers(connection)
+    producers, paused = await load_producers(connection), await paused_producers(connection)
     if name not in producers.by_name:
         await require_producer(connection, name)
-    paused, waiting = await paused_producers(connection), await _waiting_by_producer(connection)
-    return await _state(connection, producers, name, name in paused, waiting[name])
+    return await _state(connection, producers, name, name in paused, await read_waiting(connection))
 
 
 async def require_producer(connection: AsyncConnection, name: str) -> None:
@@ -69,18 +67,10 @@ async def require_producer(connection: AsyncConnection, name: str) -> None:
     raise NotFoundError("there is no producer of that name: it has no entry or key, and none of its commands is stored")
 
 
-async def _waiting_by_producer(connection: AsyncConnection) -> defaultdict[str, list[WaitingGroup]]:
-    groups = defaultdict(list)
-    for group in await read_waiting(connection):
-        if group.producer:
-            groups[group.producer].append(group)
-    return groups
-
-
 async def _state(
-    connection: AsyncConnection, producers: Producers, name: str, paused: bool, waiting: Sequence[WaitingGroup]
+    connection: AsyncConnection, producers: Producers, name: str, paused: bool, groups: Sequence[WaitingGroup]
 ) -> ProducerState:
-    entry = producers.limits_of(name)
+    entry, waiting = producers.limits_of(name), [group for group in groups if group.producer == name]
     quota = None if name == EVERYONE_ELSE else producers.quota_of(name)
     left = await quota.left(connection) if quota else {}
     return ProducerState(

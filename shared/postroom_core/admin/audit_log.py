@@ -11,7 +11,7 @@ from postroom_core.admin.operation import reads
 from postroom_schema.tables.access import audit_entry
 
 
-class AuditEntry(BaseModel, frozen=True):
+class AuditEntry(BaseModel, frozen=True, from_attributes=True, coerce_numbers_to_str=True):
     id: str
     created_at: datetime
     actor: str
@@ -28,7 +28,7 @@ async def find_audit_entries(
     if before is not None:
         query = query.where(audit_entry.c.id < before)
     rows = await connection.execute(query.order_by(audit_entry.c.id.desc()).limit(limit))
-    return [AuditEntry.model_validate(dict(row) | {"id": str(row["id"])}) for row in rows.mappings()]
+    return [AuditEntry.model_validate(row) for row in rows]
 
 
 find = reads(find_audit_entries, Permission.ADMIN, to="read the audit log")

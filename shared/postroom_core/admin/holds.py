@@ -22,7 +22,7 @@ MAX_COUNTED_AHEAD = 10_000
 
 # Producers take turns, so only higher priorities and the same producer's earlier mail are certain to go first.
 _CIRCUMSTANCES = text(f"""
-    SELECT now(), EXISTS (SELECT FROM email_content WHERE message_id = own.id), due_since,
+    SELECT now(), EXISTS (SELECT FROM email_content WHERE message_id = own.id) AS has_content, due_since,
            (SELECT count(*) FROM ((
                 SELECT FROM delivery
                 WHERE state = 'WAITING' AND channel = own.channel AND destination = own.destination
@@ -31,10 +31,10 @@ _CIRCUMSTANCES = text(f"""
                 SELECT FROM delivery
                 WHERE state = 'WAITING' AND channel = own.channel AND destination = own.destination
                   AND priority < own.priority AND due_at <= now()
-           ) LIMIT {MAX_COUNTED_AHEAD}) AS ahead WHERE own.state = 'WAITING'),
+           ) LIMIT {MAX_COUNTED_AHEAD}) AS ahead WHERE own.state = 'WAITING') AS ahead,
            EXISTS (SELECT FROM delivery WHERE state = 'SENDING' AND due_at > now() AND channel || '' = 'email')
            OR coalesce((SELECT max(finished_at) FROM delivery WHERE channel = 'email' AND state = 'SENT')
-                       > now() - interval '1 minute', false)
+                       > now() - interval '1 minute', false) AS dispatching
     FROM delivery AS own WHERE id = :id
 """)
 
@@ -64,9 +64,8 @@ class Circumstances:
 
 async def read_circumstances(connection: AsyncConnection, message: Message) -> Circumstances:
     row = (await connection.execute(_CIRCUMSTANCES, {"id": int(message.id)})).one()
-    now, has_content, due_since, ahead, dispatching = row
     hold = await _find_hold(connection, message) if message.next_attempt_at else None
-    return Circumstances(now, has_content, due_since, ahead, dispatching, hold)
+    return Circumstances(**row._mapping, hold=hold)
 
 
 async def _find_hold(connection: AsyncConnection, message: Message) -> Hold | None:

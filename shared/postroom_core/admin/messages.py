@@ -93,10 +93,9 @@ async def _suppressions_against(
 ) -> dict[str, list[Suppression]]:
     addresses = [recipient.address for recipient in message.recipients if "@" in recipient.address]
     blocked = await blocklist.look_up(connection, addresses)
+    suppressed = [address for address in addresses if blocked.reason(address, message.category)]
     against = {}
-    for address in [address for address in addresses if blocked.reason(address, message.category)][
-        :MAX_SUPPRESSED_RECIPIENTS
-    ]:
+    for address in suppressed[:MAX_SUPPRESSED_RECIPIENTS]:
         found = await find_suppressions(connection, blocklist, SuppressionFilter(address=address))
         against[address] = [one for one in found if one.scope in (Scope.ALL, message.category)]
     return against

@@ -22,7 +22,6 @@ _HANDLERS: dict[str, Callable[[Runtime], CommandHandler[Any]]] = {
     NotificationHandler.name: NotificationHandler,
 }
 
-
 find = reads(find_parked, Permission.VIEW, to="list parked commands")
 
 

@@ -12,7 +12,8 @@ from sqlalchemy import Select, bindparam, func, select, update
 from postroom_core.access.audit import audit
 from postroom_core.access.callers import Caller, Permission
 from postroom_core.admin.operation import requires
-from postroom_core.attachments.settings import AttachmentMissingError, StorageAwayError, StorageSettings
+from postroom_core.attachments.settings import AttachmentMissingError
+from postroom_core.attachments.store import AttachmentStore
 from postroom_core.notifications.topics import load_topics
 from postroom_core.runtime.keyring import HEADER_BYTES, EncryptedColumn, UnsealError
 from postroom_core.runtime.resources import Runtime
@@ -109,15 +110,7 @@ async def _rekey_group(runtime: Runtime, encrypted: EncryptedColumn, group: Sele
 async def _rekey_bucket(runtime: Runtime) -> RekeyCounts:
     objects, counts = email_attachment_object, RekeyCounts()
     in_use = select(objects).where(objects.c.message_id.is_not(None))
-    settings, keyring = runtime.settings(StorageSettings), runtime.keyring
-    if not settings.s3_bucket:
-        async with runtime.database.autocommit() as connection:
-            if await connection.scalar(select(in_use.exists())):
-                raise StorageAwayError("some attachments are in a bucket, and POSTROOM_S3_BUCKET is not set")
-        return counts
-    from postroom_core.attachments.bucket import Bucket
-
-    bucket = Bucket(settings)
+    attachments, keyring = AttachmentStore(runtime), runtime.keyring
 
     async def move(key: str) -> None:
         async with runtime.database.transaction() as connection:
@@ -126,10 +119,10 @@ async def _rekey_bucket(runtime: Runtime) -> RekeyCounts:
             if row is None:
                 return
             try:
-                stored = await bucket.get(key)
+                stored = await attachments.bucket.get(key)
                 if not stored.startswith(keyring.newest_header):
                     plain = ATTACHMENTS.open(keyring, stored, **row._asdict())
-                    await bucket.put(key, ATTACHMENTS.seal(keyring, plain, **row._asdict()))
+                    await attachments.bucket.put(key, ATTACHMENTS.seal(keyring, plain, **row._asdict()))
                     counts.moved += 1
             except (UnsealError, AttachmentMissingError):
                 counts.unreadable += 1
@@ -141,5 +134,5 @@ async def _rekey_bucket(runtime: Runtime) -> RekeyCounts:
                     if result is not None:
                         raise result
     finally:
-        await bucket.close()
+        await attachments.close()
     return counts

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
-from typing import Annotated, Any, Protocol, TypeVar
+from typing import Annotated, Any, TypeVar
 from urllib.parse import unquote
 
 from pydantic import AfterValidator, BaseModel, Field
@@ -53,14 +53,7 @@ UtcTime = Annotated[
     AfterValidator(lambda moment: moment if moment.tzinfo else moment.replace(tzinfo=UTC)),
     Field(ge=datetime(1970, 1, 1, tzinfo=UTC), lt=datetime(9999, 1, 1, tzinfo=UTC)),
 ]
-
-
-class _HasId(Protocol):
-    @property
-    def id(self) -> str: ...
-
-
-Found = TypeVar("Found", bound=_HasId)
+Found = TypeVar("Found", MessageSummary, NotificationSummary, ParkedCommand, RefusedCommand)
 
 
 class Search(BaseModel, frozen=True):

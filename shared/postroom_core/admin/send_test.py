@@ -1,6 +1,7 @@
 """Queues what an operator sends as a test. It travels like any other delivery, so it tests the dispatchers too."""
 
 import asyncio
+import time
 from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 
@@ -97,9 +98,8 @@ async def queue_notification(
     await get_user(connection, user_id)
     device_id = None
     if account.channel_name == PUSH:
-        live = [
-            one for one in await list_devices(connection, user_id) if one.app == account.name and not one.disabled_at
-        ]
+        devices = await list_devices(connection, user_id)
+        live = [device for device in devices if device.app == account.name and not device.disabled_at]
         if not live:
             raise Refusal.because("invalid_field", "to", "names a user who has no live device in this app")
         device_id = int(max(live, key=lambda device: device.registered_at).id)
@@ -123,17 +123,13 @@ async def _add_delivery(connection: AsyncConnection, channel: str, name: str) ->
 
 async def wait_for_result(database: Database, account: Account, delivery_id: int) -> AccountTestResult:
     """Waits until the first attempt has ended, or until the delivery has ended without one."""
-    deadline = asyncio.get_running_loop().time() + WAIT_SECONDS
+    deadline = time.monotonic() + WAIT_SECONDS
     while True:
         async with database.autocommit() as connection:
             row = (await connection.execute(_FIRST_ATTEMPT, {"id": delivery_id})).one_or_none()
         if row is None:
             raise ConflictError("the test was deleted before it had a result, because its recipient was erased")
-        if (
-            row.outcome
-            or row.state not in (State.WAITING, State.SENDING)
-            or asyncio.get_running_loop().time() > deadline
-        ):
+        if row.outcome or row.state not in (State.WAITING, State.SENDING) or time.monotonic() > deadline:
             break
         await asyncio.sleep(0.05)
     if row.outcome:

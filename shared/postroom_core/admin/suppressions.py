@@ -2,20 +2,27 @@
 
 from collections.abc import AsyncIterator
 from datetime import datetime
-from typing import BinaryIO
+
+from sqlalchemy import func, select
 
 from postroom.addresses import mask_address
+from postroom.errors import ConflictError, NotFoundError
 from postroom_core.access.audit import audit
 from postroom_core.access.callers import Caller, Permission
 from postroom_core.admin.operation import reads, requires
 from postroom_core.admin.suppression_files import exporter, import_history, importer
 from postroom_core.admin.suppression_files.import_history import Undone
-from postroom_core.admin.suppression_files.import_report import ImportReport
 from postroom_core.runtime.resources import Runtime
 from postroom_core.suppressions import store
-from postroom_core.suppressions.blocklist import Blocklist
+from postroom_core.suppressions.blocklist import Blocklist, add_suppressions
 from postroom_core.suppressions.store import Removal, Suppression, SuppressionFilter
-from postroom_core.suppressions.suppression import Scope, SuppressionReason, suppression_key
+from postroom_core.suppressions.suppression import (
+    Scope,
+    SuppressionError,
+    SuppressionReason,
+    checked_suppression,
+    suppression_key,
+)
 
 _TO_LIFT_COMPLAINTS = Permission.ADMIN
 
@@ -46,12 +53,12 @@ async def add(
 ) -> bool:
     """Returns False if the same suppression exists already and lasts at least as long."""
     async with runtime.database.transaction() as connection:
-        added = await store.add_suppression(
-            connection, address, source=source, scope=scope, reason=reason, note=note, expires_at=expires_at
-        )
-        if added:
+        if expires_at and expires_at <= (await connection.execute(select(func.now()))).scalar_one():
+            raise SuppressionError("the expiry has already passed")
+        new = checked_suppression(address, scope, reason, source, note, expires_at)
+        if added := bool(await add_suppressions(connection, [new])):
             detail = {"scope": scope, "reason": reason}
-            await audit(connection, caller.actor, "suppression.add", mask_address(suppression_key(address)), detail)
+            await audit(connection, caller.actor, "suppression.add", mask_address(new.address_key), detail)
     return added
 
 
@@ -65,34 +72,30 @@ async def remove(
     reason: SuppressionReason | None = None,
     lift_complaint: bool = False,
 ) -> Removal:
+    """Whoever clears a bounce does not mean to undo an opt-out, so opt-outs go only if nothing else matches."""
     if lift_complaint:
         caller.require(_TO_LIFT_COMPLAINTS, to="lift a complaint")
     async with runtime.database.transaction() as connection:
-        removal = await store.remove_suppressions(
-            connection, Blocklist(runtime), address, scope=scope, reason=reason, lift_complaint=lift_complaint
-        )
-        for one in removal.lifted:
+        present = await store.lock_suppressions(connection, Blocklist(runtime), address)
+        matching = [one for one in present if scope in (None, one.scope) and reason in (None, one.reason)]
+        lifted = [one for one in matching if one.reason is not SuppressionReason.UNSUBSCRIBE] or matching
+        if not present:
+            raise NotFoundError("the address is not suppressed")
+        if not lifted:
+            others = ", ".join(f"{one.reason} for {one.scope}" for one in present)
+            raise NotFoundError(f"no suppression matches; the address has {others}")
+        if not lift_complaint and any(one.reason is SuppressionReason.COMPLAINT for one in lifted):
+            raise ConflictError(
+                "this person reported mail as spam; an admin can lift the complaint by asking for just that"
+            )
+        await store.lift_suppressions(connection, [int(one.id) for one in lifted])
+        for one in lifted:
             detail = {"id": one.id, "scope": one.scope, "reason": one.reason}
             await audit(connection, caller.actor, "suppression.remove", mask_address(suppression_key(address)), detail)
-    return removal
+    return Removal(lifted, [one for one in present if one not in lifted])
 
 
-@requires(Permission.MANAGE, to="import suppressions")
-async def import_csv(
-    runtime: Runtime,
-    caller: Caller,
-    file: BinaryIO,
-    *,
-    name: str | None = None,
-    scope: Scope = Scope.ALL,
-    reason: SuppressionReason | None = None,
-    progress: importer.Progress = lambda *_: None,
-) -> ImportReport:
-    return await importer.import_csv(
-        runtime, caller.actor, file, name=name, scope=scope, reason=reason, progress=progress
-    )
-
-
+import_csv = requires(Permission.MANAGE, to="import suppressions")(importer.import_csv)
 find_imports = reads(import_history.find_imports, Permission.VIEW, to="look at imports")
 get_import = reads(import_history.get_import, Permission.VIEW, to="look at imports")
 

@@ -21,6 +21,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from postroom_core.attachments.settings import StorageAwayError, StorageSettings
 from postroom_core.runtime.logs import describe_error, log
 from postroom_core.runtime.resources import Runtime
+from postroom_core.storage.bulk_insert import as_arrays
 from postroom_core.storage.tables import ATTACHMENTS
 from postroom_schema.tables.email import email_attachment, email_attachment_object
 
@@ -108,10 +109,8 @@ class AttachmentStore:
         parts = [(one.message_id, position, part) for one in staged for position, part in enumerate(one.parts)]
         linked = set()
         if uploaded := [(part.key, message_id, position) for message_id, position, part in parts if part.key]:
-            keys, ids, positions = map(list, zip(*uploaded, strict=True))
-            linked = set(
-                await connection.scalars(_LINK_TO_MESSAGES, {"keys": keys, "ids": ids, "positions": positions})
-            )
+            arrays = as_arrays(("keys", "ids", "positions"), uploaded)
+            linked = set(await connection.scalars(_LINK_TO_MESSAGES, arrays))
         rows = [
             {"message_id": message_id, "position": position, "sealed": part.sealed}
             for message_id, position, part in parts
@@ -138,13 +137,10 @@ class AttachmentStore:
             select(_objects.message_id, _objects.position, null(), _objects.key).where(_objects.message_id == wanted),
         )
         rows = (await connection.execute(query.order_by("message_id", "position"))).all()
-        keys = [row.key for row in rows if row.key]
-        fetched = (
-            dict(zip(keys, await _gather_or_cancel(map(self._require_bucket().get, keys)), strict=True)) if keys else {}
-        )
+        fetched = iter(await _gather_or_cancel(self.bucket.get(row.key) for row in rows if row.key))
         contents: dict[int, list[bytes]] = {}
         for row in rows:
-            sealed = fetched[row.key] if row.key else row.sealed
+            sealed = next(fetched) if row.key else row.sealed
             content = ATTACHMENTS.open(self._keyring, sealed, message_id=row.message_id, position=row.position)
             contents.setdefault(row.message_id, []).append(content)
         return contents
@@ -155,11 +151,12 @@ class AttachmentStore:
         async with self._database.transaction() as connection:
             keys = list(await connection.scalars(abandoned.limit(_SWEEP_BATCH).with_for_update(skip_locked=True)))
             if keys:
-                await _gather_or_cancel(map(self._require_bucket().delete, keys))
+                await _gather_or_cancel(map(self.bucket.delete, keys))
                 await connection.execute(delete(email_attachment_object).where(_objects.key.in_(keys)))
         return len(keys)
 
-    def _require_bucket(self) -> "Bucket":
+    @property
+    def bucket(self) -> "Bucket":
         if self._bucket is None:
             raise StorageAwayError("some attachments are in a bucket, and POSTROOM_S3_BUCKET is not set")
         return self._bucket

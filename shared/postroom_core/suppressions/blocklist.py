@@ -1,9 +1,10 @@
 """Checking addresses against the suppressions, and adding to them."""
 
 import hmac
+import os
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 from sqlalchemy import text
 from sqlalchemy.ext.asyncio import AsyncConnection
@@ -11,11 +12,11 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from postroom.addresses import address_key
 from postroom.enums import Category
 from postroom_core.runtime.resources import Runtime
-from postroom_core.runtime.settings import Settings
-from postroom_core.suppressions.lasting_keys import ERASURE_KEY, ensure_erasure_key, read_key
-from postroom_core.suppressions.standby import keep_standbys
+from postroom_core.runtime.settings import KEY_BYTES, Settings
+from postroom_core.suppressions.lasting_keys import ERASURE_KEY, read_key, store_if_absent
+from postroom_core.suppressions.standby import KEEP_LONGER_STANDBY
 from postroom_core.suppressions.suppression import NewSuppression, Scope, SuppressionReason
-from postroom_schema.tables.suppressions import IN_FORCE
+from postroom_schema.tables.suppressions import IN_FORCE, IS_IMPORTED
 
 
 class SuppressionSettings(Settings, frozen=True):
@@ -56,14 +57,22 @@ _KEEP_LONGER = """
         note = excluded.note
     WHERE suppression.expires_at < coalesce(excluded.expires_at, 'infinity')
 """
+_NEW_ROWS = """unnest(
+    CAST(:address_key AS text[]) COLLATE "C", CAST(:scope AS text[]), CAST(:reason AS text[]), CAST(:source AS text[]),
+    CAST(:note AS text[]), CAST(:expires_at AS timestamptz[])
+) AS new (address_key, scope, reason, source, note, expires_at)"""
 _ADD = text(f"""
     INSERT INTO suppression (address_key, scope, reason, source, note, expires_at)
-    SELECT DISTINCT ON (address_key, scope, reason) * FROM unnest(
-        CAST(:keys AS text[]) COLLATE "C", CAST(:scopes AS text[]), CAST(:reasons AS text[]), CAST(:sources AS text[]),
-        CAST(:notes AS text[]), CAST(:expiries AS timestamptz[])
-    ) AS new (address_key, scope, reason, source, note, expires_at)
+    SELECT DISTINCT ON (address_key, scope, reason) * FROM {_NEW_ROWS}
     ORDER BY address_key, scope, reason, expires_at DESC NULLS FIRST
     {_KEEP_LONGER}
+""")
+_ADD_STANDBYS = text(f"""
+    INSERT INTO suppression_standby (suppression_id, source, note, expires_at)
+    SELECT DISTINCT ON (1, 2) suppression.id, new.source, new.note, new.expires_at
+    FROM {_NEW_ROWS} JOIN suppression USING (address_key, scope, reason)
+    WHERE {IS_IMPORTED} AND suppression.source <> new.source ORDER BY 1, 2, new.expires_at DESC NULLS FIRST
+    {KEEP_LONGER_STANDBY}
 """)
 _ERASE = text(f"""
     WITH named AS (DELETE FROM suppression WHERE address_key = :key RETURNING *), hashed AS (
@@ -83,17 +92,11 @@ async def add_suppressions(connection: AsyncConnection, suppressions: Sequence[N
     """Returns how many were new, or now last longer. Nothing that is there is ever weakened."""
     if not suppressions:
         return 0
-    values = {
-        "keys": [new.address_key for new in suppressions],
-        "scopes": [new.scope for new in suppressions],
-        "reasons": [new.reason for new in suppressions],
-        "sources": [new.source for new in suppressions],
-        "notes": [new.note for new in suppressions],
-        "expiries": [new.expires_at for new in suppressions],
-    }
+    values = {field.name: [getattr(new, field.name) for new in suppressions] for field in fields(NewSuppression)}
     added = (await connection.execute(_ADD, values)).rowcount
     if added < len(suppressions):
-        await keep_standbys(connection, values)
+        # The insert has locked the rows, so no undo of an import can come between the two statements.
+        await connection.execute(_ADD_STANDBYS, values)
     return added
 
 
@@ -129,7 +132,7 @@ class Blocklist:
 
     async def erase(self, connection: AsyncConnection, address: str) -> int:
         """Replace the address by a keyed hash and drop its notes. Returns how many suppressions live on that way."""
-        await ensure_erasure_key(connection, self._runtime.keyring)
+        await store_if_absent(connection, self._runtime.keyring, ERASURE_KEY, os.urandom(KEY_BYTES))
         key, erased = await self.stored_keys(connection, address)
         kept: int = (await connection.execute(_ERASE, {"key": key, "erased": erased})).scalar_one()
         return kept

@@ -4,14 +4,12 @@ An unsubscribe link in somebody's mailbox cannot be encrypted again, nor an eras
 """
 
 import hashlib
-import os
 
 from sqlalchemy import select, update
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom_core.runtime.keyring import KeyRing
-from postroom_core.runtime.settings import KEY_BYTES
 from postroom_core.storage.tables import LASTING_KEYS
 from postroom_schema.tables.suppressions import lasting_key
 
@@ -34,19 +32,15 @@ async def read_key(connection: AsyncConnection, keyring: KeyRing, name: str) -> 
     return None if sealed is None else LASTING_KEYS.open(keyring, sealed, name=name)
 
 
-async def _store_if_absent(connection: AsyncConnection, keyring: KeyRing, name: str, key: bytes) -> None:
+async def store_if_absent(connection: AsyncConnection, keyring: KeyRing, name: str, key: bytes) -> None:
     sealed = LASTING_KEYS.seal(keyring, key, name=name)
     await connection.execute(insert(lasting_key).values(name=name, sealed=sealed).on_conflict_do_nothing())
-
-
-async def ensure_erasure_key(connection: AsyncConnection, keyring: KeyRing) -> None:
-    await _store_if_absent(connection, keyring, ERASURE_KEY, os.urandom(KEY_BYTES))
 
 
 async def rekey_lasting_keys(connection: AsyncConnection, keyring: KeyRing) -> int:
     """After this the ring's older keys may go: links and erased suppressions keep working. Returns how many moved."""
     for key_id, key in link_keys(keyring).items():
-        await _store_if_absent(connection, keyring, link_key_name(key_id), key)
+        await store_if_absent(connection, keyring, link_key_name(key_id), key)
     rows = await connection.execute(select(lasting_key).order_by(lasting_key.c.name).with_for_update())
     old = [row for row in rows if not row.sealed.startswith(keyring.newest_header)]
     for name, sealed in old:

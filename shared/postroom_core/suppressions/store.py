@@ -5,19 +5,12 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from pydantic import BaseModel, Field
-from sqlalchemy import func, select, text
+from sqlalchemy import text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from postroom.errors import ConflictError, NotFoundError
-from postroom_core.suppressions.blocklist import Blocklist, add_suppressions
+from postroom_core.suppressions.blocklist import Blocklist
 from postroom_core.suppressions.standby import hold_off_imports
-from postroom_core.suppressions.suppression import (
-    Scope,
-    SuppressionError,
-    SuppressionReason,
-    checked_suppression,
-    suppression_key,
-)
+from postroom_core.suppressions.suppression import Scope, SuppressionReason, suppression_key
 from postroom_schema.tables.suppressions import IN_FORCE
 
 LIFTED = "lifted"
@@ -104,55 +97,11 @@ async def find_suppressions(
     return [Suppression(**row._asdict()) for row in rows]
 
 
-async def add_suppression(
-    connection: AsyncConnection,
-    address: str,
-    *,
-    source: str,
-    scope: Scope = Scope.ALL,
-    reason: SuppressionReason = SuppressionReason.MANUAL,
-    note: str | None = None,
-    expires_at: datetime | None = None,
-) -> bool:
-    """False when it is there already, for at least as long."""
-    if expires_at and expires_at <= (await connection.execute(select(func.now()))).scalar_one():
-        raise SuppressionError("the expiry has already passed")
-    return bool(
-        await add_suppressions(connection, [checked_suppression(address, scope, reason, source, note, expires_at)])
-    )
-
-
-async def remove_suppressions(
-    connection: AsyncConnection,
-    blocklist: Blocklist,
-    address: str,
-    *,
-    scope: Scope | None = None,
-    reason: SuppressionReason | None = None,
-    lift_complaint: bool = False,
-) -> Removal:
-    """Lift those of an address. Only an admin may pass `lift_complaint`.
-
-    Whoever clears a bounce does not mean to undo an opt-out, so those go only if they are all that matches.
-    """
+async def lock_suppressions(connection: AsyncConnection, blocklist: Blocklist, address: str) -> list[Suppression]:
+    """Returns the address's suppressions in force. They cannot change, and no import runs, until the commit."""
     await hold_off_imports(connection)
-    rows = await connection.execute(
-        _OF_ADDRESS, {"keys": await blocklist.stored_keys(connection, suppression_key(address))}
-    )
-    present = [Suppression(**row._asdict()) for row in rows]
-    matching = [one for one in present if scope in (None, one.scope) and reason in (None, one.reason)]
-    lifted = [one for one in matching if one.reason is not SuppressionReason.UNSUBSCRIBE] or matching
-    if not lifted:
-        others = ", ".join(f"{one.reason} for {one.scope}" for one in present)
-        raise NotFoundError(
-            f"no suppression matches; the address has {others}" if others else "the address is not suppressed"
-        )
-    if not lift_complaint and any(one.reason is SuppressionReason.COMPLAINT for one in lifted):
-        raise ConflictError(
-            "this person reported mail as spam; an admin can lift the complaint by asking for just that"
-        )
-    await lift_suppressions(connection, [int(one.id) for one in lifted])
-    return Removal(lifted, [one for one in present if one not in lifted])
+    keys = await blocklist.stored_keys(connection, suppression_key(address))
+    return [Suppression(**row._asdict()) for row in await connection.execute(_OF_ADDRESS, {"keys": keys})]
 
 
 async def lift_suppressions(connection: AsyncConnection, ids: Sequence[int]) -> None:

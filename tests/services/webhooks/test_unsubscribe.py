@@ -12,7 +12,6 @@ from postroom_core.notifications.unsubscribe_page import record_received_topics
 from postroom_core.runtime.keyring import generate_key
 from postroom_core.runtime.resources import Runtime
 from postroom_core.suppressions.lasting_keys import rekey_lasting_keys
-from postroom_core.suppressions.store import add_suppression
 from postroom_core.suppressions.unsubscribe import Link, UnsubscribeLinks
 from postroom_dispatcher.channels.email.channel import EmailChannel
 from postroom_inbox_processor.processor import Processor
@@ -20,6 +19,7 @@ from postroom_webhooks import preference_page
 from tests.support.feedback import BRAND, work_off
 from tests.support.harness import mail
 from tests.support.mails import raw_headers
+from tests.support.suppressions import add_suppression
 
 ONE_CLICK = {"List-Unsubscribe": "One-Click"}
 NO_MARKETING = ("pat@example.com", "MARKETING", "UNSUBSCRIBE")

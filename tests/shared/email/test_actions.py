@@ -8,9 +8,9 @@ from postroom_cli.operator import local_caller
 from postroom_core.admin import messages as operations
 from postroom_core.admin.resend import resend_message
 from postroom_core.email.search import MessageFilter, find_messages
-from postroom_core.suppressions.store import add_suppression
 from tests.support.engine import pass_time
 from tests.support.harness import mail
+from tests.support.suppressions import add_suppression
 from tests.support.waiting import until
 
 LATER = "2127-01-01T00:00:00Z"

@@ -1,10 +1,10 @@
 """Commands, notifications and resends get the same treatment, because one class creates their messages."""
 
 from postroom_core.delivery.model import SMALL_DELIVERY_BYTES
-from postroom_core.suppressions.store import add_suppression
 from postroom_core.suppressions.suppression import SuppressionReason
 from tests.support.harness import mail
 from tests.support.notification_harness import PAT
+from tests.support.suppressions import add_suppression
 
 
 async def test_every_source_of_mail_heeds_a_suppression(harness, notifier):

@@ -1,13 +1,17 @@
 from datetime import UTC, datetime
+from functools import partial
 
 import pytest
 
 from postroom.enums import Category
 from postroom.errors import ConflictError, NotFoundError
+from postroom_cli.operator import local_caller
+from postroom_core.admin import suppressions
 from postroom_core.suppressions.blocklist import Blocklist, SuppressionMatches
 from postroom_core.suppressions.preferences import record_choice
-from postroom_core.suppressions.store import SuppressionFilter, add_suppression, find_suppressions, remove_suppressions
+from postroom_core.suppressions.store import SuppressionFilter, find_suppressions
 from postroom_core.suppressions.suppression import SuppressionError, SuppressionReason
+from tests.support.suppressions import add_suppression
 
 PAT = "pat@example.com"
 EVERY = set(Category)
@@ -38,7 +42,7 @@ async def test_an_expiry_ends_one_reason_and_nothing_is_weakened(runtime):
     async with runtime.database.autocommit() as connection:
 
         async def add(**fields):
-            return await add_suppression(connection, PAT, source="test", **fields)
+            return await suppressions.add(runtime, local_caller(), PAT, source="test", **fields)
 
         async def reason(category):
             return (await blocklist.look_up(connection, [PAT])).reason(PAT, category)
@@ -56,17 +60,18 @@ async def test_an_expiry_ends_one_reason_and_nothing_is_weakened(runtime):
 
 
 async def test_lifting_spares_opt_outs_and_needs_to_name_a_complaint(runtime):
-    blocklist = Blocklist(runtime)
-    async with runtime.database.autocommit() as connection:
-        for reason in SuppressionReason:
-            await add_suppression(connection, PAT, source="test", reason=reason)
-        with pytest.raises(ConflictError):
-            await remove_suppressions(connection, blocklist, PAT)
-        removal = await remove_suppressions(connection, blocklist, "PAT@example.com", lift_complaint=True)
-        assert (len(removal.lifted), [one.reason for one in removal.kept]) == (3, ["UNSUBSCRIBE"])
-        await remove_suppressions(connection, blocklist, PAT)
-        with pytest.raises(NotFoundError):
-            await remove_suppressions(connection, blocklist, PAT)
+    remove = partial(suppressions.remove, runtime, local_caller())
+    for reason in SuppressionReason:
+        await suppressions.add(runtime, local_caller(), PAT, source="test", reason=reason)
+    with pytest.raises(ConflictError):
+        await remove(PAT)
+    removal = await remove("PAT@example.com", lift_complaint=True)
+    assert (len(removal.lifted), [one.reason for one in removal.kept]) == (3, ["UNSUBSCRIBE"])
+    with pytest.raises(NotFoundError, match="the address has UNSUBSCRIBE for ALL"):
+        await remove(PAT, reason=SuppressionReason.MANUAL)
+    await remove(PAT)
+    with pytest.raises(NotFoundError, match="not suppressed"):
+        await remove(PAT)
 
 
 async def test_somebody_who_was_erased_stays_suppressed_and_is_not_named_again(runtime):

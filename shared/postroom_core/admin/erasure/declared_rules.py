@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from sqlalchemy import ARRAY, Column, ColumnElement, Row, Table, Text, any_, cast, func, literal, select, text
+from sqlalchemy import ARRAY, ColumnElement, Row, Table, Text, any_, cast, func, literal, select, text
 from sqlalchemy.ext.asyncio import AsyncConnection
 from sqlalchemy.schema import sort_tables
 
 from postroom.addresses import address_key, mask_address
 from postroom_core.access.audit import audit
-from postroom_core.admin.erasure.mentions import ERASED_ADDRESS, CommandBlanker, Mentions, spellings
+from postroom_core.admin.erasure.mentions import ERASED_ADDRESS, Mentions, spellings
 from postroom_core.admin.erasure.state import Erasure, same_row
 from postroom_core.notifications.directory import users_with_address
 from postroom_core.notifications.resolvers import USER
@@ -95,55 +95,46 @@ async def erase_by_address(erasure: Erasure) -> None:
 
 
 async def blank_encrypted_columns(erasure: Erasure) -> None:
-    blanker = CommandBlanker(erasure.runtime.keyring, erasure.addresses)
     for table, rule in declared(BlankedInside):
-        erasure.counts[rule.counted_as or table.name] += len(
-            await erasure.rewrite(rule.encrypted, blanker.blanked_json)
-        )
+        changed = await erasure.rewrite(rule.encrypted, erasure.blanker.blanked_json)
+        erasure.counts[rule.counted_as or table.name] += len(changed)
 
 
 async def blank_columns(erasure: Erasure) -> None:
     for table, rule in declared(Blanked):
-        await _TableBlanker(erasure, table, rule).run()
+        columns = [table.c[name] for name in (*rule.columns, *rule.keys, *rule.once_finished)]
+        candidates = select(*table.primary_key, *columns).where(_may_hold_an_address(*columns))
+        async for rows in scan(erasure.database, table, candidates, _PAGE_ROWS):
+            for row in rows:
+                if _changes(erasure, table, rule, row):
+                    await _blank_row(erasure, table, rule, same_row(table, row))
 
 
-class _TableBlanker:
-    def __init__(self, erasure: Erasure, table: Table, rule: Blanked) -> None:
-        self._erasure, self._table, self._rule = erasure, table, rule
-        self._columns = [table.c[name] for name in (*rule.columns, *rule.keys, *rule.once_finished)]
-        self._in_words, self._in_keys = Mentions(erasure.addresses), Mentions(erasure.addresses, in_keys=True)
-        self._personal = Mentions(erasure.personal)
-
-    async def run(self) -> None:
-        database, table = self._erasure.database, self._table
-        candidates = select(*table.primary_key, *self._columns).where(_may_hold_an_address(*self._columns))
-        async for rows in scan(database, table, candidates, _PAGE_ROWS):
-            for row in filter(self._changes, rows):
-                async with database.transaction() as connection:
-                    await self._blank_row(connection, same_row(table, row))
-
-    async def _blank_row(self, connection: AsyncConnection, same: ColumnElement[bool]) -> None:
+async def _blank_row(erasure: Erasure, table: Table, rule: Blanked, same: ColumnElement[bool]) -> None:
+    async with erasure.database.transaction() as connection:
         # The row is read again under a lock, because a fan-out may have changed it since the scan.
-        row = (await connection.execute(select(self._table).where(same).with_for_update(key_share=True))).first()
+        row = (await connection.execute(select(table).where(same).with_for_update(key_share=True))).first()
         if row is None:
             return
-        changes = self._changes(row)
-        safe = {name: new for name, new in changes.items() if name not in self._rule.once_finished}
+        changes = _changes(erasure, table, rule, row)
+        safe = {name: new for name, new in changes.items() if name not in rule.once_finished}
         if safe != changes and await connection.scalar(_IS_UNFINISHED, {"id": row.id}):
-            self._erasure.report_unfinished("message" if self._table is email_message else self._table.name, [row.id])
+            erasure.report_unfinished("message" if table is email_message else table.name, [row.id])
             changes = safe
         if changes:
-            await connection.execute(self._table.update().where(same).values(changes))
-            self._erasure.counts["labels"] += 1
+            await connection.execute(table.update().where(same).values(changes))
+            erasure.counts["labels"] += 1
 
-    def _changes(self, row: Row[*tuple[Any, ...]]) -> dict[str, Any]:
-        old = row._mapping
-        return {one.name: new for one in self._columns if (new := self._blanked(one, old[one])) != old[one]}
 
-    def _blanked(self, column: Column[Any], value: Any) -> Any:
+def _changes(erasure: Erasure, table: Table, rule: Blanked, row: Row[*tuple[Any, ...]]) -> dict[str, Any]:
+    def blanked(name: str, value: Any) -> Any:
+        mentions = erasure.blanker.in_keys if name in rule.keys else erasure.blanker.in_words
         # Two columns must hold only real addresses, so `[erased]` cannot stand in them.
-        if column is email_message.c.sender:
-            return ERASED_ADDRESS if self._personal.is_whole(value) else value
-        if column is notification_user.c.addresses:
-            return {channel: address for channel, address in value.items() if not self._in_words.found_in(address)}
-        return (self._in_keys if column.name in self._rule.keys else self._in_words).blanked(value)
+        if table.c[name] is email_message.c.sender:
+            return ERASED_ADDRESS if erasure.personal_mentions.is_whole(value) else value
+        if table.c[name] is notification_user.c.addresses:
+            return {channel: address for channel, address in value.items() if not mentions.found_in(address)}
+        return mentions.blanked(value)
+
+    old, names = row._mapping, (*rule.columns, *rule.keys, *rule.once_finished)
+    return {name: new for name in names if (new := blanked(name, old[name])) != old[name]}

@@ -12,7 +12,7 @@ from postroom.errors import ConflictError
 from postroom_core.access.callers import Caller, Permission
 from postroom_core.admin.erasure import declared_rules
 from postroom_core.admin.erasure.mail import erase_mail, sweep_bucket
-from postroom_core.admin.erasure.mentions import CommandBlanker, Mentions
+from postroom_core.admin.erasure.mentions import Mentions
 from postroom_core.admin.erasure.parked_commands import erase_parked_commands
 from postroom_core.admin.erasure.state import Erasure
 from postroom_core.admin.operation import requires
@@ -82,7 +82,7 @@ async def _find_payloads(erasure: Erasure, mentions: Mentions) -> tuple[list[int
 async def require_processed_inbox(erasure: Erasure) -> None:
     """An unprocessed entry may be the person's opt-out, which must outlive the erasure, or hold somebody else's."""
     if erasure.personal:
-        erasure.payload_ids, unprocessed = await _find_payloads(erasure, Mentions(erasure.personal))
+        erasure.payload_ids, unprocessed = await _find_payloads(erasure, erasure.personal_mentions)
         if unprocessed:
             raise ConflictError(
                 f"nothing was erased: inbox entry {unprocessed[0]} names the address and has not been processed; "
@@ -107,8 +107,7 @@ async def erase_payloads(erasure: Erasure) -> None:
 
 async def blank_waiting_notifications(erasure: Erasure) -> None:
     """A running fan-out still writes the text that it loaded before, so this waits a while for those to end."""
-    blanker = CommandBlanker(erasure.runtime.keyring, erasure.addresses)
-    ids = await erasure.rewrite(NOTIFICATION_COMMANDS, blanker.blanked_json)
+    ids = await erasure.rewrite(NOTIFICATION_COMMANDS, erasure.blanker.blanked_json)
     erasure.counts["notifications"] += len(ids)
     deadline = time.monotonic() + FAN_OUT_PATIENCE_SECONDS
     while True:

@@ -3,6 +3,7 @@
 import zlib
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from functools import partial
 
 from sqlalchemy import text
 from sqlalchemy.ext.asyncio import AsyncConnection
@@ -72,14 +73,13 @@ async def erase_mail(erasure: Erasure) -> None:
         mentions, bodies = Mentions(addresses), erasure.decrypted(BODIES)
         return [row.message_id async for row, plain in bodies if mentions.found_in(zlib.decompress(plain).decode())]
 
-    eraser = _MailEraser(erasure)
     async with erasure.database.autocommit() as connection:
         addressed = (await connection.scalars(_ADDRESSED, {"keys": list(erasure.keys)})).all()
-    await erasure.in_batches(eraser.erase_addressed, addressed)
+    await erasure.in_batches(partial(_erase_addressed, erasure), addressed)
     if personal := [address for address in erasure.addresses if address not in erasure.in_all_mail]:
-        await erasure.in_batches(eraser.erase_bodies, await bodies_naming(personal))
+        await erasure.in_batches(partial(_erase_bodies, erasure), await bodies_naming(personal))
     if erasure.in_all_mail:
-        await erasure.in_batches(eraser.blank_bodies, await bodies_naming(erasure.in_all_mail))
+        await erasure.in_batches(partial(_blank_bodies, erasure), await bodies_naming(erasure.in_all_mail))
 
 
 async def sweep_bucket(erasure: Erasure) -> None:
@@ -91,59 +91,54 @@ async def sweep_bucket(erasure: Erasure) -> None:
         await attachments.close()
 
 
-class _MailEraser:
-    def __init__(self, erasure: Erasure) -> None:
-        self._erasure = erasure
-        self._sealer = ContentSealer(erasure.runtime.keyring)
-        self._status_events = StatusEvents()
+async def _erase_addressed(erasure: Erasure, connection: AsyncConnection, ids: Sequence[int]) -> None:
+    """Deletes mail that is only to the person, and takes them out of mail that is also to others."""
 
-    async def erase_addressed(self, connection: AsyncConnection, ids: Sequence[int]) -> None:
-        """Deletes mail that is only to the person, and takes them out of mail that is also to others."""
-        finished: dict[int, bool] = dict((await connection.execute(_LOCK, {"ids": ids})).all())
-        values = {"ids": list(finished), "keys": list(self._erasure.keys)}
-        shared = (await connection.scalars(_SHARED, values)).all()
-        own = sorted(finished.keys() - shared)
-        await self._status_events.emit_for_messages(
-            connection, EventType.EMAIL_CANCELLED, await cancel_if_waiting(connection, own)
-        )
-        await delete_deliveries(connection, own)
-        unfinished = [id for id in shared if not finished[id]]
-        await connection.execute(_ANONYMISE, values | {"ids": shared, "unfinished": unfinished})
-        for id in unfinished:
-            await self._take_out_of_headers(connection, id)
-        await self._delete_or_expire_bodies(connection, {id: finished[id] for id in shared})
-        self._erasure.counts.update(messages=len(own), shared_messages=len(shared))
+    def others(mailboxes: Sequence[Mailbox]) -> tuple[Mailbox, ...]:
+        return tuple(mailbox for mailbox in mailboxes if address_key(mailbox.address) not in erasure.keys)
 
-    async def erase_bodies(self, connection: AsyncConnection, ids: Sequence[int]) -> None:
-        finished: dict[int, bool] = dict((await connection.execute(_LOCK, {"ids": ids})).all())
-        await self._delete_or_expire_bodies(connection, finished)
-        self._erasure.counts.update(other_bodies=sum(finished.values()))
-
-    async def blank_bodies(self, connection: AsyncConnection, ids: Sequence[int]) -> None:
-        """Blanks an address that is in everybody's mail, where deleting each body that names it would leave none."""
-        mentions, senders = Mentions(self._erasure.in_all_mail), set(map(address_key, self._erasure.senders))
-        for id, finished in (await connection.execute(_LOCK, {"ids": ids})).all():
-            if (sealed := await connection.scalar(_CONTENT, {"id": id})) is None:
-                continue
-            content = self._sealer.open(sealed, id)
-            if (blanked := _blanked(content, mentions, senders)) == content:
-                continue
-            if finished:
-                await connection.execute(_REPLACE_CONTENT, {"id": id, "sealed": self._sealer.seal(blanked, id)})
-                self._erasure.counts.update(other_bodies=1)
-            else:
-                await self._delete_or_expire_bodies(connection, {id: False})
-
-    async def _delete_or_expire_bodies(self, connection: AsyncConnection, finished: dict[int, bool]) -> None:
-        await delete_bodies(connection, [id for id in finished if finished[id]])
-        unfinished = [id for id in finished if not finished[id]]
-        await connection.execute(_SHORTEN_LIFE, {"ids": unfinished})
-        self._erasure.still_to_send.update(unfinished)
-
-    async def _take_out_of_headers(self, connection: AsyncConnection, id: int) -> None:
-        def others(mailboxes: Sequence[Mailbox]) -> tuple[Mailbox, ...]:
-            return tuple(mailbox for mailbox in mailboxes if address_key(mailbox.address) not in self._erasure.keys)
-
-        content = self._sealer.open((await connection.execute(_CONTENT, {"id": id})).scalar_one(), id)
+    finished: dict[int, bool] = dict((await connection.execute(_LOCK, {"ids": ids})).all())
+    values = {"ids": list(finished), "keys": list(erasure.keys)}
+    shared = (await connection.scalars(_SHARED, values)).all()
+    own = sorted(finished.keys() - shared)
+    cancelled = await cancel_if_waiting(connection, own)
+    await StatusEvents().emit_for_messages(connection, EventType.EMAIL_CANCELLED, cancelled)
+    await delete_deliveries(connection, own)
+    unfinished, sealer = [id for id in shared if not finished[id]], ContentSealer(erasure.keyring)
+    await connection.execute(_ANONYMISE, values | {"ids": shared, "unfinished": unfinished})
+    for id in unfinished:
+        content = sealer.open((await connection.execute(_CONTENT, {"id": id})).scalar_one(), id)
         content = replace(content, to=others(content.to), cc=others(content.cc), bcc=others(content.bcc))
-        await connection.execute(_REPLACE_CONTENT, {"id": id, "sealed": self._sealer.seal(content, id)})
+        await connection.execute(_REPLACE_CONTENT, {"id": id, "sealed": sealer.seal(content, id)})
+    await _delete_or_expire_bodies(erasure, connection, {id: finished[id] for id in shared})
+    erasure.counts.update(messages=len(own), shared_messages=len(shared))
+
+
+async def _erase_bodies(erasure: Erasure, connection: AsyncConnection, ids: Sequence[int]) -> None:
+    finished: dict[int, bool] = dict((await connection.execute(_LOCK, {"ids": ids})).all())
+    await _delete_or_expire_bodies(erasure, connection, finished)
+    erasure.counts.update(other_bodies=sum(finished.values()))
+
+
+async def _blank_bodies(erasure: Erasure, connection: AsyncConnection, ids: Sequence[int]) -> None:
+    """Blanks an address that is in everybody's mail, where deleting each body that names it would leave none."""
+    mentions, senders = Mentions(erasure.in_all_mail), set(map(address_key, erasure.senders))
+    sealer = ContentSealer(erasure.keyring)
+    for id, finished in (await connection.execute(_LOCK, {"ids": ids})).all():
+        if (sealed := await connection.scalar(_CONTENT, {"id": id})) is None:
+            continue
+        content = sealer.open(sealed, id)
+        if (blanked := _blanked(content, mentions, senders)) == content:
+            continue
+        if finished:
+            await connection.execute(_REPLACE_CONTENT, {"id": id, "sealed": sealer.seal(blanked, id)})
+            erasure.counts.update(other_bodies=1)
+        else:
+            await _delete_or_expire_bodies(erasure, connection, {id: False})
+
+
+async def _delete_or_expire_bodies(erasure: Erasure, connection: AsyncConnection, finished: dict[int, bool]) -> None:
+    await delete_bodies(connection, [id for id in finished if finished[id]])
+    unfinished = [id for id in finished if not finished[id]]
+    await connection.execute(_SHORTEN_LIFE, {"ids": unfinished})
+    erasure.still_to_send.update(unfinished)

@@ -68,17 +68,17 @@ class Mentions:
         return self._pattern.sub(lambda found: ERASED if len(found[0]) >= len(ERASED) else "[…]", value)
 
 
-class CommandBlanker:
-    """Blanks addresses in the fields of a command that may yet be carried out."""
+class Blanker:
+    """Blanks addresses in the fields of a command, which may yet be carried out."""
 
     def __init__(self, keyring: KeyRing, addresses: Sequence[str]) -> None:
-        self._in_words, self._in_keys = Mentions(addresses), Mentions(addresses, in_keys=True)
+        self.in_words, self.in_keys = Mentions(addresses), Mentions(addresses, in_keys=True)
         self._hashing = keyring.subkeys("erased_key")
 
     def blanked(self, fields: dict[str, Any]) -> dict[str, Any]:
-        blanked: dict[str, Any] = self._in_words.blanked(fields)
+        blanked: dict[str, Any] = self.in_words.blanked(fields)
         for name in ("idempotency_key", "dedup_key"):
-            if isinstance(key := fields.get(name), str) and self._in_keys.found_in(key):
+            if isinstance(key := fields.get(name), str) and self.in_keys.found_in(key):
                 # Two people's keys could be equal once blanked, and one command would be dropped as a repeat.
                 blanked[name] = f"erased:{self._hashing.digest(key.encode())[:16].hex()}"
         return blanked

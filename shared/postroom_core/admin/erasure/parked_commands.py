@@ -2,7 +2,6 @@
 
 from collections.abc import Collection
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from sqlalchemy import select, update
@@ -12,7 +11,6 @@ from postroom.addresses import address_key
 from postroom.wire.encoding import exact_json
 from postroom_core.access.audit import audit
 from postroom_core.admin.erasure.declared_rules import find_user_ids
-from postroom_core.admin.erasure.mentions import CommandBlanker, Mentions
 from postroom_core.admin.erasure.state import Erasure
 from postroom_core.email.intake import RECIPIENT_FIELDS, address_keys_in
 from postroom_core.intake.command import Command, new_receipt
@@ -33,75 +31,65 @@ async def erase_parked_commands(erasure: Erasure) -> None:
     async with erasure.database.autocommit() as connection:
         user_ids = {id for address in erasure.addresses for id in await find_user_ids(connection, address)}
         parked_ids = (await connection.scalars(select(parked_command.c.id).order_by(parked_command.c.id))).all()
-    eraser = _ParkedEraser(erasure, user_ids)
     for id in parked_ids:
-        await transact_with_retry(erasure.database, partial(eraser.erase, id))
+        await transact_with_retry(erasure.database, _ParkedEraser(erasure, user_ids, id).erase)
 
 
 class _ParkedEraser:
-    def __init__(self, erasure: Erasure, user_ids: Collection[str]) -> None:
-        self._erasure, self._user_ids = erasure, user_ids
-        self._keyring, self._keys = erasure.runtime.keyring, erasure.keys
-        self._personal_keys = set(map(address_key, erasure.personal))
-        self._mentions = Mentions(erasure.addresses, in_keys=True)
-        self._blanker = CommandBlanker(self._keyring, erasure.addresses)
+    def __init__(self, erasure: Erasure, user_ids: Collection[str], parked_id: int) -> None:
+        self._erasure, self._user_ids, self._id = erasure, user_ids, parked_id
+        self._keys, self._blanker, self._mentions = erasure.keys, erasure.blanker, erasure.blanker.in_keys
 
-    async def erase(self, parked_id: int, connection: AsyncConnection) -> None:
-        columns = select(parked_command.c.address_keys, parked_command.c.amqp_message_id).filter_by(id=parked_id)
-        if (row := (await connection.execute(columns.with_for_update())).first()) is None:
+    async def erase(self, connection: AsyncConnection) -> None:
+        keyring = self._erasure.keyring
+        row = (await connection.execute(select(parked_command).filter_by(id=self._id).with_for_update())).first()
+        if row is None:
             return
+        addressed = not self._keys.isdisjoint(row.address_keys)
         try:
-            kind, commands = await load_parked(connection, self._keyring, parked_id)
+            kind, commands = await load_parked(connection, keyring, self._id)
         except UnsealError:
-            if not self._keys.isdisjoint(row.address_keys):
-                await self._discard(connection, parked_id)
+            if addressed:
+                await self._discard(connection)
             return
         if not all(command.decoded.size for command in commands):
-            await self._discard_if_named(connection, parked_id)
+            # The message is not JSON or is over a limit, so a replay would only refuse it.
+            if self._mentions.found_in(PARKED_COMMANDS.open_row(keyring, row).decode(errors="replace")):
+                await self._discard(connection)
             return
-        edits = [self._edited(kind, parked_id, command) for command in commands]
+        edits = [self._edited(kind, command) for command in commands]
         unchanged = all(edit is command for edit, command in zip(edits, commands, strict=True))
-        named_in_columns = not self._keys.isdisjoint(row.address_keys) or self._mentions.found_in(
-            row.amqp_message_id or ""
-        )
-        if unchanged and not named_in_columns:
+        if unchanged and not addressed and not self._mentions.found_in(row.amqp_message_id or ""):
             return
         # A replay recognises a stored command by its content and position, so an edited one would be sent again.
-        idempotency = IdempotencyKeys(self._keyring, kind)
+        idempotency = IdempotencyKeys(keyring, kind)
         keys = [idempotency.of(command) for command in commands]
         stored = await idempotency.earlier_results(connection, keys)
         if left := [edit for edit, key in zip(edits, keys, strict=True) if edit and key not in stored]:
-            await self._replace(connection, parked_id, commands, left, row.address_keys)
+            await self._replace(connection, commands, left, row.address_keys)
         else:
-            await self._discard(connection, parked_id)
-
-    async def _discard_if_named(self, connection: AsyncConnection, parked_id: int) -> None:
-        """Handles a message that is not JSON or is over a limit. A replay would only refuse it."""
-        sealed = (await connection.execute(select(PARKED_COMMANDS.column).filter_by(id=parked_id))).scalar_one()
-        plain = PARKED_COMMANDS.open(self._keyring, sealed, id=parked_id)
-        if self._mentions.found_in(plain.decode(errors="replace")):
-            await self._discard(connection, parked_id)
-
-    async def _discard(self, connection: AsyncConnection, parked_id: int) -> None:
-        await delete_parked(connection, parked_id)
-        await audit(connection, self._erasure.actor, "parked.discard", parked_id, {"by": "person.erase"})
-        self._erasure.counts.update(parked_commands=1)
+            await self._discard(connection)
 
     async def _replace(
-        self, connection: AsyncConnection, parked_id: int, before: list[Command], left: list[Command], keys: list[str]
+        self, connection: AsyncConnection, before: list[Command], left: list[Command], keys: list[str]
     ) -> None:
         plain = b"[%b]" % b",".join(command.decoded.json for command in left)
         values: dict[str, object] = {
-            "sealed_command": PARKED_COMMANDS.seal(self._keyring, plain, id=parked_id),
+            "sealed_command": PARKED_COMMANDS.seal(self._erasure.keyring, plain, id=self._id),
             "address_keys": [key for key in keys if key not in self._keys],
         }
         if len(left) < len(before):
             # The rest have new positions, and must not be mistaken for the commands that had those before.
             values |= {"receipt": new_receipt(), "position": before[-1].position + 1}
-        await connection.execute(update(parked_command).filter_by(id=parked_id).values(values))
+        await connection.execute(update(parked_command).filter_by(id=self._id).values(values))
         self._erasure.counts.update(shared_parked_commands=1)
 
-    def _edited(self, kind: str, parked_id: int, command: Command) -> Command | None:
+    async def _discard(self, connection: AsyncConnection) -> None:
+        await delete_parked(connection, self._id)
+        await audit(connection, self._erasure.actor, "parked.discard", self._id, {"by": "person.erase"})
+        self._erasure.counts.update(parked_commands=1)
+
+    def _edited(self, kind: str, command: Command) -> Command | None:
         """Returns the same command if it does not name the person, and None if it has nothing for anybody else."""
         decoded, fields = command.decoded, command.fields
         flawed = bool(decoded.flaws)
@@ -110,21 +98,18 @@ class _ParkedEraser:
             # A replay would only refuse it. Its fields are incomplete, so its whole text is searched.
             named = self._mentions.found_in(decoded.json.decode(errors="replace"))
             return None if named else command
-        edited = (
-            self._edited_notification(parked_id, fields)
-            if kind == NotificationHandler.name
-            else self._edited_mail(fields)
-        )
+        edited = self._edited_notification(fields) if kind == NotificationHandler.name else self._edited_mail(fields)
         if edited is None:
             return None
         return command if edited == fields else replace(command, decoded=DecodedCommand(exact_json(edited)))
 
     def _edited_mail(self, fields: Fields) -> Fields | None:
         kept, as_given = dict(fields), {}
+        personal_keys = set(map(address_key, self._erasure.personal))
         for name in (*RECIPIENT_FIELDS, "from", "reply_to"):
             if name not in fields:
                 continue
-            erased = self._keys if name in RECIPIENT_FIELDS else self._personal_keys
+            erased = self._keys if name in RECIPIENT_FIELDS else personal_keys
             mailboxes = fields[name] if isinstance(fields[name], list) else [fields[name]]
             others = [one for one in mailboxes if erased.isdisjoint(address_keys_in(one, "address", 1))]
             if len(others) < len(mailboxes):
@@ -138,14 +123,14 @@ class _ParkedEraser:
             return None
         return self._blanker.blanked(kept) | as_given
 
-    def _edited_notification(self, parked_id: int, fields: Fields) -> Fields | None:
+    def _edited_notification(self, fields: Fields) -> Fields | None:
         if not (isinstance(recipients := fields.get("recipients"), list) and recipients):
             return self._blanker.blanked(fields)
         if not (others := [one for one in recipients if not self._is_erased_user(one)]):
             return None
         if any(isinstance(one, str) and self._mentions.found_in(one) for one in others):
             # A group of recipients, such as `team:ADDRESS`, could not be found without the address.
-            self._erasure.report_unfinished("parked command", [parked_id])
+            self._erasure.report_unfinished("parked command", [self._id])
         others = [self._blanker.blanked(one) if isinstance(one, dict) else one for one in others]
         return self._blanker.blanked(fields) | {"recipients": others}
 

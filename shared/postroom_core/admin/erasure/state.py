@@ -9,6 +9,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, Row, Table, and_, update
 
 from postroom.addresses import address_key
+from postroom_core.admin.erasure.mentions import Blanker, Mentions
 from postroom_core.runtime.keyring import EncryptedColumn, UnsealError
 from postroom_core.runtime.loops import transact_with_retry
 from postroom_core.runtime.resources import Runtime
@@ -26,13 +27,15 @@ def same_row(table: Table, row: Row[*tuple[Any, ...]]) -> ColumnElement[bool]:
 class Erasure:
     def __init__(self, runtime: Runtime, actor: str, configured_in: Mapping[str, Sequence[str]]) -> None:
         """`configured_in` maps each address to the configuration tables that hold it."""
-        self.runtime, self.database, self.actor = runtime, runtime.database, actor
+        self.runtime, self.database, self.keyring, self.actor = runtime, runtime.database, runtime.keyring, actor
         self.addresses = list(configured_in)
         self.keys = set(map(address_key, self.addresses))
+        self.blanker = Blanker(self.keyring, self.addresses)
         # A provider's address is in every mail and report, and a brand's is in every mail. Deleting whatever names
         # such an address would delete everything, so it is blanked instead. A provider's also stays as the sender.
         self.senders = [address for address in self.addresses if email_provider.name in configured_in[address]]
         self.personal = [address for address in self.addresses if address not in self.senders]
+        self.personal_mentions = Mentions(self.personal)
         self.in_all_mail = [one for one in self.addresses if one in self.senders or brand.name in configured_in[one]]
         self.payload_ids: list[int] = []
         self.counts: Counter[str] = Counter()
@@ -54,7 +57,7 @@ class Erasure:
             for row in rows:
                 # A value that no key opens reveals nothing.
                 with suppress(UnsealError):
-                    yield row, encrypted.open_row(self.runtime.keyring, row)
+                    yield row, encrypted.open_row(self.keyring, row)
 
     async def rewrite(
         self, encrypted: EncryptedColumn, edit: Callable[[bytes], bytes], skip: Collection[int] = ()
@@ -65,7 +68,7 @@ class Erasure:
             id = row._mapping[table.primary_key.columns[0]]
             if id in skip or (edited := edit(plain)) == plain:
                 continue
-            sealed = encrypted.seal(self.runtime.keyring, edited, **row._asdict())
+            sealed = encrypted.seal(self.keyring, edited, **row._asdict())
             # Services never edit these values, but one may have set this one to NULL since it was read.
             change = update(table).where(same_row(table, row), column.is_not(None)).values({column: sealed})
             async with self.database.autocommit() as connection:

@@ -8,7 +8,7 @@ from functools import partial
 from typing import TypeVar
 
 from pydantic import BaseModel, Field
-from sqlalchemy import ColumnElement, func, insert, select, text, update
+from sqlalchemy import func, insert, select, text, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom.addresses import one_line
@@ -61,7 +61,11 @@ class ImportStatus(StrEnum):
     UNDONE = "UNDONE"
 
 
-class SuppressionImport(BaseModel, frozen=True):
+_CAN_BE_UNDONE = (imports.c.created_at > func.now() - UNDO_WITHIN) & (imports.c.status != ImportStatus.UNDONE)
+_IMPORTS = select(imports, _CAN_BE_UNDONE.label("can_be_undone"))
+
+
+class SuppressionImport(BaseModel, frozen=True, from_attributes=True, coerce_numbers_to_str=True):
     id: str
     created_at: datetime
     actor: str
@@ -109,23 +113,18 @@ async def save(connection: AsyncConnection, report: ImportReport, *, finished: b
         raise ConflictError(f"import {report.id} was undone while it ran, and has stopped")
 
 
-async def _find(connection: AsyncConnection, limit: int, *conditions: ColumnElement[bool]) -> list[SuppressionImport]:
-    recent = imports.c.created_at > func.now() - UNDO_WITHIN
-    query = select(imports, (recent & (imports.c.status != ImportStatus.UNDONE)).label("can_be_undone"))
-    rows = await connection.execute(query.where(*conditions).order_by(imports.c.id.desc()).limit(limit))
-    return [SuppressionImport.model_validate(dict(row) | {"id": str(row["id"])}) for row in rows.mappings()]
-
-
 async def find_imports(
     connection: AsyncConnection, *, before: int | None = None, limit: int = 50
 ) -> list[SuppressionImport]:
-    """Newest first; `before` is the last id of the previous page."""
-    return await _find(connection, limit, *([imports.c.id < before] if before else []))
+    """Returns the newest first. `before` is the last id of the previous page."""
+    query = _IMPORTS.where(imports.c.id < before) if before else _IMPORTS
+    rows = await connection.execute(query.order_by(imports.c.id.desc()).limit(limit))
+    return [SuppressionImport.model_validate(row) for row in rows]
 
 
 async def get_import(connection: AsyncConnection, id: int) -> SuppressionImport:
-    for found in await _find(connection, 1, imports.c.id == id):
-        return found
+    if row := (await connection.execute(_IMPORTS.where(imports.c.id == id))).first():
+        return SuppressionImport.model_validate(row)
     raise NotFoundError(f"there is no import {id}")
 
 

@@ -128,6 +128,7 @@ class LineReader:
         reason, words, lifetime = self._judge(cells, row.error, row.origin, row.unsubscribed, implied)
         address = row.address.removeprefix("mailto:")
         if isinstance(reason, LeftOut):
+            # A bad address makes a bad line, even if the line would be left out.
             suppression_key(address)
             return reason
         expires_at = read_expiry_cell(row.expires_at) if row.expires_at else None

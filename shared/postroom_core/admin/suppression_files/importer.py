@@ -15,6 +15,7 @@ from typing import IO, BinaryIO
 from sqlalchemy import func, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from postroom_core.access.callers import Caller
 from postroom_core.admin.suppression_files import import_history
 from postroom_core.admin.suppression_files.csv_rows import BadLine, BareRow, Row, read_rows
 from postroom_core.admin.suppression_files.import_lines import ImportLine, LeftOut, LineReader
@@ -43,15 +44,14 @@ class CheckedFile:
     def __init__(self, store: IO[bytes], reader: LineReader) -> None:
         self._store, self._reader = store, reader
         self._batches = 0
-        self._first_without_reason = 0
-        self._left_out: Counter[LeftOut] = Counter()
+        self._without_reason = self._first_without_reason = 0
         self.report = ImportReport()
 
     async def check(self, file: BinaryIO, progress: Progress) -> None:
         rows, count, report = read_rows(file), 0, self.report
         while more := await asyncio.to_thread(self._check_batch, rows):
             progress("checked", count := count + more)
-        if missing := self._left_out[LeftOut.NO_REASON]:
+        if missing := self._without_reason:
             first = self._first_without_reason
             lines = f"line {first} gives" if missing == 1 else f"{missing:,} lines, from line {first} on, give"
             raise ReasonNeededError(
@@ -61,7 +61,6 @@ class CheckedFile:
         if count and report.bad == count:
             bad = report.bad_lines[0]
             raise SuppressionError(f"no line can be imported (line {bad.line}: {bad.problem})")
-        report.soft_bounces, report.unclear_bounces = self._left_out[LeftOut.SOFT], self._left_out[LeftOut.UNCLEAR]
 
     def _check_batch(self, rows: Iterator[Row | BareRow | BadLine]) -> int:
         good, count, report = [], 0, self.report
@@ -75,10 +74,13 @@ class CheckedFile:
                 report.bad += 1
                 if report.bad <= MAX_LISTED_LINES:
                     report.bad_lines.append(line)
+            elif line is LeftOut.SOFT:
+                report.soft_bounces += 1
+            elif line is LeftOut.UNCLEAR:
+                report.unclear_bounces += 1
             else:
-                self._left_out[line] += 1
-                if line is LeftOut.NO_REASON:
-                    self._first_without_reason = self._first_without_reason or row.line
+                self._without_reason += 1
+                self._first_without_reason = self._first_without_reason or row.line
         if good:
             pickle.dump(zlib.compress(pickle.dumps(good), 1), self._store)
             self._batches += 1
@@ -92,7 +94,7 @@ class CheckedFile:
 
 async def import_csv(
     runtime: Runtime,
-    actor: str,
+    caller: Caller,
     file: BinaryIO,
     *,
     name: str | None = None,
@@ -117,7 +119,8 @@ async def import_csv(
                 await lifts.note_fitting(connection, lines)
         report = replace(checked.report, unmatched_lifts=lifts.unmatched())
         async with database.transaction() as connection:
-            report.id = await import_history.begin(connection, actor, name, {"scope": scope, "reason": reason}, report)
+            chosen = {"scope": scope, "reason": reason}
+            report.id = await import_history.begin(connection, caller.actor, name, chosen, report)
         count, matched = 0, lifts.matched()
         for lines in checked.batches():
             write = partial(_write_batch, blocklist, lines, matched, now, report)

@@ -5,7 +5,8 @@ import pytest
 from postroom_api.console.app import ROUTES
 from postroom_api.console.request import MAX_FORM_BYTES
 from postroom_cli.commands.dev import console_link
-from postroom_core.access.keys import revoke_key
+from postroom_cli.operator import local_caller
+from postroom_core.admin import keys
 from tests.support.operator import new_key
 
 NEEDS = {
@@ -94,8 +95,7 @@ async def test_signing_in_never_leads_to_another_site(operator, runtime):
 
 async def test_a_session_ends_with_its_time_and_with_its_key(harness, operator, runtime):
     first, second = await operator("view"), await operator("view")
-    async with runtime.database.transaction() as connection:
-        await revoke_key(connection, "test", 1)
+    await keys.revoke(runtime, local_caller(), 1)
     assert [(await one.open("/")).url.path for one in (first, second)] == ["/sign-in", "/"]
     await harness.sql("UPDATE console_token SET expires_at = now()")
     assert (await second.open("/")).url.path == "/sign-in"

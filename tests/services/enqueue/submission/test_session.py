@@ -8,9 +8,9 @@ from postroom_core.access import authenticator
 from postroom_core.access.callers import Permission
 from postroom_core.access.keys import create_key
 from postroom_core.email.intake import EmailHandler
-from postroom_core.suppressions.store import add_suppression
 from postroom_enqueue.submission import handler, session
 from postroom_enqueue.submission.mail_data import MAX_LINE_BYTES, MAX_MAIL_BYTES
+from tests.support.suppressions import add_suppression
 from tests.support.waiting import until
 
 MAIL = b"Subject: Hello\r\n\r\nHi"

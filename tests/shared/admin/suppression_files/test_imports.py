@@ -10,12 +10,14 @@ from sqlalchemy import text
 
 from postroom.enums import Category
 from postroom.errors import ConflictError
+from postroom_cli.operator import local_caller
+from postroom_core.admin import suppressions
 from postroom_core.admin.statistics import read_statistics
 from postroom_core.admin.suppression_files import exporter, import_history, importer
 from postroom_core.suppressions.blocklist import Blocklist
 from postroom_core.suppressions.preferences import record_choice
-from postroom_core.suppressions.store import add_suppression, remove_suppressions
 from postroom_core.suppressions.suppression import SuppressionError, SuppressionReason
+from tests.support.suppressions import add_suppression
 from tests.support.waiting import until
 
 UMA, VIC, WES = "uma@example.com", "vic@example.com", "wes@example.com"
@@ -30,7 +32,7 @@ class Harness:
 
     async def load(self, content, **options):
         content = content if isinstance(content, bytes) else content.encode()
-        return await importer.import_csv(self.runtime, "test", io.BytesIO(content), **options)
+        return await suppressions.import_csv(self.runtime, local_caller(), io.BytesIO(content), **options)
 
     async def undo(self, report):
         undone = await import_history.undo_import(self.database, "test", int(report.id))
@@ -59,8 +61,7 @@ class Harness:
             await add_suppression(connection, address, source="cli", reason=SuppressionReason(reason), **fields)
 
     async def lift(self, address):
-        async with self.database.transaction() as connection:
-            await remove_suppressions(connection, self.blocklist, address, lift_complaint=True)
+        await suppressions.remove(self.runtime, local_caller(), address, lift_complaint=True)
 
     async def choose(self, address, *, subscribed=True, ago=timedelta(), connection=None):
         if connection is None:

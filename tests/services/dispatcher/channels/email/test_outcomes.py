@@ -1,10 +1,10 @@
 import pytest
 
 from postroom_core.email import actions
-from postroom_core.suppressions.store import add_suppression
 from postroom_core.suppressions.suppression import SuppressionReason
 from tests.support.harness import mail
 from tests.support.smtp_sink import DROP, SmtpSink
+from tests.support.suppressions import add_suppression
 from tests.support.waiting import until
 
 THREE = ["good@example.com", "gone@example.com", "later@example.com"]

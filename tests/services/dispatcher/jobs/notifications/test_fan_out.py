@@ -2,11 +2,11 @@ import asyncio
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
-from postroom_core.suppressions.store import add_suppression
 from postroom_core.suppressions.suppression import SuppressionReason
 from postroom_dispatcher.service import notification_channels
 from tests.support.notification_harness import PAT
 from tests.support.stand_ins import Fcm, Receiver
+from tests.support.suppressions import add_suppression
 
 TOKYO = PAT | {"time_zone": "Asia/Tokyo"}
 
