@@ -238,8 +238,7 @@ async def test_a_status_event_that_is_stored_during_the_erasure_does_not_keep_th
 
     async def emit_before_each_scan(*arguments):
         async with runtime.database.transaction() as connection:
-            subscribers = await StatusEvents().subscribers(connection)
-            await subscribers.emit_for_messages(connection, EventType.EMAIL_CANCELLED, [id])
+            await StatusEvents().emit_for_messages(connection, EventType.EMAIL_CANCELLED, [id])
         async for rows in scan(*arguments):
             yield rows
 
