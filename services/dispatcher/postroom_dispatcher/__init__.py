@@ -1,1 +1,1 @@
-"""Sends what is due."""
+"""Sends the deliveries that are due on every channel, and runs the background jobs."""

@@ -23,10 +23,10 @@ from postroom_dispatcher.jobs.token_renewal import keep_tokens_fresh
 
 def notification_channels(runtime: Runtime) -> list[Channel[Any]]:
     """Returns every channel that notifications need, apart from email."""
-    outboxes = WriterFactory(runtime)
+    writers = WriterFactory(runtime)
     return [
-        FanOutJob(runtime, outboxes),
-        DigestJob(runtime, outboxes),
+        FanOutJob(runtime, writers),
+        DigestJob(runtime, writers),
         InAppChannel(runtime),
         PushChannel(runtime),
         WebhookChannel(runtime),

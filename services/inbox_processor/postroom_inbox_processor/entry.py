@@ -25,13 +25,12 @@ class Entry:
     applied: int = 0
     left_out: Counter[str] = field(default_factory=Counter)
 
+    def leave_out(self, error: UnreadableEventError) -> None:
+        self.left_out[TOO_LARGE if isinstance(error, TooLargeError) else UNREADABLE] += 1
+
     @property
     def note(self) -> str | None:
         return "; ".join(f"{count} {why}" for why, count in self.left_out.items()) or None
-
-
-def _reason_left_out(error: UnreadableEventError) -> str:
-    return TOO_LARGE if isinstance(error, TooLargeError) else UNREADABLE
 
 
 def read_reports(entry: Entry) -> list[Report]:
@@ -40,14 +39,14 @@ def read_reports(entry: Entry) -> list[Report]:
     try:
         events = parser.split(entry.payload)
     except UnreadableEventError as error:
-        entry.left_out[_reason_left_out(error)] += 1
+        entry.leave_out(error)
         return []
     reports = []
     for event in events:
         try:
             found = read_event(parser, event)
         except UnreadableEventError as error:
-            entry.left_out[_reason_left_out(error)] += 1
+            entry.leave_out(error)
             continue
         reports += found
         if not found:

@@ -85,9 +85,8 @@ def _address_key_or_empty(mailbox: str) -> str:
 def possible_recipients(message: SentMessage, report: Report) -> list[Recipient]:
     """Returns the recipients whom the report may be about."""
     keys = {_address_key_or_empty(address) for address in report.addresses}
-    repeats_to_header = report.addresses_may_be_to_header and keys == {
-        one.key for one in message.recipients if one.kind == "to"
-    }
+    to_header = {one.key for one in message.recipients if one.kind == "to"}
+    repeats_to_header = report.addresses_may_be_to_header and keys == to_header
     candidates = [one for one in message.recipients if one.key in keys or not keys or repeats_to_header]
     if report.bounce and len(candidates) > 1:
         # The receiving server usually says whom it refused.
@@ -116,16 +115,10 @@ async def match_reports(connection: AsyncConnection, reports: Sequence[tuple[Ent
         running = {row.provider: row.started for row in await connection.execute(_OLDEST_RUNNING)}
     message_ids = {int(report.message_id) for _, report in reports if re.fullmatch(r"[0-9]{1,18}", report.message_id)}
     # Some providers use the Message-ID as their id, and give it sometimes with angle brackets and sometimes without.
-    provider_ids = {
-        id
-        for _, report in reports
-        if report.provider_message_id
-        for id in (report.provider_message_id, f"<{report.provider_message_id}>")
-    }
+    provider_ids = {report.provider_message_id for _, report in reports if report.provider_message_id}
+    values = {"message_ids": list(message_ids), "provider_ids": [*provider_ids, *(f"<{id}>" for id in provider_ids)]}
     by_message_id, by_provider_id = {}, {}
-    for provider, id, provider_message_id in await connection.execute(
-        _ATTEMPTS, {"message_ids": list(message_ids), "provider_ids": list(provider_ids)}
-    ):
+    for provider, id, provider_message_id in await connection.execute(_ATTEMPTS, values):
         by_message_id[provider, str(id)] = id
         if provider_message_id:
             by_provider_id[provider, provider_message_id.strip("<>")] = id
@@ -133,20 +126,14 @@ async def match_reports(connection: AsyncConnection, reports: Sequence[tuple[Ent
 
     matches, without_ids = [], []
     for entry, report in reports:
-        id = by_message_id.get((entry.provider, report.message_id)) or by_provider_id.get(
-            (entry.provider, report.provider_message_id), 0
-        )
+        id = by_message_id.get((entry.provider, report.message_id))
+        id = id or by_provider_id.get((entry.provider, report.provider_message_id), 0)
         if message := messages.get(id):
             if candidates := possible_recipients(message, report):
                 matches.append(Match(entry, report, message, candidates[0] if len(candidates) == 1 else None))
             else:
                 entry.left_out[NOT_A_RECIPIENT] += 1
-        elif (
-            not report.message_id
-            and not report.provider_message_id
-            and report.suppresses
-            and len(report.addresses) == 1
-        ):
+        elif not (report.message_id or report.provider_message_id) and report.suppresses and len(report.addresses) == 1:
             without_ids.append((entry, report))
         elif not report.message_id and entry.provider in running and running[entry.provider] <= entry.received_at:
             entry.left_out[NOT_YET_RECORDED] += 1

@@ -57,9 +57,8 @@ async def apply_suppressions(connection: AsyncConnection, blocklist: Blocklist, 
             earlier = earlier_bounces[key, event.entry.provider]
             if BounceDiagnosis.OTHER_CAUSE not in earlier:
                 cause = earlier.get(BounceDiagnosis.NO_DOMAIN)
-                blocked.append(
-                    replace(bounce_suppression(key, _source(event), cause, event.entry.received_at), note=note)
-                )
+                suppression = bounce_suppression(key, _source(event), cause, event.entry.received_at)
+                blocked.append(replace(suppression, note=note))
         elif event.bounce is Bounce.HARD:
             blocked.append(bounce_suppression(key, _source(event), note, event.entry.received_at))
         elif event.type is FeedbackType.UNSUBSCRIBED or event.listed_as is SuppressionReason.UNSUBSCRIBE:
@@ -76,9 +75,8 @@ async def _earlier_bounces(
 ) -> dict[tuple[str, str | None], dict[BounceDiagnosis, str]]:
     """For each address that a provider lists as bounced, returns one of its earlier replies for each diagnosis."""
     earlier: dict[tuple[str, str | None], dict[BounceDiagnosis, str]] = defaultdict(dict)
-    if listed := {
-        (key, event.entry.provider) for key, event in named if event.listed_as is SuppressionReason.HARD_BOUNCE
-    }:
+    listed = {(key, event.entry.provider) for key, event in named if event.listed_as is SuppressionReason.HARD_BOUNCE}
+    if listed:
         keys, providers = zip(*listed, strict=True)
         for key, provider, reply in await connection.execute(_EARLIER_BOUNCES, {"keys": keys, "providers": providers}):
             earlier[key, provider][classify_bounce("", reply)] = reply

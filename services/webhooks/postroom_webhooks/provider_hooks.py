@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
+from functools import cache
 
 import httpx
 from starlette.exceptions import HTTPException
@@ -10,7 +11,7 @@ from starlette.responses import PlainTextResponse, Response
 
 from postroom_core.config.cache import ConfigCache
 from postroom_core.email.provider import Provider, load_providers
-from postroom_core.inbound.verifier import VERIFIERS, VerificationError, Verifier, WebhookPost
+from postroom_core.inbound.verifier import VERIFIERS, VerificationError, WebhookPost
 from postroom_core.runtime.group_commit import GroupCommitter
 from postroom_core.runtime.resources import Runtime
 from postroom_webhooks.entry_writer import EntryWriter, NewEntry
@@ -30,8 +31,7 @@ class ProviderHooks:
         self._providers = ConfigCache(load_providers)
         # Posts that arrive together share one read of the configuration, which starts after all of them arrived.
         self._lookups = GroupCommitter(self._look_up, limit=LOOKUPS_PER_QUERY)
-        self._http = http
-        self._verifiers: dict[str, Verifier] = {}
+        self._verifier_for = cache(lambda kind: VERIFIERS.load(kind)(http))
 
     async def _look_up(self, names: Sequence[str]) -> list[Provider | None]:
         async with self._database.autocommit() as connection:
@@ -45,14 +45,11 @@ class ProviderHooks:
         if provider is None or provider.kind != kind:
             raise HTTPException(404, "there is no provider of that kind and name")
         request.state.provider = provider.name
-        if kind not in self._verifiers:
-            self._verifiers[kind] = VERIFIERS.load(kind)(self._http)
+        verifier = self._verifier_for(kind)
         async with self._read_body(request) as body:
-            verified = await self._verifiers[kind].verify(
-                WebhookPost(provider, self._credentials, request.headers, body)
-            )
-            post = NewEntry(kind, provider.name, verified.post_id or body, body, verified.content_hash)
-            if not await self._writer.store(post):
+            verified = await verifier.verify(WebhookPost(provider, self._credentials, request.headers, body))
+            entry = NewEntry(kind, provider.name, verified.post_id or body, body, verified.content_hash)
+            if not await self._writer.store(entry):
                 raise VerificationError("the signature has been used for another event")
         return PlainTextResponse("stored\n")
 

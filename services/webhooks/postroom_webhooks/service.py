@@ -47,9 +47,8 @@ async def _respond(
         response.headers["www-authenticate"] = 'Basic realm="postroom"'
     except Exception as error:
         # Some vendors drop an event for good after a 4xx, so every fault of ours gets a status that they retry.
-        log.error(
-            "webhook_failed", kind=kind, provider=getattr(request.state, "provider", None), **describe_error(error)
-        )
+        provider = getattr(request.state, "provider", None)
+        log.error("webhook_failed", kind=kind, provider=provider, **describe_error(error))
         response = refuse(503, "not stored; try again later")
     if response.status_code in (429, 503):
         response.headers["retry-after"] = str(RETRY_AFTER_SECONDS)

@@ -1,6 +1,7 @@
 """An endpoint is a URL or the events exchange. It receives status events and, at a URL, notifications."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import Annotated, Self
 
@@ -108,6 +109,8 @@ ENDPOINTS = AccountSection[Endpoint](
     describe_new=lambda endpoint: ", ".join(endpoint.events),
     joint_problems=_exchange_problems,
 )
+ENDPOINTS_WITH_URL = replace(ENDPOINTS, where=endpoint_table.c.settings["url"].astext.is_not(None))
+"""Only these can take notifications."""
 
 
 async def load_endpoints(connection: AsyncConnection) -> dict[str, Endpoint]:

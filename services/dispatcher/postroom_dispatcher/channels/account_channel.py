@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Generic
 
@@ -11,6 +11,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom.errors import PostroomError
 from postroom_core.accounts.account import AnyAccount, destinations_of
+from postroom_core.accounts.section import AccountSection
 from postroom_core.config.cache import ConfigCache
 from postroom_core.delivery.channel import Channel, DeliveryResult, Destination, Finish
 from postroom_core.delivery.outcome import Cause, Outcome, Verdict
@@ -21,34 +22,36 @@ from postroom_core.runtime.resources import Runtime
 from postroom_dispatcher.channels.last_check import LastCheck, record_withheld
 
 _LOAD = text("""
-    SELECT message.*, destination, expires_at, addresses ->> :channel AS address
+    SELECT message.*, destination, expires_at, addresses ->> :channel AS address, now()
     FROM notification_message AS message JOIN delivery USING (id) JOIN notification_user USING (user_id)
     WHERE message.id = ANY (:ids) AND delivery.id = ANY (:ids)
 """)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class PreparedMessage(Generic[AnyAccount]):
     account: AnyAccount
     message: ChannelMessage
     classified: bool
     created_at: datetime
     expires_at: datetime | None
+    loaded_at: datetime
     device_id: int | None
-    through_fallback: bool = field(default=False, kw_only=True)
+    through_fallback: bool
 
 
 class AccountChannel(Channel[PreparedMessage[AnyAccount]]):
-    """A subclass loads its accounts and delivers. This class loads the messages and applies the rules for PHI."""
+    """A subclass delivers. This class loads the accounts and the messages, and applies the rules for PHI."""
 
-    def __init__(self, runtime: Runtime) -> None:
-        self._accounts = ConfigCache(self.load_accounts)
+    def __init__(self, runtime: Runtime, section: AccountSection[AnyAccount]) -> None:
+        self._section = section
+        self._accounts = ConfigCache(self._load_accounts)
         self._catalog = ConfigCache(load_catalog)
         self._last_check = LastCheck(runtime)
         self._sealer = NotificationSealer(runtime.keyring)
 
-    @abstractmethod
-    async def load_accounts(self, connection: AsyncConnection) -> Mapping[str, AnyAccount]: ...
+    async def _load_accounts(self, connection: AsyncConnection) -> Mapping[str, AnyAccount]:
+        return {one.name: one for one in await self._section.load(connection) if one.channel_name == self.name}
 
     async def add_addresses(
         self, connection: AsyncConnection, messages: Mapping[int, PreparedMessage[AnyAccount]]
@@ -107,10 +110,8 @@ class AccountChannel(Channel[PreparedMessage[AnyAccount]]):
             url=content.url,
             payload=content.payload,
         )
-        stored = (row.created_at, row.expires_at, row.device_id)
-        return PreparedMessage(
-            account, message, content.classified, *stored, through_fallback=row.destination != account.name
-        )
+        times, through_fallback = (row.created_at, row.expires_at, row.now), row.destination != account.name
+        return PreparedMessage(account, message, content.classified, *times, row.device_id, through_fallback)
 
     async def send(self, prepared: PreparedMessage[AnyAccount]) -> Outcome:
         if not prepared.account.may_carry(classified=prepared.classified):

@@ -65,7 +65,11 @@ class AdapterCache(Generic[AnyAccount, Message]):
     async def _close_if_replaced(self, entry: _Entry[AnyAccount, Message]) -> None:
         """A replaced adapter is closed only when its last send has ended."""
         if self._current[entry.account.name] is not entry and not entry.running_sends:
-            await entry.adapter.close()
+            try:
+                await entry.adapter.close()
+            except Exception as error:
+                # Raising would make the outcome of the send unknown, and an accepted message would be sent again.
+                log.warning("adapter_not_closed", account=entry.account.name, **describe_error(error))
 
     async def close(self) -> None:
         for entry in self._current.values():

@@ -28,10 +28,10 @@ class InAppChannel(DatabaseChannel[int]):
         withheld = await self._last_check.withheld(connection, IN_APP, ids)
         return {id: withheld.get(id, id) for id in ids}
 
-    async def send(self, parcel: int) -> Outcome:
+    async def send(self, prepared: int) -> Outcome:
         return Outcome(Verdict.ACCEPTED)
 
-    async def record(self, connection: AsyncConnection, settled: Sequence[DeliveryResult[int]]) -> None:
-        await record_withheld(connection, settled)
-        if sent := [one.id for one in settled if one.state is State.SENT]:
+    async def record(self, connection: AsyncConnection, results: Sequence[DeliveryResult[int]]) -> None:
+        await record_withheld(connection, results)
+        if sent := [one.id for one in results if one.state is State.SENT]:
             await add_in_app_items(connection, sent)

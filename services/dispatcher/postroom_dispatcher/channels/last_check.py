@@ -1,6 +1,7 @@
 """Checks just before each attempt that a user's delivery may still be sent, since hours may have passed."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from sqlalchemy import Row, text
@@ -31,13 +32,9 @@ _RECORD_WITHHELD = text("""
 """)
 
 
-async def _all_topics(connection: AsyncConnection) -> dict[str, Topic]:
-    return await load_topics(connection, with_retired=True)
-
-
 class LastCheck:
     def __init__(self, runtime: Runtime) -> None:
-        self._topics = ConfigCache(_all_topics)
+        self._topics = ConfigCache(partial(load_topics, with_retired=True))
         self._staging = runtime.settings(Staging)
 
     async def withheld(self, connection: AsyncConnection, channel: str, ids: Sequence[int]) -> dict[int, Finish]:

@@ -18,9 +18,17 @@ from postroom_dispatcher.channels.account_channel import AccountChannel, Prepare
 from postroom_dispatcher.channels.adapter_cache import AdapterCache
 
 
+def needs_address(channel: str) -> bool:
+    """It is false for a built-in channel, and for a broken package, whose messages then wait with `no_channel`."""
+    try:
+        return PLUGIN_CHANNELS.load(channel).needs_address
+    except PluginError:
+        return False
+
+
 class PluginChannel(AccountChannel[ChannelAccount]):
     def __init__(self, runtime: Runtime, name: str) -> None:
-        super().__init__(runtime)
+        super().__init__(runtime, CHANNEL_ACCOUNTS)
         self.name = name
         self._adapters = AdapterCache(runtime.credentials, self._make_adapter, "no_channel")
 
@@ -28,21 +36,12 @@ class PluginChannel(AccountChannel[ChannelAccount]):
         """The package is imported only now, so that a broken one holds its own deliveries and stops nothing else."""
         return PLUGIN_CHANNELS.load(self.name)(account, credentials)
 
-    async def load_accounts(self, connection: AsyncConnection) -> dict[str, ChannelAccount]:
-        return {one.name: one for one in await CHANNEL_ACCOUNTS.load(connection) if one.channel == self.name}
-
     async def add_addresses(
         self, connection: AsyncConnection, messages: Mapping[int, PreparedMessage[ChannelAccount]]
     ) -> Mapping[int, PreparedMessage[ChannelAccount] | Finish]:
-        try:
-            needs_address = PLUGIN_CHANNELS.load(self.name).needs_address
-        except PluginError:
-            # `deliver` reports this as the account's fault, which costs the messages no attempt.
+        if not needs_address(self.name):
             return messages
-        return {
-            id: Finish(State.SUPPRESSED) if needs_address and not prepared.message.address else prepared
-            for id, prepared in messages.items()
-        }
+        return {id: one if one.message.address else Finish(State.SUPPRESSED) for id, one in messages.items()}
 
     async def deliver(self, prepared: PreparedMessage[ChannelAccount]) -> Outcome:
         message = prepared.message

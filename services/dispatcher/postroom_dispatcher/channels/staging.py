@@ -27,7 +27,7 @@ class Staging(Settings, frozen=True):
     allowed_recipients: Annotated[list[Annotated[str, AfterValidator(_pattern)]], CommaSeparated] | None = None
 
     def envelope_address(self, address: str) -> str | None:
-        """Return where mail for `address` goes: to the address itself, to the redirect, or nowhere."""
+        """Returns where mail for `address` goes: to the address itself, to the redirect, or nowhere."""
         if self.allowed_recipients is None:
             return self.redirect_to or address
         allowed = any(fnmatchcase(address.lower(), pattern) for pattern in self.allowed_recipients)

@@ -3,11 +3,10 @@
 from dataclasses import asdict
 
 from pydantic_core import to_json
-from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom_core.accounts.account import WEBHOOK
 from postroom_core.delivery.outcome import Outcome
-from postroom_core.events.endpoints import Endpoint, load_endpoints
+from postroom_core.events.endpoints import ENDPOINTS_WITH_URL, Endpoint
 from postroom_core.runtime.resources import Runtime
 from postroom_dispatcher.channels.account_channel import AccountChannel, PreparedMessage
 from postroom_dispatcher.channels.endpoint_poster import EndpointPoster
@@ -17,11 +16,8 @@ class WebhookChannel(AccountChannel[Endpoint]):
     name = WEBHOOK
 
     def __init__(self, runtime: Runtime) -> None:
-        super().__init__(runtime)
+        super().__init__(runtime, ENDPOINTS_WITH_URL)
         self._poster = EndpointPoster(runtime)
-
-    async def load_accounts(self, connection: AsyncConnection) -> dict[str, Endpoint]:
-        return {name: endpoint for name, endpoint in (await load_endpoints(connection)).items() if endpoint.url}
 
     async def deliver(self, prepared: PreparedMessage[Endpoint]) -> Outcome:
         id = f"ntf_{prepared.message.id}"

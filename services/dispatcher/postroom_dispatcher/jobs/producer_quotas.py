@@ -21,7 +21,7 @@ class QuotaRelease:
         await repeat("quota_release", self.run_once, RELEASE_SECONDS, self._runtime.stopping)
 
     async def run_once(self) -> bool:
-        """Return True if there may be more to release."""
+        """Returns True if there may be more to release."""
         async with self._runtime.database.autocommit() as connection:
             names = await find_producers_over_quota(connection)
         return BATCH in [await self._release(name) for name in names]

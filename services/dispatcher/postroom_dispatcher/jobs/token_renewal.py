@@ -8,6 +8,7 @@ from postroom_core.runtime.logs import log
 from postroom_core.runtime.loops import repeat
 from postroom_core.runtime.refresh_tokens import RefreshTokens, token_origin
 from postroom_core.runtime.resources import Runtime
+from postroom_dispatcher.http.oauth import AccessTokens
 from postroom_dispatcher.transports.failure import AttemptError
 
 EVERY_SECONDS = 3600
@@ -24,9 +25,6 @@ async def renew_idle_tokens(runtime: Runtime) -> None:
         oauth = provider.oauth
         if not (provider.enabled and oauth and oauth.tenant and oauth.refresh_token_env):
             continue
-        # Imported here, so that plain SMTP does not load an HTTP client.
-        from postroom_dispatcher.http.oauth import AccessTokens
-
         try:
             origin = token_origin(runtime.credentials.read(oauth.refresh_token_env), oauth.token_url)
             if not await RefreshTokens(runtime).is_fresh(origin):

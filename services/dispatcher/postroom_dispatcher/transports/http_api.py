@@ -14,11 +14,7 @@ from postroom_core.mime.mail import Mail
 from postroom_core.runtime.credentials import CredentialError, Credentials, VariableName
 from postroom_dispatcher.http.client import HttpClient
 from postroom_dispatcher.transports.failure import AttemptError, finish_outcome
-from postroom_dispatcher.transports.recipients import (
-    nobody_accepted,
-    send_to_ascii_addresses,
-    with_refusals,
-)
+from postroom_dispatcher.transports.recipients import nobody_accepted, send_to_ascii_addresses, with_refusals
 
 
 class ApiKeySettings(ProviderSettings):
@@ -47,9 +43,8 @@ class HttpTransport(Transport):
 
     def __init__(self, provider: Provider, credentials: Credentials) -> None:
         super().__init__(provider, credentials)
-        self.base_url = provider.base_url or (
-            self.eu_url if provider.settings.get("region") == "eu" else self.default_url
-        )
+        usual_url = self.eu_url if provider.settings.get("region") == "eu" else self.default_url
+        self.base_url = provider.base_url or usual_url
         self.http = HttpClient(provider.max_connections)
         self.secrets: set[str] = set()
 

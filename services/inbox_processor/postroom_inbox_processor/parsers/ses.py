@@ -64,15 +64,11 @@ def _read_ses_event(event: JsonFields) -> list[Report]:
             return [replace(report, type=FeedbackType.DEFERRED) for report in delayed]
         case "Bounce":
             type, subtype = body["bounceType"].text, body["bounceSubType"].text
-            return [
-                as_bounce(
-                    for_recipient(one, body["bounceSubType"]),
-                    type,
-                    subtype,
-                    has_reply=bool(join_texts(one["status"], one["diagnosticCode"])),
-                )
-                for one in body["bouncedRecipients"].items
-            ]
+            reports = []
+            for one in body["bouncedRecipients"].items:
+                has_reply = bool(join_texts(one["status"], one["diagnosticCode"]))
+                reports.append(as_bounce(for_recipient(one, body["bounceSubType"]), type, subtype, has_reply=has_reply))
+            return reports
         case "Complaint" if body["complaintSubType"].text:
             # Nobody has complained about this mail. SES did not send it, because the address is on a list.
             held = (for_recipient(one, body["complaintSubType"]) for one in body["complainedRecipients"].items)

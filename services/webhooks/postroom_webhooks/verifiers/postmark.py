@@ -2,12 +2,7 @@
 
 import base64
 
-from postroom_core.inbound.verifier import (
-    VerifiedPost,
-    Verifier,
-    WebhookPost,
-    check_signature,
-)
+from postroom_core.inbound.verifier import VerifiedPost, Verifier, WebhookPost, check_signature
 
 
 class PostmarkVerifier(Verifier):

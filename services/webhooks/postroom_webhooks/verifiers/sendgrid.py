@@ -8,13 +8,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.serialization import load_der_public_key
 
-from postroom_core.inbound.verifier import (
-    VerificationError,
-    VerifiedPost,
-    Verifier,
-    WebhookPost,
-    check_timestamp,
-)
+from postroom_core.inbound.verifier import VerificationError, VerifiedPost, Verifier, WebhookPost, check_timestamp
 from postroom_core.runtime.credentials import CredentialError
 
 

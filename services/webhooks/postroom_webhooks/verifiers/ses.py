@@ -14,13 +14,7 @@ from pydantic import AwareDatetime, BaseModel, TypeAdapter, ValidationError
 
 from postroom.errors import PostroomError
 from postroom_core.email.provider import Provider
-from postroom_core.inbound.verifier import (
-    VerificationError,
-    VerifiedPost,
-    Verifier,
-    WebhookPost,
-    check_timestamp,
-)
+from postroom_core.inbound.verifier import VerificationError, VerifiedPost, Verifier, WebhookPost, check_timestamp
 from postroom_core.runtime.json_limits import has_more_values_than
 from postroom_core.runtime.logs import log
 

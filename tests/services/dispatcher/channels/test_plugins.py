@@ -1,11 +1,16 @@
 import ast
+from typing import ClassVar
 
 import pytest
 
 from postroom.notifications import User
-from postroom.plugins import Resolver
+from postroom.plugins import NotificationChannel, Outcome, Resolver, Verdict
 from postroom_core.config.sections import ConfigurationError
+from postroom_core.notifications.channels import PLUGIN_CHANNELS
+from postroom_dispatcher.channels.email.channel import EmailChannel
+from postroom_dispatcher.channels.status_events import StatusEventChannel
 from postroom_dispatcher.jobs.notifications import fan_out
+from postroom_inbox_processor.service import WebhookInboxChannel
 from tests.support.notification_harness import PAT
 from tests.support.notifications import SLACK_EXAMPLE
 from tests.support.stand_ins import Receiver, Slack
@@ -87,6 +92,44 @@ async def test_one_recipients_failure_backs_off_alone_and_an_outage_costs_no_att
     await notifier.pass_time()
     await notifier.dispatch()
     assert await states() == [("SENT", 1, 13), ("SENT", 2, 12)]
+
+
+class Pager(NotificationChannel):
+    sent_to: ClassVar[list[str]] = []
+
+    async def send(self, message):
+        self.sent_to.append(self.account.settings["room"])
+        return Outcome(Verdict.ACCEPTED)
+
+    async def close(self):
+        if self.account.settings["room"] == "old":
+            raise OSError
+
+
+async def use_pager(notifier, *other_channels, room="old"):
+    account = {"channel": "pager", "name": "ops", "settings": {"room": room}}
+    await notifier.topic("pager", *other_channels, accounts={"pager": "ops"}, sections={"channel_accounts": [account]})
+
+
+async def test_a_channel_that_cannot_be_imported_holds_only_its_own_messages(notifier, install):
+    install({"postroom.channels": {"pager": "postroom_missing_module:Pager"}})
+    await use_pager(notifier, "email")
+    (delivery,) = (await notifier.why(await notifier.notify(), "pager"))["deliveries"]
+    assert (delivery["state"], delivery["code"], len(notifier.sink.received)) == ("WAITING", "no_channel", 1)
+
+
+async def test_a_replaced_channel_that_fails_to_close_does_not_fail_the_next_send(notifier, install):
+    install({"postroom.channels": {"pager": f"{__name__}:Pager"}})
+    for room in ("old", "new"):
+        await use_pager(notifier, room=room)
+        await notifier.notify()
+    assert Pager.sent_to == ["old", "new"]
+
+
+def test_a_package_cannot_take_the_name_of_a_built_in_channel(install):
+    names = [EmailChannel.name, StatusEventChannel.name, WebhookInboxChannel.name, "push", "fan_out", "pager"]
+    install({"postroom.channels": dict.fromkeys(names, f"{__name__}:Pager")})
+    assert PLUGIN_CHANNELS.names == ["pager"]
 
 
 async def test_an_account_of_a_channel_that_is_not_installed_is_refused(notifier):

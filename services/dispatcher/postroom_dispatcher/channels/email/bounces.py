@@ -38,7 +38,7 @@ _RECIPIENTS = text("""
 
 
 async def mark_bounced(connection: AsyncConnection, ids: Collection[int]) -> None:
-    """Mark messages that reached nobody because the provider refused every address."""
+    """Marks messages that reached nobody because the provider refused every address."""
     if ids:
         await connection.execute(_MARK_BOUNCED, {"ids": list(ids)})
 

@@ -49,7 +49,7 @@ class PreparedMail:
     private: bool
 
     def interpret(self, answer: Outcome) -> Outcome:
-        """Turn a provider's answer into one verdict for the engine, with an outcome for each address that it covers."""
+        """Turns a provider's answer into one verdict for the engine, with an outcome for each address in it."""
         outcomes = dict(answer.recipients)
         if answer.verdict in (Verdict.ACCEPTED, Verdict.BAD_RECIPIENT):
             rest = _ACCEPTED if answer.verdict is Verdict.ACCEPTED else replace(answer, recipients={})
@@ -89,7 +89,7 @@ class PreparedMail:
         return replace(outcome, detail="" if self.private else scrub(outcome.detail))
 
     def updates(self, outcome: Outcome, *, current: bool, finished: bool) -> Iterator[RecipientUpdate]:
-        """Yield the recipients whose status differs from the message's. A late result may only mark some as SENT."""
+        """Yields the recipients whose status differs from the message's. A late result may only mark some as SENT."""
         if current:
             yield from (RecipientUpdate(self.id, position, "SUPPRESSED", why) for position, why in self.dropped.items())
         for position, address in self.pending.items():

@@ -9,7 +9,7 @@ from postroom_core.delivery.outcome import Cause, Outcome, Verdict
 from postroom_core.notifications.accounts import PushApp
 from postroom_core.notifications.channels import ChannelMessage
 from postroom_core.runtime.credentials import Credentials
-from postroom_dispatcher.channels.push.gateway import DeadToken, Gateway, Push, fit_to_size
+from postroom_dispatcher.channels.push.gateway import DeadToken, Gateway, Push, collapse_id, data_for_app, fit_to_size
 from postroom_dispatcher.http.client import HttpClient, Reply
 from postroom_dispatcher.http.http2 import Http2Transport
 from postroom_dispatcher.http.oauth import TokenCache
@@ -22,19 +22,8 @@ _KEY_ERRORS = ("InvalidProviderToken", "ExpiredProviderToken", "MissingProviderT
 
 
 def _body(message: ChannelMessage) -> dict[str, object]:
-    data = {
-        "id": message.id,
-        "notification_id": message.notification_id,
-        "topic": message.topic,
-        "severity": message.severity,
-        "url": message.url,
-        "payload": message.payload,
-    }
     alert = {"title": message.title, "body": message.body}
-    return {
-        "aps": {"alert": alert, "sound": "default", "thread-id": message.topic},
-        "postroom": {name: value for name, value in data.items() if value},
-    }
+    return {"aps": {"alert": alert, "sound": "default", "thread-id": message.topic}, "postroom": data_for_app(message)}
 
 
 class Apns(Gateway):
@@ -66,13 +55,12 @@ class Apns(Gateway):
             "apns-topic": self.account.bundle_id or "",
             "apns-push-type": "alert",
             "apns-priority": "10",
-            # If the push is repeated after an unknown outcome, it replaces the first copy on the screen.
-            "apns-collapse-id": f"postroom-{push.message.id}",
+            "apns-collapse-id": collapse_id(push),
         }
         if push.expires_at:
             headers["apns-expiration"] = str(int(push.expires_at.timestamp()))
         body = to_json(fit_to_size(push.message, _body))
-        return await self._http.post(f"{self._base_url}/3/device/{push.token}", headers=headers, content=body)
+        return await self._http.post(f"{self._base_url}/3/device/{push.message.address}", headers=headers, content=body)
 
 
 def _outcome(reply: Reply) -> Outcome:

@@ -11,7 +11,7 @@ from postroom_core.delivery.outcome import Cause, Outcome, Verdict
 from postroom_core.notifications.accounts import PushApp
 from postroom_core.notifications.channels import ChannelMessage
 from postroom_core.runtime.credentials import CredentialError, Credentials
-from postroom_dispatcher.channels.push.gateway import DeadToken, Gateway, Push, fit_to_size
+from postroom_dispatcher.channels.push.gateway import DeadToken, Gateway, Push, collapse_id, data_for_app, fit_to_size
 from postroom_dispatcher.http.client import CONNECT_SECONDS, HttpClient, NoReplyError, Reply
 from postroom_dispatcher.http.oauth import TokenCache, granted_token
 from postroom_dispatcher.transports.failure import AttemptError
@@ -42,19 +42,11 @@ class _Error(BaseModel):
 
 
 def _body(message: ChannelMessage) -> dict[str, object]:
-    data = {
-        "id": message.id,
-        "notification_id": message.notification_id,
-        "topic": message.topic,
-        "severity": message.severity,
-        "url": message.url,
+    data = data_for_app(message)
+    if message.payload:
         # FCM's data holds only strings.
-        "payload": message.payload and to_json(message.payload).decode(),
-    }
-    return {
-        "notification": {"title": message.title, "body": message.body},
-        "data": {name: value for name, value in data.items() if value},
-    }
+        data["payload"] = to_json(message.payload).decode()
+    return {"notification": {"title": message.title, "body": message.body}, "data": data}
 
 
 class Fcm(Gateway):
@@ -92,15 +84,13 @@ class Fcm(Gateway):
             return Outcome(Verdict.TRANSIENT, "no_connection", "no access token came", cause=Cause.CONNECTION)
         except AttemptError as error:
             return error.outcome
-        # If the push is repeated after an unknown outcome, it replaces the first copy on the screen.
-        tag = f"postroom-{push.message.id}"
-        android: dict[str, object] = {"notification": {"tag": tag}}
-        apns = {"apns-collapse-id": tag}
+        android: dict[str, object] = {"notification": {"tag": collapse_id(push)}}
+        apns = {"apns-collapse-id": collapse_id(push)}
         if push.expires_at:
             lifetime = int((push.expires_at - push.loaded_at).total_seconds())
             android["ttl"] = f"{min(max(lifetime, 0), LONGEST_LIFETIME_SECONDS)}s"
             apns["apns-expiration"] = str(int(push.expires_at.timestamp()))
-        options = {"token": push.token, "android": android, "apns": {"headers": apns}}
+        options = {"token": push.message.address, "android": android, "apns": {"headers": apns}}
         body = to_json({"message": fit_to_size(push.message, _body) | options})
         headers = {"authorization": f"Bearer {token}", "content-type": "application/json"}
         reply = await self._http.post(self._url, headers=headers, content=body, seconds=SEND_SECONDS)

@@ -24,11 +24,8 @@ TITLE_LENGTH = 200
 # A lock screen shows about this much. The payload is dropped before the body is cut any shorter.
 READABLE_LENGTH = 200
 
-
-@dataclass(frozen=True, slots=True)
-class Push(PreparedMessage[PushApp]):
-    token: str
-    loaded_at: datetime
+Push = PreparedMessage[PushApp]
+"""Its message's `address` is the device's token."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,6 +61,16 @@ class Gateway(Adapter[PushApp, Push]):
 
     async def close(self) -> None:
         await self._http.close()
+
+
+def collapse_id(push: Push) -> str:
+    """If the push is repeated after an unknown outcome, this makes it replace the first copy on the screen."""
+    return f"postroom-{push.message.id}"
+
+
+def data_for_app(message: ChannelMessage) -> dict[str, object]:
+    names = ("id", "notification_id", "topic", "severity", "url", "payload")
+    return {name: value for name in names if (value := getattr(message, name))}
 
 
 def _cut(text: str, length: int) -> str:

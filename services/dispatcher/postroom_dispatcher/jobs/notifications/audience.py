@@ -48,7 +48,7 @@ class AudienceReader:
     async def next_page(
         self, topic: str, producer: str, progress: Progress, size: int
     ) -> tuple[list[str], set[str], Progress]:
-        """Return the user ids, the ids for which a resolver contradicts the user's owner, and the new progress."""
+        """Returns the user ids, the ids for which a resolver contradicts the user's owner, and the new progress."""
         users: list[str] = []
         conflicting: set[str] = set()
         done, after = 0, progress.after
@@ -84,7 +84,7 @@ class AudienceReader:
         return users
 
     async def _store_users(self, name: str, producer: str, users: Sequence[User]) -> Collection[str]:
-        """Write a resolver's users to the directory, and return the ids that conflict with it."""
+        """Writes a resolver's users to the directory, and returns the ids that conflict with it."""
         async with self._runtime.database.transaction() as connection:
             writer = DirectoryWriter.of(await self._producers.current(connection), producer)
             try:

@@ -47,7 +47,7 @@ class DedupIndex:
                 self._received[user_id, hash].append((notification_id, due_at))
 
     def original(self, user_id: str, key: DedupKey) -> int | None:
-        """Return the id of the notification that this one would repeat, if there is one."""
+        """Returns the id of the notification that this one would repeat, if there is one."""
         received = (one for hash in key.hashes for one in self._received.get((user_id, hash), ()))
         return next((id for id, due_at in received if abs(due_at - key.due_at) < key.window), None)
 

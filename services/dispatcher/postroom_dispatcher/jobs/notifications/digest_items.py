@@ -84,7 +84,7 @@ class DigestItemBatch:
         await insert_rows(connection, digest_item, rows)
 
     async def _open_digests(self, connection: AsyncConnection) -> dict[_Window, int]:
-        """Return the open digest for each window. A new digest gets a delivery, which closes it when it is due."""
+        """Returns the open digest for each window. A new digest gets a delivery, which closes it when it is due."""
         found = await connection.execute(_OPEN, as_arrays(_Window._fields, self._items))
         digests = {_Window(*window): id for *window, id in found.all()}
         if new := [window for window in self._items if window not in digests]:

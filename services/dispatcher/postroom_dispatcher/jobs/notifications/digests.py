@@ -12,6 +12,7 @@ from postroom.commands import LinkedRecord
 from postroom.enums import Lane
 from postroom.notifications import Notification, Severity
 from postroom_core.access.producers import DEFAULT_PRODUCER
+from postroom_core.accounts.account import EMAIL
 from postroom_core.delivery.outcome import Outcome, Verdict
 from postroom_core.notifications.channels import DIGEST
 from postroom_core.notifications.content import NotificationContent
@@ -23,7 +24,6 @@ from postroom_core.runtime.resources import Runtime
 from postroom_core.storage.tables import DIGEST_ITEMS
 from postroom_core.templates.render_worker import WorkerResults, retry_with_worker
 from postroom_dispatcher.channels.database import DatabaseChannel, transient_on_outage
-from postroom_dispatcher.jobs.notifications.channel_rules import rules_for
 from postroom_dispatcher.jobs.notifications.pending import PendingNotification
 from postroom_dispatcher.jobs.notifications.users import lock_and_load_users
 from postroom_dispatcher.jobs.notifications.writer import DeliveryWriter, WriterFactory
@@ -97,9 +97,9 @@ class DigestJob(DatabaseChannel[Digest]):
 def _as_pending(
     writer: DeliveryWriter, digest: Digest, items: Sequence[NotificationContent], count: int
 ) -> PendingNotification:
-    config, topic = writer.config, writer.config.topics[digest.topic]
-    classes = config.digest_classes(topic.name, items)
-    if classes and not config.has_classified_digest(topic, digest.channel):
+    catalog, topic = writer.catalog, writer.catalog.topics[digest.topic]
+    classes = catalog.digest_classes(topic.name, items)
+    if classes and not catalog.has_classified_digest(topic, digest.channel):
         # The items became classified while they waited. Classified text can be left out only without a template.
         topic = topic.model_copy(update={"digest_templates": {}})
     if digest.rendered_count != count:
@@ -109,12 +109,13 @@ def _as_pending(
     summary = _summary(topic, digest.channel, items, count)
     renderer = NotificationRenderer(summary, topic, topic.digest_templates, digest.worker_results)
     record = LinkedRecord(table="digest", id=digest.id)
-    return PendingNotification(config, writer.templates, renderer, None, DEFAULT_PRODUCER, Lane.BULK, record, classes)
+    return PendingNotification(catalog, writer.templates, renderer, None, DEFAULT_PRODUCER, Lane.BULK, record, classes)
 
 
 def _summary(topic: Topic, channel: str, items: Sequence[NotificationContent], count: int) -> Notification:
     more = count - len(items)
-    if rules_for(channel).detailed_digest:
+    # Only a mail has room for each item's link and excerpt.
+    if channel == EMAIL:
         parts = [
             f"**{markdown_link(item.title, item.url) if item.url else escape_markdown(item.title)}**"
             + (f"\\\n{escape_markdown(item.body)}" if item.body else "")

@@ -1,4 +1,4 @@
-"""The fan-out turns a notification into deliveries. It commits a chunk of users at a time, and can resume."""
+"""Turns a notification into deliveries. It commits a chunk of users at a time, and can resume."""
 
 import json
 import time
@@ -29,7 +29,7 @@ from postroom_core.storage.bulk_insert import insert_rows
 from postroom_core.templates.render_worker import WorkerResults, retry_with_worker
 from postroom_dispatcher.channels.database import DatabaseChannel, transient_on_outage
 from postroom_dispatcher.jobs.notifications.audience import AudienceReader, Progress, ResolverError
-from postroom_dispatcher.jobs.notifications.channel_rules import rules_for
+from postroom_dispatcher.jobs.notifications.channel_rules import SYSTEM_CHANNELS
 from postroom_dispatcher.jobs.notifications.dedup import DedupIndex, DedupKey
 from postroom_dispatcher.jobs.notifications.pending import PendingNotification
 from postroom_dispatcher.jobs.notifications.users import LockedUser, lock_and_load_users
@@ -182,7 +182,7 @@ class FanOutJob(DatabaseChannel[FanOut]):
 
 
 async def _fan_out(connection: AsyncConnection, writer: DeliveryWriter, chunks: Sequence[UserChunk]) -> dict[int, int]:
-    """Skip the users who were handled before. Return how many were new, by notification id."""
+    """Skips the users who were handled before. Returns how many were new, by notification id."""
     user_ids = {user_id for chunk in chunks for user_id in chunk.user_ids}
     users, now = await lock_and_load_users(connection, user_ids, {chunk.notification.command.topic for chunk in chunks})
     recipients = await _new_recipients(connection, writer, chunks, users)
@@ -202,7 +202,7 @@ async def _fan_out(connection: AsyncConnection, writer: DeliveryWriter, chunks: 
         await pacer.pause()
     await writer.write(connection)
     await insert_rows(connection, notification_recipient, [one.row() for one in recipients])
-    received = [one for one in recipients if any(rules_for(name).reaches_person for name in one.channels_used)]
+    received = [one for one in recipients if any(name not in SYSTEM_CHANNELS for name in one.channels_used)]
     await record_received_topics(connection, {(one.user.user_id, one.pending.topic.name) for one in received})
     return reached
 
@@ -213,11 +213,11 @@ async def _new_recipients(
     recipients: dict[tuple[int, str], _Recipient] = {}
     for chunk in sorted(chunks, key=lambda chunk: chunk.notification.id):
         claimed, command = chunk.notification, chunk.notification.command
-        topic = writer.config.topics[command.topic]
+        topic = writer.catalog.topics[command.topic]
         record = command.linked_record or LinkedRecord(table="notification", id=claimed.id)
         renderer = NotificationRenderer(command, topic, topic.templates, chunk.worker_results)
         pending = PendingNotification(
-            writer.config, writer.templates, renderer, claimed.id, claimed.producer, chunk.lane, record
+            writer.catalog, writer.templates, renderer, claimed.id, claimed.producer, chunk.lane, record
         )
         window = timedelta(seconds=topic.dedup_seconds)
         key = DedupKey(claimed.dedup_hashes, claimed.due_at, window) if claimed.dedup_hashes else None

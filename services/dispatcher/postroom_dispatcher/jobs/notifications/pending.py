@@ -16,6 +16,7 @@ from postroom_core.notifications.renderer import NotificationRenderer
 from postroom_core.notifications.topics import Topic
 from postroom_core.templates.classification import Classes
 from postroom_core.templates.renderer import TemplateRenderer
+from postroom_dispatcher.channels.plugin import needs_address
 
 
 class UndeliverableError(Exception):
@@ -31,7 +32,7 @@ def describe_reasons(reasons: Iterable[Reason]) -> str:
 
 @dataclass(eq=False)
 class PendingNotification:
-    config: Catalog
+    catalog: Catalog
     templates: TemplateRenderer
     renderer: NotificationRenderer
     notification_id: int | None
@@ -52,8 +53,13 @@ class PendingNotification:
         """The classified values. A digest is given them, since they depend on its items."""
         if self.digest_classes is not None:
             return self.digest_classes
-        by_topic = self.config.classes[self.topic.name]
+        by_topic = self.catalog.classes[self.topic.name]
         return classify_quoting_fields(by_topic, self.renderer.text_fields, self.renderer.command.payload)
+
+    @cached_property
+    def channels_needing_address(self) -> list[str]:
+        """It is cached because Python tries to import a broken plug-in again on every call."""
+        return [channel for channel in self.topic.accounts if needs_address(channel)]
 
     def expires_by(self, moment: datetime) -> bool:
         expires_at = self.renderer.command.expires_at
@@ -66,15 +72,15 @@ class PendingNotification:
                 content = self.renderer.render(self.templates, channel, locale, self.classes)
             except Refusal as refusal:
                 raise UndeliverableError(DecisionCode.RENDER_ERROR, describe_reasons(refusal.reasons)) from None
-            known = tuple(self.config.classes[self.topic.name])
+            known = tuple(self.catalog.classes[self.topic.name])
             self._contents[channel, locale] = replace(content, known_classified=known)
         return self._contents[channel, locale]
 
     def content_json(self, channel: str, locale: str | None, phi_allowed: bool) -> bytes:
-        """Return the content to store for an account that is, or is not, `phi_allowed`."""
+        """Returns the content to store for an account that is, or is not, `phi_allowed`."""
         if (key := (channel, locale, phi_allowed)) not in self._json:
             content = self.content(channel, locale)
-            classified = self.classes or self.config.classes[self.topic.name]
+            classified = self.classes or self.catalog.classes[self.topic.name]
             if classified and phi_allowed:
                 content = replace(content, classified=True)
             elif classified:
@@ -89,4 +95,4 @@ class PendingNotification:
         content = self.content(channel, locale)
         if not content.classified:
             return not (content.url and "url" in self.classes)
-        return not content.template and self.config.has_classified_digest(self.topic, channel)
+        return not content.template and self.catalog.has_classified_digest(self.topic, channel)

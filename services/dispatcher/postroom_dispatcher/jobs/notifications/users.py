@@ -61,7 +61,7 @@ class LockedUser:
 async def lock_and_load_users(
     connection: AsyncConnection, user_ids: Collection[str], topics: Collection[str]
 ) -> tuple[dict[str, LockedUser], datetime]:
-    """Return the users who exist, and the time after locking them. No other job handles them until the commit."""
+    """Returns the users who exist, and the time after locking them. No other job handles them until the commit."""
     values = {"ids": list(user_ids), "topics": list(topics)}
     users = {row[0]: LockedUser(*row) for row in (await connection.execute(_LOCK, values)).all()}
     values["ids"] = list(users)
@@ -73,7 +73,7 @@ async def lock_and_load_users(
 
 
 def _moments(wall: datetime, zone: ZoneInfo) -> list[datetime]:
-    """Return the moments at which the clock shows `wall`. If it skips that time, return the moment of the jump."""
+    """Returns the moments at which the clock shows `wall`. If it skips that time, return the moment of the jump."""
     first, second = (wall.replace(tzinfo=zone, fold=fold).astimezone(UTC) for fold in (0, 1))
     if first <= second:
         return [first, second]
@@ -92,7 +92,7 @@ def _next_time(now: datetime, zone: ZoneInfo, at: time, *, once_a_day: bool) -> 
 
 
 def quiet_until(now: datetime, zone: ZoneInfo, start: time, end: time) -> datetime | None:
-    """Return the end of the quiet hours, or None if `now` is outside them."""
+    """Returns the end of the quiet hours, or None if `now` is outside them."""
     wall = now.astimezone(zone).time()
     quiet = start <= wall < end if start < end else wall >= start or wall < end
     return _next_time(now, zone, end, once_a_day=False) if quiet else None

@@ -21,7 +21,7 @@ from postroom_core.runtime.resources import Runtime
 from postroom_core.storage.bulk_insert import insert_rows
 from postroom_core.storage.tables import NOTIFICATION_CONTENTS
 from postroom_core.templates.renderer import RendererCache, TemplateRenderer
-from postroom_dispatcher.jobs.notifications.channel_rules import DeliveryTarget, rules_for
+from postroom_dispatcher.jobs.notifications.channel_rules import SILENT_CHANNELS, DeliveryTarget, targets_for
 from postroom_dispatcher.jobs.notifications.digest_items import DigestItemBatch
 from postroom_dispatcher.jobs.notifications.mail import MailBatch
 from postroom_dispatcher.jobs.notifications.pending import PendingNotification, UndeliverableError
@@ -44,8 +44,8 @@ class _Message(NamedTuple):
 class DeliveryWriter:
     """Serves one transaction. The decisions that `decide` returns are final, and have their ids, only after `write`."""
 
-    def __init__(self, config: Catalog, templates: TemplateRenderer, mail: MailBatch, keyring: KeyRing) -> None:
-        self.config = config
+    def __init__(self, catalog: Catalog, templates: TemplateRenderer, mail: MailBatch, keyring: KeyRing) -> None:
+        self.catalog = catalog
         self.templates = templates
         self._mail = mail
         self._keyring = keyring
@@ -56,16 +56,15 @@ class DeliveryWriter:
         self, pending: PendingNotification, user: LockedUser, channel: str, now: datetime, repeats: int | None = None
     ) -> Decision:
         """`repeats` is the id of a notification with the same dedup key, if the user got one."""
-        topic, rules = pending.topic, rules_for(channel)
-        if why := user.why_unwanted(topic, channel):
+        if why := user.why_unwanted(pending.topic, channel):
             return Decision(DecisionCode.PREFERENCE, why)
         if repeats:
             return Decision(DecisionCode.DEDUP, f"The user got notification {repeats}, which has the same dedup_key.")
         is_digest = pending.notification_id is None
-        may_wait = is_digest or (rules.interrupts and not topic.mandatory)
-        wants_digest = may_wait and not is_digest and user.digest_period(topic) is not DigestPeriod.OFF
+        may_wait = is_digest or not (channel in SILENT_CHANNELS or pending.topic.mandatory)
+        wants_digest = may_wait and not is_digest and user.digest_period(pending.topic) is not DigestPeriod.OFF
         try:
-            targets = rules.targets(pending, user, channel)
+            targets = targets_for(pending, user, channel)
             if wants_digest and pending.may_join_digest(channel, user.locale):
                 return self._digest_items.add(pending, user, channel, now)
             due_at = user.quiet_until(now) if may_wait else None
@@ -86,7 +85,7 @@ class DeliveryWriter:
             return undeliverable.decision
 
     async def write(self, connection: AsyncConnection) -> None:
-        """Write in batches of a bounded size. Like `decide`, this can raise `NeedsWorkerError`."""
+        """Writes in batches of a bounded size. Like `decide`, this can raise `NeedsWorkerError`."""
         await self._mail.write(connection)
         while self._messages:
             sizes = accumulate(len(message.content_json) for message in self._messages)
@@ -150,16 +149,16 @@ class WriterFactory:
     """Caches the configuration and the templates, and makes one `DeliveryWriter` for each transaction."""
 
     def __init__(self, runtime: Runtime) -> None:
-        self._config = ConfigCache(load_catalog)
+        self._catalog = ConfigCache(load_catalog)
         self._templates = RendererCache(runtime.keyring)
         self._producers = ConfigCache(load_producers)
         self._creator = MessageCreator(runtime)
         self._keyring = runtime.keyring
 
     async def new_writer(self, connection: AsyncConnection) -> DeliveryWriter:
-        config, templates = await self._config.current(connection), await self._templates.current(connection)
+        catalog, templates = await self._catalog.current(connection), await self._templates.current(connection)
         mail = MailBatch(self._creator, await self._producers.current(connection))
-        return DeliveryWriter(config, templates, mail, self._keyring)
+        return DeliveryWriter(catalog, templates, mail, self._keyring)
 
     async def close(self) -> None:
         await self._creator.close()

@@ -19,7 +19,7 @@ _START = ("", datetime(1970, 1, 1, tzinfo=UTC))
 
 
 def _caused_deliveries_ended(decisions: str, path: str) -> str:
-    """Is true if every delivery that the decisions name ended before the cutoff. A digest must also be deleted."""
+    """Returns the SQL condition that every delivery in the decisions ended before the cutoff, and no digest is left."""
     return f"""
         NOT EXISTS (
             SELECT FROM delivery AS caused

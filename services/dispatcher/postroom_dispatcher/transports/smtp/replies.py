@@ -93,10 +93,8 @@ def _first_guess(stage: Stage, reply: SMTPResponse, status: str) -> tuple[Verdic
     if stage is Stage.SESSION:
         # No mail has been named yet, so none can be the cause. A deferred login must not be retried constantly either.
         verdict = _limit_verdict(words, status) or (Verdict.ACCOUNT_FAULT if final else Verdict.TRANSIENT)
-        return (
-            verdict,
-            Cause.LOGIN if verdict is Verdict.ACCOUNT_FAULT or reply.code == _LOGIN_LATER else Cause.CONNECTION,
-        )
+        about_the_login = verdict is Verdict.ACCOUNT_FAULT or reply.code == _LOGIN_LATER
+        return verdict, Cause.LOGIN if about_the_login else Cause.CONNECTION
     if _BLOCKED.fullmatch(status):
         return Verdict.ACCOUNT_FAULT, Cause.ACCOUNT
     # A status x.2.x at RCPT is about that one mailbox, so a quota or a rate in it is not the provider's.
@@ -108,10 +106,8 @@ def _first_guess(stage: Stage, reply: SMTPResponse, status: str) -> tuple[Verdic
         own = stage is not Stage.MAIL and _LIMITS_ONE_RECIPIENT.search(words)
         return (Verdict.TRANSIENT, Cause.DELIVERY) if own else (limit, Cause.ACCOUNT)
     if final and (reply.code in _LOGIN_NEEDED or _ABOUT_THE_ACCOUNT.search(words)):
-        return (
-            Verdict.ACCOUNT_FAULT,
-            Cause.LOGIN if stage is Stage.MAIL and reply.code in _LOGIN_NEEDED else Cause.ACCOUNT,
-        )
+        about_the_login = stage is Stage.MAIL and reply.code in _LOGIN_NEEDED
+        return Verdict.ACCOUNT_FAULT, Cause.LOGIN if about_the_login else Cause.ACCOUNT
     if _NO_RELAY.search(words):
         return Verdict.TRANSIENT, Cause.UNCLEAR
     too_large = reply.code == _TOO_LARGE or status == "5.3.4"

@@ -40,9 +40,9 @@ class App:
 
     async def push(self, user="pat", body="Hi"):
         ids = {"id": "1", "notification_id": "2", "topic": "news", "severity": "INFO", "user_id": user}
-        message = ChannelMessage(**ids, address=None, title="Hello", body=body, url=None, payload={})
+        message = ChannelMessage(**ids, address=PHONE, title="Hello", body=body, url=None, payload={})
         now = datetime.now(UTC)
-        outcome = await self.gateway.send(Push(self.account, message, False, now, None, 1, PHONE, now))
+        outcome = await self.gateway.send(Push(self.account, message, False, now, None, now, 1, False))
         return outcome.verdict, outcome.cause
 
     def push_many(self, count, **fields):
