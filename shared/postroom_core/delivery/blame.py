@@ -58,7 +58,7 @@ class Failure:
     probe: bool = False
     spent: bool = False
     last: bool = False
-    """Whether it ends the delivery, unless it is refunded."""
+    """Whether it is the delivery's last attempt, unless it is refunded."""
 
     @property
     def own_fault(self) -> bool:

@@ -57,7 +57,7 @@ class DeliveryResult(Generic[PreparedDelivery]):
     state: State | None
     """The delivery's new state. It is None if this result came late, and a newer attempt had taken over."""
     outcome: Outcome | None = None
-    """It is None if no attempt has just ended: after a `Finish`, an expiry, or a provisional refusal that stood."""
+    """It is None if no attempt has just ended: after a `Finish`, an expiry, or a refusal that has become final."""
     prepared: PreparedDelivery | None = None
     """It is None unless this process called `send`."""
     reason: str | None = None

@@ -147,9 +147,3 @@ class VariableMasker:
         if len(text) < MIN_HASHED_LENGTH:
             return f"[{classification}]"
         return f"[{classification}:{self._keys.digest(text.encode()).hex()[:32]}]"
-
-
-async def load_classifications(connection: Any, tables: Tables) -> dict[str, TemplateClassification]:
-    from postroom_core.templates.store import queries
-
-    return await queries.load_classifications(connection, tables)

@@ -1,8 +1,12 @@
-"""Compiles a version into programs for its subject, HTML and text, once for each brand, and runs them."""
+"""Compiles a version into programs for its subject, HTML and text, once for each brand, and runs them.
+
+Slow work is moved to a worker. Where `results` is None, it is all done in this process, however long it takes.
+"""
 
 import re
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 from html import escape
 from typing import Any
 
@@ -35,7 +39,9 @@ from postroom_core.templates.request import Rendered
 INLINE_OUTPUT_LENGTH = 300_000
 INLINE_LIST_VALUES = 300
 
-_NOTHING = Rendered("", "", None)
+_Output = tuple[Rendered, list[Reason]]
+"""The content is valid only if there are no reasons."""
+
 _BRAND_FIELDS = ("label", "site_url", "logo_url", "postal_address")
 _BRAND = Variable(name="brand", type=Type.RECORD, fields=[Variable(name=one, required=False) for one in _BRAND_FIELDS])
 _LINE_OF_BLOCK_TAGS = re.compile(rf"^[ \t]*+((?:{BLOCK_PLACEHOLDER.pattern}[ \t]*)+)\n", re.MULTILINE)
@@ -54,15 +60,16 @@ class CompiledSource:
         self._subject = builder.build(tags.replace("subject", content.subject), as_html=False)
         preheader = hidden_preheader(escape(tags.replace("preheader", content.preheader))) if content.preheader else ""
         body = _body_html(content, layout, tags)
-        self.closing_html: str | None = None
-        """The end of an HTML or MJML page, which comes after the footer. It is None for Markdown."""
         if content.kind is TemplateKind.MARKDOWN:
             html = layout.page_start(content.locale, preheader) + body
+            self._footer = self._marketing_footer = layout.footer(content.locale)
         else:
             start, end = body_span(body)
             if late := PLACEHOLDER.search(body, end):
                 tags.report_tag(late[2], "comes after the end of the page")
-            html, self.closing_html = body[:start] + preheader + body[start:end], body[end:]
+            html = body[:start] + preheader + body[start:end]
+            self._footer = layout.minimal_footer(content.locale, body[end:], with_address=False)
+            self._marketing_footer = layout.minimal_footer(content.locale, body[end:], with_address=True)
         self._html = builder.build(html, as_html=True)
         if content.text:
             # A line that holds only block tags must not leave an empty line in the text.
@@ -76,8 +83,20 @@ class CompiledSource:
         self.problems = sorted(tags.problems, key=lambda one: (one.part != "subject", one.part, one.line or 0))
         self.undeclared_uses = list(builder.undeclared_uses)
 
-    def render(self, variables: Mapping[str, Any], locale: str, inline: bool = False) -> tuple[Rendered, list[Reason]]:
-        """The output is valid only without reasons. With `inline`, going over a lower limit raises `TooLargeError`."""
+    def footer(self, category: Category) -> Footer:
+        return self._marketing_footer if category is Category.MARKETING else self._footer
+
+    def render(self, variables: Mapping[str, Any], locale: str, results: WorkerResults | None) -> _Output:
+        """The same `results` must not be used with different `variables`, which are not part of its keys."""
+        if results is None:
+            return self._run(variables, locale)
+        if (self, locale) not in results:
+            with suppress(TooLargeError):
+                return self._run(variables, locale, inline=True)
+        return results.get((self, locale), "variables", partial(self._run, variables, locale))
+
+    def _run(self, variables: Mapping[str, Any], locale: str, inline: bool = False) -> _Output:
+        """With `inline`, going over a lower limit raises `TooLargeError`."""
         errors = ErrorCollector()
         limit = INLINE_OUTPUT_LENGTH if inline else MAX_OUTPUT_LENGTH
         formatter = ValueFormatter(variables, locale, errors, INLINE_LIST_VALUES if inline else MAX_LIST_VALUES)
@@ -94,17 +113,14 @@ class CompiledSource:
             if inline:
                 raise
             errors.add("too_large", "variables", str(error))
-            return _NOTHING, errors.reasons
+            return Rendered("", "", None), errors.reasons
         if not errors.reasons and not 0 < len(subject) <= MAX_SUBJECT_LENGTH:
             errors.add("invalid_variable", "variables", f"must make a subject of 1 to {MAX_SUBJECT_LENGTH} characters")
         return Rendered(subject, text, html), errors.reasons
 
 
 class CompiledVersion:
-    """Caches a version's `CompiledSource` for each brand, and moves slow compiling and rendering to a worker.
-
-    Where `results` is None, all the work is done in this process, however long it takes.
-    """
+    """Caches a version's `CompiledSource` for each brand."""
 
     def __init__(self, template: Template, number: int | None, content: TemplateSource, approved: bool, tables: Tables):
         self.template = template
@@ -114,59 +130,20 @@ class CompiledVersion:
         self.approved = approved
         self.classified = bool(classified_names(content.variables, tables))
         self._compiled: dict[Layout, CompiledSource] = {}
-        self._footers: dict[tuple[Layout, bool], Footer] = {}
 
     def compiled(self, layout: Layout, results: WorkerResults | None) -> CompiledSource:
         if layout not in self._compiled:
             if results is None or _compile_microseconds(self.content) <= INLINE_COMPILE_MICROSECONDS:
                 self._compiled[layout] = CompiledSource(self.content, layout)
             else:
-                self._compiled[layout] = results.get(
-                    (self, layout), "template", _compile, self.content, layout.brand, seconds=COMPILE_SECONDS
-                )
+                call = partial(_compile, self.content, layout.brand)
+                self._compiled[layout] = results.get((self, layout), "template", call, COMPILE_SECONDS)
         return self._compiled[layout]
 
     def locale_for(self, requested: str) -> str:
         """Dates and numbers follow the requested locale, unless the version is written in another language."""
         own = self.content.locale
         return requested if not own or (language_of(requested) == language_of(own) and "-" in requested) else own
-
-    def render(
-        self,
-        variables: Mapping[str, Any],
-        locale: str,
-        layout: Layout,
-        errors: ErrorCollector,
-        results: WorkerResults | None,
-    ) -> Rendered:
-        """The same `results` must not be used with different `variables`, which are not part of its keys."""
-        compiled = self.compiled(layout, results)
-        if compiled.problems:
-            errors.add("invalid_template", "template", f"no longer compiles: {compiled.problems[0]}")
-            return _NOTHING
-        content, reasons = _render_here_or_in_worker(compiled, variables, self.locale_for(locale), results)
-        errors.extend(reasons)
-        return content
-
-    def footer(self, layout: Layout, category: Category) -> Footer:
-        """Call this after `render`, which compiles the source."""
-        marketing = category is Category.MARKETING
-        if (layout, marketing) not in self._footers:
-            closing, locale = self._compiled[layout].closing_html, self.content.locale
-            footer = layout.footer(locale) if closing is None else layout.minimal_footer(locale, marketing, closing)
-            self._footers[layout, marketing] = footer
-        return self._footers[layout, marketing]
-
-
-def _render_here_or_in_worker(
-    compiled: CompiledSource, variables: Mapping[str, Any], locale: str, results: WorkerResults | None
-) -> tuple[Rendered, list[Reason]]:
-    if results is None:
-        return compiled.render(variables, locale)
-    if (compiled, locale) not in results:
-        with suppress(TooLargeError):
-            return compiled.render(variables, locale, inline=True)
-    return results.get((compiled, locale), "variables", CompiledSource.render, compiled, variables, locale)
 
 
 def _compile(content: TemplateSource, brand: Brand) -> CompiledSource:

@@ -30,7 +30,7 @@ def _snake_case(name: str) -> str:
 TemplateName = Annotated[str, Field(max_length=100), AfterValidator(_snake_case)]
 Locale = Annotated[str, Field(max_length=35), AfterValidator(lambda tag: tag and read_locale(tag))]
 Source = Annotated[str, Field(max_length=MAX_SOURCE_LENGTH), Storable]
-Line = Annotated[str, Field(max_length=MAX_SUBJECT_LENGTH), Storable]
+ShortSource = Annotated[str, Field(max_length=MAX_SUBJECT_LENGTH), Storable]
 
 
 class TemplateKind(Choice):
@@ -71,8 +71,8 @@ class TemplateSource(ConfigModel):
 
     kind: TemplateKind = TemplateKind.MARKDOWN
     locale: Locale = NO_LOCALE
-    subject: Line
-    preheader: Line | None = None
+    subject: ShortSource
+    preheader: ShortSource | None = None
     body: Source
     text: Source | None = Field(None, description="Generated from the body when left out.")
     variables: list[Variable] = Field([], max_length=MAX_VARIABLES)

@@ -7,7 +7,7 @@ raises `NeedsWorkerError`. The caller then releases what it holds, has a worker 
 from collections.abc import Awaitable, Callable, Hashable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from postroom.results import Refusal
 from postroom_core.runtime.worker import WORKERS, TimeLimitError, Worker
@@ -58,16 +58,13 @@ class WorkerResults:
     def __contains__(self, key: Hashable) -> bool:
         return key in self._results
 
-    def get(
-        self, key: Hashable, field: str, function: Callable[..., T], *arguments: object, seconds: float | None = None
-    ) -> T:
+    def get(self, key: Hashable, field: str, call: Callable[[], T], seconds: float | None = None) -> T:
         """Raises `NeedsWorkerError` until a worker has computed the call, and `Refusal` if it timed out."""
         if key not in self._results:
-            raise NeedsWorkerError(self._results, key, seconds or RENDER_SECONDS, function, arguments)
+            raise NeedsWorkerError(self._results, key, seconds or RENDER_SECONDS, call)
         if self._results[key] is _TIMED_OUT:
             raise Refusal.because("render_timeout", field, timeout_message())
-        result: T = self._results[key]
-        return result
+        return cast(T, self._results[key])
 
     def clear(self) -> None:
         self._results.clear()
@@ -80,12 +77,11 @@ class NeedsWorkerError(Exception):
     _results: dict[Hashable, Any]
     _key: Hashable
     _seconds: float
-    _function: Callable[..., object]
-    _arguments: tuple[object, ...]
+    _call: Callable[[], object]
 
     async def compute(self, worker: Worker) -> None:
         try:
-            self._results[self._key] = await worker.run(self._seconds, self._function, *self._arguments)
+            self._results[self._key] = await worker.run(self._seconds, self._call)
         except TimeLimitError:
             self._results[self._key] = _TIMED_OUT
 

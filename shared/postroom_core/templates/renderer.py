@@ -118,13 +118,16 @@ class TemplateRenderer:
         category = _category(request, version.template.category, classified, errors)
         if version.classified and not version.approved:
             errors.add("phi_not_approved", "template", "has classified variables, and this version is not approved")
-        layout = self._layout(brand)
-        content = version.render(request.variables, locale, layout, errors, results)
+        compiled, locale = version.compiled(self._layout(brand), results), version.locale_for(locale)
+        if compiled.problems:
+            errors.add("invalid_template", "template", f"no longer compiles: {compiled.problems[0]}")
+            return None
+        content, reasons = compiled.render(request.variables, locale, results)
+        errors.extend(reasons)
         if errors.reasons:
             return None
-        footer, masked = version.footer(layout, category), self._masker.mask(variables, request.variables)
-        used_locale = version.locale_for(locale) or None
-        return RenderResult(category, brand, content, footer, masked, classified, name, version.number, used_locale)
+        footer, masked = compiled.footer(category), self._masker.mask(variables, request.variables)
+        return RenderResult(category, brand, content, footer, masked, classified, name, version.number, locale or None)
 
     def _classify(self, version: CompiledVersion, classes: Classes) -> tuple[list[Variable], bool]:
         """Adds `classes` and those of the template's other versions to the variables. Says if any is classified."""

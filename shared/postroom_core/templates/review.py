@@ -13,7 +13,6 @@ from postroom_core.runtime.worker import TimeLimitError, Worker
 from postroom_core.templates import render_worker
 from postroom_core.templates.compiler import CompiledSource, CompiledVersion
 from postroom_core.templates.language.syntax import Placeholder, Problem
-from postroom_core.templates.language.values import ErrorCollector
 from postroom_core.templates.language.variables import Type, Variable, classified_names, walk
 from postroom_core.templates.layout.brand import PLAIN_BRAND, Brand
 from postroom_core.templates.layout.page import Layout
@@ -89,19 +88,17 @@ def _review(
     results: WorkerResults | None,
 ) -> Review:
     brand = context.brands.get(template.brand) if template.brand else context.default_brand
-    layout = Layout(brand or PLAIN_BRAND)
     version = CompiledVersion(template, None, content, False, context.tables)
-    compiled = version.compiled(layout, results)
+    compiled = version.compiled(Layout(brand or PLAIN_BRAND), results)
     problems = list(compiled.problems)
     rendered = None
     if not problems:
-        errors, category = ErrorCollector(), template.category
         variables = _sample_variables(compiled) if variables is None else _with_decimals(variables)
-        output = version.render(variables, locale or content.locale, layout, errors, results)
-        problems += [Problem("sample", None, f"{reason.field} {reason.message}") for reason in errors.reasons]
+        output, reasons = compiled.render(variables, version.locale_for(locale or content.locale), results)
+        problems += [Problem("sample", None, f"{reason.field} {reason.message}") for reason in reasons]
         if not problems:
-            result = RenderResult(category, brand, output, version.footer(layout, category), {})
-            output = result.with_footer(f"{_URL}unsubscribe" if category.optional else None)
+            result = RenderResult(template.category, brand, output, compiled.footer(template.category), {})
+            output = result.with_footer(f"{_URL}unsubscribe" if template.category.optional else None)
             rendered = RenderedPreview(output.subject, output.text, output.html, {})
     classified = classified_names(content.variables, context.tables)
     if classified and template.category is Category.MARKETING:

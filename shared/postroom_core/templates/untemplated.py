@@ -1,6 +1,7 @@
 """Renders a request that has its own subject and body instead of a template."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import TypeVar
 
 from postroom.addresses import one_line
@@ -41,7 +42,8 @@ def render_untemplated(
     if html and request.category and request.category.optional:
         end = _parse_html(body_span, html, results)[1]
         html, closing = html[:end], html[end:]
-    return Rendered(subject, text, html), layout.minimal_footer(locale, request.category is Category.MARKETING, closing)
+    footer = layout.minimal_footer(locale, closing, with_address=request.category is Category.MARKETING)
+    return Rendered(subject, text, html), footer
 
 
 def _markdown(source: str, layout: Layout, errors: ErrorCollector, results: WorkerResults) -> tuple[str | None, str]:
@@ -52,7 +54,7 @@ def _markdown(source: str, layout: Layout, errors: ErrorCollector, results: Work
     if markdown_microseconds(source) <= INLINE_MICROSECONDS:
         rendered = _render_markdown(source, layout.styles)
     else:
-        rendered = results.get((layout, source), "markdown", _render_markdown, source, layout.styles)
+        rendered = results.get((layout, source), "markdown", partial(_render_markdown, source, layout.styles))
     if isinstance(rendered, TooLargeError):
         errors.add("too_large", "markdown", str(rendered))
         return None, ""
@@ -74,7 +76,7 @@ def _render_markdown(source: str, styles: Styles) -> tuple[str, str] | TooLargeE
 def _parse_html(parse: Callable[[str], T], html: str, results: WorkerResults) -> T:
     if html_microseconds(html) <= INLINE_MICROSECONDS:
         return parse(html)
-    return results.get((parse, html), "html", parse, html)
+    return results.get((parse, html), "html", partial(parse, html))
 
 
 def _html_text(html: str) -> str:

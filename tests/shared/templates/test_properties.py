@@ -100,7 +100,7 @@ COMPILED = {
 @given(values)
 def test_no_value_changes_a_mails_structure(kind, value):
     compiled = COMPILED[kind]
-    (plain, _), (mail, reasons) = (compiled.render(variables_with(one), "") for one in ("word", value))
+    (plain, _), (mail, reasons) = (compiled.render(variables_with(one), "", None) for one in ("word", value))
     assert (compiled.problems, reasons) == ([], [])
     page, plain_page = Page(mail.html), Page(plain.html)
     assert page.structure == plain_page.structure

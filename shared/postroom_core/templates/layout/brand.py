@@ -1,7 +1,7 @@
 """A brand is the logo, colours and footer of a sender's mail. Its colours must have the contrast of WCAG 2 AA."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from math import floor
 from typing import Annotated
@@ -14,6 +14,8 @@ from postroom_core.templates.layout.markdown import checked_markdown
 
 AA_RATIO = 4.5
 _WHITE, _BLACK = "#ffffff", "#000000"
+_LIGHT_DEFAULTS = {"background": "#f4f4f5", "card": _WHITE, "text": "#1f2328", "muted": "#5b616b"}
+_DARK_DEFAULTS = {"background": "#111214", "card": "#1c1e22", "text": "#e8eaed", "muted": "#a2a8b2"}
 _CONTRAST_PAIRS = (
     ("text", "card"),
     ("text", "background"),
@@ -43,6 +45,11 @@ class Colors(ConfigModel):
     muted: Color = None
     accent: Color = None
     button_text: Color = None
+
+    def palette(self, defaults: Mapping[str, str], default_accent: str) -> "Palette":
+        colors = {**defaults, "accent": default_accent, **self.model_dump(exclude_none=True)}
+        colors.setdefault("button_text", _readable_on(colors["accent"]))
+        return Palette(**colors)
 
 
 @dataclass(frozen=True, slots=True)
@@ -119,30 +126,14 @@ class Brand(ConfigModel):
 
     @property
     def light_palette(self) -> Palette:
-        accent = self.light.accent or "#1d4ed8"
-        return Palette(
-            background=self.light.background or "#f4f4f5",
-            card=self.light.card or _WHITE,
-            text=self.light.text or "#1f2328",
-            muted=self.light.muted or "#5b616b",
-            accent=accent,
-            button_text=self.light.button_text or _readable_on(accent),
-        )
+        return self.light.palette(_LIGHT_DEFAULTS, "#1d4ed8")
 
     @property
     def dark_palette(self) -> Palette:
         """The accent defaults to the light scheme's accent, lightened until it is easy to read on the dark card."""
-        card, light_accent = self.dark.card or "#1c1e22", self.light_palette.accent
+        card, light_accent = self.dark.card or _DARK_DEFAULTS["card"], self.light_palette.accent
         tints = (_mix(light_accent, _WHITE, step / 20) for step in range(20))
-        accent = self.dark.accent or next((tint for tint in tints if contrast(tint, card) >= 6.5), _WHITE)
-        return Palette(
-            background=self.dark.background or "#111214",
-            card=card,
-            text=self.dark.text or "#e8eaed",
-            muted=self.dark.muted or "#a2a8b2",
-            accent=accent,
-            button_text=self.dark.button_text or _readable_on(accent),
-        )
+        return self.dark.palette(_DARK_DEFAULTS, next((tint for tint in tints if contrast(tint, card) >= 6.5), _WHITE))
 
     def problems(self) -> list[str]:
         problems = [f"in the light scheme, {problem}" for problem in self.light_palette.problems()]

@@ -107,7 +107,7 @@ class Layout:
             unsubscribe_label=label,
         )
 
-    def minimal_footer(self, locale: str, with_address: bool, closing_html: str) -> Footer:
+    def minimal_footer(self, locale: str, closing_html: str, *, with_address: bool) -> Footer:
         """Returns the footer for HTML and MJML mail. It inherits the text colour, as the background is unknown."""
         label = _UNSUBSCRIBE.get(language_of(locale), "Unsubscribe")
         address = self._address if with_address else ""

@@ -8,7 +8,7 @@ from pathlib import Path
 from sqlalchemy import func, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from postroom_core.config.sections import Change, ConfigurationError, Keep, Section, settings_json
+from postroom_core.config.sections import Change, ConfigurationError, Keep, Section, changed_fields, settings_json
 from postroom_core.templates.classification import UNCLASSIFIED, loosening_note, loosening_refused, not_covered
 from postroom_core.templates.language.variables import RecordTable, Tables, walk
 from postroom_core.templates.layout.brand import Brand
@@ -126,18 +126,13 @@ async def _plan(
         for checked in check.entries:
             active = current.get((name, checked.content.locale, VersionStatus.ACTIVE))
             draft = current.get((name, checked.content.locale, VersionStatus.DRAFT))
-            unchanged = active if active and not _changed_parts(checked.content, active) else None
+            unchanged = active if active and active.content == checked.content else None
             if approval := check.decide(checked, unchanged):
                 by_template.setdefault(name, []).append(_PlannedVersion(checked, active, draft, approval))
             else:
                 problem = missing_approval(checked.classified, "name who gave it in `phi_approved_by`")
                 problems.append(checked.entry.describe(problem))
     return by_template
-
-
-def _changed_parts(content: TemplateSource, before: Version) -> list[str]:
-    old = before.content.model_dump()
-    return [name for name, value in content.model_dump().items() if value != old[name]]
 
 
 async def _put_settings(
@@ -178,7 +173,7 @@ async def _classify_by_drafts(connection: AsyncConnection, name: str, numbers: S
 
 async def _save(connection: AsyncConnection, planned: _PlannedVersion) -> Version:
     name, content, approval = planned.checked.template.name, planned.checked.content, planned.approval
-    unchanged = planned.active if planned.active and not _changed_parts(content, planned.active) else None
+    unchanged = planned.active if planned.active and planned.active.content == content else None
     version = approval.earlier or unchanged or await save_draft(connection, name, content, AUTHOR)
     return await approve_version(connection, name, version.number, approval.by) if approval.by else version
 
@@ -195,7 +190,8 @@ def _describe_draft(planned: _PlannedVersion, version: Version) -> list[Change]:
 
 async def _activate(connection: AsyncConnection, planned: _PlannedVersion, version: Version) -> list[Change]:
     checked, before, approval = planned.checked, planned.active, planned.approval
-    notes = _changed_parts(checked.content, before) if before else []
+    changed = changed_fields(before.content, checked.content) if before else ""
+    notes = [changed] if changed else []
     if approval.by or approval.earlier:
         notes.append(f"approved for classified data by {version.phi_approved_by}" + approval.note)
     if version.status is not VersionStatus.ACTIVE:

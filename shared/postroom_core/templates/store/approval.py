@@ -63,7 +63,7 @@ class ApprovalCheck:
         if (unchanged and unchanged.phi_approved_by) or not (checked.classified or loosened):
             return Approval()
         loosens = f"it would loosen the classification of {describe_classifications(loosened)}"
-        if same := [one for one in self.approved if one.content.model_dump() == checked.content.model_dump()]:
+        if same := [one for one in self.approved if one.content == checked.content]:
             for version in same:
                 if not self.classification.loosened_by(classes, version.phi_approved_at):
                     return Approval(earlier=version, note=loosening_note(loosened))
