@@ -6,8 +6,8 @@ from itertools import count
 
 from postroom_core.admin.statistics import Count
 
-_FILL = 0.72
-_LOWEST_VISIBLE = 1.0
+_BAR_SHARE_OF_SLOT = 0.72
+_MIN_HEIGHT_PERCENT = 1.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,11 +45,13 @@ def _chart(counts: Sequence[Count], name_format: str, ticks: Sequence[tuple[floa
             f"{one.start:{name_format}}",
             one.count,
             index * slot,
-            max(100 * one.count / top, _LOWEST_VISIBLE) if one.count else 0,
+            max(100 * one.count / top, _MIN_HEIGHT_PERCENT) if one.count else 0,
         )
         for index, one in enumerate(counts)
     ]
-    return Chart(summary, top, slot, slot * _FILL, bars, [((at + 0.5) * slot, label) for at, label in ticks])
+    return Chart(
+        summary, top, slot, slot * _BAR_SHARE_OF_SLOT, bars, [((at + 0.5) * slot, label) for at, label in ticks]
+    )
 
 
 def hourly_chart(counts: Sequence[Count]) -> Chart:

@@ -5,6 +5,7 @@ from typing import Literal
 
 Tone = Literal["neutral", "busy", "good", "warn", "bad"]
 
+# Each unit has its length in seconds, and the smallest count for which it is used.
 _UNITS = (("day", 86400, 2), ("hour", 3600, 2), ("minute", 60, 1))
 _STATES: dict[Tone, str] = {
     "busy": "QUEUED SENDING WAITING FANNING_OUT PENDING DRAFT DIGEST QUIET_HOURS",

@@ -21,7 +21,7 @@ _SCHEME_QUERY = re.compile(r"\(\s*prefers-color-scheme\s*:\s*(light|dark)\s*\)",
 def add_preview(
     pages: Pages, path: str, needs: Operation[..., Any], preview_form: Callable[[ConsoleRequest], Awaitable[Review]]
 ) -> None:
-    async def preview_of(request: ConsoleRequest) -> Review:
+    async def review_of(request: ConsoleRequest) -> Review:
         try:
             return await preview_form(request)
         except NotFoundError:
@@ -32,12 +32,12 @@ def add_preview(
 
     @pages.post(f"{path}/check", needs)
     async def check(request: ConsoleRequest) -> Response:
-        return request.render("preview_check.html", preview=await preview_of(request))
+        return request.render("preview_check.html", preview=await review_of(request))
 
     @pages.post(f"{path}/preview", needs)
     async def frame(request: ConsoleRequest) -> Response:
         scheme = "dark" if request.field("scheme") == "dark" else "light"
-        page = _frame(await preview_of(request), scheme, as_text=request.field("view") == "text")
+        page = _frame(await review_of(request), scheme, as_text=request.field("view") == "text")
         return HTMLResponse(page, headers={"Content-Security-Policy": PREVIEW_POLICY})
 
 

@@ -112,13 +112,13 @@ class ConsoleRequest:
     def _csrf_input(self) -> bytes:
         return b"csrf:" + self.token.encode()
 
-    def seal(self, words: str, use: str) -> str:
+    def seal(self, words: str, purpose: str) -> str:
         """Encrypts text for a URL or a cookie, because proxies log those and browsers keep them."""
-        return base64.urlsafe_b64encode(self._keys.seal(words.encode(), use)).decode().rstrip("=")
+        return base64.urlsafe_b64encode(self._keys.seal(words.encode(), purpose)).decode().rstrip("=")
 
-    def unseal(self, sealed: str, use: str) -> str:
+    def unseal(self, sealed: str, purpose: str) -> str:
         try:
-            return self._keys.open(base64.urlsafe_b64decode(sealed + "=="), use).decode()
+            return self._keys.open(base64.urlsafe_b64decode(sealed + "=="), purpose).decode()
         except (UnsealError, ValueError):
             raise NotFoundError("this link is damaged or out of date; search again") from None
 

@@ -33,7 +33,7 @@ class StatusExplanation:
     detail: str
     provider: str | None = None
     """The provider whose state holds the message."""
-    passing: bool = False
+    changes_soon: bool = False
     """Whether the status should change in a moment, so that the page reloads itself."""
 
 
@@ -79,24 +79,19 @@ def _waiting(message: Message, due: datetime, circumstances: Circumstances) -> S
             headline = f"Not sent yet: {counted(len(message.attempts), 'attempt')} failed"
             return StatusExplanation("warn", headline, f"The next is due {when}.{_last_reply(message)}{also}", provider)
         if circumstances.due_since:
-            return StatusExplanation(
-                "warn", "Put off for a moment", f"It could not go when it fell due. It is tried again {when}."
-            )
-        return StatusExplanation(
-            "busy", "Scheduled for later", f"The producer asked for it to go {when}.{also}", provider
-        )
+            detail = f"It could not go when it fell due. It is tried again {when}."
+            return StatusExplanation("warn", "Put off for a moment", detail)
+        detail = f"The producer asked for it to go {when}.{also}"
+        return StatusExplanation("busy", "Scheduled for later", detail, provider)
     if held:
         return held
     if late < OVERDUE_SECONDS:
-        return StatusExplanation(
-            "busy", "About to be sent", "It has just become due, and nothing holds it.", passing=True
-        )
+        detail = "It has just become due, and nothing holds it."
+        return StatusExplanation("busy", "About to be sent", detail, changes_soon=True)
     if circumstances.dispatching and circumstances.ahead:
-        ahead = ("at least " if circumstances.ahead == MAX_COUNTED_AHEAD else "") + counted(
-            circumstances.ahead, "message"
-        )
+        at_least = "at least " if circumstances.ahead == MAX_COUNTED_AHEAD else ""
         detail = f"It has been due for {duration(late)}. Mail is going out; more dispatchers may send it sooner."
-        return StatusExplanation("warn", f"Waiting behind {ahead}", detail)
+        return StatusExplanation("warn", f"Waiting behind {at_least}{counted(circumstances.ahead, 'message')}", detail)
     return StatusExplanation(
         "bad",
         "No dispatcher has claimed it",
@@ -110,7 +105,7 @@ def _sending(message: Message, circumstances: Circumstances) -> StatusExplanatio
     when = relative_time(attempt.started_at, circumstances.now)
     began = f"Attempt {attempt.number} through {attempt.provider} began {when}."
     if circumstances.dispatching:
-        return StatusExplanation("busy", "Being sent", began, passing=True)
+        return StatusExplanation("busy", "Being sent", began, changes_soon=True)
     detail = f"{began} It is tried again as soon as a dispatcher runs, and may then arrive twice."
     return StatusExplanation("bad", "Its dispatcher stopped while sending it", detail)
 
@@ -141,18 +136,14 @@ def _finished(message: Message, when: str) -> StatusExplanation:
             detail = f"{accepted}, but could not deliver it.{_bounce_report(message)}"
             return StatusExplanation("bad", "Bounced", detail)
         case MessageStatus.COMPLAINED:
-            return StatusExplanation(
-                "bad",
-                "Delivered, then reported as spam",
-                f"{accepted}. By default the address now gets only SECURITY mail.",
-            )
+            detail = f"{accepted}. By default the address now gets only SECURITY mail."
+            return StatusExplanation("bad", "Delivered, then reported as spam", detail)
         case MessageStatus.DEAD_LETTER:
             headline = f"Not sent: given up after {counted(len(message.attempts), 'attempt')}"
             return StatusExplanation("bad", headline, f"It became a dead letter {when}.{_last_reply(message)}")
         case MessageStatus.CANCELLED:
-            return StatusExplanation(
-                "neutral", "Not sent: cancelled", f"It was cancelled {when}, while it was waiting."
-            )
+            detail = f"It was cancelled {when}, while it was waiting."
+            return StatusExplanation("neutral", "Not sent: cancelled", detail)
         case MessageStatus.EXPIRED:
             detail = f"The time that its producer allowed ran out {when}.{_last_reply(message)}"
             return StatusExplanation("warn", "Not sent: it expired first", detail)
@@ -163,10 +154,9 @@ def _finished(message: Message, when: str) -> StatusExplanation:
 
 
 def _suppressed(message: Message, still_suppressed: bool) -> StatusExplanation:
-    if withheld := next(
-        (WITHHELD_REASONS[one.reason] for one in message.recipients if one.reason in WITHHELD_REASONS), None
-    ):
-        return StatusExplanation("warn", "Not sent: withheld", withheld)
+    for recipient in message.recipients:
+        if recipient.reason in WITHHELD_REASONS:
+            return StatusExplanation("warn", "Not sent: withheld", WITHHELD_REASONS[recipient.reason])
     causes = dict.fromkeys(_SUPPRESSED_BECAUSE.get(one.reason or "", one.reason) for one in message.recipients)
     because = "; ".join(filter(None, causes))
     advice = "To send it, lift the suppression and then resend." if still_suppressed else "The suppression is gone now."

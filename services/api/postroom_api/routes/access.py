@@ -48,8 +48,8 @@ async def list_keys(request: Authenticated) -> Page[ApiKey]:
 
 
 @router.post("/keys", status_code=201, dependencies=needs(keys.create))
-async def create_key(request: Authenticated, order: KeyOrder) -> NewApiKey:
-    return await request.run(keys.create, order.name, order.permissions)
+async def create_key(request: Authenticated, new: KeyOrder) -> NewApiKey:
+    return await request.run(keys.create, new.name, new.permissions)
 
 
 @router.post("/keys/{id}/revoke", dependencies=needs(keys.revoke))

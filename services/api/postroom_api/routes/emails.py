@@ -119,15 +119,15 @@ async def replay_emails(request: Authenticated, replay: EmailReplay) -> EmailsRe
 
 @router.post("/cancel", dependencies=needs(bulk_cancel.cancel_matching))
 async def cancel_emails(
-    request: Authenticated, order: EmailCancel, query: Annotated[CancelQuery, Query()]
+    request: Authenticated, body: EmailCancel, query: Annotated[CancelQuery, Query()]
 ) -> Cancellation:
     """Cancel the QUEUED and RETRY_WAIT mail that matches. Mail that is stored during the call is left alone."""
-    wanted = MessageFilter(**dict(order.matching))
+    wanted = MessageFilter(**dict(body.matching))
     if query.dry_run:
-        waiting = await request.run(bulk_cancel.count_waiting, wanted, notifications=order.notifications)
+        waiting = await request.run(bulk_cancel.count_waiting, wanted, notifications=body.notifications)
         return Cancellation(cancelled=0, cancelled_notifications=0, cancelled_other_deliveries=0, waiting=waiting)
-    up_to_id = None if order.up_to_id is None else int(order.up_to_id)
-    return await request.run(bulk_cancel.cancel_matching, wanted, notifications=order.notifications, up_to_id=up_to_id)
+    up_to_id = None if body.up_to_id is None else int(body.up_to_id)
+    return await request.run(bulk_cancel.cancel_matching, wanted, notifications=body.notifications, up_to_id=up_to_id)
 
 
 @router.get("/{id}", dependencies=needs(messages.get))

@@ -83,9 +83,9 @@ async def add_suppression(request: Authenticated, new: NewSuppression, response:
 
 
 @router.post("/remove", dependencies=needs(suppressions.remove))
-async def remove_suppressions(request: Authenticated, lifting: Lifting) -> Removal:
+async def remove_suppressions(request: Authenticated, body: Lifting) -> Removal:
     """Let mail go to an address again. The person's own opt-outs are lifted only if nothing else matches."""
-    return await request.run(suppressions.remove, **lifting.model_dump())
+    return await request.run(suppressions.remove, **body.model_dump())
 
 
 @router.get("/soft-bounces", dependencies=needs(soft_bounces.find))
@@ -96,11 +96,11 @@ async def list_soft_bounces(request: Authenticated, query: Annotated[PageQuery, 
 
 
 @router.post("/soft-bounces/lift", dependencies=needs(soft_bounces.lift))
-async def lift_soft_bounces(request: Authenticated, lifting: SoftBounceLifting) -> Lifted:
+async def lift_soft_bounces(request: Authenticated, body: SoftBounceLifting) -> Lifted:
     """Lift such bounces. Each is classified again first, and is lifted only if it is still soft."""
-    if bool(lifting.ids) == lifting.all:
+    if bool(body.ids) == body.all:
         raise PostroomError("give either `ids` or `all`")
-    ids = list(map(parse_id, lifting.ids)) if lifting.ids else None
+    ids = list(map(parse_id, body.ids)) if body.ids else None
     return Lifted(lifted=await request.run(soft_bounces.lift, ids))
 
 

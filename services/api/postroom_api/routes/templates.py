@@ -113,8 +113,8 @@ async def approve_version(request: Authenticated, name: str, number: int) -> Ver
 
 
 @router.post("/{name}/versions/{number}/test", status_code=202, dependencies=needs(templates.send_test))
-async def test_version(request: Authenticated, name: str, number: int, trial: Trial, response: Response) -> Result:
+async def test_version(request: Authenticated, name: str, number: int, test: Trial, response: Response) -> Result:
     """Send a version, even a draft, to one address."""
-    result = await request.run(templates.send_test, name, number, trial.to, trial.variables)
+    result = await request.run(templates.send_test, name, number, test.to, test.variables)
     response.status_code = http_status(result)
     return result

@@ -28,7 +28,7 @@ async def confirm(request: ConsoleRequest) -> Response:
         "messages/cancel.html",
         terms=bulk_cancel.filter_terms(wanted),
         waiting=waiting,
-        others=_listed(0, waiting.notifications, waiting.other_deliveries),
+        others=_describe_counts(0, waiting.notifications, waiting.other_deliveries),
         takes_notifications=not bulk_cancel.filter_problem(wanted, notifications=True),
         sealed=sealed,
         back=local_path(request.query("back"), f"/messages?q={sealed}"),
@@ -41,13 +41,13 @@ async def cancel(request: ConsoleRequest) -> Response:
     up_to_id = parse_id(request.field("up_to_id"))
     done = await request.run(bulk_cancel.cancel_matching, wanted, notifications=notifications, up_to_id=up_to_id)
     left = done.waiting
-    cancelled = _listed(done.cancelled, done.cancelled_notifications, done.cancelled_other_deliveries)
-    still = _listed(left.messages, left.notifications, left.other_deliveries)
+    cancelled = _describe_counts(done.cancelled, done.cancelled_notifications, done.cancelled_other_deliveries)
+    still = _describe_counts(left.messages, left.notifications, left.other_deliveries)
     words = f"Cancelled {cancelled or 'nothing'}." + (f" Still waiting: {still}." if still else "")
     return request.redirect(local_path(request.field("back"), "/messages"), words, "warn" if still else "good")
 
 
-def _listed(messages: int, notifications: int | None, others: int | None) -> str:
+def _describe_counts(messages: int, notifications: int | None, others: int | None) -> str:
     parts = (
         messages and counted(messages, "message"),
         notifications and counted(notifications, "notification"),

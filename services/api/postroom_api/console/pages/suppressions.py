@@ -1,11 +1,11 @@
 """The pages that list, add, lift, import and export suppressions."""
 
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 from urllib.parse import urlencode
 
-from pydantic import BaseModel
+from pydantic import TypeAdapter
 from starlette.datastructures import UploadFile
 from starlette.responses import Response, StreamingResponse
 
@@ -28,32 +28,25 @@ from postroom_core.suppressions.suppression import (
     suppression_key,
 )
 
+_FILTER = TypeAdapter(SuppressionFilter)
 _CHOICES: dict[str, Any] = {"scopes": list(Scope), "reasons": list(SuppressionReason)}
 
 pages = Pages()
 
 
-class _ScopeAndReason(BaseModel, frozen=True):
-    scope: Scope | None = None
-    reason: SuppressionReason | None = None
-
-
-def _scope_and_reason(request: ConsoleRequest) -> _ScopeAndReason:
-    return _ScopeAndReason.model_validate(request.filled("scope", "reason"))
-
-
-def _filter(typed: str, chosen: _ScopeAndReason) -> SuppressionFilter:
-    with suppress(SuppressionError):
-        return SuppressionFilter(address=suppression_key(typed), scope=chosen.scope, reason=chosen.reason)
-    return SuppressionFilter(search=typed, scope=chosen.scope, reason=chosen.reason)
+def _scope_and_reason(read: Callable[[str], str | None]) -> SuppressionFilter:
+    """Validates the two choices, which `read` takes from the form or from the query."""
+    return _FILTER.validate_python({name: (read(name) or "").strip() or None for name in ("scope", "reason")})
 
 
 @pages.get("/suppressions", suppressions.find)
 async def listing(request: ConsoleRequest) -> Response:
     typed = request.unseal(sealed, "suppressions") if (sealed := request.query("q")) else ""
-    wanted = _filter(
-        typed, _ScopeAndReason.model_validate({name: request.query(name) for name in _ScopeAndReason.model_fields})
-    )
+    chosen = _scope_and_reason(request.query)
+    try:
+        wanted = replace(chosen, address=suppression_key(typed))
+    except SuppressionError:
+        wanted = replace(chosen, search=typed)
     found = await request.run(suppressions.find, wanted, **request.bounds)
     return request.render("suppressions/list.html", page=request.page(found), typed=typed, wanted=wanted, **_CHOICES)
 
@@ -88,7 +81,7 @@ async def new(request: ConsoleRequest) -> Response:
 @pages.post("/suppressions/new", suppressions.add)
 async def add(request: ConsoleRequest) -> Response:
     try:
-        chosen, expiry = _scope_and_reason(request), request.field("expires_at").strip()
+        chosen, expiry = _scope_and_reason(request.field), request.field("expires_at").strip()
         added = await request.run(
             suppressions.add,
             request.field("address"),
@@ -105,7 +98,7 @@ async def add(request: ConsoleRequest) -> Response:
 
 @pages.action("/suppressions/lift", suppressions.remove, back="/suppressions")
 async def lift(request: ConsoleRequest) -> str:
-    chosen = _scope_and_reason(request)
+    chosen = _scope_and_reason(request.field)
     removal = await request.run(
         suppressions.remove,
         request.field("address"),
@@ -143,7 +136,7 @@ async def choose_file(request: ConsoleRequest) -> Response:
 @pages.post("/suppressions/import", suppressions.import_csv)
 async def import_file(request: ConsoleRequest) -> Response:
     try:
-        chosen, upload = _scope_and_reason(request), request.form.get("file")
+        chosen, upload = _scope_and_reason(request.field), request.form.get("file")
         if not isinstance(upload, UploadFile) or not upload.filename:
             raise PostroomError("choose a file")
         report = await request.run(
