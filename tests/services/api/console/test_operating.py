@@ -19,6 +19,9 @@ async def test_suppressions_are_added_found_imported_and_exported(harness, admin
     page = await admin.press("Filter", search="@OTHER.example")
     assert ("uma@other.example" in page, "pat@example.com" in page, "other" in str(page.url)) == (True, False, False)
     assert len((await admin.press("Export")).response.text.splitlines()) == 3
+    page = await admin.open("/suppressions?reason=MANUAL")
+    assert ("uma@other.example" in page, "pat@example.com" in page) == (False, True)
+    assert "Scope: must be" in await admin.open("/suppressions?scope=LOST")
 
 
 async def test_only_an_admin_lifts_a_complaint(harness, admin, operator):
