@@ -71,20 +71,20 @@ _SUPPRESSIONS = text(f"""
            WHERE {IS_LIFTED} AND expires_at >= start AND expires_at < start + interval '24h')
     FROM unnest(CAST(:days AS timestamptz[])) AS start ORDER BY start
 """)
-_DUE_IN_LINE = """
+_DUE_IN_QUEUE = """
     SELECT id, due_at, due_since FROM delivery
-    WHERE state = 'WAITING' AND channel = line.channel AND destination = line.destination
-      AND priority = line.priority AND queued_by = line.queued_by AND due_at <= now()
+    WHERE state = 'WAITING' AND channel = queue.channel AND destination = queue.destination
+      AND priority = queue.priority AND queued_by = queue.queued_by AND due_at <= now()
     ORDER BY due_at, id
 """
 _BACKLOG = text(f"""
-    WITH RECURSIVE {OLDEST_PER_QUEUE}, line AS (SELECT * FROM hop WHERE channel = 'email' AND due_at <= now()),
+    WITH RECURSIVE {OLDEST_PER_QUEUE}, queue AS (SELECT * FROM hop WHERE channel = 'email' AND due_at <= now()),
     oldest AS (
-        SELECT least(due_since, head.due_at) AS at, id FROM line, LATERAL ({_DUE_IN_LINE} LIMIT 1) AS head
+        SELECT least(due_since, head.due_at) AS at, id FROM queue, LATERAL ({_DUE_IN_QUEUE} LIMIT 1) AS head
         ORDER BY 1, 2 LIMIT 1
     )
     SELECT (SELECT count(*) FROM (
-                SELECT FROM line, LATERAL ({_DUE_IN_LINE} LIMIT {COUNTED_UP_TO}) AS own LIMIT {COUNTED_UP_TO}
+                SELECT FROM queue, LATERAL ({_DUE_IN_QUEUE} LIMIT {COUNTED_UP_TO}) AS own LIMIT {COUNTED_UP_TO}
            ) AS due) AS due,
            (SELECT at FROM oldest) AS oldest_due_at, (SELECT CAST(id AS text) FROM oldest) AS oldest_due_id,
            (SELECT count(*) FROM (

@@ -48,17 +48,15 @@ _LINK_TO_MESSAGES = text("""
 
 
 @dataclass(frozen=True, slots=True)
-class _Part:
+class _Attachment:
+    message_id: int
+    position: int
     sealed: bytes
     key: str | None = None
+    """The key of its object, if it has been uploaded to the bucket."""
 
 
-@dataclass(frozen=True, slots=True)
-class Staged:
-    """One message's attachments, encrypted and, if there is a bucket, uploaded."""
-
-    message_id: int
-    parts: Sequence[_Part]
+Staged = Sequence[_Attachment]
 
 
 async def _gather_or_cancel(requests: Iterable[Awaitable[T]]) -> list[T]:
@@ -86,12 +84,12 @@ class AttachmentStore:
 
     async def stage(self, message_id: int, contents: Sequence[bytes]) -> Staged:
         """Encrypts and uploads. Hold no connection meanwhile. If the bucket is down, `save` stores the bytes itself."""
-        parts = [
-            _Part(ATTACHMENTS.seal(self._keyring, content, message_id=message_id, position=position))
-            for position, content in enumerate(contents)
-        ]
+        parts = []
+        for position, content in enumerate(contents):
+            sealed = ATTACHMENTS.seal(self._keyring, content, message_id=message_id, position=position)
+            parts.append(_Attachment(message_id, position, sealed))
         if not parts or self._bucket is None or time.monotonic() < self._skip_bucket_until:
-            return Staged(message_id, parts)
+            return parts
         uploads = {f"{self._settings.s3_prefix}{message_id}-{secrets.token_hex(12)}": part for part in parts}
         async with self._database.autocommit() as connection:
             announce = insert(email_attachment_object).values(sweep_after=func.now() + _TIME_TO_SAVE)
@@ -101,27 +99,23 @@ class AttachmentStore:
         except StorageAwayError as error:
             log.warning("attachments_kept_in_database", **describe_error(error))
             self._skip_bucket_until = time.monotonic() + _SKIP_BUCKET_SECONDS
-            return Staged(message_id, parts)
-        return Staged(message_id, [replace(part, key=key) for key, part in uploads.items()])
+            return parts
+        return [replace(part, key=key) for key, part in uploads.items()]
 
     async def save(self, connection: AsyncConnection, staged: Iterable[Staged]) -> None:
         """Call it in the transaction that inserts the messages, after that insert."""
-        parts = [(one.message_id, position, part) for one in staged for position, part in enumerate(one.parts)]
+        parts = [part for one in staged for part in one]
         linked = set()
-        if uploaded := [(part.key, message_id, position) for message_id, position, part in parts if part.key]:
+        if uploaded := [(part.key, part.message_id, part.position) for part in parts if part.key]:
             arrays = as_arrays(("keys", "ids", "positions"), uploaded)
             linked = set(await connection.scalars(_LINK_TO_MESSAGES, arrays))
-        rows = [
-            {"message_id": message_id, "position": position, "sealed": part.sealed}
-            for message_id, position, part in parts
-            if part.key not in linked
-        ]
-        if rows:
+        if rest := [part for part in parts if part.key not in linked]:
+            rows = [{"message_id": part.message_id, "position": part.position, "sealed": part.sealed} for part in rest]
             await connection.execute(insert(email_attachment), rows)
 
     async def discard(self, staged: Iterable[Staged]) -> None:
         """Deletes uploads that will not be saved. Hold no connection meanwhile. If it fails, a later sweep does it."""
-        if keys := [part.key for one in staged for part in one.parts if part.key]:
+        if keys := [part.key for one in staged for part in one if part.key]:
             with suppress(StorageAwayError, SQLAlchemyError, OSError):
                 async with self._database.autocommit() as connection:
                     give_up = update(email_attachment_object).values(sweep_after=func.now())

@@ -1,1 +1,1 @@
-"""Who must not be written to, and how recipients opt out."""
+"""The addresses that must not get mail, and the ways in which recipients opt out."""

@@ -1,4 +1,4 @@
-"""Checking addresses against the suppressions, and adding to them."""
+"""Checks addresses against the suppressions, and adds new ones."""
 
 import hmac
 import os
@@ -31,7 +31,7 @@ class SuppressionMatches:
     security_ignores_complaints: bool
 
     def reason(self, address: str, category: Category) -> SuppressionReason | None:
-        """The weightiest reason why mail of this category must not go to the address."""
+        """Returns the strongest reason why mail of this category must not go to the address."""
         if not self.by_key:
             return None
         rows = self.by_key.get(address_key(address), ())
@@ -50,7 +50,7 @@ _LOOK_UP = text(f"""
     SELECT NULL, NULL, NULL FROM lasting_key WHERE name = '{ERASURE_KEY}'
 """)
 
-# A row that is there changes only to last longer. The order keeps two writers from deadlocking.
+# An existing row changes only if the new one lasts longer. `_ADD` sorts its rows, so two writers cannot deadlock.
 _KEEP_LONGER = """
     ON CONFLICT (address_key, scope, reason) DO UPDATE
     SET expires_at = excluded.expires_at, created_at = excluded.created_at, source = excluded.source,
@@ -89,7 +89,7 @@ def _erased(erasure_key: bytes, key: str) -> str:
 
 
 async def add_suppressions(connection: AsyncConnection, suppressions: Sequence[NewSuppression]) -> int:
-    """Returns how many were new, or now last longer. Nothing that is there is ever weakened."""
+    """Returns how many were new, or now last longer. An existing suppression is never weakened."""
     if not suppressions:
         return 0
     values = {field.name: [getattr(new, field.name) for new in suppressions] for field in fields(NewSuppression)}
@@ -120,18 +120,18 @@ class Blocklist:
         return SuppressionMatches(by_key, self._settings.security_ignores_complaints)
 
     async def stored_keys(self, connection: AsyncConnection, address: str) -> list[str]:
-        """What the address's rows may be stored under: its key, then its hash if anybody has been erased."""
+        """Returns the keys that the address's rows may have: its own, then its hash if anybody has been erased."""
         key = address_key(address)
         return [key, *await self.erased_keys(connection, [key])]
 
     async def erased_keys(self, connection: AsyncConnection, keys: Iterable[str]) -> dict[str, str]:
-        """Each address key by the hash that it would be stored under; empty until somebody has been erased."""
-        # Not remembered: this may be the transaction that made the key, and it may yet roll back.
+        """Maps the hash that each key would have after an erasure to the key. It is empty until the first erasure."""
+        # The key is not cached here, because this transaction may have created it and may still roll back.
         secret = self._erasure_key or await read_key(connection, self._runtime.keyring, ERASURE_KEY)
         return {_erased(secret, key): key for key in keys} if secret else {}
 
     async def erase(self, connection: AsyncConnection, address: str) -> int:
-        """Replace the address by a keyed hash and drop its notes. Returns how many suppressions live on that way."""
+        """Replaces the address with a keyed hash and drops its notes. Returns how many suppressions stay in force."""
         await store_if_absent(connection, self._runtime.keyring, ERASURE_KEY, os.urandom(KEY_BYTES))
         key, erased = await self.stored_keys(connection, address)
         kept: int = (await connection.execute(_ERASE, {"key": key, "erased": erased})).scalar_one()

@@ -1,4 +1,4 @@
-"""Keys that outlive a rotation, kept in the database under the key ring.
+"""Stores the keys that must outlive a rotation. They are encrypted with the key ring.
 
 An unsubscribe link in somebody's mailbox cannot be encrypted again, nor an erased address hashed again.
 """
@@ -18,7 +18,7 @@ LINK_KEY_ID_BYTES = 4
 
 
 def link_keys(keyring: KeyRing) -> dict[bytes, bytes]:
-    """The keys of unsubscribe links by their ids: one for each key of the ring, the newest first."""
+    """Returns the keys of unsubscribe links by id. There is one for each key of the ring, newest first."""
     keys = keyring.subkeys("unsubscribe").digests(b"link")
     return {hashlib.sha256(key).digest()[:LINK_KEY_ID_BYTES]: key for key in keys}
 
@@ -38,7 +38,7 @@ async def store_if_absent(connection: AsyncConnection, keyring: KeyRing, name: s
 
 
 async def rekey_lasting_keys(connection: AsyncConnection, keyring: KeyRing) -> int:
-    """After this the ring's older keys may go: links and erased suppressions keep working. Returns how many moved."""
+    """Afterwards, links and erased suppressions work without the ring's older keys. Returns how many keys moved."""
     for key_id, key in link_keys(keyring).items():
         await store_if_absent(connection, keyring, link_key_name(key_id), key)
     rows = await connection.execute(select(lasting_key).order_by(lasting_key.c.name).with_for_update())

@@ -1,4 +1,4 @@
-"""A recipient's own choices. They only ever touch suppressions whose reason is UNSUBSCRIBE."""
+"""Records a recipient's own choices. They change only suppressions whose reason is UNSUBSCRIBE."""
 
 from datetime import datetime
 
@@ -43,8 +43,8 @@ _SPLIT = text(f"""
     WHERE other.source <> now_imported.source ORDER BY 1, 2, other.expires_at DESC NULLS FIRST
     {KEEP_LONGER_STANDBY}
 """)
-# It is written where the person's rows are, so that somebody who was erased is not named again. An imported row
-# always yields: its time is that of the import, which may have run while this choice waited in the inbox.
+# This uses the key that the person's rows already have, so that an erased address is not stored again. It always
+# overwrites an imported row, whose time is that of an import that may have run while the choice waited in the inbox.
 _CHOOSE = text(f"""
     WITH used AS (SELECT DISTINCT address_key FROM suppression WHERE address_key = ANY (:keys)), chosen AS (
         INSERT INTO suppression (address_key, scope, reason, source, created_at, expires_at)
@@ -69,7 +69,7 @@ async def record_choice(
     chosen_at: datetime,
     source: str,
 ) -> bool:
-    """Of all choices for a category the latest holds, in whatever order they come. True if this one changed it."""
+    """The latest choice for a category wins, in whatever order they arrive. Returns whether anything changed."""
     await hold_off_imports(connection)
     keys = await blocklist.stored_keys(connection, address)
     values = {"keys": keys, "key": keys[0], "scope": category, "source": source, "at": chosen_at}

@@ -1,4 +1,4 @@
-"""Finding, adding and lifting suppressions, for operators."""
+"""Finds and lifts suppressions for operators."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -32,7 +32,7 @@ class Suppression(BaseModel, frozen=True):
 @dataclass(frozen=True, slots=True, kw_only=True)
 class SuppressionFilter:
     address: str | None = None
-    """Exact; it also finds a person who was erased."""
+    """A whole address. It also finds a person who was erased."""
     search: str | None = None
     """Any part of an address, such as `@example.com`."""
     scope: Scope | None = None
@@ -71,9 +71,9 @@ async def find_suppressions(
     before: int | None = None,
     limit: int = 50,
 ) -> list[Suppression]:
-    """Those in force, newest first; `before` is the last id of the previous page.
+    """Returns those in force, newest first. `before` is the last id of the previous page.
 
-    An address is listed once for each scope, under its weightiest reason, unless a reason is asked for.
+    An address is listed once for each scope, under its strongest reason, unless the filter names a reason.
     """
     search = (wanted.search or "").strip().lower()
     if not search.isprintable():
@@ -82,10 +82,10 @@ async def find_suppressions(
     conditions = {
         "address_key = ANY (:keys)": keys,
         "strpos(address_key, :search) > 0 AND strpos(address_key, '@') > 0": search,
-        # Written out, so that the index of complaints can be used. Both are members of an enumeration.
+        # These are literals, so that the index of complaints can be used. Both come from an enum, so they are safe.
         f"scope = '{wanted.scope and Scope(wanted.scope)}'": wanted.scope,
         f"reason = '{wanted.reason and SuppressionReason(wanted.reason)}'": wanted.reason,
-        # OFFSET keeps this a check on each row of the page, where the planner might join the whole table.
+        # OFFSET makes the planner check each row of the page, instead of joining the whole table.
         f"NOT EXISTS (SELECT {_ALONGSIDE} AND other.reason < suppression.reason OFFSET 0)": not wanted.reason,
         "id < :before": before,
     }

@@ -1,4 +1,4 @@
-"""What a suppression is."""
+"""A suppression's scopes and reasons, and the checks on one that an operator gives."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -21,7 +21,7 @@ class Scope(Choice):
 
 
 class SuppressionReason(Choice):
-    """The weightiest comes first. Their names sort in the same order, which queries rely on."""
+    """The strongest comes first. Their names sort in the same order, which queries rely on."""
 
     COMPLAINT = "COMPLAINT"
     HARD_BOUNCE = "HARD_BOUNCE"
@@ -40,7 +40,7 @@ class NewSuppression:
 
 
 class SuppressionError(PostroomError):
-    """Something about a suppression that an operator gave cannot be right. The text never quotes it."""
+    """An operator's input about a suppression is invalid. The message never quotes the input."""
 
 
 def suppression_key(address: str) -> str:
@@ -60,7 +60,7 @@ def read_expiry(typed: str) -> datetime:
 def checked_suppression(
     address: str, scope: Scope, reason: SuppressionReason, source: str, note: str | None, expires_at: datetime | None
 ) -> NewSuppression:
-    """From what an operator typed or imported. A long note is cut."""
+    """Checks what an operator typed or imported. A long note is cut short."""
     if reason is SuppressionReason.UNSUBSCRIBE and scope in (Scope.TRANSACTIONAL, Scope.SECURITY):
         raise SuppressionError(f"{scope} mail ignores unsubscribes; use the reason MANUAL to stop it")
     note = note and one_line(note.encode(errors="replace").decode()).strip()[:MAX_NOTE_LENGTH]

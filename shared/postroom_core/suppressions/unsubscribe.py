@@ -14,7 +14,7 @@ from postroom_core.runtime.settings import NetworkSettings
 from postroom_core.suppressions.lasting_keys import LINK_KEY_ID_BYTES, link_key_name, link_keys, read_key
 
 UNSUBSCRIBE_PATH = "/hooks/email/unsubscribe"
-# So that a token's length says little about the address's.
+# Tokens are padded, so that their length says little about the length of the address.
 _PADDED_TO = 16
 
 
@@ -27,7 +27,7 @@ class Link:
 
 
 class UnsubscribeLinks:
-    """A token is a key's id and the link under AES-SIV, which hides it, signs it and needs no nonce."""
+    """A token is a key's id followed by the link, encrypted with AES-SIV, which authenticates and needs no nonce."""
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
@@ -45,12 +45,12 @@ class UnsubscribeLinks:
         return f"{self._public_url}{UNSUBSCRIBE_PATH}/{token}"
 
     async def read(self, token: str) -> Link | None:
-        """None for a token that was altered, cut short or made elsewhere."""
+        """Returns None for a token that was altered, cut short or made elsewhere."""
         try:
             raw = base64.urlsafe_b64decode(token + "==")
         except ValueError:
             return None
-        # Base64 has spare bits and skips stray characters; only the one spelling counts.
+        # Base64 decoding ignores spare bits and stray characters, so only the canonical spelling is accepted.
         if base64.urlsafe_b64encode(raw).decode().rstrip("=") != token:
             return None
         key_id, sealed = raw[:LINK_KEY_ID_BYTES], raw[LINK_KEY_ID_BYTES:]

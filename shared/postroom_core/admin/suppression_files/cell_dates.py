@@ -1,4 +1,4 @@
-"""Dates as spreadsheets and providers write them."""
+"""Reads dates in the forms that spreadsheets and providers write."""
 
 import re
 from contextlib import suppress
@@ -12,7 +12,7 @@ _MAX_LENGTH = 64
 _UNIX_TIME = re.compile(r"(\d{10})(?:\d{3}|[.,]\d+)?")
 _SPREADSHEET_DAYS = re.compile(r"[3-9]\d{4}(?:[.,]\d+)?")
 _SPREADSHEET_DAY_ZERO = datetime.fromisoformat("1899-12-30")
-# The parser takes what is missing from a default. With two that differ, a date without its day or year shows.
+# The parser fills in missing parts from a default. Parsing with two defaults exposes a date without a day or a year.
 _DEFAULTS = (datetime.fromisoformat("2004-01-01"), datetime.fromisoformat("2008-03-03"))
 
 
@@ -24,8 +24,8 @@ def _zone(name: str | None, offset: int | None) -> tzinfo | None:
     return None
 
 
-def readings(cell: str) -> set[datetime]:
-    """Every moment that the cell can mean: none, one, or two for 01/02/2030. They have a zone if the cell has."""
+def possible_times(cell: str) -> set[datetime]:
+    """Returns every time that the cell can mean, such as two for 01/02/2030. They have a zone only if the cell has."""
     if len(cell) > _MAX_LENGTH:
         return set()
     if unix := _UNIX_TIME.fullmatch(cell):
@@ -34,7 +34,7 @@ def readings(cell: str) -> set[datetime]:
         return {_SPREADSHEET_DAY_ZERO + timedelta(days=float(cell.replace(",", ".")))}
     with suppress(ValueError):
         return {datetime.fromisoformat(cell)}
-    # Each is whether the day, and whether the year, comes first.
+    # Each pair is (day_first, year_first).
     orders = [(True, False), (False, False), (False, True)]
     if re.match(r"\d{4}", cell):
         orders = [(False, True)]
@@ -60,10 +60,10 @@ def readings(cell: str) -> set[datetime]:
 
 
 def read_expiry_cell(cell: str) -> datetime | None:
-    """UTC unless it has an offset."""
+    """A time without an offset is taken as UTC."""
     if cell.lower() in ("", "never"):
         return None
-    found = readings(cell)
+    found = possible_times(cell)
     if len(found) == 1:
         moment = found.pop()
         with suppress(OverflowError):

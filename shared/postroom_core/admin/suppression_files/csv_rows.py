@@ -1,4 +1,4 @@
-"""Finds the table in a CSV file as a spreadsheet or a provider saved it."""
+"""Finds the header and the rows in a CSV file that a spreadsheet or a provider has saved."""
 
 import csv
 import io
@@ -24,7 +24,7 @@ _SAVE_AS = 'save it as "CSV UTF-8"'
 _UNDECODED = re.compile("[\udc80-\udcff]")
 _JSON = re.compile(r'\s*(?:\{|\[\s*(?:$|[{"]))')
 
-# The best come first: next to an Email column, Address is a postal one.
+# These are in order of preference. If there is an Email column, an Address column holds postal addresses.
 _ADDRESS_HEADINGS = (
     "email",
     "emailaddress",
@@ -94,7 +94,7 @@ class _Header:
 
 
 def letters(text: str) -> str:
-    """`E-mail Address` and `hard_bounce` as they are compared."""
+    """Normalises a heading or a word for comparison, so that `E-mail Address` becomes `emailaddress`."""
     return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", text)).lower()
 
 
@@ -140,7 +140,7 @@ def _split(line: str, separator: str) -> list[str]:
 
 
 def _address_column(number: int, names: Sequence[str], below: Sequence[Sequence[str]]) -> int | None:
-    """A heading such as "Contact email" counts if addresses stand under it, which rules out "Email format"."""
+    """A heading such as "Contact email" counts if there are addresses under it, which rules out "Email format"."""
     filled = {index for cells in below for index, cell in enumerate(cells[: len(names)]) if "@" in cell}
     usual = [names.index(heading) for heading in _ADDRESS_HEADINGS if heading in names]
     if proven := [index for index in usual if index in filled]:
@@ -172,7 +172,7 @@ def _as_header(head: Sequence[str], number: int) -> _Header | None:
 
 
 def _find_header(head: Sequence[str]) -> _Header | None:
-    """A title such as "Email opt-outs" looks like a header too. Of those above the data, the fullest is taken."""
+    """A title such as "Email opt-outs" looks like a header too. The line with the most known columns wins."""
     first = next(filter(None, (_as_header(head, number) for number in range(1, len(head) + 1))), None)
     if first is None:
         return None
@@ -204,7 +204,7 @@ def _row(number: int, cells: list[str], header: _Header) -> Row | BadLine | None
 
 
 def read_rows(file: BinaryIO) -> Iterator[Row | BareRow | BadLine]:
-    """Raises SuppressionError where the rest of the file cannot be trusted."""
+    """Raises SuppressionError at a fault after which the rest of the file cannot be trusted."""
     lines = _lines(file)
     head = list(islice(lines, HEADER_WITHIN_LINES))
     if len(head) < HEADER_WITHIN_LINES and not "".join(head).strip():

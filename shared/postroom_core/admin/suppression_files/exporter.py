@@ -1,4 +1,4 @@
-"""Suppressions as a CSV file that is safe to open in a spreadsheet, and that imports again unchanged."""
+"""Exports suppressions as a CSV file that is safe to open in a spreadsheet, and that imports again unchanged."""
 
 import csv
 import io
@@ -32,13 +32,13 @@ def unguarded(cell: str) -> str:
 
 def _lines(rows: Iterable[Sequence[str | datetime | None]]) -> str:
     lines = io.StringIO()
-    # Quoted, or a spreadsheet that splits at semicolons would start a new cell inside a note.
+    # Every cell is quoted, or a spreadsheet that splits at semicolons would start a new cell inside a note.
     csv.writer(lines, quoting=csv.QUOTE_ALL).writerows(map(_guarded, row) for row in rows)
     return lines.getvalue()
 
 
 async def export_csv(database: Database) -> AsyncIterator[str]:
-    """A line for each reason in force, but none for people who were erased. A slow reader holds no connection."""
+    """Writes a line for each suppression in force, except those of erased people. A slow reader holds no connection."""
     header, after = ",".join(COLUMNS) + "\r\n", 0
     while True:
         async with database.autocommit() as connection:

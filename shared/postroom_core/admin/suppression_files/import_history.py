@@ -1,4 +1,4 @@
-"""The record of imports, and undoing one."""
+"""Records imports, and undoes them."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import fields
@@ -26,7 +26,7 @@ T = TypeVar("T")
 BATCH = 5000
 MAX_NAME_LENGTH = 200
 
-# The row of somebody who was erased has lost its standbys, so it is not known whether only the import asked for it.
+# An erased person's row is left alone. It has lost its standbys, so another source may have asked for it too.
 _OWN = "source = :source AND strpos(address_key, '@') > 0"
 _FIND = text(f"SELECT id FROM suppression WHERE id > :after AND {_OWN} ORDER BY id LIMIT :limit")
 _LOCK = text(f"SELECT id FROM suppression WHERE id = ANY (:ids) AND {_OWN} ORDER BY address_key FOR UPDATE")
@@ -81,7 +81,7 @@ class Undone(BaseModel, frozen=True):
 
 
 async def in_turn(database: Database, work: Callable[[AsyncConnection], Awaitable[T]]) -> T:
-    """One transaction of an import or an undo."""
+    """Runs one transaction of an import or an undo, while no other one and no choice of a recipient is written."""
 
     async def with_turn(connection: AsyncConnection) -> T:
         await hold_off_choices(connection)
@@ -155,7 +155,7 @@ async def _start_undoing(actor: str, id: int, connection: AsyncConnection) -> No
 
 
 async def _undo_batch(source: str, ids: Sequence[int], connection: AsyncConnection) -> Undone:
-    # A statement of its own, so that the next one sees the standby of a bounce that it had to wait for.
+    # The lock is a separate statement, so that the undo sees the standby of any bounce that the lock waited for.
     locked = (await connection.scalars(_LOCK, {"ids": ids, "source": source})).all()
     kept: int = (await connection.execute(_UNDO, {"ids": locked})).scalar_one()
     return Undone(removed=len(locked) - kept, kept=kept)

@@ -1,4 +1,4 @@
-"""What a line of an imported file asks for. A reason that stops account mail is never a guess."""
+"""Interprets a line of an imported file. It never guesses a reason that would stop receipts or password resets."""
 
 import re
 from datetime import datetime, timedelta
@@ -22,7 +22,7 @@ COMPLAINT, HARD_BOUNCE, MANUAL, UNSUBSCRIBE = SuppressionReason
 
 class LeftOut(Enum):
     SOFT = auto()
-    """A bounce with another cause than a dead address."""
+    """A bounce whose cause is not a dead address."""
     UNCLEAR = auto()
     """A server's reply that names no cause."""
     NO_REASON = auto()
@@ -67,7 +67,7 @@ class ImportLine(NamedTuple):
     note: str | None
     expires_at: datetime | None
     dated: str
-    """When the file says it happened. It is read only if somebody has chosen otherwise."""
+    """The line's date, as written. It is parsed only if it must be compared with a later choice."""
 
 
 class _Judged(NamedTuple):
@@ -77,7 +77,7 @@ class _Judged(NamedTuple):
 
 
 def _named(bare: BareRow) -> Row:
-    """Without a header, a cell must show by itself what it is."""
+    """Without a header, each cell's column is recognised from its content."""
     if not any("@" in cell for cell in bare.cells):
         raise SuppressionError("there is no address on it, and it is not a header with a column named Email or Address")
     named: dict[str, str] = {}
@@ -167,10 +167,10 @@ class LineReader:
             and (soft or classify_bounce(status, text) is BounceDiagnosis.OTHER_CAUSE)
         ):
             meaning = UNSUBSCRIBE
-        # Next to an opt-out, "manual" says how it came about. Only a column of its own outweighs a list's "Active".
+        # Beside an opt-out, "manual" only says how it was entered. Only a ticked opt-out column overrides "Active".
         if opted_out and meaning not in (COMPLAINT, HARD_BOUNCE) and (ticked or meaning is not _Word.STILL_WANTED):
             meaning = UNSUBSCRIBE
-        # Postmark's word for a recipient's opt-out, and for an operator's entry too.
+        # Postmark uses this word both for a recipient's opt-out and for an operator's entry.
         if words[:1] == ["manualsuppression"] and letters(origin or "") in ("", "recipient"):
             meaning = UNSUBSCRIBE
         if isinstance(meaning, SuppressionReason) and meaning is not HARD_BOUNCE:
@@ -192,9 +192,9 @@ class LineReader:
         return self._judge_text(status, text, is_reply=is_reply, is_error=bool(error))
 
     def _judge_text(self, status: str, text: str, *, is_reply: bool, is_error: bool) -> _Judged:
-        """Without a code, the text may be a person's own: "too many emails" is why they left, and no rate limit."""
+        """Text without a code may be the person's own words. "Too many emails" is then not a rate limit."""
         chosen, bounce = self._chosen, _judge_bounce(status, text, called_hard=self._chosen is HARD_BOUNCE)
-        # A full mailbox does not cancel what its owner asked for.
+        # A soft bounce does not cancel the person's opt-out or complaint.
         if chosen and chosen in (UNSUBSCRIBE, COMPLAINT) and bounce.reason is LeftOut.SOFT:
             return _Judged(chosen, f"{status} {text}")
         if chosen and chosen is not HARD_BOUNCE and (not is_reply or bounce.reason is LeftOut.UNCLEAR):

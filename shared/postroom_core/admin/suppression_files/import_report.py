@@ -1,4 +1,4 @@
-"""What an import did, and the sentences in which the command line and the console say so."""
+"""The report of an import, and the sentences that the command line and the console print about it."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -14,18 +14,18 @@ class ImportCounts:
     added: int = 0
     added_by_reason: dict[SuppressionReason, int] = field(default_factory=dict)
     unchanged: int = 0
-    """There already, repeated in the file, or past their expiry."""
+    """These existed already, were repeated in the file, or had expired."""
     later_choices: int = 0
-    """Left out, wholly or for some categories: the person subscribed again, or an operator lifted it."""
+    """These were left out, wholly or in part, because the person subscribed again or an operator lifted them."""
     soft_bounces: int = 0
-    """Left out: they have another cause than a dead address."""
+    """These were left out, because their cause is not a dead address."""
     unclear_bounces: int = 0
-    """Left out: the server's reply names no cause."""
+    """These were left out, because the server's reply names no cause."""
     bad: int = 0
     unmatched_lifts: int = 0
-    """Lifts of which only a masked address is known, and which may be those of added lines."""
+    """Earlier lifts that the import may have reversed. Only their masked addresses are known."""
     reasons: dict[SuppressionReason, int] = field(default_factory=dict)
-    """How many good lines had each."""
+    """How many good lines had each reason."""
 
     @property
     def left_out(self) -> int:
@@ -35,10 +35,9 @@ class ImportCounts:
 @dataclass(slots=True)
 class ImportReport(ImportCounts):
     id: str = ""
+    # Each list stops at MAX_LISTED_LINES.
     bad_lines: list[BadLine] = field(default_factory=list)
-    """The first thousand."""
     later_choice_lines: list[BadLine] = field(default_factory=list)
-    """The first thousand."""
 
 
 def by_reason(counts: Mapping[SuppressionReason, int]) -> str:
@@ -46,7 +45,7 @@ def by_reason(counts: Mapping[SuppressionReason, int]) -> str:
 
 
 def explain(counts: ImportCounts) -> list[str]:
-    """What there is to say besides the numbers of added, unchanged and bad lines."""
+    """Returns the sentences that follow the numbers of added, unchanged and bad lines."""
     sentences = (
         (counts.added, f"Added by reason: {by_reason(counts.added_by_reason)}."),
         (counts.later_choices, f"Left out because a later choice stands: {counts.later_choices:,}."),

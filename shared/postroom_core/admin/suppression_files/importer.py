@@ -1,4 +1,4 @@
-"""Importing suppressions from a CSV file of any length. The whole file is checked before any of it is written."""
+"""Imports suppressions from a CSV file of any length. The whole file is checked before any of it is written."""
 
 import asyncio
 import pickle
@@ -27,7 +27,7 @@ from postroom_core.suppressions.standby import import_source, keep_replaced
 from postroom_core.suppressions.suppression import NewSuppression, Scope, SuppressionError, SuppressionReason
 
 BATCH = 5000
-# Checked lines wait compressed, at about 12 bytes each, and beyond this in a temporary file that has no name.
+# Checked lines are compressed to about 12 bytes each. Beyond this size they move to an unnamed temporary file.
 _WAITING_IN_MEMORY_BYTES = 4 * 1024 * 1024
 
 Progress = Callable[[str, int], None]
@@ -39,7 +39,7 @@ class ReasonNeededError(SuppressionError):
 
 
 class CheckedFile:
-    """The good lines of a file, kept so that it is parsed once and may be a pipe."""
+    """Keeps the good lines of a file, so that the file is parsed only once and can be a pipe."""
 
     def __init__(self, store: IO[bytes], reader: LineReader) -> None:
         self._store, self._reader = store, reader

@@ -11,7 +11,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom.addresses import mask_address
 from postroom.enums import Category
-from postroom_core.admin.suppression_files.cell_dates import readings
+from postroom_core.admin.suppression_files.cell_dates import possible_times
 from postroom_core.admin.suppression_files.csv_rows import BadLine
 from postroom_core.admin.suppression_files.import_lines import ImportLine
 from postroom_core.suppressions.blocklist import Blocklist
@@ -23,7 +23,7 @@ from postroom_schema.tables.suppressions import IS_LIFTED
 _FURTHEST_AHEAD = timedelta(hours=14)
 _SUBSCRIBED = "the person subscribed again"
 
-# Addresses whose rows all last for good need no care, and a repeated import has little else.
+# This skips addresses whose rows never expire. Those hold no later choice, and are most of a repeated import.
 _WITH_HISTORY = text(f"""
     SELECT id, address_key, scope, reason, source, created_at, expires_at, {IS_LIFTED} AS is_lifted
     FROM suppression WHERE address_key = ANY (ARRAY(
@@ -48,25 +48,25 @@ class LaterChoice(NamedTuple):
 
 
 Choices = Mapping[tuple[str, str], Sequence[LaterChoice]]
-"""By address key and reason."""
+"""The keys are pairs of an address key and a reason."""
 
 
 @dataclass(slots=True)
 class Plan:
     whole: list[ImportLine] = field(default_factory=list)
     parts: list[ImportLine] = field(default_factory=list)
-    """Of lines for all mail, the categories that no later choice covers."""
+    """A line for all mail is split into these, one for each category that no later choice covers."""
     overruled: list[BadLine] = field(default_factory=list)
     replaced_ids: list[int] = field(default_factory=list)
-    """The rows that these will outlast."""
+    """The stored rows that the new ones replace, because the new ones last longer."""
 
 
 class MaskedLifts:
-    """Lifts whose rows are gone, as lifting used to delete them. The audit log has `p***@example.com` and the reason.
+    """Earlier releases deleted a lifted row, and left only an audit entry with `p***@example.com` and the reason.
 
-    They are taken for the file's addresses only if no more of those fit than were lifted. Otherwise one lift at a
-    large domain would keep out the lines of thousands. An opt-out or a complaint is kept out only if the file repeats
-    an import of that time: in any other file, the address that fits is more likely somebody else's.
+    Such lifts apply to a file's addresses only if no more addresses fit the mask than were lifted. Otherwise one lift
+    at a large domain would keep out thousands of lines. An opt-out or a complaint is kept out only if the file repeats
+    an import by such a release. In any other file, the address that fits is more likely somebody else's.
     """
 
     def __init__(self, rows: Sequence[Row[Any]]) -> None:
@@ -117,9 +117,9 @@ class MaskedLifts:
 
 
 def _why_it_stands(choice: LaterChoice, line: ImportLine, now: datetime) -> str | None:
-    """None if the line is surely newer than the choice. A date in the future says nothing of when it happened."""
+    """Returns None if the line is certainly newer than the choice. A date in the future is ignored."""
     newer = []
-    for reading in readings(line.dated):
+    for reading in possible_times(line.dated):
         moment, margin = (reading, timedelta()) if reading.tzinfo else (reading.replace(tzinfo=UTC), _FURTHEST_AHEAD)
         if moment <= now + margin:
             newer.append(moment > choice.at + margin)
@@ -143,7 +143,7 @@ def _plan_line(
     plan: Plan, line: ImportLine, rows: Sequence[Row[Any]], lifts: Sequence[LaterChoice], now: datetime
 ) -> None:
     covering = [row for row in rows if row.scope in (line.scope, Scope.ALL) and _lasts_as_long(row, line)]
-    # Somebody who was erased is not named again.
+    # An erased person's address must not be stored again.
     erased = {row.scope for row in rows if "@" not in row.address_key and _lasts_as_long(row, line)}
     if erased & {line.scope, Scope.ALL}:
         return
@@ -158,7 +158,7 @@ def _plan_line(
         if (choice.scope == line.scope or Scope.ALL in (choice.scope, line.scope))
         and (why := _why_it_stands(choice, line, now))
     }
-    # It has been suppressed again since. A row in the place of the choice would add nothing but to hide it.
+    # The address has been suppressed again since the choice. A new row would only overwrite the choice's record.
     if covering and standing and not any(row.scope == line.scope for row in covering):
         return
     written = [line]
@@ -179,7 +179,7 @@ def _plan_line(
 async def plan_batch(
     connection: AsyncConnection, blocklist: Blocklist, lines: Sequence[ImportLine], lifts: Choices, now: datetime
 ) -> Plan:
-    """The caller holds off choices until it has written the plan."""
+    """The caller must call `hold_off_choices` first, and write the plan in the same transaction."""
     keys = [line.address_key for line in lines]
     erased = await blocklist.erased_keys(connection, keys)
     rows = defaultdict(list)
