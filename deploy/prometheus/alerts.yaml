@@ -90,6 +90,13 @@ groups:
         annotations:
           summary: The endpoint {{ $labels.provider }} is not taking status events
 
+      - alert: PostroomAccountUnhealthy
+        expr: min by (channel, provider) (postroom_provider_healthy{channel!~"email|status_event"}) == 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The {{ $labels.channel }} account {{ $labels.provider }} is not taking notifications
+
       - alert: PostroomDeadLetters
         expr: sum by (channel, provider) (increase(postroom_dead_letters_total[15m])) > 0
         labels: {severity: warning}

@@ -55,8 +55,7 @@ async def test_a_producer_whose_mail_waits_for_its_quota_is_named(environ, harne
 
 async def test_an_endpoint_whose_events_wait_fails(environ, harness):
     await harness.configure(endpoints=[{"name": "crm", "url": "https://crm.example.com/", "secret_env": "EMAIL_HOOK"}])
-    assert await found(environ, "endpoint crm") == ["EMAIL_HOOK is not set here"]
-    environ["EMAIL_HOOK"] = "whsec_secret"
+    assert "EMAIL_HOOK is not set here" in await found(environ, "endpoint crm", "warn")
     assert await found(environ, "endpoint crm") == []
     await harness.sql(
         "INSERT INTO destination_health (channel, name, unhealthy_since, last_failure_reason)"

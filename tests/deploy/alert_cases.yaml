@@ -109,7 +109,13 @@ tests:
       - {series: 'postroom_over_quota{instance="b"}', values: 9 9 0 40x30}
       - {series: 'postroom_provider_healthy{channel="status_event", provider="crm"}', values: 0 0 1 0x30}
       - {series: 'postroom_provider_healthy{channel="email", provider="ses"}', values: 0x33}
+      - {series: 'postroom_provider_healthy{channel="push", provider="ios"}', values: 0x33}
     alert_rule_test:
+      - alertname: PostroomAccountUnhealthy
+        eval_time: 18m
+        exp_alerts:
+          - exp_labels: {severity: warning, channel: push, provider: ios}
+            exp_annotations: {summary: The push account ios is not taking notifications}
       - {alertname: PostroomOverQuota, eval_time: 17m}
       - alertname: PostroomOverQuota
         eval_time: 18m

@@ -12,7 +12,7 @@ from sqlalchemy import DateTime, select
 from postroom_cli.operator import local_caller
 from postroom_core.admin import suppressions
 from postroom_core.runtime.keyring import EncryptedColumn
-from postroom_core.runtime.refresh_tokens import RefreshTokens, token_origin
+from postroom_core.runtime.refresh_tokens import token_origin
 from postroom_core.storage.tables import declared
 from postroom_core.suppressions.suppression import Scope
 from postroom_dispatcher.jobs.retention.loop import Retention
@@ -41,7 +41,7 @@ class Filled:
         await self.harness.configure(topics=topics, push_apps=[apns.settings()], endpoints=[{"name": "bus"}])
         await self.harness.sql("ALTER TABLE email_message ADD CONSTRAINT fault CHECK (source <> 'poison')")
         await self.harness.sql("INSERT INTO suppression_import (actor, status, counts) VALUES ('test', 'DONE', '{}')")
-        await RefreshTokens(self.harness.runtime).save(token_origin("configured", None), "renewed")
+        await self.harness.runtime.refresh_tokens.save(token_origin("configured", None), "renewed")
         for name in ("pat", "sam"):
             await self._fill_for(name, f"{name}@example.com")
 

@@ -22,6 +22,7 @@ from postroom_cli.operator import NOT_MIGRATED, READ_ONLY, local_caller, run_wit
 from postroom_cli.options import AsJson
 from postroom_cli.output import print_list
 from postroom_cli.server_checks import AlarmProbe, refuses_writes
+from postroom_core.accounts.account import EMAIL
 from postroom_core.admin import accounts, producers, users
 from postroom_core.broker.topology import QUEUES
 from postroom_core.delivery.retries import EngineSettings, RetryPolicy
@@ -188,7 +189,7 @@ async def _accounts(runtime: Runtime) -> AsyncIterator[Finding]:
             if is_set:
                 yield Finding("ok", check, f"{variable} is set")
             elif state.condition is not Availability.DISABLED:
-                yield Finding("fail", check, f"{variable} is not set here")
+                yield Finding("fail" if state.channel == EMAIL else "warn", check, f"{variable} is not set here")
 
 
 async def _producers(runtime: Runtime) -> AsyncIterator[Finding]:

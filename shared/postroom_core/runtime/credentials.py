@@ -2,14 +2,12 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from pydantic import Field
 
 from postroom.errors import PostroomError
-
-if TYPE_CHECKING:
-    from postroom_core.runtime.refresh_tokens import RefreshTokens
+from postroom_core.runtime.refresh_tokens import RefreshTokens
 
 VariableName = Annotated[str, Field(pattern=r"^[A-Z_][A-Z0-9_]{0,99}$")]
 
@@ -22,7 +20,7 @@ class Credentials:
     """Reads only allowed variables, because whoever can edit an account could send the value to their own host."""
 
     def __init__(
-        self, environ: Mapping[str, str], allowed_patterns: Sequence[str], refresh_tokens: "RefreshTokens | None" = None
+        self, environ: Mapping[str, str], allowed_patterns: Sequence[str], refresh_tokens: RefreshTokens | None = None
     ) -> None:
         self._environ = environ
         self._allowed_patterns = allowed_patterns

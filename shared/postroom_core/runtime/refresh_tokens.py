@@ -5,20 +5,17 @@ Microsoft does not revoke a token when it is used, so dispatchers renew without 
 
 import asyncio
 import hashlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from datetime import timedelta
-from typing import TYPE_CHECKING
 
 from sqlalchemy import func, select
 from sqlalchemy.dialects.postgresql import insert
 
-from postroom_core.runtime.keyring import HEADER_BYTES, EncryptedColumn
+from postroom_core.runtime.database import Database
+from postroom_core.runtime.keyring import HEADER_BYTES, EncryptedColumn, KeyRing
 from postroom_core.runtime.logs import describe_error, log
 from postroom_schema.tables.configuration import oauth_refresh_token as stored
-
-if TYPE_CHECKING:
-    from postroom_core.runtime.resources import Runtime
 
 REFRESH_TOKENS = EncryptedColumn(stored.c.sealed_token, "oauth_refresh_token", bound_to=["origin"])
 RENEW_AFTER = timedelta(days=1)
@@ -45,18 +42,18 @@ async def _best_effort(event: str) -> AsyncIterator[None]:
 class RefreshTokens:
     """`read` and `save` never raise, because a process can use its current token while the database is down."""
 
-    def __init__(self, runtime: "Runtime") -> None:
-        self._runtime = runtime
+    def __init__(self, database: Callable[[], Database], keyring: Callable[[], KeyRing]) -> None:
+        self._database, self._keyring = database, keyring
 
     async def read(self, origin: bytes) -> str | None:
-        async with _best_effort("refresh_token_not_read"), self._runtime.database.autocommit() as connection:
+        async with _best_effort("refresh_token_not_read"), self._database().autocommit() as connection:
             if sealed := await connection.scalar(select(stored.c.sealed_token).filter_by(origin=origin)):
-                return REFRESH_TOKENS.open(self._runtime.keyring, sealed, origin=origin).decode()
+                return REFRESH_TOKENS.open(self._keyring(), sealed, origin=origin).decode()
         return None
 
     async def save(self, origin: bytes, token: str) -> None:
         async with _best_effort("refresh_token_not_saved"):
-            keyring = self._runtime.keyring
+            keyring = self._keyring()
             sealed = REFRESH_TOKENS.seal(keyring, token.encode(), origin=origin)
             # A command that is run with the wrong keys must not replace a token that the dispatchers can read.
             readable = func.substr(stored.c.sealed_token, 1, HEADER_BYTES).in_(keyring.headers)
@@ -69,10 +66,10 @@ class RefreshTokens:
                     where=readable | (stored.c.renewed_at < func.now() - _ABANDONED_AFTER),
                 )
             )
-            async with self._runtime.database.autocommit() as connection:
+            async with self._database().autocommit() as connection:
                 await connection.execute(upsert)
 
     async def is_fresh(self, origin: bytes) -> bool:
         fresh = select(stored).filter_by(origin=origin).where(stored.c.renewed_at > func.now() - RENEW_AFTER)
-        async with self._runtime.database.autocommit() as connection:
+        async with self._database().autocommit() as connection:
             return bool(await connection.scalar(select(fresh.exists())))

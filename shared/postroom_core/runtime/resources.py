@@ -23,6 +23,7 @@ class Runtime:
     def __init__(self, environ: Mapping[str, str] = os.environ, *, max_connections: int | None = None) -> None:
         self.environ = environ
         self._max_connections = max_connections
+        self.refresh_tokens = RefreshTokens(lambda: self.database, lambda: self.keyring)
         self.stopping = asyncio.Event()
         """It is set on SIGTERM. Services then take no new work, finish their current work, and return."""
         self.readiness: dict[str, Callable[[], bool]] = {}
@@ -47,7 +48,7 @@ class Runtime:
 
     @cached_property
     def credentials(self) -> Credentials:
-        return Credentials(self.environ, self.settings(CredentialSettings).allowed_secrets, RefreshTokens(self))
+        return Credentials(self.environ, self.settings(CredentialSettings).allowed_secrets, self.refresh_tokens)
 
     async def __aenter__(self) -> Self:
         return self

@@ -12,7 +12,7 @@ from postroom_core.email.transport import make_transport
 from postroom_core.mime.mail import Mail
 from postroom_core.runtime.credentials import Credentials
 from postroom_core.runtime.logs import describe_error, log
-from postroom_dispatcher.transports.failure import hide_secrets
+from postroom_dispatcher.failure import hide_secrets
 
 
 @dataclass(slots=True)

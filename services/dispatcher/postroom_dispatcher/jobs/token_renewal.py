@@ -6,10 +6,10 @@ from postroom_core.email.provider import load_providers
 from postroom_core.runtime.credentials import CredentialError
 from postroom_core.runtime.logs import log
 from postroom_core.runtime.loops import repeat
-from postroom_core.runtime.refresh_tokens import RefreshTokens, token_origin
+from postroom_core.runtime.refresh_tokens import token_origin
 from postroom_core.runtime.resources import Runtime
+from postroom_dispatcher.failure import AttemptError
 from postroom_dispatcher.http.oauth import AccessTokens
-from postroom_dispatcher.transports.failure import AttemptError
 
 EVERY_SECONDS = 3600
 
@@ -27,7 +27,7 @@ async def renew_idle_tokens(runtime: Runtime) -> None:
             continue
         try:
             origin = token_origin(runtime.credentials.read(oauth.refresh_token_env), oauth.token_url)
-            if not await RefreshTokens(runtime).is_fresh(origin):
+            if not await runtime.refresh_tokens.is_fresh(origin):
                 tokens = AccessTokens(oauth, runtime.credentials)
                 try:
                     await tokens.current()

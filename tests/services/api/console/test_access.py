@@ -17,7 +17,7 @@ NEEDS = {
         GET /templates/{name}, GET /templates/{name}/versions, GET /templates/{name}/settings,
         POST /templates/{name}/check, POST /templates/{name}/preview, GET /brands,
         GET /brands/{name}, POST /brands/-/check, POST /brands/-/preview, GET /accounts, GET /webhooks,
-        GET /producers, GET /suppressions/imports, GET /users, POST /users/search,
+        GET /providers, GET /producers, GET /suppressions/imports, GET /users, POST /users/search,
         GET /suppressions/soft-bounces, POST /sign-out""",
     "manage": """POST /messages/{id}/resend, POST /messages/{id}/cancel, POST /messages/{id}/send-now,
         POST /dead-letters/replay, POST /parked/{id}/replay, POST /parked/{id}/discard, POST /notifications/{id}/cancel,

@@ -1,4 +1,4 @@
-"""Shows every sending account, with buttons to pause, resume and test it."""
+"""Shows every sending account, with buttons to pause, resume and test it. `/providers` shows only those for mail."""
 
 from starlette.responses import Response
 
@@ -12,8 +12,9 @@ pages = Pages()
 
 
 @pages.get("/accounts", accounts.list_all)
+@pages.get("/providers", accounts.list_all)
 async def list_accounts(request: ConsoleRequest) -> Response:
-    states = await request.run(accounts.list_all)
+    states = await request.run(accounts.list_all, EMAIL if request.http.url.path == "/providers" else None)
     states.sort(key=lambda state: (state.condition is Availability.DISABLED, not state.default))
     return request.render("accounts.html", accounts=states)
 

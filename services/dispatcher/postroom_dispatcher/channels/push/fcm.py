@@ -12,9 +12,9 @@ from postroom_core.notifications.accounts import PushApp
 from postroom_core.notifications.channels import ChannelMessage
 from postroom_core.runtime.credentials import CredentialError, Credentials
 from postroom_dispatcher.channels.push.gateway import DeadToken, Gateway, Push, collapse_id, data_for_app, fit_to_size
+from postroom_dispatcher.failure import AttemptError
 from postroom_dispatcher.http.client import CONNECT_SECONDS, HttpClient, NoReplyError, Reply
 from postroom_dispatcher.http.oauth import TokenCache, granted_token
-from postroom_dispatcher.transports.failure import AttemptError
 
 SCOPE = "https://www.googleapis.com/auth/firebase.messaging"
 ERROR_TYPE = "type.googleapis.com/google.firebase.fcm.v1.FcmError"

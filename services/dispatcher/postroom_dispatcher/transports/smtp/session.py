@@ -13,7 +13,7 @@ from postroom.wire.tls import client_context
 from postroom_core.delivery.outcome import Cause, Outcome, Verdict
 from postroom_core.email.provider import Provider
 from postroom_core.runtime.credentials import Credentials
-from postroom_dispatcher.transports.failure import AttemptError
+from postroom_dispatcher.failure import AttemptError
 from postroom_dispatcher.transports.smtp.connection import Connection
 from postroom_dispatcher.transports.smtp.replies import Stage, refusal_outcome
 from postroom_dispatcher.transports.smtp.settings import BaseSmtpSettings, Security

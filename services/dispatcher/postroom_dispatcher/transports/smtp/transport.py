@@ -10,7 +10,7 @@ from postroom_core.email.transport import Transport
 from postroom_core.mime.builder import build_mime
 from postroom_core.mime.mail import Mail
 from postroom_core.runtime.credentials import Credentials
-from postroom_dispatcher.transports.failure import AttemptError, finish_outcome
+from postroom_dispatcher.failure import AttemptError, finish_outcome
 from postroom_dispatcher.transports.recipients import is_international, send_to_ascii_addresses
 from postroom_dispatcher.transports.smtp.connection import Connection
 from postroom_dispatcher.transports.smtp.dkim import DkimSigner
