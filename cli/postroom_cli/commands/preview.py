@@ -18,7 +18,7 @@ from postroom_core.config.sections import ConfigurationError
 from postroom_core.intake.decoder import decode_body
 from postroom_core.mime.builder import build_mime
 from postroom_core.mime.mail import Mail
-from postroom_core.templates.language.locales import LOCALE_RULE, best_locale, read_locale
+from postroom_core.templates.language.locales import LOCALE_RULE, best_locale, normalize_locale
 from postroom_core.templates.models import (
     NO_LOCALE,
     SECURE_MESSAGE,
@@ -29,11 +29,10 @@ from postroom_core.templates.models import (
 )
 from postroom_core.templates.request import Rendered
 from postroom_core.templates.review import review
-from postroom_core.templates.store.file_entries import CheckedEntry, check_sections, merged_with_stored
+from postroom_core.templates.store.file_entries import CheckedEntry, check_sections, merged_context
 
 app = typer.Typer()
 
-_NOTHING_STORED = TemplateContext({}, {})
 _READER = Mailbox("reader@example.com")
 _ANY_SENDER = Mailbox("sender@example.com")
 
@@ -60,16 +59,16 @@ def preview(
 ) -> None:
     """Check a file's templates and write each as HTML, text and .eml. Needs no server."""
     try:
-        locale = locale and read_locale(locale)
+        locale = locale and normalize_locale(locale)
     except ValueError:
         raise PostroomError(f"--locale {LOCALE_RULE}") from None
     values = None if variables is None else _parse_variables(variables)
     sections = read_configuration(file)
-    context = merged_with_stored(sections, _NOTHING_STORED)
+    context = merged_context(sections, stored=TemplateContext({}, {}))
     if brand is not None and brand not in context.brands:
         raise NotFoundError(f"the file has no brand {brand}; there are: {', '.join(context.brands) or 'none'}")
     mails, problems = [], []
-    for stored, sources in _select(check_sections(sections, file.parent, _NOTHING_STORED), names or ()):
+    for stored, sources in _select(check_sections(sections, file.parent, context), names or ()):
         template = stored.model_copy(update={"brand": brand or stored.brand})
         for tag in [locale] if locale else sources:
             found = review(template, sources[best_locale(tag, sources, stored.default_locale)], context, values, tag)

@@ -15,9 +15,9 @@ from postroom_core.admin.operation import reads, requires
 from postroom_core.admin.reclassification import reclassifying_mail
 from postroom_core.admin.send_test import queue_mail
 from postroom_core.config.cache import changing_configuration
+from postroom_core.config.sections import ConfigurationError
 from postroom_core.runtime.resources import Runtime
-from postroom_core.templates.classification import Classes, describe_classifications
-from postroom_core.templates.language.variables import classified_names
+from postroom_core.templates.classification import Classes, classified_names, describe_classifications
 from postroom_core.templates.models import (
     MAX_SUBJECT_LENGTH,
     EditPermission,
@@ -28,7 +28,7 @@ from postroom_core.templates.models import (
 )
 from postroom_core.templates.review import Review, review_in_thread
 from postroom_core.templates.store import versions
-from postroom_core.templates.store.apply import AUTHOR
+from postroom_core.templates.store.apply import APPLY_AUTHOR
 from postroom_core.templates.store.queries import load_context, load_tables, load_templates
 
 
@@ -37,7 +37,7 @@ def needed_to_edit(template: Template) -> Permission:
 
 
 def is_active_once_approved(version: Version) -> bool:
-    return version.status is VersionStatus.DRAFT and version.created_by == AUTHOR
+    return version.status is VersionStatus.DRAFT and version.created_by == APPLY_AUTHOR
 
 
 list_all = reads(versions.list_templates, Permission.VIEW, to="look at templates")
@@ -179,7 +179,7 @@ async def send_test(
         # A test skips the approval and the choice of a phi_allowed provider, so it must not carry real data.
         raise ConflictError("a template with classified variables is tested with its sample only")
     if review.rendered is None:
-        raise versions.TemplateError(review.problems)
+        raise ConfigurationError(map(str, review.problems))
     fields = {
         "to": to,
         "subject": f"[Test] {review.rendered.subject}"[:MAX_SUBJECT_LENGTH],

@@ -47,6 +47,19 @@ def classes_of(variables: Sequence[Variable], tables: Tables) -> Classes:
     return merge_classifications(own, by_table)
 
 
+def classified_names(variables: Sequence[Variable], tables: Tables) -> list[str]:
+    """Unlike `classes_of`, this includes a table's field only if the record declares it, or declares no fields."""
+    names = []
+    for name, variable in walk(variables):
+        if variable.classification:
+            names.append(name)
+        declared = {field.name for field in variable.fields}
+        names += [
+            f"{name}.{field}" for field in tables.get(variable.table or "", ()) if field in declared or not declared
+        ]
+    return list(dict.fromkeys(names))
+
+
 def not_covered(classes: Classes, by: Classes) -> Classes:
     """Returns those of `classes` that `by` leaves out, or lowers from `phi` to `pii`."""
 
@@ -104,9 +117,9 @@ class TemplateClassification:
         return merge_classifications(*(classes for _, classes in self.by_version))
 
     def loosened_by(self, classes: Classes, approved_at: datetime | None = None) -> Classes:
-        """Returns what a version with `classes` would loosen, leaving out what was classified before its approval."""
-        unseen = (own for since, own in self.by_version if approved_at is None or since > approved_at)
-        return not_covered(merge_classifications(*unseen), classes)
+        """Returns what a version with `classes` would loosen, ignoring classes that applied when it was approved."""
+        newer = (stored for since, stored in self.by_version if approved_at is None or since > approved_at)
+        return not_covered(merge_classifications(*newer), classes)
 
 
 UNCLASSIFIED = TemplateClassification()

@@ -13,13 +13,14 @@ from typing import Any
 from postroom.addresses import one_line
 from postroom.enums import Category
 from postroom.results import Reason
+from postroom_core.templates.classification import classified_names
 from postroom_core.templates.language.escapes import HtmlEscapes, choose_text_escapes
 from postroom_core.templates.language.html_tokenizer import body_span
 from postroom_core.templates.language.locales import language_of
 from postroom_core.templates.language.program import MAX_OUTPUT_LENGTH, ProgramBuilder, TooLargeError
 from postroom_core.templates.language.syntax import BLOCK_PLACEHOLDER, PLACEHOLDER, Tags
 from postroom_core.templates.language.values import MAX_LIST_VALUES, ErrorCollector, ValueFormatter
-from postroom_core.templates.language.variables import Tables, Type, Variable, classified_names, walk
+from postroom_core.templates.language.variables import Tables, Type, Variable, walk
 from postroom_core.templates.layout.brand import Brand
 from postroom_core.templates.layout.markdown import template_markdown_html
 from postroom_core.templates.layout.mjml import mjml_html
@@ -40,7 +41,7 @@ INLINE_OUTPUT_LENGTH = 300_000
 INLINE_LIST_VALUES = 300
 
 _Output = tuple[Rendered, list[Reason]]
-"""The content is valid only if there are no reasons."""
+"""The content, and the reasons to refuse it. The content is valid only if there are none."""
 
 _BRAND_FIELDS = ("label", "site_url", "logo_url", "postal_address")
 _BRAND = Variable(name="brand", type=Type.RECORD, fields=[Variable(name=one, required=False) for one in _BRAND_FIELDS])
@@ -79,7 +80,7 @@ class CompiledSource:
             text = "" if tags.problems else plain_text(body, templated=True)
         self._text = builder.build(text, as_html=False)
 
-        _check_declarations(content, tags)
+        _check_parts_and_currencies(content, tags)
         self.problems = sorted(tags.problems, key=lambda one: (one.part != "subject", one.part, one.line or 0))
         self.undeclared_uses = list(builder.undeclared_uses)
 
@@ -87,7 +88,7 @@ class CompiledSource:
         return self._marketing_footer if category is Category.MARKETING else self._footer
 
     def render(self, variables: Mapping[str, Any], locale: str, results: WorkerResults | None) -> _Output:
-        """The same `results` must not be used with different `variables`, which are not part of its keys."""
+        """Use `results` with only one set of `variables`, because they are not part of its keys."""
         if results is None:
             return self._run(variables, locale)
         if (self, locale) not in results:
@@ -147,6 +148,7 @@ class CompiledVersion:
 
 
 def _compile(content: TemplateSource, brand: Brand) -> CompiledSource:
+    """Runs in a worker. It takes the brand, so that the layout's cached Markdown is not pickled too."""
     return CompiledSource(content, Layout(brand))
 
 
@@ -177,7 +179,7 @@ def _body_html(content: TemplateSource, layout: Layout, tags: Tags) -> str:
     return HtmlEscapes(tags, whole_elements=content.kind is TemplateKind.MARKDOWN).choose(html)
 
 
-def _check_declarations(content: TemplateSource, tags: Tags) -> None:
+def _check_parts_and_currencies(content: TemplateSource, tags: Tags) -> None:
     for part in ("subject", "body"):
         if not getattr(content, part).strip():
             tags.report(part, None, "is empty")

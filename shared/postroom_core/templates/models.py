@@ -12,7 +12,7 @@ from pydantic_core import to_json
 from postroom.enums import Category, Choice
 from postroom_core.config.sections import ConfigModel, Slug
 from postroom_core.templates.language.field_types import Label, Storable, storable
-from postroom_core.templates.language.locales import read_locale
+from postroom_core.templates.language.locales import normalize_locale
 from postroom_core.templates.language.variables import MAX_VARIABLES, Tables, Type, Variable, repeated_names
 from postroom_core.templates.layout.brand import Brand
 
@@ -28,7 +28,7 @@ def _snake_case(name: str) -> str:
 
 
 TemplateName = Annotated[str, Field(max_length=100), AfterValidator(_snake_case)]
-Locale = Annotated[str, Field(max_length=35), AfterValidator(lambda tag: tag and read_locale(tag))]
+Locale = Annotated[str, Field(max_length=35), AfterValidator(lambda tag: tag and normalize_locale(tag))]
 Source = Annotated[str, Field(max_length=MAX_SOURCE_LENGTH), Storable]
 ShortSource = Annotated[str, Field(max_length=MAX_SUBJECT_LENGTH), Storable]
 

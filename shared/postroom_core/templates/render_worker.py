@@ -2,6 +2,9 @@
 
 Rendering is first tried inline, on the event loop, where the caller often holds a connection or a lock. A slow step
 raises `NeedsWorkerError`. The caller then releases what it holds, has a worker compute that step, and tries again.
+
+The estimates were measured on the slowest input of each kind. They depend on the text alone, so the same request
+always takes the same path.
 """
 
 from collections.abc import Awaitable, Callable, Hashable
@@ -16,10 +19,9 @@ T = TypeVar("T")
 
 # Ordinary Markdown or HTML at the size limit takes up to about 2 seconds.
 RENDER_SECONDS = 5.0
-# A version compiled within RENDER_SECONDS when it was activated. Its mail must not fail on a slower machine.
+# Every active version once compiled within RENDER_SECONDS. The margin keeps its mail going on a slower machine.
 COMPILE_SECONDS = 60.0
-# The estimates below were measured on the slowest input of each kind. They depend on the text alone, so the same
-# request always takes the same path. Compiling may take longer inline, because it is not repeated for each mail.
+# Work with a higher estimate goes to a worker. Compiling may take longer, because it is not repeated for each mail.
 INLINE_MICROSECONDS = 20_000
 INLINE_COMPILE_MICROSECONDS = 100_000
 

@@ -13,14 +13,15 @@ from postroom_core.templates.classification import (
     Classes,
     VariableMasker,
     classes_of,
+    classified_names,
     classify,
     merge_classifications,
     not_covered,
 )
 from postroom_core.templates.compiler import CompiledVersion
-from postroom_core.templates.language.locales import LOCALE_RULE, best_locale, read_locale
+from postroom_core.templates.language.locales import LOCALE_RULE, best_locale, normalize_locale
 from postroom_core.templates.language.values import ErrorCollector
-from postroom_core.templates.language.variables import Variable, classified_names
+from postroom_core.templates.language.variables import Variable
 from postroom_core.templates.layout.brand import PLAIN_BRAND, Brand
 from postroom_core.templates.layout.page import Layout
 from postroom_core.templates.models import (
@@ -61,21 +62,21 @@ class TemplateRenderer:
         self._by_number: dict[tuple[str, int], CompiledVersion] = {}
         self._active: dict[str, dict[str, CompiledVersion]] = {}
         for version in active:
-            # A template that was created between the two queries belongs to the next revision.
+            # A template that was created after `templates` was loaded belongs to the next revision.
             if version.template in templates:
-                self._active.setdefault(version.template, {})[version.content.locale] = self._add(version)
+                self._active.setdefault(version.template, {})[version.content.locale] = self._add_version(version)
         if SECURE_MESSAGE.name not in templates:
             built_in = CompiledVersion(SECURE_MESSAGE, None, SECURE_MESSAGE_CONTENT, False, {})
             self._active[SECURE_MESSAGE.name] = {NO_LOCALE: built_in}
 
     async def render(self, connection: AsyncConnection, request: RenderRequest, results: WorkerResults) -> RenderResult:
-        """Raises `Refusal` or `NeedsWorkerError`. Only the first use of a pinned, retired version makes a query."""
+        """Raises `Refusal` or `NeedsWorkerError`. It queries only for a pinned version that is not in memory."""
         name, number = request.template, request.template_version
         if name in self._active and number is not None and (name, number) not in self._by_number:
             columns = template_version.c
             once_active = (columns.template == name, columns.number == number, columns.activated_at.is_not(None))
             for version in await load_versions(connection, *once_active):
-                self._add(version)
+                self._add_version(version)
         return self.render_from_memory(request, results)
 
     def render_from_memory(self, request: RenderRequest, results: WorkerResults) -> RenderResult:
@@ -84,29 +85,29 @@ class TemplateRenderer:
         locale = NO_LOCALE
         if request.locale is not None:
             try:
-                locale = read_locale(request.locale)
+                locale = normalize_locale(request.locale)
             except ValueError:
                 errors.add("invalid_locale", "locale", LOCALE_RULE)
         if request.template is None:
-            result = self._untemplated(request, locale, errors, results)
+            result = self._render_untemplated(request, locale, errors, results)
         else:
-            result = self._templated(request, request.template, locale, errors, results)
+            result = self._render_template(request, request.template, locale, errors, results)
         if result is None or errors.reasons:
             raise Refusal(errors.reasons)
         return result
 
-    def _untemplated(
+    def _render_untemplated(
         self, request: RenderRequest, locale: str, errors: ErrorCollector, results: WorkerResults
     ) -> RenderResult | None:
         brand, classified = self._brand(request.brand, errors), bool(request.classes)
-        category = _category(request, Category.TRANSACTIONAL, classified, errors)
+        category = _choose_category(request, Category.TRANSACTIONAL, classified, errors)
         errors.extend(content_problems(request, may_be_empty=request.allow_empty))
         if errors.reasons:
             return None
         content, footer = render_untemplated(request, self._layout(brand), locale, errors, results)
         return RenderResult(category, brand, content, footer, {}, classified, locale=locale or None)
 
-    def _templated(
+    def _render_template(
         self, request: RenderRequest, name: str, locale: str, errors: ErrorCollector, results: WorkerResults
     ) -> RenderResult | None:
         errors.extend(content_problems(request, may_be_empty=request.allow_empty))
@@ -115,7 +116,7 @@ class TemplateRenderer:
         if version is None:
             return None
         variables, classified = self._classify(version, request.classes)
-        category = _category(request, version.template.category, classified, errors)
+        category = _choose_category(request, version.template.category, classified, errors)
         if version.classified and not version.approved:
             errors.add("phi_not_approved", "template", "has classified variables, and this version is not approved")
         compiled, locale = version.compiled(self._layout(brand), results), version.locale_for(locale)
@@ -130,7 +131,7 @@ class TemplateRenderer:
         return RenderResult(category, brand, content, footer, masked, classified, name, version.number, locale or None)
 
     def _classify(self, version: CompiledVersion, classes: Classes) -> tuple[list[Variable], bool]:
-        """Adds `classes` and those of the template's other versions to the variables. Says if any is classified."""
+        """Returns the variables with `classes` and the template's classes added, and whether any is classified."""
         variables, name = version.content.variables, version.template.name
         if not classes and name not in self._classes_by_template:
             return variables, version.classified
@@ -140,7 +141,7 @@ class TemplateRenderer:
             self._classified_variables[key] = variables, bool(classified_names(variables, self._tables))
         return self._classified_variables[key]
 
-    def _add(self, version: Version) -> CompiledVersion:
+    def _add_version(self, version: Version) -> CompiledVersion:
         template, approved = self._templates[version.template], version.phi_approved_by is not None
         compiled = CompiledVersion(template, version.number, version.content, approved, self._tables)
         self._by_number[version.template, version.number] = compiled
@@ -176,7 +177,7 @@ class TemplateRenderer:
         return self._layouts[name]
 
 
-def _category(request: RenderRequest, own: Category, classified: bool, errors: ErrorCollector) -> Category:
+def _choose_category(request: RenderRequest, own: Category, classified: bool, errors: ErrorCollector) -> Category:
     """A request may override only TRANSACTIONAL. Other categories would lose their opt-out or their hidden subject."""
     category = request.category or own
     if classified and category is Category.MARKETING:

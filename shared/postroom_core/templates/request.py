@@ -52,7 +52,7 @@ class RenderResult:
     locale: str | None = None
 
     def with_footer(self, unsubscribe_url: str | None) -> Rendered:
-        content, footer = self.content, self.footer.plain(unsubscribe_url)
+        content, footer = self.content, self.footer.plain_text(unsubscribe_url)
         text = content.text.rstrip("\n") + footer if footer else content.text
         html = None if content.html is None else content.html + self.footer.html(unsubscribe_url)
         return Rendered(content.subject, text, html)

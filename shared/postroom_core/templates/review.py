@@ -11,25 +11,26 @@ from typing import Any
 from postroom.enums import Category
 from postroom_core.runtime.worker import TimeLimitError, Worker
 from postroom_core.templates import render_worker
+from postroom_core.templates.classification import classified_names
 from postroom_core.templates.compiler import CompiledSource, CompiledVersion
 from postroom_core.templates.language.syntax import Placeholder, Problem
-from postroom_core.templates.language.variables import Type, Variable, classified_names, walk
+from postroom_core.templates.language.variables import Type, Variable, walk
 from postroom_core.templates.layout.brand import PLAIN_BRAND, Brand
 from postroom_core.templates.layout.page import Layout
 from postroom_core.templates.models import Template, TemplateContext, TemplateSource
 from postroom_core.templates.render_worker import NeedsWorkerError, WorkerResults
 from postroom_core.templates.request import Rendered, RenderResult
 
-_URL = "https://example.com/"
+_SAMPLE_URL = "https://example.com/"
 _SAMPLE_VALUES = {
     Type.NUMBER: 42,
     Type.DATE: "2027-03-14",
     Type.DATE_TIME: "2027-03-14T09:00:00+00:00",
     Type.BOOLEAN: True,
-    Type.URL: _URL,
+    Type.URL: _SAMPLE_URL,
 }
 
-# Previews have a worker of their own, so that mail never waits for one.
+# Reviews have a worker of their own, so that mail never waits for one.
 _WORKER = Worker()
 # The event loop's own executor is not used, because its few threads also resolve host names.
 _THREADS = ThreadPoolExecutor(2)
@@ -98,7 +99,7 @@ def _review(
         problems += [Problem("sample", None, f"{reason.field} {reason.message}") for reason in reasons]
         if not problems:
             result = RenderResult(template.category, brand, output, compiled.footer(template.category), {})
-            output = result.with_footer(f"{_URL}unsubscribe" if template.category.optional else None)
+            output = result.with_footer(f"{_SAMPLE_URL}unsubscribe" if template.category.optional else None)
             rendered = RenderedPreview(output.subject, output.text, output.html, {})
     classified = classified_names(content.variables, context.tables)
     if classified and template.category is Category.MARKETING:
@@ -142,7 +143,7 @@ def _sample_variables(compiled: CompiledSource) -> Any:
     sample = {variable.name: _sample_value(variable) for variable in content.variables}
     sample |= {field.currency_variable: "EUR" for _, field in walk(content.variables) if field.currency_variable}
     for path, letter in compiled.undeclared_uses:
-        url = _URL if letter in (Placeholder.LINK, Placeholder.IMAGE) else None
+        url = _SAMPLE_URL if letter in (Placeholder.LINK, Placeholder.IMAGE) else None
         label = f"[{path[-1].strip('[]') or 'entry'}]"
         sample = _with_value_at(sample, (*path, "[]") if letter == Placeholder.EACH else path, url, label)
     return sample

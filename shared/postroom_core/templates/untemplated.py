@@ -35,7 +35,7 @@ def render_untemplated(
     body, text = _markdown(request.markdown, layout, errors, results) if request.markdown else (None, "")
     text = request.text or text
     if not text and request.html:
-        text = _parse_html(_html_text, request.html, results)
+        text = _parse_html(plain_text, without_placeholders(request.html), results)
     if body is not None and not request.html:
         return Rendered(subject, text, layout.page_start(locale) + body), layout.footer(locale)
     html, closing = request.html or None, ""
@@ -47,7 +47,7 @@ def render_untemplated(
 
 
 def _markdown(source: str, layout: Layout, errors: ErrorCollector, results: WorkerResults) -> tuple[str | None, str]:
-    """Returns the HTML and the plain text."""
+    """Returns the HTML and the plain text, from the layout's cache if they are there."""
     cache = layout.recent_markdown
     if source in cache:
         return cache[source]
@@ -65,7 +65,7 @@ def _markdown(source: str, layout: Layout, errors: ErrorCollector, results: Work
 
 
 def _render_markdown(source: str, styles: Styles) -> tuple[str, str] | TooLargeError:
-    """Returns the error instead of raising it, because a worker process does not pass exceptions back."""
+    """Returns the error instead of raising it, because a worker would turn it into a `WorkerError`."""
     try:
         html = markdown_html(without_placeholders(source), styles)
     except TooLargeError as error:
@@ -77,7 +77,3 @@ def _parse_html(parse: Callable[[str], T], html: str, results: WorkerResults) ->
     if html_microseconds(html) <= INLINE_MICROSECONDS:
         return parse(html)
     return results.get((parse, html), "html", partial(parse, html))
-
-
-def _html_text(html: str) -> str:
-    return plain_text(without_placeholders(html))

@@ -8,7 +8,7 @@ import re
 from postroom_core.templates.language.html_tokenizer import VOID_ELEMENTS, HtmlToken, attribute_matches, tokenize
 from postroom_core.templates.language.syntax import BLOCK_PLACEHOLDER, PLACEHOLDER, PLACEHOLDER_START, Placeholder, Tags
 
-SPLIT_BLOCK = "must hold whole paragraphs, list items or table rows, or else end in the cell, link or style it began in"
+BLOCK_RULE = "must hold whole paragraphs, list items or table rows, or else end in the cell, link or style it began in"
 
 _URL_ATTRIBUTES = {"href": Placeholder.LINK} | dict.fromkeys(("src", "background", "poster"), Placeholder.IMAGE)
 _TEXT_ATTRIBUTES = frozenset(
@@ -58,14 +58,16 @@ def choose_text_escapes(text: str) -> str:
 
 
 class HtmlEscapes:
+    """Chooses the escapes in HTML. With `whole_elements`, a block must end in the element that it began in."""
+
     def __init__(self, tags: Tags, whole_elements: bool) -> None:
-        """With `whole_elements`, a block must end in the element that it began in."""
         self._tags = tags
         self._whole_elements = whole_elements
         self._block_parents: dict[str, object] = {}
         """The element, attribute or comment in which each block began. A new `object()` identifies each of these."""
 
     def choose(self, html: str, comment: object = None) -> str:
+        """`comment` identifies the conditional comment that `html` is inside, if there is one."""
         output = []
         parents = [comment]
         for token in tokenize(html):
@@ -96,7 +98,7 @@ class HtmlEscapes:
     def _check_blocks(self, text: str, parent: object) -> None:
         for _, number in BLOCK_PLACEHOLDER.findall(text):
             if self._block_parents.setdefault(number, parent) is not parent:
-                self._tags.report_tag(number, SPLIT_BLOCK)
+                self._tags.report_tag(number, BLOCK_RULE)
 
     def _choose_in_attributes(self, token: HtmlToken) -> str:
         self._forbid(token.name, "cannot name an element")

@@ -7,6 +7,7 @@ from pydantic import AfterValidator, Field
 
 MAX_URL_LENGTH = 8192
 LINK_RULE = "must be a URL that starts with https://, http://, mailto: or tel:, without spaces"
+IMAGE_RULE = "must be a URL that starts with https://, http:// or cid:, without spaces"
 
 _URL_CHARACTER = r"[^\s\x00-\x1f\x7f-\x9f]"
 _WEB = rf"https?://(?![/\\?#]){_URL_CHARACTER}+"
@@ -32,13 +33,13 @@ def storable(text: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def _link(url: str) -> str:
+def _check_link(url: str) -> str:
     if not is_link(url):
         raise ValueError(LINK_RULE)
     return url
 
 
-def _web_address(url: str) -> str:
+def _check_web_address(url: str) -> str:
     if not (is_link(url) and is_image(url)):
         raise ValueError("must be a URL that starts with https:// or http://, without spaces")
     return url
@@ -46,5 +47,5 @@ def _web_address(url: str) -> str:
 
 Storable = AfterValidator(storable)
 Label = Annotated[str, Field(min_length=1, max_length=200), Storable]
-Link = Annotated[str, Storable, AfterValidator(_link)]
-WebAddress = Annotated[str, Storable, AfterValidator(_web_address)]
+Link = Annotated[str, Storable, AfterValidator(_check_link)]
+WebAddress = Annotated[str, Storable, AfterValidator(_check_web_address)]

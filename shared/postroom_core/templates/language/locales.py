@@ -9,7 +9,7 @@ LOCALE_RULE = "must be a language tag such as fr or fr-CA"
 
 
 @lru_cache(maxsize=1024)
-def read_locale(tag: str) -> str:
+def normalize_locale(tag: str) -> str:
     """Normalises a tag, so that `FR_ca` becomes `fr-CA`. Variants and extensions are dropped."""
     if not (match := _TAG.fullmatch(tag.strip().lower().replace("_", "-"))):
         raise ValueError(LOCALE_RULE)

@@ -7,7 +7,7 @@ from html import escape
 from typing import Any
 from urllib.parse import quote
 
-from postroom_core.templates.language.field_types import LINK_RULE, is_image, is_link
+from postroom_core.templates.language.field_types import IMAGE_RULE, LINK_RULE, is_image, is_link
 from postroom_core.templates.language.scopes import Reference, Scope, UnknownNameError, resolve
 from postroom_core.templates.language.syntax import PLACEHOLDER, Placeholder, Tags
 from postroom_core.templates.language.values import ErrorCollector, plain_number
@@ -34,7 +34,7 @@ class _State:
     errors: ErrorCollector
     remaining: int
     output: list[str] = field(default_factory=list)
-    counters: list[int] = field(default_factory=list)
+    list_numbers: list[int] = field(default_factory=list)
 
     def charge(self, cost: int) -> None:
         self.remaining -= cost
@@ -87,7 +87,8 @@ class _Insert:
         elif self.escape_as in (Placeholder.URL_PART, Placeholder.MAILTO_PART):
             value = quote(value, safe="@+" if self.escape_as == Placeholder.MAILTO_PART else "")
         elif not (is_link(value) if self.escape_as == Placeholder.LINK else is_image(value)):
-            state.errors.add("invalid_variable", self.reference.field, LINK_RULE)
+            rule = LINK_RULE if self.escape_as == Placeholder.LINK else IMAGE_RULE
+            state.errors.add("invalid_variable", self.reference.field, rule)
             return
         if self.as_html:
             value = escape(value)
@@ -110,16 +111,16 @@ class _Insert:
 
 @dataclass(frozen=True, slots=True)
 class _Block:
-    """An `#if`, or with `repeats` an `#each`."""
+    """An `#if` or an `#each`."""
 
     reference: Reference
-    repeats: bool
+    is_loop: bool
     body: Program = field(default_factory=Program)
     otherwise: Program = field(default_factory=Program)
 
     def __call__(self, state: _State) -> None:
         value = self.reference.find(state.values)
-        if not self.repeats:
+        if not self.is_loop:
             (self.body if value else self.otherwise)(state)
         elif isinstance(value, list):
             for entry in value:
@@ -139,12 +140,12 @@ class _ListNumber:
 
     def __call__(self, state: _State) -> None:
         if self.letter == Placeholder.LIST_START:
-            state.counters.append(self.first)
-        elif state.counters and self.letter == Placeholder.LIST_END:
-            state.counters.pop()
-        elif state.counters:
-            state.output.append(str(state.counters[-1]))
-            state.counters[-1] += 1
+            state.list_numbers.append(self.first)
+        elif state.list_numbers and self.letter == Placeholder.LIST_END:
+            state.list_numbers.pop()
+        elif state.list_numbers:
+            state.output.append(str(state.list_numbers[-1]))
+            state.list_numbers[-1] += 1
 
 
 class ProgramBuilder:
@@ -168,11 +169,12 @@ class ProgramBuilder:
             if letter in (Placeholder.LIST_START, Placeholder.LIST_NUMBER, Placeholder.LIST_END):
                 current.add(_ListNumber(letter, number))
             elif letter in (Placeholder.IF, Placeholder.EACH):
-                block = _Block(self._resolve(letter, number, scopes), repeats=letter == Placeholder.EACH)
+                block = _Block(self._resolve(letter, number, scopes), is_loop=letter == Placeholder.EACH)
                 current.add(block)
                 opened.append((number, block, current))
                 current = block.body
-                scopes += [block.reference.entry_scope()] * block.repeats
+                if block.is_loop:
+                    scopes.append(block.reference.entry_scope())
             elif letter not in (Placeholder.ELSE, Placeholder.END):
                 reference = self._resolve(letter, number, scopes)
                 current.add(_Insert(reference, self._tags.by_number[number].fallback, letter, as_html))
@@ -182,7 +184,8 @@ class ProgramBuilder:
                 current = opened[-1][1].otherwise
             else:
                 _, block, current = opened.pop()
-                del scopes[len(scopes) - block.repeats :]
+                if block.is_loop:
+                    scopes.pop()
         current.add(text[position:])
         for number, _, _ in opened:
             self._tags.report_tag(number, _MISPLACED_END)
@@ -207,6 +210,7 @@ class ProgramBuilder:
         elif letter in (Placeholder.LINK, Placeholder.IMAGE):
             if kind not in (Type.URL, Type.STRING, None):
                 self._tags.report_tag(number, f"starts a link, so it must be a url, and this is a {kind}")
-            if tag.fallback is not None and not (is_link if letter == Placeholder.LINK else is_image)(tag.fallback):
-                self._tags.report_tag(number, f"starts a link, so its fallback {LINK_RULE}")
+            is_valid, rule = (is_link, LINK_RULE) if letter == Placeholder.LINK else (is_image, IMAGE_RULE)
+            if tag.fallback is not None and not is_valid(tag.fallback):
+                self._tags.report_tag(number, f"starts a link, so its fallback {rule}")
         return reference

@@ -13,7 +13,7 @@ class UnknownNameError(Exception):
 
 @dataclass(frozen=True, slots=True)
 class Scope:
-    """The template's variables, or the current entry of a loop. `declaration` is None if it has none."""
+    """The template's variables, or the current entry of a loop. An entry that is not declared has no `declaration`."""
 
     path: tuple[str, ...]
     declaration: Variable | None

@@ -11,7 +11,7 @@ import re
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from postroom_core.templates.language.variables import NAME
+from postroom_core.templates.language.variables import NAME_PATTERN
 
 MAX_TAGS = 5000
 MAX_BLOCK_DEPTH = 10
@@ -45,7 +45,7 @@ PLACEHOLDER = re.compile(rf"{PLACEHOLDER_START}([a-z])([0-9]+){PLACEHOLDER_END}"
 BLOCK_PLACEHOLDER = re.compile(rf"{PLACEHOLDER_START}([ielc])([0-9]+){PLACEHOLDER_END}")
 
 _TAG = re.compile(r"\\\{\{|\{\{(?:([^{}\n]*+)\}\})?")
-_PATH = re.compile(rf"{NAME}(?:\.{NAME}){{0,15}}")
+_PATH = re.compile(rf"{NAME_PATTERN}(?:\.{NAME_PATTERN}){{0,15}}")
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,7 +63,7 @@ class Problem:
 
 @dataclass(frozen=True, slots=True)
 class Tag:
-    """A tag that inserts a value or opens a block. All placeholders of a block have its opening tag's number."""
+    """A tag that inserts a value or opens a block. A block's `else` and end have its opening tag's number."""
 
     part: str
     line: int
@@ -79,6 +79,7 @@ class Tag:
 class _OpenBlock:
     number: int
     loop: int | None
+    """An `#each` is a loop inside an `#if`. This is the loop's own number, until the loop has ended."""
     has_else: bool = False
 
     def end_loop(self) -> str:

@@ -25,10 +25,10 @@ _MAX_ERRORS = 50
 
 # Halves round up, as on a receipt, and no digit of a long number is lost.
 _ARITHMETIC = Context(prec=120, rounding=ROUND_HALF_UP)
-_NUMBER = re.compile(r"-?[0-9]{1,40}(\.[0-9]{1,40})?")
+_NUMBER = re.compile(rf"-?[0-9]{{1,{MAX_DIGITS}}}(\.[0-9]{{1,{MAX_DIGITS}}})?")
 _DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
 _CURRENCY = re.compile(r"[A-Za-z]{3}")
-_EXPECTED = {
+_TYPE_RULES = {
     Type.STRING: "must be a string",
     Type.NUMBER: f"must be a number of at most {MAX_DIGITS} digits",
     Type.DATE: "must be a date such as 2027-03-14",
@@ -126,7 +126,7 @@ class ValueFormatter:
                 return self._record(variable.fields, value, path) if variable.fields else value
             case Type.LIST if isinstance(value, list):
                 return value if variable.free_form else self._list(variable.entry(), value, path)
-        self._errors.add("invalid_variable", path, _EXPECTED[variable.type])
+        self._errors.add("invalid_variable", path, _TYPE_RULES[variable.type])
         return None
 
     def _list(self, entry: Variable, values: list[Any], path: str) -> list[Any] | None:
@@ -164,15 +164,13 @@ class ValueFormatter:
 @lru_cache(maxsize=1024)
 def _babel_locale(locale: str) -> Locale:
     for candidate in fallbacks(locale):
-        try:
+        with suppress(UnknownLocaleError, ValueError):
             return Locale.parse(candidate, sep="-")
-        except (UnknownLocaleError, ValueError):
-            continue
     return Locale("en")
 
 
 @lru_cache(maxsize=1024)
-def _pattern(locale: str, percent: bool, decimals: int | None) -> NumberPattern:
+def _number_pattern(locale: str, percent: bool, decimals: int | None) -> NumberPattern:
     babel_locale = _babel_locale(locale)
     pattern = parse_pattern((babel_locale.percent_formats if percent else babel_locale.decimal_formats)[None].pattern)
     if decimals is not None:
@@ -184,7 +182,7 @@ def _number_text(number: Decimal, variable: Variable, currency: str | None, loca
     with localcontext(_ARITHMETIC):
         if currency:
             return format_currency(number, currency, locale=_babel_locale(locale))
-        pattern = _pattern(locale, variable.format is Format.PERCENT, variable.decimals)
+        pattern = _number_pattern(locale, variable.format is Format.PERCENT, variable.decimals)
         return str(pattern.apply(number, _babel_locale(locale), decimal_quantization=variable.decimals is not None))
 
 

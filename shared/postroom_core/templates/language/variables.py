@@ -1,4 +1,4 @@
-"""The variables that a template declares, and which of them are sensitive."""
+"""The variables that a template declares, and the tables that classify their fields."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,9 +13,9 @@ from postroom_core.config.sections import ConfigModel, Slug
 from postroom_core.templates.language.field_types import Storable
 
 MAX_VARIABLES = 200
-NAME = r"[^\W\d][\w-]{0,99}"
+NAME_PATTERN = r"[^\W\d][\w-]{0,99}"
 
-FieldName = Annotated[str, Field(pattern=rf"^{NAME}$")]
+FieldName = Annotated[str, Field(pattern=rf"^{NAME_PATTERN}$")]
 
 
 class Type(Choice):
@@ -126,15 +126,3 @@ def walk(variables: Sequence[Variable], prefix: str = "") -> Iterator[tuple[str,
     for variable in variables:
         yield prefix + variable.name, variable
         yield from walk(variable.fields, f"{prefix}{variable.name}.")
-
-
-def classified_names(variables: Sequence[Variable], tables: Tables) -> list[str]:
-    names = []
-    for name, variable in walk(variables):
-        if variable.classification:
-            names.append(name)
-        declared = {field.name for field in variable.fields}
-        names += [
-            f"{name}.{field}" for field in tables.get(variable.table or "", ()) if field in declared or not declared
-        ]
-    return list(dict.fromkeys(names))

@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from postroom_core.config.sections import ConfigModel, Slug
 from postroom_core.templates.language.field_types import Label, Link, Storable, WebAddress
-from postroom_core.templates.layout.markdown import checked_markdown
+from postroom_core.templates.layout.markdown import check_markdown_limits
 
 AA_RATIO = 4.5
 _WHITE, _BLACK = "#ffffff", "#000000"
@@ -33,6 +33,7 @@ def _parse_color(value: object) -> str:
     return "#" + (digits if len(digits) == 6 else "".join(digit * 2 for digit in digits))
 
 
+# A null is refused too, because that is how YAML reads a colour without quotes.
 Color = Annotated[str | None, BeforeValidator(_parse_color)]
 
 
@@ -62,7 +63,7 @@ class Palette:
     button_text: str
 
     @property
-    def line(self) -> str:
+    def border(self) -> str:
         return _mix(self.card, self.text, 0.13)
 
     @property
@@ -78,17 +79,17 @@ class Palette:
                 yield f"{pair} has a contrast of {floor(ratio * 100) / 100:.2f}:1; WCAG AA needs {AA_RATIO}:1"
 
 
-def _channels(color: str) -> bytes:
+def _rgb(color: str) -> bytes:
     return bytes.fromhex(color[1:])
 
 
 def _mix(color: str, other: str, share: float) -> str:
-    pairs = zip(_channels(color), _channels(other), strict=True)
+    pairs = zip(_rgb(color), _rgb(other), strict=True)
     return "#" + bytes(round(a + (b - a) * share) for a, b in pairs).hex()
 
 
 def _luminance(color: str) -> float:
-    shares = (channel / 255 for channel in _channels(color))
+    shares = (channel / 255 for channel in _rgb(color))
     red, green, blue = (s / 12.92 if s <= 0.04045 else ((s + 0.055) / 1.055) ** 2.4 for s in shares)
     return float(0.2126 * red + 0.7152 * green + 0.0722 * blue)
 
@@ -118,7 +119,7 @@ class Brand(ConfigModel):
     logo_width: Annotated[int, Field(ge=16, le=520)] = 140
     light: Colors = Colors()
     dark: Colors = Colors()
-    footer: Annotated[str, Field(max_length=5000), Storable, AfterValidator(checked_markdown)] | None = Field(
+    footer: Annotated[str, Field(max_length=5000), Storable, AfterValidator(check_markdown_limits)] | None = Field(
         None, description="Written in Markdown."
     )
     postal_address: Annotated[str, Field(max_length=500, pattern=r"\S"), Storable] | None = None

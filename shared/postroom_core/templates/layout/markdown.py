@@ -11,7 +11,7 @@ from markdown_it.rules_block import StateBlock
 from markdown_it.token import Token
 
 from postroom_core.templates.language.program import MAX_OUTPUT_LENGTH, TooLargeError
-from postroom_core.templates.language.syntax import PLACEHOLDER, PLACEHOLDER_START, Tags
+from postroom_core.templates.language.syntax import BLOCK_PLACEHOLDER, PLACEHOLDER, PLACEHOLDER_START, Tags
 from postroom_core.templates.layout.markdown_blocks import extract_blocks, position_blocks
 
 Styles = Mapping[str, str]
@@ -40,7 +40,7 @@ def _encode_part(text: str) -> str:
     return normalizeLink("/x" + text)[2:]
 
 
-def _check_limits(state: StateBlock, start: int, end: int, silent: bool) -> bool:
+def _limits_rule(state: StateBlock, start: int, end: int, silent: bool) -> bool:
     # The parser pads short table rows with empty cells, so a small source can produce millions of tokens.
     if len(state.tokens) > _MAX_TOKENS:
         raise TooLargeError
@@ -53,7 +53,7 @@ def _check_limits(state: StateBlock, start: int, end: int, silent: bool) -> bool
 _PARSER = _Parser("commonmark", {"html": False, "maxNesting": 2 * MAX_LIST_DEPTH + 3}).enable(
     ["table", "strikethrough"]
 )
-_PARSER.block.ruler.before("table", "check_limits", _check_limits)
+_PARSER.block.ruler.before("table", "limits", _limits_rule)
 
 
 class _HtmlWriter:
@@ -103,7 +103,7 @@ class _HtmlWriter:
         in_link = False
         for index, token in enumerate(tokens):
             if token.type == "text":
-                self._write(escape(token.content, quote=False) if in_link else self._with_links(token.content))
+                self._write(escape(token.content, quote=False) if in_link else self._autolink(token.content))
             elif token.type == "softbreak":
                 self._write(" ")
             elif token.type == "code_inline":
@@ -137,7 +137,7 @@ class _HtmlWriter:
         following.content = following.content.removeprefix(_BUTTON)
         return True
 
-    def _with_links(self, text: str) -> str:
+    def _autolink(self, text: str) -> str:
         html, position = [], 0
         for match in _BARE_URL.finditer(text) if "://" in text else ():
             url = _trim_url(match[0])
@@ -149,13 +149,13 @@ class _HtmlWriter:
 
 def _trim_url(url: str) -> str:
     """Cuts the URL at the first block tag, and removes the punctuation of the sentence around it."""
-    url = re.split(rf"{PLACEHOLDER_START}[ielc]", url, maxsplit=1)[0].rstrip(".,;:!?'*_")
+    url = BLOCK_PLACEHOLDER.split(url, maxsplit=1)[0].rstrip(".,;:!?'*_")
     return url.removesuffix(")").rstrip(".,;:!?") if url.count(")") > url.count("(") else url
 
 
 # Every brand's footer is checked again whenever the configuration is loaded.
 @lru_cache(maxsize=256)
-def checked_markdown(source: str) -> str:
+def check_markdown_limits(source: str) -> str:
     try:
         _PARSER.parse(source)
     except TooLargeError as error:

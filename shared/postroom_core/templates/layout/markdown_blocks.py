@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from markdown_it.token import Token
 
-from postroom_core.templates.language.escapes import SPLIT_BLOCK
+from postroom_core.templates.language.escapes import BLOCK_RULE
 from postroom_core.templates.language.syntax import BLOCK_PLACEHOLDER, Placeholder, Tags
 
 _STARTS_AN_ELEMENT = re.compile(r"\s*(?:[-*+>]\s|#{1,6}\s|[0-9]{1,9}[.)]\s|\|)")
@@ -64,7 +64,8 @@ def _element_blocks(source: str) -> set[str]:
 def extract_blocks(source: str) -> tuple[str, list[Boundary]]:
     """Replaces the placeholders with a blank line, which ends a paragraph. Between table rows it leaves no line."""
     numbers = _element_blocks(source)
-    rows: list[tuple[list[re.Match[str]], str]] = []
+    # Each line that is kept, with the removed placeholders that came before it.
+    kept: list[tuple[list[re.Match[str]], str]] = []
     pending: list[re.Match[str]] = []
     for line in source.split("\n"):
         removed = [match for match in BLOCK_PLACEHOLDER.finditer(line) if match[2] in numbers]
@@ -74,15 +75,15 @@ def extract_blocks(source: str) -> tuple[str, list[Boundary]]:
             continue
         blanked = BLOCK_PLACEHOLDER.sub(lambda match: " " * len(match[0]), line)
         first_word = len(blanked) - len(blanked.lstrip())
-        rows.append((pending + [match for match in removed if match.start() < first_word], rest))
+        kept.append((pending + [match for match in removed if match.start() < first_word], rest))
         pending = [match for match in removed if match.start() >= first_word]
-    rows += [(pending, ""), ([], "")]
+    kept += [(pending, ""), ([], "")]
 
     lines: list[str] = []
     boundaries = []
     in_table = False
-    for index, (removed, line) in enumerate(rows):
-        if removed and not (in_table and "|" in line and not _is_header_rule(rows[index + 1][1])):
+    for index, (removed, line) in enumerate(kept):
+        if removed and not (in_table and "|" in line and not _is_header_rule(kept[index + 1][1])):
             lines.append("")
             in_table = False
         boundaries += [Boundary(len(lines), match[1], match[2]) for match in removed]
@@ -138,11 +139,11 @@ def position_blocks(tokens: list[Token], boundaries: list[Boundary], tags: Tags)
                 if all(reached <= choice.get(parent, -1) <= limit for choice in choices)
             ]
             if not fitting:
-                tags.report_tag(boundary.number, SPLIT_BLOCK)
+                tags.report_tag(boundary.number, BLOCK_RULE)
                 return {}
             # A loop goes inside the list, to repeat its items. A condition goes around it, to hide the whole list.
-            rows = [parent for parent in fitting if parent >= 0 and tokens[parent].type in _LISTS_AND_TABLES]
-            parent = rows[0] if rows and boundary.letter == Placeholder.EACH else fitting[0]
+            lists = [parent for parent in fitting if parent >= 0 and tokens[parent].type in _LISTS_AND_TABLES]
+            parent = lists[0] if lists and boundary.letter == Placeholder.EACH else fitting[0]
             positions[boundary.number] = [choice[parent] for choice in choices]
             enclosing.append(boundary.number)
         elif boundary.letter == Placeholder.END:

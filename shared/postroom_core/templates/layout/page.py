@@ -51,7 +51,7 @@ class Footer:
         link = escape(unsubscribe_url).join(self.html_link) if unsubscribe_url else ""
         return self.html_before + link + self.html_after
 
-    def plain(self, unsubscribe_url: str | None) -> str:
+    def plain_text(self, unsubscribe_url: str | None) -> str:
         lines = [self.text] if self.text else []
         if unsubscribe_url:
             lines.append(f"{self.unsubscribe_label}: {unsubscribe_url}")
@@ -92,7 +92,7 @@ class Layout:
             '<!--[if mso]><table role="presentation" width="600" cellpadding="0" cellspacing="0"><tr><td><![endif]-->'
             f'{_TABLE} style="max-width:600px;table-layout:fixed">{self._header}\n'
             f'<tr><td class="card" style="padding:40px 40px 24px;background:{colors.card};'
-            f"border:1px solid {colors.line};border-radius:12px;font-family:{FONT};font-size:16px;line-height:26px;"
+            f"border:1px solid {colors.border};border-radius:12px;font-family:{FONT};font-size:16px;line-height:26px;"
             f'color:{colors.text};text-align:start;overflow-wrap:break-word">\n'
         )
 
@@ -111,11 +111,12 @@ class Layout:
         """Returns the footer for HTML and MJML mail. It inherits the text colour, as the background is unknown."""
         label = _UNSUBSCRIBE.get(language_of(locale), "Unsubscribe")
         address = self._address if with_address else ""
-        style = f"margin:0;padding:8px 24px 16px;font-family:{FONT};font-size:13px;line-height:20px;text-align:center"
-        line = f'<p class="postroom-footer" style="{style}">'
+        font = f"font-family:{FONT};font-size:13px;line-height:20px;text-align:center"
+        address_tag = f'<p class="postroom-footer" style="margin:0;padding:16px 24px 0;{font}">'
+        link_tag = f'<p class="postroom-footer" style="margin:0;padding:8px 24px 16px;{font}">'
         return Footer(
-            html_before=f"{line}{escape(address)}</p>".replace("8px 24px 16px", "16px 24px 0") if address else "",
-            html_link=(f'{line}<a href="', f'" style="color:inherit;text-decoration:underline">{label}</a></p>'),
+            html_before=f"{address_tag}{escape(address)}</p>" if address else "",
+            html_link=(f'{link_tag}<a href="', f'" style="color:inherit;text-decoration:underline">{label}</a></p>'),
             html_after=closing_html,
             text=address,
             unsubscribe_label=label,

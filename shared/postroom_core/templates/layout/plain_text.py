@@ -14,15 +14,16 @@ _LINE_ELEMENTS = frozenset(
 _HEADINGS = {f"h{level}": "#" * level + " " for level in range(1, 7)}
 _HIDDEN_STYLE = re.compile(r"display\s*:\s*none", re.IGNORECASE)
 _SPACES = re.compile(r"[ \t\n\r\f]+")
-_LONG_NUMBER = re.compile(r"&#[0-9]{10,}")
+_LONG_REFERENCE = re.compile(r"&#[0-9]{10,}")
 _REFERENCE = re.compile(r"&(#?[0-9A-Za-z]++;)")
+# These keep the text from growing with the square of the HTML's length.
 _MAX_INDENT = 8
 _MAX_PREFIX = 200
 
 
 def _unescape(text: str) -> str:
     # `unescape` raises on a number with thousands of digits. No valid code point has more than seven.
-    return unescape(_LONG_NUMBER.sub("&#65533", text)) if "&" in text else text
+    return unescape(_LONG_REFERENCE.sub("&#65533", text)) if "&" in text else text
 
 
 def _ends_a_paragraph(token: HtmlToken) -> bool:
@@ -53,8 +54,8 @@ class _TextWriter:
         self._link: tuple[str, int] | None = None
         self._hidden: list[str] = []
         self._preformatted = False
-        self._quotes = 0
-        self._has_headings = False
+        self._quote_depth = 0
+        self._is_data_table = False
         """A table with `th` cells holds data. Any other table is only layout, so its empty cells are dropped."""
         self._first_cell = True
 
@@ -100,7 +101,7 @@ class _TextWriter:
             self._gap = self._gap or " "
 
     def _write(self, text: str) -> None:
-        lead = "> " * min(self._quotes, _MAX_INDENT) + self._prefix if self._breaks else self._gap
+        lead = "> " * min(self._quote_depth, _MAX_INDENT) + self._prefix if self._breaks else self._gap
         self._output += [lead, text]
         self._breaks, self._gap, self._prefix = 0, "", ""
 
@@ -161,13 +162,13 @@ class _TextWriter:
         elif name == "pre":
             self._preformatted = True
         elif name == "blockquote":
-            self._quotes += 1
+            self._quote_depth += 1
 
     def _open_cell(self, name: str) -> None:
-        self._has_headings |= name == "th"
+        self._is_data_table |= name == "th"
         if not self._breaks:
-            self._gap = (self._gap[:_MAX_PREFIX].rstrip() if self._has_headings else "") + " | "
-        elif self._has_headings and not self._first_cell:
+            self._gap = (self._gap[:_MAX_PREFIX].rstrip() if self._is_data_table else "") + " | "
+        elif self._is_data_table and not self._first_cell:
             self._prefix = self._prefix[:_MAX_PREFIX] + "| "
         self._first_cell = False
 
@@ -193,11 +194,11 @@ class _TextWriter:
         elif name == "pre":
             self._preformatted = False
         elif name == "blockquote":
-            self._quotes = max(self._quotes - 1, 0)
+            self._quote_depth = max(self._quote_depth - 1, 0)
         elif name in ("li", "tr") or name in _HEADINGS:
             self._prefix = ""
         elif name == "table":
-            self._has_headings = False
+            self._is_data_table = False
         self._separate(name)
 
     def _close_link(self, url: str, start: int) -> None:

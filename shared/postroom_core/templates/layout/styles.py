@@ -39,7 +39,7 @@ def body_styles(colors: Palette) -> Styles:
             "tint",
         ),
         "blockquote p": _styled(f"margin:0 0 8px;{_KEEP_LINE_BREAKS}"),
-        "hr": _styled(f"margin:28px 0;border:0;border-top:1px solid {colors.line}", "rule"),
+        "hr": _styled(f"margin:28px 0;border:0;border-top:1px solid {colors.border}", "rule"),
         "img": _styled("max-width:100%;height:auto;border:0;vertical-align:middle"),
         "code": _styled(
             f"padding:2px 6px;border-radius:4px;background:{colors.tint};font-family:{_MONOSPACE};font-size:90%", "tint"
@@ -56,7 +56,7 @@ def body_styles(colors: Palette) -> Styles:
             f"color:{colors.text};font-variant-numeric:tabular-nums"
         ),
     }
-    rule = f"border-bottom:1px solid {colors.line}"
+    rule = f"border-bottom:1px solid {colors.border}"
     for side, left, right in (("", 0, 12), ("left", 0, 12), ("center", 6, 6), ("right", 12, 0)):
         align = f' align="{side}"' if side else ""
         styles[f"th {side}".strip()] = (align or ' align="left"') + _styled(
@@ -87,9 +87,9 @@ def style_sheet(dark: Palette) -> str:
     )
     dark_mode = (
         f".page{{background:{dark.background}!important}}"
-        f".card{{background:{dark.card}!important;border-color:{dark.line}!important}}"
+        f".card{{background:{dark.card}!important;border-color:{dark.border}!important}}"
         f".card,.card table,.ink{{color:{dark.text}!important}}.muted{{color:{dark.muted}!important}}"
-        f".link{{color:{dark.accent}!important}}.rule{{border-color:{dark.line}!important}}"
+        f".link{{color:{dark.accent}!important}}.rule{{border-color:{dark.border}!important}}"
         f".tint{{background:{dark.tint}!important}}"
         f".button{{background:{dark.accent}!important;border-color:{dark.accent}!important;"
         f"color:{dark.button_text}!important}}"

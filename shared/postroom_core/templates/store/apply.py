@@ -15,12 +15,7 @@ from postroom_core.templates.layout.brand import Brand
 from postroom_core.templates.models import StoredTemplate, TemplateSource, Version, VersionStatus
 from postroom_core.templates.review import missing_approval
 from postroom_core.templates.store.approval import Approval, ApprovalCheck
-from postroom_core.templates.store.file_entries import (
-    CheckedEntry,
-    TemplateSections,
-    check_sections,
-    merged_with_stored,
-)
+from postroom_core.templates.store.file_entries import CheckedEntry, TemplateSections, check_sections, merged_context
 from postroom_core.templates.store.queries import load_classifications, load_context, load_templates, load_versions
 from postroom_core.templates.store.versions import (
     TEMPLATES,
@@ -33,7 +28,7 @@ from postroom_core.templates.store.versions import (
 from postroom_schema.tables.templates import brand as brand_table
 from postroom_schema.tables.templates import record_table, template_version
 
-AUTHOR = "postroom apply"
+APPLY_AUTHOR = "postroom apply"
 
 
 def _describe_table_change(before: RecordTable, after: RecordTable) -> str:
@@ -58,6 +53,8 @@ class _PlannedVersion:
 
     checked: CheckedEntry
     active: Version | None
+    unchanged: Version | None
+    """The active version, if it has the entry's content."""
     draft: Version | None
     approval: Approval
 
@@ -67,7 +64,8 @@ async def apply_templates(
 ) -> list[Change]:
     """A table may classify less than it did only if `loosen` is set."""
     stored = await load_context(connection)
-    entries = check_sections(sections, base_dir, stored)
+    context = merged_context(sections, stored)
+    entries = check_sections(sections, base_dir, context)
     problems = [
         loosening_refused(f"table {table.name}", loosened)
         for table in sections.tables or []
@@ -75,8 +73,8 @@ async def apply_templates(
     ]
     for name in {checked.template.name for checked in entries}:
         # A draft from an earlier file was never approved, so this file may withdraw its classifications.
-        await _classify_by_drafts(connection, name, [])
-    by_template = await _plan(connection, entries, merged_with_stored(sections, stored).tables, problems)
+        await _set_classifying_drafts(connection, name, [])
+    by_template = await _plan(connection, entries, context.tables, problems)
     if problems:
         raise ConfigurationError(problems)
 
@@ -88,8 +86,8 @@ async def apply_templates(
     changes += await _TABLES.apply(connection, stored_tables, sections.tables or [])
     templates = await load_templates(connection)
     for name, plans in by_template.items():
-        changes += await _put_settings(connection, plans, templates.get(name))
-        changes += await _put_versions(connection, plans)
+        changes += await _apply_settings(connection, plans, templates.get(name))
+        changes += await _apply_versions(connection, plans)
     return changes + await _warnings(connection, sections)
 
 
@@ -117,25 +115,25 @@ async def _plan(
     current_or_approved = (columns.status != VersionStatus.RETIRED) | columns.phi_approved_by.is_not(None)
     versions = await load_versions(connection, current_or_approved)
     current = {(one.template, one.content.locale, one.status): one for one in versions}
-    approved = [one for one in versions if one.phi_approved_by]
+    all_approved = [version for version in versions if version.phi_approved_by]
     classifications = await load_classifications(connection, tables)
     by_template: dict[str, list[_PlannedVersion]] = {}
     for name, group in groupby(entries, lambda checked: checked.template.name):
-        own = [one for one in approved if one.template == name]
-        check = ApprovalCheck(list(group), own, classifications.get(name, UNCLASSIFIED), tables)
+        approved = [one for one in all_approved if one.template == name]
+        check = ApprovalCheck(list(group), approved, classifications.get(name, UNCLASSIFIED), tables)
         for checked in check.entries:
             active = current.get((name, checked.content.locale, VersionStatus.ACTIVE))
             draft = current.get((name, checked.content.locale, VersionStatus.DRAFT))
             unchanged = active if active and active.content == checked.content else None
             if approval := check.decide(checked, unchanged):
-                by_template.setdefault(name, []).append(_PlannedVersion(checked, active, draft, approval))
+                by_template.setdefault(name, []).append(_PlannedVersion(checked, active, unchanged, draft, approval))
             else:
                 problem = missing_approval(checked.classified, "name who gave it in `phi_approved_by`")
                 problems.append(checked.entry.describe(problem))
     return by_template
 
 
-async def _put_settings(
+async def _apply_settings(
     connection: AsyncConnection, plans: Sequence[_PlannedVersion], before: StoredTemplate | None
 ) -> list[Change]:
     after = plans[0].checked.template
@@ -147,34 +145,35 @@ async def _put_settings(
     return changes if before else []
 
 
-async def _put_versions(connection: AsyncConnection, plans: Sequence[_PlannedVersion]) -> list[Change]:
+async def _apply_versions(connection: AsyncConnection, plans: Sequence[_PlannedVersion]) -> list[Change]:
     # All versions are approved first, because activating one changes what the others would loosen.
-    versions = [await _save(connection, planned) for planned in plans]
+    versions = [await _save_and_approve(connection, planned) for planned in plans]
     changes = []
     for planned, version in zip(plans, versions, strict=True):
         title = planned.checked.entry.title
-        if planned.draft and planned.draft.created_by == AUTHOR and planned.draft.number != version.number:
+        if planned.draft and planned.draft.created_by == APPLY_AUTHOR and planned.draft.number != version.number:
             # Approving the older draft would activate text that the file no longer holds.
             await retire_version(connection, version.template, planned.draft.number)
             changes.append(Change("remove", "template", title, f"the draft, version {planned.draft.number}"))
-        waits = planned.approval.waits_because
-        changes += _describe_draft(planned, version) if waits else await _activate(connection, planned, version)
-    await _classify_by_drafts(connection, versions[0].template, [version.number for version in versions])
+        if planned.approval.waits_because:
+            changes += _describe_draft(planned, version)
+        else:
+            changes += await _activate(connection, planned, version)
+    await _set_classifying_drafts(connection, versions[0].template, [version.number for version in versions])
     return changes
 
 
-async def _classify_by_drafts(connection: AsyncConnection, name: str, numbers: Sequence[int]) -> None:
-    """Makes these drafts' classifications apply now, so that the values are protected before the approval."""
+async def _set_classifying_drafts(connection: AsyncConnection, name: str, numbers: Sequence[int]) -> None:
+    """Makes the classes of these drafts, and of no earlier file's, apply now. That protects values until approval."""
     columns = template_version.c
-    never_active = (columns.template == name, columns.created_by == AUTHOR, columns.activated_at.is_(None))
+    never_active = (columns.template == name, columns.created_by == APPLY_AUTHOR, columns.activated_at.is_(None))
     statement = update(template_version).where(*never_active).values(still_classifies=columns.number.in_(numbers))
     await connection.execute(statement)
 
 
-async def _save(connection: AsyncConnection, planned: _PlannedVersion) -> Version:
+async def _save_and_approve(connection: AsyncConnection, planned: _PlannedVersion) -> Version:
     name, content, approval = planned.checked.template.name, planned.checked.content, planned.approval
-    unchanged = planned.active if planned.active and planned.active.content == content else None
-    version = approval.earlier or unchanged or await save_draft(connection, name, content, AUTHOR)
+    version = approval.earlier or planned.unchanged or await save_draft(connection, name, content, APPLY_AUTHOR)
     return await approve_version(connection, name, version.number, approval.by) if approval.by else version
 
 

@@ -33,7 +33,7 @@ class Approval:
     """The decision for one entry. If no field is set, the entry needs no approval."""
 
     earlier: Version | None = None
-    """A stored version with the same content, whose approval is still valid."""
+    """A stored version with the same_content content, whose approval is still valid."""
     by: str | None = None
     """The approver whom the file names."""
     waits_because: str | None = None
@@ -63,16 +63,17 @@ class ApprovalCheck:
         if (unchanged and unchanged.phi_approved_by) or not (checked.classified or loosened):
             return Approval()
         loosens = f"it would loosen the classification of {describe_classifications(loosened)}"
-        if same := [one for one in self.approved if one.content == checked.content]:
-            for version in same:
+        if same_content := [one for one in self.approved if one.content == checked.content]:
+            for version in same_content:
                 if not self.classification.loosened_by(classes, version.phi_approved_at):
                     return Approval(earlier=version, note=loosening_note(loosened))
             # A file that is out of date must not undo what an admin has classified since, whatever hash it names.
             return Approval(waits_because=f"{loosens}, which came after its approval; an admin must approve it again")
         approver = next(filter(None, (one.entry.phi_approved_by for one in (checked, *self.entries))), None)
-        named = {one.entry.phi_approved_hash for one in self.entries} - {None}
-        is_first = not (named or self.approved or loosened)
-        if approver and (is_first or self.hash in named):
+        hashes = {one.entry.phi_approved_hash for one in self.entries} - {None}
+        # A template's first approval needs no hash, unless it loosens a classification.
+        is_first = not (hashes or self.approved or loosened)
+        if approver and (is_first or self.hash in hashes):
             return Approval(by=approver, note=f" as {self.hash}{loosening_note(loosened)}")
         if not approver and not loosened:
             return None

@@ -27,7 +27,7 @@ from postroom_core.templates.review import review
 FileName = Annotated[str, Field(min_length=1, max_length=1000, pattern=r"^[^\x00]+$")]
 
 
-def _whole_hash(text: str) -> str:
+def _check_hash(text: str) -> str:
     if not re.fullmatch(r"sha256:[0-9a-f]{64}", text):
         raise ValueError("must be the whole hash that `postroom apply` prints, from `sha256:` on")
     return text
@@ -40,7 +40,7 @@ class TemplateEntry(Template, TemplateSource):
     body_file: FileName | None = Field(None, description="A path relative to the configuration file.")
     text_file: FileName | None = None
     phi_approved_by: Label | None = None
-    phi_approved_hash: Annotated[str, AfterValidator(_whole_hash)] | None = Field(
+    phi_approved_hash: Annotated[str, AfterValidator(_check_hash)] | None = Field(
         None, description="The hash of the approved content, as `postroom apply` prints it. It covers all locales."
     )
 
@@ -77,7 +77,7 @@ class CheckedEntry:
     classified: list[str]
 
 
-def merged_with_stored(sections: TemplateSections, stored: TemplateContext) -> TemplateContext:
+def merged_context(sections: TemplateSections, stored: TemplateContext) -> TemplateContext:
     """Returns the brands and tables as they will be once the sections are applied."""
     brands = sections.brands or []
     new_default = any(brand.default for brand in brands)
@@ -91,8 +91,8 @@ def merged_with_stored(sections: TemplateSections, stored: TemplateContext) -> T
     )
 
 
-def check_sections(sections: TemplateSections, base_dir: Path, stored: TemplateContext) -> list[CheckedEntry]:
-    """Checks everything but approvals, and returns the templates. Raises `ConfigurationError` with every problem."""
+def check_sections(sections: TemplateSections, base_dir: Path, context: TemplateContext) -> list[CheckedEntry]:
+    """Checks all but approvals, in the sections' `merged_context`. Raises `ConfigurationError` with every problem."""
     brands, entries = sections.brands or [], sections.templates or []
     problems = [
         *listed_twice(f"brand {brand.name}" for brand in brands),
@@ -102,7 +102,6 @@ def check_sections(sections: TemplateSections, base_dir: Path, stored: TemplateC
     ]
     if len(defaults := [brand.name for brand in brands if brand.default]) > 1:
         problems.append(f"only one brand can have `default: true`; found {', '.join(defaults)}")
-    context = merged_with_stored(sections, stored)
     translations: dict[str, list[TemplateEntry]] = {}
     for entry in entries:
         translations.setdefault(entry.name, []).append(entry)
@@ -111,13 +110,14 @@ def check_sections(sections: TemplateSections, base_dir: Path, stored: TemplateC
         template = _shared_settings(group, problems)
         for entry in group:
             try:
-                content = _content(entry, base_dir)
+                content = _read_source(entry, base_dir)
             except ValueError as error:
                 problems.append(f"template {entry.title}: {error}")
                 continue
-            found = review(template, content, context)
-            problems += [entry.describe(problem) for problem in found.problems if problem.message not in problems]
-            checked.append(CheckedEntry(entry, template, content, found.classified))
+            result = review(template, content, context)
+            # The review repeats the problems of the template's brand, which are already listed.
+            problems += [entry.describe(problem) for problem in result.problems if problem.message not in problems]
+            checked.append(CheckedEntry(entry, template, content, result.classified))
     if problems:
         raise ConfigurationError(problems)
     return checked
@@ -135,15 +135,15 @@ def _shared_settings(translations: Sequence[TemplateEntry], problems: list[str])
     return StoredTemplate(**shared, default_locale=default_locale)
 
 
-def _content(entry: TemplateEntry, base_dir: Path) -> TemplateSource:
+def _read_source(entry: TemplateEntry, base_dir: Path) -> TemplateSource:
     fields = {name: getattr(entry, name) for name in TemplateSource.model_fields}
     for part, name in (("body", entry.body_file), ("text", entry.text_file)):
         if name:
-            fields[part] = _read(base_dir / name, name)
+            fields[part] = _read_file(base_dir / name, name)
     return TemplateSource(**fields)
 
 
-def _read(path: Path, name: str) -> str:
+def _read_file(path: Path, name: str) -> str:
     try:
         with path.open(encoding="utf-8-sig") as file:
             source = storable(file.read(MAX_SOURCE_LENGTH + 1))

@@ -1,9 +1,8 @@
-"""Creates templates, and saves, approves, activates and retires their versions.
+"""Lists, creates and updates templates, and saves, approves, activates and retires their versions.
 
 A function that writes needs a connection from `changing_configuration`, which runs changes one at a time.
 """
 
-from collections.abc import Iterable
 from typing import Any
 
 from pydantic import BaseModel, Field
@@ -12,9 +11,14 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom.errors import ConflictError, NotFoundError
 from postroom_core.config.sections import ConfigurationError, Keep, Section
-from postroom_core.templates.classification import UNCLASSIFIED, Classes, TemplateClassification, classes_of
-from postroom_core.templates.language.syntax import Problem
-from postroom_core.templates.language.variables import Tables, classified_names
+from postroom_core.templates.classification import (
+    UNCLASSIFIED,
+    Classes,
+    TemplateClassification,
+    classes_of,
+    classified_names,
+)
+from postroom_core.templates.language.variables import Tables
 from postroom_core.templates.models import (
     StoredTemplate,
     Template,
@@ -36,18 +40,10 @@ from postroom_schema.tables.templates import template as template_table
 from postroom_schema.tables.templates import template_version
 
 _versions = template_version.c
-# Approval and activation times are compared, and now() may be from long before the transaction got the lock.
+# Approval and activation times are compared. now() is the start of the transaction, which then waits for the lock.
 _NOW = func.clock_timestamp()
 
 TEMPLATES = Section[StoredTemplate]("template", template_table, row=StoredTemplate.model_dump, if_absent=Keep())
-
-
-class TemplateError(ConfigurationError):
-    """A version cannot be activated. `found` has each problem's part and line."""
-
-    def __init__(self, found: Iterable[Problem]) -> None:
-        self.found = list(found)
-        super().__init__(map(str, self.found))
 
 
 class VersionSummary(BaseModel, frozen=True):
@@ -95,14 +91,9 @@ async def get_template(connection: AsyncConnection, name: str) -> TemplateDetail
 
 async def get_version(connection: AsyncConnection, name: str, number: int) -> Version:
     await _get_settings(connection, name)
-    if 0 < number < 2**31 and (found := await load_versions(connection, _matches(name, number))):
+    if 0 < number < 2**31 and (found := await load_versions(connection, _is_version(name, number))):
         return found[0]
     raise NotFoundError(f"template {name} has no version {number}")
-
-
-async def _put_template(connection: AsyncConnection, template: Template, default_locale: str) -> None:
-    settings = template.model_dump(include=set(Template.model_fields))
-    await TEMPLATES.upsert(connection, StoredTemplate(**settings, default_locale=default_locale))
 
 
 async def update_template(connection: AsyncConnection, template: Template) -> None:
@@ -113,10 +104,10 @@ async def update_template(connection: AsyncConnection, template: Template) -> No
     context = await load_context(connection)
     for version in stored.versions:
         if version.status is VersionStatus.ACTIVE:
-            found = await review_in_thread(template, version.content, context)
-            if found.problems:
-                raise TemplateError(found.problems)
-    await _put_template(connection, template, stored.default_locale)
+            review = await review_in_thread(template, version.content, context)
+            if review.problems:
+                raise ConfigurationError(map(str, review.problems))
+    await _put_settings(connection, template, stored.default_locale)
 
 
 async def create_template(
@@ -128,12 +119,12 @@ async def create_template(
     """
     if await load_templates(connection, template_table.c.name == template.name):
         return None
-    found = await review_content(connection, template, content)
-    if found.problems:
-        raise TemplateError(found.problems)
-    await _put_template(connection, template, content.locale)
+    review = await review_content(connection, template, content)
+    if review.problems:
+        raise ConfigurationError(map(str, review.problems))
+    await _put_settings(connection, template, content.locale)
     draft = await save_draft(connection, template.name, content, by)
-    if found.classified:
+    if review.classified:
         # A topic may name the template before it is approved, and its other channels must not show the values.
         return await _update_version(connection, template.name, draft.number, still_classifies=True)
     return await activate_version(connection, template.name, draft.number)
@@ -194,12 +185,12 @@ async def activate_version(connection: AsyncConnection, name: str, number: int) 
     The caller must first check that it is allowed to loosen what `loosened_by` returns.
     """
     version = await get_version(connection, name, number)
-    found = await review_content(connection, await _get_settings(connection, name), version.content)
-    problems = found.problems
-    if found.classified and version.phi_approved_by is None:
-        problems = [*problems, missing_approval(found.classified, "an admin can give it")]
+    review = await review_content(connection, await _get_settings(connection, name), version.content)
+    problems = list(review.problems)
+    if review.classified and version.phi_approved_by is None:
+        problems.append(missing_approval(review.classified, "an admin can give it"))
     if problems:
-        raise TemplateError(problems)
+        raise ConfigurationError(map(str, problems))
     if version.status is VersionStatus.ACTIVE:
         return version
     same_locale = (_versions.template == name, _versions.locale == version.content.locale)
@@ -233,13 +224,18 @@ async def approve_version(connection: AsyncConnection, name: str, number: int, b
     return await _update_version(connection, name, number, phi_approved_by=by, phi_approved_at=_NOW)
 
 
-def _matches(name: str, number: int) -> ColumnElement[bool]:
+def _is_version(name: str, number: int) -> ColumnElement[bool]:
     return and_(_versions.template == name, _versions.number == number)
 
 
 async def _update_version(connection: AsyncConnection, name: str, number: int, **values: object) -> Version:
-    await connection.execute(update(template_version).where(_matches(name, number)).values(values))
+    await connection.execute(update(template_version).where(_is_version(name, number)).values(values))
     return await get_version(connection, name, number)
+
+
+async def _put_settings(connection: AsyncConnection, template: Template, default_locale: str) -> None:
+    settings = template.model_dump(include=set(Template.model_fields))
+    await TEMPLATES.upsert(connection, StoredTemplate(**settings, default_locale=default_locale))
 
 
 async def _get_settings(connection: AsyncConnection, name: str) -> StoredTemplate:

@@ -121,6 +121,13 @@ def test_a_value_that_starts_a_link_must_be_a_safe_url(kind, body, url):
     assert problem.startswith("sample: variables.x must be a URL")
 
 
+def test_a_refused_image_is_told_the_schemes_of_an_image():
+    rule = "must be a URL that starts with https://, http:// or cid:, without spaces"
+    assert problems("![Logo]({{x}})", {"x": "mailto:pat@example.com"}) == [f"sample: variables.x {rule}"]
+    (problem,) = problems("![Logo]({{x|tel:1}})", {"x": "cid:logo"})
+    assert problem.endswith(f"its fallback {rule}")
+
+
 @pytest.mark.parametrize(
     "body",
     [

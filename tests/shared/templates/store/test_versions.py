@@ -98,9 +98,9 @@ async def test_every_replica_sees_an_activation_at_once_and_a_command_may_pin(ha
 async def test_a_draft_may_have_problems_and_racing_activations_leave_one_active(harness):
     await harness.configure(templates=[entry()])
     await change(harness, store.save_draft, "hello", TemplateSource(subject="Two", body="\n{{who}}"), "me")
-    with pytest.raises(store.TemplateError) as refused:
+    with pytest.raises(ConfigurationError) as refused:
         await change(harness, store.activate_version, "hello", 2)
-    assert [(problem.part, problem.line) for problem in refused.value.found] == [("body", 2)]
+    assert [problem.partition(":")[0] for problem in refused.value.problems] == ["body, line 2"]
 
     async def publish(subject):
         draft = await change(harness, store.save_draft, "hello", TemplateSource(subject=subject, body="Hi"), "me")
@@ -155,14 +155,14 @@ async def test_each_version_with_a_classified_variable_needs_its_own_approval(ha
     content = TemplateSource(subject="One", body="{{result}}", variables=PHI)
     assert (await change(harness, store.create_template, Template(name="hello"), content, "me")).status == "DRAFT"
     for number in (1, 2):
-        with pytest.raises(store.TemplateError, match="needs approval"):
+        with pytest.raises(ConfigurationError, match="needs approval"):
             await change(harness, store.activate_version, "hello", number)
         approved = await change(harness, store.approve_version, "hello", number, "privacy")
         assert (approved.phi_approved_by, approved.phi_approved_at is not None) == ("privacy", True)
         await change(harness, store.activate_version, "hello", number)
         assert (await stored(harness, variables={"result": "x"}))[0].template_version == number
         await change(harness, store.save_draft, "hello", content.model_copy(update={"subject": f"New {number}"}), "me")
-    with pytest.raises(store.TemplateError, match="MARKETING mail cannot hold"):
+    with pytest.raises(ConfigurationError, match="MARKETING mail cannot hold"):
         await change(harness, store.update_template, Template(name="hello", category="marketing"))
 
 
