@@ -73,6 +73,15 @@ def test_mjml_that_would_grow_without_bound_is_refused_before_it_is_built(inside
     assert complaint in problem
 
 
+@pytest.mark.parametrize("before", ["€", "{{price}}"])
+def test_mjml_that_makes_its_parser_panic_is_a_problem(before):
+    def found(sign):
+        return problems(mjml(f"<mj-text>{before} {sign} 5</mj-text>"), {"price": 9}, kind="mjml")
+
+    assert found(">") == ["body: is not MJML that Postroom can read; write &gt; for each > in its text"]
+    assert found("&gt;") == []
+
+
 def test_the_sample_is_rendered():
     assert problems("{{n}}", None, declare(n="number"), sample={"n": "many"}) == [
         "sample: variables.n must be a number of at most 40 digits"

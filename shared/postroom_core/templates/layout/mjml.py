@@ -80,3 +80,9 @@ def mjml_html(source: str, tags: Tags) -> str:
         error_line = source.encode()[: int(offset[1])].count(b"\n") + 1 if offset else None
         tags.report("body", error_line, f"is not valid MJML: {message}")
         return ""
+    except BaseException as error:
+        # mrml panics at a > that closely follows a character outside ASCII. A panic's class cannot be imported.
+        if type(error).__name__ != "PanicException":
+            raise
+        tags.report("body", None, "is not MJML that Postroom can read; write &gt; for each > in its text")
+        return ""
