@@ -11,7 +11,7 @@ from starlette.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
 from postroom_core.admin.in_app import InAppInbox
-from postroom_core.notifications.in_app import IN_APP_TOPIC, InAppItem, in_app_signal
+from postroom_core.notifications.in_app import NOTIFY_CHANNEL, InAppItem, hash_user_id
 from postroom_core.runtime.database import is_outage
 from postroom_core.runtime.listener import listen
 from postroom_core.runtime.loops import wait_for_event
@@ -56,13 +56,13 @@ class OpenStreams:
     @contextmanager
     def watching(self, user_id: str) -> Iterator[asyncio.Event]:
         """Yields an event that is set whenever the inbox may have changed."""
-        signal, changed = in_app_signal(user_id), asyncio.Event()
+        signal, changed = hash_user_id(user_id), asyncio.Event()
         if len(self._open.get(signal, ())) >= MAX_STREAMS_PER_USER:
             raise HTTPException(429, f"an inbox has at most {MAX_STREAMS_PER_USER} streams", {"Retry-After": "5"})
         if self._count >= MAX_STREAMS:
             raise HTTPException(503, f"this replica holds its {MAX_STREAMS:,} streams", {"Retry-After": "5"})
         if not self._count:
-            listening = listen(self._runtime.database, IN_APP_TOPIC, self._wake)
+            listening = listen(self._runtime.database, NOTIFY_CHANNEL, self._wake)
             self._tasks = [asyncio.create_task(listening), asyncio.create_task(self._wake_at_shutdown())]
         self._count += 1
         self._open.setdefault(signal, set()).add(changed)

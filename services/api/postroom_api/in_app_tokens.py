@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 
 from postroom_core.access.callers import ForbiddenError
-from postroom_core.notifications.in_app import in_app_signal
+from postroom_core.notifications.in_app import hash_user_id
 from postroom_core.runtime.keyring import KeyRing, UnsealError
 
 PREFIX = "inbox_"
@@ -24,7 +24,7 @@ class InboxToken(BaseModel, frozen=True):
 
 def issue_token(keyring: KeyRing, user_id: str, seconds: int) -> InboxToken:
     expires = int(time.time()) + seconds
-    sealed = keyring.subkeys(_PURPOSE).seal(f"{expires} {in_app_signal(user_id)}".encode(), "")
+    sealed = keyring.subkeys(_PURPOSE).seal(f"{expires} {hash_user_id(user_id)}".encode(), "")
     token = PREFIX + base64.urlsafe_b64encode(sealed).decode().rstrip("=")
     return InboxToken(token=token, expires_at=datetime.fromtimestamp(expires, UTC))
 
@@ -39,6 +39,6 @@ def check_token(keyring: KeyRing, token: str, user_id: str) -> int:
         raise HTTPException(401, "this is not an inbox token that Postroom issued", challenge) from None
     if int(expires) <= time.time():
         raise HTTPException(401, "the inbox token has expired; get a new one", challenge)
-    if owner != in_app_signal(user_id):
+    if owner != hash_user_id(user_id):
         raise ForbiddenError("the token is for another user's inbox")
     return int(expires)

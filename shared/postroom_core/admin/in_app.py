@@ -6,7 +6,6 @@ from postroom_core.access.audit import audit
 from postroom_core.access.callers import Caller, Permission
 from postroom_core.admin.operation import requires
 from postroom_core.admin.users import audit_target, require_own_user
-from postroom_core.notifications.content import NotificationSealer
 from postroom_core.notifications.in_app import (
     InAppItem,
     Mark,
@@ -39,18 +38,18 @@ class InAppInbox:
 
     async def find(self, *, unread: bool, before: int | None, limit: int) -> list[InAppItem]:
         await self.audit_access()
-        sealer = NotificationSealer(self.runtime.keyring)
+        keyring = self.runtime.keyring
         async with self.runtime.database.autocommit() as connection:
-            return await list_items(connection, sealer, self.user_id, unread=unread, before=before, limit=limit)
+            return await list_items(connection, keyring, self.user_id, unread=unread, before=before, limit=limit)
 
     async def read_after(self, position: int | None, limit: int) -> tuple[list[InAppItem], int, int]:
         """Returns the items after `position`, the position to continue from, and the number of unread items."""
-        sealer = NotificationSealer(self.runtime.keyring)
+        keyring = self.runtime.keyring
         async with self.runtime.database.autocommit() as connection:
             # Positions start again when a user is erased, so an older, higher one would hide the new items.
             newest = await last_position(connection, self.user_id)
             position = newest if position is None else min(position, newest)
-            items = await items_after(connection, sealer, self.user_id, position, limit) if position < newest else []
+            items = await items_after(connection, keyring, self.user_id, position, limit) if position < newest else []
             return items, items[-1].position if items else newest, await unread_count(connection, self.user_id)
 
     async def count_unread(self) -> int:

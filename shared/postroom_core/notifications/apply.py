@@ -21,13 +21,7 @@ from postroom_core.templates.classification import (
     shows_classified,
 )
 from postroom_core.templates.models import SECURE_MESSAGE, Template, VersionStatus
-from postroom_core.templates.store.queries import (
-    load_classifications,
-    load_context,
-    load_tables,
-    load_templates,
-    load_versions,
-)
+from postroom_core.templates.store.queries import load_context, load_templates, load_versions
 from postroom_schema.tables.configuration import notification_topic
 from postroom_schema.tables.templates import template_version
 
@@ -45,7 +39,7 @@ _TOPICS = Section[Topic](
 
 
 async def apply_topics(connection: AsyncConnection, topics: Sequence[Topic] | None, *, loosen: bool) -> list[Change]:
-    """Call this after every other section. Even if `topics` is absent, it checks that what the topics name exists.
+    """Call this after every other section. Even if `topics` is absent, it checks the references of the stored topics.
 
     A topic may switch to templates that classify less than its present ones only if `loosen` is set.
     """
@@ -53,7 +47,7 @@ async def apply_topics(connection: AsyncConnection, topics: Sequence[Topic] | No
     if topics is not None:
         if problems := listed_twice(f"topic {topic.name}" for topic in topics):
             raise ConfigurationError(problems)
-        loosened = await _loosened(connection, topics)
+        loosened = await _loosened_classes(connection, topics)
         if loosened and not loosen:
             raise ConfigurationError(loosening_refused(f"topic {name}", classes) for name, classes in loosened.items())
         before = sorted((await load_topics(connection)).values(), key=lambda topic: topic.name)
@@ -67,7 +61,7 @@ async def apply_topics(connection: AsyncConnection, topics: Sequence[Topic] | No
 
 
 async def _phi_warnings(connection: AsyncConnection, topics: Mapping[str, Topic]) -> list[Change]:
-    """Warns of each default channel whose template shows classified values, but that has no `phi_allowed` account."""
+    """Warn if a default channel has a template that shows classified values, but no `phi_allowed` account."""
     catalog = await load_catalog(connection)
     classified = [topic for topic in topics.values() if catalog.classes[topic.name]]
     named = template_version.c.template.in_({name for topic in classified for name in topic.templates.values()})
@@ -126,13 +120,14 @@ def _reference_problems(
         yield f"there is no brand {topic.brand}"
 
 
-async def _loosened(connection: AsyncConnection, topics: Sequence[Topic]) -> dict[str, Classes]:
-    """Retired topics are compared too. Otherwise, removing a topic and adding it again would avoid the check."""
-    stored = await load_topics(connection, with_retired=True)
-    templates = await load_classifications(connection, await load_tables(connection))
+async def _loosened_classes(connection: AsyncConnection, topics: Sequence[Topic]) -> dict[str, Classes]:
+    """Return the values that each topic would classify less strictly than it does now.
+
+    Retired topics are compared too. Otherwise, removing a topic and adding it again would avoid the check.
+    """
+    catalog = await load_catalog(connection)
     return {
         topic.name: loosened
         for topic in topics
-        if topic.name in stored
-        and (loosened := not_covered(topic_classes(stored[topic.name], templates), topic_classes(topic, templates)))
+        if (loosened := not_covered(catalog.classes.get(topic.name, {}), topic_classes(topic, catalog.templates)))
     }

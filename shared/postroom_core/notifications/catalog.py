@@ -7,14 +7,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom_core.accounts.account import Account, enabled_chain, same_channel
 from postroom_core.notifications.accounts import load_accounts
-from postroom_core.notifications.classification import (
-    ITEMS_VARIABLE,
-    TEXT_FIELDS,
-    is_outdated,
-    item_classes,
-    topic_classes,
-    without_classified,
-)
+from postroom_core.notifications.classification import ITEMS_VARIABLE, TEXT_FIELDS, item_classes, topic_classes
 from postroom_core.notifications.content import NotificationContent
 from postroom_core.notifications.topics import Topic, load_topics
 from postroom_core.templates.classification import UNCLASSIFIED, Classes, TemplateClassification
@@ -32,13 +25,13 @@ class Catalog:
     classes: Mapping[str, Classes]
     """The values that each topic classifies."""
 
-    def fit_waiting(self, content: NotificationContent, topic: str, phi_allowed: bool) -> NotificationContent:
-        """Return stored content as it may be sent now, given that its topic may classify more than it did."""
-        if content.classified or not is_outdated(content, self.classes.get(topic, {})):
+    def reclassify(self, content: NotificationContent, topic: str, phi_allowed: bool) -> NotificationContent:
+        """Return stored content as it may be sent now. Its topic may have classified more values while it waited."""
+        if content.classified or not content.is_outdated(self.classes.get(topic, {})):
             return content
         if phi_allowed:
             return replace(content, classified=True)
-        return without_classified(content, self.topics[topic], TEXT_FIELDS)
+        return content.without_classified(TEXT_FIELDS, self.topics[topic].title)
 
     def has_classified_digest(self, topic: Topic, channel: str) -> bool:
         """Whether the channel has a digest template that classifies its items, and so was approved for them."""
@@ -46,7 +39,7 @@ class Catalog:
 
     def digest_classes(self, topic: str, items: Iterable[NotificationContent]) -> Classes:
         """Return the classified values of the digest that lists these items."""
-        if any(item.classified or is_outdated(item, self.classes[topic]) for item in items):
+        if any(item.classified or item.is_outdated(self.classes[topic]) for item in items):
             return dict.fromkeys(("body", ITEMS_VARIABLE), Classification.PHI)
         return {}
 

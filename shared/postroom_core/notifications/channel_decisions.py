@@ -45,6 +45,7 @@ class Decision:
         self.detail = f"{self.detail} {note}".strip()
 
     def to_stored(self) -> dict[str, object]:
+        """The code is stored under the key "ruling", which the queries in `history` also read."""
         fields = {"ruling": self.code, "detail": self.detail, "ids": self.ids}
         return {name: value for name, value in fields.items() if value}
 

@@ -15,7 +15,7 @@ from postroom_core.runtime.entry_points import EntryPointGroup
 IN_APP = "in_app"
 BUILT_IN = (IN_APP, EMAIL, PUSH, WEBHOOK)
 
-# These jobs work only inside the database, but run on the delivery engine as channels do.
+# The fan-out and the closing of digests send nothing, but run on the delivery engine under these channel names.
 FAN_OUT = "fan_out"
 DIGEST = "digest"
 DATABASE = "database"

@@ -4,12 +4,10 @@ One command feeds every channel, so a value that any of a topic's templates clas
 """
 
 import re
-from collections.abc import Container, Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Iterator, Mapping
 from typing import Any
 from urllib.parse import unquote
 
-from postroom_core.notifications.content import NotificationContent
 from postroom_core.notifications.topics import Topic
 from postroom_core.templates.classification import (
     UNCLASSIFIED,
@@ -53,14 +51,14 @@ def classify_quoting_fields(classes: Classes, fields: Mapping[str, str], payload
     if not classes:
         return classes
     values = set(_classified_values(fields, classes)) | set(_classified_values(payload, classes))
-    phrases = [(f" {words} ", one) for value, one in values if len(words := _words(value)) >= _MIN_SEARCHED_LENGTH]
-    texts = {field: f" {_words(text)} " for field, text in fields.items() if field not in classes}
+    phrases = [(f" {words} ", one) for value, one in values if len(words := _normalise(value)) >= _MIN_SEARCHED_LENGTH]
+    texts = {field: f" {_normalise(text)} " for field, text in fields.items() if field not in classes}
     found = {field: strictest(one for phrase, one in phrases if phrase in text) for field, text in texts.items()}
     return merge_classifications(classes, {field: one for field, one in found.items() if one})
 
 
-def _words(text: str) -> str:
-    """Remove letter case, Markdown, punctuation and percent-encoding, in which a quote may differ from its value."""
+def _normalise(text: str) -> str:
+    """Normalise letter case, Markdown, punctuation and percent-encoding, since a quote may differ in any of them."""
     return " ".join(_WORD.findall(unquote(text).casefold()))
 
 
@@ -75,21 +73,3 @@ def _classified_values(
             yield from _classified_values(entry, classes, f"{prefix}{key}.", classes.get(prefix + key, classification))
     elif classification and value is not None and not isinstance(value, bool):
         yield str(value), classification
-
-
-def is_outdated(content: NotificationContent, classes: Classes) -> bool:
-    """Whether the topic classifies more now than when this was rendered. If so, any of its text may be classified."""
-    return not classes.keys() <= set(content.known_classified)
-
-
-def without_classified(content: NotificationContent, topic: Topic, fields: Container[str]) -> NotificationContent:
-    """Remove the payload and the given text `fields`, for an account that is not `phi_allowed`."""
-    return replace(
-        content,
-        title=topic.title if "title" in fields else content.title,
-        body="" if "body" in fields else content.body,
-        url=None if "url" in fields else content.url,
-        markdown=None,
-        payload={},
-        classified=False,
-    )

@@ -1,15 +1,18 @@
 """A notification's rendered content, and the encryption of that content and of its command."""
 
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Container
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 from pydantic import TypeAdapter
+from sqlalchemy import Row
 
 from postroom.notifications import Notification, Severity
 from postroom.wire.encoding import encode
 from postroom_core.intake.decoder import decode_body
 from postroom_core.runtime.keyring import KeyRing
 from postroom_core.storage.tables import NOTIFICATION_COMMANDS, NOTIFICATION_CONTENTS
+from postroom_core.templates.classification import Classes
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -28,6 +31,22 @@ class NotificationContent:
     known_classified: tuple[str, ...] = ()
     """The names that its topic classified when it was rendered."""
 
+    def is_outdated(self, classes: Classes) -> bool:
+        """Whether its topic now classifies more than when it was rendered. If so, any of its text may be classified."""
+        return not classes.keys() <= set(self.known_classified)
+
+    def without_classified(self, fields: Container[str], fallback_title: str) -> Self:
+        """Remove the payload and the given text `fields`, for an account that is not `phi_allowed`."""
+        return replace(
+            self,
+            title=fallback_title if "title" in fields else self.title,
+            body="" if "body" in fields else self.body,
+            url=None if "url" in fields else self.url,
+            markdown=None,
+            payload={},
+            classified=False,
+        )
+
     def to_json(self) -> bytes:
         return _JSON.dump_json(self, exclude_defaults=True)
 
@@ -39,18 +58,16 @@ class NotificationContent:
 _JSON = TypeAdapter(NotificationContent)
 
 
-@dataclass(frozen=True, slots=True)
-class NotificationSealer:
-    keyring: KeyRing
+def open_content(keyring: KeyRing, row: Row[Any]) -> NotificationContent:
+    return NotificationContent.from_json(NOTIFICATION_CONTENTS.open(keyring, row.sealed_content, id=row.id))
 
-    def seal_command(self, command: Notification, notification_id: int) -> bytes:
-        """The recipients are left out, so that erasing a person never has to decrypt the command."""
-        body = encode(command.model_copy(update={"recipients": []})).json
-        return NOTIFICATION_COMMANDS.seal(self.keyring, body, id=notification_id)
 
-    def open_command(self, sealed: bytes, notification_id: int) -> Notification:
-        body = NOTIFICATION_COMMANDS.open(self.keyring, sealed, id=notification_id)
-        return Notification.model_validate(decode_body(body).commands[0].fields)
+def seal_command(keyring: KeyRing, command: Notification, notification_id: int) -> bytes:
+    """The recipients are left out, so that erasing a person never has to decrypt the command."""
+    body = encode(command.model_copy(update={"recipients": []})).json
+    return NOTIFICATION_COMMANDS.seal(keyring, body, id=notification_id)
 
-    def open(self, sealed: bytes, delivery_id: int) -> NotificationContent:
-        return NotificationContent.from_json(NOTIFICATION_CONTENTS.open(self.keyring, sealed, id=delivery_id))
+
+def open_command(keyring: KeyRing, row: Row[Any]) -> Notification:
+    body = NOTIFICATION_COMMANDS.open_row(keyring, row)
+    return Notification.model_validate(decode_body(body).commands[0].fields)

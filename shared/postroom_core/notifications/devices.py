@@ -1,13 +1,13 @@
-"""Registers and disables the devices that receive push messages."""
+"""Registers, removes and disables the devices that receive push messages."""
 
 import hashlib
 import re
 from collections.abc import Mapping
 from datetime import datetime
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import BaseModel, Field
-from sqlalchemy import Row, delete, func, select, text, update
+from sqlalchemy import delete, func, select, text, update
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.ext.asyncio import AsyncConnection
 
@@ -86,10 +86,6 @@ async def remove_device(connection: AsyncConnection, user_id: str, device_id: in
     await lock_for_writing(connection, writer, user_id, claim=True)
     if not (await connection.execute(delete(push_device).filter_by(user_id=user_id, id=device_id))).rowcount:
         raise NotFoundError(f"the user has no device {device_id}")
-
-
-def open_token(keyring: KeyRing, device: Row[Any]) -> str:
-    return PUSH_TOKENS.open(keyring, device.sealed_token, token_sha256=device.token_sha256).decode()
 
 
 async def disable_devices(connection: AsyncConnection, dead_since: Mapping[int, datetime]) -> None:

@@ -51,7 +51,7 @@ class UserWrite:
 
     @classmethod
     def of(cls, writer: DirectoryWriter, user: User, path: str = "", *, as_recipient: bool = False) -> Self:
-        """Raises `AddressError`."""
+        """Raises `AddressError` if the user's email is not an address."""
         details = user.model_dump(exclude_none=True, exclude={"user_id"})
         if user.email is not None:
             address = parse_mailbox(user.email).address

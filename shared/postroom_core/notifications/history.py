@@ -1,4 +1,4 @@
-"""Reports what became of notifications: their progress, why each user did or did not get them, and dead letters.
+"""Reports how far notifications have got and why each user did or did not get them, and replays dead letters.
 
 Nothing here reads a notification's content.
 """

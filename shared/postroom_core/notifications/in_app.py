@@ -11,11 +11,12 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom.errors import NotFoundError
 from postroom.notifications import Severity
-from postroom_core.notifications.content import NotificationSealer
+from postroom_core.notifications.content import open_content
+from postroom_core.runtime.keyring import KeyRing
 from postroom_schema.tables.notifications import in_app_inbox, in_app_item, notification_message
 
-IN_APP_TOPIC = "postroom_in_app"
-"""The PostgreSQL NOTIFY channel that gets a user's `in_app_signal` whenever their items change."""
+NOTIFY_CHANNEL = "postroom_in_app"
+"""The PostgreSQL NOTIFY channel that gets the hash of a user's id whenever their items change."""
 
 Mark = Literal["read", "unread", "clicked", "dismissed"]
 
@@ -49,6 +50,7 @@ _MARKS: dict[Mark, dict[str, Any]] = {
     "dismissed": {"dismissed_at": func.coalesce(_item.dismissed_at, func.now())},
 }
 
+# The hash in this statement must equal that of `hash_user_id`.
 _ADD = text(f"""
     WITH new AS (
         SELECT id, user_id, row_number() OVER (PARTITION BY user_id ORDER BY id DESC) - 1 AS from_last
@@ -62,11 +64,11 @@ _ADD = text(f"""
         INSERT INTO in_app_item (id, user_id, position)
         SELECT id, user_id, last_position - from_last FROM new JOIN advanced USING (user_id)
     )
-    SELECT count(pg_notify('{IN_APP_TOPIC}', encode(sha256(convert_to(user_id, 'UTF8')), 'hex'))) FROM advanced
+    SELECT count(pg_notify('{NOTIFY_CHANNEL}', encode(sha256(convert_to(user_id, 'UTF8')), 'hex'))) FROM advanced
 """)
 
 
-def in_app_signal(user_id: str) -> str:
+def hash_user_id(user_id: str) -> str:
     return hashlib.sha256(user_id.encode()).hexdigest()
 
 
@@ -83,18 +85,17 @@ async def last_position(connection: AsyncConnection, user_id: str) -> int:
 
 
 async def mark_item(connection: AsyncConnection, user_id: str, item_id: int, mark: Mark) -> None:
-    """A click also marks it read."""
     marked = await connection.execute(update(in_app_item).filter_by(user_id=user_id, id=item_id).values(_MARKS[mark]))
     if not marked.rowcount:
         raise NotFoundError(f"this inbox has no item {item_id}")
-    await connection.execute(select(func.pg_notify(IN_APP_TOPIC, in_app_signal(user_id))))
+    await connection.execute(select(func.pg_notify(NOTIFY_CHANNEL, hash_user_id(user_id))))
 
 
 async def mark_all_read(connection: AsyncConnection, user_id: str, up_to: int | None) -> None:
     """`up_to` is the newest position that the user has seen, so that items that arrive meanwhile stay unread."""
     seen = () if up_to is None else (_item.position <= up_to,)
     await connection.execute(update(in_app_item).where(_item.user_id == user_id, *_UNREAD, *seen).values(_MARK_READ))
-    await connection.execute(select(func.pg_notify(IN_APP_TOPIC, in_app_signal(user_id))))
+    await connection.execute(select(func.pg_notify(NOTIFY_CHANNEL, hash_user_id(user_id))))
 
 
 def _items_of(user_id: str) -> Select[Any]:
@@ -103,33 +104,27 @@ def _items_of(user_id: str) -> Select[Any]:
     return columns.join(notification_message).where(_item.user_id == user_id, _item.dismissed_at.is_(None))
 
 
-async def _load_items(connection: AsyncConnection, sealer: NotificationSealer, query: Select[Any]) -> list[InAppItem]:
+async def _load_items(connection: AsyncConnection, keyring: KeyRing, query: Select[Any]) -> list[InAppItem]:
     items = []
-    for row in (await connection.execute(query)).mappings():
-        content = sealer.open(row["sealed_content"], row["id"])
+    for row in await connection.execute(query):
+        content = open_content(keyring, row)
         fields = {name: getattr(content, name) for name in content.__slots__}
-        ids = {"id": str(row["id"]), "notification_id": str(row["notification_id"])}
-        items.append(InAppItem.model_validate(dict(row) | fields | ids))
+        ids = {"id": str(row.id), "notification_id": str(row.notification_id)}
+        items.append(InAppItem.model_validate(row._asdict() | fields | ids))
     return items
 
 
 async def list_items(
-    connection: AsyncConnection,
-    sealer: NotificationSealer,
-    user_id: str,
-    *,
-    unread: bool,
-    before: int | None,
-    limit: int,
+    connection: AsyncConnection, keyring: KeyRing, user_id: str, *, unread: bool, before: int | None, limit: int
 ) -> list[InAppItem]:
     """Return a page, newest first, without dismissed items. `before` is the last position of the previous page."""
     query = _items_of(user_id).where(*(_UNREAD if unread else ())).order_by(_item.position.desc()).limit(limit)
-    return await _load_items(connection, sealer, query if before is None else query.where(_item.position < before))
+    return await _load_items(connection, keyring, query if before is None else query.where(_item.position < before))
 
 
 async def items_after(
-    connection: AsyncConnection, sealer: NotificationSealer, user_id: str, position: int, limit: int
+    connection: AsyncConnection, keyring: KeyRing, user_id: str, position: int, limit: int
 ) -> list[InAppItem]:
     """Return the items that arrived after `position`, oldest first."""
     query = _items_of(user_id).where(_item.position > position).order_by(_item.position).limit(limit)
-    return await _load_items(connection, sealer, query)
+    return await _load_items(connection, keyring, query)

@@ -21,7 +21,7 @@ from postroom_core.intake.command import Command
 from postroom_core.intake.handler import CommandHandler, Draft, StaleDraftError, check_within_budget
 from postroom_core.intake.validation import validate
 from postroom_core.notifications.channels import DATABASE, FAN_OUT
-from postroom_core.notifications.content import NotificationSealer
+from postroom_core.notifications.content import seal_command
 from postroom_core.notifications.directory import UserWrite, read_users, write_users
 from postroom_core.notifications.ownership import DirectoryWriter
 from postroom_core.notifications.renderer import NotificationRenderer
@@ -63,7 +63,7 @@ class NotificationHandler(CommandHandler[NewNotification]):
         self._topics = ConfigCache(load_topics)
         self._producers = ConfigCache(load_producers)
         self._templates = RendererCache(runtime.keyring)
-        self._sealer = NotificationSealer(runtime.keyring)
+        self._keyring = runtime.keyring
 
     async def draft(self, connection: AsyncConnection, commands: Sequence[Command]) -> list[_DraftResult]:
         topics, templates = await self._topics.current(connection), await self._templates.current(connection)
@@ -96,17 +96,18 @@ class NotificationHandler(CommandHandler[NewNotification]):
             raise Refusal(reasons)
 
         named = list(dict.fromkeys(f"{USER}:{user.user_id}" for user in users.values()))
-        is_large, linked = groups or len(named) > MAX_URGENT_USERS, notification.linked_record
+        may_be_large = bool(groups) or len(named) > MAX_URGENT_USERS
         delivery = NewDelivery(
             id=id,
             channel=FAN_OUT,
             destination=DATABASE,
-            lane=Lane.BULK if is_large else command.lane,
-            category=None if is_large else topic.category,
+            lane=Lane.BULK if may_be_large else command.lane,
+            category=None if may_be_large else topic.category,
             producer=command.producer,
             due_at=notification.send_after,
             expires_at=notification.expires_at,
         )
+        linked = notification.linked_record
         row = {
             "id": id,
             "topic": topic.name,
@@ -122,7 +123,7 @@ class NotificationHandler(CommandHandler[NewNotification]):
         result = Result(status=ResultStatus.QUEUED, message_id=str(id))
         writer = DirectoryWriter.of(producers, command.producer)
         writes = [UserWrite.of(writer, user, path, as_recipient=True) for path, user in users.items()]
-        return NewNotification(delivery, result, row, self._sealer.seal_command(notification, id), writes)
+        return NewNotification(delivery, result, row, seal_command(self._keyring, notification, id), writes)
 
     def limit_violations(self, draft: NewNotification, limits: Producer) -> Iterable[Reason]:
         return limits.topic_problems(draft.row["topic"])
@@ -165,7 +166,7 @@ async def _refuse_conflicts(connection: AsyncConnection, drafts: Sequence[_Draft
 
 
 def _read_recipients(notification: Notification, reasons: list[Reason]) -> tuple[dict[str, User], list[str]]:
-    """Return the single users, by their place in the command, and the groups such as `role:admin`."""
+    """Return the single users, by their place in the command, and the groups. Add any faults to `reasons`."""
     users, groups = {}, []
     for position, recipient in enumerate(notification.recipients):
         path = f"recipients[{position}]"
@@ -189,7 +190,7 @@ def _read_recipients(notification: Notification, reasons: list[Reason]) -> tuple
 
 
 def _content_problems(renderer: NotificationRenderer, templates: TemplateRenderer) -> Iterator[Reason]:
-    """Find what would fail for every user. A failure in one locale or optional channel is a render error later."""
+    """Find what would fail for every user. The fan-out reports a failure in one locale or optional channel."""
     command, topic = renderer.command, renderer.topic
     if not (topic.templates or (command.title or "").strip() or (command.body or "").strip()):
         yield Reason(code="missing_field", field="title", message="is required, as the topic has no template")

@@ -73,8 +73,8 @@ _LOCK_OR_ADD = text("""
     RETURNING owner
 """)
 _COUNT = text("SELECT owner, count(*) AS users FROM notification_user GROUP BY owner ORDER BY owner NULLS LAST")
-# An audit entry names a key as key:NAME#ID.
-_ACTIVE_PRODUCERS = text("""
+# The producers that have sent a notification or acted on a user. An audit entry names a key as key:NAME#ID.
+_POSSIBLE_OWNERS = text("""
     SELECT name FROM (
         SELECT producer FROM notification
         UNION
@@ -120,7 +120,7 @@ async def count_by_owner(connection: AsyncConnection) -> list[OwnerCount]:
 
 async def competing_producers(connection: AsyncConnection) -> list[str]:
     """Return the producers that could lose access to an unowned user, because another producer may claim it first."""
-    names = (await connection.scalars(_ACTIVE_PRODUCERS)).all()
+    names = (await connection.scalars(_POSSIBLE_OWNERS)).all()
     producers = await load_producers(connection)
     return [name for name in names if not all(map(DirectoryWriter.of(producers, name).may_write, names))]
 
@@ -145,9 +145,9 @@ async def mask_foreign_addresses(connection: AsyncConnection, caller: Caller, me
         return list(messages)
     writer = DirectoryWriter.of(await load_producers(connection), caller.name)
     foreign = {str(id) for id, erased, owner in rows if erased or not writer.may_write(owner)}
-    return [_masked(message) if message.id in foreign else message for message in messages]
+    return [_mask_addresses(message) if message.id in foreign else message for message in messages]
 
 
-def _masked(message: M) -> M:
+def _mask_addresses(message: M) -> M:
     recipients = [one.model_copy(update={"address": mask_address(one.address)}) for one in message.recipients]
     return message.model_copy(update={"recipients": recipients})

@@ -36,8 +36,8 @@ def markdown_link(label: str, url: str) -> str:
 class NotificationRenderer:
     command: Notification
     topic: Topic
-    templates: Mapping[str, str]
-    """The template for each channel that has one. A digest uses other templates than a notification."""
+    template_names: Mapping[str, str]
+    """The topic's `templates`, or for a digest its `digest_templates`."""
     worker_results: WorkerResults
 
     @property
@@ -54,7 +54,7 @@ class NotificationRenderer:
 
     def classes_for(self, channel: str, classes: Classes) -> Classes:
         """Keep only the classified values that can appear on the channel."""
-        if channel in self.templates:
+        if channel in self.template_names:
             return classes
         return {name: classes[name] for name in self.text_fields if name in classes}
 
@@ -68,21 +68,21 @@ class NotificationRenderer:
 
     def _request(self, channel: str, markdown: str | None, locale: str | None, classes: Classes) -> RenderRequest:
         request = RenderRequest(brand=self.topic.brand, locale=locale, classes=self.classes_for(channel, classes))
-        if channel in self.templates:
+        if channel in self.template_names:
             fields = {"title": self.title, "body": self.command.body, "url": self.command.url}
-            request.template, request.variables = self.templates[channel], fields | self.command.payload
+            request.template, request.variables = self.template_names[channel], fields | self.command.payload
         else:
             request.subject, request.markdown = self.title, markdown
         return request
 
     def render(
-        self, renderer: TemplateRenderer, channel: str, locale: str | None, classes: Classes = NO_CLASSES
+        self, templates: TemplateRenderer, channel: str, locale: str | None, classes: Classes = NO_CLASSES
     ) -> NotificationContent:
         """A template's subject becomes the title, and its plain text without the mail footer becomes the body.
 
         Raises `Refusal` or `NeedsWorkerError`.
         """
-        command, templated = self.command, channel in self.templates
+        command, templated = self.command, channel in self.template_names
         request = self._request(channel, command.body, locale, classes)
         title_only = NotificationContent(
             severity=command.severity or self.topic.severity,
@@ -96,7 +96,7 @@ class NotificationRenderer:
         if not templated and not (command.body or "").strip():
             return title_only
         try:
-            rendered = renderer.render_from_memory(request, self.worker_results)
+            rendered = templates.render_from_memory(request, self.worker_results)
         except Refusal as refusal:
             raise Refusal(map(as_notification_reason, refusal.reasons)) from None
         return replace(
@@ -111,6 +111,6 @@ class NotificationRenderer:
 
 
 def as_notification_reason(reason: Reason) -> Reason:
-    """Rename the field of a reason from a mail's, such as `markdown`, to the notification's, such as `body`."""
+    """The renderer names a mail's fields, such as `markdown`. Name the notification's instead, such as `body`."""
     field = reason.field and re.sub(r"^\w+", lambda name: _FIELD_IN_COMMAND.get(name[0], name[0]), reason.field)
     return reason.model_copy(update={"field": field})

@@ -18,7 +18,7 @@ from postroom_core.notifications.topics import load_topics
 from postroom_core.storage.bulk_insert import insert_rows
 from postroom_schema.tables.users import received_topic
 
-# The page leaves out the other channels, which deliver to systems and not to the person who has the link.
+# The page leaves out webhooks and plug-in channels, which may deliver to a system and not to the person with the link.
 _PERSONAL_CHANNELS = (EMAIL, IN_APP, PUSH)
 
 _OWN_TOPICS = text("""

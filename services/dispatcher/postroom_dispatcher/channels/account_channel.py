@@ -17,7 +17,7 @@ from postroom_core.delivery.channel import Channel, DeliveryResult, Destination,
 from postroom_core.delivery.outcome import Cause, Outcome, Verdict
 from postroom_core.notifications.catalog import Catalog, load_catalog
 from postroom_core.notifications.channels import ChannelMessage
-from postroom_core.notifications.content import NotificationSealer
+from postroom_core.notifications.content import open_content
 from postroom_core.runtime.resources import Runtime
 from postroom_dispatcher.channels.last_check import LastCheck, record_withheld
 
@@ -48,7 +48,7 @@ class AccountChannel(Channel[PreparedMessage[AnyAccount]]):
         self._accounts = ConfigCache(self._load_accounts)
         self._catalog = ConfigCache(load_catalog)
         self._last_check = LastCheck(runtime)
-        self._sealer = NotificationSealer(runtime.keyring)
+        self._keyring = runtime.keyring
 
     async def _load_accounts(self, connection: AsyncConnection) -> Mapping[str, AnyAccount]:
         return {one.name: one for one in await self._section.load(connection) if one.channel_name == self.name}
@@ -81,7 +81,7 @@ class AccountChannel(Channel[PreparedMessage[AnyAccount]]):
 
     def _is_classified(self, catalog: Catalog, row: Row[Any], *, phi_allowed: bool) -> bool:
         try:
-            return catalog.fit_waiting(self._sealer.open(row.sealed_content, row.id), row.topic, phi_allowed).classified
+            return catalog.reclassify(open_content(self._keyring, row), row.topic, phi_allowed).classified
         except PostroomError:
             # Unreadable content must not stop the others from being routed. `prepare` reports the error.
             return True
@@ -97,7 +97,7 @@ class AccountChannel(Channel[PreparedMessage[AnyAccount]]):
         return {**await self.add_addresses(connection, messages), **withheld}
 
     def _prepare_row(self, catalog: Catalog, account: AnyAccount, row: Row[Any]) -> PreparedMessage[AnyAccount]:
-        content = catalog.fit_waiting(self._sealer.open(row.sealed_content, row.id), row.topic, account.phi_allowed)
+        content = catalog.reclassify(open_content(self._keyring, row), row.topic, account.phi_allowed)
         message = ChannelMessage(
             id=str(row.id),
             notification_id=row.notification_id and str(row.notification_id),

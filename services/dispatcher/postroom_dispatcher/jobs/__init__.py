@@ -1,1 +1,1 @@
-"""Work inside the database, which sends nothing itself."""
+"""The dispatcher's background work: everything that it does apart from sending."""

@@ -9,7 +9,7 @@ from postroom_core.runtime.loops import repeat
 from postroom_core.runtime.resources import Runtime
 
 RELEASE_SECONDS = 0.5
-BATCH = 1000
+BATCH_SIZE = 1000
 
 
 class QuotaRelease:
@@ -24,7 +24,8 @@ class QuotaRelease:
         """Returns True if there may be more to release."""
         async with self._runtime.database.autocommit() as connection:
             names = await find_producers_over_quota(connection)
-        return BATCH in [await self._release(name) for name in names]
+        counts = [await self._release(name) for name in names]
+        return BATCH_SIZE in counts
 
     async def _release(self, name: str) -> int:
         async with self._runtime.database.transaction() as connection:
@@ -32,7 +33,8 @@ class QuotaRelease:
             # Deliveries released during a pause would all be sent at once when the pause ends.
             if (await lock_health(connection, PRODUCERS, name)).paused:
                 return 0
-            room = min([BATCH, *(await quota.left(connection) if quota else {}).values()])
+            left = await quota.left(connection) if quota else {}
+            room = min([BATCH_SIZE, *left.values()])
             released = await release_held(connection, name, room) if room else 0
             if quota:
                 await quota.charge(connection, released)

@@ -1,4 +1,4 @@
-"""Renews the Microsoft refresh tokens of idle providers. A fallback may be idle for longer than its token lasts."""
+"""Renews the Microsoft refresh tokens of idle providers. A fallback provider may be idle until its token expires."""
 
 from functools import partial
 
@@ -11,11 +11,11 @@ from postroom_core.runtime.resources import Runtime
 from postroom_dispatcher.failure import AttemptError
 from postroom_dispatcher.http.oauth import AccessTokens
 
-EVERY_SECONDS = 3600
+CHECK_SECONDS = 3600
 
 
 async def keep_tokens_fresh(runtime: Runtime) -> None:
-    await repeat("token_renewal", partial(renew_idle_tokens, runtime), EVERY_SECONDS, runtime.stopping)
+    await repeat("token_renewal", partial(renew_idle_tokens, runtime), CHECK_SECONDS, runtime.stopping)
 
 
 async def renew_idle_tokens(runtime: Runtime) -> None:

@@ -11,9 +11,10 @@ from postroom_core.delivery.channel import DeliveryResult, Finish
 from postroom_core.delivery.model import State
 from postroom_core.delivery.outcome import Outcome
 from postroom_core.notifications.accounts import PUSH_APPS, PushApp, PushKind
-from postroom_core.notifications.devices import disable_devices, open_token
+from postroom_core.notifications.devices import disable_devices
 from postroom_core.runtime.credentials import Credentials
 from postroom_core.runtime.resources import Runtime
+from postroom_core.storage.tables import PUSH_TOKENS
 from postroom_dispatcher.channels.account_channel import AccountChannel
 from postroom_dispatcher.channels.adapter_cache import AdapterCache
 from postroom_dispatcher.channels.push.apns import Apns
@@ -46,7 +47,7 @@ class PushChannel(AccountChannel[PushApp]):
         pushes: dict[int, Push | Finish] = dict.fromkeys(messages, Finish(State.SUPPRESSED))
         for id, prepared in messages.items():
             if device := devices.get((prepared.device_id, prepared.message.user_id)):
-                message = replace(prepared.message, address=open_token(self._keyring, device))
+                message = replace(prepared.message, address=PUSH_TOKENS.open_row(self._keyring, device).decode())
                 pushes[id] = replace(prepared, message=message)
         return pushes
 

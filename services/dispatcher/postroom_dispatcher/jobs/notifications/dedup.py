@@ -30,7 +30,7 @@ class DedupKey:
 
 
 class DedupIndex:
-    """The window extends both before and after, since a large fan-out may reach a user after a later, small one."""
+    """Looks both back and ahead in time, since a large fan-out may reach a user after a later, small one has."""
 
     def __init__(self) -> None:
         self._received: dict[tuple[str, bytes], list[tuple[int, datetime]]] = defaultdict(list)
@@ -46,7 +46,7 @@ class DedupIndex:
             for user_id, hash, notification_id, due_at in (await connection.execute(_EARLIER, values)).all():
                 self._received[user_id, hash].append((notification_id, due_at))
 
-    def original(self, user_id: str, key: DedupKey) -> int | None:
+    def find_original(self, user_id: str, key: DedupKey) -> int | None:
         """Returns the id of the notification that this one would repeat, if there is one."""
         received = (one for hash in key.hashes for one in self._received.get((user_id, hash), ()))
         return next((id for id, due_at in received if abs(due_at - key.due_at) < key.window), None)

@@ -56,7 +56,7 @@ class Digest:
     topic: str
     channel: str
     worker_results: WorkerResults = field(default_factory=WorkerResults)
-    rendered_count: int = 0
+    rendered_items: int = 0
 
 
 class DigestJob(DatabaseChannel[Digest]):
@@ -102,17 +102,17 @@ def _as_pending(
     if classes and not catalog.has_classified_digest(topic, digest.channel):
         # The items became classified while they waited. Classified text can be left out only without a template.
         topic = topic.model_copy(update={"digest_templates": {}})
-    if digest.rendered_count != count:
+    if digest.rendered_items != count:
         # An item has arrived since a worker rendered this digest, and would be missing from that result.
         digest.worker_results.clear()
-        digest.rendered_count = count
-    summary = _summary(topic, digest.channel, items, count)
-    renderer = NotificationRenderer(summary, topic, topic.digest_templates, digest.worker_results)
+        digest.rendered_items = count
+    command = _as_command(topic, digest.channel, items, count)
+    renderer = NotificationRenderer(command, topic, topic.digest_templates, digest.worker_results)
     record = LinkedRecord(table="digest", id=digest.id)
     return PendingNotification(catalog, writer.templates, renderer, None, DEFAULT_PRODUCER, Lane.BULK, record, classes)
 
 
-def _summary(topic: Topic, channel: str, items: Sequence[NotificationContent], count: int) -> Notification:
+def _as_command(topic: Topic, channel: str, items: Sequence[NotificationContent], count: int) -> Notification:
     more = count - len(items)
     # Only a mail has room for each item's link and excerpt.
     if channel == EMAIL:

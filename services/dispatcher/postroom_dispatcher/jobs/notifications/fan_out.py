@@ -18,7 +18,7 @@ from postroom_core.delivery.model import State
 from postroom_core.delivery.outcome import Outcome, Verdict
 from postroom_core.notifications.channel_decisions import Decision, DecisionCode
 from postroom_core.notifications.channels import FAN_OUT
-from postroom_core.notifications.content import NotificationSealer
+from postroom_core.notifications.content import open_command
 from postroom_core.notifications.renderer import NotificationRenderer
 from postroom_core.notifications.resolvers import MAX_URGENT_USERS
 from postroom_core.notifications.unsubscribe_page import record_received_topics
@@ -42,7 +42,7 @@ CHUNK_USERS = 250
 ATTEMPT_SECONDS = 600
 # THROTTLED hands an unfinished fan-out back to the engine without spending an attempt.
 _HANDED_BACK = Outcome(Verdict.THROTTLED, "continued", "It goes on from where it stopped.")
-_GOES_OUT = (DecisionCode.SEND, DecisionCode.QUIET_HOURS, DecisionCode.DIGEST)
+_SENT_NOW_OR_LATER = (DecisionCode.SEND, DecisionCode.QUIET_HOURS, DecisionCode.DIGEST)
 _CONFLICT = Decision(DecisionCode.USER_CONFLICT, "A resolver gave other details than the user's owner has stored.")
 
 _LOAD = text("""
@@ -102,7 +102,7 @@ class _Recipient:
 
     @property
     def channels_used(self) -> list[str]:
-        return [channel for channel, decision in self.decisions.items() if decision.code in _GOES_OUT]
+        return [channel for channel, decision in self.decisions.items() if decision.code in _SENT_NOW_OR_LATER]
 
     def row(self) -> dict[str, object]:
         return {
@@ -134,7 +134,7 @@ class FanOutJob(DatabaseChannel[FanOut]):
             if row.sealed_command is None:
                 prepared[row.id] = Finish(State.SENT)
                 continue
-            command = NotificationSealer(self._runtime.keyring).open_command(row.sealed_command, row.id)
+            command = open_command(self._runtime.keyring, row)
             key = command.dedup_key
             hashes = self._dedup_keys.digests(f"{command.topic}\0{key}".encode()) if key else []
             due_at = max(row.created_at, command.send_after or row.created_at)
@@ -182,7 +182,7 @@ class FanOutJob(DatabaseChannel[FanOut]):
 
 
 async def _fan_out(connection: AsyncConnection, writer: DeliveryWriter, chunks: Sequence[UserChunk]) -> dict[int, int]:
-    """Skips the users who were handled before. Returns how many were new, by notification id."""
+    """Decides and stores what each user gets. Returns how many users were new, by notification id."""
     user_ids = {user_id for chunk in chunks for user_id in chunk.user_ids}
     users, now = await lock_and_load_users(connection, user_ids, {chunk.notification.command.topic for chunk in chunks})
     recipients = await _new_recipients(connection, writer, chunks, users)
@@ -192,10 +192,10 @@ async def _fan_out(connection: AsyncConnection, writer: DeliveryWriter, chunks: 
     pacer = Pacer()
     for one in recipients:
         user_id, notification_id = one.user.user_id, one.chunk.notification.id
-        repeats = dedup.original(user_id, one.key) if one.key else None
+        original = dedup.find_original(user_id, one.key) if one.key else None
         conflicts = user_id in one.chunk.conflicting
         for name in one.pending.topic.channels:
-            one.decisions[name] = _CONFLICT if conflicts else writer.decide(one.pending, one.user, name, now, repeats)
+            one.decisions[name] = _CONFLICT if conflicts else writer.decide(one.pending, one.user, name, now, original)
         if one.key and one.channels_used:
             dedup.remember(user_id, one.key, notification_id)
         reached[notification_id] += 1
@@ -210,6 +210,7 @@ async def _fan_out(connection: AsyncConnection, writer: DeliveryWriter, chunks: 
 async def _new_recipients(
     connection: AsyncConnection, writer: DeliveryWriter, chunks: Sequence[UserChunk], users: dict[str, LockedUser]
 ) -> list[_Recipient]:
+    """Leaves out the users who have been erased, or who were handled before."""
     recipients: dict[tuple[int, str], _Recipient] = {}
     for chunk in sorted(chunks, key=lambda chunk: chunk.notification.id):
         claimed, command = chunk.notification, chunk.notification.command

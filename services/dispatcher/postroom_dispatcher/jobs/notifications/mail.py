@@ -60,7 +60,7 @@ class MailBatch:
         self._creator = creator
         self._producers = producers
         self._waiting: list[_Mail] = []
-        self._limited: list[tuple[int, int]] = []
+        self._with_quota: list[tuple[int, int]] = []
         """The message id and notification id of each queued mail whose producer has a quota."""
 
     def add(self, decision: Decision, pending: PendingNotification, user: LockedUser, due_at: datetime | None) -> None:
@@ -75,30 +75,30 @@ class MailBatch:
                 if isinstance(draft, NeedsWorkerError):
                     raise draft
                 if isinstance(draft, Refusal):
-                    self._refused(mail, draft)
+                    self._handle_refusal(mail, draft)
                 else:
-                    self._accepted(mail, draft)
+                    self._record_accepted(mail, draft)
                     messages.append(draft)
                     user_id, topic = mail.user.user_id, mail.pending.topic.name
                     links.append({"message_id": draft.id, "user_id": user_id, "topic": topic})
             if messages:
                 await self._creator.store(connection, messages)
                 await insert_rows(connection, notification_mail, links)
-        if self._limited:
+        if self._with_quota:
             await self._hold_for_quota(connection)
 
-    def _accepted(self, mail: _Mail, draft: NewMessage) -> None:
+    def _record_accepted(self, mail: _Mail, draft: NewMessage) -> None:
         decision, notification_id = mail.decision, mail.pending.notification_id
         decision.ids.append(draft.id)
         if draft.result.status is ResultStatus.SUPPRESSED:
             decision.code, decision.detail = DecisionCode.SUPPRESSED, f"The address {draft.result.reasons[0].message}."
         elif notification_id is not None and self._producers.quota_of(mail.pending.producer):
-            self._limited.append((draft.id, notification_id))
+            self._with_quota.append((draft.id, notification_id))
 
-    def _refused(self, mail: _Mail, refusal: Refusal) -> None:
+    def _handle_refusal(self, mail: _Mail, refusal: Refusal) -> None:
         """If mail without a template was refused for its classified values, it is tried again without them."""
         renderer, codes = mail.pending.renderer, {reason.code for reason in refusal.reasons}
-        may_omit = not mail.omitted and EMAIL not in renderer.templates
+        may_omit = not mail.omitted and EMAIL not in renderer.template_names
         classified = tuple(renderer.classes_for(EMAIL, mail.pending.classes))
         if may_omit and classified and codes & {"phi_not_allowed", "category_conflict"}:
             why = "it is MARKETING" if "category_conflict" in codes else "its provider is not phi_allowed"
@@ -109,10 +109,10 @@ class MailBatch:
             mail.decision.detail = describe_reasons(map(as_notification_reason, refusal.reasons))
 
     async def _hold_for_quota(self, connection: AsyncConnection) -> None:
-        """Intake charged the notification, which pays for its first mail. `QuotaRelease` charges the rest.
+        """Intake has charged the quota for each notification's first mail. `QuotaRelease` charges the rest.
 
         Charging them here could deadlock: intake locks a quota before its users, and this transaction has locked users.
         """
-        first_mail = {notification_id: message_id for message_id, notification_id in reversed(self._limited)}
+        first_mail = {notification_id: message_id for message_id, notification_id in reversed(self._with_quota)}
         paid = {first_mail[id] for id in await connection.scalars(_REACHED_NOBODY_YET, {"ids": list(first_mail)})}
-        await hold_for_quota(connection, [message_id for message_id, _ in self._limited if message_id not in paid])
+        await hold_for_quota(connection, [message_id for message_id, _ in self._with_quota if message_id not in paid])

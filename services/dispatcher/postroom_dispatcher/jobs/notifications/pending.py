@@ -10,7 +10,7 @@ from postroom.enums import Lane
 from postroom.results import Reason, Refusal
 from postroom_core.notifications.catalog import Catalog
 from postroom_core.notifications.channel_decisions import Decision, DecisionCode
-from postroom_core.notifications.classification import classify_quoting_fields, without_classified
+from postroom_core.notifications.classification import classify_quoting_fields
 from postroom_core.notifications.content import NotificationContent
 from postroom_core.notifications.renderer import NotificationRenderer
 from postroom_core.notifications.topics import Topic
@@ -86,7 +86,7 @@ class PendingNotification:
             elif classified:
                 # The caller has ruled out templates that show classified values. The URL is stored beside their text.
                 fields = self.classes.keys() & {"url"} if content.template else self.classes
-                content = without_classified(content, self.topic, fields)
+                content = content.without_classified(fields, self.topic.title)
             self._json[key] = content.to_json()
         return self._json[key]
 

@@ -33,8 +33,8 @@ class LockedUser:
     addresses: Mapping[str, str]
     devices: list[tuple[int, str]] = field(default_factory=list)
     """The id and the push app of each enabled device."""
-    choices: dict[str, Mapping[str, bool]] = field(default_factory=dict)
-    digests: dict[str, str | None] = field(default_factory=dict)
+    channels_by_topic: dict[str, Mapping[str, bool]] = field(default_factory=dict)
+    digest_by_topic: dict[str, str | None] = field(default_factory=dict)
 
     @property
     def zone(self) -> ZoneInfo:
@@ -43,14 +43,14 @@ class LockedUser:
     def local_time(self, moment: datetime) -> str:
         return f"{moment.astimezone(self.zone):%Y-%m-%d %H:%M} ({self.zone.key})"
 
-    def why_unwanted(self, topic: Topic, channel: str) -> str | None:
-        choices = self.choices.get(topic.name, {})
+    def why_turned_off(self, topic: Topic, channel: str) -> str | None:
+        choices = self.channels_by_topic.get(topic.name, {})
         if topic.uses(channel, choices):
             return None
         return "The user turned it off." if channel in choices else "Not a default of the topic, and not turned on."
 
     def digest_period(self, topic: Topic) -> DigestPeriod:
-        return topic.digest_for(self.digests.get(topic.name))
+        return topic.digest_for(self.digest_by_topic.get(topic.name))
 
     def quiet_until(self, now: datetime) -> datetime | None:
         if self.quiet_start is None or self.quiet_end is None:
@@ -66,14 +66,15 @@ async def lock_and_load_users(
     users = {row[0]: LockedUser(*row) for row in (await connection.execute(_LOCK, values)).all()}
     values["ids"] = list(users)
     for user_id, topic, channels, digest in (await connection.execute(_PREFERENCES, values)).all():
-        users[user_id].choices[topic], users[user_id].digests[topic] = channels, digest
+        users[user_id].channels_by_topic[topic] = channels
+        users[user_id].digest_by_topic[topic] = digest
     for user_id, device_id, app in (await connection.execute(_DEVICES, values)).all():
         users[user_id].devices.append((device_id, app))
     return users, (await connection.execute(_NOW)).scalar_one()
 
 
 def _moments(wall: datetime, zone: ZoneInfo) -> list[datetime]:
-    """Returns the moments at which the clock shows `wall`. If it skips that time, return the moment of the jump."""
+    """Returns the moments at which the clock shows `wall`. For a skipped time, that is when it jumps."""
     first, second = (wall.replace(tzinfo=zone, fold=fold).astimezone(UTC) for fold in (0, 1))
     if first <= second:
         return [first, second]
@@ -98,7 +99,7 @@ def quiet_until(now: datetime, zone: ZoneInfo, start: time, end: time) -> dateti
     return _next_time(now, zone, end, once_a_day=False) if quiet else None
 
 
-def digest_closes(now: datetime, zone: ZoneInfo, period: DigestPeriod, daily_at: time) -> datetime:
+def digest_closes_at(now: datetime, zone: ZoneInfo, period: DigestPeriod, daily_at: time) -> datetime:
     if period is DigestPeriod.DAILY:
         return _next_time(now, zone, daily_at, once_a_day=True)
     # An hourly digest closes on the user's full hour. In India, that is half past the hour in UTC.

@@ -42,7 +42,7 @@ class _Message(NamedTuple):
 
 
 class DeliveryWriter:
-    """Serves one transaction. The decisions that `decide` returns are final, and have their ids, only after `write`."""
+    """Serves one transaction. `write` adds ids to the decisions that `decide` returned, and may still change them."""
 
     def __init__(self, catalog: Catalog, templates: TemplateRenderer, mail: MailBatch, keyring: KeyRing) -> None:
         self.catalog = catalog
@@ -53,13 +53,13 @@ class DeliveryWriter:
         self._digest_items = DigestItemBatch(keyring)
 
     def decide(
-        self, pending: PendingNotification, user: LockedUser, channel: str, now: datetime, repeats: int | None = None
+        self, pending: PendingNotification, user: LockedUser, channel: str, now: datetime, original: int | None = None
     ) -> Decision:
-        """`repeats` is the id of a notification with the same dedup key, if the user got one."""
-        if why := user.why_unwanted(pending.topic, channel):
+        """`original` is the id of a notification with the same dedup key, if the user got one."""
+        if why := user.why_turned_off(pending.topic, channel):
             return Decision(DecisionCode.PREFERENCE, why)
-        if repeats:
-            return Decision(DecisionCode.DEDUP, f"The user got notification {repeats}, which has the same dedup_key.")
+        if original:
+            return Decision(DecisionCode.DEDUP, f"The user got notification {original}, which has the same dedup_key.")
         is_digest = pending.notification_id is None
         may_wait = is_digest or not (channel in SILENT_CHANNELS or pending.topic.mandatory)
         wants_digest = may_wait and not is_digest and user.digest_period(pending.topic) is not DigestPeriod.OFF

@@ -18,7 +18,7 @@ from postroom_core.storage.rules import SpecialJob
 from postroom_core.storage.tables import declared
 from postroom_dispatcher.jobs.retention.notifications import notification_jobs
 
-# A message may hold 10 MB, and deleting that many must end well inside a statement's time limit.
+# A message may hold 10 MB, and a batch of those must be deleted well within a statement's time limit.
 BATCH_SIZE = 200
 
 DELETED = Counter("postroom_retention_deleted", "Rows and objects that retention has deleted", ["duty"])
@@ -46,7 +46,7 @@ class Retention:
             FAILURES.labels(name)
 
     async def run(self) -> None:
-        """Runs until the process stops. Jobs take turns, so a long backlog in one delays no other."""
+        """Runs until the process stops. Jobs take turns by the batch, so a long backlog in one holds up no other."""
         every, stopping = self._settings.retention_every_seconds, self._runtime.stopping
         try:
             await asyncio.gather(*(repeat(name, partial(self._run_pass, name), every, stopping) for name in self._jobs))
@@ -55,20 +55,20 @@ class Retention:
 
     async def run_once(self) -> dict[str, int]:
         """Makes one pass of each job, and returns the counts of those that deleted anything."""
-        return {name: deleted for name in self._jobs if (deleted := await self._drain(name))}
+        return {name: deleted for name in self._jobs if (deleted := await self._delete_all_due(name))}
 
     async def close(self) -> None:
         await self._attachments.close()
 
     async def _run_pass(self, name: str) -> None:
         try:
-            if deleted := await self._drain(name):
+            if deleted := await self._delete_all_due(name):
                 log.info("retention_deleted", duty=name, count=deleted)
         except Exception as error:
             FAILURES.labels(name).inc()
             log.warning("retention_failed", duty=name, **describe_error(error))
 
-    async def _drain(self, name: str) -> int:
+    async def _delete_all_due(self, name: str) -> int:
         total, more, stopping = 0, True, self._runtime.stopping
         while more:
             async with self._one_at_a_time:
@@ -79,7 +79,7 @@ class Retention:
                 total += deleted
                 DELETED.labels(name).inc(deleted)
                 if more:
-                    # Pausing for as long as the batch took leaves the disk to mail, and more so when the disk is busy.
+                    # The pause frees the disk for mail. It equals the batch's time, so it grows when the disk is busy.
                     await wait_for_event(stopping, time.monotonic() - started)
         return total
 

@@ -30,7 +30,7 @@ def _caused_deliveries_ended(decisions: str, path: str) -> str:
 
 
 def _lock_ended(table: str, condition: str = "true") -> TextClause:
-    """Because of the lock, a replay either comes first and is seen here, or finds nothing to replay."""
+    """Locks deliveries that ended before the cutoff, so a replay is either seen here or finds nothing to replay."""
     return text(f"""
         SELECT delivery.id FROM delivery JOIN {table} AS own ON own.id = delivery.id
         JOIN notification_topic AS topic ON topic.name = own.topic
@@ -67,7 +67,7 @@ _WITHOUT_RECIPIENTS = text("""
 
 
 class _AgedRows:
-    """Walks the rows that are older than their topic's retention, so that a pass reads those that stay only once."""
+    """Pages through the rows that are older than their topic's retention. A pass reads each once, even if it stays."""
 
     def __init__(self, rows: str, moment: str) -> None:
         # A page includes ties, because all daily digests close at the same moment and the index cannot resume there.
@@ -98,7 +98,7 @@ class _AgedRows:
 
 
 @dataclass(slots=True)
-class _EndedDeliveries:
+class _DeleteDeliveries:
     aged: _AgedRows
     lock: TextClause
 
@@ -111,7 +111,7 @@ class _EndedDeliveries:
 
 
 @dataclass(slots=True)
-class _EndedNotifications:
+class _DeleteNotifications:
     """Deletes the recipients first, as there may be too many for one batch. A notification goes after its last one."""
 
     aged: _AgedRows
@@ -141,8 +141,8 @@ def notification_jobs() -> dict[str, Batch]:
     # A fan-out that was cancelled, expired or given up on never got a `fanned_out_at`.
     stopped = "(SELECT id, topic, finished_at FROM notification JOIN delivery USING (id) WHERE fanned_out_at IS NULL)"
     return {
-        "notification_messages": _EndedDeliveries(_AgedRows("notification_message", "created_at"), _LOCK_MESSAGES),
-        "digests": _EndedDeliveries(_AgedRows("digest", "closes_at"), _LOCK_DIGESTS),
-        "notifications": _EndedNotifications(_AgedRows("notification", "fanned_out_at")),
-        "stopped_notifications": _EndedNotifications(_AgedRows(stopped, "finished_at")),
+        "notification_messages": _DeleteDeliveries(_AgedRows("notification_message", "created_at"), _LOCK_MESSAGES),
+        "digests": _DeleteDeliveries(_AgedRows("digest", "closes_at"), _LOCK_DIGESTS),
+        "notifications": _DeleteNotifications(_AgedRows("notification", "fanned_out_at")),
+        "stopped_notifications": _DeleteNotifications(_AgedRows(stopped, "finished_at")),
     }

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from postroom_core.notifications.topics import DigestPeriod
-from postroom_dispatcher.jobs.notifications.users import digest_closes, quiet_until
+from postroom_dispatcher.jobs.notifications.users import digest_closes_at, quiet_until
 
 
 def utc(text):
@@ -47,7 +47,7 @@ def test_quiet_hours_end_by_the_users_wall_clock(zone, span, now, until):
     ],
 )
 def test_digests_close_by_the_users_wall_clock(zone, period, at, now, closes):
-    assert digest_closes(utc(now), ZoneInfo(zone), DigestPeriod(period), time.fromisoformat(at)) == utc(closes)
+    assert digest_closes_at(utc(now), ZoneInfo(zone), DigestPeriod(period), time.fromisoformat(at)) == utc(closes)
 
 
 CHANGES = [("America/New_York", "2027-03-14"), ("America/New_York", "2027-11-07"), ("America/Santiago", "2027-09-05")]
