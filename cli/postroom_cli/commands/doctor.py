@@ -25,8 +25,8 @@ from postroom_cli.server_checks import AlarmProbe, refuses_writes
 from postroom_core.accounts.account import EMAIL
 from postroom_core.admin import accounts, producers, users
 from postroom_core.broker.topology import QUEUES
+from postroom_core.delivery.health import Availability
 from postroom_core.delivery.retries import EngineSettings, RetryPolicy
-from postroom_core.delivery.routing import Availability
 from postroom_core.runtime.database import Database
 from postroom_core.runtime.logs import LogSettings
 from postroom_core.runtime.postgres.connection import transport_of

@@ -52,7 +52,6 @@ class Account(ConfigModel):
 
     @property
     def destination(self) -> Destination:
-        """The account as the delivery engine sees it."""
         return Destination(
             self.name,
             self.max_connections,

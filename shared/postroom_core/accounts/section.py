@@ -41,7 +41,7 @@ class AccountSection(Section[AnyAccount]):
     async def replace_all(
         self, connection: AsyncConnection, accounts: Sequence[AnyAccount], credentials: Credentials
     ) -> list[Change]:
-        """Makes `accounts` the section's whole content, and warns of deliveries that then have no way out."""
+        """Makes `accounts` the section's whole content, and warns of deliveries that no enabled account can send."""
         if problems := list(self.problems(accounts, credentials)):
             raise ConfigurationError(problems)
         changes = await self.apply(connection, await self.load(connection), accounts)
@@ -53,10 +53,10 @@ class AccountSection(Section[AnyAccount]):
         return changes
 
 
-def _fallback_problems(account: AnyAccount, others: Mapping[str, AnyAccount]) -> Iterator[str]:
-    chain = fallback_chain(others, account.name)
+def _fallback_problems(account: AnyAccount, accounts: Mapping[str, AnyAccount]) -> Iterator[str]:
+    chain = fallback_chain(accounts, account.name)
     names = [one.name for one in chain]
-    if account.fallback and account.fallback not in others:
+    if account.fallback and account.fallback not in accounts:
         article = "an" if account.noun.startswith(tuple("aeiou")) else "a"
         yield f"its fallback {account.fallback} is not {article} {account.noun}"
     # Only the first member of a circle reports it.
@@ -68,6 +68,5 @@ def _fallback_problems(account: AnyAccount, others: Mapping[str, AnyAccount]) ->
 
 async def _has_waiting(connection: AsyncConnection, account: Account) -> bool:
     own = tuple_(delivery.c.channel, delivery.c.destination).in_(account.destination_keys())
-    return bool(
-        await connection.scalar(select(select(delivery).where(own, delivery.c.state == State.WAITING).exists()))
-    )
+    waiting = select(delivery).where(own, delivery.c.state == State.WAITING)
+    return bool(await connection.scalar(select(waiting.exists())))

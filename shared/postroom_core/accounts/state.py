@@ -7,9 +7,8 @@ from pydantic import BaseModel, Field
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom_core.accounts.account import Account, account_noun
-from postroom_core.delivery.health import Health, read_health, set_paused
+from postroom_core.delivery.health import Availability, Health, read_health, set_paused
 from postroom_core.delivery.quota import DAY, MINUTE, Quota
-from postroom_core.delivery.routing import Availability
 from postroom_core.runtime.credentials import Credentials
 
 _BEST_FIRST = list(Availability)
@@ -55,7 +54,8 @@ async def _read_state(
     keys = account.destination_keys(only_in_use=True)
     own = [healths[channel].get(name, Health()) for channel, name in keys]
     worst = max(own, key=lambda health: (_BEST_FIRST.index(Availability.of(health)), bool(health.last_failure_at)))
-    quotas = [await Quota.of(channel, account.destination).left(connection) for channel in dict(keys)]
+    channels = {channel for channel, _ in keys}
+    quotas = [await Quota.of(channel, account.destination).left(connection) for channel in channels]
     return AccountState(
         **account.model_dump(include=Account.model_fields.keys() & AccountState.model_fields.keys()),
         channel=account.channel_name,

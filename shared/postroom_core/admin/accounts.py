@@ -14,7 +14,7 @@ from postroom_core.accounts.state import AccountState, read_states, set_account_
 from postroom_core.admin import send_test
 from postroom_core.admin.operation import requires
 from postroom_core.admin.send_test import AccountTestResult
-from postroom_core.delivery.routing import Availability
+from postroom_core.delivery.health import Availability
 from postroom_core.email.provider import PROVIDERS, Provider, load_providers
 from postroom_core.events.endpoints import ENDPOINTS, Endpoint
 from postroom_core.notifications.accounts import CHANNEL_ACCOUNTS, PUSH_APPS

@@ -11,10 +11,10 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from postroom.messages import Message
 from postroom_core.access.producer_state import paused_producers
 from postroom_core.accounts.account import EMAIL, destinations_of
-from postroom_core.delivery.health import read_health
+from postroom_core.delivery.health import Availability, read_health
 from postroom_core.delivery.queues import read_candidates
 from postroom_core.delivery.quota import DAY, MINUTE, Quota
-from postroom_core.delivery.routing import Availability, Candidate, RoutingTable
+from postroom_core.delivery.routing import Candidate, RoutingTable
 from postroom_core.email.provider import Provider, load_providers
 from postroom_core.email.routing import carriers_of
 

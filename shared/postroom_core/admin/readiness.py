@@ -29,7 +29,7 @@ STALLED_SECONDS = 120
 _OVERDUE = text(f"""
     WITH RECURSIVE {DUE_QUEUES}
     SELECT EXISTS (
-        SELECT FROM line WHERE channel = :channel AND destination = :name
+        SELECT FROM due_queue WHERE channel = :channel AND destination = :name
           AND due_at < now() - interval '{STALLED_SECONDS} seconds'
           AND (priority = {Priority.BULK:d}) = (:lane = 'bulk')
     ) AND NOT EXISTS (

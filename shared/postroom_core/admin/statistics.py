@@ -10,7 +10,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom_core.access.callers import Permission
 from postroom_core.admin.operation import reads
-from postroom_core.delivery.queues import OLDEST_PER_QUEUE
+from postroom_core.delivery.queues import QUEUE_HEADS
 from postroom_core.runtime.loops import repeat
 from postroom_core.runtime.resources import Runtime
 from postroom_schema.tables.suppressions import IS_LIFTED
@@ -78,7 +78,7 @@ _DUE_IN_QUEUE = """
     ORDER BY due_at, id
 """
 _BACKLOG = text(f"""
-    WITH RECURSIVE {OLDEST_PER_QUEUE}, queue AS (SELECT * FROM hop WHERE channel = 'email' AND due_at <= now()),
+    WITH RECURSIVE {QUEUE_HEADS}, queue AS (SELECT * FROM queue_head WHERE channel = 'email' AND due_at <= now()),
     oldest AS (
         SELECT least(due_since, head.due_at) AS at, id FROM queue, LATERAL ({_DUE_IN_QUEUE} LIMIT 1) AS head
         ORDER BY 1, 2 LIMIT 1

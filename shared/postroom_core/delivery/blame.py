@@ -1,12 +1,12 @@
 """Decides whether a failure is the fault of its delivery or of its account.
 
-A reply's `Cause` is only a first guess. A conclusive cause makes the account unhealthy at once. Otherwise several
+A reply's `Cause` is only a first guess. A conclusive cause makes the account unhealthy at once. Otherwise mixed
 deliveries with different addresses must fail, with no success in between. Their attempts are then refunded.
 """
 
 import re
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Annotated
 
 from pydantic import Field
@@ -18,17 +18,18 @@ from postroom_core.delivery.outcome import Cause, Verdict
 # This many different recipients must be throttled before the whole account is.
 THROTTLED_RECIPIENTS = 2
 # Replies that point to the account are believed when this many different recipients get them.
-FEW_RECIPIENTS = 3
+MIN_RECIPIENTS = 3
 # When the replies are unclear, this many deliveries must fail. Fewer are enough if their senders and domains differ.
 MANY_FAILURES = 10
 MANY_FAILURES_MIXED_SENDERS = 6
-FEW_DOMAINS = 3
+MIN_DOMAINS = 3
 # Replies that point to the account are believed after this long, even if they all went to one delivery.
-LASTING_SECONDS = 60
+MAX_SUSPECTED_SECONDS = 60
 # A real rate limit can hit one delivery repeatedly between successes, so one repeat does not put the blame on it.
 THROTTLES_BEFORE_BLAME = 2
+# A delivery that has been throttled this often, while others got through, no longer says anything about the account.
 THROTTLES_BEFORE_IGNORING = 10
-THROTTLE_SECONDS = 5.0
+DEFAULT_THROTTLE_SECONDS = 5.0
 FIRST_PROBE_SECONDS = 1.0
 MAX_STORED_FAILURES = 200
 
@@ -58,7 +59,7 @@ class Failure:
     probe: bool = False
     spent: bool = False
     last: bool = False
-    """Whether it is the delivery's last attempt, unless it is refunded."""
+    """Whether this failure ends the delivery, unless it is refunded."""
 
     @property
     def own_fault(self) -> bool:
@@ -67,7 +68,7 @@ class Failure:
 
     @property
     def throttle_seconds(self) -> float:
-        return self.asked_seconds or THROTTLE_SECONDS
+        return self.asked_seconds or DEFAULT_THROTTLE_SECONDS
 
     def same_reply_as(self, other: "Failure") -> bool:
         same_text = self.reply_hash == other.reply_hash or None in (self.reply_hash, other.reply_hash)
@@ -82,7 +83,7 @@ class Assessment:
     suspected: bool
     """Whether replies have pointed to the account. It may still be healthy."""
     to_store: Sequence[Failure]
-    refunded: Sequence[Failure] = ()
+    refunded: Sequence[Failure]
     """The failures, new or earlier, that were the account's fault. They cost no attempt and end no delivery."""
 
 
@@ -91,13 +92,13 @@ class BlameRules:
     """Assesses new failures, given one account's health and its failures since the last success."""
 
     health: Health
-    earlier: Sequence[Failure] = ()
-    default_sender: int | None = None
-    longest_probe_seconds: float = field(default=300, kw_only=True)
+    earlier: Sequence[Failure]
+    default_sender: int | None
+    longest_probe_seconds: float
 
     def points_to_account(self, failure: Failure) -> bool:
         """Whether the reply is about the account, and nothing suggests that only this delivery or sender is meant."""
-        return failure.cause is Cause.ACCOUNT and not failure.own_fault and self._senders_are_cleared([failure])
+        return failure.cause is Cause.ACCOUNT and not failure.own_fault and self._rules_out_sender([failure])
 
     def assess(self, new: Sequence[Failure]) -> Assessment:
         if self.health.healthy:
@@ -106,7 +107,7 @@ class BlameRules:
         was_conclusive = self.health.cause is not None and self.health.cause.conclusive
         if was_conclusive and answered and answered[-1].cause in (Cause.UNCLEAR, Cause.DELIVERY):
             # The connection and the login work again, so treat the account as healthy until other failures add up.
-            recovered = BlameRules(Health(working_sender=self.health.working_sender), (), self.default_sender)
+            recovered = replace(self, health=Health(working_sender=self.health.working_sender), earlier=())
             return recovered.assess(answered[-1:])
         return self._while_unhealthy(new)
 
@@ -117,8 +118,8 @@ class BlameRules:
         conclusive = [one for one in new if one.cause.conclusive and one.verdict is not Verdict.THROTTLED]
         evidence = [one for one in streak if not one.own_fault and one.verdict is not Verdict.THROTTLED]
         refused_alike = [one for one in new if one.last and self._many_got_same_reply(one, evidence)]
-        lasting = suspected and self.health.suspected_seconds >= LASTING_SECONDS
-        if conclusive or lasting or refused_alike or self._failed_for_many(evidence):
+        suspected_too_long = suspected and self.health.suspected_seconds >= MAX_SUSPECTED_SECONDS
+        if conclusive or suspected_too_long or refused_alike or self._failed_for_many(evidence):
             refunded = [
                 one
                 for one in streak
@@ -134,20 +135,20 @@ class BlameRules:
 
     def _while_unhealthy(self, new: Sequence[Failure]) -> Assessment:
         """The stored failures stay as they are, so that the replies to probes can be compared with them."""
-        about_account = [one for one in new if one.cause is not Cause.DELIVERY]
-        refunded = [one for one in about_account if one.verdict is not Verdict.UNKNOWN]
+        refunded = [one for one in new if one.cause is not Cause.DELIVERY and one.verdict is not Verdict.UNKNOWN]
+        unchanged = Assessment(False, self.health.held_seconds, self.health.cause, True, self.earlier, refunded)
         probes = [one for one in new if one.probe]
         if not probes:
-            return Assessment(False, self.health.held_seconds, self.health.cause, True, self.earlier, refunded)
+            return unchanged
         latest = probes[-1]
         if latest.cause is Cause.DELIVERY:
-            return Assessment(False, 0, self.health.cause, True, self.earlier, refunded)
+            return replace(unchanged, held_seconds=0)
         # A reply unlike those that made the account unhealthy may be about this delivery, so the next probe goes soon.
         differs = self.earlier and not any(map(latest.same_reply_as, self.earlier))
         gap = self._probe_gap(probes)
         if differs and not latest.cause.conclusive and latest.verdict is not Verdict.UNKNOWN:
             gap = FIRST_PROBE_SECONDS if latest.cause is Cause.UNCLEAR else min(gap, latest.throttle_seconds)
-        return Assessment(False, min(gap, self.longest_probe_seconds), latest.cause, True, self.earlier, refunded)
+        return replace(unchanged, held_seconds=min(gap, self.longest_probe_seconds), cause=latest.cause)
 
     def _probe_gap(self, failures: Sequence[Failure]) -> float:
         # Waiting for as long as it has been down doubles the gap between probes.
@@ -172,26 +173,27 @@ class BlameRules:
 
     def _failed_for_many(self, evidence: Sequence[Failure]) -> bool:
         about_account = [one for one in evidence if one.cause is Cause.ACCOUNT]
-        deferred = [one for one in evidence if one.verdict is not Verdict.PERMANENT]
-        few_suffice = _count_recipients(about_account) >= FEW_RECIPIENTS and self._senders_are_cleared(about_account)
-        return few_suffice or (self._are_many(deferred) and _count_domains(deferred) >= FEW_DOMAINS)
+        temporary = [one for one in evidence if one.verdict is not Verdict.PERMANENT]
+        believed = _count_recipients(about_account) >= MIN_RECIPIENTS and self._rules_out_sender(about_account)
+        return believed or (self._are_many(temporary) and _count_domains(temporary) >= MIN_DOMAINS)
 
     def _many_got_same_reply(self, failure: Failure, evidence: Sequence[Failure]) -> bool:
         """One domain is enough here, because the alternative is to give up on all the mail for that domain."""
         return failure in evidence and self._are_many([one for one in evidence if one.same_reply_as(failure)])
 
     def _are_many(self, failures: Collection[Failure]) -> bool:
-        several = len({one.hashes.sender for one in failures}) > 1 and _count_domains(failures) >= FEW_DOMAINS
-        enough = len({one.id for one in failures}) >= (MANY_FAILURES_MIXED_SENDERS if several else MANY_FAILURES)
-        return enough and _count_recipients(failures) >= FEW_RECIPIENTS and self._senders_are_cleared(failures)
+        mixed = len({one.hashes.sender for one in failures}) > 1 and _count_domains(failures) >= MIN_DOMAINS
+        enough = len({one.id for one in failures}) >= (MANY_FAILURES_MIXED_SENDERS if mixed else MANY_FAILURES)
+        return enough and _count_recipients(failures) >= MIN_RECIPIENTS and self._rules_out_sender(failures)
 
-    def _senders_are_cleared(self, failures: Collection[Failure]) -> bool:
+    def _rules_out_sender(self, failures: Collection[Failure]) -> bool:
         """The sender is not the cause if several senders failed, or the default one, or the last one that worked."""
         senders = {one.hashes.sender for one in failures}
         return len(senders) > 1 or not senders.isdisjoint((None, self.default_sender, self.health.working_sender))
 
 
 def _count_recipients(failures: Collection[Failure]) -> int:
+    """A delivery without a hash counts by itself. Its id is negated so that it equals no hash."""
     return len({-one.id if one.hashes.recipient is None else one.hashes.recipient for one in failures})
 
 

@@ -20,13 +20,13 @@ class Destination:
 
     name: str
     max_connections: int = 20
+    max_per_second: int | None = None
     max_per_minute: int | None = None
     max_per_day: int | None = None
     fallback: str | None = None
     enabled: bool = True
     tracks_health: bool = True
     """False if one failure says nothing about the next delivery, as with work inside the database."""
-    max_per_second: int | None = None
     counts_recipients: Collection[int] = ()
     """The windows, in seconds, whose limits count recipients instead of deliveries."""
     default_sender: int | None = None
@@ -88,6 +88,7 @@ class Channel(ABC, Generic[PreparedDelivery]):
 
         It runs just before the claim and outside a transaction, so another dispatcher may still win the claim.
         A delivery spends an attempt if it is left out, is given an `Outcome`, or makes this method raise.
+        It only waits if the error is a database outage or a missing encryption key.
         """
 
     async def prepare_ahead(

@@ -34,7 +34,7 @@ _KEY_MISSING = Postpone(5)
 class Batch(Generic[PreparedDelivery]):
     """Deliveries of one priority, each with the slot that has been taken for it."""
 
-    accounts: RoutingTable
+    routing: RoutingTable
     account: Destination
     slots: dict[DueDelivery, Slot] = field(default_factory=dict)
     prepared: Mapping[int, PreparedDelivery] = field(default_factory=dict)
@@ -92,8 +92,8 @@ class Claimer(Generic[PreparedDelivery]):
                 failure = describe_error(prepared)
                 log.error("prepare_crashed", channel=self._channel.name, delivery_id=delivery_id, **failure)
                 loaded[delivery_id] = Outcome(Verdict.TRANSIENT, failure["error"], failure.get("reason", ""))
-        for decision, own in not_sending.items():
-            await self._finish_or_postpone(decision, own)
+        for decision, affected in not_sending.items():
+            await self._finish_or_postpone(decision, affected)
         return loaded
 
     async def _finish_or_postpone(self, decision: Finish | Postpone, attempts: Mapping[int, int]) -> None:
@@ -120,10 +120,10 @@ class Claimer(Generic[PreparedDelivery]):
                 # This destination is one part of an account, and shares the quota of the whole.
                 await health.lock_health(connection, self._channel.name, quota.name)
             # Since the batch was routed, another replica may have probed, or a result may have changed the health.
-            state = await health.lock_health(connection, self._channel.name, name)
-            accounts = replace(batch.accounts, healths={**batch.accounts.healths, name: state})
-            may_probe = batch.probe and accounts.probe_route(batch.probe) is batch.account
-            if not (accounts.condition(name).usable or may_probe):
+            current = await health.lock_health(connection, self._channel.name, name)
+            routing = replace(batch.routing, healths={**batch.routing.healths, name: current})
+            may_probe = batch.probe and routing.probe_route(batch.probe) is batch.account
+            if not (routing.condition(name).usable or may_probe):
                 return {}, ready
             recipients = {due.id: self._recipients(loaded[due.id]) for due in ready}
             allowed, deferred = await self._fit_to_quota(connection, quota, ready, recipients)
@@ -137,9 +137,12 @@ class Claimer(Generic[PreparedDelivery]):
     async def _fit_to_quota(
         self, connection: AsyncConnection, quota: Quota, ready: Sequence[DueDelivery], recipients: Mapping[int, int]
     ) -> tuple[Sequence[DueDelivery], Sequence[DueDelivery]]:
-        """Splits off those that must wait. One with many recipients keeps its place, except against a daily limit."""
+        """Returns the deliveries that fit and those that must wait.
+
+        The rest wait behind one whose recipients do not fit. At the daily limit, it is postponed and they pass it.
+        """
         remaining, allowed = await quota.remaining(connection), []
-        for at, due in enumerate(ready):
+        for index, due in enumerate(ready):
             lane = Priority(due.priority).lane
             window = remaining.exhausted_window(lane, recipients[due.id])
             if window is None:
@@ -148,7 +151,7 @@ class Claimer(Generic[PreparedDelivery]):
             elif window == DAY and remaining.exhausted_window(lane) != DAY:
                 await transitions.postpone_if_due(connection, {due.id: due.attempt}, SLICE_SECONDS[DAY])
             else:
-                return allowed, ready[at:]
+                return allowed, ready[index:]
         return allowed, []
 
     def _recipients(self, prepared: PreparedDelivery | Outcome) -> int:

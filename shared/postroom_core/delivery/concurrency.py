@@ -28,7 +28,7 @@ class Slot:
     priority: int
     size: int
     waiting_since: float = field(default_factory=time.monotonic)
-    """When it began to load or to send. A slow commit is not a stall, because more sends would only pile up."""
+    """When loading or sending began. It is infinite during the commit, when more sends would only pile up."""
     sending: bool = False
     stall_reported: bool = False
 
@@ -36,7 +36,7 @@ class Slot:
 class ConcurrencyLimiter:
     def __init__(self) -> None:
         self._taken: set[Slot] = set()
-        self._busy: Counter[int] = Counter()
+        self._taken_by_priority: Counter[int] = Counter()
         self.changed = asyncio.Event()
         """This is set whenever another delivery may be able to start."""
 
@@ -44,32 +44,32 @@ class ConcurrencyLimiter:
         """Counts the free slots. Bulk never takes the last tenth, and urgent mail leaves a tenth for waiting bulk."""
         free, tenth = connections - len(self._taken), int(connections * RESERVED_SHARE)
         if priority is Priority.BULK:
-            return max(min(free, max(connections - max(tenth, 1), 1) - self._busy[priority]), 0)
+            bulk_limit = max(connections - max(tenth, 1), 1)
+            return max(min(free, bulk_limit - self._taken_by_priority[priority]), 0)
         if priority is Priority.URGENT and bulk_waits:
-            free -= max(tenth - self._busy[Priority.BULK], 0)
+            free -= max(tenth - self._taken_by_priority[Priority.BULK], 0)
         if free <= 0:
-            free += min(
-                len(self._older_than(STALLED_SECONDS[priority])), (MAX_CONNECTIONS_FACTOR[priority] - 1) * connections
-            )
+            stalled = self._older_than(STALLED_SECONDS[priority])
+            free += min(len(stalled), (MAX_CONNECTIONS_FACTOR[priority] - 1) * connections)
         return max(free, 0)
 
     def fits(self, priority: Priority, size: int) -> bool:
         """Whether there is memory for a large delivery. One always fits if no other is running."""
-        own = [slot for slot in self._taken if slot.priority == priority and slot.size > SMALL_DELIVERY_BYTES]
-        held = sum(slot.size for slot in own)
+        large = [slot for slot in self._taken if slot.priority == priority and slot.size > SMALL_DELIVERY_BYTES]
+        held = sum(slot.size for slot in large)
         if priority in STALLED_SECONDS:
             stalled = self._older_than(STALLED_SECONDS[priority])
-            held -= min(sum(slot.size for slot in own if slot in stalled), LARGE_BYTES_IN_FLIGHT)
+            held -= min(sum(slot.size for slot in large if slot in stalled), LARGE_BYTES_IN_FLIGHT)
         return not held or held + size <= LARGE_BYTES_IN_FLIGHT
 
     def take(self, priority: int, size: int) -> Slot:
         self._taken.add(slot := Slot(priority, size))
-        self._busy[priority] += 1
+        self._taken_by_priority[priority] += 1
         return slot
 
     def release(self, slot: Slot) -> None:
         self._taken.remove(slot)
-        self._busy[slot.priority] -= 1
+        self._taken_by_priority[slot.priority] -= 1
         self.changed.set()
 
     def stalls_to_report(self, connections: int) -> list[Slot]:
@@ -79,5 +79,5 @@ class ConcurrencyLimiter:
         return stalled if len(stalled) >= max(connections / 2, MIN_STALLS) else []
 
     def _older_than(self, seconds: float) -> set[Slot]:
-        then = time.monotonic() - seconds
-        return {slot for slot in self._taken if slot.waiting_since < then}
+        cutoff = time.monotonic() - seconds
+        return {slot for slot in self._taken if slot.waiting_since < cutoff}

@@ -12,7 +12,7 @@ from postroom_core.delivery.queues import ANNOUNCE_WINDOW, DueDelivery
 MAX_QUEUE_LENGTH = 2 * ANNOUNCE_WINDOW
 
 
-class _DestinationQueue(NamedTuple):
+class _ProducerQueue(NamedTuple):
     """One producer's deliveries at one priority. Small ones are kept apart, to pass large ones that wait for memory."""
 
     small: deque[DueDelivery]
@@ -21,7 +21,7 @@ class _DestinationQueue(NamedTuple):
 
 class FairQueue:
     def __init__(self) -> None:
-        self._by_priority: dict[int, OrderedDict[str, _DestinationQueue]] = {
+        self._by_priority: dict[int, OrderedDict[str, _ProducerQueue]] = {
             priority: OrderedDict() for priority in Priority
         }
         self._length = 0
@@ -37,11 +37,13 @@ class FairQueue:
 
     def add(self, due: DueDelivery) -> bool:
         """Returns False if the delivery's queue is full."""
-        if room := len(part := self._deque_for(due)) < MAX_QUEUE_LENGTH:
-            # The poller keeps offering a queue's oldest delivery as a probe, which must not send it to the back.
-            (part.appendleft if part and due.id <= part[0].id else part.append)(due)
-            self._length += 1
-        return room
+        part = self._deque_for(due)
+        if len(part) >= MAX_QUEUE_LENGTH:
+            return False
+        # The poller keeps offering a queue's oldest delivery as a probe, which must not send it to the back.
+        (part.appendleft if part and due.id <= part[0].id else part.append)(due)
+        self._length += 1
+        return True
 
     def put_back(self, due: DueDelivery) -> None:
         """Returns a delivery to the front of its queue, and gives its producer the next turn."""
@@ -64,7 +66,7 @@ class FairQueue:
         return None
 
     def peek(self, count: int) -> list[DueDelivery]:
-        """Returns the next small deliveries of the most urgent priority that has any, without removing them."""
+        """Returns the next small deliveries of the most urgent priority that is waiting, without removing them."""
         queues = next((list(by_producer.values()) for by_producer in self._by_priority.values() if by_producer), [])
         rounds = zip_longest(*(queue.small for queue in queues))
         return list(islice(filter(None, chain.from_iterable(rounds)), count))
@@ -79,5 +81,5 @@ class FairQueue:
     def _deque_for(self, due: DueDelivery) -> deque[DueDelivery]:
         by_producer = self._by_priority[due.priority]
         if due.producer not in by_producer:
-            by_producer[due.producer] = _DestinationQueue(deque(), deque())
+            by_producer[due.producer] = _ProducerQueue(deque(), deque())
         return by_producer[due.producer][due.size > SMALL_DELIVERY_BYTES]

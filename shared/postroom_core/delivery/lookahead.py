@@ -2,9 +2,8 @@
 
 import time
 from collections.abc import Mapping
-from typing import Generic
+from typing import Any
 
-from postroom_core.delivery.channel import PreparedDelivery
 from postroom_core.delivery.routing import RoutingTable
 
 # A busy scheduler notices a pause or a new suppression at most this late. The claim itself catches a cancellation.
@@ -18,10 +17,10 @@ MAX_SIZE = 200
 _Key = tuple[int, int]
 
 
-class Lookahead(Generic[PreparedDelivery]):
+class Lookahead:
     def __init__(self) -> None:
-        self._prepared: dict[_Key, PreparedDelivery] = {}
-        self._accounts: RoutingTable | None = None
+        self._prepared: dict[_Key, Any] = {}
+        self._routing: RoutingTable | None = None
         self._read_at = 0.0
         self._failure_count = 0
         self._taken = 0
@@ -35,20 +34,18 @@ class Lookahead(Generic[PreparedDelivery]):
         per_second = self._taken / (time.monotonic() - self._read_at)
         return min(max(int(per_second * PLANNED_SECONDS), MIN_SIZE), MAX_SIZE)
 
-    def fill(
-        self, accounts: RoutingTable, prepared: dict[_Key, PreparedDelivery], read_at: float, failure_count: int
-    ) -> None:
-        self._accounts, self._prepared, self._read_at = accounts, prepared, read_at
+    def fill(self, routing: RoutingTable, prepared: dict[_Key, Any], read_at: float, failure_count: int) -> None:
+        self._routing, self._prepared, self._read_at = routing, prepared, read_at
         self._failure_count, self._taken = failure_count, 0
 
-    def accounts(self, failure_count: int) -> RoutingTable | None:
-        """Returns the cached accounts. If they are old, or an attempt has failed since, it empties the cache."""
+    def routing_table(self, failure_count: int) -> RoutingTable | None:
+        """Returns the cached routing table. If it is old, or an attempt has failed since, this empties the cache."""
         stale = failure_count != self._failure_count or time.monotonic() > self._read_at + FRESH_SECONDS
         if stale or not self._prepared:
-            self._accounts, self._prepared = None, {}
-        return self._accounts
+            self._routing, self._prepared = None, {}
+        return self._routing
 
-    def take(self, attempts: Mapping[int, int]) -> dict[int, PreparedDelivery]:
-        taken = {pair[0]: self._prepared.pop(pair) for pair in attempts.items() if pair in self._prepared}
+    def take(self, attempts: Mapping[int, int]) -> dict[int, Any]:
+        taken = {key[0]: self._prepared.pop(key) for key in attempts.items() if key in self._prepared}
         self._taken += len(taken)
         return taken

@@ -11,7 +11,7 @@ SMALL_DELIVERY_BYTES = 128 * 1024
 
 
 class State(StrEnum):
-    """A delivery's state. docs/architecture.md has the diagram."""
+    """The diagram in docs/architecture.md shows WAITING as QUEUED and RETRY_WAIT."""
 
     WAITING = "WAITING"
     SENDING = "SENDING"

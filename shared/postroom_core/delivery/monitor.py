@@ -13,8 +13,8 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from postroom_core.delivery import health, transitions
 from postroom_core.delivery.blame import FIRST_PROBE_SECONDS, BlameRules, Failure, hash_reply
 from postroom_core.delivery.channel import Channel, Destination
-from postroom_core.delivery.failover import read_accounts, read_routable
-from postroom_core.delivery.health import FailureReport, Health
+from postroom_core.delivery.failover import read_candidates_with_carriers, read_routing_table
+from postroom_core.delivery.health import Health, HealthUpdate
 from postroom_core.delivery.model import Priority, State
 from postroom_core.delivery.outcome import Cause, Outcome, Verdict
 from postroom_core.delivery.quota import DailyCharge
@@ -24,13 +24,13 @@ from postroom_core.delivery.transitions import Claim
 from postroom_core.runtime.logs import log
 
 # Replicas wait for each other on an account's health row, so a series of successes is written only this often.
-SUCCESS_REPORT_SECONDS = 1.0
+SUCCESS_WRITE_SECONDS = 1.0
 SLOW_FAILURE_SECONDS = 2.0
 # An unfamiliar permanent refusal is provisional for this long, in case other deliveries show the account is at fault.
 PROVISIONAL_REFUSAL = RetryDecision(State.SENDING, spends=True, wait_seconds=3.0)
 
-_FAILURES = TypeAdapter(list[Failure])
-_EARLIER_FAILURES = text("""
+_FAILURE_LIST = TypeAdapter(list[Failure])
+_COUNT_EARLIER_FAILURES = text("""
     SELECT delivery_id, coalesce(code, ''), count(*) FROM delivery_attempt
     WHERE delivery_id = ANY (:ids) AND provider = :name AND ended_at IS NOT NULL
       AND started_at < (SELECT last_success_at FROM destination_health WHERE channel = :channel AND name = :name)
@@ -53,26 +53,22 @@ class FinishedAttempt:
     def affects_health(self) -> bool:
         return self.prepared is not None and self.account.tracks_health
 
-    @property
-    def is_plain_success(self) -> bool:
-        return self.outcome.verdict is Verdict.ACCEPTED and not self.probe
-
 
 class HealthMonitor:
     def __init__(self, channel: Channel[Any], policy: RetryPolicy, probe_seconds: float) -> None:
         self._channel = channel
         self._policy = policy
         self._probe_seconds = probe_seconds
-        self._success_reported: dict[str, float] = {}
-        self._unreported_success: dict[str, float] = {}
+        self._success_written_at: dict[str, float] = {}
+        self._unwritten_success_at: dict[str, float] = {}
 
     def may_skip_health(self, attempt: FinishedAttempt) -> bool:
         """Whether the attempt is a success that need not be written to the health row yet. Remembers it if so."""
-        if not attempt.is_plain_success:
+        if attempt.outcome.verdict is not Verdict.ACCEPTED or attempt.probe:
             return False
         name, now = attempt.account.name, time.monotonic()
-        if skipped := now < self._success_reported.get(name, 0) + SUCCESS_REPORT_SECONDS:
-            self._unreported_success[name] = now
+        if skipped := now < self._success_written_at.get(name, 0) + SUCCESS_WRITE_SECONDS:
+            self._unwritten_success_at[name] = now
         return skipped or not attempt.affects_health
 
     async def decide(self, connection: AsyncConnection, attempts: Sequence[FinishedAttempt]) -> list[RetryDecision]:
@@ -91,23 +87,23 @@ class HealthMonitor:
             await self._update_health(connection, name, before[name], own, decisions)
         return list(decisions.values())
 
-    async def report_stall(self, connection: AsyncConnection, name: str, count: int) -> None:
+    async def record_stall(self, connection: AsyncConnection, name: str, count: int) -> None:
         """Marks the account as unhealthy. The stalled sends act as its probes, so their results end the wait."""
         before = await health.lock_health(connection, self._channel.name, name)
-        report = FailureReport(
+        update = HealthUpdate(
             count=0,
             reason=f"stalled: {count} sends have had no answer",
             cause=Cause.UNCLEAR,
-            slow=True,
+            fails_slowly=True,
             healthy=False,
             held_seconds=self._probe_seconds,
             suspected=True,
             failures="[]",
         )
-        await health.record_failures(connection, self._channel.name, name, report)
-        self._success_reported[name] = 0
+        await health.record_failures(connection, self._channel.name, name, update)
+        self._success_written_at[name] = 0
         if before.healthy:
-            await self._report_change(connection, name, healthy=False)
+            await self._health_changed(connection, name, healthy=False)
 
     async def _update_health(
         self,
@@ -117,49 +113,49 @@ class HealthMonitor:
         attempts: Sequence[FinishedAttempt],
         decisions: dict[FinishedAttempt, RetryDecision],
     ) -> None:
-        channel, state = self._channel.name, before
-        successes = [at for at, one in enumerate(attempts) if one.outcome.accepted_for_anyone]
+        channel, current = self._channel.name, before
+        successes = [index for index, one in enumerate(attempts) if one.outcome.accepted_for_anyone]
         failed = [one for one in attempts if one.outcome.verdict is not Verdict.ACCEPTED]
-        self._success_reported[name] = 0 if failed else time.monotonic()
-        unreported = self._unreported_success.pop(name, None)
+        self._success_written_at[name] = 0 if failed else time.monotonic()
+        unwritten_at = self._unwritten_success_at.pop(name, None)
         if successes:
-            state = await health.record_success(connection, channel, name, attempts[successes[-1]].claim.id)
-        elif unreported:
-            await health.record_earlier_success(connection, channel, name, time.monotonic() - unreported)
-        healthy = state.healthy
+            current = await health.record_success(connection, channel, name, attempts[successes[-1]].claim.id)
+        elif unwritten_at:
+            await health.record_earlier_success(connection, channel, name, time.monotonic() - unwritten_at)
+        healthy = current.healthy
         if failed:
-            since = attempts[successes[-1] + 1 :] if successes else attempts
-            healthy = await self._assess(connection, name, state, failed, since, decisions)
+            since_success = attempts[successes[-1] + 1 :] if successes else attempts
+            healthy = await self._assess(connection, name, current, failed, since_success, decisions)
         if healthy != before.healthy:
-            await self._report_change(connection, name, healthy=healthy)
+            await self._health_changed(connection, name, healthy=healthy)
 
     async def _assess(
         self,
         connection: AsyncConnection,
         name: str,
-        state: Health,
+        current: Health,
         failed: Sequence[FinishedAttempt],
         since_success: Sequence[FinishedAttempt],
         decisions: dict[FinishedAttempt, RetryDecision],
     ) -> bool:
         """Updates the failed attempts' `decisions`, and stores the failures. Returns whether the account is healthy."""
         channel, ids = self._channel.name, [one.claim.id for one in failed]
-        accounts = await read_accounts(connection, self._channel)
-        candidates = await read_routable(connection, self._channel, ids)
-        rows = await connection.execute(_EARLIER_FAILURES, {"ids": ids, "channel": channel, "name": name})
+        routing = await read_routing_table(connection, self._channel)
+        candidates = await read_candidates_with_carriers(connection, self._channel, ids)
+        rows = await connection.execute(_COUNT_EARLIER_FAILURES, {"ids": ids, "channel": channel, "name": name})
         repeats = {(id, code): count for id, code, count in rows}
-        earlier = _FAILURES.validate_json(await health.read_failures(connection, channel, name))
-        rules = BlameRules(state, earlier, failed[-1].account.default_sender, longest_probe_seconds=self._probe_seconds)
+        earlier = _FAILURE_LIST.validate_json(await health.read_failures(connection, channel, name))
+        rules = BlameRules(current, earlier, failed[-1].account.default_sender, self._probe_seconds)
         failures: dict[FinishedAttempt, Failure] = {}
         for attempt in failed:
             candidate = candidates.get(attempt.claim.id) or Candidate(name)
-            failure = _failure(attempt, candidate, repeats.get((attempt.claim.id, attempt.outcome.code), 0))
-            decision = decisions[attempt] = self._initial_decision(
-                failure, decisions[attempt], rules, accounts, candidate, name
+            failure = _to_failure(attempt, candidate, repeats.get((attempt.claim.id, attempt.outcome.code), 0))
+            decision = decisions[attempt] = _initial_decision(
+                failure, decisions[attempt], rules, routing, candidate, name
             )
             failures[attempt] = replace(failure, spent=decision.spends, last=decision.state is not State.WAITING)
         if not (new := [failures[one] for one in since_success]):
-            return state.healthy
+            return current.healthy
 
         assessment = rules.assess(new)
         for attempt, failure in failures.items():
@@ -172,51 +168,18 @@ class HealthMonitor:
         await self._refund(connection, [one for one in assessment.refunded if one not in new], assessment.healthy)
         counted = [one for one in since_success if not _concerns_only_delivery(failures[one])]
         latest = counted[-1].outcome if counted else None
-        report = FailureReport(
+        update = HealthUpdate(
             count=len(counted),
             reason=(f"{latest.code} {latest.detail}".strip() or latest.verdict.value) if latest else None,
-            cause=assessment.cause if counted else state.cause,
-            slow=counted[-1].seconds > SLOW_FAILURE_SECONDS if counted else state.fails_slowly,
+            cause=assessment.cause if counted else current.cause,
+            fails_slowly=counted[-1].seconds > SLOW_FAILURE_SECONDS if counted else current.fails_slowly,
             healthy=assessment.healthy,
             held_seconds=assessment.held_seconds,
             suspected=assessment.suspected,
-            failures=_FAILURES.dump_json(list(assessment.to_store), by_alias=True).decode(),
+            failures=_FAILURE_LIST.dump_json(list(assessment.to_store), by_alias=True).decode(),
         )
-        await health.record_failures(connection, channel, name, report)
+        await health.record_failures(connection, channel, name, update)
         return assessment.healthy
-
-    def _initial_decision(
-        self,
-        failure: Failure,
-        default: RetryDecision,
-        rules: BlameRules,
-        accounts: RoutingTable,
-        candidate: Candidate,
-        name: str,
-    ) -> RetryDecision:
-        """Decides what follows unless the account proves to be down. Unknown outcomes count, as each may add a copy."""
-        verdict = failure.verdict
-        if verdict in (Verdict.UNKNOWN, Verdict.BAD_RECIPIENT):
-            return default
-        if failure.cause.conclusive:
-            return FREE_RETRY
-        if verdict is Verdict.PERMANENT:
-            sure = failure.cause is Cause.DELIVERY or failure.own_fault
-            return default if sure else PROVISIONAL_REFUSAL
-        fallback = accounts.route_after(candidate, name)
-        # A wait that one account asks for does not keep the delivery from the accounts that it tried earlier.
-        told_to_wait = verdict is Verdict.THROTTLED or failure.asked_seconds
-        if told_to_wait and candidate.failed_through and fallback:
-            return replace(FREE_RETRY, failed_over_from=name)
-        may_fail_over = verdict is not Verdict.THROTTLED or candidate.priority <= Priority.SECURITY
-        if may_fail_over and fallback and fallback.name not in candidate.failed_through:
-            return replace(FREE_RETRY, failed_over_from=name)
-        if verdict is Verdict.THROTTLED and not failure.own_fault and failure.cause is not Cause.DELIVERY:
-            return replace(FREE_RETRY, wait_seconds=failure.throttle_seconds)
-        if verdict is Verdict.ACCOUNT_FAULT and rules.points_to_account(failure):
-            wait = max(rules.health.suspected_seconds, FIRST_PROBE_SECONDS, failure.asked_seconds)
-            return replace(FREE_RETRY, wait_seconds=min(wait, self._probe_seconds))
-        return default
 
     async def _refund(self, connection: AsyncConnection, refunded: Sequence[Failure], only_throttled: bool) -> None:
         """Makes the deliveries of earlier failures due again, now that those have proved to be the account's fault."""
@@ -229,7 +192,7 @@ class HealthMonitor:
         if numbers:
             await transitions.refund_if_current(connection, numbers, Counter(one.id for one in refunded if one.spent))
 
-    async def _report_change(self, connection: AsyncConnection, name: str, *, healthy: bool) -> None:
+    async def _health_changed(self, connection: AsyncConnection, name: str, *, healthy: bool) -> None:
         event = "provider_recovered" if healthy else "provider_unhealthy"
         log.warning(event, channel=self._channel.name, provider=name)
         if healthy:
@@ -237,7 +200,36 @@ class HealthMonitor:
         await self._channel.health_changed(connection, name, healthy)
 
 
-def _failure(attempt: FinishedAttempt, candidate: Candidate, earlier_failures: int) -> Failure:
+def _initial_decision(
+    failure: Failure, default: RetryDecision, rules: BlameRules, routing: RoutingTable, candidate: Candidate, name: str
+) -> RetryDecision:
+    """Decides what follows a failure, unless the account then proves to be unhealthy."""
+    verdict = failure.verdict
+    # An unknown outcome always spends an attempt, because each one may have delivered a copy.
+    if verdict in (Verdict.UNKNOWN, Verdict.BAD_RECIPIENT):
+        return default
+    if failure.cause.conclusive:
+        return FREE_RETRY
+    if verdict is Verdict.PERMANENT:
+        certain = failure.cause is Cause.DELIVERY or failure.own_fault
+        return default if certain else PROVISIONAL_REFUSAL
+    fallback = routing.route_after(candidate, name)
+    # A wait that one account asks for does not keep the delivery from the accounts that it tried earlier.
+    told_to_wait = verdict is Verdict.THROTTLED or failure.asked_seconds
+    if told_to_wait and candidate.failed_through and fallback:
+        return replace(FREE_RETRY, failed_over_from=name)
+    may_fail_over = verdict is not Verdict.THROTTLED or candidate.priority <= Priority.SECURITY
+    if may_fail_over and fallback and fallback.name not in candidate.failed_through:
+        return replace(FREE_RETRY, failed_over_from=name)
+    if verdict is Verdict.THROTTLED and not failure.own_fault and failure.cause is not Cause.DELIVERY:
+        return replace(FREE_RETRY, wait_seconds=failure.throttle_seconds)
+    if verdict is Verdict.ACCOUNT_FAULT and rules.points_to_account(failure):
+        wait = max(rules.health.suspected_seconds, FIRST_PROBE_SECONDS, failure.asked_seconds)
+        return replace(FREE_RETRY, wait_seconds=min(wait, rules.longest_probe_seconds))
+    return default
+
+
+def _to_failure(attempt: FinishedAttempt, candidate: Candidate, earlier_failures: int) -> Failure:
     outcome, cause = attempt.outcome, attempt.outcome.likely_cause
     if cause is Cause.LOGIN and outcome.cause is None and outcome.code.startswith("401") and earlier_failures:
         # Other deliveries have got through since its last 401, so it may be a recipient's token that is refused.

@@ -1,8 +1,7 @@
 """Reads the waiting deliveries.
 
 A destination queue holds the waiting deliveries that have the same channel, destination, priority and producer. It is a
-range of one index. In the SQL, `hop` holds the first row of every queue, and `line` those of the queues that are due.
-A window is the number of deliveries that one query reads.
+range of one index. A window is the number of deliveries that one query reads.
 """
 
 from collections.abc import Collection, Iterator, Sequence
@@ -82,15 +81,15 @@ class DueEvent(BaseModel, frozen=True):
 DUE_COLUMNS = "channel, destination, priority, queued_by, id, attempt, size_bytes, due_since IS NOT NULL"
 
 # Finds the first row of each queue. The recursion skips along the index without reading the rows in between.
-OLDEST_PER_QUEUE = """
-    hop AS (
+QUEUE_HEADS = """
+    queue_head AS (
         (SELECT channel, destination, priority, queued_by, due_at FROM delivery
          WHERE state = 'WAITING' ORDER BY 1, 2, 3, 4, 5 LIMIT 1)
         UNION ALL
-        SELECT following.* FROM hop, LATERAL (
+        SELECT following.* FROM queue_head, LATERAL (
             SELECT channel, destination, priority, queued_by, due_at FROM delivery
             WHERE state = 'WAITING' AND (channel, destination, priority, queued_by)
-                                      > (hop.channel, hop.destination, hop.priority, hop.queued_by)
+                > (queue_head.channel, queue_head.destination, queue_head.priority, queue_head.queued_by)
             ORDER BY 1, 2, 3, 4, 5 LIMIT 1
         ) AS following
     )
@@ -98,12 +97,12 @@ OLDEST_PER_QUEUE = """
 # Finds the queues that have something due and are not paused. The producers of one priority share its window, so the
 # work does not grow with their number, and one producer's backlog cannot hide another's deliveries.
 DUE_QUEUES = f"""
-    {OLDEST_PER_QUEUE}, line AS (
-        SELECT *, count(*) OVER (PARTITION BY channel, destination, priority) AS producers FROM hop
+    {QUEUE_HEADS}, due_queue AS (
+        SELECT *, count(*) OVER (PARTITION BY channel, destination, priority) AS producers FROM queue_head
         WHERE due_at <= now() AND NOT EXISTS (
-            SELECT FROM destination_health AS stop
-            WHERE paused AND (stop.channel = hop.channel AND name = destination
-                              OR stop.channel = '{PRODUCERS}' AND name = queued_by)
+            SELECT FROM destination_health AS health
+            WHERE paused AND (health.channel = queue_head.channel AND name = destination
+                              OR health.channel = '{PRODUCERS}' AND name = queued_by)
         )
     )
 """
@@ -114,16 +113,16 @@ def queue_window(window: str, direction: str = "ASC") -> str:
     return f"""(
         SELECT * FROM (
             SELECT * FROM delivery
-            WHERE state = 'WAITING' AND channel = line.channel AND destination = line.destination
-              AND priority = line.priority AND queued_by = line.queued_by AND due_at <= now()
+            WHERE state = 'WAITING' AND channel = due_queue.channel AND destination = due_queue.destination
+              AND priority = due_queue.priority AND queued_by = due_queue.queued_by AND due_at <= now()
             ORDER BY due_at {direction}, id {direction} LIMIT {window}
-        ) AS whole_window LIMIT greatest({window} / line.producers, {MIN_WINDOW})
+        ) AS whole_window LIMIT greatest({window} / due_queue.producers, {MIN_WINDOW})
     )"""
 
 
 _OVERDUE_QUEUES = text(f"""
     WITH RECURSIVE {DUE_QUEUES}
-    SELECT channel, destination, array_agg(DISTINCT priority) FROM line
+    SELECT channel, destination, array_agg(DISTINCT priority) FROM due_queue
     WHERE due_at < now() - make_interval(secs => {RELAY_GRACE_SECONDS}) GROUP BY 1, 2
 """)
 
@@ -133,12 +132,12 @@ async def find_overdue_queues(connection: AsyncConnection) -> Sequence[tuple[str
     return [(channel, name, priorities) for channel, name, priorities in await connection.execute(_OVERDUE_QUEUES)]
 
 
-_OF_DESTINATION = "line.channel = :channel AND line.destination = :name AND line.priority = ANY (:priorities)"
+_SELECTED = "due_queue.channel = :channel AND due_queue.destination = :name AND due_queue.priority = ANY (:priorities)"
 _OLDEST = text(f"""
     WITH RECURSIVE {DUE_QUEUES}
     SELECT {DUE_COLUMNS}, CAST(extract(epoch FROM now() - wake_at) AS float8)
                           - CASE WHEN wake_at <= due_at THEN {RELAY_GRACE_SECONDS} ELSE 0 END
-    FROM (SELECT head.* FROM line, LATERAL {queue_window(":window")} AS head WHERE {_OF_DESTINATION}) AS heads
+    FROM (SELECT front.* FROM due_queue, LATERAL {queue_window(":window")} AS front WHERE {_SELECTED}) AS fronts
     ORDER BY due_at, id
 """)
 
@@ -160,9 +159,9 @@ _PROBES = text(f"""
         FROM destination_health, jsonb_array_elements(failures) AS failure WHERE channel = :channel AND name = :name
     )
     SELECT DISTINCT ON (priority) {DUE_COLUMNS} FROM failed, (
-        SELECT near.* FROM line, LATERAL (
+        SELECT queue_end.* FROM due_queue, LATERAL (
             {queue_window(str(PROBE_WINDOW))} UNION ALL {queue_window(str(PROBE_WINDOW), "DESC")}
-        ) AS near WHERE {_OF_DESTINATION}
+        ) AS queue_end WHERE {_SELECTED}
     ) AS ends
     ORDER BY priority, attempt > 0 AND due_since IS NOT NULL, attempt,
              num_nonnulls(array_position(senders, sender_hash), array_position(domains, domain_hash),
@@ -198,25 +197,25 @@ async def read_candidates(connection: AsyncConnection, ids: Collection[int]) -> 
 
 OVER_QUOTA = "state = 'WAITING' AND held_due_at IS NOT NULL"
 _COUNT_OVER_QUOTA = text(f"""
-    SELECT level, (SELECT count(*) FROM (
-        SELECT FROM delivery WHERE {OVER_QUOTA} AND queued_by = :producer AND priority = level LIMIT :most
+    SELECT each_priority, (SELECT count(*) FROM (
+        SELECT FROM delivery WHERE {OVER_QUOTA} AND queued_by = :producer AND priority = each_priority LIMIT :limit
     ) AS held)
-    FROM generate_series({min(Priority):d}, {max(Priority):d}) AS level
+    FROM generate_series({min(Priority):d}, {max(Priority):d}) AS each_priority
 """)
 _PRODUCERS_OVER_QUOTA = text(f"""
-    WITH RECURSIVE hop (name) AS (
+    WITH RECURSIVE producer (name) AS (
         SELECT min(queued_by) FROM delivery WHERE {OVER_QUOTA}
         UNION ALL
         SELECT (SELECT min(queued_by) FROM delivery WHERE {OVER_QUOTA} AND queued_by > name)
-        FROM hop WHERE name IS NOT NULL
+        FROM producer WHERE name IS NOT NULL
     )
-    SELECT name FROM hop WHERE name IS NOT NULL
+    SELECT name FROM producer WHERE name IS NOT NULL
 """)
 
 
 async def count_over_quota(connection: AsyncConnection, producer: str, limit: int) -> dict[int, int]:
     """Counts a producer's held deliveries by priority. Each count stops at `limit`."""
-    return dict((await connection.execute(_COUNT_OVER_QUOTA, {"producer": producer, "most": limit})).all())
+    return dict((await connection.execute(_COUNT_OVER_QUOTA, {"producer": producer, "limit": limit})).all())
 
 
 async def find_producers_over_quota(connection: AsyncConnection) -> Sequence[str]:

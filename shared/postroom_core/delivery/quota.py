@@ -7,7 +7,7 @@ most one slice, and the number of rows depends only on the window's length.
 
 import math
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Self
 
@@ -30,14 +30,14 @@ _USED = text("""
     WHERE channel = :channel AND name = :name AND counts_until > clock_timestamp() GROUP BY window_seconds
 """)
 _CHARGE = text("""
-    WITH forgotten AS (
+    WITH expired AS (
         DELETE FROM destination_usage WHERE channel = :channel AND name = :name AND counts_until < now()
     )
     INSERT INTO destination_usage (channel, name, window_seconds, counts_until, used)
     SELECT :channel, :name, length,
            to_timestamp(ceil(extract(epoch FROM clock_timestamp()) / slice) * slice + length + transit), used
     FROM unnest(CAST(:windows AS int[]), CAST(:slices AS float8[]), CAST(:transits AS float8[]), CAST(:used AS int[]))
-        AS counted (length, slice, transit, used)
+        AS charge (length, slice, transit, used)
     ON CONFLICT (channel, name, window_seconds, counts_until)
         DO UPDATE SET used = destination_usage.used + excluded.used
     RETURNING window_seconds, counts_until
@@ -48,13 +48,13 @@ _REFUND = text(f"""
 """)
 
 
-def reserved_for_urgent(limit: int, lane: Lane) -> int:
+def _reserved_for_urgent(limit: int, lane: Lane) -> int:
     return min(math.ceil(limit * URGENT_SHARE), limit - 1) if lane is Lane.BULK else 0
 
 
 @dataclass(frozen=True, slots=True)
 class Quota:
-    """An account's or a producer's limits. Hold `health.lock_health` for its name from reading them to `charge`."""
+    """An account's or a producer's limits. Take `health.lock_health` for `name` before you read them to charge."""
 
     channel: str
     name: str
@@ -108,7 +108,7 @@ class RemainingQuota:
     """An in-memory count of what is left of a quota, which is reduced as deliveries are chosen."""
 
     quota: Quota
-    left: dict[int, int] = field(default_factory=dict)
+    left: dict[int, int]
 
     def count(self, lane: Lane) -> float:
         """Returns how many deliveries with one recipient each still fit."""
@@ -118,17 +118,17 @@ class RemainingQuota:
         """Returns the longest window without room. A delivery larger than a whole limit fits an unused window."""
         for window in sorted(self.left, reverse=True):
             limit = self.quota.limits[window]
-            needed = min(self.quota.cost(window, recipients), limit - reserved_for_urgent(limit, lane))
+            needed = min(self.quota.cost(window, recipients), limit - _reserved_for_urgent(limit, lane))
             if self._available(window, lane) < needed:
                 return window
         return None
 
-    def take(self, recipients: int = 1) -> None:
+    def take(self, recipients: int) -> None:
         for window in self.left:
             self.left[window] -= self.quota.cost(window, recipients)
 
     def _available(self, window: int, lane: Lane) -> int:
-        return max(self.left[window] - reserved_for_urgent(self.quota.limits[window], lane), 0)
+        return max(self.left[window] - _reserved_for_urgent(self.quota.limits[window], lane), 0)
 
 
 @dataclass(frozen=True, slots=True)

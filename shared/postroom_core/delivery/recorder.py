@@ -45,10 +45,10 @@ class Recorder:
         )
 
     async def _record_group(self, attempts: Sequence[FinishedAttempt]) -> list[None]:
-        if all(map(self._is_simple_success, attempts)):
+        if all(map(self._needs_no_transaction, attempts)):
             # This takes one statement, where a transaction would take four round trips.
             async with self._runtime.database.autocommit() as connection:
-                await transitions.record_if_current(connection, [(a.claim, a.outcome, _SENT) for a in attempts])
+                await transitions.record_if_current(connection, [(one.claim, one.outcome, _SENT) for one in attempts])
             results: list[DeliveryResult[Any]] = [DeliveryResult(one.claim.id, State.SENT) for one in attempts]
         else:
             async with self._runtime.database.transaction() as connection:
@@ -57,10 +57,10 @@ class Recorder:
                 for attempt in attempts:
                     if attempt.charge and attempt.outcome.verdict not in (Verdict.ACCEPTED, Verdict.UNKNOWN):
                         await attempt.charge.refund(connection, attempt.outcome.recipients_reached)
-        self.report(attempts, results)
+        self.count_and_log(attempts, results)
         return [None] * len(attempts)
 
-    def _is_simple_success(self, attempt: FinishedAttempt) -> bool:
+    def _needs_no_transaction(self, attempt: FinishedAttempt) -> bool:
         return (
             attempt.prepared is not None
             and self.monitor.may_skip_health(attempt)
@@ -71,7 +71,8 @@ class Recorder:
         self, connection: AsyncConnection, attempts: Sequence[FinishedAttempt], decisions: Sequence[RetryDecision]
     ) -> list[DeliveryResult[Any]]:
         pairs = list(zip(attempts, decisions, strict=True))
-        changed = await transitions.record_if_current(connection, [(a.claim, a.outcome, d) for a, d in pairs])
+        rows = [(one.claim, one.outcome, decision) for one, decision in pairs]
+        changed = await transitions.record_if_current(connection, rows)
         results = []
         for one, decision in pairs:
             state = decision.state if (one.claim.id, one.claim.number) in changed else None
@@ -79,8 +80,8 @@ class Recorder:
         await self._channel.record(connection, results)
         return results
 
-    def report(self, attempts: Sequence[FinishedAttempt], results: Sequence[DeliveryResult[Any]]) -> None:
-        """Updates the metrics and the log. Call it after the commit, so that a repeated write is counted once."""
+    def count_and_log(self, attempts: Sequence[FinishedAttempt], results: Sequence[DeliveryResult[Any]]) -> None:
+        """Call it after the commit, so that a repeated write is counted once."""
         channel = self._channel.name
         for labels, count in Tally((one.account.name, one.outcome.verdict) for one in attempts).items():
             ATTEMPTS.labels(channel, *labels).inc(count)

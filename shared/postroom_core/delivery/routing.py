@@ -4,10 +4,10 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Protocol, TypeVar
 
-from postroom.enums import Choice, Lane
-from postroom_core.delivery.blame import LASTING_SECONDS
+from postroom.enums import Lane
+from postroom_core.delivery.blame import MAX_SUSPECTED_SECONDS
 from postroom_core.delivery.channel import Destination
-from postroom_core.delivery.health import Health
+from postroom_core.delivery.health import Availability, Health
 from postroom_core.delivery.model import AddressHashes, Priority
 from postroom_core.delivery.outcome import Cause
 
@@ -15,7 +15,7 @@ from postroom_core.delivery.outcome import Cause
 _EARLY_PROBE_SECONDS = {Priority.FRONT: 0, Priority.SECURITY: 0, Priority.URGENT: 0.2, Priority.BULK: 1}
 # The gap between probes by urgent mail is a sixtieth of the outage's length, kept within these bounds.
 _URGENT_GAP_SECONDS = (2, 10)
-_SECURITY_TRIES = 3
+_SECURITY_PROBES = 3
 
 
 class _HasFallback(Protocol):
@@ -23,43 +23,16 @@ class _HasFallback(Protocol):
     def fallback(self) -> str | None: ...
 
 
-_Link = TypeVar("_Link", bound=_HasFallback)
+_Account = TypeVar("_Account", bound=_HasFallback)
 
 
-def fallback_chain(accounts: Mapping[str, _Link], name: str | None) -> list[_Link]:
+def fallback_chain(accounts: Mapping[str, _Account], name: str | None) -> list[_Account]:
     """Returns the named account and its fallbacks, in order. The chain ends at an unknown or a repeated name."""
-    chain: dict[str, _Link] = {}
+    chain: dict[str, _Account] = {}
     while name is not None and name in accounts and name not in chain:
         chain[name] = accounts[name]
         name = accounts[name].fallback
     return list(chain.values())
-
-
-class Availability(Choice):
-    """An account's condition, from the best to the worst."""
-
-    HEALTHY = "healthy"
-    FAILING = "failing"
-    """Its latest attempts failed, but that may be the fault of those deliveries. It is still used."""
-    THROTTLED = "throttled"
-    UNHEALTHY = "unhealthy"
-    PAUSED = "paused"
-    DISABLED = "disabled"
-
-    @staticmethod
-    def of(health: Health) -> "Availability":
-        """Returns the condition of an enabled account."""
-        if health.paused:
-            return Availability.PAUSED
-        if not health.healthy:
-            return Availability.UNHEALTHY
-        if health.held_seconds:
-            return Availability.THROTTLED
-        return Availability.FAILING if health.failing else Availability.HEALTHY
-
-    @property
-    def usable(self) -> bool:
-        return self in (Availability.HEALTHY, Availability.FAILING)
 
 
 @dataclass(frozen=True, slots=True)
@@ -148,27 +121,28 @@ class RoutingTable:
         """
         health = self.health(delivery.destination)
         throttled = self.condition(delivery.destination) is Availability.THROTTLED
-        short = health.suspected_seconds + health.held_seconds <= LASTING_SECONDS
+        short = health.suspected_seconds + health.held_seconds <= MAX_SUSPECTED_SECONDS
         return health.paused or (throttled and short and delivery.priority > Priority.SECURITY)
 
 
 def _may_probe(health: Health, delivery: Candidate, *, has_route: bool) -> bool:
     security, urgent = delivery.priority <= Priority.SECURITY, delivery.priority < Priority.BULK
     if health.healthy:
+        # The account is only throttled.
         return security and not delivery.attempts and not has_route
     if has_route:
         # A password reset that a fallback can send now must not wait for a probe to time out.
         return not health.held_seconds and not (security and health.fails_slowly)
     if not health.held_seconds:
         return True
-    certain = health.cause is not None and health.cause.conclusive
-    if delivery.fresh and (not certain or (urgent and delivery.due_seconds < health.probed_seconds_ago)):
+    conclusive = health.cause is not None and health.cause.conclusive
+    if delivery.fresh and (not conclusive or (urgent and delivery.due_seconds < health.probed_seconds_ago)):
         return health.probed_seconds_ago >= _EARLY_PROBE_SECONDS[delivery.priority]
     shortest, longest = _URGENT_GAP_SECONDS
     # A password reset gets a few probes of its own, or a stream of new mail would take every turn.
-    if security and not certain and delivery.attempts < _SECURITY_TRIES and delivery.due_seconds >= shortest:
+    if security and not conclusive and delivery.attempts < _SECURITY_PROBES and delivery.due_seconds >= shortest:
         return True
     # A refused login is not probed early, because repeating it can get the account locked.
-    if (urgent and health.cause is Cause.CONNECTION) or (security and not certain):
+    if (urgent and health.cause is Cause.CONNECTION) or (security and not conclusive):
         return health.probed_seconds_ago >= min(max(health.unhealthy_seconds / 60, shortest), longest)
     return False

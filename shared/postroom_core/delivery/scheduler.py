@@ -15,7 +15,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from postroom.enums import Lane
 from postroom_core.delivery.channel import Destination
 from postroom_core.delivery.claimer import Batch, Claimer
-from postroom_core.delivery.failover import find_routes, read_accounts
+from postroom_core.delivery.failover import find_routes, read_routing_table
 from postroom_core.delivery.fair_queue import FairQueue
 from postroom_core.delivery.lookahead import Lookahead
 from postroom_core.delivery.model import SMALL_DELIVERY_BYTES, Priority
@@ -87,7 +87,7 @@ class AccountScheduler:
         self._unrouted: list[DueDelivery] = []
         self._routing_inputs: object = None
         self._queue = FairQueue()
-        self._lookahead = Lookahead[Any]()
+        self._lookahead = Lookahead()
         self._claiming: dict[tuple[int, bool], asyncio.Task[bool]] = {}
         """Each priority claims at most one batch of small deliveries and one of large deliveries at a time."""
         self._recheck_seconds = RECHECK_SECONDS
@@ -100,7 +100,7 @@ class AccountScheduler:
         return self._queue.count(priority)
 
     def is_busy(self, due: DueDelivery) -> bool:
-        """Whether it already has deliveries from the same destination queue."""
+        """Whether it already has deliveries of the same priority and producer."""
         return self._queue.has_waiting(due.priority, due.producer)
 
     async def run(self) -> None:
@@ -140,30 +140,35 @@ class AccountScheduler:
         return True
 
     async def _next_batches(self) -> list[Batch[Any]]:
-        accounts = self._lookahead.accounts(self._sender.failure_count)
-        if accounts and all(due.destination == self._name and not due.delayed for due in self._unrouted):
+        routing = self._lookahead.routing_table(self._sender.failure_count)
+        if routing and all(due.destination == self._name and not due.delayed for due in self._unrouted):
             unrouted, self._unrouted = self._unrouted, []
             self._parent.forget([due for due in unrouted if not self._queue.add(due)])
-            return self._fill_batches(accounts, RemainingQuota(self._quota(accounts.destinations[self._name])))
+            # Only an account without rate limits prepares ahead, so there is no quota to read.
+            return self._fill_batches(routing, RemainingQuota(self._quota(routing.destinations[self._name]), {}))
         async with self._runtime.database.autocommit() as connection:
-            accounts = await read_accounts(connection, self._channel)
-            account = accounts.destinations.get(self._name) or Destination(self._name, enabled=False)
+            routing = await read_routing_table(connection, self._channel)
+            account = routing.destinations.get(self._name) or Destination(self._name, enabled=False)
             self._recheck_seconds = SLICE_SECONDS[SECOND] if account.max_per_second else RECHECK_SECONDS
             remaining = await self._quota(account).remaining(connection)
-            probe = await self._route(connection, accounts, partial(self._has_room, account, remaining))
+            probe = await self._route(connection, routing, partial(self._has_room, account, remaining))
             if probe:
                 due, candidate = probe
-                return [Batch(accounts, account, {due: self._limiter.take(due.priority, due.size)}, probe=candidate)]
-            if not accounts.condition(self._name).usable:
+                return [Batch(routing, account, {due: self._limiter.take(due.priority, due.size)}, probe=candidate)]
+            if not routing.condition(self._name).usable:
                 return []
-            if remaining.count(Lane.URGENT) and self._is_scarce(remaining) and await self._fetch_oldest(connection):
-                await self._route(connection, accounts, lambda _: False)
-        return self._fill_batches(accounts, remaining)
+            if (
+                remaining.count(Lane.URGENT)
+                and self._quota_is_scarce(remaining)
+                and await self._fetch_oldest(connection)
+            ):
+                await self._route(connection, routing, lambda _: False)
+        return self._fill_batches(routing, remaining)
 
     def _quota(self, account: Destination) -> Quota:
         return Quota.of(self._channel.name, account)
 
-    def _is_scarce(self, remaining: RemainingQuota) -> bool:
+    def _quota_is_scarce(self, remaining: RemainingQuota) -> bool:
         return remaining.count(Lane.BULK) < len(self._queue)
 
     async def _fetch_oldest(self, connection: AsyncConnection) -> int:
@@ -172,21 +177,21 @@ class AccountScheduler:
         return self._parent.offer(due for due, _ in oldest if not self.is_busy(due))
 
     async def _route(
-        self, connection: AsyncConnection, accounts: RoutingTable, has_room: Callable[[DueDelivery], bool]
+        self, connection: AsyncConnection, routing: RoutingTable, has_room: Callable[[DueDelivery], bool]
     ) -> tuple[DueDelivery, Candidate] | None:
         """Queues the deliveries that this account takes, and hands on the rest. Returns the probe, if there is one."""
-        conditions = {name: accounts.condition(name) for name in accounts.destinations}
+        conditions = {name: routing.condition(name) for name in routing.destinations}
         # A delivery that failed over may have to go back, so a fallback routes its queue again every second.
-        is_fallback = any(one.fallback == self._name for one in accounts.destinations.values())
+        is_fallback = any(one.fallback == self._name for one in routing.destinations.values())
         second = int(time.monotonic()) if is_fallback and sum(one.usable for one in conditions.values()) > 1 else None
         # The queue is routed again when any of these changes. All usable conditions count as the same.
-        inputs = (accounts.destinations, [one.usable or one for one in conditions.values()], second)
-        if inputs != self._routing_inputs or not accounts.condition(self._name).usable:
+        inputs = (routing.destinations, [one.usable or one for one in conditions.values()], second)
+        if inputs != self._routing_inputs or not routing.condition(self._name).usable:
             self._unrouted[:0] = self._queue.drain()
             self._routing_inputs = inputs
         unrouted, self._unrouted = list(filter(self._parent.is_current, self._unrouted)), []
         try:
-            routes = await find_routes(connection, self._channel, accounts, self._name, unrouted, has_room)
+            routes = await find_routes(connection, self._channel, routing, self._name, unrouted, has_room)
         except Exception:
             self._parent.forget(unrouted)
             raise
@@ -198,8 +203,8 @@ class AccountScheduler:
                 self._parent.forget([due])
         return routes.probe
 
-    def _fill_batches(self, accounts: RoutingTable, remaining: RemainingQuota) -> list[Batch[Any]]:
-        account, scarce = accounts.destinations[self._name], self._is_scarce(remaining)
+    def _fill_batches(self, routing: RoutingTable, remaining: RemainingQuota) -> list[Batch[Any]]:
+        account, scarce = routing.destinations[self._name], self._quota_is_scarce(remaining)
         bulk_waits = self._queue.has_waiting(Priority.BULK) and not scarce
         batches: dict[tuple[int, bool], Batch[Any]] = {}
         for priority in filter(self._queue.has_waiting, Priority):
@@ -209,7 +214,7 @@ class AccountScheduler:
                 room = min(room, len(self._lookahead))
             for due in self._take(priority, min(room, remaining.count(priority.lane))):
                 if (key := _batch_key(due)) not in batches:
-                    batches[key] = Batch(accounts, account)
+                    batches[key] = Batch(routing, account)
                 batches[key].slots[due] = self._limiter.take(priority, due.size)
             if scarce:
                 # A lower priority must not use the quota that this one is waiting for.
@@ -259,11 +264,11 @@ class AccountScheduler:
         read_at, failure_count = time.monotonic(), self._sender.failure_count
         upcoming = {due.id: due.attempt for due in self._queue.peek(self._lookahead.next_size)}
         async with self._runtime.database.autocommit() as connection:
-            accounts = await read_accounts(connection, self._channel)
-            if upcoming and accounts.condition(self._name).usable:
+            routing = await read_routing_table(connection, self._channel)
+            if upcoming and routing.condition(self._name).usable:
                 prepared = await self._channel.prepare_ahead(connection, list(upcoming), self._name)
                 by_attempt = {(id, upcoming[id]): one for id, one in prepared.items()}
-                self._lookahead.fill(accounts, by_attempt, read_at, failure_count)
+                self._lookahead.fill(routing, by_attempt, read_at, failure_count)
 
 
 def _batch_key(due: DueDelivery) -> tuple[int, bool]:

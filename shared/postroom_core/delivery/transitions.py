@@ -1,8 +1,7 @@
 """Every change to a delivery is one statement in this file.
 
-Each statement checks its own precondition, uses the database's clock, and tells its caller which rows it changed. An
-argument named `attempts` maps each delivery's id to the attempt number that the caller last saw. A delivery that has
-had a newer attempt since then is left alone.
+Each statement checks its own precondition and uses the database's clock. An argument named `attempts` maps each
+delivery's id to the attempt number that the caller last saw. A delivery that has had a newer attempt is left alone.
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -24,6 +23,7 @@ DUE_TOPIC = "postroom_due"
 
 # Statements that know their ids test the state through this expression. A plain `state = ...` would match a partial
 # index. While the statistics say that the index is empty, the planner prefers it to the primary key and reads it all.
+# In the same way, `channel || ''` keeps the planner off the indexes that start with the channel.
 _STATE = "(delivery.state || '')"
 # Hide the array's length so that PostgreSQL reuses its generic plan. Otherwise it plans every call anew, which takes as
 # long as running the statement.
@@ -139,13 +139,13 @@ async def release_held(connection: AsyncConnection, producer: str, limit: int) -
 # A delivery is announced once each time it falls due, so a queue that is stuck causes no writes. The window is a
 # literal, so that one plan serves every call.
 _ANNOUNCE = text(f"""
-    WITH RECURSIVE {DUE_QUEUES}, silent AS (
-        SELECT head.id FROM line, LATERAL {queue_window(":window")} AS head WHERE head.wake_at <= head.due_at
+    WITH RECURSIVE {DUE_QUEUES}, unannounced AS (
+        SELECT front.id FROM due_queue, LATERAL {queue_window(":window")} AS front WHERE front.wake_at <= front.due_at
     ), announced AS (
-        UPDATE delivery SET wake_at = now() + make_interval(secs => (CAST(:patience AS float8[]))[priority + 1])
+        UPDATE delivery SET wake_at = now() + make_interval(secs => (CAST(:timeouts AS float8[]))[priority + 1])
         WHERE id = ANY (ARRAY(
             SELECT id FROM delivery
-            WHERE id = ANY (ARRAY(SELECT id FROM silent)) AND {_STATE} = 'WAITING' AND wake_at <= due_at
+            WHERE id = ANY (ARRAY(SELECT id FROM unannounced)) AND {_STATE} = 'WAITING' AND wake_at <= due_at
             FOR NO KEY UPDATE SKIP LOCKED
         ))
         RETURNING *
@@ -160,8 +160,8 @@ _HINT_TIMEOUT_SECONDS = {Priority.FRONT: 0.5, Priority.SECURITY: 0.5, Priority.U
 
 
 async def announce_due(connection: AsyncConnection, window: int) -> list[DueDelivery]:
-    """Marks and returns the unannounced rows among the first `window` of each destination and priority, by queue."""
-    values = {"window": window, "patience": [_HINT_TIMEOUT_SECONDS[priority] for priority in Priority]}
+    """Marks and returns the unannounced deliveries among the first `window` of each destination and priority."""
+    values = {"window": window, "timeouts": [_HINT_TIMEOUT_SECONDS[priority] for priority in Priority]}
     return [DueDelivery(*row) for row in (await connection.execute(_ANNOUNCE, values)).all()]
 
 
@@ -264,8 +264,8 @@ _RECORD = text(f"""
         SELECT * FROM unnest(
             CAST(:ids AS bigint[]), CAST(:numbers AS int[]), CAST(:verdicts AS text[]), CAST(:codes AS text[]),
             CAST(:errors AS text[]), CAST(:provider_ids AS text[]), CAST(:states AS text[]), CAST(:spends AS int[]),
-            CAST(:waits AS float8[]), CAST(:passed AS text[])
-        ) AS result (id, number, verdict, code, error, provider_message_id, state, spends, wait, passed_on_from)
+            CAST(:waits AS float8[]), CAST(:failed_over_from AS text[])
+        ) AS result (id, number, verdict, code, error, provider_message_id, state, spends, wait, failed_over_from)
     ), closed AS (
         UPDATE delivery_attempt AS attempt
         SET ended_at = CASE WHEN {_AWAITS_RESULT} THEN now() ELSE attempt.ended_at END,
@@ -281,7 +281,7 @@ _RECORD = text(f"""
     SET state = result.state, spent = spent + result.spends, due_at = now() + make_interval(secs => result.wait),
         wake_at = now(), finished_at = CASE WHEN result.state NOT IN ('WAITING', 'SENDING') THEN now() END,
         due_since = CASE WHEN result.spends = 0 THEN due_since END,
-        failed_through = CASE WHEN result.passed_on_from IS NOT NULL THEN failed_through || result.passed_on_from END
+        failed_through = CASE WHEN failed_over_from IS NOT NULL THEN failed_through || failed_over_from END
     FROM (SELECT DISTINCT ON (id) * FROM result ORDER BY id, state = 'SENT' DESC, number DESC) AS result
     WHERE delivery.id = ANY ({_IDS}) AND delivery.id = result.id
       AND ({_STATE} = 'SENDING' AND delivery.attempt = result.number OR result.state = 'SENT' AND {_STATE} <> 'SENT')
@@ -292,7 +292,10 @@ _RECORD = text(f"""
 async def record_if_current(
     connection: AsyncConnection, results: Sequence[tuple[Claim, Outcome, RetryDecision]]
 ) -> set[tuple[int, int]]:
-    """Closes attempts. A success always changes its delivery's state, a failure only if it is the latest attempt."""
+    """Closes attempts, and returns the id and number of each one that changed its delivery's state.
+
+    A success does so unless the delivery is already sent. A failure does so only if it is the latest attempt.
+    """
     rows = await connection.execute(
         _RECORD,
         {
@@ -305,7 +308,7 @@ async def record_if_current(
             "states": [decision.state for _, _, decision in results],
             "spends": [int(decision.spends) for _, _, decision in results],
             "waits": [decision.wait_seconds for _, _, decision in results],
-            "passed": [decision.failed_over_from for _, _, decision in results],
+            "failed_over_from": [decision.failed_over_from for _, _, decision in results],
         },
     )
     changed = rows.all()

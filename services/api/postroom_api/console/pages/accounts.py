@@ -6,7 +6,7 @@ from postroom_api.console.request import ConsoleRequest
 from postroom_api.console.routes import Pages
 from postroom_core.accounts.account import EMAIL
 from postroom_core.admin import accounts
-from postroom_core.delivery.routing import Availability
+from postroom_core.delivery.health import Availability
 
 pages = Pages()
 

@@ -14,7 +14,7 @@ from postroom_core.accounts.account import EMAIL
 from postroom_core.accounts.state import AccountState
 from postroom_core.admin import accounts, producers, search, statistics
 from postroom_core.admin.statistics import COUNTED_UP_TO, Statistics
-from postroom_core.delivery.routing import Availability
+from postroom_core.delivery.health import Availability
 
 LATEST_MESSAGES = 8
 
