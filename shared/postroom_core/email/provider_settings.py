@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 from functools import reduce
 from operator import or_
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, create_model, model_validator
@@ -23,7 +23,6 @@ GENERAL_SETTINGS = {"username_env", "secret_env", "oauth", "base_url", "options"
 """These are fields of `Provider`, for transports that declare no settings. Other kinds must list those they take."""
 
 Limit = Literal["max_per_second", "max_per_minute", "max_per_day"]
-Model = TypeVar("Model", bound=BaseModel)
 
 
 def _check_mailbox(text: str) -> str:
@@ -104,7 +103,7 @@ def settings_model_of(kind: str) -> type[ProviderSettings] | None:
     return getattr(TRANSPORTS.load(kind), "settings_model", None) if kind in TRANSPORTS.names else None
 
 
-def with_every_setting(base: type[Model]) -> type[Model]:
+def with_every_setting(base: type[BaseModel]) -> type[BaseModel]:
     """Extends `base` with the settings of all installed kinds, each of them optional. It imports every transport."""
     types: dict[str, list[Any]] = {}
     defaults = {}
@@ -130,8 +129,11 @@ def check_settings(kind: str, given: Mapping[str, Any]) -> dict[str, Any]:
     declared = model.model_fields if model else {}
     foreign = {key: value for key, value in given.items() if key not in declared}
     if unchecked := {key: foreign.pop(key) for key in list(foreign) if key not in GENERAL_SETTINGS}:
+        every_setting = with_every_setting(ProviderSettings)
+        if kind not in TRANSPORTS.names and unchecked.keys() - every_setting.model_fields.keys():
+            raise ValueError(f"no installed package adds kind {kind}; found {', '.join(TRANSPORTS.names)}")
         # This refuses a key that no kind knows, which is a typo.
-        foreign |= _as_stored(with_every_setting(ProviderSettings).model_validate(unchecked))
+        foreign |= _as_stored(every_setting.model_validate(unchecked))
     if model is None:
         return foreign
     # Ignoring a setting could do harm: whoever gives an API provider a `host` expects no mail to reach the vendor.
@@ -144,5 +146,5 @@ def check_settings(kind: str, given: Mapping[str, Any]) -> dict[str, Any]:
     return _as_stored(model.model_validate({key: given[key] for key in declared if key in given}))
 
 
-def _as_stored(settings: ProviderSettings) -> dict[str, Any]:
+def _as_stored(settings: BaseModel) -> dict[str, Any]:
     return settings.model_dump(mode="json", exclude_defaults=True)
