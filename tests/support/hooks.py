@@ -20,6 +20,8 @@ TOPIC = "arn:aws:sns:eu-west-1:123456789012:mail-events"
 SNS = "https://sns.eu-west-1.amazonaws.com"
 CERTIFICATE_URL = f"{SNS}/SimpleNotificationService-0a1b2c.pem"
 HAPPENED = datetime(2025, 3, 4, 5, 6, 7, tzinfo=UTC)
+BASIC_EVENTS = frozenset({"delivered", "hard", "soft", "complained"})
+ALL_EVENTS = BASIC_EVENTS | {"accepted", "deferred", "rejected", "opened", "clicked", "unsubscribed"}
 
 
 @dataclass(frozen=True)
@@ -58,12 +60,16 @@ def b64(data):
 
 
 class Vendor:
-    """`event(name, about)` knows accepted, delivered, deferred, hard, soft, rejected, complained, opened, clicked and
-    unsubscribed, where the vendor has them. An instance has a secret of its own.
+    """A subclass writes `event(name, about)`, which returns a sample, and `sign(event, age=0)`, which returns a `Post`
+    that was signed `age` seconds ago. An instance has a secret of its own.
     """
 
     kind: str
     secret: str
+    events = ALL_EVENTS
+    """The names that `event` knows. They must include `BASIC_EVENTS`."""
+    max_age_seconds = 72 * 3600
+    """The age of the oldest post that the verifier accepts. It is None if posts are not signed."""
 
     @property
     def variable(self):
@@ -148,6 +154,8 @@ class SendGrid(Vendor):
 
 class Postmark(Vendor):
     kind = "postmark"
+    events = ALL_EVENTS - {"accepted"}
+    max_age_seconds = None
 
     def __init__(self):
         self.secret = f"postmark:{secrets.token_hex(16)}"
@@ -180,6 +188,8 @@ class Postmark(Vendor):
 
 class Resend(Vendor):
     kind = "resend"
+    events = ALL_EVENTS - {"unsubscribed"}
+    max_age_seconds = 300
 
     def __init__(self):
         self.secret = f"whsec_{b64(secrets.token_bytes(24))}"

@@ -19,12 +19,7 @@ MEANINGS = {
     "clicked": ("CLICKED", None),
     "unsubscribed": ("UNSUBSCRIBED", None),
 }
-EVENTS = [
-    (kind, name)
-    for kind in VENDORS
-    for name in MEANINGS
-    if (kind, name) not in [("postmark", "accepted"), ("resend", "unsubscribed")]
-]
+EVENTS = [(kind, name) for kind, vendor in VENDORS.items() for name in sorted(vendor.events)]
 RESENDS_ADVICE = "The recipient's email provider sent a hard bounce message. More of these harm your reputation."
 
 

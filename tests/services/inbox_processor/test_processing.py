@@ -27,7 +27,7 @@ async def reprocess_all(feedback):
     await feedback.process()
 
 
-@pytest.mark.parametrize("kind", VENDORS)
+@pytest.mark.parametrize("kind", [kind for kind in VENDORS if {"deferred", "rejected"} <= VENDORS[kind].events])
 async def test_only_a_hard_bounce_or_a_complaint_suppresses_and_only_whom_it_names(feedback, kind):
     both = await feedback.sent(kind, to=TWO)
     await feedback.report(kind, both, "deferred", "delivered")

@@ -12,7 +12,6 @@ from postroom_webhooks.verifiers import mailgun
 from tests.support.hooks import VENDORS, About, Mailgun, Post, Ses, b64
 
 HOUR = 3600
-WINDOWS = {"ses": 72 * HOUR, "sendgrid": 72 * HOUR, "mailgun": 72 * HOUR, "resend": 300}
 
 
 @pytest.mark.parametrize("kind", VENDORS)
@@ -36,9 +35,9 @@ async def test_a_post_is_stored_once_and_only_if_it_is_provably_the_providers(fe
     assert await asyncio.gather(*(status(post) for _ in range(5))) == [200] * 5
 
     assert await status(stranger.post("hard")) == 401
-    if kind != "postmark":
+    if vendor.max_age_seconds:
         assert await status(post.replacing(b"pat@example.com", b"kim@example.com")) == 401
-        assert await status(vendor.post("hard", age=WINDOWS[kind] + 30)) == 401
+        assert await status(vendor.post("hard", age=vendor.max_age_seconds + 30)) == 401
         assert await status(vendor.post("hard", age=-HOUR)) == 401
     for name in set(post.headers) - {"Content-Type"}:
         for value in (b"", b"x", b"v1,\xff\xfe", b"Basic \xff", b"9" * 400):
@@ -47,8 +46,8 @@ async def test_a_post_is_stored_once_and_only_if_it_is_provably_the_providers(fe
         assert await status(Post(body)) == 401
     assert await feedback.harness.count("email_webhook_inbox") == await feedback.harness.count("delivery") == 1
 
-    if kind != "postmark":
-        assert await status(vendor.post("delivered", age=WINDOWS[kind] - 30)) == 200
+    if vendor.max_age_seconds:
+        assert await status(vendor.post("delivered", age=vendor.max_age_seconds - 30)) == 200
         assert len(await feedback.entries()) == 2
 
 
@@ -94,6 +93,14 @@ async def test_a_mailgun_token_is_good_for_one_event_also_when_two_come_at_once(
     posts = [vendor.post("hard", About(address=f"p{n}@example.com"), token="t" * 50) for n in range(6)]
     replies = await asyncio.gather(*(feedback.post("mailgun", post) for post in posts))
     assert sorted(reply.status_code for reply in replies) == [200] + [401] * 5
+
+
+async def test_a_signed_mailgun_post_needs_an_object_as_its_event(feedback):
+    vendor = feedback.vendors["mailgun"]
+    posts = [vendor.sign(event) for event in (None, [], "bounced")]
+    posts += [vendor.sign({}).replacing(b"event-data", b"other"), Post(b"[%s]" % vendor.sign({}).body)]
+    posts += [Post(vendor.sign({}).body[:-1])]
+    assert [(await feedback.post("mailgun", post)).status_code for post in posts] == [401] * len(posts)
 
 
 async def test_postmark_takes_a_bare_password_and_says_how_to_log_in(feedback):

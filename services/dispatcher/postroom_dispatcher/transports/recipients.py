@@ -19,12 +19,10 @@ _FINAL = (Verdict.BAD_RECIPIENT, Verdict.PERMANENT)
 
 def nobody_accepted(refusals: Mapping[str, Outcome]) -> Outcome:
     """Returns the outcome of a mail whose recipients were each refused separately."""
-    if deferred := [one for one in refusals.values() if one.verdict not in _FINAL]:
-        return Outcome(
-            Verdict.TRANSIENT, deferred[0].code, deferred[0].detail, recipients=refusals, cause=deferred[0].cause
-        )
-    first = next(iter(refusals.values()))
-    return Outcome(Verdict.BAD_RECIPIENT, first.code, first.detail, recipients=refusals, cause=first.cause)
+    deferred = [one for one in refusals.values() if one.verdict not in _FINAL]
+    verdict = Verdict.TRANSIENT if deferred else Verdict.BAD_RECIPIENT
+    first = next(iter(deferred or refusals.values()))
+    return Outcome(verdict, first.code, first.detail, recipients=refusals, cause=first.cause)
 
 
 def with_refusals(outcome: Outcome, refusals: Mapping[str, Outcome]) -> Outcome:

@@ -39,10 +39,6 @@ class _Signature(BaseModel):
     parent_signature: _AsciiWord | None = Field(default=None, alias="parent-signature")
 
 
-class _Envelope(BaseModel):
-    event: dict[str, object] = Field(alias="event-data")
-
-
 class MailgunVerifier(Verifier):
     async def verify(self, post: WebhookPost) -> VerifiedPost:
         secrets = post.secrets()
@@ -76,9 +72,9 @@ def _find_signatures(body: bytes) -> Iterator[_Signature]:
 def _content_hash(body: bytes) -> bytes:
     if has_more_values_than(_MAX_PARSED_VALUES, body):
         return hashlib.sha256(body).digest()
-    try:
+    with suppress(ValueError, RecursionError):
         # Pydantic's JSON parser would refuse the whole event if a truncated subject ends in half an emoji.
-        envelope = _Envelope.model_validate(json.loads(body.decode(errors="replace")))
-        return hashlib.sha256(json.dumps(envelope.event, sort_keys=True).encode()).digest()
-    except (ValueError, RecursionError):
-        raise VerificationError(_MALFORMED) from None
+        match json.loads(body.decode(errors="replace")):
+            case {"event-data": dict(event)}:
+                return hashlib.sha256(json.dumps(event, sort_keys=True).encode()).digest()
+    raise VerificationError(_MALFORMED)

@@ -9,6 +9,7 @@ from postroom_core.delivery.outcome import Verdict
 from postroom_core.email.provider_settings import TRANSPORTS
 from postroom_core.mime.mail import File
 from postroom_core.runtime.credentials import CredentialError
+from postroom_dispatcher.transports.json_api import JsonApiTransport
 from tests.support.mails import decoded, make_mail
 from tests.support.smtp_sink import DROP
 from tests.support.vendors.server import Answer
@@ -16,7 +17,7 @@ from tests.support.vendors.server import Answer
 pytestmark = pytest.mark.parametrize("kind", sorted(set(TRANSPORTS.names) - {"log"}))
 
 WITHOUT_METADATA = ("smtp", "gmail_smtp", "gmail_api")
-WITH_TRACKING_SWITCHES = ("postmark", "sendgrid", "mailgun")
+WITHOUT_TRACKING_SWITCHES = ("smtp", "gmail_smtp", "gmail_api", "ses", "resend")
 UNSUBSCRIBE = f"<https://mail.example.com/hooks/email/unsubscribe/{'t0-K_' * 24}>"
 
 
@@ -74,8 +75,9 @@ async def test_unusual_mail_goes_over_one_connection(kind, vendor, transport):
     assert (empty.subject.strip(), empty.text.strip()) == ("", "")
     assert [(file[1].split(";")[0], file[2]) for file in invited.files] == [("text/calendar", invitation.encode())]
     assert heavy.files[0][2] == large.content
-    assert kind not in ("postmark", "sendgrid", "resend") or heavy.files[0][3] is None
-    assert [mail.tracking for mail in vendor.delivered] == (switches if kind in WITH_TRACKING_SWITCHES else [None] * 3)
+    assert not isinstance(transport, JsonApiTransport) or heavy.files[0][3] is None
+    expected = [None] * 3 if kind in WITHOUT_TRACKING_SWITCHES else switches
+    assert [mail.tracking for mail in vendor.delivered] == expected
     assert vendor.connections == 1
 
 
