@@ -11,16 +11,16 @@ from postroom.enums import Lane
 from postroom_core.broker.consumer import Consumers, Subscription
 from postroom_core.broker.topology import due_queue
 from postroom_core.delivery.channel import Channel
+from postroom_core.delivery.lease_reaper import LeaseReaper
 from postroom_core.delivery.poller import POLL_SECONDS, Poller
 from postroom_core.delivery.queues import DueEvent
 from postroom_core.delivery.scheduler import AccountScheduler, ChannelScheduler
 from postroom_core.delivery.sender import Sender
-from postroom_core.delivery.upkeep import Upkeep
 from postroom_core.runtime.logs import log
 from postroom_core.runtime.loops import repeat
 from postroom_core.runtime.resources import Runtime
 
-UPKEEP_SECONDS = 1.0
+REAP_SECONDS = 1.0
 # This is small, so that a frozen dispatcher holds back few of the relay's events.
 PREFETCH = 4
 
@@ -41,8 +41,8 @@ class Engine:
         drained = asyncio.Event()
         async with asyncio.TaskGroup() as tasks:
             for sender in self._senders:
-                upkeep = Upkeep(self._runtime, sender)
-                tasks.create_task(repeat("upkeep", upkeep.run_once, UPKEEP_SECONDS, self._runtime.stopping))
+                reaper = LeaseReaper(self._runtime, sender)
+                tasks.create_task(repeat("upkeep", reaper.run_once, REAP_SECONDS, self._runtime.stopping))
                 tasks.create_task(repeat("leases", sender.renew_leases, sender.settings.lease_seconds / 4, drained))
             poller = Poller(self._runtime, self._schedulers)
             polling = tasks.create_task(repeat("poll", poller.run_once, POLL_SECONDS, self._runtime.stopping))

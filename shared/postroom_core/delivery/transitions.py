@@ -397,14 +397,15 @@ async def wake_delayed(connection: AsyncConnection, channel: str) -> None:
 
 
 _LOCK_EXPIRED_LEASES = text(f"""
-    SELECT destination, id, attempt, spent FROM delivery
+    SELECT (SELECT provider FROM delivery_attempt WHERE delivery_id = id AND number = attempt), id, attempt, spent
+    FROM delivery
     WHERE state = 'SENDING' AND due_at <= now() AND channel || '' = :channel AND NOT {_PROVISIONALLY_REFUSED}
     ORDER BY due_at LIMIT :limit FOR NO KEY UPDATE SKIP LOCKED
 """)
 
 
 async def lock_expired_leases(connection: AsyncConnection, channel: str, limit: int) -> list[tuple[str, Claim]]:
-    """Locks the claims whose leases have run out, for the caller to record. Returns their destinations too."""
+    """Locks the claims whose leases have run out. Returns each with the account that it was tried at."""
     rows = await connection.execute(_LOCK_EXPIRED_LEASES, {"channel": channel, "limit": limit})
     return [(destination, Claim(*claim)) for destination, *claim in rows.all()]
 

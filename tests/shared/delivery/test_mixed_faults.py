@@ -6,12 +6,12 @@ import pytest
 
 from postroom.enums import Category
 from postroom_core.delivery.channel import Destination
+from postroom_core.delivery.lease_reaper import LeaseReaper
 from postroom_core.delivery.model import AddressHashes, Priority
 from postroom_core.delivery.outcome import Cause, Outcome, Verdict
 from postroom_core.delivery.poller import Poller
 from postroom_core.delivery.scheduler import ChannelScheduler
 from postroom_core.delivery.sender import Sender
-from postroom_core.delivery.upkeep import Upkeep
 from tests.support.engine import pass_time, turn
 
 USUAL_SENDER = 1
@@ -44,7 +44,7 @@ class World:
         channel.answer = self.answer
         sender = Sender(runtime, channel)
         self.schedulers = ChannelScheduler(runtime, sender, on_work=lambda _: None)
-        self.poller, self.upkeep = Poller(runtime, {channel.name: self.schedulers}), Upkeep(runtime, sender)
+        self.poller, self.reaper = Poller(runtime, {channel.name: self.schedulers}), LeaseReaper(runtime, sender)
 
     async def answer(self, id, _):
         return self.outage or self.answers[id]
@@ -68,7 +68,7 @@ class World:
     async def live(self, *steps):
         for seconds in steps:
             await pass_time(self.runtime, seconds)
-            await self.upkeep.run_once()
+            await self.reaper.run_once()
             await self.poller.run_once()
             await turn(self.schedulers)
 

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import pytest
 
+from postroom_core.delivery.lease_reaper import LeaseReaper
 from postroom_core.delivery.sender import Sender
-from postroom_core.delivery.upkeep import Upkeep
 from postroom_core.email import actions
 from postroom_core.events.types import EventType
 from postroom_dispatcher.channels.email.channel import EmailChannel
@@ -68,7 +68,7 @@ async def test_every_type_of_event_is_emitted_once_by_what_it_names(feedback, si
     async with runtime.database.transaction() as connection:
         await actions.cancel(connection, int(cancelled.message_id))
     await harness.sql("UPDATE delivery SET expires_at = now() WHERE state = 'WAITING' AND channel = 'email'")
-    await Upkeep(runtime, Sender(runtime, EmailChannel(runtime))).run_once()
+    await LeaseReaper(runtime, Sender(runtime, EmailChannel(runtime))).run_once()
     await expect("email.cancelled", "email.expired")
 
     link = await feedback.link()

@@ -99,3 +99,11 @@ async def test_a_misspelt_filter_is_refused_on_every_kind_of_list(api):
     for path in ("/emails", "/notifications", "/deliveries/dead-letters", "/users/pat/inbox"):
         assert (await admin.get(path, params={"limit": 1})).status_code == 200
         assert (await admin.get(path, params={"tpoic": "news"})).status_code == 422
+
+
+async def test_a_brand_can_be_put_back_as_it_was_read(api):
+    manager = await api.client("manage", "view")
+    await manager.put("/brands/shop", json={"name": "shop", "label": "Shop", "light": {"accent": "#1d4ed8"}})
+    read = (await manager.get("/brands/shop")).json()
+    assert read["light"]["card"] is None
+    assert (await manager.put("/brands/shop", json=read)).json() == read

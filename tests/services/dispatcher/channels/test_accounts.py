@@ -1,8 +1,11 @@
 """What every sending account can do, shown for each channel with a running dispatcher."""
 
 import pytest
+from prometheus_client import REGISTRY
 
 from postroom_core.config.sections import ConfigurationError
+from postroom_core.delivery.lease_reaper import LeaseReaper
+from postroom_core.delivery.transitions import claim_if_due
 from tests.support.command_line import run_cli
 from tests.support.harness import mail
 from tests.support.stand_ins import Apns, Fcm, Receiver, fcm_error
@@ -123,6 +126,18 @@ async def test_a_test_reaches_the_user_once_and_leaves_nothing_behind(notifier, 
     result = await notifier.call("POST", f"{path(way)}/test", {"to": "pat"})
     assert (result["passed"], result["outcome"]) == (False, "transient")
     assert await notifier.count("delivery") == await notifier.count("notification_message") == 0
+
+
+@pytest.mark.parametrize("way", ["email"], indirect=True)
+async def test_a_lease_that_ran_out_is_counted_at_the_account_that_was_tried(notifier, way):
+    await notifier.submit()
+    await notifier.dispatch("fan_out")
+    due = {one.id: one.attempt for one in await notifier.due("email")}
+    async with notifier.runtime.database.autocommit() as connection:
+        assert await claim_if_due(connection, due, worker="dead", provider="its_fallback", lease_seconds=0)
+    await LeaseReaper(notifier.runtime, notifier.senders["email"]).run_once()
+    labels = {"channel": "email", "provider": "its_fallback", "outcome": "unknown"}
+    assert REGISTRY.get_sample_value("postroom_attempts_total", labels) == 1
 
 
 class EventReceiver(Receiver):

@@ -5,8 +5,8 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from prometheus_client import REGISTRY
 
+from postroom_core.delivery.lease_reaper import LeaseReaper
 from postroom_core.delivery.transitions import claim_if_due
-from postroom_core.delivery.upkeep import Upkeep
 from tests.support.notification_harness import PAT
 
 OUTSIDE = ["email", "webhook", "apns", "fcm", "slack"]
@@ -78,7 +78,7 @@ async def test_a_dead_dispatchers_claim_is_taken_over_and_what_expires_stays_uns
     await notifier.dispatch("fan_out")
     await notifier.sql("UPDATE delivery SET expires_at = now() WHERE expires_at IS NOT NULL")
 
-    await Upkeep(notifier.runtime, notifier.senders[way.channel]).run_once()
+    await LeaseReaper(notifier.runtime, notifier.senders[way.channel]).run_once()
     await notifier.dispatch()
     assert await way.titles() == ["Hello"]
     assert (await way.delivery(id))["attempts"] == 2

@@ -137,6 +137,8 @@ async def test_an_event_that_no_queue_is_bound_for_waits_and_holds_up_no_other_t
     await start_sending(POSTROOM_PROBE_SECONDS="0.2")
     await harness.submit([mail()] * 3)
     await until(lambda: healthy() == 0)
+    dead_letters = {"channel": "status_event", "provider": "bus:email.sent"}
+    assert REGISTRY.get_sample_value("postroom_dead_letters_total", dead_letters) == 0
     state = await accounts.get(harness.runtime, local_caller(), "webhook", "bus")
     reason = "unroutable because no queue is bound to postroom.events for email.sent"
     assert (state.condition, state.last_failure_reason) == ("unhealthy", reason)

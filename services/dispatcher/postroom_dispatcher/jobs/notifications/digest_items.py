@@ -41,7 +41,7 @@ _FIND_OPEN = text(f"""
 
 
 def _excerpt(words: str, length: int) -> str:
-    line = " ".join(words[: 2 * length].split())
+    line = " ".join(words.split(maxsplit=length)[:length])
     return line if len(line) <= length else line[: length - 1].rstrip() + "…"
 
 

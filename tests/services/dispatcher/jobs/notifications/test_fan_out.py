@@ -187,3 +187,10 @@ async def test_classified_values_enter_no_digest_and_no_unapproved_channel(notif
     assert canary.shows_in(notifier.sink.received[0].text)
     assert receiver.delivered[0]["payload"] == {}
     assert await canary.sightings() == []
+
+
+async def test_a_digests_excerpt_keeps_the_words_after_a_long_gap(notifier):
+    await notifier.topic("email", digest="hourly")
+    await notifier.notify(title=f"Before{' ' * 450}after")
+    await notifier.pass_time()
+    assert "Before after" in notifier.sink.received[0].text

@@ -22,7 +22,7 @@ LEASE_EXPIRED = Outcome(Verdict.UNKNOWN, "lease_expired", "The dispatcher stoppe
 HEALTHY = Gauge("postroom_provider_healthy", "0 while its deliveries wait for a probe", ["channel", "provider"])
 
 
-class Upkeep:
+class LeaseReaper:
     def __init__(self, runtime: Runtime, sender: Sender[Any]) -> None:
         self._database = runtime.database
         self._channel = sender.channel
@@ -85,7 +85,7 @@ class Upkeep:
         unhealthy = {account for name, account in account_of.items() if not routing.health(name).healthy}
         for name in self._with_gauge - enabled:
             HEALTHY.remove(channel, name)
-        for name in enabled - self._with_gauge:
+        for name in account_of:
             # Start the counters at 0. One that first appears at 1 shows no increase, so its alert would not fire.
             DEAD_LETTERS.labels(channel, name)
             ATTEMPTS.labels(channel, name, Verdict.ACCEPTED)
