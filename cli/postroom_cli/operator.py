@@ -93,5 +93,4 @@ def run_with_runtime(work: Callable[[Runtime], Awaitable[T]]) -> T:
 
 
 def run_operation(operation: Operation[P, Awaitable[T]], /, *args: P.args, **kwargs: P.kwargs) -> T:
-    """Runs an admin operation as the person at this terminal."""
     return run_with_runtime(lambda runtime: operation(runtime, local_caller(), *args, **kwargs))

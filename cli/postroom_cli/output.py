@@ -65,7 +65,6 @@ def print_list(
 
 
 def print_fields(fields: Mapping[str, object]) -> None:
-    """Prints a line for each field that has a value."""
     width = max(map(len, fields))
     for name, value in fields.items():
         if value is not None:

@@ -49,7 +49,6 @@ def choose_roles(names: Sequence[str]) -> list[str]:
 
 
 async def run_roles(names: Sequence[str]) -> int:
-    """Returns the exit status for the process."""
     try:
         return await _serve_until_stopped(names)
     finally:

@@ -105,11 +105,11 @@ class Controller:
     @cached_property
     def address(self):
         # One request at a time, so two workers never start the same server.
-        notifier = SimpleXMLRPCServer((LOOPBACK, 0), logRequests=False)
-        notifier.register_function(self.servers.database_url)
-        notifier.register_function(self.servers.broker_url)
-        threading.Thread(target=notifier.serve_forever, daemon=True).start()
-        return f"http://{LOOPBACK}:{notifier.server_address[1]}"
+        server = SimpleXMLRPCServer((LOOPBACK, 0), logRequests=False)
+        server.register_function(self.servers.database_url)
+        server.register_function(self.servers.broker_url)
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        return f"http://{LOOPBACK}:{server.server_address[1]}"
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node):

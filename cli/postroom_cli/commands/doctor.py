@@ -137,7 +137,6 @@ async def _outbox(runtime: Runtime) -> AsyncIterator[Finding]:
 
 
 async def _connection_findings(check: str, database: Database, connection: AsyncConnection) -> list[Finding]:
-    """Reports whether the connection uses TLS, and how many connections the server has left."""
     tls = database.url.tls
     if transport_of((await connection.get_raw_connection()).driver_connection).get_extra_info("ssl_object") is None:
         security = "without TLS"

@@ -60,7 +60,6 @@ class ApiRequest:
     caller: Caller
 
     def run(self, operation: Operation[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        """Runs an admin operation as the key's holder."""
         return operation(self.backend.runtime, self.caller, *args, **kwargs)
 
 

@@ -10,8 +10,6 @@ LONGEST_THROTTLE_SECONDS = 300
 
 
 class AttemptError(Exception):
-    """The attempt is over, and `outcome` says how it ended."""
-
     def __init__(self, outcome: Outcome) -> None:
         super().__init__(outcome.code)
         self.outcome = outcome

@@ -22,7 +22,6 @@ from postroom_dispatcher.jobs.token_renewal import keep_tokens_fresh
 
 
 def notification_channels(runtime: Runtime) -> list[Channel[Any]]:
-    """Returns every channel that notifications need, apart from email."""
     writers = WriterFactory(runtime)
     return [
         FanOutJob(runtime, writers),

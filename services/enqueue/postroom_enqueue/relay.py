@@ -52,7 +52,6 @@ class Relay:
         return True
 
     async def run_once(self) -> int:
-        """Returns how many deliveries it announced."""
         if not self._broker_works:
             # Test the broker first, because dispatchers wait a few seconds before fetching an announced delivery.
             await self._publish(_EMPTY_EVENT)

@@ -118,7 +118,6 @@ _ADVANCE = text(f"""
 
 
 async def store_events(connection: AsyncConnection, events: Sequence[Event]) -> list[Event]:
-    """Returns the events that had not been stored before."""
     if not events:
         return []
     await connection.execute(_LOCK_MESSAGES, {"ids": [event.message.id for event in events if event.message]})

@@ -16,7 +16,6 @@ get = reads(get_brand, Permission.VIEW, to="look at brands")
 
 @requires(Permission.MANAGE, to="change a brand")
 async def put(runtime: Runtime, caller: Caller, brand: Brand) -> list[Change]:
-    """Adds the brand, or replaces the one of that name."""
     async with changing_configuration(runtime.database) as connection:
         changes = await put_brand(connection, brand)
         for change in changes:

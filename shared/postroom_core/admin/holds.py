@@ -40,8 +40,6 @@ _CIRCUMSTANCES = text(f"""
 
 
 class Hold(NamedTuple):
-    """The reason why a mail that is due cannot be sent."""
-
     code: str
     cause: str
     advice: str

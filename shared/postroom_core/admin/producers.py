@@ -24,7 +24,6 @@ async def list_held(runtime: Runtime, caller: Caller) -> tuple[Sequence[str], Se
 
 @requires(Permission.VIEW, to="look at producers")
 async def list_problems(runtime: Runtime, caller: Caller) -> list[str]:
-    """Returns what is wrong with the stored `producers` section of the configuration."""
     async with runtime.database.autocommit() as connection:
         return list((await load_producers(connection)).problems())
 

@@ -61,7 +61,6 @@ class Availability(Choice):
 
     @staticmethod
     def of(health: Health) -> "Availability":
-        """Returns the condition of an enabled account."""
         if health.paused:
             return Availability.PAUSED
         if not health.healthy:

@@ -47,7 +47,6 @@ class Candidate:
     """The accounts that it has failed over from since it last backed off."""
     attempts: int = 0
     due_seconds: float = 0
-    """How long it has been due."""
     hashes: AddressHashes = field(default_factory=AddressHashes)
     delayed: bool = False
     """Whether an account has held it or made it fail over since it last failed by its own fault."""
@@ -60,8 +59,6 @@ class Candidate:
 
 @dataclass(frozen=True, slots=True)
 class RoutingTable:
-    """One channel's accounts and their health, as they were read at one moment."""
-
     destinations: Mapping[str, Destination]
     healths: Mapping[str, Health]
     out_of_quota: Collection[tuple[str, Lane]] = ()

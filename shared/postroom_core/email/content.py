@@ -15,8 +15,6 @@ from postroom_core.storage.tables import BODIES
 
 @dataclass(frozen=True, slots=True)
 class FileLabel:
-    """An attachment without its bytes, which the attachment store keeps."""
-
     filename: str
     content_type: str
     content_id: str | None = None

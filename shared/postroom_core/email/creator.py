@@ -82,8 +82,6 @@ class _Route(NamedTuple):
 
 @dataclass(slots=True)
 class NewMessage(Draft):
-    """Everything that `MessageCreator.store` writes for one message."""
-
     row: MessageRow
     recipients: list[RecipientRow]
     sealed_content: bytes

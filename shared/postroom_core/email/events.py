@@ -64,7 +64,7 @@ _COUNT = text("""
 
 
 async def insert_events(connection: AsyncConnection, events: Collection[EventRow]) -> list[EventRow]:
-    """Return the events that were new, oldest first. If two report the same thing, the first is kept."""
+    """Returns the events that were new, oldest first. If two report the same thing, the first is kept."""
     by_hash = dict(sorted({event.hash: event for event in reversed(list(events))}.items()))
     rows = [{"event_hash": hash} | {name: getattr(one, name) for name in _COLUMNS} for hash, one in by_hash.items()]
     new = await insert_rows(connection, email_event, rows, "ON CONFLICT (event_hash) DO NOTHING RETURNING event_hash")

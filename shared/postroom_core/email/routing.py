@@ -34,7 +34,6 @@ def carriers_of(providers: Mapping[str, Provider], own: str, sender: str, classi
 async def read_carriers(
     connection: AsyncConnection, providers: Mapping[str, Provider], ids: Collection[int]
 ) -> dict[int, set[str]]:
-    """Returns the names of the providers that may carry each of these stored messages."""
     rows = (await connection.execute(_STORED, {"ids": list(ids)})).all()
     carriers = {facts: carriers_of(providers, *facts) for facts in {tuple(row[1:]) for row in rows}}
     return {row.id: carriers[tuple(row[1:])] for row in rows}

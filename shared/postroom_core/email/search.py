@@ -83,7 +83,7 @@ def parse_id(text: str) -> int:
 async def find_messages(
     connection: AsyncConnection, wanted: MessageFilter, *, before: int | None = None, limit: int = 50
 ) -> list[MessageSummary]:
-    """Return a page, newest first. `before` is the last id of the previous page."""
+    """Returns a page, newest first. `before` is the last id of the previous page."""
     ids = await find_message_ids(connection, wanted, before=before, limit=limit)
     return await _summaries(connection, ids) if ids else []
 
@@ -107,7 +107,7 @@ async def get_message(connection: AsyncConnection, message_id: int, *, only_prod
 async def find_message_ids(
     connection: AsyncConnection, wanted: MessageFilter, *, before: int | None = None, limit: int = 50
 ) -> list[int]:
-    """Return a page, newest first. `before` is the last id of the previous page."""
+    """Returns a page, newest first. `before` is the last id of the previous page."""
     id, query = await _matching(connection, wanted, before)
     by_prefix = wanted.key_prefix is not None and id is email_message.c.id
     if by_prefix:

@@ -35,7 +35,6 @@ class StatusEvent:
 
 
 async def _describe_messages(connection: AsyncConnection, message_ids: Collection[int]) -> dict[int, dict[str, object]]:
-    """Returns the fields that every event about a message holds, by the message's id."""
     if not message_ids:
         return {}
     return {

@@ -64,7 +64,6 @@ class DecodedCommand:
 
     @property
     def json(self) -> bytes:
-        """The command as it was sent."""
         return bytes(self._source)
 
     @property

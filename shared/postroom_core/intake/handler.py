@@ -76,7 +76,6 @@ class CommandHandler(ABC, Generic[AnyDraft]):
         """
 
     def limit_violations(self, draft: AnyDraft, limits: Producer) -> Iterable[Reason]:
-        """Returns the reasons why a producer with these limits may not send the draft."""
         return ()
 
     async def stage(self, drafts: Sequence[AnyDraft]) -> None:

@@ -155,7 +155,6 @@ def names_another_cause(text: str) -> bool:
 
 
 def has_status_code(text: str) -> bool:
-    """Returns whether the text quotes a mail server's refusal."""
     codes, _ = _codes_and_signals(text)
     return bool(codes)
 

@@ -81,7 +81,7 @@ CHANNEL_ACCOUNTS = AccountSection[ChannelAccount](
 
 
 async def load_accounts(connection: AsyncConnection) -> list[Account]:
-    """Return the accounts of every channel that can carry notifications, including the disabled ones."""
+    """Returns the accounts of every channel that can carry notifications, including the disabled ones."""
     return [
         *await PROVIDERS.load(connection),
         *await PUSH_APPS.load(connection),

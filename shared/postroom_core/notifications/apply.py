@@ -121,7 +121,7 @@ def _reference_problems(
 
 
 async def _loosened_classes(connection: AsyncConnection, topics: Sequence[Topic]) -> dict[str, Classes]:
-    """Return the values that each topic would classify less strictly than it does now.
+    """Returns the values that each topic would classify less strictly than it does now.
 
     Retired topics are compared too. Otherwise, removing a topic and adding it again would avoid the check.
     """

@@ -26,7 +26,7 @@ class Catalog:
     """The values that each topic classifies."""
 
     def reclassify(self, content: NotificationContent, topic: str, phi_allowed: bool) -> NotificationContent:
-        """Return stored content as it may be sent now. Its topic may have classified more values while it waited."""
+        """Returns stored content as it may be sent now. Its topic may have classified more values while it waited."""
         if content.classified or not content.is_outdated(self.classes.get(topic, {})):
             return content
         if phi_allowed:
@@ -38,7 +38,7 @@ class Catalog:
         return bool(item_classes(self.templates.get(topic.digest_templates.get(channel, ""), UNCLASSIFIED)))
 
     def digest_classes(self, topic: str, items: Iterable[NotificationContent]) -> Classes:
-        """Return the classified values of the digest that lists these items."""
+        """Returns the classified values of the digest that lists these items."""
         if any(item.classified or item.is_outdated(self.classes[topic]) for item in items):
             return dict.fromkeys(("body", ITEMS_VARIABLE), Classification.PHI)
         return {}

@@ -37,7 +37,7 @@ def topic_classes(topic: Topic, templates: Mapping[str, TemplateClassification])
 
 
 def item_classes(digest_template: TemplateClassification) -> Classes:
-    """Return the item fields that a digest template classifies. Its `body` counts too, since that lists the items."""
+    """Returns the item fields that a digest template classifies. Its `body` counts too, since that lists the items."""
     classes = digest_template.classes
     whole_list = strictest(map(classes.get, ("body", ITEMS_VARIABLE)))
     found = {
@@ -47,7 +47,7 @@ def item_classes(digest_template: TemplateClassification) -> Classes:
 
 
 def classify_quoting_fields(classes: Classes, fields: Mapping[str, str], payload: Mapping[str, Any]) -> Classes:
-    """Return `classes` plus each of the text `fields` that quotes a classified value."""
+    """Returns `classes` plus each of the text `fields` that quotes a classified value."""
     if not classes:
         return classes
     values = set(_classified_values(fields, classes)) | set(_classified_values(payload, classes))

@@ -118,7 +118,7 @@ async def read_users(connection: AsyncConnection, user_ids: Collection[str]) -> 
 def _apply_writes(
     known: Mapping[str, UserRecord], writes: Iterable[UserWrite]
 ) -> tuple[dict[str, UserRecord], dict[str, list[Reason]]]:
-    """Return the records that change and the conflicts, both by user id."""
+    """Returns the records that change and the conflicts, both by user id."""
     records = dict(known)
     conflicts: dict[str, list[Reason]] = {}
     for write in writes:

@@ -175,7 +175,7 @@ def _summary(row: Row[*tuple[Any, ...]]) -> NotificationSummary:
 async def find_notifications(
     connection: AsyncConnection, wanted: NotificationFilter, *, before: int | None = None, limit: int = 50
 ) -> list[NotificationSummary]:
-    """Return a page, newest first. `before` is the last id of the previous page."""
+    """Returns a page, newest first. `before` is the last id of the previous page."""
     query = _SUMMARIES.order_by(notification.c.id.desc()).limit(limit)
     for name, value in wanted.model_dump(exclude_none=True, exclude={"user_id"}).items():
         query = query.where(notification.c[name] == value)
@@ -211,7 +211,7 @@ async def get_notification(connection: AsyncConnection, notification_id: int) ->
 async def explain_recipients(
     connection: AsyncConnection, notification_id: int, *, after: str | None = None, limit: int = 50
 ) -> list[RecipientDecisions]:
-    """Return a page in order of user id. `after` is the last user id of the previous page."""
+    """Returns a page in order of user id. `after` is the last user id of the previous page."""
     await get_notification_summary(connection, notification_id)
     user_id = notification_recipient.c.user_id
     query = select(notification_recipient).filter_by(notification_id=notification_id).where(user_id > (after or ""))
@@ -262,7 +262,7 @@ async def _explain(connection: AsyncConnection, rows: Sequence[Row[Any]]) -> lis
 
 
 def _current_decision(decision: Decision, views: list[DeliveryView], bounced: set[str]) -> tuple[DecisionCode, str]:
-    """Return a code and its explanation. A failure overrides the decision to send, unless a delivery was sent."""
+    """Returns a code and its explanation. A failure overrides the decision to send, unless a delivery was sent."""
     if not views or decision.code not in _DECIDED_TO_SEND:
         return decision.code, decision.detail or "Its deliveries have been deleted."
     view = min(views, key=lambda view: (view.state is not State.SENT, view.finished_at is not None))
@@ -290,7 +290,7 @@ def _current_decision(decision: Decision, views: list[DeliveryView], bounced: se
 async def find_dead_letters(
     connection: AsyncConnection, *, channel: str | None = None, before: int | None = None, limit: int = 50
 ) -> list[DeadLetter]:
-    """Return a page, newest first. The default is every channel except email, which has a listing of its own."""
+    """Returns a page, newest first. The default is every channel except email, which has a listing of its own."""
     values = {"channel": channel, "before": 2**63 - 1 if before is None else before, "limit": limit}
     return [DeadLetter(**row) for row in (await connection.execute(_DEAD_LETTERS, values)).mappings()]
 

@@ -117,7 +117,7 @@ async def _load_items(connection: AsyncConnection, keyring: KeyRing, query: Sele
 async def list_items(
     connection: AsyncConnection, keyring: KeyRing, user_id: str, *, unread: bool, before: int | None, limit: int
 ) -> list[InAppItem]:
-    """Return a page, newest first, without dismissed items. `before` is the last position of the previous page."""
+    """Returns a page, newest first, without dismissed items. `before` is the last position of the previous page."""
     query = _items_of(user_id).where(*(_UNREAD if unread else ())).order_by(_item.position.desc()).limit(limit)
     return await _load_items(connection, keyring, query if before is None else query.where(_item.position < before))
 
@@ -125,6 +125,6 @@ async def list_items(
 async def items_after(
     connection: AsyncConnection, keyring: KeyRing, user_id: str, position: int, limit: int
 ) -> list[InAppItem]:
-    """Return the items that arrived after `position`, oldest first."""
+    """Returns the items that arrived after `position`, oldest first."""
     query = _items_of(user_id).where(_item.position > position).order_by(_item.position).limit(limit)
     return await _load_items(connection, keyring, query)

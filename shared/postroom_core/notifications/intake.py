@@ -166,7 +166,7 @@ async def _refuse_conflicts(connection: AsyncConnection, drafts: Sequence[_Draft
 
 
 def _read_recipients(notification: Notification, reasons: list[Reason]) -> tuple[dict[str, User], list[str]]:
-    """Return the single users, by their place in the command, and the groups. Add any faults to `reasons`."""
+    """Returns the single users, by their place in the command, and the groups. Add any faults to `reasons`."""
     users, groups = {}, []
     for position, recipient in enumerate(notification.recipients):
         path = f"recipients[{position}]"

@@ -99,7 +99,7 @@ _OWNERS_BY_MESSAGE = text("""
 
 
 async def owner_of(connection: AsyncConnection, user_id: str) -> str | None:
-    """Return None if the user has no owner or is not in the directory."""
+    """Returns None if the user has no owner or is not in the directory."""
     owner: str | None = await connection.scalar(_OWNER, {"user_id": user_id})
     return owner
 
@@ -119,7 +119,7 @@ async def count_by_owner(connection: AsyncConnection) -> list[OwnerCount]:
 
 
 async def competing_producers(connection: AsyncConnection) -> list[str]:
-    """Return the producers that could lose access to an unowned user, because another producer may claim it first."""
+    """Returns the producers that could lose access to an unowned user, because another producer may claim it first."""
     names = (await connection.scalars(_POSSIBLE_OWNERS)).all()
     producers = await load_producers(connection)
     return [name for name in names if not all(map(DirectoryWriter.of(producers, name).may_write, names))]

@@ -23,7 +23,7 @@ _FIELD_IN_COMMAND = {"variables": "payload", "markdown": "body", "subject": "tit
 
 
 def escape_markdown(text: str) -> str:
-    """Return Markdown that shows `text` literally, on one line."""
+    """Returns Markdown that shows `text` literally, on one line."""
     return _PUNCTUATION.sub(r"\\\g<0>", one_line(text).strip())
 
 

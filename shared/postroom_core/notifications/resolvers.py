@@ -23,7 +23,7 @@ class Resolver(ABC):
 
     @abstractmethod
     async def users(self, argument: str, after: str | None, limit: int) -> Sequence[User]:
-        """Return up to `limit` users after the user id `after`, in a stable order. A shorter page ends the list.
+        """Returns up to `limit` users after the user id `after`, in a stable order. A shorter page ends the list.
 
         Postroom writes them to the directory on behalf of the notification's producer. If this raises, or takes over
         30 seconds, Postroom asks for the page again later.

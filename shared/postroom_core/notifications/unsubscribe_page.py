@@ -58,7 +58,7 @@ async def record_received_topics(connection: AsyncConnection, received: Collecti
 
 
 async def page_topics(connection: AsyncConnection, address: str) -> dict[str, PageTopic]:
-    """Return the topics that have reached the user with this address, or for which they have set a preference.
+    """Returns the topics that have reached the user with this address, or for which they have set a preference.
 
     Users who share an address may be different people, so they see only the topics that were mailed to it.
     A forwarded mail passes the link on, so mandatory, transactional and security topics are never listed.
@@ -85,7 +85,7 @@ async def page_topics(connection: AsyncConnection, address: str) -> dict[str, Pa
 
 
 async def users_affected(connection: AsyncConnection, address: str, topic: str) -> Sequence[str]:
-    """Return the users to whom a choice applies. If several share the address, only those who got the topic's mail."""
+    """Returns the users to whom a choice applies. If several share the address, only those who got the topic's mail."""
     users = await users_with_address(connection, address)
     if len(users) <= 1:
         return users

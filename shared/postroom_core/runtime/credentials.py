@@ -35,7 +35,6 @@ class Credentials:
             raise CredentialError(f"{name} is outside POSTROOM_ALLOWED_SECRETS ({patterns})")
 
     def naming_problems(self, entry: str, names: Iterable[str | None]) -> Iterator[str]:
-        """Yields a message for each variable that a configuration entry names but may not read."""
         for name in filter(None, names):
             try:
                 self.check_allowed(name)

@@ -84,7 +84,6 @@ class Database:
         self._transactions = self._engine.execution_options(isolation_level="READ COMMITTED")
 
     async def connect_directly(self) -> Any:
-        """Opens an asyncpg connection outside the pool."""
         return await connect(self.url, self._statement_seconds)
 
     async def _connect_for_pool(self) -> Any:

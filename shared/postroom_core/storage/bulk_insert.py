@@ -13,7 +13,7 @@ _DIALECT = PGDialect()  # type: ignore[no-untyped-call]
 
 @cache
 def unnest_columns(table: Table, columns: tuple[str, ...]) -> str:
-    """Return an SQL `unnest(...)` that has one array parameter for each column, named after it."""
+    """Returns an SQL `unnest(...)` that has one array parameter for each column, named after it."""
     types = {name: table.c[name].type.compile(_DIALECT).partition(" COLLATE")[0] for name in columns}
     return f"unnest({', '.join(f'CAST(:{name} AS {sql_type}[])' for name, sql_type in types.items())})"
 

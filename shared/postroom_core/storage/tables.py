@@ -61,7 +61,6 @@ def declare(
 
 
 def declared(kind: type[R]) -> list[tuple[Table, R]]:
-    """Returns every rule of one kind with its table, in the order of this file."""
     return [
         (table, rule)
         for table, (columns, kept, erased) in DECLARATIONS.items()

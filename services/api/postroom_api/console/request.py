@@ -75,7 +75,6 @@ class ConsoleRequest:
         return self.signed_in
 
     def run(self, operation: Operation[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        """Runs an admin operation as the person who is signed in."""
         return operation(self.runtime, self.caller, *args, **kwargs)
 
     @property

@@ -67,7 +67,6 @@ class Http2Connection:
         """This task ends when the connection has closed."""
 
     async def wait_for_settings(self) -> None:
-        """Waits for the server's first frame, which holds its limits."""
         await self._until(lambda: self._last_frame_at is not None or not self.usable)
         if self._last_frame_at is None:
             raise ConnectionResetError
@@ -250,7 +249,6 @@ class Http2Transport(httpx.AsyncBaseTransport):
         return httpx.URL(url if "://" in url else f"http://{url}")
 
     def retire_connection(self) -> None:
-        """Makes the next request open a new connection."""
         for connection in self._connections:
             connection.retire()
 

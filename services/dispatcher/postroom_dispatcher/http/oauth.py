@@ -53,8 +53,6 @@ def granted_token(reply: Reply) -> tuple[str, float] | None:
 
 
 class AccessTokens(TokenCache):
-    """The tokens of a mail provider that logs in with OAuth."""
-
     def __init__(self, oauth: OAuth, credentials: Credentials) -> None:
         super().__init__(self._renew)
         self._oauth = oauth

@@ -23,8 +23,6 @@ class ApiKeySettings(ProviderSettings):
 
 
 class UsOrEuSettings(ApiKeySettings):
-    """For a vendor that has a second endpoint in Europe."""
-
     region: LowerCaseSlug | None = None
 
     @field_validator("region")

@@ -122,7 +122,6 @@ Tables = Mapping[str, Mapping[str, Classification]]
 
 
 def walk(variables: Sequence[Variable], prefix: str = "") -> Iterator[tuple[str, Variable]]:
-    """Yields every variable and nested field with its dotted name."""
     for variable in variables:
         yield prefix + variable.name, variable
         yield from walk(variable.fields, f"{prefix}{variable.name}.")

@@ -33,7 +33,7 @@ class Approval:
     """The decision for one entry. If no field is set, the entry needs no approval."""
 
     earlier: Version | None = None
-    """A stored version with the same_content content, whose approval is still valid."""
+    """A stored version with the same content, whose approval is still valid."""
     by: str | None = None
     """The approver whom the file names."""
     waits_because: str | None = None

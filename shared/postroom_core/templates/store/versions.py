@@ -153,7 +153,6 @@ async def save_draft(connection: AsyncConnection, name: str, content: TemplateSo
 async def review_content(
     connection: AsyncConnection, template: Template, content: TemplateSource, variables: dict[str, Any] | None = None
 ) -> Review:
-    """Checks and previews a source, whether or not it has been saved."""
     return await review_in_thread(template, content, await load_context(connection), variables)
 
 

@@ -1,6 +1,7 @@
 """What every transport must do, each against a stand-in for its provider."""
 
 import asyncio
+from importlib.metadata import distribution
 
 import pytest
 
@@ -14,7 +15,8 @@ from tests.support.mails import decoded, make_mail
 from tests.support.smtp_sink import DROP
 from tests.support.vendors.server import Answer
 
-pytestmark = pytest.mark.parametrize("kind", sorted(set(TRANSPORTS.names) - {"log"}))
+BUILT_IN = distribution("postroom").entry_points.select(group=TRANSPORTS.group).names
+pytestmark = pytest.mark.parametrize("kind", sorted(BUILT_IN - {"log"}))
 
 WITHOUT_METADATA = ("smtp", "gmail_smtp", "gmail_api")
 WITHOUT_TRACKING_SWITCHES = ("smtp", "gmail_smtp", "gmail_api", "ses", "resend")

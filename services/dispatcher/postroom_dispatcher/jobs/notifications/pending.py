@@ -20,8 +20,6 @@ from postroom_dispatcher.channels.plugin import needs_address
 
 
 class UndeliverableError(Exception):
-    """Nothing goes to this user on this channel, and `decision` says why."""
-
     def __init__(self, code: DecisionCode, detail: str) -> None:
         self.decision = Decision(code, detail)
 
