@@ -1,5 +1,7 @@
 """The `postroom` command. Each module in `commands` is one subcommand, imported only when it is run."""
 
+import atexit
+import gc
 import pkgutil
 import sys
 from importlib import import_module
@@ -47,6 +49,8 @@ def _postroom(
 
 
 def main() -> None:
+    # Collecting every imported object at exit would take a third of a short command's time.
+    atexit.register(gc.freeze)
     try:
         app(prog_name="postroom")
     except PostroomError as error:
