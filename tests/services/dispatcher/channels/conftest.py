@@ -20,10 +20,10 @@ class Way:
     section: str | None = None
     settings: dict = field(default_factory=dict)
 
-    async def configure(self, *editions, account=None, **topic):
-        sections = {"templates": editions}
-        if editions:
-            topic["templates"] = {self.channel: editions[0]["name"]}
+    async def configure(self, *templates, account=None, **topic):
+        sections = {"templates": templates}
+        if templates:
+            topic["templates"] = {self.channel: templates[0]["name"]}
         if self.channel == "email":
             sections["providers"] = [self.notifier.sink.provider(**account or {})]
         elif self.server:

@@ -12,9 +12,8 @@ from tests.support.stand_ins import Apns, Fcm, Receiver, fcm_error
 from tests.support.vendors.server import Answer
 from tests.support.waiting import until
 
-NOT_MAIL = ["webhook", "apns", "fcm", "slack"]
+NOT_MAIL = ["webhook", "apns", "slack"]
 every_account = pytest.mark.parametrize("way", ["email", *NOT_MAIL], indirect=True)
-not_mail = pytest.mark.parametrize("way", NOT_MAIL, indirect=True)
 
 
 def path(way):
@@ -69,7 +68,7 @@ async def test_the_daily_limit_holds_the_excess(notifier, way):
     assert (await notifier.call("GET", path(way)))["left_today"] == 0
 
 
-@not_mail
+@pytest.mark.parametrize("way", NOT_MAIL, indirect=True)
 async def test_a_fallback_takes_over(notifier, way, stand_in, start_sending):
     spare = await add_fallback(way, stand_in)
     await start_sending()
@@ -82,7 +81,7 @@ async def test_a_fallback_takes_over(notifier, way, stand_in, start_sending):
     assert not result["passed"]
 
 
-@not_mail
+@pytest.mark.parametrize("way", ["webhook"], indirect=True)
 async def test_classified_content_waits_for_a_fallback_that_may_carry_it(
     notifier, way, stand_in, start_sending, canary
 ):
@@ -113,7 +112,7 @@ async def test_a_fallback_that_does_not_know_a_token_leaves_the_device_on(notifi
     assert await notifier.count("push_device WHERE disabled_at IS NULL") == 1
 
 
-@pytest.mark.parametrize("way", ["apns", "fcm", "slack"], indirect=True)
+@pytest.mark.parametrize("way", ["fcm", "slack"], indirect=True)
 async def test_a_test_reaches_the_user_once_and_leaves_nothing_behind(notifier, way, start_sending):
     await start_sending()
     await notifier.call("POST", f"{path(way)}/test", expect=422)

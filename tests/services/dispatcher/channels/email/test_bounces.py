@@ -60,9 +60,9 @@ async def test_a_mistyped_recipient_is_bounced_wherever_one_looks(harness, sink,
     day = figures.last_24_hours
     assert (day.sent, day.bounced, day.dead_letters, figures.backlog.dead_letters) == (0, 1, 0, 0)
     assert listed == ["BOUNCED"]
-    standing = await explained(harness, message)
-    assert standing.headline == "Bounced"
-    assert "refused the address" in standing.detail and "Check its spelling" in standing.detail
+    explanation = await explained(harness, message)
+    assert explanation.headline == "Bounced"
+    assert "refused the address" in explanation.detail and "Check its spelling" in explanation.detail
 
 
 async def test_many_dead_addresses_say_nothing_against_the_provider(harness, sink):
