@@ -15,7 +15,6 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import httpx
-from postroom_core.admin.sent_counts import count_sent
 
 from benchmarks.servers import servers
 from postroom_api.console.app import create_console
@@ -26,6 +25,7 @@ from postroom_core.access.callers import Permission
 from postroom_core.access.keys import create_key
 from postroom_core.access.sessions import sign_in_link
 from postroom_core.admin.apply import ConfigurationFile, apply_configuration
+from postroom_core.admin.statistics import count_sent
 from postroom_core.runtime.keyring import generate_key
 from postroom_core.runtime.resources import Runtime
 

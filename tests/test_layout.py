@@ -1,5 +1,7 @@
-"""The folders of `tests/` mirror those of the source."""
+"""The folders of `tests/` mirror those of the source, and the benchmarks keep up with it."""
 
+import pkgutil
+from importlib import import_module
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
@@ -15,3 +17,11 @@ def test_every_folder_of_tests_is_named_after_a_folder_of_the_source():
     folders = {path.parent.relative_to(ROOT / "tests") for path in ROOT.glob("tests/*/**/test_*.py")}
     assert Path("shared/delivery") in folders
     assert {folder for folder in folders - mirrored if not str(folder).startswith(WITHOUT_SOURCE)} == set()
+
+
+def test_every_benchmark_can_be_imported():
+    """Only the chaos run is part of CI, so nothing else would notice a stale import."""
+    names = [module.name for module in pkgutil.iter_modules([ROOT / "benchmarks"]) if module.name != "__main__"]
+    assert "million" in names
+    for name in names:
+        import_module(f"benchmarks.{name}")
