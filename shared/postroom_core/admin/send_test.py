@@ -134,7 +134,8 @@ async def wait_for_result(database: Database, account: Account, delivery_id: int
         await asyncio.sleep(0.05)
     if row.outcome:
         who = row.account if row.account == account.name else f"{account.name} is down. Its fallback {row.account}"
-        summary = f"{who}: {' '.join(filter(None, (row.outcome, row.code, row.detail)))}"
+        verb = "accepted" if row.outcome == Verdict.ACCEPTED else "did not accept"
+        summary = f"{who} {verb} the test: {' '.join(filter(None, (row.outcome, row.code, row.detail)))}"
     elif row.account:
         summary = f"{row.account} did not answer within {WAIT_SECONDS:g} seconds."
     elif row.state == State.SUPPRESSED:

@@ -80,8 +80,8 @@ class Endpoint(Account):
 
     @property
     def event_destinations(self) -> list[str]:
-        """The destinations that its new events are stored for."""
-        return sorted({self.destination_for(event_type) for event_type in EventType if self.subscribes_to(event_type)})
+        """The destinations that are in use. A URL that subscribes to nothing still gets events as a fallback."""
+        return sorted({self.destination_for(one) for one in EventType if self.url or self.subscribes_to(one)})
 
     def destination_keys(self, *, only_in_use: bool = False) -> list[tuple[str, str]]:
         """Events can still wait under a destination that is no longer in use, such as a type that was dropped."""

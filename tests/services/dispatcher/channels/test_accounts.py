@@ -3,6 +3,8 @@
 import pytest
 from prometheus_client import REGISTRY
 
+from postroom_cli.operator import local_caller
+from postroom_core.admin import accounts
 from postroom_core.config.sections import ConfigurationError
 from postroom_core.delivery.lease_reaper import LeaseReaper
 from postroom_core.delivery.transitions import claim_if_due
@@ -165,7 +167,7 @@ async def test_an_endpoints_events_pause_with_it_and_fail_over_under_the_fallbac
     )
     await start_sending()
     tested = await run_cli(environ, "accounts", "test", "webhook", "crm")
-    assert (tested.status, tested.out, own.delivered) == (0, "crm: accepted 204\n", ["endpoint.test"])
+    assert (tested.status, tested.out, own.delivered) == (0, "crm accepted the test: accepted 204\n", ["endpoint.test"])
 
     await run_cli(environ, "accounts", "pause", "webhook", "crm")
     await own.stop()
@@ -180,6 +182,15 @@ async def test_an_endpoints_events_pause_with_it_and_fail_over_under_the_fallbac
 
     await run_cli(environ, "accounts", "resume", "webhook", "crm")
     assert await until(lambda: spare.delivered) == ["email.sent"]
+
+    await spare.stop()
+    await harness.submit(mail())
+
+    async def both_are_unhealthy():
+        states = await accounts.list_all(harness.runtime, local_caller(), "webhook")
+        return [state.condition for state in states] == ["unhealthy", "unhealthy"]
+
+    await until(both_are_unhealthy)
 
 
 IOS, ANDROID, CRM = Apns().settings(), Fcm().settings(), Receiver().settings() | {"url": "https://example.com"}
