@@ -1,4 +1,7 @@
-"""Signs mail with DKIM (RFC 6376). It handles only messages that `build_mime` wrote."""
+"""Signs mail with DKIM (RFC 6376). It handles only messages that `build_mime` wrote.
+
+It is written by hand because dkimpy computes RSA in Python, which would hold up the event loop for every mail.
+"""
 
 import re
 from base64 import b64encode
