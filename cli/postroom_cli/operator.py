@@ -12,6 +12,7 @@ from postroom.errors import PostroomError
 from postroom.wire.publisher import login_problem
 from postroom_core.access.callers import Caller, Permission
 from postroom_core.access.producers import DEFAULT_PRODUCER
+from postroom_core.access.tenant_choice import choose_tenant
 from postroom_core.admin.operation import Operation
 from postroom_core.runtime.database import is_outage, sqlstate
 from postroom_core.runtime.logs import Level, configure_logs
@@ -93,4 +94,15 @@ def run_with_runtime(work: Callable[[Runtime], Awaitable[T]]) -> T:
 
 
 def run_operation(operation: Operation[P, Awaitable[T]], /, *args: P.args, **kwargs: P.kwargs) -> T:
-    return run_with_runtime(lambda runtime: operation(runtime, local_caller(), *args, **kwargs))
+    return run_for_tenant(None, operation, *args, **kwargs)
+
+
+def run_for_tenant(
+    tenant: str | None, operation: Operation[P, Awaitable[T]], /, *args: P.args, **kwargs: P.kwargs
+) -> T:
+    """Runs the operation of a command that has the option --tenant."""
+
+    async def run(runtime: Runtime) -> T:
+        return await operation(runtime, await choose_tenant(runtime, local_caller(), tenant), *args, **kwargs)
+
+    return run_with_runtime(run)

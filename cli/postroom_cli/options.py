@@ -19,4 +19,5 @@ Key = Annotated[str | None, typer.Option("--key", "--idempotency-key", help="The
 SendAfter = Annotated[str | None, typer.Option(help="When to send it, in ISO 8601 with an offset.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Check the command, and store nothing.")]
 Time = Annotated[str | None, typer.Option(help="An ISO 8601 date or time; UTC unless it has an offset.")]
+TenantOption = Annotated[str | None, typer.Option("--tenant", help="Keep to this tenant.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]

@@ -45,9 +45,12 @@ MAX_FILE_BYTES = 25 * 1024 * 1024
 MAX_KEY_LENGTH = 500
 MAX_MARKDOWN_LENGTH = 256 * 1024
 MAX_HTML_LENGTH = 2_000_000
+DEFAULT_TENANT = "default"
+TENANT_NAME = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}"
 RFC_MESSAGE_ID = r"<[!-;=?-~]{1,250}>"
 
 Name = Annotated[str, Field(min_length=1, max_length=200)]
+TenantName = Annotated[str, Field(pattern=f"^{TENANT_NAME}$")]
 IdempotencyKey = Annotated[str, Field(min_length=1, max_length=MAX_KEY_LENGTH)]
 
 
@@ -203,6 +206,7 @@ class Email(CommandPart):
 
     send_after: Moment | None = None
     expires_at: Moment | None = None
-    idempotency_key: IdempotencyKey | None = Field(default=None, description="Unique per producer.")
+    tenant: TenantName | None = Field(default=None, description="The product or customer that it is sent for.")
+    idempotency_key: IdempotencyKey | None = Field(default=None, description="Unique per producer and tenant.")
     linked_record: LinkedRecord | None = None
     source: Name | None = Field(default=None, description="The name of the process that sent it.")

@@ -4,6 +4,7 @@ from datetime import datetime
 
 from pydantic import BaseModel, Field
 
+from postroom.commands import DEFAULT_TENANT
 from postroom.enums import Category, Choice, Lane
 
 
@@ -57,6 +58,7 @@ class MessageSummary(BaseModel, frozen=True):
     category: Category
     lane: Lane
     producer: str
+    tenant: str = DEFAULT_TENANT
     idempotency_key: str | None
     rfc_message_id: str
     sender: str

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Discriminator, Field, Tag
 
-from postroom.commands import CommandPart, IdempotencyKey, LinkedRecord, Moment, Name, TimeZone
+from postroom.commands import CommandPart, IdempotencyKey, LinkedRecord, Moment, Name, TenantName, TimeZone
 from postroom.enums import Choice
 
 MAX_NAMED_RECIPIENTS = 1000
@@ -97,6 +97,7 @@ class Notification(CommandPart):
     dedup_key: IdempotencyKey | None = Field(default=None, description="A user gets it once in the topic's window.")
     send_after: Moment | None = None
     expires_at: Moment | None = None
-    idempotency_key: IdempotencyKey | None = Field(default=None, description="Unique per producer.")
+    tenant: TenantName | None = Field(default=None, description="The product or customer whose users get it.")
+    idempotency_key: IdempotencyKey | None = Field(default=None, description="Unique per producer and tenant.")
     linked_record: LinkedRecord | None = None
     source: Name | None = Field(default=None, description="The name of the process that sent it.")

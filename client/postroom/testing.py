@@ -15,7 +15,15 @@ from postroom import validation
 from postroom.client.asynchronous import AsyncClient
 from postroom.client.blocking import Client, T
 from postroom.client.transport import Batch, ClientTransport, Query
-from postroom.commands import EMAIL_SEND_BULK, MAX_FILE_BYTES, MAX_REQUEST_BYTES, NOTIFICATION_SEND, CommandPart, Email
+from postroom.commands import (
+    DEFAULT_TENANT,
+    EMAIL_SEND_BULK,
+    MAX_FILE_BYTES,
+    MAX_REQUEST_BYTES,
+    NOTIFICATION_SEND,
+    CommandPart,
+    Email,
+)
 from postroom.enums import Category, Lane
 from postroom.errors import ApiError
 from postroom.headers import header_problems
@@ -63,7 +71,7 @@ class _MemoryTransport(ClientTransport):
     def __init__(self, sent: list[Any], uploads: dict[str, bytes]) -> None:
         self._sent = sent
         self._uploads = uploads
-        self._keys: dict[tuple[type, str], tuple[bytes, Result]] = {}
+        self._keys: dict[tuple[type, str, str], tuple[bytes, Result]] = {}
         self._messages: list[Message] = []
         self._templates: set[str] = set()
 
@@ -82,7 +90,8 @@ class _MemoryTransport(ClientTransport):
 
     def _accept(self, routing_key: str, original: CommandPart, fields: dict[str, Any]) -> Result:
         command = (Notification if routing_key == NOTIFICATION_SEND else Email).model_validate(fields)
-        key, fingerprint = (type(command), fields["idempotency_key"]), validation.content_fingerprint(fields)
+        key = (type(command), command.tenant or DEFAULT_TENANT, fields["idempotency_key"])
+        fingerprint = validation.content_fingerprint(fields)
         if key in self._keys:
             first_fingerprint, first = self._keys[key]
             if fingerprint != first_fingerprint:
@@ -150,6 +159,7 @@ def _queued_message(id: str, email: Email, *, bulk: bool) -> Message:
         **{name: getattr(email, name, None) for name in Message.model_fields},
         "id": id,
         "status": "QUEUED",
+        "tenant": email.tenant or DEFAULT_TENANT,
         "category": email.category or Category.TRANSACTIONAL,
         "lane": Lane.BULK if bulk or email.category is Category.MARKETING else Lane.URGENT,
         "rfc_message_id": email.rfc_message_id or f"<{id}@example.com>",

@@ -22,7 +22,7 @@ KEY_CONFLICT = Reason(
 )
 
 # A retry may come from another process and with a new Message-ID, so neither counts as content.
-_NOT_CONTENT = ("idempotency_key", "source", "rfc_message_id")
+_NOT_CONTENT = ("idempotency_key", "tenant", "source", "rfc_message_id")
 
 
 def _canonical(value: Decimal | memoryview) -> dict[str, str]:

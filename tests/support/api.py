@@ -10,6 +10,7 @@ from postroom_api import service
 from postroom_cli.stack.ports import free_port
 from postroom_core.access.callers import Permission
 from postroom_core.access.keys import create_key
+from postroom_core.tenants.scope import as_tenants
 
 
 class Api:
@@ -18,13 +19,15 @@ class Api:
         self.url = f"http://127.0.0.1:{port}"
         self._stack = stack
 
-    async def key(self, *permissions, name="shop"):
+    async def key(self, *permissions, name="shop", tenants=None):
         async with self.runtime.database.transaction() as connection:
-            return (await create_key(connection, "test", name, [Permission(one) for one in permissions])).key
+            granted = [Permission(one) for one in permissions]
+            return (await create_key(connection, "test", name, granted, as_tenants(tenants))).key
 
-    async def client(self, *permissions, name="shop"):
+    async def client(self, *permissions, name="shop", tenants=None):
         """Without permissions it has no key."""
-        headers = {"Authorization": f"Bearer {await self.key(*permissions, name=name)}"} if permissions else {}
+        key = permissions and await self.key(*permissions, name=name, tenants=tenants)
+        headers = {"Authorization": f"Bearer {key}"} if key else {}
         http = httpx.AsyncClient(base_url=f"{self.url}/v1", headers=headers, trust_env=False, verify=False, timeout=30)
         return await self._stack.enter_async_context(http)
 

@@ -60,6 +60,9 @@ class Harness:
         file = ConfigurationFile.model_validate(sections)
         return await apply_configuration(self.runtime, local_caller(), file, Path(), **options)
 
+    async def add_tenants(self, *names):
+        await self.sql("INSERT INTO tenant (name, settings) SELECT unnest(CAST(:names AS text[])), '{}'", names=names)
+
     async def submit(self, command, producer="default", **carried):
         """Straight into intake: a result, or a list of them for an array."""
         received = receive(encoded(command), producer, **carried)

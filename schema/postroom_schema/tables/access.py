@@ -17,8 +17,10 @@ api_key = Table(
     Column("hint", Text, nullable=False),
     Column("sha256", LargeBinary, nullable=False, unique=True),
     Column("permissions", ARRAY(Text), nullable=False),
+    # NULL for a key that is bound to no tenant, and so works for all.
+    Column("tenants", ARRAY(Text)),
     CheckConstraint(
-        "cardinality(permissions) > 0 AND permissions <@ ARRAY['view', 'send', 'manage', 'admin']",
+        "cardinality(permissions) > 0 AND permissions <@ ARRAY['view', 'send', 'support', 'manage', 'admin']",
         name="permissions_known",
     ),
 )
@@ -40,6 +42,8 @@ audit_entry = Table(
     Column("action", Text, nullable=False),
     Column("target", Text, nullable=False),
     Column("detail", JSONB, nullable=False),
+    # NULL for an action that concerns the whole installation.
+    Column("tenant", Text),
     Index("audit_entry_actor", "actor", "id"),
     Index("audit_entry_action", "action", "id"),
     Index("audit_entry_target", "target", "id"),

@@ -4,6 +4,7 @@ from sqlalchemy import CheckConstraint, Column, ForeignKey, Integer, SmallIntege
 from sqlalchemy.dialects.postgresql import ARRAY, JSONB
 
 from postroom_schema.metadata import Moment, flag, metadata, one_of, partial_index, serial_id, stamped
+from postroom_schema.tables.tenants import tenant_column
 
 delivery = Table(
     "delivery",
@@ -40,6 +41,7 @@ delivery = Table(
     Column("destination", Text, nullable=False),
     Column("lane", Text, nullable=False),
     Column("state", Text, nullable=False),
+    tenant_column(),
     one_of("lane", "urgent", "bulk"),
     one_of("state", "WAITING", "SENDING", "SENT", "DEAD_LETTER", "SUPPRESSED", "CANCELLED", "EXPIRED"),
     CheckConstraint("(finished_at IS NULL) = (state IN ('WAITING', 'SENDING'))", name="finished_when_final"),

@@ -17,6 +17,7 @@ from sqlalchemy.dialects.postgresql import JSONB
 
 from postroom_schema.metadata import Moment, flag, metadata, one_of, partial_index, stamped
 from postroom_schema.tables.delivery import delivery
+from postroom_schema.tables.tenants import tenant_column, tenant_index
 
 email_provider = Table(
     "email_provider",
@@ -63,6 +64,8 @@ email_message = Table(
     Column("body_sha256", LargeBinary, nullable=False),
     # What the provider reported afterwards; it overrides SENT in the public status.
     Column("feedback", Text),
+    tenant_column(),
+    tenant_index("email_message"),
     one_of("category", "TRANSACTIONAL", "SECURITY", "NOTIFICATION", "MARKETING"),
     one_of("feedback", "DELIVERED", "BOUNCED", "COMPLAINED"),
     CheckConstraint("subject IS NULL OR NOT (classified OR category = 'SECURITY')", name="private_subject"),

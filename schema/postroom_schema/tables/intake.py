@@ -4,6 +4,7 @@ from sqlalchemy import BigInteger, Boolean, Column, Index, Integer, LargeBinary,
 from sqlalchemy.dialects.postgresql import ARRAY, JSONB
 
 from postroom_schema.metadata import Moment, metadata, partial_index, serial_id, stamped
+from postroom_schema.tables.tenants import tenant_column, tenant_index
 
 # There is no foreign key, because a key outlives its message.
 idempotency_key = Table(
@@ -37,6 +38,8 @@ command_refusal = Table(
     Column("source", Text),
     Column("address_keys", ARRAY(Text), nullable=False),
     Column("reasons", JSONB, nullable=False),
+    tenant_column(),
+    tenant_index("command_refusal"),
     partial_index("command_refusal_key", "idempotency_key", where="idempotency_key IS NOT NULL"),
     partial_index("command_refusal_linked", "linked_table", "linked_id", where="linked_id IS NOT NULL"),
     Index("command_refusal_addresses", "address_keys", postgresql_using="gin"),
@@ -57,6 +60,7 @@ parked_command = Table(
     Column("address_keys", ARRAY(Text), nullable=False),
     Column("error", Text, nullable=False),
     Column("sealed_command", LargeBinary, nullable=False),
+    tenant_column(),
 )
 
 # A row is written before a redelivered message is handled, and deleted afterwards. Only a crash leaves one behind.

@@ -17,6 +17,7 @@ from sqlalchemy.dialects.postgresql import ARRAY, JSONB
 from postroom_schema.metadata import Moment, metadata, partial_index, stamped
 from postroom_schema.tables.delivery import delivery
 from postroom_schema.tables.email import email_message
+from postroom_schema.tables.tenants import tenant_column, tenant_index
 from postroom_schema.tables.users import notification_user
 
 # A notification's own delivery is its fan-out.
@@ -39,6 +40,8 @@ notification = Table(
     Column("remaining", ARRAY(Text), nullable=False),
     Column("resume_after", Text),
     Column("sealed_command", LargeBinary),
+    tenant_column(),
+    tenant_index("notification"),
     CheckConstraint("(fanned_out_at IS NULL) = (sealed_command IS NOT NULL)", name="command_kept_until_done"),
     Index("notification_by_topic", "topic", "id"),
     Index("notification_aging", "topic", "fanned_out_at"),

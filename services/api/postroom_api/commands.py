@@ -63,10 +63,12 @@ async def answer_commands(request: ApiRequest, handler: HandlerFactory, lane: La
     if request_key and len(request_key) > MAX_KEY_LENGTH:
         raise HTTPException(400, f"the header Idempotency-Key may hold at most {MAX_KEY_LENGTH} characters")
     # A misspelt dry_run must not send the mail.
-    if not set(request.http.query_params) <= {"dry_run", "bulk"}:
+    if not set(request.http.query_params) <= {"dry_run", "bulk", "tenant"}:
         raise HTTPException(400, "the query has a parameter that this route does not know")
     received = await receive_paced(await request.body(), request.caller.name, lane, None)
     intake, commands = request.backend.intake(handler), received.commands
+    for command in commands:
+        command.allowed_tenants = request.caller.tenants
     if request_key:
         commands = with_request_key(commands, intake.handler.name, request_key)
         await intake.refuse_if_header_reused(commands)

@@ -5,13 +5,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Any, ParamSpec, TypeVar
 
-from fastapi import Depends, HTTPException, Request, params
+from fastapi import Depends, HTTPException, Query, Request, params
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from postroom_api.outages import BrokerOutages
 from postroom_core.access.authenticator import KeyAuthenticator, TooManyWrongKeysError
 from postroom_core.access.callers import Caller
-from postroom_core.admin.operation import Operation
+from postroom_core.access.tenant_choice import choose_tenant
+from postroom_core.admin.operation import Operation, Reach
 from postroom_core.attachments.store import AttachmentStore
 from postroom_core.intake.handler import CommandHandler
 from postroom_core.intake.intake import Intake
@@ -75,12 +76,15 @@ class ApiRequest:
 
 
 async def authenticate(
-    http: Request, bearer: Annotated[HTTPAuthorizationCredentials | None, Depends(_BEARER)]
+    http: Request,
+    bearer: Annotated[HTTPAuthorizationCredentials | None, Depends(_BEARER)],
+    tenant: Annotated[str | None, Query(description="Keeps the request to this tenant.")] = None,
 ) -> ApiRequest:
     if bearer is None:
         raise HTTPException(401, "send a key in the header `Authorization: Bearer KEY`", {"WWW-Authenticate": "Bearer"})
     backend: Backend = http.app.state.backend
-    return ApiRequest(http, backend, await backend.admit(http, bearer.credentials))
+    caller = await backend.admit(http, bearer.credentials)
+    return ApiRequest(http, backend, await choose_tenant(backend.runtime, caller, tenant))
 
 
 Authenticated = Annotated[ApiRequest, Depends(authenticate)]
@@ -91,5 +95,7 @@ def needs(operation: Operation[..., Any]) -> list[params.Depends]:
 
     async def check(request: Authenticated) -> None:
         operation.check(request.caller)
+        if request.caller.chosen_tenant and operation.reach is Reach.INSTALLATION:
+            raise HTTPException(400, "this route concerns every tenant, so it takes no `tenant`")
 
     return [Depends(check)]

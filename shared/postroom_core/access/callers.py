@@ -5,11 +5,13 @@ from dataclasses import dataclass
 
 from postroom.enums import Choice
 from postroom.errors import PostroomError
+from postroom_core.tenants.scope import Tenants, implied_tenant
 
 
 class Permission(Choice):
     VIEW = "view"
     SEND = "send"
+    SUPPORT = "support"
     MANAGE = "manage"
     ADMIN = "admin"
 
@@ -17,7 +19,8 @@ class Permission(Choice):
 _IMPLIED = {
     Permission.VIEW: {Permission.VIEW},
     Permission.SEND: {Permission.SEND},
-    Permission.MANAGE: {Permission.MANAGE, Permission.VIEW},
+    Permission.SUPPORT: {Permission.SUPPORT, Permission.VIEW},
+    Permission.MANAGE: {Permission.MANAGE, Permission.SUPPORT, Permission.VIEW},
     # An admin can make keys, so it could give itself any permission anyway.
     Permission.ADMIN: set(Permission),
 }
@@ -40,6 +43,22 @@ class Caller:
     permissions: frozenset[Permission]
     """These include the permissions that the granted ones imply."""
     key_id: int | None = None
+    bound_to: Tenants = None
+    """The only tenants that it may see, change and send for."""
+    chosen_tenant: str | None = None
+    """The tenant that this request names. `choose_tenant` has checked it."""
+
+    @property
+    def tenants(self) -> Tenants:
+        """The tenants that a search, a count or a bulk action covers."""
+        return self.bound_to if self.chosen_tenant is None else frozenset([self.chosen_tenant])
+
+    @property
+    def tenant(self) -> str:
+        """The tenant of an operation on something that each tenant has its own of, such as a user."""
+        if (tenant := implied_tenant(self.tenants)) is None:
+            raise PostroomError("name the tenant that this is for")
+        return tenant
 
     def may(self, permission: Permission) -> bool:
         return permission in self.permissions

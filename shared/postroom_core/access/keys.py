@@ -14,7 +14,9 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from postroom.errors import PostroomError
 from postroom_core.access.audit import audit
 from postroom_core.access.callers import Caller, Permission, with_implied
-from postroom_schema.tables.access import api_key
+from postroom_core.access.producers import EVERYONE_ELSE
+from postroom_core.tenants.scope import Tenants, as_tenants, intersect
+from postroom_schema.tables.access import api_key, producer
 
 # The prefix lets secret scanners recognise a leaked key.
 KEY_PREFIX = "postroom_"
@@ -23,8 +25,17 @@ KEY_NAME = r"[A-Za-z0-9][A-Za-z0-9_.@-]{0,99}"
 
 _key = api_key.c
 _LAST_USE_IS_STALE = or_(_key.last_used_at.is_(None), _key.last_used_at < func.now() - timedelta(minutes=1))
-_UNREVOKED = select(_key.id, _key.name, _key.permissions, _LAST_USE_IS_STALE.label("last_use_is_stale")).where(
-    _key.revoked_at.is_(None)
+_own, _everyone = producer.alias(), producer.alias()
+_UNREVOKED = (
+    select(
+        *_key["id", "name", "permissions", "tenants"],
+        _LAST_USE_IS_STALE.label("last_use_is_stale"),
+        _own.c.settings.label("own_entry"),
+        _everyone.c.settings.label("entry_for_everyone"),
+    )
+    .outerjoin_from(api_key, _own, _own.c.name == _key.name)
+    .outerjoin(_everyone, _everyone.c.name == EVERYONE_ELSE)
+    .where(_key.revoked_at.is_(None))
 )
 _BY_HASH = _UNREVOKED.where(_key.sha256 == bindparam("wanted"))
 _BY_ID = _UNREVOKED.where(_key.id == bindparam("wanted"))
@@ -49,7 +60,7 @@ def key_digest(key: str) -> bytes:
 
 
 async def create_key(
-    connection: AsyncConnection, actor: str, name: str, permissions: Collection[Permission]
+    connection: AsyncConnection, actor: str, name: str, permissions: Collection[Permission], tenants: Tenants = None
 ) -> NewApiKey:
     if not re.fullmatch(KEY_NAME, name):
         raise PostroomError("a key's name has up to 100 letters, digits and _ . @ -, and starts with a letter or digit")
@@ -58,6 +69,7 @@ async def create_key(
     key = KEY_PREFIX + secrets.token_hex(32)
     granted = [permission for permission in Permission if permission in permissions]
     new = insert(api_key).values(name=name, hint=key[:HINT_LENGTH], sha256=key_digest(key), permissions=granted)
+    new = new.values(tenants=None if tenants is None else sorted(tenants))
     row = (await connection.execute(new.returning(api_key))).one()
     await audit(connection, actor, "key.create", row.id, {"name": name, "permissions": granted})
     return NewApiKey(**row._asdict(), key=key)
@@ -87,4 +99,9 @@ async def _caller(connection: AsyncConnection, query: Select[*tuple[Any, ...]], 
         await connection.execute(
             update(api_key).where(_key.id == row.id, _LAST_USE_IS_STALE).values(last_used_at=func.now())
         )
-    return Caller(row.name, f"key:{row.name}#{row.id}", with_implied(map(Permission, row.permissions)), row.id)
+    permissions = with_implied(map(Permission, row.permissions))
+    # The entry `*` describes producers. If it bound operators' keys too, no admin could manage the installation.
+    fallback = None if Permission.VIEW in permissions else row.entry_for_everyone
+    entry = fallback if row.own_entry is None else row.own_entry
+    bound_to = intersect(as_tenants(row.tenants), as_tenants((entry or {}).get("tenants")))
+    return Caller(row.name, f"key:{row.name}#{row.id}", permissions, row.id, bound_to)

@@ -17,6 +17,7 @@ from postroom_core.config.sections import (
 )
 from postroom_core.delivery.health import PRODUCERS
 from postroom_core.delivery.quota import Quota
+from postroom_core.tenants.scope import Tenants, as_tenants
 from postroom_schema.tables.access import producer as producer_table
 
 DEFAULT_PRODUCER = "default"
@@ -57,6 +58,9 @@ class Producer(ConfigModel):
     require_template: bool | None = Field(None, description="Defaults to true if `templates` is given.")
     senders: Senders | None = Field(None, description="Its only From addresses; `@example.com` allows a whole domain.")
     topics: Names | None = Field(None, description="The only topics that it may notify about.")
+    tenants: Annotated[tuple[Slug, ...], Field(min_length=1, max_length=MAX_LISTED)] | None = Field(
+        None, description="The only tenants that it may send for, and that its keys may see."
+    )
     writes_users_of: Annotated[tuple[ProducerName, ...], Field(max_length=MAX_LISTED)] = Field(
         (), description="The producers whose users it may change as if they were its own; `*` is every producer."
     )
@@ -95,6 +99,10 @@ class Producers:
 
     def limits_of(self, name: str) -> Producer | None:
         return None if name == OPERATOR_PRODUCER else self.by_name.get(name) or self.by_name.get(EVERYONE_ELSE)
+
+    def tenants_of(self, name: str) -> Tenants:
+        limits = self.limits_of(name)
+        return as_tenants(limits.tenants) if limits else None
 
     def quota_of(self, name: str) -> Quota | None:
         """Each producer that falls under `*` has a quota of its own."""

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from sqlalchemy import Integer, bindparam, text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from postroom.commands import DEFAULT_TENANT
 from postroom.enums import Category, Lane
 from postroom_core.delivery.health import PRODUCERS
 from postroom_core.delivery.model import SMALL_DELIVERY_BYTES, AddressHashes, Priority, State, priority_of
@@ -40,6 +41,7 @@ class NewDelivery:
     category: Category | None = None
     producer: str = ""
     """Empty for Postroom's own work."""
+    tenant: str = DEFAULT_TENANT
     size: int = 0
     """About how many bytes of memory it takes to send. Leave it out if the channel's deliveries are always small."""
     loads_slowly: bool = False
@@ -73,16 +75,16 @@ async def reserve_ids(connection: AsyncConnection, count: int) -> tuple[list[int
 _ADD = text(f"""
     WITH added AS (
         INSERT INTO delivery (id, channel, destination, lane, priority, queued_by, size_bytes, sender_hash,
-                              domain_hash, recipient_hash, state, expires_at, due_at, wake_at, finished_at)
+                              domain_hash, recipient_hash, state, expires_at, due_at, wake_at, finished_at, tenant)
         SELECT id, channel, destination, lane, priority, producer, size, sender, domain, recipient, state, expires_at,
-               greatest(due_at, now()), now(), CASE WHEN state <> 'WAITING' THEN now() END
+               greatest(due_at, now()), now(), CASE WHEN state <> 'WAITING' THEN now() END, tenant
         FROM unnest(
             CAST(:ids AS bigint[]), CAST(:channels AS text[]), CAST(:destinations AS text[]), CAST(:lanes AS text[]),
             CAST(:priorities AS int[]), CAST(:producers AS text[]), CAST(:sizes AS int[]), CAST(:senders AS int[]),
             CAST(:domains AS int[]), CAST(:recipients AS int[]), CAST(:states AS text[]),
-            CAST(:expires AS timestamptz[]), CAST(:due AS timestamptz[])
+            CAST(:expires AS timestamptz[]), CAST(:due AS timestamptz[]), CAST(:tenants AS text[])
         ) AS new (id, channel, destination, lane, priority, producer, size, sender, domain, recipient, state,
-                  expires_at, due_at)
+                  expires_at, due_at, tenant)
     )
     {_WAKE_RELAY}
 """)
@@ -99,6 +101,7 @@ async def add_deliveries(connection: AsyncConnection, deliveries: Sequence[NewDe
             "lanes": [new.lane for new in deliveries],
             "priorities": [new.priority for new in deliveries],
             "producers": [new.producer for new in deliveries],
+            "tenants": [new.tenant for new in deliveries],
             "sizes": [max(new.size, SMALL_DELIVERY_BYTES + 1) if new.loads_slowly else new.size for new in deliveries],
             "senders": [new.hashes.sender for new in deliveries],
             "domains": [new.hashes.domain for new in deliveries],

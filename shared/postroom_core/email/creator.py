@@ -12,6 +12,7 @@ from sqlalchemy import select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom.addresses import parse_mailbox
+from postroom.commands import DEFAULT_TENANT
 from postroom.enums import Category, Lane
 from postroom.errors import ConflictError
 from postroom.results import Reason, Refusal, Result, ResultStatus
@@ -102,8 +103,7 @@ class MessageCreator:
         messages, pacer = [], Pacer()
         for message_id, valid in zip(ids, requests, strict=True):
             email, content = valid.request.email, self._content(valid, message_id, now)
-            rfc_id = email.rfc_message_id
-            rfc_id = rfc_id or _rfc_message_id(valid.request.producer, email.idempotency_key, content.sender.domain)
+            rfc_id = email.rfc_message_id or _rfc_message_id(valid.request, content.sender.domain)
             files = valid.contents
             if submitted := valid.request.submitted:
                 content, files = relayed_content(submitted, content, rfc_id)
@@ -149,6 +149,7 @@ class MessageCreator:
         return MessageRow(
             id=message_id,
             producer=request.producer,
+            tenant=request.tenant,
             category=rendered.category,
             classified=rendered.classified,
             idempotency_key=email.idempotency_key,
@@ -181,7 +182,7 @@ class MessageCreator:
             id=copy_id,
             resent_from=original_id,
             idempotency_key=None,
-            rfc_message_id=_rfc_message_id(original["producer"], None, content.sender.domain),
+            rfc_message_id=_random_message_id(content.sender.domain),
         )
         content = as_new_mail(content, row.rfc_message_id)
         query = select(email_recipient).filter_by(message_id=original_id).order_by(email_recipient.c.position)
@@ -220,6 +221,7 @@ class MessageCreator:
             lane=Lane.BULK if category is Category.MARKETING else route.lane,
             category=category,
             producer=row.producer,
+            tenant=row.tenant,
             size=_bytes_in_memory(content.text, content.html, content.calendar, files=attachments)
             + (len(content.mime.body) if content.mime else 0),
             loads_slowly=bool(attachments),
@@ -275,11 +277,18 @@ def _rendered_bytes(valid: ValidRequest) -> int:
     return _bytes_in_memory(body.text, body.html, email.calendar, files=held)
 
 
-def _rfc_message_id(producer: str, key: str | None, domain: str) -> str:
+def _random_message_id(domain: str) -> str:
+    return f"<{secrets.token_hex(16)}@{domain}>"
+
+
+def _rfc_message_id(request: MessageRequest, domain: str) -> str:
     """The Message-ID is derived from the idempotency key, so that a producer can know it in advance."""
-    if key is None:
-        return f"<{secrets.token_hex(16)}@{domain}>"
-    scoped = key if producer == DEFAULT_PRODUCER else f"{producer}\0{key}"
+    if (key := request.email.idempotency_key) is None:
+        return _random_message_id(domain)
+    if request.tenant != DEFAULT_TENANT:
+        scoped = f"{request.tenant}\0{request.producer}\0{key}"
+    else:
+        scoped = key if request.producer == DEFAULT_PRODUCER else f"{request.producer}\0{key}"
     return f"<{hashlib.sha256(scoped.encode()).hexdigest()[:32]}@{domain}>"
 
 

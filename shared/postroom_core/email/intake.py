@@ -83,6 +83,7 @@ def _message_request(command: Command) -> MessageRequest:
     )
     return MessageRequest(
         producer=command.producer,
+        tenant=command.tenant,
         lane=command.lane,
         email=email,
         addresses=addresses,

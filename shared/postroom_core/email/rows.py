@@ -13,6 +13,7 @@ from postroom_schema.tables.email import email_message, email_recipient
 class MessageRow(NamedTuple):
     id: int
     producer: str
+    tenant: str
     category: str
     classified: bool
     idempotency_key: str | None

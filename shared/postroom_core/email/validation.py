@@ -32,6 +32,7 @@ class MessageRequest:
     """A mail that a command, a notification or a digest asks for."""
 
     producer: str
+    tenant: str
     lane: Lane
     email: Email
     """Gives everything except the addresses and the content."""

@@ -13,13 +13,14 @@ from postroom_core.access.producers import DEFAULT_PRODUCER
 from postroom_core.intake.decoder import DecodedBody, DecodedCommand, split_body
 from postroom_core.runtime.pacer import Steps, run_at_once, run_paced
 from postroom_core.templates.render_worker import WorkerResults
+from postroom_core.tenants.scope import NO_TENANT, Tenants
 
 
 def new_receipt() -> bytes:
     return os.urandom(16)
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(slots=True, eq=False)
 class Command:
     decoded: DecodedCommand
     producer: str = DEFAULT_PRODUCER
@@ -33,6 +34,10 @@ class Command:
     request_key: str | None = None
     """The HTTP header Idempotency-Key, if the receipt was made from it."""
     worker_results: WorkerResults = field(default_factory=WorkerResults)
+    allowed_tenants: Tenants = None
+    """The tenants that its key or its request is kept to."""
+    tenant: str = NO_TENANT
+    """Intake sets this before it does anything else with the command."""
 
     @property
     def fields(self) -> dict[str, Any]:

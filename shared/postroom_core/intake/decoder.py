@@ -53,7 +53,7 @@ _TOO_MANY_VALUES = Reason(
     code="too_large", field=None, message=f"a command may hold at most {MAX_COMMAND_VALUES:,} JSON values"
 )
 # Operators search refusals by these fields, so they are picked out even of a command that is too large to decode.
-_LABELS = ("idempotency_key", "to", "template", "source")
+_LABELS = ("idempotency_key", "to", "template", "source", "tenant")
 _LABEL = re.compile(rb'"(%b)"\s*+:\s*+("(?:[^"\\]|\\.){0,3000}+")' % "|".join(_LABELS).encode())
 _LABELS_WITHIN_BYTES = 16 * 1024
 

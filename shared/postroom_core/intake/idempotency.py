@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from sqlalchemy import text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from postroom.commands import DEFAULT_TENANT
 from postroom.results import Reason, Result, ResultStatus
 from postroom.validation import KEY_CONFLICT, content_fingerprint
 from postroom_core.intake.command import Command, with_receipts
@@ -59,6 +60,13 @@ class IdempotencyKeys:
         self._kind = kind
 
     def of(self, command: Command) -> Key:
+        key = self._within_tenant(command)
+        if command.tenant == DEFAULT_TENANT:
+            return key
+        hashed = hashlib.sha256(f"tenant\0{command.tenant}\0".encode() + key.hash).digest()
+        return Key(hashed, key.fingerprint, key.old_hash and hashed)
+
+    def _within_tenant(self, command: Command) -> Key:
         fingerprint = content_fingerprint(command.fields)
         if command.key is not None:
             return Key(key_hash(self._kind, command.producer, command.key), fingerprint)

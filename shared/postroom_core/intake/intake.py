@@ -10,7 +10,7 @@ from prometheus_client import Counter
 from postroom.enums import Lane
 from postroom.results import Reason, Refusal, Result, ResultStatus
 from postroom_core.access.producer_quota import DELAYED, ProducerQuota
-from postroom_core.access.producers import Producers, load_producers
+from postroom_core.access.producers import load_producers
 from postroom_core.config.cache import ConfigCache
 from postroom_core.delivery.model import Priority
 from postroom_core.delivery.transitions import hold_for_quota
@@ -21,11 +21,13 @@ from postroom_core.intake.idempotency import HEADER_CONFLICT, IdempotencyKeys, K
 from postroom_core.intake.parked import ParkedLabels, park
 from postroom_core.intake.refusals import store_refusals
 from postroom_core.intake.scheduler import CommandScheduler
+from postroom_core.intake.tenancy import assign_tenants
 from postroom_core.intake.validation import MAX_REASONS
 from postroom_core.runtime.logs import describe_error
 from postroom_core.runtime.pacer import Pacer
 from postroom_core.runtime.resources import Runtime
 from postroom_core.templates.render_worker import NeedsWorkerError
+from postroom_core.tenants.directory import TenantCache
 
 R = TypeVar("R")
 
@@ -77,6 +79,7 @@ class Intake(Generic[AnyDraft]):
         self._keys = IdempotencyKeys(runtime.keyring, handler.name)
         self._status_events = StatusEvents()
         self._producers = ConfigCache(load_producers)
+        self._tenants = TenantCache()
         self._storing = CommandScheduler(self._store_group, runtime.stopping)
         self._checking = CommandScheduler(self._check_group, runtime.stopping)
         for status in ResultStatus:
@@ -122,6 +125,8 @@ class Intake(Generic[AnyDraft]):
         if len(commands) < 2 or commands[0].decoded.flaws:
             return
         async with self._database.autocommit() as connection:
+            if await assign_tenants(connection, self._tenants, await self._producers.current(connection), commands[:1]):
+                return
             earlier = await self._keys.earlier_results(connection, [self._keys.of(commands[0])])
         if any(HEADER_CONFLICT in result.reasons for result in earlier.values()):
             for command in commands:
@@ -169,21 +174,23 @@ class Intake(Generic[AnyDraft]):
         costly: dict[Command, NeedsWorkerError] = {}
         pacer = Pacer()
         for command in commands:
-            flaws = command.decoded.flaws
-            await pacer.pause()
-            if flaws:
+            # Reading the flaws decodes the command, which is slow enough to be done without a connection.
+            if flaws := command.decoded.flaws:
                 results[command] = _refused(flaws)
-            else:
-                keys[command] = self._keys.of(command)
-        if not keys:
-            return results, drafts, costly, ProducerQuota(Producers({}), ())
+            await pacer.pause()
         async with self._database.autocommit() as connection:
+            producers = await self._producers.current(connection)
+            for command, reason in (await assign_tenants(connection, self._tenants, producers, commands)).items():
+                results.setdefault(command, _refused([reason]))
+            for command in commands:
+                if command not in results:
+                    keys[command] = self._keys.of(command)
+                    await pacer.pause()
             # Look for repeats before validating, because a repeat's template or provider may have been removed since.
             earlier = await self._keys.earlier_results(connection, list(keys.values()))
             results |= {command: earlier[key] for command, key in keys.items() if key in earlier}
             new = [command for command in keys if command not in results]
             drafted = await self.handler.draft(connection, new) if new else []
-            producers = await self._producers.current(connection)
         for command, draft in zip(new, drafted, strict=False):
             limits = producers.limits_of(command.producer)
             if isinstance(draft, NeedsWorkerError):

@@ -8,6 +8,7 @@ from prometheus_client import Counter
 from sqlalchemy import delete, func, insert, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from postroom.commands import DEFAULT_TENANT
 from postroom.enums import Lane
 from postroom.errors import NotFoundError
 from postroom.results import Reason, Result, ResultStatus
@@ -17,6 +18,7 @@ from postroom_core.runtime.keyring import KeyRing
 from postroom_core.runtime.logs import log
 from postroom_core.runtime.resources import Runtime
 from postroom_core.storage.tables import PARKED_COMMANDS
+from postroom_core.tenants.scope import NO_TENANT
 from postroom_schema.tables.intake import parked_command
 
 PARKED = Counter("postroom_commands_parked", "Commands that crashed intake and wait to be replayed")
@@ -44,6 +46,7 @@ async def park(runtime: Runtime, kind: str, command: Command, labels: ParkedLabe
                 id=parked_id,
                 kind=kind,
                 producer=command.producer,
+                tenant=command.tenant,
                 lane=command.lane,
                 idempotency_key=labels.key,
                 amqp_message_id=command.message_id,
@@ -80,7 +83,12 @@ async def load_parked(connection: AsyncConnection, keyring: KeyRing, parked_id: 
     if row is None:
         raise NotFoundError(f"there is no parked command {parked_id}")
     batch = receive(PARKED_COMMANDS.open_row(keyring, row), row.producer, Lane(row.lane), row.amqp_message_id)
-    commands = (replace(command, position=row.position + command.position) for command in batch.commands)
+    # A key may have implied the tenant, which the command itself then does not name.
+    allowed = None if row.tenant in (NO_TENANT, DEFAULT_TENANT) else frozenset([row.tenant])
+    commands = (
+        replace(command, position=row.position + command.position, allowed_tenants=allowed)
+        for command in batch.commands
+    )
     return row.kind, with_receipts(commands, row.receipt)
 
 

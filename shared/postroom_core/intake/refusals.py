@@ -24,6 +24,8 @@ class CommandSummary(BaseModel, frozen=True):
     created_at: datetime
     kind: str
     producer: str
+    tenant: str
+    """It is empty if the command belongs to no tenant."""
     idempotency_key: str | None
     amqp_message_id: str | None
 
@@ -57,6 +59,7 @@ async def store_refusals(
         {
             "kind": handler.name,
             "producer": command.producer,
+            "tenant": command.tenant,
             "idempotency_key": command.key,
             "amqp_message_id": command.message_id or command.request_key,
             "template": _label(command.fields, "template"),

@@ -39,6 +39,7 @@ from postroom_schema.tables import (
     notifications,
     suppressions,
     templates,
+    tenants,
     users,
 )
 
@@ -83,6 +84,7 @@ declare(templates.brand, kept=[Forever("templates and stored mail refer to it")]
 declare(templates.record_table, kept=[Forever("templates refer to it")], erased=[NoPersonalData()])
 declare(templates.template, kept=[Forever("its versions are kept")], erased=[Reported()])
 declare(templates.template_version, kept=[Forever("it records what was approved and sent")], erased=[Reported()])
+declare(tenants.tenant, kept=[Until("an admin deletes the tenant")], erased=[Reported()])
 declare(access.producer, kept=[_CONFIGURED], erased=[Reported()])
 declare(access.api_key, Unencrypted(["sha256"]), kept=[Forever("the audit log refers to it")], erased=[Reported()])
 declare(

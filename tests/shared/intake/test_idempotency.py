@@ -84,6 +84,7 @@ async def test_a_dry_run_stores_nothing(harness):
 async def test_a_command_has_the_hashes_that_earlier_releases_stored(runtime):
     body = '{"to": "pat@example.com", "cc": null, "source": "a", "variables": {"z": 19.90, "a": ["é", 1e2, 7, true]}}'
     (command,) = receive(body.encode(), "shop", message_id="m-1").commands
+    command.tenant = "default"
     key = IdempotencyKeys(runtime.keyring, "email").of(command)
     assert key.hash.hex() == "549466fd337ce265ea736ae1b50837384e030aa3e7f43975d77c3b43302ed9c8"
     assert key.fingerprint.hex() == "7ef9feec0445e55d3300ee1e3573531c33c8ded0e18f6fd37bb8f6760f659c4b"

@@ -64,6 +64,7 @@ class SubmittedMailHandler(EmailHandler):
             mail = replace(mail, submission=replace(mail.submission, envelope_sender=None))
         return MessageRequest(
             producer=command.producer,
+            tenant=command.tenant,
             lane=command.lane,
             email=email,
             addresses=command.decoded.addresses,

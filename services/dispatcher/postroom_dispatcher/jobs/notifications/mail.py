@@ -6,7 +6,7 @@ from typing import NamedTuple
 from sqlalchemy import text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from postroom.commands import Email
+from postroom.commands import DEFAULT_TENANT, Email
 from postroom.results import Refusal, ResultStatus
 from postroom.validation import read_addresses
 from postroom_core.access.producers import Producers
@@ -46,6 +46,7 @@ class _Mail(NamedTuple):
         )
         return MessageRequest(
             producer=pending.producer,
+            tenant=command.tenant or DEFAULT_TENANT,
             lane=pending.lane,
             email=email,
             addresses=read_addresses(email),

@@ -1,0 +1,43 @@
+"""Tenants. Everything that is stored already belongs to the default one, which rewrites no row."""
+
+from postroom_schema.migrations.script import run_sql
+
+revision = "0019"
+down_revision = "0018"
+
+SQL = """
+CREATE TABLE tenant (
+    name TEXT NOT NULL,
+    deleting BOOLEAN DEFAULT false NOT NULL,
+    settings JSONB NOT NULL,
+    created_at TIMESTAMP WITH TIME ZONE DEFAULT now() NOT NULL,
+    updated_at TIMESTAMP WITH TIME ZONE DEFAULT now() NOT NULL,
+    CONSTRAINT tenant_pkey PRIMARY KEY (name)
+);
+
+ALTER TABLE delivery ADD COLUMN tenant TEXT DEFAULT 'default' NOT NULL;
+
+ALTER TABLE email_message ADD COLUMN tenant TEXT DEFAULT 'default' NOT NULL;
+
+CREATE INDEX email_message_tenant ON email_message (tenant, id) WHERE tenant <> 'default';
+
+ALTER TABLE notification ADD COLUMN tenant TEXT DEFAULT 'default' NOT NULL;
+
+CREATE INDEX notification_tenant ON notification (tenant, id) WHERE tenant <> 'default';
+
+ALTER TABLE command_refusal ADD COLUMN tenant TEXT DEFAULT 'default' NOT NULL;
+
+CREATE INDEX command_refusal_tenant ON command_refusal (tenant, id) WHERE tenant <> 'default';
+
+ALTER TABLE parked_command ADD COLUMN tenant TEXT DEFAULT 'default' NOT NULL;
+
+ALTER TABLE audit_entry ADD COLUMN tenant TEXT;
+
+ALTER TABLE api_key ADD COLUMN tenants TEXT[], DROP CONSTRAINT api_key_permissions_known,
+    ADD CONSTRAINT api_key_permissions_known
+        CHECK (cardinality(permissions) > 0 AND permissions <@ ARRAY['view', 'send', 'support', 'manage', 'admin'])
+"""
+
+
+def upgrade() -> None:
+    run_sql(SQL)

@@ -1,0 +1,29 @@
+"""Tenants, and the column by which other tables belong to one."""
+
+from sqlalchemy import Column, Index, Table, Text
+from sqlalchemy.dialects.postgresql import JSONB
+
+from postroom_schema.metadata import flag, metadata, partial_index, stamped
+
+# The default tenant has no row.
+tenant = Table(
+    "tenant",
+    metadata,
+    Column("name", Text, primary_key=True),
+    # True while its data is being erased. Its commands are refused meanwhile.
+    flag("deleting"),
+    # The rest of its configuration entry.
+    Column("settings", JSONB, nullable=False),
+    stamped(),
+    stamped("updated_at"),
+)
+
+
+def tenant_column() -> Column[str]:
+    """There is no foreign key, because checking one would lock the tenant's row for every mail."""
+    return Column("tenant", Text, nullable=False, server_default="default")
+
+
+def tenant_index(table: str) -> Index:
+    """It leaves out the default tenant, so it costs an installation without tenants nothing."""
+    return partial_index(f"{table}_tenant", "tenant", "id", where="tenant <> 'default'")

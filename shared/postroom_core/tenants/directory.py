@@ -1,0 +1,51 @@
+"""The stored tenants. A process reads only those that it meets, so their number does not slow it down."""
+
+from collections.abc import Iterable
+
+from pydantic import ConfigDict, Field
+from sqlalchemy import text
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from postroom.commands import DEFAULT_TENANT
+from postroom_core.config.cache import ConfigCache
+from postroom_core.config.sections import ConfigModel, Slug
+
+
+class Tenant(ConfigModel):
+    model_config = ConfigDict(serialize_by_alias=True)
+
+    name: Slug
+    brand: Slug | None = Field(None, description="The brand of its mail.")
+    from_: str | None = Field(None, alias="from", description="The From of its mail.")
+    provider: Slug | None = Field(None, description="The provider of its mail.")
+
+
+_DEFAULT = Tenant(name=DEFAULT_TENANT)
+_READ = text("SELECT name, settings FROM tenant WHERE name = ANY (:names) AND NOT deleting")
+
+
+async def read_tenants(connection: AsyncConnection, names: Iterable[str]) -> dict[str, Tenant]:
+    """Leaves out the names that are unknown, and the tenants that are being deleted."""
+    wanted = set(names)
+    found = {DEFAULT_TENANT: _DEFAULT} if DEFAULT_TENANT in wanted else {}
+    if others := wanted - {DEFAULT_TENANT}:
+        for name, settings in await connection.execute(_READ, {"names": list(others)}):
+            found[name] = Tenant.model_validate(settings | {"name": name})
+    return found
+
+
+async def _nothing_read_yet(_: AsyncConnection) -> dict[str, Tenant]:
+    return {}
+
+
+class TenantCache:
+    """Unknown names are not remembered, so adding a tenant need not invalidate the configuration of every process."""
+
+    def __init__(self) -> None:
+        self._known = ConfigCache(_nothing_read_yet)
+
+    async def look_up(self, connection: AsyncConnection, names: Iterable[str]) -> dict[str, Tenant]:
+        wanted, known = set(names), await self._known.current(connection)
+        if missing := {name for name in wanted if name not in known}:
+            known.update(await read_tenants(connection, missing))
+        return {name: known[name] for name in wanted if name in known}
