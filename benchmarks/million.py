@@ -19,7 +19,7 @@ import httpx
 from benchmarks.servers import servers
 from postroom_api.console.app import create_console
 from postroom_api.dependencies import Backend
-from postroom_cli.commands.migrate import upgrade_schema
+from postroom_cli.commands.migrate import encrypt_subjects, upgrade_schema
 from postroom_cli.operator import local_caller
 from postroom_core.access.callers import Permission
 from postroom_core.access.keys import create_key
@@ -43,6 +43,8 @@ async def fill_with_history(runtime: Runtime, count: int, waiting: float = 0) ->
     script = script.replace(":key_header", runtime.keyring.subkeys("fingerprint").newest_header.hex())
     loader = await runtime.database.connect_directly()
     await loader.execute(script.replace(":count", str(count)).replace(":waiting", str(waiting)), timeout=3600)
+    # SQL cannot encrypt, so the script stores subjects as earlier releases did.
+    await encrypt_subjects(runtime)
     await loader.execute("VACUUM", timeout=3600)
     await loader.execute("CHECKPOINT", timeout=3600)
     await loader.close()

@@ -84,4 +84,4 @@ async def test_the_example_applies_and_its_versions_can_be_operated(harness, env
     assert "fernleaf Fernleaf yes #14684a" in await run("brands", "list")
     assert "accent #14684a #6fd3a7" in await run("brands", "show", "fernleaf")
     assert (await run("templates", "test", "receipt", 1, "--to", "kim@example.com")).startswith("QUEUED ")
-    assert await harness.count("email_message WHERE subject LIKE '[Test] %'") == 1
+    assert sum(one.startswith("[Test] ") for one in await harness.subjects() if one) == 1

@@ -3,26 +3,34 @@
 import asyncio
 import copy
 import json
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 from types import SimpleNamespace
 
 import httpx
 import pytest
+from sqlalchemy import text
 
 from postroom_api import in_app_tokens
 from postroom_cli.commands.migrate import upgrade_schema
 from postroom_cli.operator import local_caller
+from postroom_cli.stack.programs import install
 from postroom_core.admin.erasure.erase import erase
 from postroom_core.admin.rekey import rekey
 from postroom_core.config.sections import ConfigurationError
 from postroom_core.delivery.model import Priority, short_hash
+from postroom_core.email.clear_subjects import SubjectEncrypter
 from postroom_core.runtime.keyring import generate_key
+from postroom_core.runtime.loops import transact_with_retry
 from postroom_core.runtime.resources import Runtime
+from postroom_dispatcher import service as dispatcher
 from postroom_dispatcher.channels.status_events import StatusEventChannel
+from postroom_dispatcher.jobs import clear_subjects
 from postroom_inbox_processor.service import WebhookInboxChannel
 from postroom_webhooks.service import build_app
 from tests.schema.released.loading import GIVEN, load_released
+from tests.support.command_line import output_of
 from tests.support.databases import temporary_database
 from tests.support.feedback import work_off
 from tests.support.filled_database import everything, let_pass, purge, tables_naming
@@ -261,6 +269,67 @@ async def test_it_can_be_erased_rekeyed_and_left_to_retention(notifier, harness,
         await rekey(rotating, local_caller())
     async with Runtime(environ | {"POSTROOM_SECRET_KEYS": new}) as rotated:
         assert '"parked"' in (await everything(rotated))["parked_command"]
+
+
+async def test_migrate_encrypts_the_stored_subjects_but_only_with_the_right_key(harness, notifier, environ, broker):
+    async def shown():
+        hashes = [one["body_sha256"] for one in (await notifier.call("GET", "/emails"))["items"]]
+        return list(zip(await harness.subjects(), reversed(hashes), strict=True))
+
+    await harness.sql("UPDATE email_message SET subject = 'Dead letter of zq7' WHERE subject = 'Dead letter'")
+    await harness.sql(
+        "UPDATE delivery_attempt SET error = 'no thanks for Dead letter of zq7' WHERE delivery_id = :id",
+        id=int(IDS["Dead letter"]),
+    )
+    before = await shown()
+    for keys in ("", generate_key(), f"{generate_key()},{GIVEN['secret_key']}"):
+        said = await output_of(environ | {"POSTROOM_SECRET_KEYS": keys}, "migrate")
+        assert "subjects stay in clear" in said and "POSTROOM_SECRET_KEYS" in said
+    assert await harness.count("email_message WHERE sealed_body_sha256 IS NOT NULL") == 0
+
+    assert f"stored mail: {len(before)}." in await output_of(environ, "migrate")
+    after = await shown()
+    assert [subject for subject, _ in after] == [subject for subject, _ in before]
+    # Only the mail of notifications changes, whose hash let those who may list mail guess its private subject.
+    assert (
+        sum(old != new for old, new in zip(before, after, strict=True)) == await harness.count("notification_mail") > 0
+    )
+    dump = await asyncio.to_thread(
+        subprocess.check_output, [install() / "bin/pg_dump", environ["POSTROOM_DATABASE_URL"]], text=True
+    )
+    assert "no thanks for [subject]" in dump
+    secrets = ["zq7", "By message id", "To gone", "Retried", *(body_sha256 for _, body_sha256 in before)]
+    assert [secret for secret in secrets if secret in dump] == []
+
+
+async def test_a_dispatcher_encrypts_the_subjects_that_an_old_process_stores(harness, serve, broker, monkeypatch):
+    async def none_in_clear():
+        return not await harness.count("email_message WHERE subject IS NOT NULL OR body_sha256 <> ''")
+
+    monkeypatch.setattr(clear_subjects, "CHECK_SECONDS", 0.05)
+    await serve(dispatcher.serve)
+    await until(none_in_clear)
+    await harness.sql("""
+        WITH new AS (
+            INSERT INTO delivery (due_at, wake_at, channel, destination, lane, state)
+            VALUES (now(), now(), 'email', 'relay', 'urgent', 'WAITING') RETURNING id
+        )
+        INSERT INTO email_message (id, classified, producer, category, rfc_message_id, sender, subject, body_sha256)
+        SELECT id, false, 'shop', 'TRANSACTIONAL', '<a@example.com>', 'hello@example.com', 'Late', sha256('Hi') FROM new
+    """)
+    await until(none_in_clear)
+    assert (await harness.subjects())[-1] == "Late"
+
+
+async def test_a_batch_of_subjects_waits_for_no_lock(harness, runtime):
+    encrypter, subjects = SubjectEncrypter(runtime.keyring, batch_size=4), await harness.subjects()
+    async with runtime.database.transaction() as other:
+        await other.execute(text("SELECT FROM email_message WHERE subject = 'Sent' FOR UPDATE"))
+        while await transact_with_retry(runtime.database, encrypter.encrypt_batch) == 4:
+            pass
+    assert await harness.sql("SELECT subject FROM email_message WHERE subject IS NOT NULL") == [("Sent",)]
+    assert await transact_with_retry(runtime.database, encrypter.encrypt_batch) == 1
+    assert await harness.subjects() == subjects
 
 
 async def test_the_first_apply_takes_over_the_stored_entries_and_changes_nothing(harness, configuration):

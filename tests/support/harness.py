@@ -15,6 +15,7 @@ from postroom_core.admin.configuration import ConfigurationFile, load_entries
 from postroom_core.config.ownership import Listing, save_listings
 from postroom_core.email.intake import EmailHandler
 from postroom_core.email.search import get_message
+from postroom_core.email.subjects import open_subject
 from postroom_core.intake.command import receive
 from postroom_core.intake.intake import Intake
 from postroom_core.templates.store.file_entries import TemplateSections
@@ -71,7 +72,12 @@ class Harness:
 
     async def message(self, result):
         async with self.runtime.database.autocommit() as connection:
-            return await get_message(connection, int(result.message_id))
+            return await get_message(connection, int(result.message_id), keyring=self.runtime.keyring)
+
+    async def subjects(self):
+        """The subject that lists show for each mail, oldest first. None stands for a private one."""
+        rows = await self.sql("SELECT * FROM email_message ORDER BY id")
+        return [open_subject(self.runtime.keyring, row) for row in rows]
 
     async def reach(self, result, status):
         async def reached():

@@ -33,6 +33,9 @@ email_provider = Table(
     partial_index("email_provider_one_default", "is_default", where="is_default", unique=True),
 )
 
+# Earlier releases store these two values in clear, and they are encrypted afterwards.
+IS_UNENCRYPTED = "subject IS NOT NULL OR body_sha256 <> ''"
+
 email_message = Table(
     "email_message",
     metadata,
@@ -53,15 +56,18 @@ email_message = Table(
     Column("idempotency_key", Text(collation="C")),
     Column("rfc_message_id", Text(collation="C"), nullable=False),
     Column("sender", Text, nullable=False),
-    # NULL for SECURITY and classified mail, whose subject exists only in the encrypted content.
+    # NULL for SECURITY, classified and notification mail, whose subject exists only in the encrypted content.
+    Column("sealed_subject", LargeBinary),
+    Column("sealed_body_sha256", LargeBinary),
+    # Only earlier releases write these two.
     Column("subject", Text),
+    Column("body_sha256", LargeBinary, nullable=False, server_default=""),
     Column("template", Text),
     Column("locale", Text),
     Column("brand", Text),
     Column("linked_table", Text),
     Column("linked_id", Text),
     Column("source", Text),
-    Column("body_sha256", LargeBinary, nullable=False),
     # What the provider reported afterwards; it overrides SENT in the public status.
     Column("feedback", Text),
     tenant_column(),
@@ -74,6 +80,7 @@ email_message = Table(
     partial_index("email_message_linked", "linked_table", "linked_id", where="linked_id IS NOT NULL"),
     partial_index("email_message_template", "template", "id", where="template IS NOT NULL"),
     partial_index("email_message_resent_from", "resent_from", where="resent_from IS NOT NULL"),
+    partial_index("email_message_unencrypted", "id", where=IS_UNENCRYPTED),
     partial_index("email_message_feedback", "feedback", "id", where="feedback IS NOT NULL"),
 )
 

@@ -13,6 +13,7 @@ from postroom_dispatcher.channels.plugin import PluginChannel
 from postroom_dispatcher.channels.push.channel import PushChannel
 from postroom_dispatcher.channels.status_events import StatusEventChannel
 from postroom_dispatcher.channels.webhook import WebhookChannel
+from postroom_dispatcher.jobs.clear_subjects import keep_subjects_encrypted
 from postroom_dispatcher.jobs.notifications.digests import DigestJob
 from postroom_dispatcher.jobs.notifications.fan_out import FanOutJob
 from postroom_dispatcher.jobs.notifications.writer import WriterFactory
@@ -35,7 +36,12 @@ def notification_channels(runtime: Runtime) -> list[Channel[Any]]:
 
 async def serve(runtime: Runtime) -> None:
     channels: list[Channel[Any]] = [EmailChannel(runtime), StatusEventChannel(runtime), *notification_channels(runtime)]
-    loops = (Retention(runtime).run(), QuotaRelease(runtime).run(), keep_tokens_fresh(runtime))
+    loops = (
+        Retention(runtime).run(),
+        QuotaRelease(runtime).run(),
+        keep_tokens_fresh(runtime),
+        keep_subjects_encrypted(runtime),
+    )
     jobs = [asyncio.create_task(loop) for loop in loops]
     try:
         await Engine(runtime, channels).run()

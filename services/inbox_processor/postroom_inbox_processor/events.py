@@ -69,13 +69,13 @@ def _detail(match: Match) -> str:
     if match.report.type is FeedbackType.CLICKED:
         # The rest of a link is content, and often a secret.
         return link[1] if (link := _LINK_HOST.match(words)) else ""
-    # A server's reply may quote the subject, and the subject of private mail is never stored unencrypted.
-    private = message is None or message.classified or message.category is Category.SECURITY
+    # A server's reply may quote the subject. Where that is private or unknown, none of the reply's words are kept.
+    subject = message.subject if message else None
     if match.report.bounce:
-        return bounce_evidence(words, private=private)
-    if private:
+        return bounce_evidence(words, private=subject is None, subject=subject or "")
+    if subject is None:
         return code[0] if (code := _STATUS_CODE.search(words)) else ""
-    return scrub(words)
+    return scrub(words, subject=subject)
 
 
 def event_from_match(match: Match, type: FeedbackType) -> Event:

@@ -11,7 +11,9 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from postroom.addresses import AddressError, address_key, parse_mailbox
 from postroom.enums import Category
 from postroom_core.accounts.account import EMAIL
+from postroom_core.email.subjects import SUBJECT_COLUMNS, open_subject
 from postroom_core.inbound.parser import Report
+from postroom_core.runtime.keyring import KeyRing
 from postroom_inbox_processor.entry import Entry
 
 UNKNOWN_MESSAGE = "about no message sent through this provider"
@@ -33,6 +35,8 @@ class SentMessage:
     id: int
     category: Category
     classified: bool
+    subject: str | None
+    """None if it is private."""
     recipients: Sequence[Recipient]
 
 
@@ -61,7 +65,7 @@ _ATTEMPTS = text("""
 # A recipient who was suppressed was never sent the mail.
 _WAS_SENT = "status IS DISTINCT FROM 'SUPPRESSED'"
 _MESSAGES = text(f"""
-    SELECT id, category, classified, address_key, kind, position
+    SELECT id, category, {SUBJECT_COLUMNS}, address_key, kind, position
     FROM email_message JOIN email_recipient ON message_id = id
     WHERE id = ANY (:ids) AND message_id = ANY (:ids) AND {_WAS_SENT}
 """)
@@ -95,17 +99,20 @@ def possible_recipients(message: SentMessage, report: Report) -> list[Recipient]
     return candidates
 
 
-async def load_messages(connection: AsyncConnection, ids: Collection[int]) -> dict[int, SentMessage]:
-    rows = defaultdict(list)
+async def load_messages(connection: AsyncConnection, keyring: KeyRing, ids: Collection[int]) -> dict[int, SentMessage]:
+    rows, recipients = {}, defaultdict(list)
     for row in await connection.execute(_MESSAGES, {"ids": list(ids)}):
-        rows[row.id, row.category, row.classified].append(Recipient(row.address_key, row.kind, row.position))
+        rows[row.id] = row
+        recipients[row.id].append(Recipient(row.address_key, row.kind, row.position))
     return {
-        id: SentMessage(id, Category(category), classified, recipients)
-        for (id, category, classified), recipients in rows.items()
+        id: SentMessage(id, Category(row.category), row.classified, open_subject(keyring, row), recipients[id])
+        for id, row in rows.items()
     }
 
 
-async def match_reports(connection: AsyncConnection, reports: Sequence[tuple[Entry, Report]]) -> list[Match]:
+async def match_reports(
+    connection: AsyncConnection, keyring: KeyRing, reports: Sequence[tuple[Entry, Report]]
+) -> list[Match]:
     """A report that matches nothing is counted in its entry's `left_out`."""
     if not reports:
         return []
@@ -122,7 +129,7 @@ async def match_reports(connection: AsyncConnection, reports: Sequence[tuple[Ent
         by_message_id[provider, str(id)] = id
         if provider_message_id:
             by_provider_id[provider, provider_message_id.strip("<>")] = id
-    messages = await load_messages(connection, set(by_message_id.values()))
+    messages = await load_messages(connection, keyring, set(by_message_id.values()))
 
     matches, without_ids = [], []
     for entry, report in reports:

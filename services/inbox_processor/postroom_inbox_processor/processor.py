@@ -56,7 +56,7 @@ class Processor:
             events = await self._apply_posts(connection, posts)
             for entry in entries.values():
                 if entry.kind == CHOICE_KIND:
-                    events += await apply_choice(connection, entry, self._blocklist, self._status_events)
+                    events += await apply_choice(connection, self._keyring, entry, self._blocklist, self._status_events)
             results = [(entry.id, entry.applied, entry.note) for entry in entries.values()]
             await connection.execute(_MARK, as_arrays(("ids", "applied", "notes"), results))
             await count_events(connection, [event.row for event in events])
@@ -69,7 +69,8 @@ class Processor:
         return Entry(row.id, row.kind, row.provider, row.created_at, row.processed_before, payload)
 
     async def _apply_posts(self, connection: AsyncConnection, entries: Sequence[Entry]) -> list[Event]:
-        matches = await match_reports(connection, [(entry, one) for entry in entries for one in read_reports(entry)])
+        reports = [(entry, one) for entry in entries for one in read_reports(entry)]
+        matches = await match_reports(connection, self._keyring, reports)
         if not matches:
             return []
         message_ids = [match.message.id for match in matches if match.message]

@@ -13,6 +13,7 @@ from postroom_core.inbound.recipient_choices import CategoryChoice, ChannelChoic
 from postroom_core.notifications.directory import lock_users, users_with_address
 from postroom_core.notifications.preferences import PreferenceChanges, TopicChoice, change_preferences
 from postroom_core.notifications.unsubscribe_page import users_affected
+from postroom_core.runtime.keyring import KeyRing
 from postroom_core.suppressions.blocklist import Blocklist
 from postroom_core.suppressions.preferences import record_choice
 from postroom_inbox_processor.entry import Entry
@@ -30,7 +31,7 @@ _SUPERSEDED = text("""
 
 
 async def apply_choice(
-    connection: AsyncConnection, entry: Entry, blocklist: Blocklist, status_events: StatusEvents
+    connection: AsyncConnection, keyring: KeyRing, entry: Entry, blocklist: Blocklist, status_events: StatusEvents
 ) -> list[Event]:
     """Returns the new events."""
     entry.applied = 1
@@ -50,7 +51,7 @@ async def apply_choice(
         chosen_at=entry.received_at,
         source=LINK_SOURCE,
     )
-    return await _record_event(connection, entry, choice, status_events) if changed else []
+    return await _record_event(connection, keyring, entry, choice, status_events) if changed else []
 
 
 async def _apply_unless_superseded(connection: AsyncConnection, entry: Entry, choice: ChannelChoice) -> None:
@@ -66,9 +67,9 @@ async def _apply_unless_superseded(connection: AsyncConnection, entry: Entry, ch
 
 
 async def _record_event(
-    connection: AsyncConnection, entry: Entry, choice: CategoryChoice, status_events: StatusEvents
+    connection: AsyncConnection, keyring: KeyRing, entry: Entry, choice: CategoryChoice, status_events: StatusEvents
 ) -> list[Event]:
-    message = (await load_messages(connection, [choice.message_id])).get(choice.message_id)
+    message = (await load_messages(connection, keyring, [choice.message_id])).get(choice.message_id)
     recipient = next((one for one in message.recipients if one.key == choice.address), None) if message else None
     event = Event(
         identity=(entry.id,),

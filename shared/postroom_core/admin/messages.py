@@ -19,8 +19,10 @@ from postroom_core.admin.resend import resend_message
 from postroom_core.email import actions
 from postroom_core.email.content import ContentSealer, EmailContent
 from postroom_core.email.search import MessageFilter, find_message_ids, find_messages, get_message
+from postroom_core.email.subjects import SUBJECT_COLUMNS, open_subject
 from postroom_core.intake.refusals import RefusedCommand, find_refusals
 from postroom_core.notifications.ownership import mask_foreign_addresses
+from postroom_core.runtime.keyring import KeyRing
 from postroom_core.runtime.resources import Runtime
 from postroom_core.suppressions.blocklist import Blocklist
 from postroom_core.suppressions.store import Suppression, SuppressionFilter, find_suppressions
@@ -31,11 +33,11 @@ REPLAY_BATCH = 1000
 MAX_SUPPRESSED_RECIPIENTS = 10
 
 _OPERATOR_ACTIONS = ("message.resend", "message.replay", "message.send_now", "message.cancel")
-_CAPTIONS = text("""
-    SELECT CAST(id AS text), subject, (
+_CAPTIONS = text(f"""
+    SELECT id, {SUBJECT_COLUMNS}, (
         SELECT concat_ws(' ', code, error) FROM delivery_attempt
         WHERE delivery_id = delivery.id AND number = delivery.attempt AND state IN ('WAITING', 'DEAD_LETTER', 'EXPIRED')
-    )
+    ) AS failure
     FROM email_message JOIN delivery USING (id) WHERE id = ANY (:ids)
 """)
 
@@ -69,7 +71,7 @@ async def find(
         return []
     wanted = replace(wanted, producer=caller.only_producer or wanted.producer)
     async with runtime.database.autocommit() as connection:
-        found = await find_messages(connection, wanted, before=before, limit=limit)
+        found = await find_messages(connection, wanted, before=before, limit=limit, keyring=runtime.keyring)
         return await mask_foreign_addresses(connection, caller, found)
 
 
@@ -77,14 +79,17 @@ async def find(
 async def get(runtime: Runtime, caller: Caller, message_id: int) -> Message:
     """Another producer's message gets the same answer as one that does not exist."""
     async with runtime.database.autocommit() as connection:
-        message = await get_message(connection, message_id, only_producer=caller.only_producer)
+        message = await get_message(connection, message_id, only_producer=caller.only_producer, keyring=runtime.keyring)
         return (await mask_foreign_addresses(connection, caller, [message]))[0]
 
 
-async def read_captions(connection: AsyncConnection, messages: Iterable[MessageSummary]) -> dict[str, Caption]:
+async def read_captions(
+    connection: AsyncConnection, keyring: KeyRing, messages: Iterable[MessageSummary]
+) -> dict[str, Caption]:
     captions = {message.id: Caption() for message in messages}
-    for id, subject, failure in await connection.execute(_CAPTIONS, {"ids": [int(id) for id in captions]}):
-        captions[id] = Caption(captions[id].subject if subject is None else subject or "No subject", failure)
+    for row in await connection.execute(_CAPTIONS, {"ids": [int(id) for id in captions]}):
+        id, subject = str(row.id), open_subject(keyring, row)
+        captions[id] = Caption(captions[id].subject if subject is None else subject or "No subject", row.failure)
     return captions
 
 
@@ -106,12 +111,12 @@ async def get_history(runtime: Runtime, caller: Caller, message_id: int) -> Mess
     async with runtime.database.transaction() as connection:
         # All parts come from one snapshot. Otherwise a send between two reads would make them contradict each other.
         await connection.exec_driver_sql("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
-        message = await get_message(connection, message_id)
+        message = await get_message(connection, message_id, keyring=runtime.keyring)
         entries = await find_audit_entries(connection, target=str(message_id), limit=200)
         hidden = {} if audit_log.find.allows(caller) else {"actor": "an operator"}
         return MessageHistory(
             message,
-            (await read_captions(connection, [message]))[message.id],
+            (await read_captions(connection, runtime.keyring, [message]))[message.id],
             await read_circumstances(connection, message),
             [entry.model_copy(update=hidden) for entry in reversed(entries) if entry.action in _OPERATOR_ACTIONS],
             await _suppressions_against(connection, Blocklist(runtime), message),

@@ -23,7 +23,8 @@ PAGE_SIZE = 5000
 # The body's hash is cleared, because hashing guesses would reveal a value. A keyed hash would need the body itself.
 _MARK = """
     WITH page AS ({page} LIMIT :size), marked AS (
-        UPDATE email_message SET classified = true, subject = NULL, body_sha256 = ''
+        UPDATE email_message
+        SET classified = true, sealed_subject = NULL, sealed_body_sha256 = NULL, subject = NULL, body_sha256 = ''
         WHERE id = ANY (ARRAY(SELECT id FROM page)) AND NOT classified
           AND concat(template, ' ', template_version) <> ALL (:unaffected)
         RETURNING id

@@ -38,6 +38,9 @@ class RekeyCounts:
     left: int = 0
     """These are still under an older key of the ring."""
 
+    def __add__(self, other: "RekeyCounts") -> "RekeyCounts":
+        return RekeyCounts(self.moved + other.moved, self.unreadable + other.unreadable, self.left + other.left)
+
 
 class Rekeyed(BaseModel, frozen=True):
     by_table: dict[str, RekeyCounts]
@@ -63,16 +66,17 @@ async def rekey(
         topics = await load_topics(connection)
     by_table["lasting_key"] = RekeyCounts(moved=lasting)
     for table, encrypted in declared(EncryptedColumn):
-        counts = by_table.setdefault(table.name, RekeyCounts())
-        await _rekey_column(runtime, encrypted, counts)
+        counts = await _rekey_column(runtime, encrypted)
+        by_table[table.name] = by_table.get(table.name, RekeyCounts()) + counts
         progress(table.name, counts)
     by_table[BUCKET] = await _rekey_bucket(runtime)
     progress(BUCKET, by_table[BUCKET])
     return Rekeyed(by_table=by_table, dedup_seconds=max((topic.dedup_seconds for topic in topics.values()), default=0))
 
 
-async def _rekey_column(runtime: Runtime, encrypted: EncryptedColumn, counts: RekeyCounts) -> None:
+async def _rekey_column(runtime: Runtime, encrypted: EncryptedColumn) -> RekeyCounts:
     """Makes passes over the table until one finds nothing that it could move."""
+    counts = RekeyCounts()
     is_old = func.substr(encrypted.column, 1, HEADER_BYTES) != runtime.keyring.newest_header
     for _ in range(PASSES):
         found = moved = counts.unreadable = 0
@@ -83,9 +87,10 @@ async def _rekey_column(runtime: Runtime, encrypted: EncryptedColumn, counts: Re
         counts.moved += moved
         counts.left = found - counts.unreadable
         if not counts.left:
-            return
+            break
         if moved < counts.left:
             await asyncio.sleep(_PAUSE_SECONDS)
+    return counts
 
 
 async def _rekey_group(runtime: Runtime, encrypted: EncryptedColumn, group: Select[*tuple[Any, ...]]) -> RekeyCounts:

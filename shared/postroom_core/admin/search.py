@@ -197,7 +197,7 @@ async def find(runtime: Runtime, caller: Caller, search: Search, *, before: int 
         for condition in terms.message_conditions() if search.text else [{}]:
             found += await find_messages(connection, replace(search.filter, **condition), before=before, limit=limit)
         found = _newest_first(found, limit)
-        results = SearchResults(found, await read_captions(connection, found))
+        results = SearchResults(found, await read_captions(connection, runtime.keyring, found))
         if search.text and not before:
             results.related = await _find_related(connection, Blocklist(runtime), terms)
             results.similar_addresses = await _similar_addresses(connection, terms)

@@ -1,6 +1,5 @@
 """A mail's content is everything that its recipients read. It is rendered once and stored encrypted."""
 
-import hashlib
 import zlib
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -77,8 +76,3 @@ class ContentSealer:
         fields, *mime = zlib.decompress(BODIES.open(self.keyring, sealed, message_id=message_id)).split(b"\0", 2)
         content = _JSON.validate_json(fields)
         return replace(content, mime=RawMime.from_head(*mime)) if mime else content
-
-    def body_sha256(self, content: EmailContent, *, private: bool) -> bytes:
-        """Private mail gets a keyed hash, since a plain one would let anyone find a short code by trying them all."""
-        body = (content.html or content.text).encode()
-        return self.keyring.subkeys(BODIES.purpose).digest(body) if private else hashlib.sha256(body).digest()

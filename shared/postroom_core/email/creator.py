@@ -28,6 +28,7 @@ from postroom_core.email.content import ContentSealer, EmailContent
 from postroom_core.email.provider import Providers, load_providers
 from postroom_core.email.routing import RoutingFacts, possible_providers
 from postroom_core.email.rows import MessageRow, RecipientRow, insert_messages
+from postroom_core.email.subjects import keyed_hash, open_body_hash, open_subject, seal_subject
 from postroom_core.email.submitted import as_new_mail, relayed_content
 from postroom_core.email.validation import MessageRequest, MessageValidator, ValidRequest
 from postroom_core.events.status import StatusEvents
@@ -76,6 +77,7 @@ class MessageCreator:
         self._renderers = RendererCache(runtime.keyring)
         self._blocklist = Blocklist(runtime)
         self._links = UnsubscribeLinks(runtime)
+        self._keyring = runtime.keyring
         self._sealer = ContentSealer(runtime.keyring)
         self._attachments = AttachmentStore(runtime)
         self._status_events = StatusEvents()
@@ -145,7 +147,12 @@ class MessageCreator:
 
     def _row(self, valid: ValidRequest, message_id: int, rfc_message_id: str, content: EmailContent) -> MessageRow:
         request, email, rendered = valid.request, valid.request.email, valid.rendered
-        private = rendered.classified or rendered.category is Category.SECURITY
+        body_sha256 = hashlib.sha256((content.html or content.text).encode()).digest()
+        # A notification's title, which is its subject, is as private as the rest of its content.
+        if rendered.classified or rendered.category is Category.SECURITY or request.for_notification:
+            sealed = seal_subject(self._keyring, message_id, None, keyed_hash(self._keyring, body_sha256))
+        else:
+            sealed = seal_subject(self._keyring, message_id, content.subject, body_sha256)
         return MessageRow(
             id=message_id,
             producer=request.producer,
@@ -155,8 +162,7 @@ class MessageCreator:
             idempotency_key=email.idempotency_key,
             rfc_message_id=rfc_message_id,
             sender=content.sender.address,
-            # A notification's title, which is its subject, is stored only encrypted.
-            subject=None if private or request.for_notification else content.subject,
+            sealed_subject=sealed.sealed_subject,
             template=rendered.template,
             template_version=rendered.template_version,
             locale=rendered.locale,
@@ -164,7 +170,7 @@ class MessageCreator:
             linked_table=email.linked_record.table if email.linked_record else None,
             linked_id=str(email.linked_record.id) if email.linked_record else None,
             source=email.source,
-            body_sha256=self._sealer.body_sha256(content, private=private),
+            sealed_body_sha256=sealed.sealed_body_sha256,
             encoded_bytes=valid.encoded_bytes,
             needs_mime=bool(request.submitted and request.submitted.obstacles),
             other_sender_domains=" ".join({one.rpartition("@")[2] for _, one in request.other_senders}) or None,
@@ -173,12 +179,14 @@ class MessageCreator:
     async def draft_copy(self, connection: AsyncConnection, original_id: int) -> NewMessage:
         """Draft a stored message again, with a new id, Message-ID and date. Raises `ConflictError` if it cannot go."""
         query = select(email_message, delivery.c.destination, email_content.c.sealed).join(delivery).join(email_content)
-        original = (await connection.execute(query.where(email_message.c.id == original_id))).mappings().one_or_none()
+        original = (await connection.execute(query.where(email_message.c.id == original_id))).one_or_none()
         if original is None:
             raise ConflictError(f"the content of message {original_id} has been deleted, so it cannot be sent again")
         (copy_id,), now = await reserve_ids(connection, 1)
-        content = replace(self._sealer.open(original["sealed"], original_id), date=now)
-        row = MessageRow(*(original[name] for name in MessageRow._fields))._replace(
+        content = replace(self._sealer.open(original.sealed, original_id), date=now)
+        subject, body_sha256 = open_subject(self._keyring, original), open_body_hash(self._keyring, original)
+        row = MessageRow(*(getattr(original, name) for name in MessageRow._fields))._replace(
+            **seal_subject(self._keyring, copy_id, subject, body_sha256)._asdict(),
             id=copy_id,
             resent_from=original_id,
             idempotency_key=None,
@@ -194,7 +202,7 @@ class MessageCreator:
         files = []
         if content.has_attachments:
             files = (await self._attachments.load(connection, [original_id]))[original_id]
-        provider = _provider_for_copy(await self._providers.current(connection), original["destination"], row)
+        provider = _provider_for_copy(await self._providers.current(connection), original.destination, row)
         return self._new_message(row, content, files, recipients, blocked, _Route(provider))
 
     def _new_message(

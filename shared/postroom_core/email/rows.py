@@ -19,7 +19,7 @@ class MessageRow(NamedTuple):
     idempotency_key: str | None
     rfc_message_id: str
     sender: str
-    subject: str | None
+    sealed_subject: bytes | None
     template: str | None
     template_version: int | None
     locale: str | None
@@ -27,7 +27,7 @@ class MessageRow(NamedTuple):
     linked_table: str | None
     linked_id: str | None
     source: str | None
-    body_sha256: bytes
+    sealed_body_sha256: bytes | None
     encoded_bytes: int
     needs_mime: bool
     other_sender_domains: str | None

@@ -16,6 +16,8 @@ from postroom.errors import NotFoundError
 from postroom.messages import Message, MessageAttempt, MessageEvent, MessageRecipient, MessageStatus, MessageSummary
 from postroom_core.accounts.account import EMAIL
 from postroom_core.delivery.model import State
+from postroom_core.email.subjects import open_body_hash
+from postroom_core.runtime.keyring import KeyRing
 from postroom_schema.tables.delivery import delivery, delivery_attempt
 from postroom_schema.tables.email import email_message, email_recipient
 
@@ -81,16 +83,23 @@ def parse_id(text: str) -> int:
 
 
 async def find_messages(
-    connection: AsyncConnection, wanted: MessageFilter, *, before: int | None = None, limit: int = 50
+    connection: AsyncConnection,
+    wanted: MessageFilter,
+    *,
+    before: int | None = None,
+    limit: int = 50,
+    keyring: KeyRing | None = None,
 ) -> list[MessageSummary]:
     """Returns a page, newest first. `before` is the last id of the previous page."""
     ids = await find_message_ids(connection, wanted, before=before, limit=limit)
-    return await _summaries(connection, ids) if ids else []
+    return await _summaries(connection, ids, keyring) if ids else []
 
 
-async def get_message(connection: AsyncConnection, message_id: int, *, only_producer: str | None = None) -> Message:
+async def get_message(
+    connection: AsyncConnection, message_id: int, *, only_producer: str | None = None, keyring: KeyRing | None = None
+) -> Message:
     """With `only_producer`, another producer's message is reported as not found."""
-    found = await _summaries(connection, [message_id])
+    found = await _summaries(connection, [message_id], keyring)
     if not found or only_producer not in (None, found[0].producer):
         raise NotFoundError(f"there is no message {message_id}")
     attempts = await connection.execute(
@@ -243,17 +252,20 @@ def _messages() -> Select[Any]:
     )
 
 
-async def _summaries(connection: AsyncConnection, ids: Sequence[int]) -> list[MessageSummary]:
+async def _summaries(connection: AsyncConnection, ids: Sequence[int], keyring: KeyRing | None) -> list[MessageSummary]:
+    """The body's hash is encrypted, so it is left empty without a `keyring`."""
     query = _messages().where(email_message.c.id.in_(ids), delivery.c.id.in_(ids))
-    rows = (await connection.execute(query.order_by(email_message.c.id.desc()))).mappings().all()
+    rows = (await connection.execute(query.order_by(email_message.c.id.desc()))).all()
     recipients: dict[int, list[RowMapping]] = defaultdict(list)
     listed = select(email_recipient).where(email_recipient.c.message_id.in_(ids))
     for recipient in (await connection.execute(listed.order_by(email_recipient.c.position))).mappings():
         recipients[recipient["message_id"]].append(recipient)
-    return [_summary(row, recipients[row["id"]]) for row in rows]
+    return [
+        _summary(row._mapping, recipients[row.id], open_body_hash(keyring, row) if keyring else b"") for row in rows
+    ]
 
 
-def _summary(row: RowMapping, recipients: Sequence[RowMapping]) -> MessageSummary:
+def _summary(row: RowMapping, recipients: Sequence[RowMapping], body_sha256: bytes) -> MessageSummary:
     status = _status(row)
     # A provider's report concerns one recipient and is stored in that row. The other recipients are merely SENT.
     shared_status = MessageStatus.SENT if status in _REPORTED_STATUSES else status
@@ -263,7 +275,7 @@ def _summary(row: RowMapping, recipients: Sequence[RowMapping]) -> MessageSummar
         "status": status,
         "linked_record": row["linked_id"] and {"table": row["linked_table"], "id": row["linked_id"]},
         "resent_from": row["resent_from"] and str(row["resent_from"]),
-        "body_sha256": row["body_sha256"].hex(),
+        "body_sha256": body_sha256.hex(),
         "next_attempt_at": (row["held_due_at"] or row["due_at"]) if waiting else None,
         "over_quota": waiting and row["held_due_at"] is not None,
         "recipients": [

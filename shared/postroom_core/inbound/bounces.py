@@ -21,10 +21,10 @@ def bounce_kind(reply: str, claimed: Bounce) -> Bounce:
     return Bounce.UNDETERMINED if has_status_code(reply) else claimed
 
 
-def bounce_evidence(reply: str, *, private: bool) -> str:
+def bounce_evidence(reply: str, *, private: bool, subject: str) -> str:
     """Returns the part of a reply that is stored. It gets the same diagnosis as the whole, so it can be rechecked."""
     # A reply may quote the subject or the body, and scrubbing may cut off the words that decided.
-    if private or classify_bounce("", scrubbed := scrub(reply)) is not classify_bounce("", reply):
+    if private or classify_bounce("", scrubbed := scrub(reply, subject=subject)) is not classify_bounce("", reply):
         return summarize_bounce(reply)
     return scrubbed
 

@@ -17,8 +17,8 @@ from postroom_core.storage.tables import declared
 WRONG_KEYS = "POSTROOM_SECRET_KEYS lacks the key that the stored data is encrypted with"
 
 SAMPLE_VALUES = 200
-# This is about twenty commands, since each stores a fingerprint and its content.
-FEW_VALUES = 40
+# This is about twenty commands, since each stores a fingerprint, its content and its subject.
+FEW_VALUES = 60
 
 
 def _headers(direction: Callable[[ColumnElement[Any]], ColumnElement[Any]]) -> Select[Any]:
@@ -56,6 +56,12 @@ class KeySample:
 
 async def sample_newest(connection: AsyncConnection, keyring: KeyRing) -> KeySample:
     return KeySample([header in keyring.headers for header in await connection.scalars(_NEWEST)][::-1])
+
+
+async def first_key_is_in_use(connection: AsyncConnection, keyring: KeyRing) -> bool:
+    """This is stricter than the key check, which passes in an empty database, and with a mistyped key in front."""
+    in_use = keyring.newest_header in (await connection.scalars(_NEWEST)).all()
+    return in_use and not (await sample_newest(connection, keyring)).ring_is_wrong
 
 
 async def sample_oldest(connection: AsyncConnection, keyring: KeyRing) -> KeySample:

@@ -137,14 +137,20 @@ declare(
     erased=[WithParent("email_content")],
 )
 _LINK_COLUMNS = ["linked_table", "linked_id", "source"]
+SUBJECTS = EncryptedColumn(email.email_message.c.sealed_subject, "subject", bound_to=["id"])
+BODY_HASHES = EncryptedColumn(email.email_message.c.sealed_body_sha256, "body_sha256", bound_to=["id"])
 declare(
     email.email_message,
+    SUBJECTS,
+    BODY_HASHES,
+    KeyCheck(SUBJECTS, "id"),
     Unencrypted(["body_sha256"]),
     kept=[AfterDelivery("keep_messages_days", job="messages")],
     erased=[
         SpecialEraser("erase_mail"),
         # The sender decides which fallback may carry the mail.
         Blanked(["subject", *_LINK_COLUMNS], keys=["idempotency_key"], once_finished=["sender"]),
+        SpecialEraser("blank_subjects"),
     ],
 )
 declare(email.email_recipient, kept=[WithParent("email_message")], erased=[SpecialEraser("erase_mail")])

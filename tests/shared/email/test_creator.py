@@ -18,10 +18,11 @@ async def test_every_source_of_mail_heeds_a_suppression(harness, notifier):
     await notifier.notify()
     await notifier.pass_time()
     stored = await harness.sql("""
-        SELECT linked_table, resent_from IS NOT NULL, subject, state, status, reason
+        SELECT linked_table, resent_from IS NOT NULL, state, status, reason
         FROM email_message JOIN delivery USING (id) JOIN email_recipient ON message_id = id ORDER BY id
     """)
-    sources = [(None, False, "Hello"), (None, True, "Hello"), ("notification", False, None), ("digest", False, None)]
+    sources = [(None, False), (None, True), ("notification", False), ("digest", False)]
+    assert await harness.subjects() == ["Hello", "Hello", None, None]
     assert stored == [(*source, "SUPPRESSED", "SUPPRESSED", "HARD_BOUNCE") for source in sources]
 
 

@@ -51,3 +51,18 @@ def test_the_cut_never_leaves_half_of_a_secret_or_an_address():
         text = scrub(f"{'x' * offset} s3cret-key patricia@example.com\nmore", ["s3cret", "s3cret-key", ""])
         assert len(text) <= 500 and "\n" not in text
         assert not any(piece in text for piece in ("s3", "key", "pa"))
+
+
+def test_a_quote_of_the_subject_is_removed_but_a_reply_keeps_its_own_words():
+    for subject, reply, kept in [
+        (
+            "Rechnung für Jörg",
+            "bad Subject: =?utf-8?q?Rechnung?= =?utf-8?q?_f=C3=BCr?= here",
+            "bad Subject: [subject] here",
+        ),
+        ("Invite from pat@example.com today", "no: invite  from pat@example.com today!", "no: [subject]!"),
+        ("検査の結果", "件名検査の結果は不可", "件名[subject]は不可"),
+        ("Mail", "mailbox full", "mailbox full"),
+        ("No", "no such user", "no such user"),
+    ]:
+        assert scrub(reply, subject=subject) == kept

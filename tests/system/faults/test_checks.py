@@ -118,7 +118,7 @@ async def test_every_step_of_a_rotation_is_fit_and_a_process_left_behind_is_not(
     await store_mail(environ, 100, new, old)
     assert [await is_fit(environ, *keys) for keys in ([old], [old, new], [new, old], [new])] == [False] + [True] * 3
     ((result, detail),) = await doctor(environ | {"POSTROOM_SECRET_KEYS": new}, "keys")
-    assert result == "warn" and detail.startswith("60 of the 200 oldest")
+    assert result == "warn" and detail.startswith("90 of the 200 oldest")
     async with replica(environ, new, old) as runtime:
         await rekey(runtime, local_caller())
     assert await doctor(environ | {"POSTROOM_SECRET_KEYS": new}, "keys") == []

@@ -1,4 +1,5 @@
 import base64
+import hashlib
 import json
 import zlib
 
@@ -80,9 +81,37 @@ async def test_health_data_reaches_its_reader_and_nothing_else(canary, start_sen
     assert await canary.sightings() == []
 
 
+async def test_an_ordinary_subject_is_in_clear_nowhere_even_if_a_server_quotes_it(
+    canary, feedback, notifier, harness, sink
+):
+    subject = f"Invoice {canary.value} for you"
+    await harness.configure(endpoints=[{"name": "bus"}])
+    sink.script("END", f"554 5.6.0 will not take '{subject.upper()}'", f"554 5.6.0 will not take '{subject[:-5]}...'")
+    sink.script("gone@example.com", f"550 5.1.1 no such user for {subject}")
+    refused = await harness.submit(
+        [mail(subject=subject), mail(subject=subject), mail(subject=subject, to="gone@example.com")]
+    )
+    await notifier.dispatch()
+    await notifier.call("POST", f"/emails/{refused[0].message_id}/resend")
+    await harness.submit(mail(subject=subject, to="nonsense"))
+    about = await feedback.sent("postmark", subject=subject)
+    await feedback.tell("postmark", feedback.vendors["postmark"].event("hard", about) | {"Details": subject})
+    await feedback.process()
+
+    assert await canary.sightings() == []
+    assert await harness.subjects() == [subject] * 5
+    errors = [(await harness.message(one)).attempts[0].error for one in refused]
+    assert sorted(errors) == ["no such user for [subject]", "will not take '[subject]'", "will not take '[subject]...'"]
+    assert "[subject]" in (await feedback.message(about)).events[0].detail
+    # A body often repeats its subject, so its hash would confirm a guess.
+    body_sha256 = hashlib.sha256(b"Hi").hexdigest()
+    assert (await notifier.call("GET", f"/emails/{about.our_id}"))["body_sha256"] == body_sha256
+    assert body_sha256 not in str(await harness.sql("SELECT CAST(email_message AS text) FROM email_message"))
+
+
 async def test_the_search_finds_the_value_wherever_it_is(canary, harness):
     secret = canary.value
-    await harness.submit(mail(subject=secret))
+    await harness.submit(mail(source=secret))
     forms = {
         "in_json": ("jsonb", json.dumps({"deep": [secret.upper()]})),
         "in_bytes": ("bytea", b"\xff" + secret.encode()),

@@ -243,9 +243,10 @@ async def test_a_new_classification_reaches_a_templates_stored_mail(harness, not
     await harness.submit(canary.command())
     await notifier.dispatch()
     later = await harness.submit(canary.command(send_after=(datetime.now(UTC) + timedelta(1)).isoformat()))
-    assert await canary.sightings() == ["table email_message"]
+    assert list(map(canary.shows_in, await harness.subjects())) == [False, True, True]
 
     changes = await harness.configure(templates=[canary.template])
+    assert await harness.count("email_message WHERE sealed_subject IS NOT NULL") == 1
     assert "2 stored mails become classified, 1 still to be sent" in changes[-1].detail
     await notifier.pass_time()
     assert len(sink.received) == 2 and not (await harness.message(harmless)).classified

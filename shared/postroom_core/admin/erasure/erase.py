@@ -11,7 +11,7 @@ from postroom.addresses import address_key
 from postroom.errors import ConflictError
 from postroom_core.access.callers import Caller, Permission
 from postroom_core.admin.erasure import declared_rules
-from postroom_core.admin.erasure.mail import erase_mail, sweep_files
+from postroom_core.admin.erasure.mail import blank_subjects, erase_mail, sweep_files
 from postroom_core.admin.erasure.mentions import Mentions
 from postroom_core.admin.erasure.parked_commands import erase_parked_commands
 from postroom_core.admin.erasure.state import Erasure
@@ -129,5 +129,7 @@ STEPS = (
     erase_mail,
     erase_payloads,
     declared_rules.blank_columns,
+    # An earlier release's subject may be encrypted at any moment, so the encrypted ones are blanked second.
+    blank_subjects,
     sweep_files,
 )

@@ -19,7 +19,7 @@ from postroom_core.email.submitted import with_recipients_shown
 from postroom_core.events.status import StatusEvents
 from postroom_core.events.types import EventType
 from postroom_core.storage.deletion import delete_bodies, delete_deliveries
-from postroom_core.storage.tables import BODIES
+from postroom_core.storage.tables import BODIES, SUBJECTS
 
 _UPLOADS_AT_ONCE = 100
 _ADDRESSED = text("SELECT DISTINCT message_id FROM email_recipient WHERE address_key = ANY (:keys) ORDER BY 1")
@@ -38,7 +38,7 @@ _ANONYMISE = text(f"""
         WHERE message_id = ANY (:ids) AND address_key = ANY (:keys)
         RETURNING message_id, position
     ), without_subject AS (
-        UPDATE email_message SET subject = NULL WHERE id = ANY (:ids)
+        UPDATE email_message SET sealed_subject = NULL, subject = NULL WHERE id = ANY (:ids)
     )
     DELETE FROM email_event WHERE message_id = ANY (:ids) AND (message_id, position) IN (TABLE anonymised)
 """)
@@ -85,6 +85,13 @@ async def erase_mail(erasure: Erasure) -> None:
         await erasure.in_batches(partial(_erase_bodies, erasure), await bodies_naming(personal))
     if erasure.in_all_mail:
         await erasure.in_batches(partial(_blank_bodies, erasure), await bodies_naming(erasure.in_all_mail))
+
+
+async def blank_subjects(erasure: Erasure) -> None:
+    def blanked(subject: bytes) -> bytes:
+        return str(erasure.blanker.in_words.blanked(subject.decode())).encode()
+
+    erasure.counts["labels"] += len(await erasure.rewrite(SUBJECTS, blanked))
 
 
 async def sweep_files(erasure: Erasure) -> None:

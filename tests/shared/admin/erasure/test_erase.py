@@ -52,7 +52,7 @@ async def test_others_keep_their_history_and_still_get_their_mail(harness, runti
     assert erased.still_to_send == [owed.message_id, about.message_id]
     people = [(one.address, one.status) for one in (await harness.message(sent)).recipients]
     assert people == [("erased@erased.invalid", "SENT"), (SAM, "SENT")]
-    assert await harness.count("email_message WHERE subject = 'For expat@example.com'") == 1
+    assert await harness.subjects() == [None, None, "Hello", "For expat@example.com"]
 
     await work_off(runtime, EmailChannel(runtime))
     by_recipient = {tuple(one.recipients): one.message for one in sink.received}
@@ -129,5 +129,5 @@ async def test_a_longer_address_is_somebody_else_except_in_a_key(harness, runtim
     await finish(harness, await harness.submit(other))
     await erase(runtime, local_caller(), [PAT])
     assert await harness.count("email_content") == 1
-    labels = await harness.sql("SELECT subject, idempotency_key FROM email_message")
-    assert labels == [("For jo_pat@example.com", "invite-[erased]-17")]
+    assert await harness.subjects() == ["For jo_pat@example.com"]
+    assert await harness.sql("SELECT idempotency_key FROM email_message") == [("invite-[erased]-17",)]

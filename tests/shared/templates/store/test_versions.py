@@ -195,7 +195,7 @@ async def test_classified_mail_is_private_and_takes_only_an_allowed_provider(har
     assert await refusal(harness, variables=given, category="marketing") == [("category_conflict", "category")]
     message, content = await stored(harness, variables=given)
     assert (message.provider, content.subject) == ("safe", "diabetes type 2")
-    assert await harness.count("email_message WHERE subject IS NOT NULL") == 0
+    assert await harness.count("email_message WHERE sealed_subject IS NOT NULL") == 0
     result, name = content.variables["result"], content.variables["visits"][1]["who"]
     assert (result[:5], name[:5], len(result)) == ("[phi:", "[pii:", 38)
     assert result[5:] != name[5:]

@@ -79,14 +79,14 @@ class PreparedMail:
         # An API's code is an HTTP 4xx, which the classifier would take for SMTP's temporary failure.
         reply = f"{refusal.code} {refusal.detail}" if refusal.code.startswith("5") else refusal.detail
         kind = bounce_kind(reply, Bounce.HARD if refusal.hard_bounce else Bounce.UNDETERMINED)
-        evidence = bounce_evidence(reply, private=self.private)
+        evidence = bounce_evidence(reply, private=self.private, subject=self.mail.subject)
         return BounceOutcome(
             refusal.verdict, refusal.code, refusal.detail, cause=refusal.cause, kind=kind, evidence=evidence
         )
 
     def _scrubbed(self, outcome: Outcome) -> Outcome:
-        # A provider may quote the subject or the body, and there is no way to recognise such a quote.
-        return replace(outcome, detail="" if self.private else scrub(outcome.detail))
+        # A provider may quote any part of the mail, and only a quote of the subject can be recognised.
+        return replace(outcome, detail="" if self.private else scrub(outcome.detail, subject=self.mail.subject))
 
     def updates(self, outcome: Outcome, *, current: bool, finished: bool) -> Iterator[RecipientUpdate]:
         """Yields the recipients whose status differs from the message's. A late result may only mark some as SENT."""
