@@ -124,7 +124,8 @@ class MessageCreator:
         submitted = valid.request.submitted
         if rendered.category.optional and not (submitted and submitted.has_unsubscribe_header):
             brand = rendered.brand.name if rendered.brand else None
-            unsubscribe_url = self._links.url(addresses.recipients[0].address, rendered.category, brand, message_id)
+            address, tenant = addresses.recipients[0].address, valid.request.tenant
+            unsubscribe_url = self._links.url(address, rendered.category, brand, message_id, tenant)
         if unsubscribe_url:
             headers.append(("List-Unsubscribe", f"<{unsubscribe_url}>"))
             headers.append(("List-Unsubscribe-Post", "List-Unsubscribe=One-Click"))

@@ -8,6 +8,7 @@ from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESSIV
 
 from postroom.addresses import address_key
+from postroom.commands import DEFAULT_TENANT
 from postroom.enums import Category
 from postroom_core.runtime.resources import Runtime
 from postroom_core.runtime.settings import NetworkSettings
@@ -24,6 +25,7 @@ class Link:
     category: Category
     brand: str | None
     message_id: int
+    tenant: str = DEFAULT_TENANT
 
 
 class UnsubscribeLinks:
@@ -35,10 +37,15 @@ class UnsubscribeLinks:
         self._ciphers = {key_id: AESSIV(key) for key_id, key in link_keys(runtime.keyring).items()}
         self._newest = next(iter(self._ciphers))
 
-    def url(self, address: str, category: Category, brand_name: str | None, message_id: int) -> str | None:
+    def url(
+        self, address: str, category: Category, brand_name: str | None, message_id: int, tenant: str = DEFAULT_TENANT
+    ) -> str | None:
         if self._public_url is None:
             return None
         fields = [address_key(address), category, brand_name, message_id]
+        # The default tenant is left out, so that every release can read its links.
+        if tenant != DEFAULT_TENANT:
+            fields.append(tenant)
         plain = json.dumps(fields, separators=(",", ":"), ensure_ascii=False).encode()
         sealed = self._ciphers[self._newest].encrypt(plain + b" " * (-len(plain) % _PADDED_TO), None)
         token = base64.urlsafe_b64encode(self._newest + sealed).decode().rstrip("=")
@@ -61,7 +68,7 @@ class UnsubscribeLinks:
                 return None
             self._ciphers[key_id] = AESSIV(retired)
         try:
-            address, category, brand, message_id = json.loads(self._ciphers[key_id].decrypt(sealed, None))
+            address, category, brand, *rest = json.loads(self._ciphers[key_id].decrypt(sealed, None))
         except InvalidTag:
             return None
-        return Link(address, Category(category), brand, message_id)
+        return Link(address, Category(category), brand, *rest)
