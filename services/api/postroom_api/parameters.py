@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Annotated, Any, Generic, Protocol, TypedDict, TypeVar
 
 from fastapi import Depends, Path, Query
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from postroom.addresses import MAX_MAILBOX_LENGTH
 from postroom.commands import MAX_KEY_LENGTH
@@ -19,6 +19,15 @@ class StrictModel(BaseModel):
     """The base of bodies and queries. It refuses unknown names, because a misspelt filter would match everything."""
 
     model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class StrictQuery(StrictModel):
+    """The base of a query. Every route takes `tenant`, which `authenticate` has read already."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_tenant(cls, given: dict[str, Any]) -> dict[str, Any]:
+        return {name: value for name, value in given.items() if name != "tenant"}
 
 
 def _read_time(typed: object) -> datetime:
@@ -64,7 +73,7 @@ PageSize = Annotated[int, Query(ge=1, le=MAX_PAGE_SIZE, description="The most it
 Cursor = Annotated[str | None, Query(pattern=r"^[0-9]{1,18}$", description="A page's `next_cursor`.")]
 
 
-class PageQuery(StrictModel):
+class PageQuery(StrictQuery):
     """The base of a list's query. Fetch with `**query.bounds`, and answer with `query.page(found)`."""
 
     cursor: Cursor = None

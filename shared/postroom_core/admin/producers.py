@@ -6,10 +6,11 @@ from postroom_core.access.audit import audit
 from postroom_core.access.callers import Caller, Permission
 from postroom_core.access.producer_state import paused_producers, producer_state, producer_states, require_producer
 from postroom_core.access.producers import Producer, load_producers
-from postroom_core.admin.operation import reads, requires
+from postroom_core.admin.operation import Reach, reads, requires
 from postroom_core.delivery.health import PRODUCERS, set_paused
 from postroom_core.delivery.queues import find_producers_over_quota
 from postroom_core.runtime.resources import Runtime
+from postroom_core.tenants.scope import covers
 
 list_all = reads(producer_states, Permission.VIEW, to="look at producers")
 get = reads(producer_state, Permission.VIEW, to="look at producers")
@@ -28,10 +29,14 @@ async def list_problems(runtime: Runtime, caller: Caller) -> list[str]:
         return list((await load_producers(connection)).problems())
 
 
-@requires(*Permission, to="read its own limits")
+@requires(*Permission, to="read its own limits", reach=Reach.SHARED)
 async def get_own_limits(runtime: Runtime, caller: Caller) -> Producer | None:
+    """A producer may send for more tenants than this key of it may, and those are left out."""
     async with runtime.database.autocommit() as connection:
-        return (await load_producers(connection)).limits_of(caller.name)
+        limits = (await load_producers(connection)).limits_of(caller.name)
+    if limits is None or limits.tenants is None:
+        return limits
+    return limits.model_copy(update={"tenants": tuple(one for one in limits.tenants if covers(caller.bound_to, one))})
 
 
 @requires(Permission.MANAGE, to="pause a producer")

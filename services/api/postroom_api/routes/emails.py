@@ -11,7 +11,7 @@ from postroom.messages import Message, MessageStatus, MessageSummary
 from postroom.results import Result
 from postroom_api.commands import DryRun, FromSender, answer_commands, http_status
 from postroom_api.dependencies import Authenticated, needs
-from postroom_api.parameters import Address, Id, Page, PageQuery, StrictModel, Text, Time
+from postroom_api.parameters import Address, Id, Page, PageQuery, StrictModel, StrictQuery, Text, Time
 from postroom_core.admin import bulk_cancel, messages
 from postroom_core.admin.bulk_cancel import Cancellation
 from postroom_core.email.content import EmailContent
@@ -84,7 +84,7 @@ class EmailCancel(StrictModel):
     )
 
 
-class CancelQuery(StrictModel):
+class CancelQuery(StrictQuery):
     """A misspelt `dry_run` must be refused, because ignoring it would cancel the mail."""
 
     dry_run: bool = Field(False, description="Count the mail, and cancel nothing.")
