@@ -1,9 +1,22 @@
 """The addresses that must not get mail, and imports of them."""
 
-from sqlalchemy import CheckConstraint, Column, ForeignKey, Index, LargeBinary, Table, Text, UniqueConstraint
+from sqlalchemy import (
+    Boolean,
+    CheckConstraint,
+    Column,
+    ForeignKey,
+    Index,
+    LargeBinary,
+    Table,
+    Text,
+    UniqueConstraint,
+    text,
+    true,
+)
 from sqlalchemy.dialects.postgresql import JSONB
 
 from postroom_schema.metadata import Moment, metadata, one_of, partial_index, serial_id, stamped
+from postroom_schema.tables.tenants import tenant_column, tenant_index
 
 # Conditions on a row of `suppression`, for use in SQL text.
 IN_FORCE = "(suppression.expires_at IS NULL OR suppression.expires_at > now())"
@@ -11,6 +24,10 @@ IS_IMPORTED = "starts_with(suppression.source, 'import:')"
 # When an operator lifts a suppression or a person subscribes again, the row stays and both of its times are set to
 # that moment. An older opt-out or an import then cannot bring the suppression back.
 IS_LIFTED = "suppression.expires_at = suppression.created_at"
+# A tenant's prefix starts with a control character. `suppressions/tenancy.py` says which rows have one.
+HAS_PREFIX = "address_key < ' '"
+AFTER_PREFIX = "split_part(address_key, chr(31), 3)"
+IS_SHARED = "(reason = 'HARD_BOUNCE' AND address_key >= ' ')"
 
 # Each reason has its own row, so that one can be lifted or expire without affecting the others.
 suppression = Table(
@@ -26,6 +43,10 @@ suppression = Table(
     Column("reason", Text, nullable=False),
     Column("source", Text, nullable=False),
     Column("note", Text),
+    # It repeats the tenant in the key's prefix, for lists. A hard bounce that all tenants share has the default.
+    tenant_column(),
+    tenant_index("suppression"),
+    partial_index("suppression_tenants_address", text(AFTER_PREFIX), where=HAS_PREFIX),
     one_of("scope", "ALL", "TRANSACTIONAL", "SECURITY", "NOTIFICATION", "MARKETING"),
     one_of("reason", "COMPLAINT", "HARD_BOUNCE", "MANUAL", "UNSUBSCRIBE"),
     CheckConstraint("note IS NULL OR strpos(address_key, '@') > 0", name="erased_without_note"),
@@ -45,6 +66,10 @@ suppression_import = Table(
     Column("file_name", Text),
     Column("status", Text, nullable=False),
     Column("counts", JSONB, nullable=False),
+    # It is empty if the file had lines for several tenants.
+    tenant_column(),
+    # False if its hard bounces hold for its tenant only.
+    Column("shares_bounces", Boolean, nullable=False, server_default=true()),
     one_of("status", "UNFINISHED", "DONE", "PARTLY_UNDONE", "UNDONE"),
 )
 

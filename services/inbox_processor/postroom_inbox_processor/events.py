@@ -41,6 +41,8 @@ class Event:
     listed_as: SuppressionReason | None = None
     message: SentMessage | None
     recipient: Recipient | None
+    tenant: str | None
+    """None if it could be about the mail of several."""
     occurred_at: datetime
     detail: str | None = None
 
@@ -94,6 +96,7 @@ def event_from_match(match: Match, type: FeedbackType) -> Event:
         listed_as=report.listed_as,
         message=message,
         recipient=recipient,
+        tenant=match.tenant,
         # An opt-out dated in the future would outrank every later choice.
         occurred_at=min(reported_at, entry.received_at),
         detail=_detail(match) or None,

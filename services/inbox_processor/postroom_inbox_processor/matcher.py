@@ -14,10 +14,12 @@ from postroom_core.accounts.account import EMAIL
 from postroom_core.email.subjects import SUBJECT_COLUMNS, open_subject
 from postroom_core.inbound.parser import Report
 from postroom_core.runtime.keyring import KeyRing
+from postroom_core.storage.bulk_insert import as_arrays
 from postroom_inbox_processor.entry import Entry
 
 UNKNOWN_MESSAGE = "about no message sent through this provider"
 NOT_A_RECIPIENT = "about an address that was not a recipient"
+OF_SEVERAL_TENANTS = "naming no message, about an address that several tenants mail"
 NOT_YET_RECORDED = "waiting for a send to be recorded"
 
 _BETWEEN_WORDS = re.compile(r'[\s<>()\[\],;:"]+')
@@ -33,6 +35,7 @@ class Recipient:
 @dataclass(frozen=True, slots=True)
 class SentMessage:
     id: int
+    tenant: str
     category: Category
     classified: bool
     subject: str | None
@@ -48,6 +51,8 @@ class Match:
     """None when the provider named only an address."""
     recipient: Recipient | None
     """None when it could be any of several."""
+    tenant: str | None
+    """None when it could be about the mail of several."""
 
 
 _OLDEST_RUNNING = text(f"""
@@ -65,17 +70,19 @@ _ATTEMPTS = text("""
 # A recipient who was suppressed was never sent the mail.
 _WAS_SENT = "status IS DISTINCT FROM 'SUPPRESSED'"
 _MESSAGES = text(f"""
-    SELECT id, category, {SUBJECT_COLUMNS}, address_key, kind, position
+    SELECT id, tenant, category, {SUBJECT_COLUMNS}, address_key, kind, position
     FROM email_message JOIN email_recipient ON message_id = id
     WHERE id = ANY (:ids) AND message_id = ANY (:ids) AND {_WAS_SENT}
 """)
-_EVER_SENT = text(f"""
-    SELECT named.provider, named.key
-    FROM unnest(CAST(:providers AS text[]), CAST(:keys AS text[])) AS named (provider, key)
-    WHERE EXISTS (
-        SELECT FROM email_recipient JOIN delivery_attempt AS attempt ON delivery_id = message_id
-        WHERE address_key = named.key AND attempt.provider = named.provider AND {_WAS_SENT}
-    )
+_SENT_FOR = f"""
+    SELECT message.tenant FROM email_recipient JOIN delivery_attempt AS attempt ON delivery_id = message_id
+    JOIN email_message AS message ON message.id = message_id
+    WHERE address_key = named.key AND attempt.provider = named.provider AND {_WAS_SENT}
+"""
+_TENANTS_SENT_FOR = text(f"""
+    SELECT provider, key, CASE WHEN NOT EXISTS ({_SENT_FOR} AND message.tenant <> one.tenant) THEN one.tenant END
+    FROM unnest(CAST(:providers AS text[]), CAST(:keys AS text[])) AS named (provider, key),
+         LATERAL ({_SENT_FOR} LIMIT 1) AS one
 """)
 
 
@@ -105,7 +112,9 @@ async def load_messages(connection: AsyncConnection, keyring: KeyRing, ids: Coll
         rows[row.id] = row
         recipients[row.id].append(Recipient(row.address_key, row.kind, row.position))
     return {
-        id: SentMessage(id, Category(row.category), row.classified, open_subject(keyring, row), recipients[id])
+        id: SentMessage(
+            id, row.tenant, Category(row.category), row.classified, open_subject(keyring, row), recipients[id]
+        )
         for id, row in rows.items()
     }
 
@@ -137,7 +146,8 @@ async def match_reports(
         id = id or by_provider_id.get((entry.provider, report.provider_message_id), 0)
         if message := messages.get(id):
             if candidates := possible_recipients(message, report):
-                matches.append(Match(entry, report, message, candidates[0] if len(candidates) == 1 else None))
+                recipient = candidates[0] if len(candidates) == 1 else None
+                matches.append(Match(entry, report, message, recipient, message.tenant))
             else:
                 entry.left_out[NOT_A_RECIPIENT] += 1
         elif not (report.message_id or report.provider_message_id) and report.suppresses and len(report.addresses) == 1:
@@ -149,17 +159,26 @@ async def match_reports(
     return matches + await _match_by_address(connection, without_ids)
 
 
+async def tenants_sent_for(
+    connection: AsyncConnection, named: Collection[tuple[str | None, str]]
+) -> dict[tuple[str | None, str], str | None]:
+    """Maps a provider and an address that it has had mail for to that mail's tenant, or to None if it has several."""
+    if not named:
+        return {}
+    rows = await connection.execute(_TENANTS_SENT_FOR, as_arrays(("providers", "keys"), list(named)))
+    return {(provider, key): tenant for provider, key, tenant in rows}
+
+
 async def _match_by_address(connection: AsyncConnection, reports: Sequence[tuple[Entry, Report]]) -> list[Match]:
     """Late bounces and some opt-outs name no message. They count if this provider has had mail for the address."""
-    if not reports:
-        return []
-    keys = [_address_key_or_empty(report.addresses[0]) for _, report in reports]
-    rows = await connection.execute(_EVER_SENT, {"providers": [entry.provider for entry, _ in reports], "keys": keys})
-    known = {(provider, key) for provider, key in rows}
+    named = [(entry.provider, _address_key_or_empty(report.addresses[0])) for entry, report in reports]
+    tenants = await tenants_sent_for(connection, set(named))
     matches = []
-    for (entry, report), key in zip(reports, keys, strict=True):
-        if (entry.provider, key) in known:
-            matches.append(Match(entry, report, None, Recipient(key)))
-        else:
+    for (entry, report), (provider, key) in zip(reports, named, strict=True):
+        if (provider, key) not in tenants:
             entry.left_out[NOT_A_RECIPIENT] += 1
+        elif (tenant := tenants[provider, key]) or report.is_about_mailbox:
+            matches.append(Match(entry, report, None, Recipient(key), tenant))
+        else:
+            entry.left_out[OF_SEVERAL_TENANTS] += 1
     return matches

@@ -16,11 +16,13 @@ from postroom_core.notifications.unsubscribe_page import users_affected
 from postroom_core.runtime.keyring import KeyRing
 from postroom_core.suppressions.blocklist import Blocklist
 from postroom_core.suppressions.preferences import record_choice
+from postroom_core.suppressions.tenancy import hold_tenants
 from postroom_inbox_processor.entry import Entry
 from postroom_inbox_processor.events import Event, status_event_fields, store_events
 from postroom_inbox_processor.matcher import load_messages
 
 LINK_SOURCE = "unsubscribe link"
+TENANT_DELETED = "for a tenant that has been deleted"
 
 _SUPERSEDED = text("""
     SELECT EXISTS (
@@ -39,6 +41,9 @@ async def apply_choice(
     if entry.processed_before:
         return []
     choice = read_choice(entry.payload)
+    if not await hold_tenants(connection, [choice.tenant]):
+        entry.applied, entry.left_out[TENANT_DELETED] = 0, 1
+        return []
     if isinstance(choice, ChannelChoice):
         await _apply_unless_superseded(connection, entry, choice)
         return []
@@ -47,6 +52,7 @@ async def apply_choice(
         blocklist,
         choice.address,
         choice.category,
+        tenant=choice.tenant,
         subscribed=choice.on,
         chosen_at=entry.received_at,
         source=LINK_SOURCE,
@@ -77,6 +83,7 @@ async def _record_event(
         type=FeedbackType.UNSUBSCRIBED,
         message=message if recipient else None,
         recipient=recipient,
+        tenant=choice.tenant,
         occurred_at=entry.received_at,
         detail=choice.category,
     )

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from sqlalchemy import text
 
+from postroom.commands import DEFAULT_TENANT
 from postroom.enums import Lane
 from postroom_core.broker.topology import WEBHOOK_INBOX_CHANNEL
 from postroom_core.delivery.transitions import NewDelivery, add_deliveries, reserve_ids
@@ -32,6 +33,8 @@ class NewEntry:
     """A retry of the same post has the same id."""
     payload: bytes
     content_hash: bytes | None = None
+    tenant: str = DEFAULT_TENANT
+    """The tenant of a recipient's choice. A provider's post may be about the mail of several."""
 
 
 class EntryWriter:
@@ -73,4 +76,6 @@ class EntryWriter:
 def _delivery(id: int, entry: NewEntry) -> NewDelivery:
     # An opt-out does not wait behind a campaign's delivery reports.
     lane = Lane.BULK if entry.provider else Lane.URGENT
-    return NewDelivery(id=id, channel=WEBHOOK_INBOX_CHANNEL, destination=WEBHOOK_INBOX_DESTINATION, lane=lane)
+    return NewDelivery(
+        id=id, channel=WEBHOOK_INBOX_CHANNEL, destination=WEBHOOK_INBOX_DESTINATION, lane=lane, tenant=entry.tenant
+    )

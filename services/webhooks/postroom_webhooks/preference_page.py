@@ -27,6 +27,7 @@ from postroom_core.suppressions.suppression import OPTIONAL_CATEGORIES, Suppress
 from postroom_core.suppressions.unsubscribe import Link, UnsubscribeLinks
 from postroom_core.templates.layout.brand import PLAIN_BRAND, Brand
 from postroom_core.templates.store.queries import load_context
+from postroom_core.tenants.directory import read_tenants
 from postroom_webhooks.entry_writer import EntryWriter, NewEntry
 from postroom_webhooks.page_language import PageLanguage, accepted_locales, locale_of_mail
 
@@ -58,12 +59,14 @@ class PreferencePage:
             auto_reload=False,
         )
         self._minute = 0
-        self._changes: Counter[str] = Counter()
+        self._changes: Counter[tuple[str, str]] = Counter()
 
     async def respond(self, request: Request) -> Response:
         link = await self._links.read(request.path_params["token"])
         async with self._database.autocommit() as connection:
             context = await self._context.current(connection)
+            if link and not await read_tenants(connection, [link.tenant]):
+                link = None
             of_mail = await locale_of_mail(connection, link.message_id) if link else None
         brand = context.brands.get((link and link.brand) or "") or context.default_brand or PLAIN_BRAND
         language = request.state.language = _language(request, brand, of_mail)
@@ -73,13 +76,14 @@ class PreferencePage:
         if form is not None:
             self._limit_changes(link)
         async with self._database.autocommit() as connection:
-            found = await self._blocklist.look_up(connection, [link.address])
+            found = await self._blocklist.look_up(connection, [(link.tenant, link.address)])
             topics = await page_topics(connection, link.address, language.locale)
         choice = None if form is None else _choice(link, form, topics)
         if choice:
             await self._store(choice)
         switches = {
-            category: _switch(category, found.reason(link.address, category)) for category in OPTIONAL_CATEGORIES
+            category: _switch(category, found.reason(link.address, category, link.tenant))
+            for category in OPTIONAL_CATEGORIES
         }
         # The choice just made has not been processed yet, so it is added to the stored state here.
         subject = link.category
@@ -98,14 +102,17 @@ class PreferencePage:
             switches=switches,
             topics=topics,
             choice=choice,
-            essential_blocked=found.reason(link.address, Category.TRANSACTIONAL) is not None,
+            essential_blocked=found.reason(link.address, Category.TRANSACTIONAL, link.tenant) is not None,
         )
 
     async def _store(self, choice: RecipientChoice) -> None:
         # Choices about the same switch share this hash, so that the processor can tell which one is the latest.
-        switch = self._subkeys.digest(choice.model_dump_json(exclude={"on", "message_id"}).encode())
+        # It leaves out the default tenant, and so equals the hash that earlier releases stored.
+        switch = self._subkeys.digest(
+            choice.model_dump_json(exclude={"on", "message_id"}, exclude_defaults=True).encode()
+        )
         payload = choice.model_dump_json().encode()
-        await self._writer.store(NewEntry(CHOICE_KIND, None, secrets.token_bytes(), payload, switch))
+        await self._writer.store(NewEntry(CHOICE_KIND, None, secrets.token_bytes(), payload, switch, choice.tenant))
 
     def refuse(self, request: Request, status: int, _reason: str) -> Response:
         # Without the database, only the browser can say which language to speak.
@@ -116,8 +123,8 @@ class PreferencePage:
         """Limits posts for each address, because a link needs no login and each post adds a row."""
         if (minute := int(time.monotonic() // 60)) != self._minute:
             self._minute, self._changes = minute, Counter()
-        self._changes[link.address] += 1
-        if self._changes[link.address] > CHANGES_PER_MINUTE:
+        self._changes[link.tenant, link.address] += 1
+        if self._changes[link.tenant, link.address] > CHANGES_PER_MINUTE:
             raise HTTPException(429)
 
     def _render(self, page: str, status: int, language: PageLanguage, brand: Brand, **values: Any) -> Response:
@@ -160,8 +167,10 @@ def _choice(link: Link, form: FormData, topics: Mapping[str, PageTopic]) -> Reci
     """A post that does not come from one of the page's switches unsubscribes from the link's own category."""
     name, on = str(form.get("turn_on", form.get("turn_off", link.category))), "turn_on" in form
     if name in OPTIONAL_CATEGORIES:
-        return CategoryChoice(address=link.address, category=Category(name), on=on, message_id=link.message_id)
+        return CategoryChoice(
+            address=link.address, category=Category(name), on=on, message_id=link.message_id, tenant=link.tenant
+        )
     topic, _, channel = name.partition(":")
     if topic not in topics or channel not in topics[topic].channels:
         raise HTTPException(400)
-    return ChannelChoice(address=link.address, topic=topic, channel=channel, on=on)
+    return ChannelChoice(address=link.address, topic=topic, channel=channel, on=on, tenant=link.tenant)

@@ -16,6 +16,7 @@ from postroom_core.admin.audit_log import AuditEntry, find_audit_entries
 from postroom_core.admin.holds import Circumstances, read_circumstances
 from postroom_core.admin.operation import requires
 from postroom_core.admin.resend import resend_message
+from postroom_core.admin.suppressions import view_of
 from postroom_core.email import actions
 from postroom_core.email.content import ContentSealer, EmailContent
 from postroom_core.email.search import MessageFilter, find_message_ids, find_messages, get_message
@@ -27,7 +28,7 @@ from postroom_core.runtime.resources import Runtime
 from postroom_core.suppressions.blocklist import Blocklist
 from postroom_core.suppressions.store import Suppression, SuppressionFilter, find_suppressions
 from postroom_core.suppressions.suppression import Scope
-from postroom_schema.tables.email import email_content
+from postroom_schema.tables.email import email_content, email_message
 
 REPLAY_BATCH = 1000
 MAX_SUPPRESSED_RECIPIENTS = 10
@@ -94,14 +95,16 @@ async def read_captions(
 
 
 async def _suppressions_against(
-    connection: AsyncConnection, blocklist: Blocklist, message: Message
+    connection: AsyncConnection, blocklist: Blocklist, caller: Caller, message: Message
 ) -> dict[str, list[Suppression]]:
     addresses = [recipient.address for recipient in message.recipients if "@" in recipient.address]
-    blocked = await blocklist.look_up(connection, addresses)
-    suppressed = [address for address in addresses if blocked.reason(address, message.category)]
+    tenant = await connection.scalar(select(email_message.c.tenant).filter_by(id=int(message.id)))
+    view = view_of(replace(caller, chosen_tenant=tenant))
+    blocked = await blocklist.look_up(connection, [(tenant, address) for address in addresses])
+    suppressed = [address for address in addresses if blocked.reason(address, message.category, tenant)]
     against = {}
     for address in suppressed[:MAX_SUPPRESSED_RECIPIENTS]:
-        found = await find_suppressions(connection, blocklist, SuppressionFilter(address=address))
+        found = await find_suppressions(connection, blocklist, SuppressionFilter(address=address), view)
         against[address] = [one for one in found if one.scope in (Scope.ALL, message.category)]
     return against
 
@@ -119,7 +122,7 @@ async def get_history(runtime: Runtime, caller: Caller, message_id: int) -> Mess
             (await read_captions(connection, runtime.keyring, [message]))[message.id],
             await read_circumstances(connection, message),
             [entry.model_copy(update=hidden) for entry in reversed(entries) if entry.action in _OPERATOR_ACTIONS],
-            await _suppressions_against(connection, Blocklist(runtime), message),
+            await _suppressions_against(connection, Blocklist(runtime), caller, message),
         )
 
 

@@ -17,6 +17,7 @@ from postroom.messages import MessageStatus, MessageSummary
 from postroom_core.access.callers import Caller, Permission
 from postroom_core.admin.messages import Caption, read_captions
 from postroom_core.admin.operation import requires
+from postroom_core.admin.suppressions import view_of
 from postroom_core.email.search import MessageFilter, find_messages
 from postroom_core.intake.parked import ParkedCommand, find_parked
 from postroom_core.intake.refusals import RefusedCommand, find_refusals
@@ -25,6 +26,7 @@ from postroom_core.notifications.history import NotificationFilter, Notification
 from postroom_core.runtime.resources import Runtime
 from postroom_core.suppressions.blocklist import Blocklist
 from postroom_core.suppressions.store import Suppression, SuppressionFilter, find_suppressions
+from postroom_core.suppressions.tenancy import View
 
 MAX_TEXT_LENGTH = 1000
 MAX_RELATED = 10
@@ -148,14 +150,16 @@ class Related:
         return any((self.suppressions, self.refusals, self.parked, self.notifications))
 
 
-async def _find_related(connection: AsyncConnection, blocklist: Blocklist, terms: SearchTerms) -> Related:
+async def _find_related(connection: AsyncConnection, blocklist: Blocklist, view: View, terms: SearchTerms) -> Related:
     related = Related(terms.address)
     users, filters = list(terms.keys), [NotificationFilter(idempotency_key=key) for key in terms.keys]
     for key in terms.keys:
         related.refusals += await find_refusals(connection, key=key, limit=MAX_RELATED)
         related.parked += await find_parked(connection, key=key, limit=MAX_RELATED)
     if terms.address:
-        related.suppressions = await find_suppressions(connection, blocklist, SuppressionFilter(address=terms.address))
+        related.suppressions = await find_suppressions(
+            connection, blocklist, SuppressionFilter(address=terms.address), view
+        )
         related.refusals += await find_refusals(connection, address=terms.address, limit=MAX_RELATED)
         related.parked += await find_parked(connection, address=terms.address, limit=MAX_RELATED)
         users += (await users_with_address(connection, terms.address))[:MAX_RELATED]
@@ -199,6 +203,6 @@ async def find(runtime: Runtime, caller: Caller, search: Search, *, before: int 
         found = _newest_first(found, limit)
         results = SearchResults(found, await read_captions(connection, runtime.keyring, found))
         if search.text and not before:
-            results.related = await _find_related(connection, Blocklist(runtime), terms)
+            results.related = await _find_related(connection, Blocklist(runtime), view_of(caller), terms)
             results.similar_addresses = await _similar_addresses(connection, terms)
     return results

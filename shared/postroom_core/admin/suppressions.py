@@ -1,17 +1,19 @@
 """Operations on suppressions. Addresses are masked in the audit log, because it outlives an erasure."""
 
 from collections.abc import AsyncIterator
+from dataclasses import replace
 from datetime import datetime
 
 from sqlalchemy import func, select
 
 from postroom.addresses import mask_address
+from postroom.commands import DEFAULT_TENANT
 from postroom.errors import ConflictError, NotFoundError
 from postroom_core.access.audit import audit
 from postroom_core.access.callers import Caller, Permission
-from postroom_core.admin.operation import reads, requires
+from postroom_core.admin.operation import Reach, requires
 from postroom_core.admin.suppression_files import exporter, import_history, importer
-from postroom_core.admin.suppression_files.import_history import Undone
+from postroom_core.admin.suppression_files.import_history import SuppressionImport, Undone
 from postroom_core.runtime.resources import Runtime
 from postroom_core.suppressions import store
 from postroom_core.suppressions.blocklist import Blocklist, add_suppressions
@@ -23,23 +25,31 @@ from postroom_core.suppressions.suppression import (
     checked_suppression,
     suppression_key,
 )
+from postroom_core.suppressions.tenancy import View, hold_tenants, stored_key
 
 _TO_LIFT_COMPLAINTS = Permission.ADMIN
+_LIFT_MORE = "lift anything but a hard bounce"
 
 
 def may_lift_complaints(caller: Caller) -> bool:
     return caller.may(_TO_LIFT_COMPLAINTS)
 
 
-@requires(Permission.VIEW, to="list suppressions")
+def view_of(caller: Caller) -> View:
+    return View(caller.tenants, bound=caller.bound_to is not None)
+
+
+@requires(Permission.VIEW, to="list suppressions", reach=Reach.TENANTS)
 async def find(
     runtime: Runtime, caller: Caller, wanted: SuppressionFilter, *, before: int | None, limit: int
 ) -> list[Suppression]:
     async with runtime.database.autocommit() as connection:
-        return await store.find_suppressions(connection, Blocklist(runtime), wanted, before=before, limit=limit)
+        return await store.find_suppressions(
+            connection, Blocklist(runtime), wanted, view_of(caller), before=before, limit=limit
+        )
 
 
-@requires(Permission.MANAGE, to="add a suppression")
+@requires(Permission.MANAGE, to="add a suppression", reach=Reach.TENANTS)
 async def add(
     runtime: Runtime,
     caller: Caller,
@@ -51,18 +61,24 @@ async def add(
     note: str | None = None,
     expires_at: datetime | None = None,
 ) -> bool:
-    """Returns False if the same suppression exists already and lasts at least as long."""
+    """Returns False if the same suppression exists already and lasts at least as long.
+
+    A hard bounce holds for all tenants, unless the caller is bound: it must not be able to stop the others' mail.
+    """
     async with runtime.database.transaction() as connection:
         if expires_at and expires_at <= (await connection.execute(select(func.now()))).scalar_one():
             raise SuppressionError("the expiry has already passed")
         new = checked_suppression(address, scope, reason, source, note, expires_at)
-        if added := bool(await add_suppressions(connection, [new])):
+        if not await hold_tenants(connection, [caller.tenant]):
+            raise NotFoundError("there is no tenant with that name")
+        key = stored_key(caller.tenant, new.address_key, reason, shared=caller.bound_to is None)
+        if added := bool(await add_suppressions(connection, [replace(new, address_key=key)])):
             detail = {"scope": scope, "reason": reason}
             await audit(connection, caller.actor, "suppression.add", mask_address(new.address_key), detail)
     return added
 
 
-@requires(Permission.MANAGE, to="lift a suppression")
+@requires(Permission.SUPPORT, to="lift a suppression", reach=Reach.TENANTS)
 async def remove(
     runtime: Runtime,
     caller: Caller,
@@ -75,8 +91,11 @@ async def remove(
     """Whoever clears a bounce does not mean to undo an opt-out, so opt-outs go only if nothing else matches."""
     if lift_complaint:
         caller.require(_TO_LIFT_COMPLAINTS, to="lift a complaint")
+    if reason not in (None, SuppressionReason.HARD_BOUNCE):
+        caller.require(Permission.MANAGE, to=_LIFT_MORE)
     async with runtime.database.transaction() as connection:
-        present = await store.lock_suppressions(connection, Blocklist(runtime), address)
+        locked = await store.lock_suppressions(connection, Blocklist(runtime), address, view_of(caller))
+        present = [one for one in locked if one.tenant is None or one.tenant == caller.tenant]
         matching = [one for one in present if scope in (None, one.scope) and reason in (None, one.reason)]
         lifted = [one for one in matching if one.reason is not SuppressionReason.UNSUBSCRIBE] or matching
         if not present:
@@ -84,6 +103,10 @@ async def remove(
         if not lifted:
             others = ", ".join(f"{one.reason} for {one.scope}" for one in present)
             raise NotFoundError(f"no suppression matches; the address has {others}")
+        if not caller.may(Permission.MANAGE):
+            lifted = [one for one in lifted if one.reason is SuppressionReason.HARD_BOUNCE]
+        if not lifted:
+            caller.require(Permission.MANAGE, to=_LIFT_MORE)
         if not lift_complaint and any(one.reason is SuppressionReason.COMPLAINT for one in lifted):
             raise ConflictError(
                 "this person reported mail as spam; an admin can lift the complaint by asking for just that"
@@ -91,25 +114,39 @@ async def remove(
         await store.lift_suppressions(connection, [int(one.id) for one in lifted])
         for one in lifted:
             detail = {"id": one.id, "scope": one.scope, "reason": one.reason}
+            if one.tenant not in (None, DEFAULT_TENANT):
+                detail["tenant"] = caller.tenant
             await audit(connection, caller.actor, "suppression.remove", mask_address(suppression_key(address)), detail)
     return Removal(lifted, [one for one in present if one not in lifted])
 
 
-import_csv = requires(Permission.MANAGE, to="import suppressions")(importer.import_csv)
-find_imports = reads(import_history.find_imports, Permission.VIEW, to="look at imports")
-get_import = reads(import_history.get_import, Permission.VIEW, to="look at imports")
+import_csv = requires(Permission.MANAGE, to="import suppressions", reach=Reach.TENANTS)(importer.import_csv)
 
 
-@requires(Permission.MANAGE, to="undo an import")
+@requires(Permission.VIEW, to="look at imports", reach=Reach.TENANTS)
+async def find_imports(
+    runtime: Runtime, caller: Caller, *, before: int | None = None, limit: int = 50
+) -> list[SuppressionImport]:
+    async with runtime.database.autocommit() as connection:
+        return await import_history.find_imports(connection, caller, before=before, limit=limit)
+
+
+@requires(Permission.VIEW, to="look at imports", reach=Reach.TENANTS)
+async def get_import(runtime: Runtime, caller: Caller, id: int) -> SuppressionImport:
+    async with runtime.database.autocommit() as connection:
+        return await import_history.get_import(connection, caller, id)
+
+
+@requires(Permission.MANAGE, to="undo an import", reach=Reach.TENANTS)
 async def undo_import(runtime: Runtime, caller: Caller, id: int) -> Undone:
     if SuppressionReason.COMPLAINT in (await get_import(runtime, caller, id)).counts.reasons:
         caller.require(_TO_LIFT_COMPLAINTS, to="undo an import that holds complaints")
-    return await import_history.undo_import(runtime.database, caller.actor, id)
+    return await import_history.undo_import(runtime.database, caller, id)
 
 
-@requires(Permission.MANAGE, to="export suppressions")
+@requires(Permission.MANAGE, to="export suppressions", reach=Reach.TENANTS)
 async def export_csv(runtime: Runtime, caller: Caller) -> AsyncIterator[str]:
     """Writes the audit entry at once. The pages are read from the database as they are iterated."""
     async with runtime.database.transaction() as connection:
         await audit(connection, caller.actor, "suppression.export", "csv")
-    return exporter.export_csv(runtime.database)
+    return exporter.export_csv(runtime.database, view_of(caller))

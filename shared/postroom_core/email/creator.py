@@ -99,8 +99,8 @@ class MessageCreator:
         return [next(messages) if isinstance(one, ValidRequest) else one for one in checked]
 
     async def _draft_valid(self, connection: AsyncConnection, requests: Sequence[ValidRequest]) -> list[NewMessage]:
-        addresses = [recipient.address for one in requests for recipient in one.request.addresses.recipients]
-        blocked = await self._blocklist.look_up(connection, addresses)
+        named = [(one.request.tenant, to.address) for one in requests for to in one.request.addresses.recipients]
+        blocked = await self._blocklist.look_up(connection, named)
         ids, now = await reserve_ids(connection, len(requests))
         messages, pacer = [], Pacer()
         for message_id, valid in zip(ids, requests, strict=True):
@@ -199,7 +199,7 @@ class MessageCreator:
             Recipient(one.kind, one.address, one.address_key, f"recipients[{one.position}]")
             for one in await connection.execute(query)
         ]
-        blocked = await self._blocklist.look_up(connection, [recipient.address for recipient in recipients])
+        blocked = await self._blocklist.look_up(connection, [(row.tenant, one.address) for one in recipients])
         files = []
         if content.has_attachments:
             files = (await self._attachments.load(connection, [original_id]))[original_id]
@@ -218,7 +218,7 @@ class MessageCreator:
         """Every message is made here. It applies suppressions, chooses the lane and encrypts the content."""
         category, recipient_rows, reasons = Category(row.category), [], []
         for position, recipient in enumerate(recipients):
-            why = blocked.reason(recipient.address, category)
+            why = blocked.reason(recipient.address, category, row.tenant)
             recipient_rows.append(RecipientRow(row.id, position, recipient.kind, recipient.address, recipient.key, why))
             if why:
                 reasons.append(Reason(code="suppressed", field=recipient.field, message=f"is suppressed: {why}"))

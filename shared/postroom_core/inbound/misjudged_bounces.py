@@ -23,6 +23,7 @@ from postroom_core.storage.tables import PAYLOADS
 from postroom_core.suppressions.standby import hold_off_imports
 from postroom_core.suppressions.store import lift_suppressions
 from postroom_core.suppressions.suppression import SuppressionError, suppression_key
+from postroom_core.suppressions.tenancy import ADDRESS, HIDDEN_SOURCE, TENANT, View
 from postroom_schema.tables.suppressions import IN_FORCE
 
 # A page ends early once it has read this much of the webhook inbox.
@@ -36,6 +37,7 @@ _ONLY_A_STATUS = re.compile(r"[\d.]*")
 class MisjudgedBounce(BaseModel, frozen=True):
     id: str = Field(description="The suppression's id.")
     address: str
+    tenant: str | None = Field(description="Null for a hard bounce that holds for all tenants.")
     source: str
     created_at: datetime
     evidence: str = Field(description="The reply with addresses masked, or its codes and a summary of its words.")
@@ -53,7 +55,7 @@ class MisjudgedPage:
 # An old suppression for a refusal during the send has no note. Its reply is in the recipient's row, unless a replay
 # cleared that. The attempt's reply is then used, but only if the mail had no other recipient that it could be about.
 _HARD_BOUNCES = f"""
-    SELECT id, address_key, source, created_at, coalesce(note, (
+    SELECT id, address_key, {ADDRESS} AS address, {TENANT} AS tenant, source, created_at, coalesce(note, (
         SELECT CASE WHEN status = 'FAILED' THEN own.reason ELSE (
             SELECT concat_ws(' ', code, error) FROM delivery_attempt
             WHERE delivery_id = own.message_id AND outcome IN ('permanent', 'bad_recipient') AND NOT EXISTS (
@@ -66,12 +68,11 @@ _HARD_BOUNCES = f"""
           AND own.address_key = suppression.address_key
         LIMIT 1
     ), '') AS reply
-    FROM suppression WHERE reason = 'HARD_BOUNCE' AND {IN_FORCE} AND strpos(address_key, '@') > 0
+    FROM suppression
 """
-_PAGE = text(f"{_HARD_BOUNCES} AND id > :after ORDER BY id LIMIT :limit")
-_LOCK = text(f"{_HARD_BOUNCES} AND id = ANY (:ids) ORDER BY address_key, scope FOR UPDATE OF suppression")
+_CAN_BE_JUDGED = f"reason = 'HARD_BOUNCE' AND {IN_FORCE} AND strpos(address_key, '@') > 0"
 # An event that names no message has no address either. It is matched by `created_at`, because it was stored in the
-# same transaction as the suppression.
+# same transaction as the suppression. A key with a tenant's prefix finds no mail, so only its notes are judged.
 _HISTORY = text(f"""
     (SELECT coalesce(detail, '') AS reply, bounce = 'hard' AS called_hard, inbox_id, message_id IS NULL AS unmatched
      FROM email_recipient JOIN email_event USING (message_id, position)
@@ -100,11 +101,12 @@ _PAYLOAD = text(
 
 
 async def find_misjudged(
-    connection: AsyncConnection, keyring: KeyRing, *, after: int = 0, limit: int = 500
+    connection: AsyncConnection, keyring: KeyRing, view: View, *, after: int = 0, limit: int = 500
 ) -> MisjudgedPage:
     """Examines up to `limit` hard bounces in force, in the order of their ids, beginning after the id `after`."""
-    rows = (await connection.execute(_PAGE, {"after": after, "limit": limit})).all()
-    reviewer, found = _BounceReviewer(connection, keyring), []
+    query = text(_HARD_BOUNCES + view.page(f"{_CAN_BE_JUDGED} AND id > :after", "ASC"))
+    rows = (await connection.execute(query, view.values | {"after": after, "limit": limit})).all()
+    reviewer, found = _BounceReviewer(connection, keyring, view), []
     for examined, row in enumerate(rows, 1):
         if misjudged := await reviewer.judge(row):
             found.append(misjudged)
@@ -113,11 +115,15 @@ async def find_misjudged(
     return MisjudgedPage(found, len(rows), rows[-1].id if len(rows) == limit else None)
 
 
-async def lift_misjudged(connection: AsyncConnection, keyring: KeyRing, ids: Sequence[int]) -> list[MisjudgedBounce]:
+async def lift_misjudged(
+    connection: AsyncConnection, keyring: KeyRing, view: View, ids: Sequence[int]
+) -> list[MisjudgedBounce]:
     """Checks each again, since a real hard bounce may have come after it was listed. Returns the lifted ones."""
     await hold_off_imports(connection)
-    rows = (await connection.execute(_LOCK, {"ids": list(ids)})).all()
-    reviewer = _BounceReviewer(connection, keyring)
+    lock = text(f"""{_HARD_BOUNCES} WHERE {_CAN_BE_JUDGED} AND id = ANY (:ids) AND {view.condition}
+        ORDER BY address_key, scope FOR UPDATE OF suppression""")
+    rows = (await connection.execute(lock, view.values | {"ids": list(ids)})).all()
+    reviewer = _BounceReviewer(connection, keyring, view)
     lifted = [misjudged for row in sorted(rows, key=lambda row: row.id) if (misjudged := await reviewer.judge(row))]
     await lift_suppressions(connection, [int(one.id) for one in lifted])
     return lifted
@@ -129,9 +135,10 @@ def _is_abridged(reply: str) -> bool:
 
 
 class _BounceReviewer:
-    def __init__(self, connection: AsyncConnection, keyring: KeyRing) -> None:
+    def __init__(self, connection: AsyncConnection, keyring: KeyRing, view: View) -> None:
         self._connection = connection
         self._keyring = keyring
+        self._view = view
         self._latest_post: tuple[int, dict[str, list[Report]]] | None = None
         self.bytes_read = 0
 
@@ -158,8 +165,16 @@ class _BounceReviewer:
                 evidence = summarize_bounce(whole)
         if not names_another_cause(evidence):
             return None
+        source = row.source
+        if self._view.bound and row.tenant is None:
+            source, evidence = HIDDEN_SOURCE, summarize_bounce(evidence)
         return MisjudgedBounce(
-            id=str(row.id), address=row.address_key, source=row.source, created_at=row.created_at, evidence=evidence
+            id=str(row.id),
+            address=row.address,
+            tenant=row.tenant,
+            source=source,
+            created_at=row.created_at,
+            evidence=evidence,
         )
 
     async def _whole_reply(self, inbox_id: int, key: str) -> str | None:

@@ -37,6 +37,11 @@ class Report:
     """The server's reply, the provider's explanation, or the link of a click. It is scrubbed before it is stored."""
 
     @property
+    def is_about_mailbox(self) -> bool:
+        """A dead mailbox concerns every tenant, while an opt-out or a complaint concerns one."""
+        return self.bounce is Bounce.HARD or self.listed_as is SuppressionReason.HARD_BOUNCE
+
+    @property
     def suppresses(self) -> bool:
         opted_out = self.type in (FeedbackType.COMPLAINED, FeedbackType.UNSUBSCRIBED)
         return opted_out or self.bounce is Bounce.HARD or self.listed_as is not None

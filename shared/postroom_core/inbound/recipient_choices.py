@@ -2,6 +2,7 @@
 
 from pydantic import BaseModel, TypeAdapter
 
+from postroom.commands import DEFAULT_TENANT
 from postroom.enums import Category
 
 
@@ -10,6 +11,7 @@ class CategoryChoice(BaseModel, frozen=True):
     category: Category
     on: bool
     message_id: int
+    tenant: str = DEFAULT_TENANT
 
 
 class ChannelChoice(BaseModel, frozen=True):
@@ -17,6 +19,7 @@ class ChannelChoice(BaseModel, frozen=True):
     topic: str
     channel: str
     on: bool
+    tenant: str = DEFAULT_TENANT
 
 
 RecipientChoice = CategoryChoice | ChannelChoice

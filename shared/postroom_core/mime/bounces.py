@@ -73,6 +73,8 @@ _PHRASES = {
     _Signal.BLOCKED: _any_of(
         r"(?:esp)?block|black ?list|deny ?list|banned|spam|reputation|dnsbl|rbl\b|abuse|virus|polic[yi]|content\b",
         r"prohibit|not (?:allowed|permitted|authori[sz]ed)|recipient preferences|filtered",
+        # A relay may refuse an address on its own list with the status of a dead one.
+        r"unsubscribed|opted out|complain(?:ed|t)",
         r"junk|is listed|permission to|tls (?:is )?required|smtputf",
         r"relay(?:ing)? (?:access |is )?(?:denied|not)|to relay",
     ),

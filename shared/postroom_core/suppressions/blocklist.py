@@ -3,20 +3,23 @@
 import hmac
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 
 from sqlalchemy import text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom.addresses import address_key
+from postroom.commands import DEFAULT_TENANT
 from postroom.enums import Category
 from postroom_core.runtime.resources import Runtime
 from postroom_core.runtime.settings import KEY_BYTES, Settings
 from postroom_core.suppressions.lasting_keys import ERASURE_KEY, read_key, store_if_absent
 from postroom_core.suppressions.standby import KEEP_LONGER_STANDBY
 from postroom_core.suppressions.suppression import NewSuppression, Scope, SuppressionReason
-from postroom_schema.tables.suppressions import IN_FORCE, IS_IMPORTED
+from postroom_core.suppressions.tenancy import MAIL_TO_ADDRESS, OF_ADDRESSES, View
+from postroom_core.tenants.scope import Tenants, key_prefix, scoped_key, split_key
+from postroom_schema.tables.suppressions import IN_FORCE, IS_IMPORTED, IS_SHARED
 
 
 class SuppressionSettings(Settings, frozen=True):
@@ -27,14 +30,18 @@ class SuppressionSettings(Settings, frozen=True):
 @dataclass(frozen=True, slots=True)
 class SuppressionMatches:
     by_key: Mapping[str, Sequence[tuple[str, SuppressionReason]]]
-    """The scope and reason of each suppression in force."""
+    """The scope and reason of each suppression in force, by the key that it has unless it was erased."""
     security_ignores_complaints: bool
 
-    def reason(self, address: str, category: Category) -> SuppressionReason | None:
-        """Returns the strongest reason why mail of this category must not go to the address."""
+    def reason(self, address: str, category: Category, tenant: str) -> SuppressionReason | None:
+        """Returns the strongest reason why the tenant's mail of this category must not go to the address."""
         if not self.by_key:
             return None
-        rows = self.by_key.get(address_key(address), ())
+        key = address_key(address)
+        rows = list(self.by_key.get(key, ()))
+        if tenant != DEFAULT_TENANT:
+            rows = [(scope, reason) for scope, reason in rows if reason is SuppressionReason.HARD_BOUNCE]
+        rows += self.by_key.get(key_prefix(tenant) + key, ())
         if category is Category.SECURITY and self.security_ignores_complaints:
             rows = [row for row in rows if row != (Scope.ALL, SuppressionReason.COMPLAINT)]
         reasons = {reason for scope, reason in rows if scope in (Scope.ALL, category)}
@@ -43,9 +50,15 @@ class SuppressionMatches:
         return min(reasons, default=None)
 
 
-# The row of NULLs says that somebody has been erased. Until then no address needs hashing.
+_DEFAULT_PREFIX = key_prefix(DEFAULT_TENANT)
+# Few installations have a hard bounce that holds for the default tenant alone, so one probe for the whole batch decides
+# whether to look for them. The row of NULLs says that somebody has been erased. Until then no address needs hashing.
 _LOOK_UP = text(f"""
     SELECT address_key, scope, reason FROM suppression WHERE address_key = ANY (:keys) AND {IN_FORCE}
+    UNION ALL
+    SELECT address_key, scope, reason FROM suppression
+    WHERE (SELECT min(address_key) FROM suppression WHERE address_key > '{_DEFAULT_PREFIX}') ^@ '{_DEFAULT_PREFIX}'
+      AND address_key = ANY (ARRAY(SELECT '{_DEFAULT_PREFIX}' || unnest(CAST(:keys AS text[])))) AND {IN_FORCE}
     UNION ALL
     SELECT NULL, NULL, NULL FROM lasting_key WHERE name = '{ERASURE_KEY}'
 """)
@@ -59,10 +72,10 @@ _KEEP_LONGER = """
 """
 _NEW_ROWS = """unnest(
     CAST(:address_key AS text[]) COLLATE "C", CAST(:scope AS text[]), CAST(:reason AS text[]), CAST(:source AS text[]),
-    CAST(:note AS text[]), CAST(:expires_at AS timestamptz[])
-) AS new (address_key, scope, reason, source, note, expires_at)"""
+    CAST(:note AS text[]), CAST(:expires_at AS timestamptz[]), CAST(:tenant AS text[])
+) AS new (address_key, scope, reason, source, note, expires_at, tenant)"""
 _ADD = text(f"""
-    INSERT INTO suppression (address_key, scope, reason, source, note, expires_at)
+    INSERT INTO suppression (address_key, scope, reason, source, note, expires_at, tenant)
     SELECT DISTINCT ON (address_key, scope, reason) * FROM {_NEW_ROWS}
     ORDER BY address_key, scope, reason, expires_at DESC NULLS FIRST
     {_KEEP_LONGER}
@@ -74,18 +87,24 @@ _ADD_STANDBYS = text(f"""
     WHERE {IS_IMPORTED} AND suppression.source <> new.source ORDER BY 1, 2, new.expires_at DESC NULLS FIRST
     {KEEP_LONGER_STANDBY}
 """)
-_ERASE = text(f"""
-    WITH named AS (DELETE FROM suppression WHERE address_key = :key RETURNING *), hashed AS (
-        INSERT INTO suppression (address_key, scope, reason, source, created_at, expires_at)
-        SELECT :erased, scope, reason, source, created_at, expires_at FROM named AS suppression WHERE {IN_FORCE}
+_ERASE = f"""
+    WITH named AS (DELETE FROM suppression WHERE {OF_ADDRESSES} AND ({{covered}}) RETURNING *), hashed AS (
+        INSERT INTO suppression (address_key, scope, reason, source, created_at, expires_at, tenant)
+        SELECT left(address_key, -length(:key)) || :erased, scope, reason, source, created_at, expires_at, tenant
+        FROM named AS suppression WHERE {IN_FORCE}
         {_KEEP_LONGER}
     )
-    SELECT count(*) FROM named AS suppression WHERE {IN_FORCE}
-""")
+    SELECT count(*) FROM named AS suppression WHERE {IN_FORCE} AND {{counted}}
+"""
+# A shared hard bounce is not one tenant's to erase if an operator entered it, or if another tenant mails the address.
+_SHARED_WITH_NOBODY = f"""{IS_SHARED} AND source ~ '^(message |provider |lifted$)'
+    AND NOT EXISTS ({MAIL_TO_ADDRESS} AND message.tenant <> ALL (:covered))"""
 
 
-def _erased(erasure_key: bytes, key: str) -> str:
-    return hmac.digest(erasure_key, key.encode(), "sha256")[:16].hex()
+def _erased(erasure_key: bytes, stored: str) -> str:
+    """The hash follows any tenant's prefix, just as the address did."""
+    _, key = split_key(stored)
+    return stored.removesuffix(key) + hmac.digest(erasure_key, key.encode(), "sha256")[:16].hex()
 
 
 async def add_suppressions(connection: AsyncConnection, suppressions: Sequence[NewSuppression]) -> int:
@@ -93,6 +112,7 @@ async def add_suppressions(connection: AsyncConnection, suppressions: Sequence[N
     if not suppressions:
         return 0
     values = {field.name: [getattr(new, field.name) for new in suppressions] for field in fields(NewSuppression)}
+    values["tenant"] = [split_key(new.address_key)[0] for new in suppressions]
     added = (await connection.execute(_ADD, values)).rowcount
     if added < len(suppressions):
         # The insert has locked the rows, so no undo of an import can come between the two statements.
@@ -106,23 +126,39 @@ class Blocklist:
         self._settings = runtime.settings(SuppressionSettings)
         self._erasure_key: bytes | None = None
 
-    async def look_up(self, connection: AsyncConnection, addresses: Iterable[str]) -> SuppressionMatches:
-        plain = {key: key for key in map(address_key, addresses)}
+    async def look_up(self, connection: AsyncConnection, recipients: Collection[tuple[str, str]]) -> SuppressionMatches:
+        """Takes pairs of a tenant and an address."""
+        named = {}
+        for tenant, address in recipients:
+            key = address_key(address)
+            own = scoped_key(tenant, key)
+            named[key], named[own] = key, own
         secret = self._erasure_key
-        keys = plain | {_erased(secret, key): key for key in plain} if secret else plain
+        keys = named | {_erased(secret, key): key for key in named} if secret else named
         by_key = defaultdict(list)
         for stored, scope, reason in (await connection.execute(_LOOK_UP, {"keys": list(keys)})).all():
             if stored is not None:
-                by_key[keys[stored]].append((scope, SuppressionReason(reason)))
+                key = keys.get(stored) or _DEFAULT_PREFIX + keys[stored.removeprefix(_DEFAULT_PREFIX)]
+                by_key[key].append((scope, SuppressionReason(reason)))
             elif secret is None:
                 self._erasure_key = await read_key(connection, self._runtime.keyring, ERASURE_KEY)
-                return await self.look_up(connection, plain)
+                return await self.look_up(connection, recipients)
         return SuppressionMatches(by_key, self._settings.security_ignores_complaints)
 
-    async def stored_keys(self, connection: AsyncConnection, address: str) -> list[str]:
-        """Returns the keys that the address's rows may have: its own, then its hash if anybody has been erased."""
-        key = address_key(address)
+    async def possible_keys(self, connection: AsyncConnection, address: str, tenant: str = DEFAULT_TENANT) -> list[str]:
+        """Returns the address's key for the tenant, then its hash if anybody has been erased."""
+        key = scoped_key(tenant, address_key(address))
         return [key, *await self.erased_keys(connection, [key])]
+
+    async def stored_keys(self, connection: AsyncConnection, address: str, tenants: Tenants = None) -> list[str]:
+        """Returns the keys of the address's rows in a `View` of these tenants.
+
+        The default tenant's rows have the same key as shared hard bounces, so filter by the view's condition as well.
+        """
+        view = View(tenants)
+        query = text(f"SELECT DISTINCT address_key FROM suppression WHERE {OF_ADDRESSES} AND {view.condition}")
+        keys = await self.possible_keys(connection, address)
+        return sorted(await connection.scalars(query, view.values | {"keys": keys}))
 
     async def erased_keys(self, connection: AsyncConnection, keys: Iterable[str]) -> dict[str, str]:
         """Maps the hash that each key would have after an erasure to the key. It is empty until the first erasure."""
@@ -130,9 +166,15 @@ class Blocklist:
         secret = self._erasure_key or await read_key(connection, self._runtime.keyring, ERASURE_KEY)
         return {_erased(secret, key): key for key in keys} if secret else {}
 
-    async def erase(self, connection: AsyncConnection, address: str) -> int:
-        """Replaces the address with a keyed hash and drops its notes. Returns how many suppressions stay in force."""
+    async def erase(self, connection: AsyncConnection, address: str, tenants: Tenants = None) -> int:
+        """Replaces the address with a keyed hash and drops its notes. Returns how many suppressions stay in force.
+
+        With `tenants`, the count leaves out shared hard bounces, since it would show what other tenants have.
+        """
         await store_if_absent(connection, self._runtime.keyring, ERASURE_KEY, os.urandom(KEY_BYTES))
-        key, erased = await self.stored_keys(connection, address)
-        kept: int = (await connection.execute(_ERASE, {"key": key, "erased": erased})).scalar_one()
+        key, erased = await self.possible_keys(connection, address)
+        view = View(tenants)
+        statement = text(_ERASE.format(covered=f"{view.own} OR {_SHARED_WITH_NOBODY}", counted=view.own))
+        values = view.values | {"keys": [key], "key": key, "erased": erased, "covered": sorted(tenants or ())}
+        kept: int = (await connection.execute(statement, values)).scalar_one()
         return kept

@@ -17,8 +17,8 @@ _OPTED_OUT = text(f"SELECT EXISTS (SELECT FROM suppression WHERE {_OWN} AND scop
 # Each part takes the standbys along, and a row that it replaces becomes one, so that an import can still be undone.
 _SPLIT = text(f"""
     WITH whole AS (DELETE FROM suppression WHERE {_OWN} AND scope = 'ALL' AND {IN_FORCE} RETURNING *), part AS (
-        INSERT INTO suppression (address_key, scope, reason, source, note, created_at, expires_at)
-        SELECT address_key, part, reason, source, note, created_at, expires_at
+        INSERT INTO suppression (address_key, scope, reason, source, note, created_at, expires_at, tenant)
+        SELECT address_key, part, reason, source, note, created_at, expires_at, tenant
         FROM whole, unnest(CAST(:parts AS text[])) AS part
         ON CONFLICT (address_key, scope, reason) DO UPDATE
         SET created_at = greatest(suppression.created_at, excluded.created_at), expires_at = excluded.expires_at,
@@ -47,8 +47,8 @@ _SPLIT = text(f"""
 # overwrites an imported row, whose time is that of an import that may have run while the choice waited in the inbox.
 _CHOOSE = text(f"""
     WITH used AS (SELECT DISTINCT address_key FROM suppression WHERE address_key = ANY (:keys)), chosen AS (
-        INSERT INTO suppression (address_key, scope, reason, source, created_at, expires_at)
-        SELECT address_key, :scope, 'UNSUBSCRIBE', :source, :at, CAST(:until AS timestamptz)
+        INSERT INTO suppression (address_key, scope, reason, source, created_at, expires_at, tenant)
+        SELECT address_key, :scope, 'UNSUBSCRIBE', :source, :at, CAST(:until AS timestamptz), :tenant
         FROM (TABLE used UNION ALL SELECT :key WHERE NOT EXISTS (TABLE used)) AS target
         ON CONFLICT (address_key, scope, reason) DO UPDATE
         SET created_at = excluded.created_at, expires_at = excluded.expires_at, source = excluded.source
@@ -65,14 +65,15 @@ async def record_choice(
     address: str,
     category: Category,
     *,
+    tenant: str,
     subscribed: bool,
     chosen_at: datetime,
     source: str,
 ) -> bool:
     """The latest choice for a category wins, in whatever order they arrive. Returns whether anything changed."""
     await hold_off_imports(connection)
-    keys = await blocklist.stored_keys(connection, address)
-    values = {"keys": keys, "key": keys[0], "scope": category, "source": source, "at": chosen_at}
+    keys = await blocklist.possible_keys(connection, address, tenant)
+    values = {"keys": keys, "key": keys[0], "scope": category, "source": source, "at": chosen_at, "tenant": tenant}
     before = await connection.scalar(_OPTED_OUT, values)
     if subscribed:
         await connection.execute(_SPLIT, {"keys": keys, "parts": list(OPTIONAL_CATEGORIES)})

@@ -11,7 +11,8 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from postroom_core.suppressions.blocklist import Blocklist
 from postroom_core.suppressions.standby import hold_off_imports
 from postroom_core.suppressions.suppression import Scope, SuppressionReason, suppression_key
-from postroom_schema.tables.suppressions import IN_FORCE
+from postroom_core.suppressions.tenancy import ADDRESS, OF_ADDRESSES, TENANT, View
+from postroom_schema.tables.suppressions import IN_FORCE, IS_SHARED
 
 LIFTED = "lifted"
 """The source of a row that an operator has lifted."""
@@ -20,6 +21,7 @@ LIFTED = "lifted"
 class Suppression(BaseModel, frozen=True):
     id: str
     address: str | None = Field(description="Null for a person who was erased.")
+    tenant: str | None = Field(description="Null for a hard bounce that holds for all tenants.")
     scope: Scope
     reason: SuppressionReason
     other_reasons: list[SuppressionReason] = Field(description="Also in force for this address and scope.")
@@ -50,12 +52,6 @@ _ALONGSIDE = """
     WHERE other.address_key = suppression.address_key AND other.scope = suppression.scope AND other.id <> suppression.id
       AND (other.expires_at IS NULL OR other.expires_at > now())
 """
-_SELECT = f"""
-    SELECT CAST(id AS text), CASE WHEN strpos(address_key, '@') > 0 THEN address_key END AS address, scope, reason,
-           ARRAY(SELECT other.reason {_ALONGSIDE} ORDER BY 1) AS other_reasons, source, note, created_at, expires_at
-    FROM suppression WHERE {IN_FORCE}
-"""
-_OF_ADDRESS = text(f"{_SELECT} AND address_key = ANY (:keys) ORDER BY scope, reason FOR UPDATE")
 _LIFT = text(f"""
     WITH forgotten AS (DELETE FROM suppression_standby WHERE suppression_id = ANY (:ids))
     UPDATE suppression SET created_at = now(), expires_at = now(), source = '{LIFTED}', note = NULL
@@ -63,45 +59,71 @@ _LIFT = text(f"""
 """)
 
 
+def _alongside(view: View) -> str:
+    if view.tenants is None:
+        return _ALONGSIDE
+    # The default tenant's rows have the same key as a shared hard bounce, which the view may hide.
+    return f"{_ALONGSIDE} AND (other.address_key < ' ' OR 'HARD_BOUNCE' NOT IN (other.reason, suppression.reason))"
+
+
+def _select(view: View) -> str:
+    return f"""
+        SELECT CAST(id AS text), CASE WHEN strpos(address_key, '@') > 0 THEN {ADDRESS} END AS address,
+               {TENANT} AS tenant, scope, reason, {view.source_and_note}, created_at, expires_at,
+               ARRAY(SELECT other.reason {_alongside(view)} ORDER BY 1) AS other_reasons
+        FROM suppression
+    """
+
+
+def _of_address(view: View) -> str:
+    """An operator who is not bound finds a shared hard bounce by its address, even if the tenant has no mail to it."""
+    return f"{OF_ADDRESSES} AND ({view.condition if view.bound else f'{view.own} OR {IS_SHARED}'})"
+
+
 async def find_suppressions(
     connection: AsyncConnection,
     blocklist: Blocklist,
     wanted: SuppressionFilter,
+    view: View,
     *,
     before: int | None = None,
     limit: int = 50,
 ) -> list[Suppression]:
     """Returns those in force, newest first. `before` is the last id of the previous page.
 
-    An address is listed once for each scope, under its strongest reason, unless the filter names a reason.
+    An address is listed once for each tenant and scope, under its strongest reason, unless the filter names a reason.
     """
     search = (wanted.search or "").strip().lower()
     if not search.isprintable():
         return []
-    keys = await blocklist.stored_keys(connection, suppression_key(wanted.address)) if wanted.address else None
+    keys = await blocklist.possible_keys(connection, suppression_key(wanted.address)) if wanted.address else None
     conditions = {
-        "address_key = ANY (:keys)": keys,
-        "strpos(address_key, :search) > 0 AND strpos(address_key, '@') > 0": search,
+        _of_address(view): keys,
+        f"strpos({ADDRESS}, :search) > 0 AND strpos(address_key, '@') > 0": search,
         # These are literals, so that the index of complaints can be used. Both come from an enum, so they are safe.
         f"scope = '{wanted.scope and Scope(wanted.scope)}'": wanted.scope,
         f"reason = '{wanted.reason and SuppressionReason(wanted.reason)}'": wanted.reason,
         # OFFSET makes the planner check each row of the page, instead of joining the whole table.
-        f"NOT EXISTS (SELECT {_ALONGSIDE} AND other.reason < suppression.reason OFFSET 0)": not wanted.reason,
+        f"NOT EXISTS (SELECT {_alongside(view)} AND other.reason < suppression.reason OFFSET 0)": not wanted.reason,
         "id < :before": before,
     }
-    where = "".join(f" AND {condition}" for condition, applies in conditions.items() if applies)
+    where = IN_FORCE + "".join(f" AND {condition}" for condition, applies in conditions.items() if applies)
+    page = (View() if keys else view).page(where, "DESC")
     rows = await connection.execute(
-        text(f"{_SELECT}{where} ORDER BY suppression.id DESC LIMIT :limit"),
-        {"keys": keys, "search": search, "before": before, "limit": limit},
+        text(f"{_select(view)} {page}"),
+        view.values | {"keys": keys, "search": search, "before": before, "limit": limit},
     )
     return [Suppression(**row._asdict()) for row in rows]
 
 
-async def lock_suppressions(connection: AsyncConnection, blocklist: Blocklist, address: str) -> list[Suppression]:
+async def lock_suppressions(
+    connection: AsyncConnection, blocklist: Blocklist, address: str, view: View
+) -> list[Suppression]:
     """Returns the address's suppressions in force. They cannot change, and no import runs, until the commit."""
     await hold_off_imports(connection)
-    keys = await blocklist.stored_keys(connection, suppression_key(address))
-    return [Suppression(**row._asdict()) for row in await connection.execute(_OF_ADDRESS, {"keys": keys})]
+    keys = await blocklist.possible_keys(connection, suppression_key(address))
+    query = text(f"{_select(view)} WHERE {IN_FORCE} AND {_of_address(view)} ORDER BY scope, reason, id FOR UPDATE")
+    return [Suppression(**row._asdict()) for row in await connection.execute(query, view.values | {"keys": keys})]
 
 
 async def lift_suppressions(connection: AsyncConnection, ids: Sequence[int]) -> None:

@@ -32,6 +32,7 @@ class SuppressionReason(Choice):
 @dataclass(frozen=True, slots=True)
 class NewSuppression:
     address_key: str
+    """As it is stored, with any tenant's prefix."""
     scope: Scope
     reason: SuppressionReason
     source: str

@@ -46,6 +46,10 @@ def in_tenants(column: ColumnElement[str], tenants: Tenants) -> ColumnElement[bo
     return listed if DEFAULT_TENANT in tenants else and_(listed, column != literal_column(f"'{DEFAULT_TENANT}'"))
 
 
+def key_prefix(tenant: str) -> str:
+    return f"{_SEPARATOR}{tenant}{_SEPARATOR}"
+
+
 def scoped_key(tenant: str, key: str) -> str:
     """Returns the form in which a tenant's user id or address is stored. The default tenant's is stored as it is.
 
@@ -53,7 +57,7 @@ def scoped_key(tenant: str, key: str) -> str:
     """
     if _SEPARATOR in key:
         raise ValueError("a key cannot hold a control character")
-    return key if tenant == DEFAULT_TENANT else f"{_SEPARATOR}{tenant}{_SEPARATOR}{key}"
+    return key if tenant == DEFAULT_TENANT else key_prefix(tenant) + key
 
 
 def split_key(stored: str) -> tuple[str, str]:

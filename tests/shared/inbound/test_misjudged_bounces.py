@@ -8,6 +8,7 @@ from postroom_core.delivery.model import State
 from postroom_core.delivery.outcome import Verdict
 from postroom_core.inbound import misjudged_bounces
 from postroom_core.inbound.misjudged_bounces import find_misjudged, lift_misjudged
+from postroom_core.suppressions.tenancy import View
 from tests.services.inbox_processor.test_judging import FULL, OUR_SENDER, TOO_FAST, bounce
 from tests.support.harness import mail
 from tests.support.hooks import About
@@ -70,7 +71,7 @@ class Stored:
 
     async def page(self, **bounds):
         async with self.runtime.database.autocommit() as connection:
-            return await find_misjudged(connection, self.runtime.keyring, **bounds)
+            return await find_misjudged(connection, self.runtime.keyring, View(), **bounds)
 
     async def listed(self):
         return {one.address.partition("@")[0]: one.evidence for one in (await self.page()).found}
@@ -159,7 +160,7 @@ async def test_lifting_judges_again_and_leaves_other_reasons(stored, feedback):
     await feedback.report("ses", replace(under_way, words=GONE), "hard")
     every_id = [id for (id,) in await stored.sql("SELECT id FROM suppression")]
     async with stored.runtime.database.transaction() as connection:
-        lifted = await lift_misjudged(connection, stored.runtime.keyring, every_id)
+        lifted = await lift_misjudged(connection, stored.runtime.keyring, View(), every_id)
     assert [one.address for one in lifted] == ["alive@example.com"]
     assert await feedback.suppressed() == {
         ("alive@example.com", "ALL", "COMPLAINT"),

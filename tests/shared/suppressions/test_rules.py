@@ -11,6 +11,7 @@ from postroom_core.suppressions.blocklist import Blocklist, SuppressionMatches
 from postroom_core.suppressions.preferences import record_choice
 from postroom_core.suppressions.store import SuppressionFilter, find_suppressions
 from postroom_core.suppressions.suppression import SuppressionError, SuppressionReason
+from postroom_core.suppressions.tenancy import View
 from tests.support.suppressions import add_suppression
 
 PAT = "pat@example.com"
@@ -32,9 +33,9 @@ EVERY = set(Category)
 )
 def test_which_categories_a_suppression_stops(scope, reason, security_ignores_complaints, stopped):
     found = SuppressionMatches({PAT: [(scope, SuppressionReason(reason))]}, security_ignores_complaints)
-    assert {category for category in Category if found.reason(" Pat@Example.COM", category)} == stopped
+    assert {category for category in Category if found.reason(" Pat@Example.COM", category, "default")} == stopped
     for somebody_else in ("p.at@example.com", "pat+shop@example.com"):
-        assert found.reason(somebody_else, Category.MARKETING) is None
+        assert found.reason(somebody_else, Category.MARKETING, "default") is None
 
 
 async def test_an_expiry_ends_one_reason_and_nothing_is_weakened(runtime):
@@ -45,11 +46,11 @@ async def test_an_expiry_ends_one_reason_and_nothing_is_weakened(runtime):
             return await suppressions.add(runtime, local_caller(), PAT, source="test", **fields)
 
         async def reason(category):
-            return (await blocklist.look_up(connection, [PAT])).reason(PAT, category)
+            return (await blocklist.look_up(connection, [("default", PAT)])).reason(PAT, category, "default")
 
         assert [await add(expires_at=later), await add(expires_at=later.replace(year=2100))] == [True, False]
         await add(reason=SuppressionReason.UNSUBSCRIBE)
-        (listed,) = await find_suppressions(connection, blocklist, SuppressionFilter(search="@EXAMPLE"))
+        (listed,) = await find_suppressions(connection, blocklist, SuppressionFilter(search="@EXAMPLE"), View())
         assert (listed.reason, listed.other_reasons, listed.expires_at) == ("MANUAL", ["UNSUBSCRIBE"], later)
         await connection.exec_driver_sql("UPDATE suppression SET expires_at = now() WHERE expires_at IS NOT NULL")
         assert [await reason(Category.SECURITY), await reason(Category.MARKETING)] == [None, "UNSUBSCRIBE"]
@@ -78,11 +79,16 @@ async def test_somebody_who_was_erased_stays_suppressed_and_is_not_named_again(r
     running = Blocklist(runtime)
     async with runtime.database.autocommit() as connection:
         await add_suppression(connection, PAT, source="test", scope="SECURITY", note="phoned us")
-        await running.look_up(connection, [PAT])
+        await running.look_up(connection, [("default", PAT)])
         assert await Blocklist(runtime).erase(connection, PAT) == 1
         now = datetime.now(UTC)
-        await record_choice(connection, running, PAT, Category.MARKETING, subscribed=False, chosen_at=now, source="t")
-        found = await running.look_up(connection, [PAT])
-        assert {category for category in Category if found.reason(PAT, category)} == {"SECURITY", "MARKETING"}
+        await record_choice(
+            connection, running, PAT, Category.MARKETING, tenant="default", subscribed=False, chosen_at=now, source="t"
+        )
+        found = await running.look_up(connection, [("default", PAT)])
+        assert {category for category in Category if found.reason(PAT, category, "default")} == {
+            "SECURITY",
+            "MARKETING",
+        }
         stored = str((await connection.exec_driver_sql("TABLE suppression")).all())
         assert "example" not in stored and "phoned" not in stored

@@ -29,6 +29,15 @@ ALTER TABLE command_refusal ADD COLUMN tenant TEXT DEFAULT 'default' NOT NULL;
 
 CREATE INDEX command_refusal_tenant ON command_refusal (tenant, id) WHERE tenant <> 'default';
 
+ALTER TABLE suppression ADD COLUMN tenant TEXT DEFAULT 'default' NOT NULL;
+
+CREATE INDEX suppression_tenant ON suppression (tenant, id) WHERE tenant <> 'default';
+
+CREATE INDEX suppression_tenants_address ON suppression (split_part(address_key, chr(31), 3)) WHERE address_key < ' ';
+
+ALTER TABLE suppression_import ADD COLUMN tenant TEXT DEFAULT 'default' NOT NULL,
+    ADD COLUMN shares_bounces BOOLEAN DEFAULT true NOT NULL;
+
 ALTER TABLE parked_command ADD COLUMN tenant TEXT DEFAULT 'default' NOT NULL;
 
 ALTER TABLE audit_entry ADD COLUMN tenant TEXT;

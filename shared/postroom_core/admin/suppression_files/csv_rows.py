@@ -49,6 +49,8 @@ _HEADINGS = {
     "scope": ("scope", "category"),
     "expires_at": ("expiresat", "expires", "expiry", "expirydate", "expiration", "expirationdate", "until"),
     "note": ("note", "notes", "comment", "description"),
+    "tenant": ("postroomtenant",),
+    "other_tenant": ("tenant", "tenantname", "tenantid"),
 }
 
 
@@ -76,6 +78,9 @@ class Row(NamedTuple):
     scope: str | None = None
     expires_at: str | None = None
     note: str | None = None
+    tenant: str | None = None
+    other_tenant: str | None = None
+    """A column whose heading does not say whose tenants it holds. It is never taken for ours."""
 
 
 class BareRow(NamedTuple):
@@ -180,7 +185,7 @@ def _find_header(head: Sequence[str]) -> _Header | None:
     headers = filter(None, (_as_header(head, number) for number in above_data))
     header = max(headers, key=lambda header: (len(header.columns), header.line))
     for column, index in header.columns.items():
-        if header.names.count(header.names[index]) > 1:
+        if column != "other_tenant" and header.names.count(header.names[index]) > 1:
             raise SuppressionError(f"line {header.line}: the header has two columns for the {column.split('_')[0]}")
     return header
 

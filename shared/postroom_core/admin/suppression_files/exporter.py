@@ -8,17 +8,17 @@ from datetime import datetime
 from sqlalchemy import text
 
 from postroom_core.runtime.database import Database
-from postroom_schema.tables.suppressions import IN_FORCE
+from postroom_core.suppressions.tenancy import ADDRESS, TENANT, View
+from postroom_schema.tables.suppressions import HAS_PREFIX, IN_FORCE
 
 PAGE = 5000
 COLUMNS = ("address", "scope", "reason", "source", "note", "created_at", "expires_at")
+TENANT_COLUMN = "postroom_tenant"
+"""Some vendors have tenants of their own, and call that column Tenant."""
 # A cell that starts with one of these is run as a formula; a leading apostrophe makes it text.
 _NEEDS_GUARD = ("=", "+", "-", "@", "'")
 
-_PAGE = text(f"""
-    SELECT id, address_key, {", ".join(COLUMNS[1:])} FROM suppression
-    WHERE id > :after AND strpos(address_key, '@') > 0 AND {IN_FORCE} ORDER BY id LIMIT {PAGE}
-""")
+_EXPORTED = f"strpos(address_key, '@') > 0 AND {IN_FORCE}"
 
 
 def _guarded(value: str | datetime | None) -> str:
@@ -37,12 +37,26 @@ def _lines(rows: Iterable[Sequence[str | datetime | None]]) -> str:
     return lines.getvalue()
 
 
-async def export_csv(database: Database) -> AsyncIterator[str]:
-    """Writes a line for each suppression in force, except those of erased people. A slow reader holds no connection."""
-    header, after = ",".join(COLUMNS) + "\r\n", 0
+async def export_csv(database: Database, view: View) -> AsyncIterator[str]:
+    """Writes a line for each suppression in force, except those of erased people. A slow reader holds no connection.
+
+    The file names tenants only if an import would otherwise store some line differently.
+    """
+    needs_tenants = text(f"SELECT EXISTS (SELECT FROM suppression WHERE {HAS_PREFIX} AND {_EXPORTED} AND {view.own})")
+    async with database.autocommit() as connection:
+        with_tenants = await connection.scalar(needs_tenants, view.values)
+    names, columns = list(COLUMNS), f"{ADDRESS}, scope, reason, {view.source_and_note}, created_at, expires_at"
+    where = f"id > :after AND {_EXPORTED}"
+    if with_tenants:
+        names, columns = [*names, TENANT_COLUMN], f"{columns}, {TENANT}"
+    else:
+        # A tenant's first row may be added meanwhile, and must not pass for one of the default tenant.
+        where += f" AND NOT {HAS_PREFIX}"
+    page = text(f"SELECT id, {columns} FROM suppression {view.page(where, 'ASC')}")
+    header, after = ",".join(names) + "\r\n", 0
     while True:
         async with database.autocommit() as connection:
-            rows = (await connection.execute(_PAGE, {"after": after})).all()
+            rows = (await connection.execute(page, view.values | {"after": after, "limit": PAGE})).all()
         yield header + _lines(row[1:] for row in rows)
         if len(rows) < PAGE:
             return

@@ -1,24 +1,27 @@
 """Records imports, and undoes them."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import fields
 from datetime import datetime
 from enum import StrEnum
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from pydantic import BaseModel, Field
-from sqlalchemy import func, insert, select, text, update
+from sqlalchemy import Select, func, insert, select, text, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom.addresses import one_line
 from postroom.errors import ConflictError, NotFoundError
 from postroom_core.access.audit import audit
+from postroom_core.access.callers import Caller, ForbiddenError
 from postroom_core.admin.suppression_files.import_report import ImportCounts, ImportReport
 from postroom_core.runtime.database import Database
 from postroom_core.runtime.loops import transact_with_retry
 from postroom_core.storage.tables import UNDO_WITHIN
 from postroom_core.suppressions.standby import hold_off_choices, import_source
+from postroom_core.suppressions.suppression import SuppressionReason
+from postroom_core.tenants.scope import NO_TENANT, in_tenants
 from postroom_schema.tables.suppressions import suppression_import as imports
 
 T = TypeVar("T")
@@ -62,13 +65,14 @@ class ImportStatus(StrEnum):
 
 
 _CAN_BE_UNDONE = (imports.c.created_at > func.now() - UNDO_WITHIN) & (imports.c.status != ImportStatus.UNDONE)
-_IMPORTS = select(imports, _CAN_BE_UNDONE.label("can_be_undone"))
+_HAS_SHARED_BOUNCES = imports.c.shares_bounces & imports.c.counts["reasons"].has_key(SuppressionReason.HARD_BOUNCE)
 
 
 class SuppressionImport(BaseModel, frozen=True, from_attributes=True, coerce_numbers_to_str=True):
     id: str
     created_at: datetime
     actor: str
+    tenant: str = Field(description="Empty if the file had lines for several tenants.")
     file_name: str | None
     status: ImportStatus
     counts: ImportCounts
@@ -78,6 +82,11 @@ class SuppressionImport(BaseModel, frozen=True, from_attributes=True, coerce_num
 class Undone(BaseModel, frozen=True):
     removed: int = Field(description="Suppressions that only this import asked for.")
     kept: int = Field(description="Still in force because of an earlier entry, a later event or another import.")
+
+
+def _imports(caller: Caller) -> Select[Any]:
+    can_be_undone = _CAN_BE_UNDONE if caller.bound_to is None else _CAN_BE_UNDONE & ~_HAS_SHARED_BOUNCES
+    return select(imports, can_be_undone.label("can_be_undone")).where(in_tenants(imports.c.tenant, caller.tenants))
 
 
 async def in_turn(database: Database, work: Callable[[AsyncConnection], Awaitable[T]]) -> T:
@@ -95,13 +104,25 @@ def _counts(report: ImportReport) -> dict[str, object]:
 
 
 async def begin(
-    connection: AsyncConnection, actor: str, name: str | None, chosen: Mapping[str, object], report: ImportReport
+    connection: AsyncConnection,
+    caller: Caller,
+    tenants: Collection[str],
+    name: str | None,
+    chosen: Mapping[str, object],
+    report: ImportReport,
 ) -> str:
     """The audit entry goes first, so that an import that is cut short is on record too."""
     name = one_line(name.encode(errors="replace").decode())[:MAX_NAME_LENGTH] if name else None
-    new = insert(imports).values(actor=actor, file_name=name, status=ImportStatus.UNFINISHED, counts=_counts(report))
+    new = insert(imports).values(
+        actor=caller.actor,
+        tenant=min(tenants) if len(tenants) == 1 else NO_TENANT,
+        shares_bounces=caller.bound_to is None,
+        file_name=name,
+        status=ImportStatus.UNFINISHED,
+        counts=_counts(report),
+    )
     id = str(await connection.scalar(new.returning(imports.c.id)))
-    await audit(connection, actor, "suppression.import", "csv", {"id": id, **chosen, "reasons": report.reasons})
+    await audit(connection, caller.actor, "suppression.import", "csv", {"id": id, **chosen, "reasons": report.reasons})
     return id
 
 
@@ -114,24 +135,24 @@ async def save(connection: AsyncConnection, report: ImportReport, *, finished: b
 
 
 async def find_imports(
-    connection: AsyncConnection, *, before: int | None = None, limit: int = 50
+    connection: AsyncConnection, caller: Caller, *, before: int | None = None, limit: int = 50
 ) -> list[SuppressionImport]:
     """Returns the newest first. `before` is the last id of the previous page."""
-    query = _IMPORTS.where(imports.c.id < before) if before else _IMPORTS
+    query = _imports(caller).where(imports.c.id < before) if before else _imports(caller)
     rows = await connection.execute(query.order_by(imports.c.id.desc()).limit(limit))
     return [SuppressionImport.model_validate(row) for row in rows]
 
 
-async def get_import(connection: AsyncConnection, id: int) -> SuppressionImport:
-    if row := (await connection.execute(_IMPORTS.where(imports.c.id == id))).first():
+async def get_import(connection: AsyncConnection, caller: Caller, id: int) -> SuppressionImport:
+    if row := (await connection.execute(_imports(caller).where(imports.c.id == id))).first():
         return SuppressionImport.model_validate(row)
     raise NotFoundError(f"there is no import {id}")
 
 
-async def undo_import(database: Database, actor: str, id: int) -> Undone:
+async def undo_import(database: Database, caller: Caller, id: int) -> Undone:
     """It leaves no record of a lift, so a corrected file can be imported. If it is cut short it can be run again."""
     source, after, removed, kept = import_source(id), 0, 0, 0
-    await in_turn(database, partial(_start_undoing, actor, id))
+    await in_turn(database, partial(_start_undoing, caller, id))
     while True:
         async with database.autocommit() as connection:
             ids = (await connection.scalars(_FIND, {"source": source, "after": after, "limit": BATCH})).all()
@@ -144,14 +165,16 @@ async def undo_import(database: Database, actor: str, id: int) -> Undone:
     return Undone(removed=removed, kept=kept)
 
 
-async def _start_undoing(actor: str, id: int, connection: AsyncConnection) -> None:
-    found = await get_import(connection, id)
+async def _start_undoing(caller: Caller, id: int, connection: AsyncConnection) -> None:
+    found = await get_import(connection, caller, id)
     if found.status is ImportStatus.UNDONE:
         raise ConflictError(f"import {id} has been undone already")
+    if caller.bound_to is not None and await connection.scalar(select(_HAS_SHARED_BOUNCES).where(imports.c.id == id)):
+        raise ForbiddenError("a key or a role that is bound to tenants may not undo an import of shared hard bounces")
     if not found.can_be_undone:
         raise ConflictError(f"import {id} is more than {UNDO_WITHIN.days} days old, and can no longer be undone")
     await connection.execute(update(imports).filter_by(id=id).values(status=ImportStatus.PARTLY_UNDONE))
-    await audit(connection, actor, "suppression.undo_import", id, {"added": found.counts.added_by_reason})
+    await audit(connection, caller.actor, "suppression.undo_import", id, {"added": found.counts.added_by_reason})
 
 
 async def _undo_batch(source: str, ids: Sequence[int], connection: AsyncConnection) -> Undone:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from postroom_core.admin.suppression_files.cell_dates import read_expiry_cell
 from postroom_core.admin.suppression_files.csv_rows import BadLine, BareRow, Row, letters
+from postroom_core.admin.suppression_files.import_tenants import ImportTenants
 from postroom_core.mime.bounces import BounceDiagnosis, classify_bounce
 from postroom_core.suppressions.suppression import (
     Scope,
@@ -62,6 +63,7 @@ _STILL_WANTED = "it says that the address still gets mail; export only those tha
 class ImportLine(NamedTuple):
     line: int
     address_key: str
+    """As it is stored, with any tenant's prefix."""
     scope: Scope
     reason: SuppressionReason
     note: str | None
@@ -107,12 +109,15 @@ def _judge_bounce(status: str, text: str, *, called_hard: bool) -> _Judged:
 class LineReader:
     """`scope` and `reason` are the operator's choice for lines that name none."""
 
-    def __init__(self, scope: Scope, reason: SuppressionReason | None, now: datetime) -> None:
-        self._scope, self._chosen, self._now = scope, reason, now
+    def __init__(self, scope: Scope, reason: SuppressionReason | None, tenants: ImportTenants, now: datetime) -> None:
+        self._scope, self._chosen, self._tenants, self._now = scope, reason, tenants, now
         # Most files repeat a few words or replies.
         self._judge = lru_cache(maxsize=256)(self._judge_cells)
 
     def read(self, row: Row | BareRow) -> ImportLine | LeftOut | BadLine:
+        """Raises SuppressionError if the whole file must be refused."""
+        if isinstance(row, Row):
+            self._tenants.check_columns(row)
         try:
             return self._read(row if isinstance(row, Row) else _named(row))
         except SuppressionError as error:
@@ -137,7 +142,8 @@ class LineReader:
         note = " ".join(filter(None, (words.strip(), row.note))) if words else row.note
         new = checked_suppression(address, scope, reason, "", note, expires_at)
         dated = unsubscribed_at or bounced_at or row.created_at or ""
-        return ImportLine(row.line, new.address_key, scope, reason, new.note, expires_at, dated)
+        key = self._tenants.stored_key(row, new.address_key, reason)
+        return ImportLine(row.line, key, scope, reason, new.note, expires_at, dated)
 
     def _judge_cells(
         self,

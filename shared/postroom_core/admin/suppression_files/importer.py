@@ -4,7 +4,7 @@ import asyncio
 import pickle
 import zlib
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
@@ -15,16 +15,20 @@ from typing import IO, BinaryIO
 from sqlalchemy import func, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from postroom.errors import ConflictError
 from postroom_core.access.callers import Caller
 from postroom_core.admin.suppression_files import import_history
 from postroom_core.admin.suppression_files.csv_rows import BadLine, BareRow, Row, read_rows
 from postroom_core.admin.suppression_files.import_lines import ImportLine, LeftOut, LineReader
 from postroom_core.admin.suppression_files.import_report import MAX_LISTED_LINES, ImportReport
+from postroom_core.admin.suppression_files.import_tenants import ImportTenants
 from postroom_core.admin.suppression_files.later_choices import Choices, MaskedLifts, plan_batch
 from postroom_core.runtime.resources import Runtime
 from postroom_core.suppressions.blocklist import Blocklist, add_suppressions
 from postroom_core.suppressions.standby import import_source, keep_replaced
 from postroom_core.suppressions.suppression import NewSuppression, Scope, SuppressionError, SuppressionReason
+from postroom_core.suppressions.tenancy import View, hold_tenants
+from postroom_core.tenants.scope import split_key
 
 BATCH = 5000
 # Checked lines are compressed to about 12 bytes each. Beyond this size they move to an unnamed temporary file.
@@ -46,6 +50,7 @@ class CheckedFile:
         self._batches = 0
         self._without_reason = self._first_without_reason = 0
         self.report = ImportReport()
+        self.tenants: set[str] = set()
 
     async def check(self, file: BinaryIO, progress: Progress) -> None:
         rows, count, report = read_rows(file), 0, self.report
@@ -69,6 +74,7 @@ class CheckedFile:
             line = row if isinstance(row, BadLine) else self._reader.read(row)
             if isinstance(line, ImportLine):
                 good.append(tuple(line))
+                self.tenants.add(split_key(line.address_key)[0])
                 report.reasons[line.reason] = report.reasons.get(line.reason, 0) + 1
             elif isinstance(line, BadLine):
                 report.bad += 1
@@ -111,8 +117,9 @@ async def import_csv(
     async with database.autocommit() as connection:
         now: datetime = (await connection.execute(select(func.now()))).scalar_one()
         lifts = await MaskedLifts.load(connection)
+        tenants = await ImportTenants.load(connection, caller)
     with SpooledTemporaryFile(_WAITING_IN_MEMORY_BYTES) as store:
-        checked = CheckedFile(store, LineReader(scope, reason, now))
+        checked = CheckedFile(store, LineReader(scope, reason, tenants, now))
         await checked.check(file, progress)
         for lines in checked.batches() if lifts else ():
             async with database.autocommit() as connection:
@@ -120,18 +127,27 @@ async def import_csv(
         report = replace(checked.report, unmatched_lifts=lifts.unmatched())
         async with database.transaction() as connection:
             chosen = {"scope": scope, "reason": reason}
-            report.id = await import_history.begin(connection, caller.actor, name, chosen, report)
+            named = checked.tenants if caller.tenants is None and checked.tenants else {tenants.implied}
+            await _require_tenants(connection, named)
+            report.id = await import_history.begin(connection, caller, named, name, chosen, report)
         count, matched = 0, lifts.matched()
+        view = View(frozenset(named), bound=caller.bound_to is not None)
         for lines in checked.batches():
-            write = partial(_write_batch, blocklist, lines, matched, now, report)
+            write = partial(_write_batch, blocklist, view, lines, matched, now, report)
             report = await import_history.in_turn(database, write)
             progress("imported", count := count + len(lines))
     await import_history.in_turn(database, partial(import_history.save, report=report, finished=True))
     return report
 
 
+async def _require_tenants(connection: AsyncConnection, names: Collection[str]) -> None:
+    if len(await hold_tenants(connection, names)) < len(names):
+        raise ConflictError("a tenant of this import has been deleted, and the import has stopped")
+
+
 async def _write_batch(
     blocklist: Blocklist,
+    view: View,
     lines: Sequence[ImportLine],
     lifts: Choices,
     now: datetime,
@@ -140,7 +156,8 @@ async def _write_batch(
 ) -> ImportReport:
     """Returns a new report, so that a transaction that is repeated counts once."""
     source = import_source(int(before.id))
-    plan = await plan_batch(connection, blocklist, lines, lifts, now)
+    await _require_tenants(connection, view.tenants or ())
+    plan = await plan_batch(connection, blocklist, view, lines, lifts, now)
     await keep_replaced(connection, plan.replaced_ids, source)
 
     def new(line: ImportLine) -> NewSuppression:

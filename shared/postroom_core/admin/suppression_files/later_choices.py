@@ -17,11 +17,14 @@ from postroom_core.admin.suppression_files.import_lines import ImportLine
 from postroom_core.suppressions.blocklist import Blocklist
 from postroom_core.suppressions.store import LIFTED
 from postroom_core.suppressions.suppression import OPTIONAL_CATEGORIES, Scope, SuppressionReason
+from postroom_core.suppressions.tenancy import View
+from postroom_core.tenants.scope import split_key
 from postroom_schema.tables.suppressions import IS_LIFTED
 
 # A time without a zone may be local, and no zone is further ahead of UTC.
 _FURTHEST_AHEAD = timedelta(hours=14)
 _SUBSCRIBED = "the person subscribed again"
+_LIFTED = "an operator lifted it"
 
 # This skips addresses whose rows never expire. Those hold no later choice, and are most of a repeated import.
 _WITH_HISTORY = text(f"""
@@ -33,7 +36,7 @@ _WITH_HISTORY = text(f"""
 """)
 _MASKED_LIFTS = text("""
     SELECT target, detail ->> 'reason' AS reason, detail ->> 'scope' AS scope, created_at FROM audit_entry
-    WHERE action = 'suppression.remove'
+    WHERE action = 'suppression.remove' AND detail ->> 'tenant' IS NULL
       AND NOT EXISTS (SELECT FROM suppression WHERE id = CAST(detail ->> 'id' AS bigint))
 """)
 _KNOWN = text("SELECT address_key, reason FROM suppression WHERE address_key = ANY (:keys)")
@@ -87,6 +90,8 @@ class MaskedLifts:
 
     async def note_fitting(self, connection: AsyncConnection, lines: Sequence[ImportLine]) -> None:
         """An address that still has a row for the reason is not the one that was lifted."""
+        # Those releases had no tenants, so their lifts say nothing about a key with a prefix.
+        lines = [line for line in lines if split_key(line.address_key)[1] == line.address_key]
         if not self._repeats_import:
             keys = [line.address_key for line in lines]
             self._repeats_import = bool(await connection.scalar(_IMPORTED_BEFORE, {"keys": keys}))
@@ -148,7 +153,7 @@ def _plan_line(
     if erased & {line.scope, Scope.ALL}:
         return
     choices = [*lifts] + [
-        LaterChoice(row.scope, row.created_at, "an operator lifted it" if row.source == LIFTED else _SUBSCRIBED)
+        LaterChoice(row.scope, row.created_at, _LIFTED if row.source == LIFTED else _SUBSCRIBED)
         for row in rows
         if row.is_lifted
     ]
@@ -176,8 +181,24 @@ def _plan_line(
     ]
 
 
+async def _lifts_of_shared_bounces(connection: AsyncConnection, view: View, lines: Sequence[ImportLine]) -> Choices:
+    """A bound caller's import would otherwise bring a shared bounce that it has lifted back as the tenant's own."""
+    bounces = (line.address_key for line in lines if line.reason is SuppressionReason.HARD_BOUNCE)
+    own_keys = {split_key(stored)[1]: stored for stored in bounces}
+    query = text(f"SELECT * FROM suppression WHERE address_key = ANY (:keys) AND {IS_LIFTED} AND {view.shared}")
+    lifts = defaultdict(list)
+    for row in await connection.execute(query, view.values | {"keys": list(own_keys)}):
+        lifts[own_keys[row.address_key], row.reason].append(LaterChoice(row.scope, row.created_at, _LIFTED))
+    return lifts
+
+
 async def plan_batch(
-    connection: AsyncConnection, blocklist: Blocklist, lines: Sequence[ImportLine], lifts: Choices, now: datetime
+    connection: AsyncConnection,
+    blocklist: Blocklist,
+    view: View,
+    lines: Sequence[ImportLine],
+    lifts: Choices,
+    now: datetime,
 ) -> Plan:
     """The caller must call `hold_off_choices` first, and write the plan in the same transaction."""
     keys = [line.address_key for line in lines]
@@ -185,6 +206,8 @@ async def plan_batch(
     rows = defaultdict(list)
     for row in await connection.execute(_WITH_HISTORY, {"keys": [*keys, *erased]}):
         rows[erased.get(row.address_key, row.address_key), row.reason].append(row)
+    if view.bound:
+        lifts = {**lifts, **await _lifts_of_shared_bounces(connection, view, lines)}
     plan = Plan()
     for line in lines:
         own = line.address_key, line.reason

@@ -9,6 +9,7 @@ import pytest
 from postroom_core.admin.suppression_files import csv_rows
 from postroom_core.admin.suppression_files.csv_rows import BadLine, read_rows
 from postroom_core.admin.suppression_files.import_lines import LeftOut, LineReader
+from postroom_core.admin.suppression_files.import_tenants import ImportTenants
 from postroom_core.suppressions.suppression import Scope, SuppressionError, SuppressionReason
 
 UMA, VIC = "uma@example.com", "vic@example.com"
@@ -17,7 +18,8 @@ NOW = datetime(2029, 6, 1, tzinfo=UTC)
 
 
 def lines(content, chosen=None):
-    reader = LineReader(Scope.ALL, chosen and SuppressionReason(chosen), NOW)
+    tenants = ImportTenants("default", {"default"}, is_chosen=False, shares_bounces=True)
+    reader = LineReader(Scope.ALL, chosen and SuppressionReason(chosen), tenants, NOW)
     rows = read_rows(io.BytesIO(content if isinstance(content, bytes) else content.encode()))
     return [row if isinstance(row, BadLine) else reader.read(row) for row in rows]
 

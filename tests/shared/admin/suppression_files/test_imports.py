@@ -17,6 +17,7 @@ from postroom_core.admin.suppression_files import exporter, import_history, impo
 from postroom_core.suppressions.blocklist import Blocklist
 from postroom_core.suppressions.preferences import record_choice
 from postroom_core.suppressions.suppression import SuppressionError, SuppressionReason
+from postroom_core.suppressions.tenancy import View
 from tests.support.suppressions import add_suppression
 from tests.support.waiting import until
 
@@ -35,7 +36,7 @@ class Harness:
         return await suppressions.import_csv(self.runtime, local_caller(), io.BytesIO(content), **options)
 
     async def undo(self, report):
-        undone = await import_history.undo_import(self.database, "test", int(report.id))
+        undone = await import_history.undo_import(self.database, local_caller(), int(report.id))
         return undone.removed, undone.kept
 
     async def sql(self, statement):
@@ -53,8 +54,8 @@ class Harness:
 
     async def stopped(self, address):
         async with self.database.autocommit() as connection:
-            found = await self.blocklist.look_up(connection, [address])
-        return {category for category in Category if found.reason(address, category)}
+            found = await self.blocklist.look_up(connection, [("default", address)])
+        return {category for category in Category if found.reason(address, category, "default")}
 
     async def add(self, address, reason, **fields):
         async with self.database.transaction() as connection:
@@ -69,7 +70,14 @@ class Harness:
                 return await self.choose(address, subscribed=subscribed, ago=ago, connection=connection)
         at = datetime.now(UTC) - ago
         return await record_choice(
-            connection, self.blocklist, address, Category.MARKETING, subscribed=subscribed, chosen_at=at, source="link"
+            connection,
+            self.blocklist,
+            address,
+            Category.MARKETING,
+            tenant="default",
+            subscribed=subscribed,
+            chosen_at=at,
+            source="link",
         )
 
 
@@ -281,7 +289,7 @@ async def test_an_import_that_is_cut_short_is_on_record_and_can_be_undone(book, 
     with pytest.raises(InterruptedError):
         await book.load(OPT_OUTS, progress=stop)
     async with book.database.autocommit() as connection:
-        (cut,) = await import_history.find_imports(connection)
+        (cut,) = await import_history.find_imports(connection, local_caller())
     assert (cut.status, cut.counts.added, await book.undo(cut)) == ("UNFINISHED", 1, (1, 0))
 
 
@@ -291,7 +299,7 @@ async def test_undoing_stops_an_import_that_still_runs(book, monkeypatch):
     async def undo_before_the_second_batch(database, work):
         turns.append(work)
         if len(turns) == 2:
-            await import_history.undo_import(database, "test", 1)
+            await import_history.undo_import(database, local_caller(), 1)
         return await write(database, work)
 
     monkeypatch.setattr(importer, "BATCH", 1)
@@ -314,7 +322,7 @@ async def test_an_export_holds_no_formula_and_imports_unchanged(book):
     for n, note in enumerate(notes):
         await book.add(f"{'=+-p'[n % 4]}{n}@example.com", list(SuppressionReason)[n % 4], note=note)
     before = await book.sql(everything)
-    exported = "".join([page async for page in exporter.export_csv(book.database)])
+    exported = "".join([page async for page in exporter.export_csv(book.database, View())])
     assert not [cell for row in csv.reader(io.StringIO(exported)) for cell in row if cell.startswith(tuple("=+-@\t"))]
     await book.sql("DELETE FROM suppression")
     await book.load(exported)

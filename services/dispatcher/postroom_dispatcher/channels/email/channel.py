@@ -44,7 +44,7 @@ _UPDATE_RECIPIENTS = text("""
       AND recipient.position = new.position AND recipient.status IS NULL
 """)
 _PENDING_RECIPIENTS = text("""
-    SELECT message_id, position, address, category FROM email_recipient JOIN email_message ON id = message_id
+    SELECT message_id, position, address, category, tenant FROM email_recipient JOIN email_message ON id = message_id
     WHERE message_id = ANY (:ids) AND status IS NULL
 """)
 # A message that an operator has resent stays a dead letter, or it would arrive twice.
@@ -151,10 +151,10 @@ class EmailChannel(Channel[PreparedMail]):
         self, connection: AsyncConnection, reasons: Mapping[int, str | None]
     ) -> list[RecipientUpdate]:
         rows = (await connection.execute(_PENDING_RECIPIENTS, {"ids": list(reasons)})).all()
-        blocked = await self._blocklist.look_up(connection, [row.address for row in rows])
+        blocked = await self._blocklist.look_up(connection, [(row.tenant, row.address) for row in rows])
         updates = []
-        for id, position, address, category in rows:
-            reason = reasons[id] or self._loader.why_dropped(address, Category(category), blocked)
+        for id, position, address, category, tenant in rows:
+            reason = reasons[id] or self._loader.why_dropped(address, Category(category), tenant, blocked)
             updates.append(RecipientUpdate(id, position, "SUPPRESSED", reason))
         return updates
 

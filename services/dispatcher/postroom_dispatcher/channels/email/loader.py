@@ -38,7 +38,7 @@ _REACHED = ("SENT", "DELIVERED", "BOUNCED", "COMPLAINED")
 _LOAD = text("""
     SELECT message.id, delivery.destination, message.category, message.classified, message.rfc_message_id,
            message.sender, message.encoded_bytes, message.needs_mime, message.other_sender_domains,
-           recipient.position, recipient.address, recipient.status,
+           message.tenant, recipient.position, recipient.address, recipient.status,
            (SELECT sealed FROM email_content
             WHERE message_id = message.id AND recipient.position = 0 AND length(sealed) <= :most_bytes) AS sealed,
            (SELECT true FROM notification_mail WHERE message_id = message.id) AS for_user
@@ -83,8 +83,8 @@ class Loader:
         if not contents:
             return loaded
         files = await self._load_files(connection, [id for id, one in contents.items() if one.has_attachments])
-        addresses = [row.address for id in contents for row in messages[id] if row.status is None]
-        blocked = await self._blocklist.look_up(connection, addresses)
+        pending = [(row.tenant, row.address) for id in contents for row in messages[id] if row.status is None]
+        blocked = await self._blocklist.look_up(connection, pending)
         for message_id, content in contents.items():
             if content.has_attachments and files is None:
                 loaded[message_id] = self._postponed
@@ -103,8 +103,8 @@ class Loader:
             log.warning("attachment_storage_away", **describe_error(error))
             return None
 
-    def why_dropped(self, address: str, category: Category, blocked: SuppressionMatches) -> str | None:
-        if reason := blocked.reason(address, category):
+    def why_dropped(self, address: str, category: Category, tenant: str, blocked: SuppressionMatches) -> str | None:
+        if reason := blocked.reason(address, category, tenant):
             return reason
         return None if self._staging.envelope_address(address) else NOT_ALLOWED_IN_STAGING
 
@@ -121,7 +121,7 @@ class Loader:
         for row in rows:
             if row.status is not None:
                 continue
-            if reason := self.why_dropped(row.address, category, blocked):
+            if reason := self.why_dropped(row.address, category, row.tenant, blocked):
                 dropped[row.position] = reason
             else:
                 pending[row.position] = self._staging.envelope_address(row.address) or row.address
