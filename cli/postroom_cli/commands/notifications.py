@@ -3,11 +3,12 @@ from typing import Annotated
 
 import typer
 
+from postroom.commands import DEFAULT_TENANT
 from postroom.errors import PostroomError
 from postroom.results import ResultStatus
 from postroom_cli.commands.send import command_body, submit
-from postroom_cli.operator import run_operation
-from postroom_cli.options import AsJson, Before, DryRun, Id, Key, Limit, SendAfter, Text
+from postroom_cli.operator import run_for_tenant, run_operation
+from postroom_cli.options import AsJson, Before, DryRun, Id, Key, Limit, SendAfter, TenantOption, Text
 from postroom_cli.output import print_fields, print_json, print_list, print_result, print_table, say
 from postroom_core.admin import notifications
 from postroom_core.email.search import parse_id
@@ -31,12 +32,18 @@ def send(
     dedup_key: Text = None,
     send_after: SendAfter = None,
     key: Key = None,
+    tenant: Annotated[str | None, typer.Option(help="The tenant whose users get it.")] = None,
     dry_run: DryRun = False,
     as_json: AsJson = False,
 ) -> None:
     """Send one notification. Exits 1 if it is refused."""
     fields = {"topic": topic, "title": title, "body": body, "url": url, "severity": severity, "dedup_key": dedup_key}
-    fields |= {"send_after": send_after, "idempotency_key": key, "source": "postroom notifications send"}
+    fields |= {
+        "send_after": send_after,
+        "idempotency_key": key,
+        "tenant": tenant,
+        "source": "postroom notifications send",
+    }
     recipients = [*(f"{USER}:{one}" for one in user or ()), *(to or ())]
     command = command_body({"recipients": recipients, **fields}, "payload", payload)
     result = submit(NotificationHandler, command, dry_run=dry_run)
@@ -50,13 +57,14 @@ def list_notifications(
     user: Text = None,
     producer: Text = None,
     key: Key = None,
+    tenant: TenantOption = None,
     before: Before = None,
     limit: Limit = 50,
     as_json: AsJson = False,
 ) -> None:
     """List notifications, newest first."""
     wanted = NotificationFilter(topic=topic, user_id=user, producer=producer, idempotency_key=key)
-    found = run_operation(notifications.find, wanted, before=before, limit=limit)
+    found = run_for_tenant(tenant, notifications.find, wanted, before=before, limit=limit)
     columns = {"id": "id", "created": "created_at", "status": "status", "topic": "topic", "producer": "producer"}
     print_list(found, as_json, columns | {"users": "reached"}, "No notifications.")
 
@@ -74,7 +82,7 @@ def show(id: Id, as_json: AsJson = False) -> None:
         return
     linked = detail.linked_record and "{table} {id}".format(**detail.linked_record)
     plain = {"groups": ", ".join(detail.groups) or None, "linked_record": linked, "decisions": None, "deliveries": None}
-    print_fields(dict(detail) | plain)
+    print_fields(dict(detail) | plain | {"tenant": None if detail.tenant == DEFAULT_TENANT else detail.tenant})
     say("")
     rows = [(name, _counts(own), _counts(detail.deliveries.get(name, {}))) for name, own in detail.decisions.items()]
     print_table(["channel", "decisions", "deliveries"], rows, "No user has been decided on.")
@@ -101,9 +109,11 @@ def cancel(id: Id) -> None:
 
 
 @app.command()
-def dead_letters(channel: Text = None, before: Before = None, limit: Limit = 50, as_json: AsJson = False) -> None:
+def dead_letters(
+    channel: Text = None, tenant: TenantOption = None, before: Before = None, limit: Limit = 50, as_json: AsJson = False
+) -> None:
     """List dead letters, newest first. Without --channel, it lists every channel but email."""
-    found = run_operation(notifications.find_dead_deliveries, channel=channel, before=before, limit=limit)
+    found = run_for_tenant(tenant, notifications.find_dead_deliveries, channel=channel, before=before, limit=limit)
     columns = {"id": "id", "finished": "finished_at", "channel": "channel", "destination": "destination"}
     columns |= {"notification": "notification_id", "user": "user_id", "code": "code"}
     print_list(found, as_json, columns, "No dead letters.")

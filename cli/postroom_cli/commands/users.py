@@ -3,9 +3,10 @@ from typing import Annotated
 import typer
 from pydantic import ValidationError
 
+from postroom.commands import DEFAULT_TENANT
 from postroom.errors import PostroomError
-from postroom_cli.operator import run_operation
-from postroom_cli.options import AsJson
+from postroom_cli.operator import run_for_tenant
+from postroom_cli.options import AsJson, TenantOption
 from postroom_cli.output import print_list, print_record, say
 from postroom_core.admin import users
 from postroom_core.intake.validation import describe_validation_error, field_path
@@ -17,18 +18,19 @@ _NOBODY = "(none yet)"
 
 
 @app.command()
-def show(user_id: str, as_json: AsJson = False) -> None:
+def show(user_id: str, tenant: TenantOption = None, as_json: AsJson = False) -> None:
     """Show a user's owner and details."""
-    user = run_operation(users.get, user_id)
+    user = run_for_tenant(tenant, users.get, user_id)
     addresses = ", ".join(f"{channel}: {address}" for channel, address in user.addresses.items())
     plain = {"owner": user.owner or _NOBODY, "roles": ", ".join(user.roles) or None, "addresses": addresses or None}
+    plain["tenant"] = None if user.tenant == DEFAULT_TENANT else user.tenant
     print_record(user, as_json, dict(user) | plain)
 
 
 @app.command()
-def owners(as_json: AsJson = False) -> None:
+def owners(tenant: TenantOption = None, as_json: AsJson = False) -> None:
     """Count the users of each producer."""
-    counts = run_operation(users.list_owners)
+    counts = run_for_tenant(tenant, users.list_owners)
     print_list(counts, as_json, {"owner": lambda one: one.owner or _NOBODY, "users": "users"}, "No users.")
 
 
@@ -38,6 +40,7 @@ def transfer(
     user: Annotated[str | None, typer.Option(help="Move this user.")] = None,
     owner: Annotated[str | None, typer.Option(help="Move every user of this producer.")] = None,
     unowned: Annotated[bool, typer.Option("--unowned", help="Move every user without an owner.")] = False,
+    tenant: TenantOption = None,
 ) -> None:
     """Give users to another producer."""
     try:
@@ -46,5 +49,5 @@ def transfer(
         error = invalid.errors()[0]
         field = field_path(error["loc"]) or "the transfer"
         raise PostroomError(f"{field} {describe_validation_error(error)}") from None
-    moved = run_operation(users.transfer, wanted)
+    moved = run_for_tenant(tenant, users.transfer, wanted)
     say(f"Users given to {to}: {moved:,}.")

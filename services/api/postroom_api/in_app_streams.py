@@ -11,7 +11,8 @@ from starlette.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
 from postroom_core.admin.in_app import InAppInbox
-from postroom_core.notifications.in_app import NOTIFY_CHANNEL, InAppItem, hash_user_id
+from postroom_core.notifications.in_app import NOTIFY_CHANNEL, InAppItem, hash_user
+from postroom_core.notifications.user_keys import UserKey
 from postroom_core.runtime.database import is_outage
 from postroom_core.runtime.listener import listen
 from postroom_core.runtime.loops import wait_for_event
@@ -54,9 +55,9 @@ class OpenStreams:
         self._wake("")
 
     @contextmanager
-    def watching(self, user_id: str) -> Iterator[asyncio.Event]:
+    def watching(self, user: UserKey) -> Iterator[asyncio.Event]:
         """Yields an event that is set whenever the inbox may have changed."""
-        signal, changed = hash_user_id(user_id), asyncio.Event()
+        signal, changed = hash_user(user), asyncio.Event()
         if len(self._open.get(signal, ())) >= MAX_STREAMS_PER_USER:
             raise HTTPException(429, f"an inbox has at most {MAX_STREAMS_PER_USER} streams", {"Retry-After": "5"})
         if self._count >= MAX_STREAMS:
@@ -120,7 +121,7 @@ class InAppStream(StreamingResponse):
         self._streams, self._inbox, self._position, self._ends_at = streams, inbox, position, ends_at
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        with self._streams.watching(self._inbox.user_id) as changed:
+        with self._streams.watching(self._inbox.user) as changed:
             async with aclosing(self._streams.events(self._inbox, self._position, changed, self._ends_at)) as events:
                 self.body_iterator = events
                 await super().__call__(scope, receive, send)

@@ -7,8 +7,10 @@ from datetime import UTC, datetime
 from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 
+from postroom.commands import DEFAULT_TENANT
 from postroom_core.access.callers import ForbiddenError
-from postroom_core.notifications.in_app import hash_user_id
+from postroom_core.notifications.in_app import hash_user
+from postroom_core.notifications.user_keys import UserKey, tenant_of, user_key
 from postroom_core.runtime.keyring import KeyRing, UnsealError
 
 PREFIX = "inbox_"
@@ -22,23 +24,25 @@ class InboxToken(BaseModel, frozen=True):
     expires_at: datetime
 
 
-def issue_token(keyring: KeyRing, user_id: str, seconds: int) -> InboxToken:
+def issue_token(keyring: KeyRing, user: UserKey, seconds: int) -> InboxToken:
     expires = int(time.time()) + seconds
-    sealed = keyring.subkeys(_PURPOSE).seal(f"{expires} {hash_user_id(user_id)}".encode(), "")
+    tenant = "" if tenant_of(user) == DEFAULT_TENANT else tenant_of(user)
+    sealed = keyring.subkeys(_PURPOSE).seal(f"{expires} {hash_user(user)} {tenant}".encode(), "")
     token = PREFIX + base64.urlsafe_b64encode(sealed).decode().rstrip("=")
     return InboxToken(token=token, expires_at=datetime.fromtimestamp(expires, UTC))
 
 
-def check_token(keyring: KeyRing, token: str, user_id: str) -> int:
-    """Returns the token's expiry, in seconds since 1970."""
+def check_token(keyring: KeyRing, token: str, user_id: str, tenant: str | None) -> tuple[UserKey, int]:
+    """Returns the user, and the token's expiry in seconds since 1970. A request need not name the token's tenant."""
     challenge = {"WWW-Authenticate": "Bearer"}
     try:
         sealed = base64.urlsafe_b64decode(token.removeprefix(PREFIX) + "==")
-        expires, owner = keyring.subkeys(_PURPOSE).open(sealed, "").decode().split()
+        expires, owner, *named = keyring.subkeys(_PURPOSE).open(sealed, "").decode().split()
     except (ValueError, UnsealError):
         raise HTTPException(401, "this is not an inbox token that Postroom issued", challenge) from None
     if int(expires) <= time.time():
         raise HTTPException(401, "the inbox token has expired; get a new one", challenge)
-    if owner != hash_user_id(user_id):
+    user = user_key(named[0] if named else DEFAULT_TENANT, user_id)
+    if owner != hash_user(user) or tenant not in (None, tenant_of(user)):
         raise ForbiddenError("the token is for another user's inbox")
-    return int(expires)
+    return user, int(expires)

@@ -62,14 +62,14 @@ async def apply_choice(
 
 async def _apply_unless_superseded(connection: AsyncConnection, entry: Entry, choice: ChannelChoice) -> None:
     # The lock comes first, so that a later choice is either seen here or applied after this one.
-    await lock_users(connection, await users_with_address(connection, choice.address))
+    await lock_users(connection, await users_with_address(connection, frozenset([choice.tenant]), choice.address))
     if await connection.scalar(_SUPERSEDED, {"id": entry.id}):
         return
     changes = PreferenceChanges(topics={choice.topic: TopicChoice(channels={choice.channel: choice.on})})
-    for user_id in await users_affected(connection, choice.address, choice.topic):
+    for user in await users_affected(connection, choice.tenant, choice.address, choice.topic):
         # The change is refused if the topic has been retired, or made mandatory, since the page was shown.
         with suppress(Refusal):
-            await change_preferences(connection, user_id, changes)
+            await change_preferences(connection, user, changes)
 
 
 async def _record_event(

@@ -77,7 +77,7 @@ class PreferencePage:
             self._limit_changes(link)
         async with self._database.autocommit() as connection:
             found = await self._blocklist.look_up(connection, [(link.tenant, link.address)])
-            topics = await page_topics(connection, link.address, language.locale)
+            topics = await page_topics(connection, link.tenant, link.address, language.locale)
         choice = None if form is None else _choice(link, form, topics)
         if choice:
             await self._store(choice)

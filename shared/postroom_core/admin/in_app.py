@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 
 from postroom_core.access.audit import audit
-from postroom_core.access.callers import Caller, Permission
-from postroom_core.admin.operation import requires
+from postroom_core.access.callers import Caller, ForbiddenError, Permission
+from postroom_core.admin.operation import Reach, requires
 from postroom_core.admin.users import audit_target, require_own_user
+from postroom_core.notifications.directory import get_user
 from postroom_core.notifications.in_app import (
     InAppItem,
     Mark,
@@ -16,9 +17,8 @@ from postroom_core.notifications.in_app import (
     mark_item,
     unread_count,
 )
+from postroom_core.notifications.user_keys import UserKey, user_id_of, user_key
 from postroom_core.runtime.resources import Runtime
-
-_PURPOSE = "reach an in-app inbox, which takes both send and view"
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,7 +26,7 @@ class InAppInbox:
     """Whoever holds one has been let in, either by `open_inbox` or by a valid token for this user."""
 
     runtime: Runtime
-    user_id: str
+    user: UserKey
     actor: str | None = None
     """It is None for the user's own token, whose reads are not audited."""
 
@@ -34,41 +34,47 @@ class InAppInbox:
         """Call it before handing out a stream of the items, or a token for them."""
         if self.actor:
             async with self.runtime.database.autocommit() as connection:
-                await audit(connection, self.actor, action, audit_target(self.user_id))
+                await audit(connection, self.actor, action, audit_target(user_id_of(self.user)))
 
     async def find(self, *, unread: bool, before: int | None, limit: int) -> list[InAppItem]:
         await self.audit_access()
         keyring = self.runtime.keyring
         async with self.runtime.database.autocommit() as connection:
-            return await list_items(connection, keyring, self.user_id, unread=unread, before=before, limit=limit)
+            return await list_items(connection, keyring, self.user, unread=unread, before=before, limit=limit)
 
     async def read_after(self, position: int | None, limit: int) -> tuple[list[InAppItem], int, int]:
         """Returns the items after `position`, the position to continue from, and the number of unread items."""
         keyring = self.runtime.keyring
         async with self.runtime.database.autocommit() as connection:
             # Positions start again when a user is erased, so an older, higher one would hide the new items.
-            newest = await last_position(connection, self.user_id)
+            newest = await last_position(connection, self.user)
             position = newest if position is None else min(position, newest)
-            items = await items_after(connection, keyring, self.user_id, position, limit) if position < newest else []
-            return items, items[-1].position if items else newest, await unread_count(connection, self.user_id)
+            items = await items_after(connection, keyring, self.user, position, limit) if position < newest else []
+            return items, items[-1].position if items else newest, await unread_count(connection, self.user)
 
     async def count_unread(self) -> int:
         async with self.runtime.database.autocommit() as connection:
-            return await unread_count(connection, self.user_id)
+            return await unread_count(connection, self.user)
 
     async def mark(self, item_id: int, mark: Mark) -> None:
         async with self.runtime.database.transaction() as connection:
-            await mark_item(connection, self.user_id, item_id, mark)
+            await mark_item(connection, self.user, item_id, mark)
 
     async def mark_all_read(self, up_to: int | None) -> None:
         async with self.runtime.database.transaction() as connection:
-            await mark_all_read(connection, self.user_id, up_to)
+            await mark_all_read(connection, self.user, up_to)
 
 
-@requires(Permission.SEND, to=_PURPOSE)
+@requires(Permission.SEND, to="reach an in-app inbox", reach=Reach.TENANTS)
 async def open_inbox(runtime: Runtime, caller: Caller, user_id: str) -> InAppInbox:
-    """The inbox holds every producer's content. `send` alone sees only its own, and `view` alone sees no content."""
-    caller.require(Permission.VIEW, to=_PURPOSE)
+    """The inbox holds every producer's content, so it takes the right to change the user.
+
+    Without `view` the user must exist and have an owner. Otherwise the inbox could be that of another producer's user
+    from before there were owners, or a token could still be valid when another producer adds a user with this id.
+    """
+    user = user_key(caller.tenant, user_id)
     async with runtime.database.autocommit() as connection:
-        await require_own_user(connection, caller, user_id)
-    return InAppInbox(runtime, user_id, caller.actor)
+        if caller.only_producer and (await get_user(connection, user)).owner is None:
+            raise ForbiddenError("this user has no owner yet, so a key needs the view permission to reach the inbox")
+        await require_own_user(connection, caller, user)
+    return InAppInbox(runtime, user, caller.actor)

@@ -7,9 +7,10 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from postroom.errors import ConflictError, NotFoundError
 from postroom_core.access.audit import audit, audit_each
 from postroom_core.access.callers import Caller, Permission
-from postroom_core.admin.operation import reads, requires
+from postroom_core.admin.operation import Reach, requires
 from postroom_core.delivery.transitions import cancel_if_waiting
 from postroom_core.notifications.history import (
+    DeadLetter,
     NotificationDetail,
     NotificationFilter,
     NotificationSummary,
@@ -24,17 +25,18 @@ from postroom_core.notifications.history import (
 )
 from postroom_core.notifications.topics import Topic, load_topics
 from postroom_core.runtime.resources import Runtime
+from postroom_core.tenants.scope import covers
 
 
 async def _visible_summary(connection: AsyncConnection, caller: Caller, id: int) -> NotificationSummary:
-    """Another producer's notification gets the same answer as one that does not exist."""
+    """Another producer's or tenant's notification gets the same answer as one that does not exist."""
     summary = await get_notification_summary(connection, id)
-    if not caller.sees(summary.producer):
+    if not (caller.sees(summary.producer) and covers(caller.tenants, summary.tenant)):
         raise NotFoundError(f"there is no notification {id}")
     return summary
 
 
-@requires(Permission.VIEW, Permission.SEND, to="look up notifications")
+@requires(Permission.VIEW, Permission.SEND, to="look up notifications", reach=Reach.TENANTS)
 async def find(
     runtime: Runtime, caller: Caller, wanted: NotificationFilter, *, before: int | None, limit: int
 ) -> list[NotificationSummary]:
@@ -42,17 +44,17 @@ async def find(
         return []
     wanted = wanted.model_copy(update={"producer": caller.only_producer or wanted.producer})
     async with runtime.database.autocommit() as connection:
-        return await find_notifications(connection, wanted, before=before, limit=limit)
+        return await find_notifications(connection, caller.tenants, wanted, before=before, limit=limit)
 
 
-@requires(Permission.VIEW, Permission.SEND, to="look up notifications")
+@requires(Permission.VIEW, Permission.SEND, to="look up notifications", reach=Reach.TENANTS)
 async def get(runtime: Runtime, caller: Caller, id: int) -> NotificationDetail:
     async with runtime.database.autocommit() as connection:
         await _visible_summary(connection, caller, id)
         return await get_notification(connection, id)
 
 
-@requires(Permission.VIEW, Permission.SEND, to="look up notifications")
+@requires(Permission.VIEW, Permission.SEND, to="look up notifications", reach=Reach.TENANTS)
 async def find_decisions(
     runtime: Runtime, caller: Caller, id: int, *, after: str | None, limit: int
 ) -> list[RecipientDecisions]:
@@ -61,37 +63,44 @@ async def find_decisions(
         return await explain_recipients(connection, id, after=after, limit=limit)
 
 
-@requires(Permission.VIEW, Permission.SEND, to="look up notifications")
+@requires(Permission.VIEW, Permission.SEND, to="look up notifications", reach=Reach.TENANTS)
 async def get_decisions(runtime: Runtime, caller: Caller, id: int, user_id: str) -> RecipientDecisions:
     async with runtime.database.autocommit() as connection:
         await _visible_summary(connection, caller, id)
         return await explain_recipient(connection, id, user_id)
 
 
-@requires(Permission.MANAGE, to="cancel a notification")
+@requires(Permission.SUPPORT, Permission.SEND, to="cancel a notification", reach=Reach.TENANTS)
 async def cancel(runtime: Runtime, caller: Caller, id: int) -> NotificationSummary:
     """It can be cancelled only while its fan-out waits, for example for its `send_after`."""
     async with runtime.database.transaction() as connection:
         summary = await _visible_summary(connection, caller, id)
+        if summary.producer != caller.name:
+            caller.require(Permission.SUPPORT, to="cancel another producer's notification")
         if summary.fanned_out_at or not await cancel_if_waiting(connection, [id]):
             raise ConflictError(f"notification {id} no longer waits for its fan-out")
         await audit(connection, caller.actor, "notification.cancel", id)
         return await get_notification_summary(connection, id)
 
 
-@requires(Permission.VIEW, Permission.SEND, to="list topics")
+@requires(Permission.VIEW, Permission.SEND, to="list topics", reach=Reach.SHARED)
 async def list_topics(runtime: Runtime, caller: Caller, *, with_retired: bool = False) -> list[Topic]:
     async with runtime.database.autocommit() as connection:
         return list((await load_topics(connection, with_retired=with_retired)).values())
 
 
-find_dead_deliveries = reads(find_dead_letters, Permission.VIEW, to="list dead letters")
+@requires(Permission.VIEW, to="list dead letters", reach=Reach.TENANTS)
+async def find_dead_deliveries(
+    runtime: Runtime, caller: Caller, *, channel: str | None = None, before: int | None, limit: int
+) -> list[DeadLetter]:
+    async with runtime.database.autocommit() as connection:
+        return await find_dead_letters(connection, caller.tenants, channel=channel, before=before, limit=limit)
 
 
-@requires(Permission.MANAGE, to="replay dead letters")
+@requires(Permission.MANAGE, to="replay dead letters", reach=Reach.TENANTS)
 async def replay_dead_deliveries(runtime: Runtime, caller: Caller, ids: Sequence[int]) -> list[int]:
     """Returns the ids that were dead letters."""
     async with runtime.database.transaction() as connection:
-        replayed = await replay_deliveries(connection, ids)
+        replayed = await replay_deliveries(connection, caller.tenants, ids)
         await audit_each(connection, caller.actor, "delivery.replay", replayed)
     return replayed

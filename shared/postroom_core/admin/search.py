@@ -23,10 +23,12 @@ from postroom_core.intake.parked import ParkedCommand, find_parked
 from postroom_core.intake.refusals import RefusedCommand, find_refusals
 from postroom_core.notifications.directory import users_with_address
 from postroom_core.notifications.history import NotificationFilter, NotificationSummary, find_notifications
+from postroom_core.notifications.user_keys import tenant_of, user_id_of
 from postroom_core.runtime.resources import Runtime
 from postroom_core.suppressions.blocklist import Blocklist
 from postroom_core.suppressions.store import Suppression, SuppressionFilter, find_suppressions
 from postroom_core.suppressions.tenancy import View
+from postroom_core.tenants.scope import Tenants
 
 MAX_TEXT_LENGTH = 1000
 MAX_RELATED = 10
@@ -150,9 +152,12 @@ class Related:
         return any((self.suppressions, self.refusals, self.parked, self.notifications))
 
 
-async def _find_related(connection: AsyncConnection, blocklist: Blocklist, view: View, terms: SearchTerms) -> Related:
+async def _find_related(
+    connection: AsyncConnection, blocklist: Blocklist, view: View, tenants: Tenants, terms: SearchTerms
+) -> Related:
     related = Related(terms.address)
-    users, filters = list(terms.keys), [NotificationFilter(idempotency_key=key) for key in terms.keys]
+    users = [(tenants, key) for key in terms.keys]
+    filters = [(tenants, NotificationFilter(idempotency_key=key)) for key in terms.keys]
     for key in terms.keys:
         related.refusals += await find_refusals(connection, key=key, limit=MAX_RELATED)
         related.parked += await find_parked(connection, key=key, limit=MAX_RELATED)
@@ -162,13 +167,15 @@ async def _find_related(connection: AsyncConnection, blocklist: Blocklist, view:
         )
         related.refusals += await find_refusals(connection, address=terms.address, limit=MAX_RELATED)
         related.parked += await find_parked(connection, address=terms.address, limit=MAX_RELATED)
-        users += (await users_with_address(connection, terms.address))[:MAX_RELATED]
+        sharing = (await users_with_address(connection, tenants, terms.address))[:MAX_RELATED]
+        users += [(frozenset([tenant_of(user)]), user_id_of(user)) for user in sharing]
     if terms.linked_record:
         table, id = terms.linked_record
         related.refusals += await find_refusals(connection, linked_table=table, linked_id=id, limit=MAX_RELATED)
-        filters.append(NotificationFilter(linked_table=table, linked_id=id))
-    for wanted in (*filters, *(NotificationFilter(user_id=user) for user in dict.fromkeys(users))):
-        found = await find_notifications(connection, wanted, limit=MAX_RELATED)
+        filters.append((tenants, NotificationFilter(linked_table=table, linked_id=id)))
+    filters += [(within, NotificationFilter(user_id=user_id)) for within, user_id in dict.fromkeys(users)]
+    for within, wanted in filters:
+        found = await find_notifications(connection, within, wanted, limit=MAX_RELATED)
         related.notifications += found
         related.user_of |= {one.id: wanted.user_id for one in found if wanted.user_id}
     related.refusals = _newest_first(related.refusals, MAX_RELATED)
@@ -203,6 +210,8 @@ async def find(runtime: Runtime, caller: Caller, search: Search, *, before: int 
         found = _newest_first(found, limit)
         results = SearchResults(found, await read_captions(connection, runtime.keyring, found))
         if search.text and not before:
-            results.related = await _find_related(connection, Blocklist(runtime), view_of(caller), terms)
+            results.related = await _find_related(
+                connection, Blocklist(runtime), view_of(caller), caller.tenants, terms
+            )
             results.similar_addresses = await _similar_addresses(connection, terms)
     return results

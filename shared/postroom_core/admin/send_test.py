@@ -10,6 +10,7 @@ from pydantic_core import to_json
 from sqlalchemy import insert, text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from postroom.commands import DEFAULT_TENANT
 from postroom.enums import Lane
 from postroom.errors import ConflictError
 from postroom.notifications import Severity
@@ -31,6 +32,7 @@ from postroom_core.intake.intake import Intake
 from postroom_core.notifications.content import NotificationContent
 from postroom_core.notifications.devices import list_devices
 from postroom_core.notifications.directory import get_user
+from postroom_core.notifications.user_keys import user_key
 from postroom_core.runtime.database import Database
 from postroom_core.runtime.keyring import KeyRing
 from postroom_core.runtime.resources import Runtime
@@ -95,10 +97,11 @@ async def queue_notification(
     """A push goes to the device that the user has most recently registered in the app."""
     if not user_id:
         raise Refusal.because("missing_field", "to", "must be the id of the user who is to get the test")
-    await get_user(connection, user_id)
+    user = user_key(DEFAULT_TENANT, user_id)
+    await get_user(connection, user)
     device_id = None
     if account.channel_name == PUSH:
-        devices = await list_devices(connection, user_id)
+        devices = await list_devices(connection, user)
         live = [device for device in devices if device.app == account.name and not device.disabled_at]
         if not live:
             raise Refusal.because("invalid_field", "to", "names a user who has no live device in this app")
@@ -106,7 +109,7 @@ async def queue_notification(
     id, _ = await _add_delivery(connection, account.channel_name, account.name)
     body = f"An operator is testing the {account.noun} {account.name}."
     content = NotificationContent(severity=Severity.INFO, title="Postroom test", body=body).to_json()
-    row = {"id": id, "device_id": device_id, "user_id": user_id, "topic": _TOPIC}
+    row = {"id": id, "device_id": device_id, "user_id": user, "topic": _TOPIC}
     sealed = NOTIFICATION_CONTENTS.seal(keyring, content, id=id)
     await connection.execute(insert(notification_message).values(**row, sealed_content=sealed))
     return id

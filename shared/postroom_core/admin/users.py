@@ -12,9 +12,10 @@ from postroom_core.access.audit import audit
 from postroom_core.access.callers import Caller, ForbiddenError, Permission
 from postroom_core.access.producers import EVERYONE_ELSE, load_producers
 from postroom_core.admin.erasure.declared_rules import erase_users
-from postroom_core.admin.operation import reads, requires
+from postroom_core.admin.operation import Reach, reads, requires
 from postroom_core.notifications import devices, directory, ownership, preferences
 from postroom_core.notifications.ownership import DirectoryWriter, Transfer
+from postroom_core.notifications.user_keys import UserKey, key_ranges, tenant_of, user_id_of, user_key
 from postroom_core.runtime.resources import Runtime
 
 # These users are locked while they move, and their notifications wait meanwhile.
@@ -33,45 +34,66 @@ async def _writer(connection: AsyncConnection, caller: Caller) -> DirectoryWrite
     return DirectoryWriter.of(await load_producers(connection), caller.name)
 
 
-async def require_own_user(connection: AsyncConnection, caller: Caller, user_id: str) -> None:
+async def require_own_user(connection: AsyncConnection, caller: Caller, user: UserKey) -> None:
     """Refuses a caller that neither owns the user nor may write the owner's users."""
-    owner = await ownership.owner_of(connection, user_id)
+    owner = await ownership.owner_of(connection, user)
     if owner not in (None, caller.name) and not (await _writer(connection, caller)).may_write(owner):
         raise ForbiddenError(f"this user {ownership.HAS_OTHER_OWNER}")
 
 
-get = reads(directory.get_user, Permission.VIEW, to="look up a user")
-find_ids = reads(directory.users_with_address, Permission.VIEW, to="look up a user")
-list_owners = reads(ownership.count_by_owner, Permission.VIEW, to="list the owners of users")
 list_competing_producers = reads(ownership.competing_producers, Permission.VIEW, to="list the owners of users")
 
 
-@requires(Permission.VIEW, to="look up a user")
+@requires(Permission.VIEW, to="look up a user", reach=Reach.TENANTS)
+async def get(runtime: Runtime, caller: Caller, user_id: str) -> directory.StoredUser:
+    async with runtime.database.autocommit() as connection:
+        return await directory.get_user(connection, user_key(caller.tenant, user_id))
+
+
+@requires(Permission.VIEW, to="look up a user", reach=Reach.TENANTS)
+async def find_ids(runtime: Runtime, caller: Caller, address: str) -> list[tuple[str, str]]:
+    """Returns the tenant and the id of each user with this address."""
+    async with runtime.database.autocommit() as connection:
+        found = await directory.users_with_address(connection, caller.tenants, address)
+    return [(tenant_of(user), user_id_of(user)) for user in found]
+
+
+@requires(Permission.VIEW, to="look up a user", reach=Reach.TENANTS)
 async def find(runtime: Runtime, caller: Caller, text: str, *, limit: int) -> tuple[list[directory.StoredUser], int]:
-    """Returns the user with this id, then up to `limit` users with this address, and how many more have it."""
+    """Returns up to `limit` users, first those with this id and then those with this address, and how many are left."""
     found = []
     async with runtime.database.autocommit() as connection:
-        sharing = await directory.users_with_address(connection, text) if "@" in text else ()
-        for user_id in dict.fromkeys(filter(None, (text, *sharing[:limit]))):
+        named = await directory.users_with_id(connection, caller.tenants, text) if text else ()
+        sharing = await directory.users_with_address(connection, caller.tenants, text) if "@" in text else ()
+        matching = list(dict.fromkeys((*named, *sharing)))
+        for user in matching[:limit]:
             with suppress(NotFoundError):
-                found.append(await directory.get_user(connection, user_id))
-    return found, len(sharing[limit:])
+                found.append(await directory.get_user(connection, user))
+    return found, len(matching[limit:])
 
 
-@requires(Permission.VIEW, Permission.SEND, to="read preferences")
+@requires(Permission.VIEW, to="list the owners of users", reach=Reach.TENANTS)
+async def list_owners(runtime: Runtime, caller: Caller) -> list[ownership.OwnerCount]:
+    async with runtime.database.autocommit() as connection:
+        return await ownership.count_by_owner(connection, caller.tenants)
+
+
+@requires(Permission.VIEW, Permission.SEND, to="read preferences", reach=Reach.TENANTS)
 async def get_preferences(runtime: Runtime, caller: Caller, user_id: str) -> preferences.Preferences:
+    user = user_key(caller.tenant, user_id)
     async with runtime.database.autocommit() as connection:
         if caller.only_producer:
-            await require_own_user(connection, caller, user_id)
-        return await preferences.get_preferences(connection, user_id)
+            await require_own_user(connection, caller, user)
+        return await preferences.get_preferences(connection, user)
 
 
-@requires(Permission.VIEW, Permission.SEND, to="list devices")
+@requires(Permission.VIEW, Permission.SEND, to="list devices", reach=Reach.TENANTS)
 async def list_devices(runtime: Runtime, caller: Caller, user_id: str) -> list[devices.Device]:
+    user = user_key(caller.tenant, user_id)
     async with runtime.database.autocommit() as connection:
         if caller.only_producer:
-            await require_own_user(connection, caller, user_id)
-        return await devices.list_devices(connection, user_id)
+            await require_own_user(connection, caller, user)
+        return await devices.list_devices(connection, user)
 
 
 @asynccontextmanager
@@ -84,64 +106,76 @@ async def _changing_user(
 
 
 # `send` is enough for these, because a command can change a user too.
-@requires(Permission.SEND, Permission.MANAGE, to="change a user")
+@requires(Permission.SEND, Permission.MANAGE, to="change a user", reach=Reach.TENANTS)
 async def replace(runtime: Runtime, caller: Caller, user_id: str, profile: Profile) -> directory.StoredUser:
+    user = user_key(caller.tenant, user_id)
     async with _changing_user(runtime, caller, "user.replace", user_id) as (connection, writer):
-        return await directory.replace_user(connection, user_id, profile, writer)
+        return await directory.replace_user(connection, user, profile, writer)
 
 
-@requires(Permission.SEND, Permission.MANAGE, to="change a user")
+@requires(Permission.SEND, Permission.MANAGE, to="change a user", reach=Reach.TENANTS)
 async def merge(runtime: Runtime, caller: Caller, users: Sequence[User]) -> None:
     target = users[0].user_id if len(users) == 1 else f"{len(users)} users"
     async with _changing_user(runtime, caller, "user.merge", target) as (connection, writer):
-        await directory.merge_users(connection, users, writer)
+        await directory.merge_users(connection, caller.tenant, users, writer)
 
 
-@requires(Permission.MANAGE, to="erase a user")
+@requires(Permission.MANAGE, to="erase a user", reach=Reach.TENANTS)
 async def erase(runtime: Runtime, caller: Caller, user_id: str) -> None:
+    user = user_key(caller.tenant, user_id)
     async with _changing_user(runtime, caller, "user.erase", user_id) as (connection, writer):
-        await directory.get_user(connection, user_id)
-        await ownership.lock_for_writing(connection, writer, user_id, claim=False)
-        await erase_users(connection, [user_id])
+        await directory.get_user(connection, user)
+        await ownership.lock_for_writing(connection, writer, user, claim=False)
+        await erase_users(connection, [user])
 
 
-@requires(Permission.SEND, Permission.MANAGE, to="change a user")
+@requires(Permission.SEND, Permission.MANAGE, to="change a user", reach=Reach.TENANTS)
 async def change_preferences(
     runtime: Runtime, caller: Caller, user_id: str, changes: preferences.PreferenceChanges
 ) -> preferences.Preferences:
+    user = user_key(caller.tenant, user_id)
     async with _changing_user(runtime, caller, "user.change_preferences", user_id) as (connection, writer):
         # These are the person's own choices, so passing them on does not claim a user who has no owner.
-        await ownership.lock_for_writing(connection, writer, user_id, claim=False)
-        await preferences.change_preferences(connection, user_id, changes)
-        return await preferences.get_preferences(connection, user_id)
+        await ownership.lock_for_writing(connection, writer, user, claim=False)
+        await preferences.change_preferences(connection, user, changes)
+        return await preferences.get_preferences(connection, user)
 
 
-@requires(Permission.SEND, Permission.MANAGE, to="change a user")
+@requires(Permission.SEND, Permission.MANAGE, to="change a user", reach=Reach.TENANTS)
 async def register_device(runtime: Runtime, caller: Caller, user_id: str, new: devices.NewDevice) -> devices.Device:
+    user = user_key(caller.tenant, user_id)
     async with _changing_user(runtime, caller, "user.register_device", user_id) as (connection, writer):
-        return await devices.register_device(connection, runtime.keyring, user_id, new, writer)
+        return await devices.register_device(connection, runtime.keyring, user, new, writer)
 
 
-@requires(Permission.SEND, Permission.MANAGE, to="change a user")
+@requires(Permission.SEND, Permission.MANAGE, to="change a user", reach=Reach.TENANTS)
 async def remove_device(runtime: Runtime, caller: Caller, user_id: str, device_id: int) -> None:
+    user = user_key(caller.tenant, user_id)
     async with _changing_user(runtime, caller, "user.remove_device", user_id) as (connection, writer):
-        await devices.remove_device(connection, user_id, device_id, writer)
+        await devices.remove_device(connection, user, device_id, writer)
 
 
-@requires(Permission.ADMIN, to="give users to another producer")
+@requires(Permission.ADMIN, to="give users to another producer", reach=Reach.TENANTS)
 async def transfer(runtime: Runtime, caller: Caller, wanted: Transfer) -> int:
     """Returns how many users moved. Each page of users is one transaction, so repeat an interrupted call."""
     if wanted.user_id is not None:
+        user = user_key(caller.tenant, wanted.user_id)
         async with runtime.database.transaction() as connection:
-            await directory.lock_users(connection, [wanted.user_id])
-            detail = {"from": (await directory.get_user(connection, wanted.user_id)).owner, "to": wanted.to}
-            await ownership.set_owner(connection, wanted.user_id, wanted.to)
+            await directory.lock_users(connection, [user])
+            detail = {"from": (await directory.get_user(connection, user)).owner, "to": wanted.to}
+            await ownership.set_owner(connection, user, wanted.to)
             await audit(connection, caller.actor, "user.transfer", audit_target(wanted.user_id), detail)
         return 1
-    moved, after = 0, ""
+    ranges = key_ranges(caller.tenants)
+    bounds = zip(ranges["starts"], ranges["ends"], strict=True)
+    return sum([await _transfer_between(runtime, caller, wanted, after, before) for after, before in bounds])
+
+
+async def _transfer_between(runtime: Runtime, caller: Caller, wanted: Transfer, after: str, before: str) -> int:
+    moved = 0
     while True:
         async with runtime.database.transaction() as connection:
-            page = await ownership.transfer_page(connection, wanted.owner, wanted.to, after, TRANSFER_PAGE)
+            page = await ownership.transfer_page(connection, wanted.owner, wanted.to, after, before, TRANSFER_PAGE)
             if not page:
                 return moved
             detail = {"from": wanted.owner, "to": wanted.to}

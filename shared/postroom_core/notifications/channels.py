@@ -6,6 +6,7 @@ from typing import Annotated, Any, ClassVar
 
 from pydantic import BeforeValidator, Field, JsonValue
 
+from postroom.commands import DEFAULT_TENANT
 from postroom_core.accounts.account import EMAIL, PUSH, WEBHOOK, Account
 from postroom_core.accounts.adapter import Adapter
 from postroom_core.config.sections import Slug
@@ -53,7 +54,9 @@ class ChannelMessage:
     """It is None for a digest and for a test."""
     topic: str
     severity: str
+    tenant: str = DEFAULT_TENANT
     user_id: str
+    """It is unique only within the tenant."""
     address: str | None
     title: str
     body: str

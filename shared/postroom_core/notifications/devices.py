@@ -17,8 +17,10 @@ from postroom.results import Refusal
 from postroom_core.accounts.account import by_name
 from postroom_core.notifications.accounts import PUSH_APPS, PushKind
 from postroom_core.notifications.ownership import DirectoryWriter, lock_for_writing, owner_of, user_conflict
+from postroom_core.notifications.user_keys import UserKey, tenant_of
 from postroom_core.runtime.keyring import KeyRing
 from postroom_core.storage.tables import PUSH_TOKENS
+from postroom_core.tenants.scope import scoped_key
 from postroom_schema.tables.users import push_device
 
 MAX_DEVICES = 20
@@ -49,19 +51,20 @@ class Device(BaseModel, frozen=True, from_attributes=True, coerce_numbers_to_str
 
 
 async def register_device(
-    connection: AsyncConnection, keyring: KeyRing, user_id: str, new: NewDevice, writer: DirectoryWriter
+    connection: AsyncConnection, keyring: KeyRing, user: UserKey, new: NewDevice, writer: DirectoryWriter
 ) -> Device:
-    """A known token is enabled again. It also moves to `user_id`, since somebody else has signed in on that device."""
+    """A known token is enabled again. It also moves to `user`, since somebody else has signed in on that device."""
     app = by_name(await PUSH_APPS.load(connection)).get(new.app)
     if app is None:
         raise Refusal.because("unknown_app", "app", "names no entry of push_apps")
     if app.kind is PushKind.APNS and not re.fullmatch(r"[0-9A-Fa-f]+", new.token):
         raise Refusal.because("invalid_field", "token", "must be hexadecimal for an apns app")
-    token = (new.token.lower() if app.kind is PushKind.APNS else new.token).encode()
-    token_sha256 = hashlib.sha256(token).digest()
-    sealed = PUSH_TOKENS.seal(keyring, token, token_sha256=token_sha256)
-    await lock_for_writing(connection, writer, user_id, claim=True)
-    values = {"user_id": user_id, "sealed_token": sealed, "registered_at": func.now(), "disabled_at": None}
+    token = new.token.lower() if app.kind is PushKind.APNS else new.token
+    # The hash covers the tenant, so a phone that is signed in to two tenants is a device of each.
+    token_sha256 = hashlib.sha256(scoped_key(tenant_of(user), token).encode()).digest()
+    sealed = PUSH_TOKENS.seal(keyring, token.encode(), token_sha256=token_sha256)
+    await lock_for_writing(connection, writer, user, claim=True)
+    values = {"user_id": user, "sealed_token": sealed, "registered_at": func.now(), "disabled_at": None}
     # For a known token this only locks the row, and returns the user who has it.
     locked = await connection.execute(
         insert(push_device)
@@ -73,18 +76,18 @@ async def register_device(
     if not writer.may_write(await owner_of(connection, previous_user)):
         raise Refusal([user_conflict("token")])
     stored = await connection.execute(update(push_device).filter_by(id=device_id).values(values).returning(push_device))
-    await connection.execute(_DROP_OLDEST, {"user_id": user_id})
+    await connection.execute(_DROP_OLDEST, {"user_id": user})
     return Device.model_validate(stored.one())
 
 
-async def list_devices(connection: AsyncConnection, user_id: str) -> list[Device]:
-    rows = await connection.execute(select(push_device).filter_by(user_id=user_id).order_by(push_device.c.id))
+async def list_devices(connection: AsyncConnection, user: UserKey) -> list[Device]:
+    rows = await connection.execute(select(push_device).filter_by(user_id=user).order_by(push_device.c.id))
     return [Device.model_validate(row) for row in rows]
 
 
-async def remove_device(connection: AsyncConnection, user_id: str, device_id: int, writer: DirectoryWriter) -> None:
-    await lock_for_writing(connection, writer, user_id, claim=True)
-    if not (await connection.execute(delete(push_device).filter_by(user_id=user_id, id=device_id))).rowcount:
+async def remove_device(connection: AsyncConnection, user: UserKey, device_id: int, writer: DirectoryWriter) -> None:
+    await lock_for_writing(connection, writer, user, claim=True)
+    if not (await connection.execute(delete(push_device).filter_by(user_id=user, id=device_id))).rowcount:
         raise NotFoundError(f"the user has no device {device_id}")
 
 

@@ -11,11 +11,23 @@ from sqlalchemy import text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom.addresses import address_key, parse_mailbox
+from postroom.commands import DEFAULT_TENANT
 from postroom.errors import NotFoundError
 from postroom.notifications import Profile, User
 from postroom.results import Reason, Refusal
 from postroom.validation import address_problems
 from postroom_core.notifications.ownership import DirectoryWriter, lock_for_writing, user_conflict
+from postroom_core.notifications.user_keys import (
+    IN_KEY_RANGES,
+    NO_SUCH_USER,
+    UserKey,
+    key_ranges,
+    may_be_user_id,
+    tenant_of,
+    user_id_of,
+    user_key,
+)
+from postroom_core.tenants.scope import Tenants
 
 UserRecord = Mapping[str, Any]
 """A user's owner and details, by column."""
@@ -28,6 +40,7 @@ _ALL_FIELDS = _ROUTING_FIELDS | {"locale": "locale", "time_zone": "time_zone"}
 
 class StoredUser(BaseModel, frozen=True):
     user_id: str
+    tenant: str
     owner: str | None = Field(description="The producer that may change it. Null until one writes it.")
     email: str | None
     locale: str | None
@@ -42,7 +55,7 @@ class UserWrite:
     """The details that one producer gives for one user."""
 
     writer: DirectoryWriter
-    user_id: str
+    key: UserKey
     details: UserRecord
     path: str
     """The place of the user in the request, such as `recipients[2]`."""
@@ -50,7 +63,9 @@ class UserWrite:
     """Whether a notification named the user. A locale or time zone that conflicts is then ignored, not refused."""
 
     @classmethod
-    def of(cls, writer: DirectoryWriter, user: User, path: str = "", *, as_recipient: bool = False) -> Self:
+    def of(
+        cls, writer: DirectoryWriter, tenant: str, user: User, path: str = "", *, as_recipient: bool = False
+    ) -> Self:
         """Raises `AddressError` if the user's email is not an address."""
         details = user.model_dump(exclude_none=True, exclude={"user_id"})
         if user.email is not None:
@@ -58,7 +73,7 @@ class UserWrite:
             details |= {"email": address, "address_key": address_key(address)}
         if user.roles is not None:
             details["roles"] = sorted(set(user.roles))
-        return cls(writer, user.user_id, details, path, as_recipient)
+        return cls(writer, user_key(tenant, user.user_id), details, path, as_recipient)
 
     def conflicts(self, known: UserRecord | None) -> list[Reason]:
         """Another producer may repeat what the owner has stored, but not differ from it."""
@@ -102,83 +117,94 @@ _STORE = text("""
     )
     INSERT INTO user_role (user_id, role) SELECT user_id, unnest(roles) FROM given ON CONFLICT DO NOTHING
 """)
-_WITH_ADDRESS = text("SELECT user_id FROM notification_user WHERE address_key = :key ORDER BY user_id")
+_WITH_ADDRESS = text(f"SELECT user_id FROM notification_user {IN_KEY_RANGES} WHERE address_key = :key ORDER BY user_id")
+_EXISTING = text("SELECT user_id FROM notification_user WHERE user_id = ANY (:ids)")
+_TENANT_NAMES = text("SELECT name FROM tenant")
 
 
-async def lock_users(connection: AsyncConnection, user_ids: Sequence[str]) -> None:
-    await connection.execute(_LOCK, {"ids": user_ids})
+async def lock_users(connection: AsyncConnection, keys: Sequence[UserKey]) -> None:
+    await connection.execute(_LOCK, {"ids": keys})
 
 
-async def read_users(connection: AsyncConnection, user_ids: Collection[str]) -> dict[str, UserRecord]:
-    if not user_ids:
+async def read_users(connection: AsyncConnection, keys: Collection[UserKey]) -> dict[UserKey, UserRecord]:
+    if not keys:
         return {}
-    return {row["user_id"]: dict(row) for row in (await connection.execute(_READ, {"ids": list(user_ids)})).mappings()}
+    return {row["user_id"]: dict(row) for row in (await connection.execute(_READ, {"ids": list(keys)})).mappings()}
 
 
 def _apply_writes(
-    known: Mapping[str, UserRecord], writes: Iterable[UserWrite]
-) -> tuple[dict[str, UserRecord], dict[str, list[Reason]]]:
-    """Returns the records that change and the conflicts, both by user id."""
+    known: Mapping[UserKey, UserRecord], writes: Iterable[UserWrite]
+) -> tuple[dict[UserKey, UserRecord], dict[UserKey, list[Reason]]]:
+    """Returns the records that change and the conflicts, both by user."""
     records = dict(known)
-    conflicts: dict[str, list[Reason]] = {}
+    conflicts: dict[UserKey, list[Reason]] = {}
     for write in writes:
         # A record is missing if the user was erased after being added.
-        if record := records.get(write.user_id):
+        if record := records.get(write.key):
             if reasons := write.conflicts(record):
-                conflicts.setdefault(write.user_id, []).extend(reasons)
-            records[write.user_id] = write.applied_to(record)
-    return {user_id: record for user_id, record in records.items() if record != known[user_id]}, conflicts
+                conflicts.setdefault(write.key, []).extend(reasons)
+            records[write.key] = write.applied_to(record)
+    return {key: record for key, record in records.items() if record != known[key]}, conflicts
 
 
-async def write_users(connection: AsyncConnection, writes: Sequence[UserWrite]) -> dict[str, list[Reason]]:
-    """Skip the writes that conflict, and return their reasons by user id. A later write wins, field by field."""
+async def write_users(connection: AsyncConnection, writes: Sequence[UserWrite]) -> dict[UserKey, list[Reason]]:
+    """Skip the writes that conflict, and return their reasons by user. A later write wins, field by field."""
     # The insert waits for a transaction that is adding the same user, so of two producers exactly one is the owner.
-    owners = {write.user_id: write.writer.name for write in reversed(writes)}
+    owners = {write.key: write.writer.name for write in reversed(writes)}
     await connection.execute(_ADD, {"ids": list(owners), "owners": list(owners.values())})
-    known = await read_users(connection, {write.user_id for write in writes if write.details})
+    known = await read_users(connection, {write.key for write in writes if write.details})
     changed, conflicts = _apply_writes(known, writes)
     # Producers repeat the same details in every command. Only changed users are locked, so intake seldom waits for a
     # fan-out. They are read again, since they may have changed or got an owner before the lock was granted.
     if changed:
         await lock_users(connection, list(changed))
-        unchanged = {user_id: record for user_id, record in known.items() if user_id not in changed}
+        unchanged = {key: record for key, record in known.items() if key not in changed}
         changed, conflicts = _apply_writes(unchanged | await read_users(connection, changed), writes)
         await _store(connection, changed)
     return conflicts
 
 
-async def _store(connection: AsyncConnection, records: Mapping[str, UserRecord]) -> None:
+async def _store(connection: AsyncConnection, records: Mapping[UserKey, UserRecord]) -> None:
     users = [{name: record[name] for name in ("user_id", "owner", *_EMPTY)} for record in records.values()]
     await connection.execute(_STORE, {"users": json.dumps(users), "ids": list(records)})
 
 
-async def merge_users(connection: AsyncConnection, users: Sequence[User], writer: DirectoryWriter) -> None:
+async def merge_users(connection: AsyncConnection, tenant: str, users: Sequence[User], writer: DirectoryWriter) -> None:
     """Raises `Refusal` for an invalid address or for another producer's user. The caller must then roll back."""
     if reasons := [reason for at, user in enumerate(users) for reason in address_problems(user, f"[{at}]")]:
         raise Refusal(reasons)
-    writes = [UserWrite.of(writer, user, f"[{at}]") for at, user in enumerate(users)]
+    writes = [UserWrite.of(writer, tenant, user, f"[{at}]") for at, user in enumerate(users)]
     if conflicts := await write_users(connection, writes):
         raise Refusal(reason for reasons in conflicts.values() for reason in reasons)
 
 
 async def replace_user(
-    connection: AsyncConnection, user_id: str, profile: Profile, writer: DirectoryWriter
+    connection: AsyncConnection, key: UserKey, profile: Profile, writer: DirectoryWriter
 ) -> StoredUser:
     """Clear the details that `profile` leaves out. The user's preferences, devices and in-app items stay."""
     if reasons := list(address_problems(profile)):
         raise Refusal(reasons)
-    await lock_for_writing(connection, writer, user_id, claim=True)
-    known = (await read_users(connection, [user_id]))[user_id]
-    details = UserWrite.of(writer, User(user_id=user_id, **dict(profile))).details
-    await _store(connection, {user_id: {**known, **_EMPTY, **details}})
-    return await get_user(connection, user_id)
+    await lock_for_writing(connection, writer, key, claim=True)
+    known = (await read_users(connection, [key]))[key]
+    details = UserWrite.of(writer, tenant_of(key), User(user_id=user_id_of(key), **dict(profile))).details
+    await _store(connection, {key: {**known, **_EMPTY, **details}})
+    return await get_user(connection, key)
 
 
-async def get_user(connection: AsyncConnection, user_id: str) -> StoredUser:
-    if record := (await read_users(connection, [user_id])).get(user_id):
-        return StoredUser.model_validate(record)
-    raise NotFoundError("there is no user with that id")
+async def get_user(connection: AsyncConnection, key: UserKey) -> StoredUser:
+    if record := (await read_users(connection, [key])).get(key):
+        return StoredUser.model_validate({**record, "user_id": user_id_of(key), "tenant": tenant_of(key)})
+    raise NotFoundError(NO_SUCH_USER)
 
 
-async def users_with_address(connection: AsyncConnection, address: str) -> Sequence[str]:
-    return (await connection.scalars(_WITH_ADDRESS, {"key": address_key(address)})).all()
+async def users_with_address(connection: AsyncConnection, tenants: Tenants, address: str) -> Sequence[UserKey]:
+    return (await connection.scalars(_WITH_ADDRESS, {"key": address_key(address), **key_ranges(tenants)})).all()
+
+
+async def users_with_id(connection: AsyncConnection, tenants: Tenants, typed: str) -> list[UserKey]:
+    """Returns the user with this id of each tenant that has one, the default tenant's first."""
+    if not may_be_user_id(typed):
+        return []
+    names = [DEFAULT_TENANT, *await connection.scalars(_TENANT_NAMES)] if tenants is None else tenants
+    found = await connection.scalars(_EXISTING, {"ids": [user_key(name, typed) for name in names]})
+    return sorted(found, key=lambda key: (tenant_of(key) != DEFAULT_TENANT, key))

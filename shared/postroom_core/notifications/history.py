@@ -9,19 +9,23 @@ from datetime import datetime
 from typing import Any
 
 from pydantic import BaseModel, Field
-from sqlalchemy import Row, TextClause, select, text
+from sqlalchemy import ARRAY, Row, Text, TextClause, any_, cast, select, text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom.enums import Choice
 from postroom.errors import NotFoundError
 from postroom.notifications import Severity
 from postroom_core.accounts.account import EMAIL
+from postroom_core.broker.topology import WEBHOOK_INBOX_CHANNEL
 from postroom_core.delivery.model import State
 from postroom_core.delivery.outcome import Verdict
 from postroom_core.delivery.queues import OVER_QUOTA
 from postroom_core.delivery.transitions import reopen_if_final
 from postroom_core.email.actions import replay_dead_letters
 from postroom_core.notifications.channel_decisions import TOPIC_TURNED_OFF, WITHHELD_REASONS, Decision, DecisionCode
+from postroom_core.notifications.directory import users_with_id
+from postroom_core.notifications.user_keys import user_id_of, user_key
+from postroom_core.tenants.scope import Tenants, in_tenants
 from postroom_schema.tables.delivery import delivery
 from postroom_schema.tables.notifications import digest, notification, notification_recipient
 
@@ -51,6 +55,7 @@ class NotificationSummary(BaseModel, frozen=True):
     topic: str
     severity: Severity
     producer: str
+    tenant: str
     idempotency_key: str | None
     linked_record: dict[str, str] | None
     source: str | None
@@ -95,10 +100,14 @@ class RecipientDecisions(BaseModel, frozen=True):
 
 
 class DeadLetter(DeliveryView, frozen=True):
+    tenant: str
     notification_id: str | None
     topic: str | None
     user_id: str | None
 
+
+# A provider's post may report on the mail of any tenant.
+_OF_NO_TENANT = WEBHOOK_INBOX_CHANNEL
 
 _SUMMARIES = select(
     *(column for column in notification.c if column.name not in ("sealed_command", "remaining")),
@@ -123,7 +132,7 @@ _FAN_OUT_ERROR = text("""
     FROM delivery_attempt WHERE delivery_id = :id AND outcome IS NOT NULL ORDER BY number DESC LIMIT 1
 """)
 _DELIVERY_VIEWS = f"""
-    SELECT CAST(delivery.id AS text) AS id, channel, destination, state, attempt AS attempts, finished_at,
+    SELECT CAST(delivery.id AS text) AS id, channel, destination, state, attempt AS attempts, finished_at, tenant,
            CASE WHEN state = 'WAITING' THEN coalesce(held_due_at, due_at) END AS next_attempt_at,
            {OVER_QUOTA} AS over_quota, latest.*,
            CASE WHEN state = 'SUPPRESSED' THEN coalesce(
@@ -146,6 +155,7 @@ _DEAD_LETTERS = text(f"""
         {_DELIVERY_VIEWS}
         WHERE state = 'DEAD_LETTER' AND delivery.id < :before
           AND (channel = :channel OR :channel IS NULL AND channel <> '{EMAIL}')
+          AND (CAST(:tenants AS text[]) IS NULL OR tenant = ANY (:tenants) AND channel <> '{_OF_NO_TENANT}')
         ORDER BY delivery.id DESC LIMIT :limit
     ) AS dead
     LEFT JOIN notification_message AS message ON message.id = CAST(dead.id AS bigint)
@@ -173,14 +183,24 @@ def _summary(row: Row[*tuple[Any, ...]]) -> NotificationSummary:
 
 
 async def find_notifications(
-    connection: AsyncConnection, wanted: NotificationFilter, *, before: int | None = None, limit: int = 50
+    connection: AsyncConnection,
+    tenants: Tenants,
+    wanted: NotificationFilter,
+    *,
+    before: int | None = None,
+    limit: int = 50,
 ) -> list[NotificationSummary]:
     """Returns a page, newest first. `before` is the last id of the previous page."""
     query = _SUMMARIES.order_by(notification.c.id.desc()).limit(limit)
     for name, value in wanted.model_dump(exclude_none=True, exclude={"user_id"}).items():
         query = query.where(notification.c[name] == value)
-    if wanted.user_id is not None:
-        query = query.join(notification_recipient).where(notification_recipient.c.user_id == wanted.user_id)
+    if wanted.user_id is None:
+        query = query.where(in_tenants(notification.c.tenant, tenants))
+    else:
+        users = await users_with_id(connection, tenants, wanted.user_id)
+        # Only an equality lets the index return a user's notifications in order.
+        listed = users[0] if len(users) == 1 else any_(cast(users, ARRAY(Text)))
+        query = query.join(notification_recipient).where(notification_recipient.c.user_id == listed)
     if before is not None:
         query = query.where(notification.c.id < before)
     return [_summary(row) for row in await connection.execute(query)]
@@ -212,15 +232,16 @@ async def explain_recipients(
     connection: AsyncConnection, notification_id: int, *, after: str | None = None, limit: int = 50
 ) -> list[RecipientDecisions]:
     """Returns a page in order of user id. `after` is the last user id of the previous page."""
-    await get_notification_summary(connection, notification_id)
+    start = user_key((await get_notification_summary(connection, notification_id)).tenant, after or "")
     user_id = notification_recipient.c.user_id
-    query = select(notification_recipient).filter_by(notification_id=notification_id).where(user_id > (after or ""))
+    query = select(notification_recipient).filter_by(notification_id=notification_id).where(user_id > start)
     return await _explain(connection, (await connection.execute(query.order_by(user_id).limit(limit))).all())
 
 
 async def explain_recipient(connection: AsyncConnection, notification_id: int, user_id: str) -> RecipientDecisions:
     summary = await get_notification_summary(connection, notification_id)
-    query = select(notification_recipient).filter_by(notification_id=notification_id, user_id=user_id)
+    user = user_key(summary.tenant, user_id)
+    query = select(notification_recipient).filter_by(notification_id=notification_id, user_id=user)
     if rows := (await connection.execute(query)).all():
         return (await _explain(connection, rows))[0]
     if summary.status is not NotificationStatus.DONE:
@@ -256,7 +277,9 @@ async def _explain(connection: AsyncConnection, rows: Sequence[Row[Any]]) -> lis
         )
 
     return [
-        RecipientDecisions(user_id=row.user_id, channels=[explain_channel(*one) for one in sorted(decisions.items())])
+        RecipientDecisions(
+            user_id=user_id_of(row.user_id), channels=[explain_channel(*one) for one in sorted(decisions.items())]
+        )
         for row, decisions in zip(rows, by_row, strict=True)
     ]
 
@@ -288,14 +311,24 @@ def _current_decision(decision: Decision, views: list[DeliveryView], bounced: se
 
 
 async def find_dead_letters(
-    connection: AsyncConnection, *, channel: str | None = None, before: int | None = None, limit: int = 50
+    connection: AsyncConnection,
+    tenants: Tenants,
+    *,
+    channel: str | None = None,
+    before: int | None = None,
+    limit: int = 50,
 ) -> list[DeadLetter]:
     """Returns a page, newest first. The default is every channel except email, which has a listing of its own."""
     values = {"channel": channel, "before": 2**63 - 1 if before is None else before, "limit": limit}
-    return [DeadLetter(**row) for row in (await connection.execute(_DEAD_LETTERS, values)).mappings()]
+    rows = await connection.execute(_DEAD_LETTERS, values | {"tenants": None if tenants is None else list(tenants)})
+    return [DeadLetter(**row._asdict() | {"user_id": row.user_id and user_id_of(row.user_id)}) for row in rows]
 
 
-async def replay_deliveries(connection: AsyncConnection, ids: Sequence[int]) -> list[int]:
+async def replay_deliveries(connection: AsyncConnection, tenants: Tenants, ids: Sequence[int]) -> list[int]:
     """Give dead letters of any channel a full set of new attempts. Return the ids that were replayed."""
-    others = await connection.scalars(select(delivery.c.id).where(delivery.c.id.in_(ids), delivery.c.channel != EMAIL))
-    return sorted([*await reopen_if_final(connection, others.all()), *await replay_dead_letters(connection, ids)])
+    query = select(delivery.c.id, delivery.c.channel).where(delivery.c.id.in_(ids))
+    if tenants is not None:
+        query = query.where(in_tenants(delivery.c.tenant, tenants), delivery.c.channel != _OF_NO_TENANT)
+    found = (await connection.execute(query)).all()
+    mail, others = [id for id, name in found if name == EMAIL], [id for id, name in found if name != EMAIL]
+    return sorted([*await reopen_if_final(connection, others), *await replay_dead_letters(connection, mail)])

@@ -12,11 +12,12 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from postroom.errors import NotFoundError
 from postroom.notifications import Severity
 from postroom_core.notifications.content import open_content
+from postroom_core.notifications.user_keys import UserKey
 from postroom_core.runtime.keyring import KeyRing
 from postroom_schema.tables.notifications import in_app_inbox, in_app_item, notification_message
 
 NOTIFY_CHANNEL = "postroom_in_app"
-"""The PostgreSQL NOTIFY channel that gets the hash of a user's id whenever their items change."""
+"""The PostgreSQL NOTIFY channel that gets the hash of a user's key whenever their items change."""
 
 Mark = Literal["read", "unread", "clicked", "dismissed"]
 
@@ -50,7 +51,7 @@ _MARKS: dict[Mark, dict[str, Any]] = {
     "dismissed": {"dismissed_at": func.coalesce(_item.dismissed_at, func.now())},
 }
 
-# The hash in this statement must equal that of `hash_user_id`.
+# The hash in this statement must equal that of `hash_user`.
 _ADD = text(f"""
     WITH new AS (
         SELECT id, user_id, row_number() OVER (PARTITION BY user_id ORDER BY id DESC) - 1 AS from_last
@@ -68,40 +69,40 @@ _ADD = text(f"""
 """)
 
 
-def hash_user_id(user_id: str) -> str:
-    return hashlib.sha256(user_id.encode()).hexdigest()
+def hash_user(user: UserKey) -> str:
+    return hashlib.sha256(user.encode()).hexdigest()
 
 
 async def add_in_app_items(connection: AsyncConnection, message_ids: Sequence[int]) -> None:
     await connection.execute(_ADD, {"ids": message_ids})
 
 
-async def unread_count(connection: AsyncConnection, user_id: str) -> int:
-    return await connection.scalar(select(func.count()).where(_item.user_id == user_id, *_UNREAD)) or 0
+async def unread_count(connection: AsyncConnection, user: UserKey) -> int:
+    return await connection.scalar(select(func.count()).where(_item.user_id == user, *_UNREAD)) or 0
 
 
-async def last_position(connection: AsyncConnection, user_id: str) -> int:
-    return await connection.scalar(select(in_app_inbox.c.last_position).filter_by(user_id=user_id)) or 0
+async def last_position(connection: AsyncConnection, user: UserKey) -> int:
+    return await connection.scalar(select(in_app_inbox.c.last_position).filter_by(user_id=user)) or 0
 
 
-async def mark_item(connection: AsyncConnection, user_id: str, item_id: int, mark: Mark) -> None:
-    marked = await connection.execute(update(in_app_item).filter_by(user_id=user_id, id=item_id).values(_MARKS[mark]))
+async def mark_item(connection: AsyncConnection, user: UserKey, item_id: int, mark: Mark) -> None:
+    marked = await connection.execute(update(in_app_item).filter_by(user_id=user, id=item_id).values(_MARKS[mark]))
     if not marked.rowcount:
         raise NotFoundError(f"this inbox has no item {item_id}")
-    await connection.execute(select(func.pg_notify(NOTIFY_CHANNEL, hash_user_id(user_id))))
+    await connection.execute(select(func.pg_notify(NOTIFY_CHANNEL, hash_user(user))))
 
 
-async def mark_all_read(connection: AsyncConnection, user_id: str, up_to: int | None) -> None:
+async def mark_all_read(connection: AsyncConnection, user: UserKey, up_to: int | None) -> None:
     """`up_to` is the newest position that the user has seen, so that items that arrive meanwhile stay unread."""
     seen = () if up_to is None else (_item.position <= up_to,)
-    await connection.execute(update(in_app_item).where(_item.user_id == user_id, *_UNREAD, *seen).values(_MARK_READ))
-    await connection.execute(select(func.pg_notify(NOTIFY_CHANNEL, hash_user_id(user_id))))
+    await connection.execute(update(in_app_item).where(_item.user_id == user, *_UNREAD, *seen).values(_MARK_READ))
+    await connection.execute(select(func.pg_notify(NOTIFY_CHANNEL, hash_user(user))))
 
 
-def _items_of(user_id: str) -> Select[Any]:
+def _items_of(user: UserKey) -> Select[Any]:
     message = notification_message.c
     columns = select(in_app_item, message.notification_id, message.topic, message.sealed_content)
-    return columns.join(notification_message).where(_item.user_id == user_id, _item.dismissed_at.is_(None))
+    return columns.join(notification_message).where(_item.user_id == user, _item.dismissed_at.is_(None))
 
 
 async def _load_items(connection: AsyncConnection, keyring: KeyRing, query: Select[Any]) -> list[InAppItem]:
@@ -115,16 +116,16 @@ async def _load_items(connection: AsyncConnection, keyring: KeyRing, query: Sele
 
 
 async def list_items(
-    connection: AsyncConnection, keyring: KeyRing, user_id: str, *, unread: bool, before: int | None, limit: int
+    connection: AsyncConnection, keyring: KeyRing, user: UserKey, *, unread: bool, before: int | None, limit: int
 ) -> list[InAppItem]:
     """Returns a page, newest first, without dismissed items. `before` is the last position of the previous page."""
-    query = _items_of(user_id).where(*(_UNREAD if unread else ())).order_by(_item.position.desc()).limit(limit)
+    query = _items_of(user).where(*(_UNREAD if unread else ())).order_by(_item.position.desc()).limit(limit)
     return await _load_items(connection, keyring, query if before is None else query.where(_item.position < before))
 
 
 async def items_after(
-    connection: AsyncConnection, keyring: KeyRing, user_id: str, position: int, limit: int
+    connection: AsyncConnection, keyring: KeyRing, user: UserKey, position: int, limit: int
 ) -> list[InAppItem]:
     """Returns the items that arrived after `position`, oldest first."""
-    query = _items_of(user_id).where(_item.position > position).order_by(_item.position).limit(limit)
+    query = _items_of(user).where(_item.position > position).order_by(_item.position).limit(limit)
     return await _load_items(connection, keyring, query)

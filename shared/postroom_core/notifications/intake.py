@@ -9,6 +9,7 @@ from pydantic import ValidationError
 from sqlalchemy import text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from postroom.commands import DEFAULT_TENANT
 from postroom.enums import Lane
 from postroom.notifications import MAX_NAMED_RECIPIENTS, Notification, User
 from postroom.results import Reason, Refusal, Result, ResultStatus
@@ -19,6 +20,7 @@ from postroom_core.delivery.transitions import NewDelivery, add_deliveries, rese
 from postroom_core.email.intake import address_keys_in
 from postroom_core.intake.command import Command
 from postroom_core.intake.handler import CommandHandler, Draft, StaleDraftError, check_within_budget
+from postroom_core.intake.tenancy import UNKNOWN_TENANT
 from postroom_core.intake.validation import validate
 from postroom_core.notifications.channels import DATABASE, FAN_OUT
 from postroom_core.notifications.content import seal_command
@@ -27,19 +29,21 @@ from postroom_core.notifications.ownership import DirectoryWriter
 from postroom_core.notifications.renderer import NotificationRenderer
 from postroom_core.notifications.resolvers import MAX_URGENT_USERS, RESOLVERS, ROLE, SUBSCRIBERS, USER, split_recipient
 from postroom_core.notifications.topics import Topic, load_topics
+from postroom_core.notifications.user_keys import UserKey
 from postroom_core.runtime.resources import Runtime
 from postroom_core.templates.render_worker import NeedsWorkerError
 from postroom_core.templates.renderer import RendererCache, TemplateRenderer
+from postroom_core.tenants.directory import Tenant, TenantCache
 
 _STORE = text("""
     INSERT INTO notification (
         id, topic, severity, producer, idempotency_key, linked_table, linked_id, source, groups, remaining,
-        sealed_command
+        tenant, sealed_command
     )
     SELECT * FROM ROWS FROM (
         jsonb_to_recordset(CAST(:rows AS jsonb)) AS (
             id bigint, topic text, severity text, producer text, idempotency_key text, linked_table text,
-            linked_id text, source text, groups text[], remaining text[]
+            linked_id text, source text, groups text[], remaining text[], tenant text
         ),
         unnest(CAST(:sealed AS bytea[]))
     )
@@ -62,21 +66,31 @@ class NotificationHandler(CommandHandler[NewNotification]):
     def __init__(self, runtime: Runtime) -> None:
         self._topics = ConfigCache(load_topics)
         self._producers = ConfigCache(load_producers)
+        self._tenants = TenantCache()
         self._templates = RendererCache(runtime.keyring)
         self._keyring = runtime.keyring
 
     async def draft(self, connection: AsyncConnection, commands: Sequence[Command]) -> list[_DraftResult]:
         topics, templates = await self._topics.current(connection), await self._templates.current(connection)
         producers = await self._producers.current(connection)
+        tenants = await self._tenants.look_up(connection, (command.tenant for command in commands))
         ids, _ = await reserve_ids(connection, len(commands))
         drafts = await check_within_budget(
-            zip(ids, commands, strict=True), lambda pair: self._draft_one(*pair, topics, templates, producers)
+            zip(ids, commands, strict=True), lambda pair: self._draft_one(*pair, topics, tenants, templates, producers)
         )
         return await _refuse_conflicts(connection, drafts)
 
     async def _draft_one(
-        self, id: int, command: Command, topics: Mapping[str, Topic], templates: TemplateRenderer, producers: Producers
+        self,
+        id: int,
+        command: Command,
+        topics: Mapping[str, Topic],
+        tenants: Mapping[str, Tenant],
+        templates: TemplateRenderer,
+        producers: Producers,
     ) -> NewNotification:
+        if (tenant := tenants.get(command.tenant)) is None:
+            raise Refusal([UNKNOWN_TENANT])
         notification, reasons = validate(Notification, command.fields)
         if notification is None:
             raise Refusal(reasons)
@@ -90,7 +104,9 @@ class NotificationHandler(CommandHandler[NewNotification]):
         if topic is None:
             reasons.append(Reason(code="unknown_topic", field="topic", message="names no configured topic"))
         elif well_formed:
-            renderer = NotificationRenderer(notification, topic, topic.templates, command.worker_results)
+            renderer = NotificationRenderer(
+                notification, topic.for_tenant(tenant), topic.templates, command.worker_results
+            )
             reasons += list(payload_problems(notification)) or dict.fromkeys(_content_problems(renderer, templates))
         if reasons or topic is None:
             raise Refusal(reasons)
@@ -104,6 +120,7 @@ class NotificationHandler(CommandHandler[NewNotification]):
             lane=Lane.BULK if may_be_large else command.lane,
             category=None if may_be_large else topic.category,
             producer=command.producer,
+            tenant=tenant.name,
             due_at=notification.send_after,
             expires_at=notification.expires_at,
         )
@@ -113,6 +130,7 @@ class NotificationHandler(CommandHandler[NewNotification]):
             "topic": topic.name,
             "severity": notification.severity or topic.severity,
             "producer": command.producer,
+            "tenant": tenant.name,
             "idempotency_key": notification.idempotency_key,
             "linked_table": linked and linked.table,
             "linked_id": linked and str(linked.id),
@@ -122,8 +140,10 @@ class NotificationHandler(CommandHandler[NewNotification]):
         }
         result = Result(status=ResultStatus.QUEUED, message_id=str(id))
         writer = DirectoryWriter.of(producers, command.producer)
-        writes = [UserWrite.of(writer, user, path, as_recipient=True) for path, user in users.items()]
-        return NewNotification(delivery, result, row, seal_command(self._keyring, notification, id), writes)
+        writes = [UserWrite.of(writer, tenant.name, user, path, as_recipient=True) for path, user in users.items()]
+        # A dispatcher that knows no tenants then fails on a tenant's command, instead of notifying the wrong users.
+        stored = notification.model_copy(update={"tenant": None if tenant.name == DEFAULT_TENANT else tenant.name})
+        return NewNotification(delivery, result, row, seal_command(self._keyring, stored, id), writes)
 
     def limit_violations(self, draft: NewNotification, limits: Producer) -> Iterable[Reason]:
         return limits.topic_problems(draft.row["topic"])
@@ -147,21 +167,21 @@ async def _refuse_conflicts(connection: AsyncConnection, drafts: Sequence[_Draft
     If an earlier draft of another producer may add or change the same user, the answer depends on whether that draft
     gets stored. The list then ends early, and intake offers the remaining commands again in its next group.
     """
-    named = {write.user_id for draft in drafts if isinstance(draft, NewNotification) for write in draft.users}
+    named = {write.key for draft in drafts if isinstance(draft, NewNotification) for write in draft.users}
     known = await read_users(connection, named)
-    changed_by: dict[str, str] = {}
+    changed_by: dict[UserKey, str] = {}
     answers: list[_DraftResult] = []
     for draft in drafts:
         writes = draft.users if isinstance(draft, NewNotification) else []
-        if any(changed_by.get(write.user_id, write.writer.name) != write.writer.name for write in writes):
+        if any(changed_by.get(write.key, write.writer.name) != write.writer.name for write in writes):
             break
-        if reasons := [reason for write in writes for reason in write.conflicts(known.get(write.user_id))]:
+        if reasons := [reason for write in writes for reason in write.conflicts(known.get(write.key))]:
             answers.append(Refusal(reasons))
             continue
         answers.append(draft)
         for write in writes:
-            if (record := known.get(write.user_id)) is None or write.applied_to(record) != record:
-                changed_by[write.user_id] = write.writer.name
+            if (record := known.get(write.key)) is None or write.applied_to(record) != record:
+                changed_by[write.key] = write.writer.name
     return answers
 
 

@@ -15,6 +15,8 @@ from postroom.notifications import UserId
 from postroom.results import Reason, Refusal
 from postroom_core.access.callers import Caller
 from postroom_core.access.producers import EVERYONE_ELSE, ProducerName, Producers, load_producers
+from postroom_core.notifications.user_keys import IN_KEY_RANGES, UserKey, key_ranges
+from postroom_core.tenants.scope import Tenants
 
 M = TypeVar("M", bound=MessageSummary)
 
@@ -72,7 +74,9 @@ _LOCK_OR_ADD = text("""
     ON CONFLICT (user_id) DO UPDATE SET owner = coalesce(known.owner, CASE WHEN :claim THEN excluded.owner END)
     RETURNING owner
 """)
-_COUNT = text("SELECT owner, count(*) AS users FROM notification_user GROUP BY owner ORDER BY owner NULLS LAST")
+_COUNT = text(f"""
+    SELECT owner, count(*) AS users FROM notification_user {IN_KEY_RANGES} GROUP BY owner ORDER BY owner NULLS LAST
+""")
 # The producers that have sent a notification or acted on a user. An audit entry names a key as key:NAME#ID.
 _POSSIBLE_OWNERS = text("""
     SELECT name FROM (
@@ -87,7 +91,8 @@ _POSSIBLE_OWNERS = text("""
 _SET_OWNER = text("UPDATE notification_user SET owner = :to WHERE user_id = :user_id")
 _TRANSFER = text("""
     UPDATE notification_user SET owner = :to WHERE user_id = ANY (ARRAY(
-        SELECT user_id FROM notification_user WHERE user_id > :after AND owner IS NOT DISTINCT FROM :owner
+        SELECT user_id FROM notification_user
+        WHERE user_id > :after AND user_id < :before AND owner IS NOT DISTINCT FROM :owner
         ORDER BY user_id LIMIT :limit FOR NO KEY UPDATE
     ))
     RETURNING user_id
@@ -98,24 +103,24 @@ _OWNERS_BY_MESSAGE = text("""
 """)
 
 
-async def owner_of(connection: AsyncConnection, user_id: str) -> str | None:
+async def owner_of(connection: AsyncConnection, user: UserKey) -> str | None:
     """Returns None if the user has no owner or is not in the directory."""
-    owner: str | None = await connection.scalar(_OWNER, {"user_id": user_id})
+    owner: str | None = await connection.scalar(_OWNER, {"user_id": user})
     return owner
 
 
-async def lock_for_writing(connection: AsyncConnection, writer: DirectoryWriter, user_id: str, *, claim: bool) -> None:
+async def lock_for_writing(connection: AsyncConnection, writer: DirectoryWriter, user: UserKey, *, claim: bool) -> None:
     """Lock the user, or raise `Refusal` if the writer may not change them.
 
     The writer becomes the owner of a new user, and with `claim` also of a user who has no owner.
     """
-    owner = await connection.scalar(_LOCK_OR_ADD, {"user_id": user_id, "name": writer.name, "claim": claim})
+    owner = await connection.scalar(_LOCK_OR_ADD, {"user_id": user, "name": writer.name, "claim": claim})
     if not writer.may_write(owner):
         raise Refusal([user_conflict("user_id")])
 
 
-async def count_by_owner(connection: AsyncConnection) -> list[OwnerCount]:
-    return [OwnerCount(**row) for row in (await connection.execute(_COUNT)).mappings()]
+async def count_by_owner(connection: AsyncConnection, tenants: Tenants) -> list[OwnerCount]:
+    return [OwnerCount(**row) for row in (await connection.execute(_COUNT, key_ranges(tenants))).mappings()]
 
 
 async def competing_producers(connection: AsyncConnection) -> list[str]:
@@ -125,15 +130,16 @@ async def competing_producers(connection: AsyncConnection) -> list[str]:
     return [name for name in names if not all(map(DirectoryWriter.of(producers, name).may_write, names))]
 
 
-async def set_owner(connection: AsyncConnection, user_id: str, to: str) -> None:
-    await connection.execute(_SET_OWNER, {"user_id": user_id, "to": to})
+async def set_owner(connection: AsyncConnection, user: UserKey, to: str) -> None:
+    await connection.execute(_SET_OWNER, {"user_id": user, "to": to})
 
 
 async def transfer_page(
-    connection: AsyncConnection, owner: str | None, to: str, after: str, limit: int
-) -> Sequence[str]:
-    """Move the next `limit` users after the id `after` from `owner` to `to`, and return their ids."""
-    return (await connection.scalars(_TRANSFER, {"owner": owner, "to": to, "after": after, "limit": limit})).all()
+    connection: AsyncConnection, owner: str | None, to: str, after: str, before: str, limit: int
+) -> Sequence[UserKey]:
+    """Move the first `limit` users with a key between `after` and `before` from `owner` to `to`, and return them."""
+    values = {"owner": owner, "to": to, "after": after, "before": before, "limit": limit}
+    return (await connection.scalars(_TRANSFER, values)).all()
 
 
 async def mask_foreign_addresses(connection: AsyncConnection, caller: Caller, messages: Sequence[M]) -> list[M]:

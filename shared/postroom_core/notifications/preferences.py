@@ -13,6 +13,7 @@ from postroom.results import Reason, Refusal
 from postroom_core.notifications.channels import ChannelName
 from postroom_core.notifications.directory import lock_users
 from postroom_core.notifications.topics import ClockTime, DigestPeriod, Topic, load_topics
+from postroom_core.notifications.user_keys import UserKey
 from postroom_core.templates.language.locales import normalize_locale
 from postroom_schema.tables.users import notification_user, topic_preference
 
@@ -64,10 +65,10 @@ class PreferenceChanges(CommandPart):
     topics: dict[Name, TopicChoice] = Field(default_factory=dict, max_length=1000)
 
 
-async def get_preferences(connection: AsyncConnection, user_id: str) -> Preferences:
+async def get_preferences(connection: AsyncConnection, key: UserKey) -> Preferences:
     """A user who is not in the directory has the defaults."""
-    user = (await connection.execute(select(notification_user).filter_by(user_id=user_id))).one_or_none()
-    rows = {row.topic: row for row in await connection.execute(select(topic_preference).filter_by(user_id=user_id))}
+    user = (await connection.execute(select(notification_user).filter_by(user_id=key))).one_or_none()
+    rows = {row.topic: row for row in await connection.execute(select(topic_preference).filter_by(user_id=key))}
     locale = normalize_locale(user.locale) if user and user.locale else ""
     topics = {}
     for name, stored in (await load_topics(connection)).items():
@@ -110,16 +111,16 @@ def _problems(topics: Mapping[str, Topic], changes: PreferenceChanges) -> list[R
     return reasons
 
 
-async def change_preferences(connection: AsyncConnection, user_id: str, changes: PreferenceChanges) -> None:
+async def change_preferences(connection: AsyncConnection, key: UserKey, changes: PreferenceChanges) -> None:
     """The user must be in the directory. Raises `Refusal`, and changes nothing, if any change is invalid."""
     if reasons := _problems(await load_topics(connection), changes):
         raise Refusal(reasons)
-    await lock_users(connection, [user_id])
+    await lock_users(connection, [key])
     if "quiet_hours" in changes.model_fields_set:
         quiet = changes.quiet_hours
         span = {"quiet_start": quiet and quiet.start, "quiet_end": quiet and quiet.end}
-        await connection.execute(update(notification_user).filter_by(user_id=user_id).values(span))
-    stored = {row.topic: row for row in await connection.execute(select(topic_preference).filter_by(user_id=user_id))}
+        await connection.execute(update(notification_user).filter_by(user_id=key).values(span))
+    stored = {row.topic: row for row in await connection.execute(select(topic_preference).filter_by(user_id=key))}
     for name, choice in changes.topics.items():
         channels = (stored[name].channels if name in stored else {}) | choice.channels
         row: dict[str, object] = {"channels": {channel: on for channel, on in channels.items() if on is not None}}
@@ -129,6 +130,6 @@ async def change_preferences(connection: AsyncConnection, user_id: str, changes:
             row["digest"] = choice.digest
         await connection.execute(
             insert(topic_preference)
-            .values(user_id=user_id, topic=name, **row)
+            .values(user_id=key, topic=name, **row)
             .on_conflict_do_update(index_elements=["user_id", "topic"], set_=row)
         )

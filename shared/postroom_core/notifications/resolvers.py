@@ -1,6 +1,5 @@
 """The kinds of recipient, such as `role:NAME`, and the base class with which a plug-in adds another."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
 from postroom.notifications import User
@@ -15,21 +14,28 @@ MAX_URGENT_USERS = 100
 """A notification to more users than this travels in the bulk lane."""
 
 
-class Resolver(ABC):
-    """Turns `NAME:ARGUMENT` into users, where NAME is the entry point's name. Each dispatcher makes one."""
+class Resolver:
+    """Turns `NAME:ARGUMENT` into users, where NAME is the entry point's name. Each dispatcher makes one.
+
+    A subclass overrides either `users` or, if it has to know the notification's tenant, `users_of_tenant`.
+    """
 
     def __init__(self, credentials: Credentials) -> None:
         self.credentials = credentials
 
-    @abstractmethod
     async def users(self, argument: str, after: str | None, limit: int) -> Sequence[User]:
         """Returns up to `limit` users after the user id `after`, in a stable order. A shorter page ends the list.
 
         Postroom writes them to the directory on behalf of the notification's producer. If this raises, or takes over
         30 seconds, Postroom asks for the page again later.
         """
+        raise NotImplementedError
 
-    async def close(self) -> None:  # noqa: B027
+    async def users_of_tenant(self, tenant: str, argument: str, after: str | None, limit: int) -> Sequence[User]:
+        """Does the same as `users`. Whoever it returns is stored and notified as a user of `tenant`."""
+        return await self.users(argument, after, limit)
+
+    async def close(self) -> None:
         """Release connections."""
 
 

@@ -18,6 +18,7 @@ from postroom_core.notifications.channels import IN_APP, ChannelName
 from postroom_core.runtime.settings import CommaSeparated
 from postroom_core.templates.language.field_types import Storable
 from postroom_core.templates.texts.translations import Translations, translated_fields
+from postroom_core.tenants.directory import Tenant
 from postroom_schema.tables.configuration import notification_topic
 
 
@@ -78,6 +79,10 @@ class Topic(ConfigModel):
 
     def translated(self, locale: str) -> Self:
         return self.model_copy(update=translated_fields(self.translations, locale)) if self.translations else self
+
+    def for_tenant(self, tenant: Tenant) -> Self:
+        """All tenants share a topic, so a tenant's own brand replaces the topic's."""
+        return self.model_copy(update={"brand": tenant.brand}) if tenant.brand else self
 
     @property
     def title(self) -> str:

@@ -15,6 +15,7 @@ from postroom_core.accounts.account import EMAIL, PUSH
 from postroom_core.notifications.channels import IN_APP
 from postroom_core.notifications.directory import users_with_address
 from postroom_core.notifications.topics import load_topics
+from postroom_core.notifications.user_keys import UserKey
 from postroom_core.storage.bulk_insert import insert_rows
 from postroom_schema.tables.users import received_topic
 
@@ -34,7 +35,7 @@ _MAILED = """
         WHERE mail.user_id = received.user_id AND mail.topic = received.topic AND address_key = :key AND state = 'SENT'
         LIMIT 1
     ) AS sent
-    WHERE address_key = :key
+    WHERE notification_user.user_id = ANY (:users)
 """
 _MAILED_TOPICS = text(f"""
     SELECT DISTINCT topic, coalesce(channels, '{{}}')
@@ -52,25 +53,25 @@ class PageTopic:
     """Whether each channel is turned on."""
 
 
-async def record_received_topics(connection: AsyncConnection, received: Collection[tuple[str, str]]) -> None:
-    """Store pairs of a user id and a topic, so that the page lists them after the notifications are deleted."""
-    rows = [{"user_id": user_id, "topic": topic} for user_id, topic in received]
+async def record_received_topics(connection: AsyncConnection, received: Collection[tuple[UserKey, str]]) -> None:
+    """Store pairs of a user and a topic, so that the page lists them after the notifications are deleted."""
+    rows = [{"user_id": user, "topic": topic} for user, topic in received]
     await insert_rows(connection, received_topic, rows, "ON CONFLICT DO NOTHING")
 
 
-async def page_topics(connection: AsyncConnection, address: str, locale: str) -> dict[str, PageTopic]:
-    """Returns the topics that have reached the user with this address, or for which they have set a preference.
+async def page_topics(connection: AsyncConnection, tenant: str, address: str, locale: str) -> dict[str, PageTopic]:
+    """Returns the topics that have reached the tenant's user with this address, or that they have a preference for.
 
     Users who share an address may be different people, so they see only the topics that were mailed to it.
     A forwarded mail passes the link on, so mandatory, transactional and security topics are never listed.
     """
-    users = await users_with_address(connection, address)
+    users = await users_with_address(connection, frozenset([tenant]), address)
     if not users:
         return {}
     if len(users) == 1:
         rows = await connection.execute(_OWN_TOPICS, {"user_id": users[0]})
     else:
-        rows = await connection.execute(_MAILED_TOPICS, {"key": address_key(address)})
+        rows = await connection.execute(_MAILED_TOPICS, {"users": users, "key": address_key(address)})
     shown = _PERSONAL_CHANNELS if len(users) == 1 else (EMAIL,)
     topics = await load_topics(connection)
     listed: dict[str, PageTopic] = {}
@@ -87,9 +88,10 @@ async def page_topics(connection: AsyncConnection, address: str, locale: str) ->
     return dict(sorted(listed.items()))
 
 
-async def users_affected(connection: AsyncConnection, address: str, topic: str) -> Sequence[str]:
+async def users_affected(connection: AsyncConnection, tenant: str, address: str, topic: str) -> Sequence[UserKey]:
     """Returns the users to whom a choice applies. If several share the address, only those who got the topic's mail."""
-    users = await users_with_address(connection, address)
+    users = await users_with_address(connection, frozenset([tenant]), address)
     if len(users) <= 1:
         return users
-    return (await connection.scalars(_MAILED_USERS, {"key": address_key(address), "topic": topic})).all()
+    values = {"users": users, "key": address_key(address), "topic": topic}
+    return (await connection.scalars(_MAILED_USERS, values)).all()

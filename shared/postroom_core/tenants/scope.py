@@ -15,6 +15,8 @@ Tenants = frozenset[str] | None
 
 # No user id or address holds a control character, so no key of the default tenant can pass for another tenant's.
 _SEPARATOR = "\x1f"
+_AFTER_SEPARATOR = "\x20"
+_LAST_CHARACTER = "\U0010ffff"
 
 
 def as_tenants(names: Iterable[str] | None) -> Tenants:
@@ -66,3 +68,12 @@ def split_key(stored: str) -> tuple[str, str]:
         return DEFAULT_TENANT, stored
     _, tenant, key = stored.split(_SEPARATOR, 2)
     return tenant, key
+
+
+def key_range(tenant: str | None) -> tuple[str, str]:
+    """Returns two texts between which lie the tenant's keys and no others, in the "C" collation. None means all."""
+    if tenant is None:
+        return "", _LAST_CHARACTER
+    if tenant == DEFAULT_TENANT:
+        return _AFTER_SEPARATOR, _LAST_CHARACTER
+    return scoped_key(tenant, ""), f"{_SEPARATOR}{tenant}{_AFTER_SEPARATOR}"

@@ -10,8 +10,6 @@ SEND = {"send", "admin"}
 SEND_OR_MANAGE = {"send", "manage", "admin"}
 MANAGE = {"manage", "admin"}
 ADMIN = {"admin"}
-# `send` and `view` together, which no single permission but `admin` gives.
-INBOX = ADMIN
 
 ROUTES = [
     (ANYONE, "GET /me, GET /emails, GET /emails/{id}, GET /refusals, GET /readiness, GET /topics"),
@@ -32,7 +30,8 @@ ROUTES = [
     (MANAGE, "POST /templates/{name}/versions/{number}/activate, POST /templates/{name}/versions/{number}/retire"),
     (MANAGE, "POST /suppressions, POST /suppressions/remove, POST /suppressions/import, GET /suppressions/export"),
     (MANAGE, "POST /webhook-inbox/reprocess-failed, POST /webhook-inbox/{id}/reprocess, DELETE /webhook-inbox/{id}"),
-    (MANAGE, "POST /notifications/{id}/cancel, POST /deliveries/replay"),
+    (SEND_OR_MANAGE, "POST /notifications/{id}/cancel"),
+    (MANAGE, "POST /deliveries/replay"),
     (MANAGE, "POST /emails/cancel, POST /producers/{name}/pause, POST /producers/{name}/resume"),
     (ADMIN, "GET /emails/{id}/body, GET /webhook-inbox/{id}/payload, GET /keys, POST /keys, POST /keys/{id}/revoke"),
     (ADMIN, "POST /templates/{name}/versions/{number}/approve, POST /templates/{name}/versions/{number}/test"),
@@ -43,9 +42,9 @@ ROUTES = [
     (ADMIN, "GET /audit, POST /user-owners/transfer"),
     (VIEW, "GET /user-owners, GET /suppressions/imports, GET /suppressions/soft-bounces"),
     (MANAGE, "POST /suppressions/imports/{id}/undo, POST /suppressions/soft-bounces/lift"),
-    (INBOX, "POST /users/{user_id}/inbox-token, GET /users/{user_id}/inbox, GET /users/{user_id}/inbox/unread-count"),
-    (INBOX, "GET /users/{user_id}/inbox/stream, POST /users/{user_id}/inbox/read"),
-    (INBOX, "POST /users/{user_id}/inbox/{item_id}/{mark}"),
+    (SEND, "POST /users/{user_id}/inbox-token, GET /users/{user_id}/inbox, GET /users/{user_id}/inbox/unread-count"),
+    (SEND, "GET /users/{user_id}/inbox/stream, POST /users/{user_id}/inbox/read"),
+    (SEND, "POST /users/{user_id}/inbox/{item_id}/{mark}"),
 ]
 ALLOWED = {route: permissions for permissions, routes in ROUTES for route in routes.split(", ")}
 

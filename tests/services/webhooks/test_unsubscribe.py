@@ -39,7 +39,7 @@ TOPICS = [
 async def add_topics(feedback):
     await feedback.harness.configure(topics=TOPICS)
     async with feedback.runtime.database.transaction() as connection:
-        await merge_users(connection, [User(user_id="u1", email="Pat@example.com")], DirectoryWriter("shop"))
+        await merge_users(connection, "default", [User(user_id="u1", email="Pat@example.com")], DirectoryWriter("shop"))
         await record_received_topics(connection, [("u1", topic["name"]) for topic in TOPICS])
 
 

@@ -155,7 +155,7 @@ async def test_of_two_producers_that_race_for_a_user_one_is_refused(notifier, cl
     if stored_before:
         await notifier.sql("INSERT INTO notification_user (user_id) VALUES ('42')")
     async with notifier.runtime.database.transaction() as connection:
-        await merge_users(connection, [User(**ALICE)], DirectoryWriter("shop"))
+        await merge_users(connection, "default", [User(**ALICE)], DirectoryWriter("shop"))
         second = asyncio.create_task(send(notifier, clinic, BOB, expect=409))
         await until(
             lambda: notifier.count("pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'")

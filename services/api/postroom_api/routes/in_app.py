@@ -20,28 +20,33 @@ from postroom_core.notifications.in_app import InAppItem, Mark
 router = APIRouter(tags=["inboxes"])
 
 _BEARER = HTTPBearer(
-    auto_error=False, scheme_name="inbox", description="This user's inbox token, or a key with `send` and `view`."
+    auto_error=False, scheme_name="inbox", description="This user's inbox token, or a key with `send`."
 )
 _Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(_BEARER)]
+_Tenant = Annotated[str | None, Query(description="The user's tenant. An inbox token implies it.")]
 _Token = Annotated[str | None, Query(description="An inbox token, since `EventSource` cannot set a header.")]
 
 
-async def _open(http: Request, user_id: UserId, bearer: _Bearer) -> InAppInbox:
+async def _open(http: Request, user_id: UserId, bearer: _Bearer, tenant: _Tenant = None) -> InAppInbox:
     if bearer and bearer.credentials.startswith(PREFIX):
-        return _open_with_token(http, user_id, bearer.credentials)
+        return _open_with_token(http, user_id, tenant, bearer.credentials)
     http.state.stream_ends_at = time.time() + DEFAULT_SECONDS
-    request = await authenticate(http, bearer)
+    request = await authenticate(http, bearer, tenant)
     return await request.run(in_app.open_inbox, user_id)
 
 
-def _open_with_token(http: Request, user_id: str, token: str) -> InAppInbox:
+def _open_with_token(http: Request, user_id: str, tenant: str | None, token: str) -> InAppInbox:
     runtime = http.app.state.backend.runtime
-    http.state.stream_ends_at = check_token(runtime.keyring, token, user_id)
-    return InAppInbox(runtime, user_id)
+    user, http.state.stream_ends_at = check_token(runtime.keyring, token, user_id, tenant)
+    return InAppInbox(runtime, user)
 
 
-async def _open_for_stream(http: Request, user_id: UserId, bearer: _Bearer, token: _Token = None) -> InAppInbox:
-    return await _open(http, user_id, bearer) if token is None else _open_with_token(http, user_id, token)
+async def _open_for_stream(
+    http: Request, user_id: UserId, bearer: _Bearer, tenant: _Tenant = None, token: _Token = None
+) -> InAppInbox:
+    if token is None:
+        return await _open(http, user_id, bearer, tenant)
+    return _open_with_token(http, user_id, tenant, token)
 
 
 OpenInbox = Annotated[InAppInbox, Depends(_open)]
@@ -63,10 +68,10 @@ class InboxPage(Page[InAppItem], Unread):
 async def create_inbox_token(
     request: Authenticated, user_id: UserId, seconds: Annotated[int, Query(ge=1, le=MAX_SECONDS)] = DEFAULT_SECONDS
 ) -> InboxToken:
-    """Issue a token for the user's browser or app. The key needs `send`, `view` and the right to change the user."""
+    """Issue a token for the user's browser or app. The key needs `send` and the right to change the user."""
     inbox = await request.run(in_app.open_inbox, user_id)
     await inbox.audit_access("user.issue_inbox_token")
-    return issue_token(request.backend.runtime.keyring, user_id, seconds)
+    return issue_token(request.backend.runtime.keyring, inbox.user, seconds)
 
 
 @router.get("/users/{user_id}/inbox")

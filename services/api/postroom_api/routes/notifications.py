@@ -84,7 +84,10 @@ async def explain_for_user(request: Authenticated, id: Id, user_id: UserId) -> R
 
 @router.post("/notifications/{id}/cancel", dependencies=needs(notifications.cancel))
 async def cancel_notification(request: Authenticated, id: Id) -> NotificationSummary:
-    """Cancel a notification while its fan-out still waits, for example for its `send_after`."""
+    """Cancel a notification while its fan-out still waits, for example for its `send_after`.
+
+    A `send` key can cancel only its own producer's.
+    """
     return await request.run(notifications.cancel, id)
 
 

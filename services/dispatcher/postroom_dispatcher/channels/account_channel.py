@@ -18,6 +18,7 @@ from postroom_core.delivery.outcome import Cause, Outcome, Verdict
 from postroom_core.notifications.catalog import Catalog, load_catalog
 from postroom_core.notifications.channels import ChannelMessage
 from postroom_core.notifications.content import open_content
+from postroom_core.notifications.user_keys import tenant_of, user_id_of
 from postroom_core.runtime.resources import Runtime
 from postroom_dispatcher.channels.last_check import LastCheck, record_withheld
 
@@ -103,7 +104,8 @@ class AccountChannel(Channel[PreparedMessage[AnyAccount]]):
             notification_id=row.notification_id and str(row.notification_id),
             topic=row.topic,
             severity=content.severity.value,
-            user_id=row.user_id,
+            tenant=tenant_of(row.user_id),
+            user_id=user_id_of(row.user_id),
             address=row.address,
             title=content.title,
             body=content.body,

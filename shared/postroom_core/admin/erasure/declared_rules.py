@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from functools import partial
+from itertools import groupby
 from typing import Any
 
 from sqlalchemy import ARRAY, ColumnElement, Row, Table, Text, any_, cast, func, literal, select, text
@@ -10,11 +11,13 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from sqlalchemy.schema import sort_tables
 
 from postroom.addresses import address_key, mask_address
+from postroom.commands import DEFAULT_TENANT
 from postroom_core.access.audit import audit
 from postroom_core.admin.erasure.mentions import ERASED_ADDRESS, Mentions, spellings
 from postroom_core.admin.erasure.state import Erasure, same_row
 from postroom_core.notifications.directory import users_with_address
 from postroom_core.notifications.resolvers import USER
+from postroom_core.notifications.user_keys import UserKey, tenant_of, user_id_of
 from postroom_core.runtime.database import Database
 from postroom_core.runtime.loops import transact_with_retry
 from postroom_core.storage.rules import Blanked, BlankedInside, DeletedByAddress, DeletedByUser, Reported
@@ -32,7 +35,7 @@ _LOCK_USERS = text("SELECT FROM notification_user WHERE user_id = ANY (:ids) ORD
 _REMOVE_FROM_FAN_OUTS = text("""
     UPDATE notification SET remaining = ARRAY(SELECT one FROM unnest(remaining) AS one WHERE one <> ALL (:recipients))
     WHERE topic = ANY (ARRAY(SELECT name FROM notification_topic)) AND fanned_out_at IS NULL
-      AND remaining && :recipients
+      AND tenant = :tenant AND remaining && :recipients
 """)
 _IS_UNFINISHED = text("SELECT finished_at IS NULL FROM delivery WHERE id = :id")
 
@@ -54,25 +57,27 @@ async def find_in_configuration(database: Database, addresses: Sequence[str]) ->
     return found
 
 
-async def find_user_ids(connection: AsyncConnection, address: str) -> list[str]:
+async def find_user_ids(connection: AsyncConnection, address: str) -> list[UserKey]:
     # Many systems use the address as the user id.
     named = await connection.scalars(_USERS_BY_ID, {"spellings": list(spellings(address))})
-    return sorted({*named, *await users_with_address(connection, address)})
+    return sorted({*named, *await users_with_address(connection, frozenset([DEFAULT_TENANT]), address)})
 
 
-async def erase_users(connection: AsyncConnection, user_ids: Sequence[str]) -> int:
+async def erase_users(connection: AsyncConnection, users: Sequence[UserKey]) -> int:
     """Deletes the users with their roles, preferences, devices, inbox, digests and history, and counts them."""
-    count = (await connection.execute(_LOCK_USERS, {"ids": user_ids})).rowcount
+    count = (await connection.execute(_LOCK_USERS, {"ids": users})).rowcount
     rules = dict(declared(DeletedByUser))
     # A table that refers to another comes before it.
     for table in reversed(sort_tables(rules)):
-        theirs = table.c[rules[table].column] == any_(literal(user_ids, ARRAY(Text)))
+        theirs = table.c[rules[table].column] == any_(literal(users, ARRAY(Text)))
         if (id := table.primary_key.columns[0]).references(delivery.c.id):
             ids = func.array(select(id).where(theirs).scalar_subquery())
             await connection.execute(delivery.delete().where(delivery.c.id == any_(ids)))
         else:
             await connection.execute(table.delete().where(theirs))
-    await connection.execute(_REMOVE_FROM_FAN_OUTS, {"recipients": [f"{USER}:{id}" for id in user_ids]})
+    for tenant, of_tenant in groupby(sorted(users), tenant_of):
+        recipients = [f"{USER}:{user_id_of(user)}" for user in of_tenant]
+        await connection.execute(_REMOVE_FROM_FAN_OUTS, {"tenant": tenant, "recipients": recipients})
     return count
 
 

@@ -65,14 +65,32 @@ async def test_a_token_reaches_one_inbox_and_nothing_else(notifier):
     await notifier.call("POST", "/users/pat/inbox-token?seconds=3601", expect=422)
 
 
-async def test_a_key_needs_send_and_view_and_its_reading_is_audited(notifier):
-    for permissions, status in [(["send"], 403), (["view"], 403), (["manage"], 403), (["send", "view"], (200, 201))]:
+async def test_a_key_needs_send_and_its_reading_is_audited(notifier):
+    for permissions, status in [(["send"], 404), (["view"], 403), (["manage"], 403), (["send", "view"], (200, 201))]:
         key = await notifier.key(*permissions)
         await notifier.call("GET", "/users/pat@example.com/inbox", expect=status, headers=key)
         await notifier.call("POST", "/users/pat@example.com/inbox-token", expect=status, headers=key)
     entries = await notifier.sql("SELECT action, target FROM audit_entry WHERE action LIKE 'user.%' ORDER BY id")
     assert [action for action, _ in entries] == ["user.read_inbox", "user.issue_inbox_token"]
     assert not any("pat@" in target for _, target in entries)
+
+
+async def test_a_key_without_view_reaches_only_the_inboxes_of_users_that_it_owns_or_may_write(notifier):
+    producers = [{"name": "web", "writes_users_of": ["shop"]}, {"name": "*"}]
+    await notifier.topic(sections={"producers": producers})
+    shop, web, clinic = [await notifier.key("send", name=name) for name in ("shop", "web", "clinic")]
+    await notifier.call("POST", "/users", [{"user_id": "pat"}, {"user_id": "old"}], headers=shop)
+    await notifier.sql("UPDATE notification_user SET owner = NULL WHERE user_id = 'old'")
+    await notifier.notify(recipients=["user:pat", "user:old"])
+
+    for key in (shop, web):
+        token = (await notifier.call("POST", "/users/pat/inbox-token", headers=key))["token"]
+        for opener in (key, bearing(token)):
+            assert (await notifier.call("GET", "/users/pat/inbox", headers=opener))["unread"] == 1
+    for key, user, status in [(clinic, "pat", 403), (shop, "old", 403), (shop, "nobody", 404)]:
+        for method, path in [("POST", "inbox-token"), ("GET", "inbox"), ("GET", "inbox/stream")]:
+            await notifier.call(method, f"/users/{user}/{path}", expect=status, headers=key)
+    assert await notifier.count("notification_user") == 2
 
 
 async def test_only_inboxes_are_open_to_other_origins(notifier):

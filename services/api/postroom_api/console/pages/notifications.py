@@ -22,10 +22,11 @@ def _user_id(request: ConsoleRequest, parameter: str = "user") -> str | None:
     return sealed and request.unseal(sealed, "user")
 
 
-async def _user_query(request: ConsoleRequest) -> dict[str, str]:
+async def _user_query(request: ConsoleRequest, tenant: str | None = None) -> dict[str, str]:
+    """Turns a typed address into the id of a user who has it, in `tenant` if that is given."""
     typed = request.field("user").strip()[:1000]
     if "@" in typed:
-        ids = await request.run(users.find_ids, typed)
+        ids = [id for of, id in await request.run(users.find_ids, typed) if tenant in (None, of)]
         typed = typed if typed in ids or not ids else ids[0]
     return {"user": request.seal(typed, "user")} if typed else {}
 
@@ -70,7 +71,8 @@ async def notification(request: ConsoleRequest) -> Response:
 
 @pages.post("/notifications/{id}/user", notifications.get_decisions)
 async def look_up_user(request: ConsoleRequest) -> Response:
-    return request.redirect(f"/notifications/{request.id}?{urlencode(await _user_query(request))}")
+    tenant = (await request.run(notifications.get, request.id)).tenant
+    return request.redirect(f"/notifications/{request.id}?{urlencode(await _user_query(request, tenant))}")
 
 
 @pages.action("/notifications/{id}/cancel", notifications.cancel, back="/notifications/{id}")

@@ -12,6 +12,7 @@ from postroom_core.delivery.model import State
 from postroom_core.delivery.outcome import Outcome
 from postroom_core.notifications.accounts import PUSH_APPS, PushApp, PushKind
 from postroom_core.notifications.devices import disable_devices
+from postroom_core.notifications.user_keys import user_key
 from postroom_core.runtime.credentials import Credentials
 from postroom_core.runtime.resources import Runtime
 from postroom_core.storage.tables import PUSH_TOKENS
@@ -46,7 +47,8 @@ class PushChannel(AccountChannel[PushApp]):
         devices = {(row.id, row.user_id): row for row in rows}
         pushes: dict[int, Push | Finish] = dict.fromkeys(messages, Finish(State.SUPPRESSED))
         for id, prepared in messages.items():
-            if device := devices.get((prepared.device_id, prepared.message.user_id)):
+            user = user_key(prepared.message.tenant, prepared.message.user_id)
+            if device := devices.get((prepared.device_id, user)):
                 message = replace(prepared.message, address=PUSH_TOKENS.open_row(self._keyring, device).decode())
                 pushes[id] = replace(prepared, message=message)
         return pushes

@@ -58,7 +58,7 @@ class Fcm(Gateway):
             raise CredentialError(f"{app.secret_env} must hold the JSON of a Google service account") from None
         base_url = app.base_url or "https://fcm.googleapis.com"
         self._url = f"{base_url}/v1/projects/{self._service_account.project_id}/messages:send"
-        self._users_over_quota: set[str] = set()
+        self._users_over_quota: set[tuple[str, str]] = set()
         # This uses HTTP/1.1, because only there does httpx notice a closed connection before writing a request to it.
         self._http = HttpClient(idle_seconds=IDLE_SECONDS)
         self._tokens = TokenCache(self._new_token)
@@ -100,7 +100,7 @@ class Fcm(Gateway):
         if reply.status == 200:
             self._users_over_quota.clear()
         elif _reason(reply) == "QUOTA_EXCEEDED" and len(self._users_over_quota) < USERS_OVER_QUOTA:
-            self._users_over_quota.add(push.message.user_id)
+            self._users_over_quota.add((push.message.tenant, push.message.user_id))
         return _outcome(reply, project_over_quota=len(self._users_over_quota) >= USERS_OVER_QUOTA)
 
 

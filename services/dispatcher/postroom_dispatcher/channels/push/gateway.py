@@ -10,6 +10,7 @@ from typing import Any, Literal
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from pydantic_core import to_json
 
+from postroom.commands import DEFAULT_TENANT
 from postroom_core.accounts.adapter import Adapter
 from postroom_core.delivery.outcome import Cause, Outcome, Verdict
 from postroom_core.notifications.accounts import PushApp
@@ -70,7 +71,8 @@ def collapse_id(push: Push) -> str:
 
 def data_for_app(message: ChannelMessage) -> dict[str, object]:
     names = ("id", "notification_id", "topic", "severity", "url", "payload")
-    return {name: value for name in names if (value := getattr(message, name))}
+    data = {name: value for name in names if (value := getattr(message, name))}
+    return data if message.tenant == DEFAULT_TENANT else data | {"tenant": message.tenant}
 
 
 def _cut(text: str, length: int) -> str:

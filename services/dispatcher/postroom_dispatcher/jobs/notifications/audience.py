@@ -1,4 +1,4 @@
-"""Resolves a notification's recipients, such as roles, to user ids, one page at a time."""
+"""Resolves a notification's recipients, such as roles, to the users of its tenant, one page at a time."""
 
 import asyncio
 from collections.abc import Collection, Sequence
@@ -14,15 +14,21 @@ from postroom_core.config.cache import ConfigCache
 from postroom_core.notifications.directory import UserWrite, write_users
 from postroom_core.notifications.ownership import DirectoryWriter
 from postroom_core.notifications.resolvers import RESOLVERS, ROLE, SUBSCRIBERS, USER, Resolver, split_recipient
+from postroom_core.notifications.user_keys import UserKey, user_id_of, user_key
 from postroom_core.runtime.logs import describe_error
 from postroom_core.runtime.resources import Runtime
+from postroom_core.tenants.scope import key_range
 
 RESOLVER_SECONDS = 30
 
 _MEMBERS = {
-    ROLE: text("SELECT user_id FROM user_role WHERE role = :name AND user_id > :after ORDER BY user_id LIMIT :limit"),
+    ROLE: text("""
+        SELECT user_id FROM user_role WHERE role = :name AND user_id > :after AND user_id < :before
+        ORDER BY user_id LIMIT :limit
+    """),
     SUBSCRIBERS: text("""
-        SELECT user_id FROM topic_preference WHERE topic = :name AND subscribed AND user_id > :after
+        SELECT user_id FROM topic_preference
+        WHERE topic = :name AND subscribed AND user_id > :after AND user_id < :before
         ORDER BY user_id LIMIT :limit
     """),
 }
@@ -46,36 +52,40 @@ class AudienceReader:
         self._resolvers: dict[str, Resolver] = {}
 
     async def next_page(
-        self, topic: str, producer: str, progress: Progress, size: int
-    ) -> tuple[list[str], set[str], Progress]:
-        """Returns the user ids, the ids for which a resolver contradicts the user's owner, and the new progress."""
-        users: list[str] = []
-        conflicting: set[str] = set()
+        self, tenant: str, topic: str, producer: str, progress: Progress, size: int
+    ) -> tuple[list[UserKey], set[UserKey], Progress]:
+        """Returns the users, those for whom a resolver contradicts the user's owner, and the new progress."""
+        users: list[UserKey] = []
+        conflicting: set[UserKey] = set()
         done, after = 0, progress.after
         while done < len(progress.remaining) and (room := size - len(users)) > 0:
             kind, argument = split_recipient(progress.remaining[done])
             if kind == USER:
-                page: Sequence[str] = [argument]
+                page: Sequence[UserKey] = [user_key(tenant, argument)]
             elif kind in _MEMBERS:
-                values = {"name": argument if kind == ROLE else topic, "after": after or "", "limit": room}
-                async with self._runtime.database.autocommit() as connection:
-                    page = (await connection.scalars(_MEMBERS[kind], values)).all()
+                page = await self._members(kind, tenant, argument if kind == ROLE else topic, after, room)
             else:
-                resolved = await self._resolve(kind, argument, after, room)
-                conflicting.update(await self._store_users(kind, producer, resolved))
-                page = [user.user_id for user in resolved]
+                resolved = await self._resolve(kind, tenant, argument, after, room)
+                conflicting.update(await self._store_users(kind, tenant, producer, resolved))
+                page = [user_key(tenant, user.user_id) for user in resolved]
             users += page
-            done, after = (done + 1, None) if kind == USER or len(page) < room else (done, page[-1])
+            done, after = (done + 1, None) if kind == USER or len(page) < room else (done, user_id_of(page[-1]))
         return users, conflicting, Progress(progress.remaining[done:], after)
 
-    async def _resolve(self, name: str, argument: str, after: str | None, limit: int) -> Sequence[User]:
+    async def _members(self, kind: str, tenant: str, name: str, after: str | None, limit: int) -> Sequence[UserKey]:
+        start, end = key_range(tenant)
+        values = {"name": name, "after": user_key(tenant, after) if after else start, "before": end, "limit": limit}
+        async with self._runtime.database.autocommit() as connection:
+            return (await connection.scalars(_MEMBERS[kind], values)).all()
+
+    async def _resolve(self, name: str, tenant: str, argument: str, after: str | None, limit: int) -> Sequence[User]:
         if name not in RESOLVERS.names:
             raise ResolverError(f"resolver {name} is not installed where this dispatcher runs")
         try:
             if name not in self._resolvers:
                 self._resolvers[name] = RESOLVERS.load(name)(self._runtime.credentials)
             async with asyncio.timeout(RESOLVER_SECONDS):
-                users = await self._resolvers[name].users(argument, after, limit)
+                users = await self._resolvers[name].users_of_tenant(tenant, argument, after, limit)
         except Exception as error:
             failure = describe_error(error)
             raise ResolverError(f"resolver {name} failed: {failure.get('reason', failure['error'])}") from None
@@ -83,12 +93,12 @@ class AudienceReader:
             raise ResolverError(f"resolver {name} gave the same page twice; it must heed `after`")
         return users
 
-    async def _store_users(self, name: str, producer: str, users: Sequence[User]) -> Collection[str]:
-        """Writes a resolver's users to the directory, and returns the ids that conflict with it."""
+    async def _store_users(self, name: str, tenant: str, producer: str, users: Sequence[User]) -> Collection[UserKey]:
+        """Writes a resolver's users to the directory, and returns those who conflict with it."""
         async with self._runtime.database.transaction() as connection:
             writer = DirectoryWriter.of(await self._producers.current(connection), producer)
             try:
-                writes = [UserWrite.of(writer, user, as_recipient=True) for user in users]
+                writes = [UserWrite.of(writer, tenant, user, as_recipient=True) for user in users]
             except AddressError:
                 raise ResolverError(f"resolver {name} gave a user whose email is not an address") from None
             return await write_users(connection, writes)

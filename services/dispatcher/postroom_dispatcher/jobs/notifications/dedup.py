@@ -8,6 +8,7 @@ from datetime import datetime, timedelta
 from sqlalchemy import text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from postroom_core.notifications.user_keys import UserKey
 from postroom_core.storage.bulk_insert import as_arrays
 
 _EARLIER = text("""
@@ -33,23 +34,23 @@ class DedupIndex:
     """Looks both back and ahead in time, since a large fan-out may reach a user after a later, small one has."""
 
     def __init__(self) -> None:
-        self._received: dict[tuple[str, bytes], list[tuple[int, datetime]]] = defaultdict(list)
+        self._received: dict[tuple[UserKey, bytes], list[tuple[int, datetime]]] = defaultdict(list)
 
-    async def load(self, connection: AsyncConnection, wanted: Iterable[tuple[str, DedupKey]]) -> None:
+    async def load(self, connection: AsyncConnection, wanted: Iterable[tuple[UserKey, DedupKey]]) -> None:
         rows = [
-            (user_id, hash, key.due_at - key.window, key.due_at + key.window)
-            for user_id, key in wanted
+            (user, hash, key.due_at - key.window, key.due_at + key.window)
+            for user, key in wanted
             for hash in key.hashes
         ]
         if rows:
             values = as_arrays(("users", "hashes", "since", "until"), rows)
-            for user_id, hash, notification_id, due_at in (await connection.execute(_EARLIER, values)).all():
-                self._received[user_id, hash].append((notification_id, due_at))
+            for user, hash, notification_id, due_at in (await connection.execute(_EARLIER, values)).all():
+                self._received[user, hash].append((notification_id, due_at))
 
-    def find_original(self, user_id: str, key: DedupKey) -> int | None:
+    def find_original(self, user: UserKey, key: DedupKey) -> int | None:
         """Returns the id of the notification that this one would repeat, if there is one."""
-        received = (one for hash in key.hashes for one in self._received.get((user_id, hash), ()))
+        received = (one for hash in key.hashes for one in self._received.get((user, hash), ()))
         return next((id for id, due_at in received if abs(due_at - key.due_at) < key.window), None)
 
-    def remember(self, user_id: str, key: DedupKey, notification_id: int) -> None:
-        self._received[user_id, key.hashes[0]].append((notification_id, key.due_at))
+    def remember(self, user: UserKey, key: DedupKey, notification_id: int) -> None:
+        self._received[user, key.hashes[0]].append((notification_id, key.due_at))

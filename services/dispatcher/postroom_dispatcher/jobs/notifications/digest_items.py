@@ -12,6 +12,7 @@ from postroom_core.delivery.transitions import NewDelivery, add_deliveries, rese
 from postroom_core.notifications.channel_decisions import Decision, DecisionCode
 from postroom_core.notifications.channels import DATABASE, DIGEST
 from postroom_core.notifications.content import NotificationContent
+from postroom_core.notifications.user_keys import UserKey, tenant_of
 from postroom_core.runtime.keyring import KeyRing
 from postroom_core.storage.bulk_insert import as_arrays, insert_rows, unnest_columns
 from postroom_core.storage.tables import DIGEST_ITEMS
@@ -24,7 +25,7 @@ EXCERPT_LENGTH = 300
 
 
 class _DigestKey(NamedTuple):
-    user_id: str
+    user_id: UserKey
     topic: str
     channel: str
     closes_at: datetime
@@ -66,7 +67,7 @@ class DigestItemBatch:
             classified=content.classified,
             known_classified=content.known_classified,
         )
-        key = _DigestKey(user.user_id, topic.name, channel, closes_at)
+        key = _DigestKey(user.key, topic.name, channel, closes_at)
         self._items[key].append((decision, pending.notification_id, item.to_json()))
         return decision
 
@@ -91,7 +92,14 @@ class DigestItemBatch:
             ids, _ = await reserve_ids(connection, len(new))
             digests |= zip(new, ids, strict=True)
             closings = [
-                NewDelivery(id=digests[one], channel=DIGEST, destination=DATABASE, lane=Lane.BULK, due_at=one.closes_at)
+                NewDelivery(
+                    id=digests[one],
+                    channel=DIGEST,
+                    destination=DATABASE,
+                    lane=Lane.BULK,
+                    tenant=tenant_of(one.user_id),
+                    due_at=one.closes_at,
+                )
                 for one in new
             ]
             await add_deliveries(connection, closings)

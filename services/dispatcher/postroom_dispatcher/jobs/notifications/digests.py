@@ -18,6 +18,7 @@ from postroom_core.notifications.channels import DIGEST
 from postroom_core.notifications.content import NotificationContent
 from postroom_core.notifications.renderer import NotificationRenderer
 from postroom_core.notifications.topics import Topic
+from postroom_core.notifications.user_keys import UserKey, tenant_of
 from postroom_core.runtime.group_commit import GroupCommitter
 from postroom_core.runtime.pacer import Pacer
 from postroom_core.runtime.resources import Runtime
@@ -57,12 +58,16 @@ _CLOSE = text("""
 @dataclass(slots=True)
 class Digest:
     id: int
-    user_id: str
+    user: UserKey
     topic: str
     channel: str
     worker_results: WorkerResults = field(default_factory=WorkerResults)
     rendered_for: tuple[int, str] | None = None
     """The number of items and the locale that `worker_results` were made for."""
+
+    @property
+    def tenant(self) -> str:
+        return tenant_of(self.user)
 
 
 class DigestJob(DatabaseChannel[Digest]):
@@ -81,17 +86,17 @@ class DigestJob(DatabaseChannel[Digest]):
         return await transient_on_outage(retry_with_worker(DIGEST, prepared.worker_results, submit))
 
     async def _close_group(self, group: Sequence[Digest]) -> list[Outcome]:
-        digests = {digest.id: digest for digest in group}
         async with self._runtime.database.transaction() as connection:
-            writer = await self._writers.new_writer(connection)
-            user_ids, topics = {one.user_id for one in group}, {one.topic for one in group}
-            users, now = await lock_and_load_users(connection, user_ids, topics)
+            writer = await self._writers.new_writer(connection, {one.tenant for one in group})
+            digests = {one.id: one for one in group if one.tenant in writer.tenants}
+            keys, topics = {one.user for one in group}, {one.topic for one in group}
+            users, now = await lock_and_load_users(connection, keys, topics)
             rows = (await connection.execute(_ITEMS, {"ids": list(digests)})).all()
             decisions, pacer = {}, Pacer()
             for id, count, sealed in rows:
                 items = [DIGEST_ITEMS.open(self._runtime.keyring, one, digest_id=id) for one in sealed]
                 digest = digests[id]
-                user, contents = users[digest.user_id], [NotificationContent.from_json(one) for one in items]
+                user, contents = users[digest.user], [NotificationContent.from_json(one) for one in items]
                 locale = normalize_locale(user.locale) if user.locale else ""
                 pending = _as_pending(writer, digest, contents, count, locale)
                 decisions[id] = writer.decide(pending, user, digest.channel, now)
@@ -105,7 +110,7 @@ class DigestJob(DatabaseChannel[Digest]):
 def _as_pending(
     writer: DeliveryWriter, digest: Digest, items: Sequence[NotificationContent], count: int, locale: str
 ) -> PendingNotification:
-    catalog, topic = writer.catalog, writer.catalog.topics[digest.topic]
+    catalog, topic = writer.catalog, writer.catalog.topics[digest.topic].for_tenant(writer.tenants[digest.tenant])
     classes = catalog.digest_classes(topic.name, items)
     if classes and not catalog.has_classified_digest(topic, digest.channel):
         # The items became classified while they waited. Classified text can be left out only without a template.
@@ -117,7 +122,9 @@ def _as_pending(
     command = _as_command(topic, digest.channel, items, count, locale, writer.templates.texts(topic.brand, locale))
     renderer = NotificationRenderer(command, topic, topic.digest_templates, digest.worker_results)
     record = LinkedRecord(table="digest", id=digest.id)
-    return PendingNotification(catalog, writer.templates, renderer, None, DEFAULT_PRODUCER, Lane.BULK, record, classes)
+    return PendingNotification(
+        catalog, writer.templates, renderer, None, DEFAULT_PRODUCER, digest.tenant, Lane.BULK, record, classes
+    )
 
 
 def _as_command(

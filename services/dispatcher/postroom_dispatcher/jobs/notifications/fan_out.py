@@ -22,6 +22,7 @@ from postroom_core.notifications.content import open_command
 from postroom_core.notifications.renderer import NotificationRenderer
 from postroom_core.notifications.resolvers import MAX_URGENT_USERS
 from postroom_core.notifications.unsubscribe_page import record_received_topics
+from postroom_core.notifications.user_keys import UserKey
 from postroom_core.runtime.group_commit import GroupCommitter
 from postroom_core.runtime.pacer import Pacer
 from postroom_core.runtime.resources import Runtime
@@ -46,7 +47,7 @@ _SENT_NOW_OR_LATER = (DecisionCode.SEND, DecisionCode.QUIET_HOURS, DecisionCode.
 _CONFLICT = Decision(DecisionCode.USER_CONFLICT, "A resolver gave other details than the user's owner has stored.")
 
 _LOAD = text("""
-    SELECT id, producer, reached, remaining, resume_after, sealed_command, created_at
+    SELECT id, producer, notification.tenant, reached, remaining, resume_after, sealed_command, created_at
     FROM notification JOIN delivery USING (id) WHERE notification.id = ANY (:ids) AND delivery.id = ANY (:ids)
 """)
 # A dispatcher that has lost its lease may write an older position. That repeats chunks, which changes nothing.
@@ -74,6 +75,7 @@ class FanOut:
     id: int
     command: Notification
     producer: str
+    tenant: str
     due_at: datetime
     dedup_hashes: list[bytes]
     progress: Progress
@@ -83,11 +85,11 @@ class FanOut:
 @dataclass(frozen=True, slots=True)
 class UserChunk:
     notification: FanOut
-    user_ids: Sequence[str]
+    users: Sequence[UserKey]
     lane: Lane
     worker_results: WorkerResults
-    conflicting: Collection[str]
-    """Another producer stores different details under these user ids, so they may be different people."""
+    conflicting: Collection[UserKey]
+    """Another producer stores different details under these users' ids, so they may be different people."""
     progress: Progress
     """Where the fan-out resumes once this chunk is committed."""
 
@@ -107,7 +109,7 @@ class _Recipient:
     def row(self) -> dict[str, object]:
         return {
             "notification_id": self.chunk.notification.id,
-            "user_id": self.user.user_id,
+            "user_id": self.user.key,
             "due_at": self.chunk.notification.due_at,
             # If nothing went out, a later notification with the same key is not a repeat.
             "dedup_hash": self.key.hashes[0] if self.key and self.channels_used else None,
@@ -139,7 +141,7 @@ class FanOutJob(DatabaseChannel[FanOut]):
             hashes = self._dedup_keys.digests(f"{command.topic}\0{key}".encode()) if key else []
             due_at = max(row.created_at, command.send_after or row.created_at)
             progress = Progress(row.remaining, row.resume_after)
-            prepared[row.id] = FanOut(row.id, command, row.producer, due_at, hashes, progress, row.reached)
+            prepared[row.id] = FanOut(row.id, command, row.producer, row.tenant, due_at, hashes, progress, row.reached)
         return prepared
 
     async def send(self, prepared: FanOut) -> Outcome:
@@ -152,13 +154,13 @@ class FanOutJob(DatabaseChannel[FanOut]):
         progress, user_count = notification.progress, notification.reached
         deadline = time.monotonic() + ATTEMPT_SECONDS
         while True:
-            user_ids, conflicting, progress = await self._audience.next_page(
-                notification.command.topic, notification.producer, progress, CHUNK_USERS
+            users, conflicting, progress = await self._audience.next_page(
+                notification.tenant, notification.command.topic, notification.producer, progress, CHUNK_USERS
             )
-            user_count += len(user_ids)
+            user_count += len(users)
             lane = Lane.URGENT if user_count <= MAX_URGENT_USERS else Lane.BULK
-            chunk = UserChunk(notification, user_ids, lane, WorkerResults(), conflicting, progress)
-            submit = partial(self._committers[lane].submit, chunk, len(user_ids), notification.producer)
+            chunk = UserChunk(notification, users, lane, WorkerResults(), conflicting, progress)
+            submit = partial(self._committers[lane].submit, chunk, len(users), notification.producer)
             await retry_with_worker((notification.producer, lane), chunk.worker_results, submit)
             if not progress.remaining:
                 return Outcome(Verdict.ACCEPTED)
@@ -167,7 +169,8 @@ class FanOutJob(DatabaseChannel[FanOut]):
 
     async def _commit_group(self, chunks: Sequence[UserChunk]) -> list[None]:
         async with self._runtime.database.transaction() as connection:
-            reached = await _fan_out(connection, await self._writers.new_writer(connection), chunks)
+            writer = await self._writers.new_writer(connection, {chunk.notification.tenant for chunk in chunks})
+            reached = await _fan_out(connection, writer, chunks)
             latest = {chunk.notification.id: chunk.progress for chunk in chunks}
             steps = [
                 {"id": id, "reached": reached[id], "remaining": progress.remaining, "after": progress.after}
@@ -183,49 +186,51 @@ class FanOutJob(DatabaseChannel[FanOut]):
 
 async def _fan_out(connection: AsyncConnection, writer: DeliveryWriter, chunks: Sequence[UserChunk]) -> dict[int, int]:
     """Decides and stores what each user gets. Returns how many users were new, by notification id."""
-    user_ids = {user_id for chunk in chunks for user_id in chunk.user_ids}
-    users, now = await lock_and_load_users(connection, user_ids, {chunk.notification.command.topic for chunk in chunks})
+    keys = {key for chunk in chunks for key in chunk.users}
+    users, now = await lock_and_load_users(connection, keys, {chunk.notification.command.topic for chunk in chunks})
     recipients = await _new_recipients(connection, writer, chunks, users)
     dedup = DedupIndex()
-    await dedup.load(connection, [(one.user.user_id, one.key) for one in recipients if one.key])
+    await dedup.load(connection, [(one.user.key, one.key) for one in recipients if one.key])
     reached = dict.fromkeys((chunk.notification.id for chunk in chunks), 0)
     pacer = Pacer()
     for one in recipients:
-        user_id, notification_id = one.user.user_id, one.chunk.notification.id
-        original = dedup.find_original(user_id, one.key) if one.key else None
-        conflicts = user_id in one.chunk.conflicting
+        user, notification_id = one.user.key, one.chunk.notification.id
+        original = dedup.find_original(user, one.key) if one.key else None
+        conflicts = user in one.chunk.conflicting
         for name in one.pending.topic.channels:
             one.decisions[name] = _CONFLICT if conflicts else writer.decide(one.pending, one.user, name, now, original)
         if one.key and one.channels_used:
-            dedup.remember(user_id, one.key, notification_id)
+            dedup.remember(user, one.key, notification_id)
         reached[notification_id] += 1
         await pacer.pause()
     await writer.write(connection)
     await insert_rows(connection, notification_recipient, [one.row() for one in recipients])
     received = [one for one in recipients if any(name not in SYSTEM_CHANNELS for name in one.channels_used)]
-    await record_received_topics(connection, {(one.user.user_id, one.pending.topic.name) for one in received})
+    await record_received_topics(connection, {(one.user.key, one.pending.topic.name) for one in received})
     return reached
 
 
 async def _new_recipients(
-    connection: AsyncConnection, writer: DeliveryWriter, chunks: Sequence[UserChunk], users: dict[str, LockedUser]
+    connection: AsyncConnection, writer: DeliveryWriter, chunks: Sequence[UserChunk], users: dict[UserKey, LockedUser]
 ) -> list[_Recipient]:
     """Leaves out the users who have been erased, or who were handled before."""
-    recipients: dict[tuple[int, str], _Recipient] = {}
+    recipients: dict[tuple[int, UserKey], _Recipient] = {}
     for chunk in sorted(chunks, key=lambda chunk: chunk.notification.id):
         claimed, command = chunk.notification, chunk.notification.command
-        topic = writer.catalog.topics[command.topic]
+        if claimed.tenant not in writer.tenants:
+            continue
+        topic = writer.catalog.topics[command.topic].for_tenant(writer.tenants[claimed.tenant])
         record = command.linked_record or LinkedRecord(table="notification", id=claimed.id)
         renderer = NotificationRenderer(command, topic, topic.templates, chunk.worker_results)
         pending = PendingNotification(
-            writer.catalog, writer.templates, renderer, claimed.id, claimed.producer, chunk.lane, record
+            writer.catalog, writer.templates, renderer, claimed.id, claimed.producer, claimed.tenant, chunk.lane, record
         )
         window = timedelta(seconds=topic.dedup_seconds)
         key = DedupKey(claimed.dedup_hashes, claimed.due_at, window) if claimed.dedup_hashes else None
-        for user_id in chunk.user_ids:
-            if user_id in users:
-                recipients[claimed.id, user_id] = _Recipient(chunk, pending, users[user_id], key)
-    values = {"ids": [id for id, _ in recipients], "users": [user_id for _, user_id in recipients]}
-    for id, user_id in (await connection.execute(_ALREADY_HANDLED, values)).all():
-        del recipients[id, user_id]
+        for user in chunk.users:
+            if user in users:
+                recipients[claimed.id, user] = _Recipient(chunk, pending, users[user], key)
+    values = {"ids": [id for id, _ in recipients], "users": [user for _, user in recipients]}
+    for id, user in (await connection.execute(_ALREADY_HANDLED, values)).all():
+        del recipients[id, user]
     return list(recipients.values())

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from sqlalchemy import text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from postroom.commands import DEFAULT_TENANT, Email
+from postroom.commands import Email
 from postroom.results import Refusal, ResultStatus
 from postroom.validation import read_addresses
 from postroom_core.access.producers import Producers
@@ -46,7 +46,7 @@ class _Mail(NamedTuple):
         )
         return MessageRequest(
             producer=pending.producer,
-            tenant=command.tenant or DEFAULT_TENANT,
+            tenant=pending.tenant,
             lane=pending.lane,
             email=email,
             addresses=read_addresses(email),
@@ -80,8 +80,7 @@ class MailBatch:
                 else:
                     self._record_accepted(mail, draft)
                     messages.append(draft)
-                    user_id, topic = mail.user.user_id, mail.pending.topic.name
-                    links.append({"message_id": draft.id, "user_id": user_id, "topic": topic})
+                    links.append({"message_id": draft.id, "user_id": mail.user.key, "topic": mail.pending.topic.name})
             if messages:
                 await self._creator.store(connection, messages)
                 await insert_rows(connection, notification_mail, links)

@@ -37,6 +37,7 @@ class PendingNotification:
     notification_id: int | None
     """None for a digest."""
     producer: str
+    tenant: str
     lane: Lane
     linked_record: LinkedRecord
     digest_classes: Classes | None = None

@@ -9,6 +9,7 @@ from sqlalchemy import text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom_core.notifications.topics import DigestPeriod, Topic
+from postroom_core.notifications.user_keys import UserKey
 
 _MINUTE = timedelta(minutes=1)
 _LOCK = text("""
@@ -24,7 +25,7 @@ _NOW = text("SELECT clock_timestamp()")
 
 @dataclass(slots=True)
 class LockedUser:
-    user_id: str
+    key: UserKey
     email: str | None
     locale: str | None
     time_zone: str | None
@@ -59,17 +60,17 @@ class LockedUser:
 
 
 async def lock_and_load_users(
-    connection: AsyncConnection, user_ids: Collection[str], topics: Collection[str]
-) -> tuple[dict[str, LockedUser], datetime]:
+    connection: AsyncConnection, keys: Collection[UserKey], topics: Collection[str]
+) -> tuple[dict[UserKey, LockedUser], datetime]:
     """Returns the users who exist, and the time after locking them. No other job handles them until the commit."""
-    values = {"ids": list(user_ids), "topics": list(topics)}
+    values = {"ids": list(keys), "topics": list(topics)}
     users = {row[0]: LockedUser(*row) for row in (await connection.execute(_LOCK, values)).all()}
     values["ids"] = list(users)
-    for user_id, topic, channels, digest in (await connection.execute(_PREFERENCES, values)).all():
-        users[user_id].channels_by_topic[topic] = channels
-        users[user_id].digest_by_topic[topic] = digest
-    for user_id, device_id, app in (await connection.execute(_DEVICES, values)).all():
-        users[user_id].devices.append((device_id, app))
+    for key, topic, channels, digest in (await connection.execute(_PREFERENCES, values)).all():
+        users[key].channels_by_topic[topic] = channels
+        users[key].digest_by_topic[topic] = digest
+    for key, device_id, app in (await connection.execute(_DEVICES, values)).all():
+        users[key].devices.append((device_id, app))
     return users, (await connection.execute(_NOW)).scalar_one()
 
 

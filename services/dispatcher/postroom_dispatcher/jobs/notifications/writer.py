@@ -1,5 +1,6 @@
 """Decides what one user gets on one channel, and writes all the resulting deliveries of a transaction together."""
 
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 from itertools import accumulate
 from typing import NamedTuple
@@ -17,11 +18,13 @@ from postroom_core.notifications.catalog import Catalog, load_catalog
 from postroom_core.notifications.channel_decisions import Decision, DecisionCode
 from postroom_core.notifications.renderer import Audience
 from postroom_core.notifications.topics import DigestPeriod
+from postroom_core.notifications.user_keys import UserKey
 from postroom_core.runtime.keyring import KeyRing
 from postroom_core.runtime.resources import Runtime
 from postroom_core.storage.bulk_insert import insert_rows
 from postroom_core.storage.tables import NOTIFICATION_CONTENTS
 from postroom_core.templates.renderer import RendererCache, TemplateRenderer
+from postroom_core.tenants.directory import Tenant, TenantCache
 from postroom_dispatcher.jobs.notifications.channel_rules import SILENT_CHANNELS, DeliveryTarget, targets_for
 from postroom_dispatcher.jobs.notifications.digest_items import DigestItemBatch
 from postroom_dispatcher.jobs.notifications.mail import MailBatch
@@ -35,7 +38,7 @@ class _Message(NamedTuple):
 
     decision: Decision
     pending: PendingNotification
-    user_id: str
+    user: UserKey
     channel: str
     target: DeliveryTarget
     due_at: datetime | None
@@ -45,9 +48,18 @@ class _Message(NamedTuple):
 class DeliveryWriter:
     """Serves one transaction. `write` adds ids to the decisions that `decide` returned, and may still change them."""
 
-    def __init__(self, catalog: Catalog, templates: TemplateRenderer, mail: MailBatch, keyring: KeyRing) -> None:
+    def __init__(
+        self,
+        catalog: Catalog,
+        templates: TemplateRenderer,
+        tenants: Mapping[str, Tenant],
+        mail: MailBatch,
+        keyring: KeyRing,
+    ) -> None:
         self.catalog = catalog
         self.templates = templates
+        self.tenants = tenants
+        """Leaves out a tenant that is being deleted. Nothing is written for its users."""
         self._mail = mail
         self._keyring = keyring
         self._messages: list[_Message] = []
@@ -81,7 +93,7 @@ class DeliveryWriter:
             else:
                 for target in _allowed_targets(decision, pending, channel, audience, targets):
                     content = pending.content_json(channel, audience, target.phi_allowed)
-                    self._messages.append(_Message(decision, pending, user.user_id, channel, target, due_at, content))
+                    self._messages.append(_Message(decision, pending, user.key, channel, target, due_at, content))
             return decision
         except UndeliverableError as undeliverable:
             return undeliverable.decision
@@ -99,7 +111,7 @@ class DeliveryWriter:
     async def _write_messages(self, connection: AsyncConnection, messages: list[_Message]) -> None:
         ids, _ = await reserve_ids(connection, len(messages))
         deliveries, rows = [], []
-        for id, (decision, pending, user_id, channel, target, due_at, content_json) in zip(ids, messages, strict=True):
+        for id, (decision, pending, user, channel, target, due_at, content_json) in zip(ids, messages, strict=True):
             decision.ids.append(id)
             deliveries.append(
                 NewDelivery(
@@ -109,8 +121,9 @@ class DeliveryWriter:
                     lane=pending.lane,
                     category=pending.topic.category,
                     producer=pending.producer,
+                    tenant=pending.tenant,
                     size=len(content_json),
-                    hashes=AddressHashes(domain=short_hash(user_id), recipient=short_hash(user_id)),
+                    hashes=AddressHashes(domain=short_hash(user), recipient=short_hash(user)),
                     due_at=due_at,
                     expires_at=pending.renderer.command.expires_at,
                 )
@@ -120,7 +133,7 @@ class DeliveryWriter:
                     "id": id,
                     "notification_id": pending.notification_id,
                     "device_id": target.device_id,
-                    "user_id": user_id,
+                    "user_id": user,
                     "topic": pending.topic.name,
                     "sealed_content": NOTIFICATION_CONTENTS.seal(self._keyring, content_json, id=id),
                 }
@@ -154,13 +167,15 @@ class WriterFactory:
         self._catalog = ConfigCache(load_catalog)
         self._templates = RendererCache(runtime.keyring)
         self._producers = ConfigCache(load_producers)
+        self._tenants = TenantCache()
         self._creator = MessageCreator(runtime)
         self._keyring = runtime.keyring
 
-    async def new_writer(self, connection: AsyncConnection) -> DeliveryWriter:
+    async def new_writer(self, connection: AsyncConnection, tenant_names: Iterable[str]) -> DeliveryWriter:
         catalog, templates = await self._catalog.current(connection), await self._templates.current(connection)
         mail = MailBatch(self._creator, await self._producers.current(connection))
-        return DeliveryWriter(catalog, templates, mail, self._keyring)
+        tenants = await self._tenants.look_up(connection, tenant_names)
+        return DeliveryWriter(catalog, templates, tenants, mail, self._keyring)
 
     async def close(self) -> None:
         await self._creator.close()
