@@ -3,6 +3,7 @@
 from postroom_core.access.callers import Permission
 from postroom_core.access.keys import create_key
 from postroom_core.delivery.sender import Sender
+from postroom_core.tenants.scope import as_tenants
 from postroom_dispatcher.channels.email.channel import EmailChannel
 from postroom_dispatcher.service import notification_channels
 from tests.support.engine import attempt_once, find_due
@@ -32,9 +33,11 @@ class NotificationHarness:
         for sender in (self._senders or {}).values():
             await sender.channel.close()
 
-    async def key(self, *permissions, name="app"):
+    async def key(self, *permissions, name="app", tenants=None):
         async with self.runtime.database.transaction() as connection:
-            made = await create_key(connection, "test", name, [Permission(one) for one in permissions])
+            made = await create_key(
+                connection, "test", name, [Permission(one) for one in permissions], as_tenants(tenants)
+            )
         return {"authorization": f"Bearer {made.key}"}
 
     async def call(self, method, path, body=None, expect=(200, 201, 202, 204), **options):

@@ -1,4 +1,6 @@
 import asyncio
+import base64
+import hashlib
 import json
 import time
 from contextlib import asynccontextmanager
@@ -126,6 +128,27 @@ async def stream(http, token, **options):
     async with http.stream("GET", f"/v1/users/pat/inbox/stream?token={token}", **options) as reply:
         assert reply.headers["content-type"].startswith("text/event-stream")
         yield events_of(reply)
+
+
+async def test_a_token_opens_the_inbox_of_its_own_tenants_user(harness, notifier, replica):
+    await harness.add_tenants("north", "south")
+    await notifier.topic()
+    await notifier.notify(title="Default")
+    token = await token_of(notifier, "pat", tenant="north")
+    async with stream(replica[1], token) as events:
+        assert await anext(events) == ("unread", 0, 0)
+        for tenant in ("south", "north"):
+            await notifier.notify(tenant=tenant, title=tenant)
+        assert await anext(events) == ("notification", 1, "north")
+
+    # This is a token as it was issued before there were tenants.
+    plain = f"{int(time.time()) + 60} {hashlib.sha256(b'pat').hexdigest()}".encode()
+    old = "inbox_" + base64.urlsafe_b64encode(notifier.runtime.keyring.subkeys("inbox_token").seal(plain, "")).decode()
+    for opener, own, title in [(token, "north", "north"), (old.rstrip("="), "default", "Default")]:
+        for query in ({}, {"tenant": own}):
+            page = await notifier.call("GET", "/users/pat/inbox", params=query, headers=bearing(opener))
+            assert [item["title"] for item in page["items"]] == [title]
+        await notifier.call("GET", "/users/pat/inbox?tenant=south", expect=403, headers=bearing(opener))
 
 
 async def test_the_stream_hears_other_replicas_and_resumes_without_a_gap(notifier, replica, monkeypatch):
