@@ -37,6 +37,7 @@ notification = Table(
     # The recipients that are not single users, such as role:admin.
     Column("groups", ARRAY(Text), nullable=False),
     # Where the fan-out resumes: the recipients still to do, and the last user done of the first of them.
+    # Unlike the `user_id` columns, these hold plain user ids.
     Column("remaining", ARRAY(Text), nullable=False),
     Column("resume_after", Text),
     Column("sealed_command", LargeBinary),

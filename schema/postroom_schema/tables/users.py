@@ -9,6 +9,7 @@ from postroom_schema.metadata import Moment, flag, metadata, one_of, partial_ind
 notification_user = Table(
     "notification_user",
     metadata,
+    # Every `user_id` column holds the tenant too. See `postroom_core.notifications.user_keys`.
     Column("user_id", Text(collation="C"), primary_key=True),
     Column("email", Text),
     Column("address_key", Text(collation="C")),
@@ -21,6 +22,8 @@ notification_user = Table(
     stamped(),
     # The producer that created the user. It is NULL for a user from before this column, until a producer writes it.
     Column("owner", Text),
+    # The owner got the user only by being the first to write one without an owner, as any producer could have.
+    flag("claimed"),
     CheckConstraint("(email IS NULL) = (address_key IS NULL)", name="email_has_key"),
     CheckConstraint("(quiet_start IS NULL) = (quiet_end IS NULL) AND quiet_start <> quiet_end", name="quiet_span"),
     partial_index("notification_user_address", "address_key", where="address_key IS NOT NULL"),
@@ -64,6 +67,7 @@ push_device = Table(
     Column("disabled_at", Moment),
     Column("user_id", ForeignKey(notification_user.c.user_id, ondelete="CASCADE"), nullable=False),
     Column("app", Text, nullable=False),
+    # The hash covers the tenant, unless that is the default one.
     Column("token_sha256", LargeBinary, nullable=False),
     Column("sealed_token", LargeBinary, nullable=False),
     UniqueConstraint("app", "token_sha256"),

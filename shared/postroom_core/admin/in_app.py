@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass
 
+from sqlalchemy.ext.asyncio import AsyncConnection
+
 from postroom_core.access.audit import audit
 from postroom_core.access.callers import Caller, ForbiddenError, Permission
 from postroom_core.admin.operation import Reach, requires
-from postroom_core.admin.users import audit_target, require_own_user
+from postroom_core.admin.users import audit_target, require_own_user, writer_for
 from postroom_core.notifications.directory import get_user
 from postroom_core.notifications.in_app import (
     InAppItem,
@@ -15,6 +17,7 @@ from postroom_core.notifications.in_app import (
     list_items,
     mark_all_read,
     mark_item,
+    senders_to_claimed_user,
     unread_count,
 )
 from postroom_core.notifications.user_keys import UserKey, user_id_of, user_key
@@ -67,14 +70,21 @@ class InAppInbox:
 
 @requires(Permission.SEND, to="reach an in-app inbox", reach=Reach.TENANTS)
 async def open_inbox(runtime: Runtime, caller: Caller, user_id: str) -> InAppInbox:
-    """The inbox holds every producer's content, so it takes the right to change the user.
-
-    Without `view` the user must exist and have an owner. Otherwise the inbox could be that of another producer's user
-    from before there were owners, or a token could still be valid when another producer adds a user with this id.
-    """
+    """The inbox holds every producer's content, so it takes the right to change the user."""
     user = user_key(caller.tenant, user_id)
     async with runtime.database.autocommit() as connection:
-        if caller.only_producer and (await get_user(connection, user)).owner is None:
-            raise ForbiddenError("this user has no owner yet, so a key needs the view permission to reach the inbox")
         await require_own_user(connection, caller, user)
+        if caller.only_producer:
+            await _require_certain_owner(connection, caller, user)
     return InAppInbox(runtime, user, caller.actor)
+
+
+async def _require_certain_owner(connection: AsyncConnection, caller: Caller, user: UserKey) -> None:
+    """Any producer can claim a user who has no owner, so that alone must not open other producers' items.
+
+    The user must also exist, or a token could still be valid when another producer adds a user with this id.
+    """
+    owner = (await get_user(connection, user)).owner
+    writer, senders = await writer_for(connection, caller), await senders_to_claimed_user(connection, user)
+    if owner is None or not all(map(writer.may_write, (owner, *senders))):
+        raise ForbiddenError("this user is from before there were owners; use a key with view, or transfer the user")

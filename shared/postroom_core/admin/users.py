@@ -27,7 +27,7 @@ def audit_target(user_id: str) -> str:
     return mask_address(user_id) if "@" in user_id else user_id
 
 
-async def _writer(connection: AsyncConnection, caller: Caller) -> DirectoryWriter:
+async def writer_for(connection: AsyncConnection, caller: Caller) -> DirectoryWriter:
     # An admin may write every user, because it could make a key under any producer's name anyway.
     if caller.may(Permission.ADMIN):
         return DirectoryWriter(caller.name, (EVERYONE_ELSE,))
@@ -37,7 +37,7 @@ async def _writer(connection: AsyncConnection, caller: Caller) -> DirectoryWrite
 async def require_own_user(connection: AsyncConnection, caller: Caller, user: UserKey) -> None:
     """Refuses a caller that neither owns the user nor may write the owner's users."""
     owner = await ownership.owner_of(connection, user)
-    if owner not in (None, caller.name) and not (await _writer(connection, caller)).may_write(owner):
+    if owner not in (None, caller.name) and not (await writer_for(connection, caller)).may_write(owner):
         raise ForbiddenError(f"this user {ownership.HAS_OTHER_OWNER}")
 
 
@@ -101,7 +101,7 @@ async def _changing_user(
     runtime: Runtime, caller: Caller, action: str, user_id: str
 ) -> AsyncIterator[tuple[AsyncConnection, DirectoryWriter]]:
     async with runtime.database.transaction() as connection:
-        yield connection, await _writer(connection, caller)
+        yield connection, await writer_for(connection, caller)
         await audit(connection, caller.actor, action, audit_target(user_id))
 
 

@@ -109,7 +109,8 @@ _STORE = text("""
         )
     ), stored AS (
         UPDATE notification_user AS known SET (owner, email, address_key, locale, time_zone, addresses) =
-            (given.owner, given.email, given.address_key, given.locale, given.time_zone, given.addresses)
+            (given.owner, given.email, given.address_key, given.locale, given.time_zone, given.addresses),
+            claimed = known.claimed OR known.owner IS NULL
         FROM given WHERE known.user_id = ANY (:ids) AND known.user_id = given.user_id
     ), dropped AS (
         DELETE FROM user_role USING given

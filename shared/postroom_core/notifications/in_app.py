@@ -67,6 +67,11 @@ _ADD = text(f"""
     )
     SELECT count(pg_notify('{NOTIFY_CHANNEL}', encode(sha256(convert_to(user_id, 'UTF8')), 'hex'))) FROM advanced
 """)
+_SENDERS_IF_CLAIMED = text("""
+    SELECT DISTINCT coalesce(producer, '') FROM in_app_item AS item JOIN notification_message AS message USING (id)
+    LEFT JOIN notification ON notification.id = message.notification_id
+    WHERE item.user_id = :user AND (SELECT claimed FROM notification_user WHERE user_id = :user)
+""")
 
 
 def hash_user(user: UserKey) -> str:
@@ -75,6 +80,11 @@ def hash_user(user: UserKey) -> str:
 
 async def add_in_app_items(connection: AsyncConnection, message_ids: Sequence[int]) -> None:
     await connection.execute(_ADD, {"ids": message_ids})
+
+
+async def senders_to_claimed_user(connection: AsyncConnection, user: UserKey) -> Sequence[str]:
+    """Returns the producers of the user's items, if the owner only claimed the user. An unknown one's name is empty."""
+    return (await connection.scalars(_SENDERS_IF_CLAIMED, {"user": user})).all()
 
 
 async def unread_count(connection: AsyncConnection, user: UserKey) -> int:

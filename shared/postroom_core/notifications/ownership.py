@@ -71,7 +71,8 @@ _OWNER = text("SELECT owner FROM notification_user WHERE user_id = :user_id")
 # The update changes nothing unless it claims the user, and locks the row either way.
 _LOCK_OR_ADD = text("""
     INSERT INTO notification_user AS known (user_id, owner) VALUES (:user_id, :name)
-    ON CONFLICT (user_id) DO UPDATE SET owner = coalesce(known.owner, CASE WHEN :claim THEN excluded.owner END)
+    ON CONFLICT (user_id) DO UPDATE SET owner = coalesce(known.owner, CASE WHEN :claim THEN excluded.owner END),
+        claimed = known.claimed OR known.owner IS NULL AND :claim
     RETURNING owner
 """)
 _COUNT = text(f"""
@@ -88,9 +89,9 @@ _POSSIBLE_OWNERS = text("""
     ) AS active (name)
     WHERE EXISTS (SELECT FROM notification_user WHERE owner IS NULL) ORDER BY name
 """)
-_SET_OWNER = text("UPDATE notification_user SET owner = :to WHERE user_id = :user_id")
+_SET_OWNER = text("UPDATE notification_user SET owner = :to, claimed = false WHERE user_id = :user_id")
 _TRANSFER = text("""
-    UPDATE notification_user SET owner = :to WHERE user_id = ANY (ARRAY(
+    UPDATE notification_user SET owner = :to, claimed = false WHERE user_id = ANY (ARRAY(
         SELECT user_id FROM notification_user
         WHERE user_id > :after AND user_id < :before AND owner IS NOT DISTINCT FROM :owner
         ORDER BY user_id LIMIT :limit FOR NO KEY UPDATE

@@ -25,6 +25,8 @@ ALTER TABLE notification ADD COLUMN tenant TEXT DEFAULT 'default' NOT NULL;
 
 CREATE INDEX notification_tenant ON notification (tenant, id) WHERE tenant <> 'default';
 
+ALTER TABLE notification_user ADD COLUMN claimed BOOLEAN DEFAULT false NOT NULL;
+
 ALTER TABLE command_refusal ADD COLUMN tenant TEXT DEFAULT 'default' NOT NULL;
 
 CREATE INDEX command_refusal_tenant ON command_refusal (tenant, id) WHERE tenant <> 'default';

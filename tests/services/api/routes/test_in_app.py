@@ -95,6 +95,19 @@ async def test_a_key_without_view_reaches_only_the_inboxes_of_users_that_it_owns
     assert await notifier.count("notification_user") == 2
 
 
+@pytest.mark.parametrize("claim", [("PUT", "/users/pat", {}), ("POST", "/users", [{"user_id": "pat", "locale": "fr"}])])
+async def test_claiming_a_user_without_an_owner_does_not_open_other_producers_items(notifier, claim):
+    await notifier.topic()
+    await notifier.notify()
+    for name, status in [("app", 200), ("clinic", 403)]:
+        await notifier.sql("UPDATE notification_user SET owner = NULL, claimed = false")
+        key = await notifier.key("send", name=name)
+        await notifier.call(*claim, headers=key)
+        await notifier.call("GET", "/users/pat/inbox", expect=status, headers=key)
+    await notifier.call("POST", "/user-owners/transfer", {"owner": "clinic", "to": "clinic"})
+    await notifier.call("GET", "/users/pat/inbox", headers=key)
+
+
 async def test_only_inboxes_are_open_to_other_origins(notifier):
     asking = {"origin": "https://app.example.com", "access-control-request-method": "POST"}
     for path, allowed in [("inbox/read", "*"), ("inbox-token", None), ("preferences", None)]:
