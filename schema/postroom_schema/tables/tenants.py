@@ -14,8 +14,15 @@ tenant = Table(
     flag("deleting"),
     # The rest of its configuration entry.
     Column("settings", JSONB, nullable=False),
+    # These repeat what `settings` says, so that an index can tell whether any tenant has a given one.
+    Column("brand", Text),
+    Column("provider", Text),
+    Column("sender", Text),
+    Column("sender_domain", Text),
     stamped(),
     stamped("updated_at"),
+    *(Index(f"tenant_{column}", column, "name") for column in ("brand", "provider", "sender", "sender_domain")),
+    partial_index("tenant_deleting", "name", where="deleting"),
 )
 
 

@@ -21,6 +21,7 @@ from postroom_core.admin.configuration import (
 from postroom_core.admin.conflicts import find_conflicts
 from postroom_core.admin.operation import requires
 from postroom_core.admin.reclassification import reclassifying_mail
+from postroom_core.admin.tenant_section import apply_tenants
 from postroom_core.config.cache import changing_configuration
 from postroom_core.config.conflicts import ConflictsError
 from postroom_core.config.ownership import (
@@ -42,7 +43,7 @@ from postroom_core.templates.store.drift import SETTINGS, load_current_templates
 # Before entries had owners, a file replaced each of these sections as a whole.
 _WHOLE_LISTS = (*ACCOUNT_SECTIONS, "producers", "topics")
 # Stored mail and templates refer to these, so they stay when their file drops them.
-_NEVER_REMOVED = ("brands", "tables")
+_NEVER_REMOVED = ("brands", "tables", "tenants")
 
 
 @requires(Permission.ADMIN, to="apply a configuration file")
@@ -68,7 +69,7 @@ async def apply_configuration(
         removed_providers = [one for name, one in stored["providers"].items() if name not in kept["providers"]]
         checked = check_files(files, kept, removed_providers, runtime.credentials)
         conflicts, successions = await find_conflicts(connection, ownership, stored, checked)
-        warnings += successions
+        warnings += [*successions, *checked.warnings]
         if conflicts and not overwrite:
             raise ConflictsError(conflicts)
         changes = await _take_over(connection, ownership, checked) if overwrite else []
@@ -168,6 +169,8 @@ def _sections(
         dropped=sorted(ownership.dropped("templates")),
     )
     yield apply_templates(connection, templates, checked.context.tables, loosen=loosen)
+    if "tenants" in checked.listed:
+        yield apply_tenants(connection, before("tenants"), after("tenants"))
     yield apply_producers(connection, before("producers"), after("producers"))
     for name, section in ACCOUNT_SECTIONS.items():
         if name != "providers" and name in checked.listed:
@@ -192,7 +195,7 @@ async def _record_listings(
                     Listing(ownership.file, section, key, templates[key].as_applied(locales[key] | lingering))
                 )
             else:
-                applied = {SETTINGS: [fingerprint(entry)]} if section == "brands" else {}
+                applied = {SETTINGS: [fingerprint(entry)]} if section in ("brands", "tenants") else {}
                 listings.append(Listing(ownership.file, section, key, applied))
             if owner := ownership.other_owner(section, key):
                 detail = f"belongs to the file {owner}, and passes to this one once that file drops it"

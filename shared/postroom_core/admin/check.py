@@ -16,7 +16,8 @@ from postroom_core.admin.configuration import (
     entry_kind,
     entry_label,
 )
-from postroom_core.config.sections import ConfigurationError, listed_twice
+from postroom_core.admin.tenant_section import tenant_problems, unknown_tenants
+from postroom_core.config.sections import Change, ConfigurationError, listed_twice
 from postroom_core.email.provider import Provider
 from postroom_core.notifications.apply import topic_problems
 from postroom_core.runtime.credentials import Credentials
@@ -53,6 +54,15 @@ class CheckedFiles:
     @property
     def context(self) -> TemplateContext:
         return _context(self.result)
+
+    @property
+    def warnings(self) -> list[Change]:
+        return [
+            Change("warn", entry_kind(section, entry), entry.name, detail)
+            for section, entries in self.listed.items()
+            for entry in entries.values()
+            if (detail := unknown_tenants(entry, self.result["tenants"]))
+        ]
 
 
 def _context(entries: Entries) -> TemplateContext:
@@ -98,14 +108,15 @@ def check_files(
         )
     accounts = [*removed_providers, *(one for name in ACCOUNT_SECTIONS for one in result[name].values())]
     problems += topic_problems(result["topics"].values(), accounts, result["templates"], result["brands"])
+    problems += tenant_problems(result["tenants"].values(), result["providers"], result["brands"])
     if problems:
         raise ConfigurationError(locate(files, problems))
     return CheckedFiles(listed, result, translations)
 
 
 def check_approvals(files: Files, checked: CheckedFiles) -> list[str]:
-    """Judges approvals as a new installation would. Returns a warning for each template that would wait for one."""
-    problems, warnings = [], []
+    """Judges approvals as a new installation would. Returns the files' warnings, with one for each waiting template."""
+    problems, warnings = [], [f"{one.kind} {one.name}: {one.detail}" for one in checked.warnings]
     for name, translations in checked.by_template.items():
         check = ApprovalCheck(translations, [], UNCLASSIFIED, checked.context.tables)
         for one in check.entries:

@@ -22,6 +22,8 @@ from postroom_core.templates.language.variables import RecordTable
 from postroom_core.templates.store.file_entries import PartialEntry, TemplateEntry, TemplateSections
 from postroom_core.templates.store.partials import load_partials
 from postroom_core.templates.store.queries import load_context, load_templates
+from postroom_core.tenants.directory import Tenant
+from postroom_core.tenants.section import load_tenants
 
 ACCOUNT_SECTIONS: Mapping[str, Any] = {
     "providers": PROVIDERS,
@@ -51,6 +53,7 @@ class ConfigurationFile(TemplateSections):
     push_apps: list[PushApp] | None = None
     channel_accounts: list[ChannelAccount] | None = None
     topics: list[Topic] | None = None
+    tenants: list[Tenant] | None = None
 
     _origin: Origin | None = PrivateAttr(None)
 
@@ -103,6 +106,7 @@ async def load_entries(connection: AsyncConnection) -> Entries:
     context = await load_context(connection)
     return {name: by_key(await section.load(connection)) for name, section in ACCOUNT_SECTIONS.items()} | {
         "producers": dict((await load_producers(connection)).by_name),
+        "tenants": await load_tenants(connection),
         "topics": await load_topics(connection),
         "brands": dict(context.brands),
         "tables": {name: RecordTable(name=name, fields=dict(fields)) for name, fields in context.tables.items()},

@@ -9,10 +9,11 @@ from postroom_core.admin.check import CheckedFiles
 from postroom_core.admin.configuration import Entries, entry_kind
 from postroom_core.config.conflicts import Conflict
 from postroom_core.config.differences import differences, field_texts
-from postroom_core.config.ownership import Ownership, succeed_owner
+from postroom_core.config.ownership import Listing, Ownership, fingerprint, succeed_owner
 from postroom_core.config.sections import Change
 from postroom_core.templates.models import TemplateSource, entry_title
 from postroom_core.templates.store.drift import (
+    SETTINGS,
     CurrentTemplate,
     brand_drift,
     content_texts,
@@ -21,6 +22,7 @@ from postroom_core.templates.store.drift import (
 )
 from postroom_core.templates.store.file_entries import CheckedEntry
 from postroom_core.templates.store.partials import included_files
+from postroom_core.tenants.directory import Tenant
 
 
 async def find_conflicts(
@@ -51,11 +53,19 @@ async def find_conflicts(
             listing = ownership.own_listing(section, key)
             if section == "brands":
                 conflicts += await brand_drift(connection, stored[section][key], entry, listing)
+            elif section == "tenants":
+                conflicts += _tenant_drift(stored[section][key], entry, listing)
             elif section == "templates":
                 conflicts += await template_drift(connection, templates[key], translations[key], listing)
     for name in sorted(ownership.dropped("templates")):
         conflicts += await template_drift(connection, templates[name], [], ownership.own_listing("templates", name))
     return conflicts, warnings
+
+
+def _tenant_drift(stored: Tenant, listed: Tenant, listing: Listing | None) -> Iterator[Conflict]:
+    if stored != listed and not (listing and fingerprint(stored) in listing.applied.get(SETTINGS, ())):
+        reason = "was changed elsewhere" if listing else "exists already, and this file does not manage it yet"
+        yield Conflict("tenant", stored.name, reason, differences(field_texts(stored), field_texts(listed)))
 
 
 def _belongs_to(owner: str) -> str:

@@ -86,7 +86,8 @@ async def queue_event(connection: AsyncConnection, endpoint: Endpoint) -> int:
     if not endpoint.url:
         raise ConflictError(f"endpoint {endpoint.name} has no url to test; `postroom doctor` checks the broker")
     id, now = await _add_delivery(connection, STATUS_EVENT_CHANNEL, endpoint.name)
-    body = EventBody(id=f"evt_{id}", type="endpoint.test", timestamp=now, data={"endpoint": endpoint.name})
+    data = {"tenant": DEFAULT_TENANT, "endpoint": endpoint.name}
+    body = EventBody(id=f"evt_{id}", type="endpoint.test", timestamp=now, data=data)
     await connection.execute(insert(status_event).values(id=id, type=body.type, body=body.model_dump_json()))
     return id
 

@@ -22,8 +22,20 @@ _revision_seen: WeakKeyDictionary[AsyncConnection, int] = WeakKeyDictionary()
 async def changing_configuration(database: Database) -> AsyncIterator[AsyncConnection]:
     """Opens the transaction for a change. Incrementing the revision locks its row, so changes run one at a time."""
     async with database.transaction() as connection:
-        await connection.execute(update(configuration_revision).values(revision=configuration_revision.c.revision + 1))
+        await invalidate_caches(connection)
         yield connection
+
+
+@asynccontextmanager
+async def holding_configuration(database: Database) -> AsyncIterator[AsyncConnection]:
+    """Opens a transaction that takes its turn among the changes, for a change that no cache need learn of."""
+    async with database.transaction() as connection:
+        await connection.execute(_READ_REVISION.with_for_update())
+        yield connection
+
+
+async def invalidate_caches(connection: AsyncConnection) -> None:
+    await connection.execute(update(configuration_revision).values(revision=configuration_revision.c.revision + 1))
 
 
 class ConfigCache(Generic[T]):

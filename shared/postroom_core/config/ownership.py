@@ -12,7 +12,7 @@ from collections.abc import Set as AbstractSet
 from dataclasses import dataclass, field, replace
 
 from pydantic import BaseModel
-from sqlalchemy import ColumnElement, delete, select, tuple_, update
+from sqlalchemy import ColumnElement, bindparam, delete, select, tuple_, update
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.ext.asyncio import AsyncConnection
 
@@ -86,9 +86,9 @@ async def save_listings(connection: AsyncConnection, listings: Iterable[Listing]
 
 
 async def delete_listings(connection: AsyncConnection, listings: Iterable[Listing]) -> None:
-    for one in listings:
+    if rows := [{"file": one.file, "section": one.section, "name": one.name} for one in listings]:
         await connection.execute(
-            delete(configuration_listing).filter_by(file=one.file, section=one.section, name=one.name)
+            delete(configuration_listing).filter_by(**{key: bindparam(key) for key in rows[0]}), rows
         )
 
 

@@ -87,7 +87,7 @@ class Section(Generic[Entry]):
         """Handles the `stored` entries that the file omits, then writes the new and changed ones, each in order."""
         before = {self._key(entry): entry for entry in stored}
         after = {self._key(entry): entry for entry in listed}
-        changes = []
+        changes, written = [], []
         for key, entry in before.items():
             if key not in after:
                 changes += await self._handle_absent(connection, entry)
@@ -98,13 +98,15 @@ class Section(Generic[Entry]):
                 changes.append(self._change("change", entry, self.describe_change(before[key], entry)))
             else:
                 continue
-            await self.upsert(connection, entry)
+            written.append(entry)
+        await self.upsert(connection, *written)
         return changes
 
-    async def upsert(self, connection: AsyncConnection, entry: Entry) -> None:
-        row = self.row(entry)
-        statement = insert(self.table).values(row)
-        await connection.execute(statement.on_conflict_do_update(self.table.primary_key, set_=self._stamped(row)))
+    async def upsert(self, connection: AsyncConnection, *entries: Entry) -> None:
+        if rows := list(map(self.row, entries)):
+            statement = insert(self.table)
+            values = self._stamped({name: statement.excluded[name] for name in rows[0]})
+            await connection.execute(statement.on_conflict_do_update(self.table.primary_key, set_=values), rows)
 
     async def _handle_absent(self, connection: AsyncConnection, entry: Entry) -> list[Change]:
         key = dict(self._key(entry))

@@ -30,6 +30,7 @@ from postroom_core.email.routing import RoutingFacts, possible_providers
 from postroom_core.email.rows import MessageRow, RecipientRow, insert_messages
 from postroom_core.email.subjects import keyed_hash, open_body_hash, open_subject, seal_subject
 from postroom_core.email.submitted import as_new_mail, relayed_content
+from postroom_core.email.tenant_claims import TenantClaims
 from postroom_core.email.validation import MessageRequest, MessageValidator, ValidRequest
 from postroom_core.events.status import StatusEvents
 from postroom_core.events.types import EventType
@@ -41,6 +42,7 @@ from postroom_core.suppressions.blocklist import Blocklist, SuppressionMatches
 from postroom_core.suppressions.unsubscribe import UnsubscribeLinks
 from postroom_core.templates.render_worker import NeedsWorkerError
 from postroom_core.templates.renderer import RendererCache
+from postroom_core.tenants.directory import TenantCache
 from postroom_schema.tables.delivery import delivery
 from postroom_schema.tables.email import email_content, email_message, email_recipient
 
@@ -75,6 +77,7 @@ class MessageCreator:
         self._has_public_url = runtime.settings(NetworkSettings).public_url is not None
         self._providers = ConfigCache(load_providers)
         self._renderers = RendererCache(runtime.keyring)
+        self._tenants = TenantCache()
         self._blocklist = Blocklist(runtime)
         self._links = UnsubscribeLinks(runtime)
         self._keyring = runtime.keyring
@@ -90,7 +93,7 @@ class MessageCreator:
         The list ends early once a group's time or memory is spent. Call again with the remaining sources.
         """
         renderer, providers = await self._renderers.current(connection), await self._providers.current(connection)
-        validator = MessageValidator(renderer, providers, self._has_public_url)
+        validator = MessageValidator(renderer, providers, self._has_public_url, self._tenants, TenantClaims(providers))
         checked = await check_within_budget(
             sources, lambda source: validator.validate(connection, to_request(source)), _rendered_bytes
         )
@@ -132,7 +135,7 @@ class MessageCreator:
         body = rendered.with_footer(unsubscribe_url)
         return EmailContent(
             date=max(now, email.send_after or now),
-            sender=addresses.sender or provider.default_sender,
+            sender=valid.sender,
             to=tuple(addresses.shown["to"]),
             cc=tuple(addresses.shown["cc"]),
             bcc=tuple(addresses.shown["bcc"]),

@@ -35,6 +35,8 @@ class EmailHandler(MessageCreator, CommandHandler[NewMessage]):
 
     async def draft(self, connection: AsyncConnection, commands: Sequence[Command]) -> list[DraftResult]:
         producers = await self._producers.current(connection)
+        # One statement reads all the tenants that this process has not met yet.
+        await self._tenants.look_up(connection, (command.tenant for command in commands))
 
         def to_request(command: Command) -> MessageRequest:
             limits = producers.limits_of(command.producer)
@@ -84,6 +86,7 @@ def _message_request(command: Command) -> MessageRequest:
     return MessageRequest(
         producer=command.producer,
         tenant=command.tenant,
+        is_bound=command.is_bound,
         lane=command.lane,
         email=email,
         addresses=addresses,

@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from postroom.addresses import one_line
+from postroom.addresses import Mailbox, one_line
 from postroom.commands import MAX_FILE_BYTES, Attachment, Email
 from postroom.enums import Category, Lane
 from postroom.headers import header_problems
@@ -17,11 +17,13 @@ from postroom_core.email.provider import Provider, Providers
 from postroom_core.email.routing import RoutingFacts, possible_providers
 from postroom_core.email.sizes import describe_limit, estimate_mail_size
 from postroom_core.email.submitted import SubmittedMail
+from postroom_core.email.tenant_claims import TenantClaims
 from postroom_core.mime.mail import KNOWN_TYPES, FileLabel
 from postroom_core.templates.layout.brand import Brand
 from postroom_core.templates.render_worker import WorkerResults
 from postroom_core.templates.renderer import TemplateRenderer
 from postroom_core.templates.request import RenderRequest, RenderResult
+from postroom_core.tenants.directory import UNKNOWN_TENANT, Tenant, TenantCache
 
 _CONTENT_TYPE = re.compile(r"[\w.+-]+/[\w.+-]+(; ?[\w-]+=([\w.+-]+|\"[\w .+-]+\"))*", re.ASCII)
 _CONTENT_ID = re.compile(r"<?([\w.@$%&*+/=?!#~{}|^-]+)>?", re.ASCII)
@@ -43,6 +45,8 @@ class MessageRequest:
     problems: Sequence[Reason] = ()
     """The problems that the caller has already found. They are reported together with any others."""
     for_notification: bool = False
+    is_bound: bool = False
+    """Whether its key or producer is kept to some tenants, and so may not name what belongs to another."""
     submitted: SubmittedMail | None = None
     """A mail that came over SMTP. `content` is then empty, and only decides the category and the brand."""
 
@@ -56,6 +60,7 @@ class ValidRequest:
     request: MessageRequest
     rendered: RenderResult
     provider: Provider
+    sender: Mailbox
     files: tuple[FileLabel, ...]
     contents: Sequence[FileContent]
     encoded_bytes: int
@@ -68,21 +73,32 @@ class MessageValidator:
     renderer: TemplateRenderer
     providers: Providers
     has_public_url: bool
+    tenants: TenantCache
+    claims: TenantClaims
     uploads: UploadFinder = field(default_factory=UploadFinder)
 
     async def validate(self, connection: AsyncConnection, request: MessageRequest) -> ValidRequest:
         """Render the mail and choose its provider. Raises `Refusal` or `NeedsWorkerError`."""
         email, reasons = request.email, [*request.problems, *request.addresses.reasons]
-        rendered = None
-        if request.content is not None:
+        if (tenant := await self.tenants.get(connection, request.tenant)) is None:
+            raise Refusal([UNKNOWN_TENANT])
+        rendered, content = None, request.content
+        if content is not None:
+            # Only a command's own brand comes before the tenant's. Templates and topics are shared by all tenants.
+            if tenant.brand and (request.for_notification or content.brand is None):
+                content = replace(content, brand=tenant.brand)
             try:
-                rendered = await self.renderer.render(connection, request.content, request.worker_results)
+                rendered = await self.renderer.render(connection, content, request.worker_results)
             except Refusal as refusal:
                 reasons += refusal.reasons
         if rendered is not None:
             reasons += self._unsubscribe_problems(request, rendered)
         contents = await self._file_contents(connection, request, reasons) if email.attachments else ()
-        provider = self._choose_provider(request, rendered is not None and rendered.classified, reasons)
+        # Other reasons could describe the other tenant's provider.
+        if request.is_bound and (posing := await self._claim_problems(connection, request, tenant, rendered)):
+            raise Refusal([*reasons, *posing])
+        classified = rendered is not None and rendered.classified
+        provider = await self._choose_provider(connection, request, tenant, classified, reasons)
         files = tuple(_file_label(at, attachment, reasons) for at, attachment in enumerate(email.attachments))
         reasons += header_problems(email.headers)
         reasons += schedule_problems(email.send_after, email.expires_at)
@@ -91,7 +107,17 @@ class MessageValidator:
             reasons += _provider_problems(provider, size, request.submitted)
         if reasons or rendered is None or provider is None:
             raise Refusal(reasons)
-        return ValidRequest(request, rendered, provider, files, contents, size)
+        sender = request.addresses.sender or tenant.sender or provider.default_sender
+        return ValidRequest(request, rendered, provider, sender, files, contents, size)
+
+    async def _claim_problems(
+        self, connection: AsyncConnection, request: MessageRequest, tenant: Tenant, rendered: RenderResult | None
+    ) -> list[Reason]:
+        email, sender = request.email, request.addresses.sender
+        senders = [*([("from", sender.address)] if sender else ()), *request.other_senders]
+        brand = rendered.brand if rendered and email.brand else None
+        found = self.claims.problems(connection, tenant, brand=brand, provider=email.provider, senders=senders)
+        return [reason async for reason in found]
 
     def _unsubscribe_problems(self, request: MessageRequest, rendered: RenderResult) -> Iterator[Reason]:
         submitted = request.submitted
@@ -120,10 +146,29 @@ class MessageValidator:
             reasons.append(Reason(code="too_large", field="attachments", message=message))
         return contents
 
-    def _choose_provider(self, request: MessageRequest, classified: bool, reasons: list[Reason]) -> Provider | None:
+    async def _choose_provider(
+        self,
+        connection: AsyncConnection,
+        request: MessageRequest,
+        tenant: Tenant,
+        classified: bool,
+        reasons: list[Reason],
+    ) -> Provider | None:
         known, named = self.providers.by_name, request.email.provider
+        # A topic is shared, so its account gives way to the tenant's, and to a From that the account cannot send as.
+        if request.for_notification and named in known:
+            fits = tenant.sender is None or known[named].may_send_as(tenant.sender.address)
+            named = named if fits and not tenant.provider else None
+        # A command that names a disabled provider is refused. A topic's or a tenant's setting is not its producer's
+        # to correct, so such mail goes to a fallback.
+        may_fail_over = request.for_notification or not named
+        named = named or tenant.provider
         provider = known.get(named) if named else self.providers.default
-        if provider is None or not (provider.enabled or self._may_fail_over(request, provider, classified)):
+        sender = request.addresses.sender or tenant.sender
+        if provider is not None and not provider.enabled:
+            mail = RoutingFacts(provider.name, (sender or provider.default_sender).address, classified)
+            provider = provider if may_fail_over and possible_providers(known, mail) else None
+        if provider is None:
             if named:
                 reasons.append(Reason(code="unknown_provider", field="provider", message="names no enabled provider"))
             else:
@@ -131,23 +176,27 @@ class MessageValidator:
                 reasons.append(Reason(code="no_provider", field=None, message=message))
             return None
         if classified and not provider.phi_allowed:
-            others = [] if named else known.values()
-            allowed = next((other for other in others if other.enabled and other.phi_allowed), None)
+            allowed = None if named else await self._provider_for_phi(connection, request, tenant)
             if allowed is None:
                 message = f"this mail holds classified values, and provider {provider.name} is not phi_allowed"
                 reasons.append(Reason(code="phi_not_allowed", field="provider", message=message))
             provider = allowed or provider
-        senders = [("from", sender.address)] if (sender := request.addresses.sender) else []
-        for header, address in (*senders, *request.other_senders):
+        for header, address in (*([("from", sender.address)] if sender else ()), *request.other_senders):
             if not provider.may_send_as(address):
                 message = f"is not among the senders of provider {provider.name}"
                 reasons.append(Reason(code="sender_not_allowed", field=header, message=message))
         return provider
 
-    def _may_fail_over(self, request: MessageRequest, provider: Provider, classified: bool) -> bool:
-        """A notification may use a disabled provider that has a fallback, because nobody would see its refusal."""
-        mail = RoutingFacts(provider.name, provider.default_sender.address, classified)
-        return request.for_notification and bool(possible_providers(self.providers.by_name, mail))
+    async def _provider_for_phi(
+        self, connection: AsyncConnection, request: MessageRequest, tenant: Tenant
+    ) -> Provider | None:
+        """Finds a provider for classified mail that has none of its own, and that the default one may not carry."""
+        sender = None if request.addresses.sender else tenant.sender
+        for other in self.providers.by_name.values():
+            fits = other.enabled and other.phi_allowed and (sender is None or other.may_send_as(sender.address))
+            if fits and not await self.claims.is_anothers_provider(connection, tenant, other.name):
+                return other
+        return None
 
 
 def _encoded_size(request: MessageRequest, rendered: RenderResult | None, file_sizes: Sequence[int]) -> int:

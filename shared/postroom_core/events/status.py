@@ -7,6 +7,7 @@ from datetime import timedelta
 from sqlalchemy import text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from postroom.commands import DEFAULT_TENANT
 from postroom.enums import Lane
 from postroom_core.accounts.account import enabled_chain
 from postroom_core.config.cache import ConfigCache
@@ -14,13 +15,14 @@ from postroom_core.delivery.transitions import NewDelivery, add_deliveries, rese
 from postroom_core.events.endpoints import STATUS_EVENT_CHANNEL, load_endpoints
 from postroom_core.events.types import EventBody, EventType
 from postroom_core.storage.bulk_insert import insert_rows
+from postroom_core.tenants.scope import NO_TENANT
 from postroom_schema.tables.delivery import status_event
 
 # Events expire, so that they do not pile up for an endpoint that is down, disabled or removed.
 LIFETIME = timedelta(days=7)
 
 _MESSAGES = text("""
-    SELECT id, rfc_message_id, producer, idempotency_key, category, template, linked_table, linked_id
+    SELECT id, tenant, rfc_message_id, producer, idempotency_key, category, template, linked_table, linked_id
     FROM email_message WHERE id = ANY (:ids)
 """)
 
@@ -32,6 +34,8 @@ class StatusEvent:
     """It is stored and sent unencrypted, so it may hold ids and codes, but never an address or content."""
     message_id: int | None = None
     """If the event is about a message, that message's fields are added to `data`."""
+    tenant: str = DEFAULT_TENANT
+    """An event about a message that is still stored has that message's tenant instead."""
 
 
 async def _describe_messages(connection: AsyncConnection, message_ids: Collection[int]) -> dict[int, dict[str, object]]:
@@ -39,6 +43,7 @@ async def _describe_messages(connection: AsyncConnection, message_ids: Collectio
         return {}
     return {
         row.id: {
+            "tenant": row.tenant,
             "rfc_message_id": row.rfc_message_id,
             "producer": row.producer,
             "idempotency_key": row.idempotency_key,
@@ -73,14 +78,22 @@ class StatusEvents:
         ids, now = await reserve_ids(connection, len(addressed))
         deliveries, rows, expiry = [], [], now + LIFETIME
         for id, (event, name) in zip(ids, addressed, strict=True):
-            data = event.data
+            data: dict[str, object] = {"tenant": event.tenant or None, **event.data}
             if event.message_id:
                 # An unsubscribe link outlives its message, and then only the id is known.
-                data = {"message_id": str(event.message_id), **messages.get(event.message_id, {}), **data}
+                data = {"message_id": str(event.message_id), **data, **messages.get(event.message_id, {}), **event.data}
             body = EventBody(id=f"evt_{id}", type=event.type, timestamp=now, data=data)
             rows.append({"id": id, "type": event.type, "body": body.model_dump_json()})
+            tenant = str(data["tenant"] or NO_TENANT)
             deliveries.append(
-                NewDelivery(id=id, channel=STATUS_EVENT_CHANNEL, destination=name, lane=Lane.BULK, expires_at=expiry)
+                NewDelivery(
+                    id=id,
+                    channel=STATUS_EVENT_CHANNEL,
+                    destination=name,
+                    lane=Lane.BULK,
+                    expires_at=expiry,
+                    tenant=tenant,
+                )
             )
         await add_deliveries(connection, deliveries)
         await insert_rows(connection, status_event, rows)

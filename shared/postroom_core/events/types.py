@@ -5,7 +5,7 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, JsonValue
 
 
 class EventType(StrEnum):
@@ -28,10 +28,19 @@ class EventType(StrEnum):
     PROVIDER_RECOVERED = "provider.recovered"
 
 
+_TENANT: JsonValue = {
+    "type": ["string", "null"],
+    "description": "The tenant's name, or `default`. It is null only for a refused command that has no valid tenant.",
+}
+
+
 class EventBody(BaseModel, frozen=True):
     """A status event, as an endpoint receives it."""
 
     id: str = Field(description="It stays the same when a delivery is repeated.")
     type: EventType | Literal["endpoint.test"] = Field(description="Only an operator's test sends `endpoint.test`.")
     timestamp: datetime
-    data: Mapping[str, object] = Field(description="It holds ids and codes, and never an address or content.")
+    data: Mapping[str, object] = Field(
+        description="It holds ids and codes, and never an address or content.",
+        json_schema_extra={"properties": {"tenant": _TENANT}, "required": ["tenant"]},
+    )

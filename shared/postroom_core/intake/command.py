@@ -38,6 +38,8 @@ class Command:
     """The tenants that its key or its request is kept to."""
     tenant: str = NO_TENANT
     """Intake sets this before it does anything else with the command."""
+    is_bound: bool = False
+    """Whether its key, its request or its producer is kept to some tenants. Intake sets this with `tenant`."""
 
     @property
     def fields(self) -> dict[str, Any]:

@@ -75,7 +75,13 @@ async def store_refusals(
     if handler.name == "email":
         event_fields = ("producer", "idempotency_key", "reasons")
         events = [{name: row[name] for name in event_fields} | {"linked_record": _linked_record(row)} for row in rows]
-        await status_events.emit(connection, [StatusEvent(EventType.EMAIL_REFUSED, data) for data in events])
+        await status_events.emit(
+            connection,
+            [
+                StatusEvent(EventType.EMAIL_REFUSED, data, tenant=command.tenant)
+                for data, (command, _) in zip(events, refused, strict=True)
+            ],
+        )
 
 
 async def find_refusals(

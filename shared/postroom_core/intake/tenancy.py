@@ -9,20 +9,19 @@ from postroom.commands import TENANT_NAME
 from postroom.results import Reason
 from postroom_core.access.producers import Producers
 from postroom_core.intake.command import Command
-from postroom_core.tenants.directory import TenantCache
+from postroom_core.tenants.directory import UNKNOWN_TENANT, TenantCache
 from postroom_core.tenants.scope import NO_TENANT, covers, implied_tenant, intersect
 
 _NAME = re.compile(TENANT_NAME)
 _REQUIRED = Reason(code="tenant_required", field="tenant", message="is required of a producer that has several")
 _NOT_ALLOWED = Reason(code="tenant_not_allowed", field="tenant", message="is not one that this request may send for")
-UNKNOWN_TENANT = Reason(code="unknown_tenant", field="tenant", message="names no tenant")
 
 
 def _assign(command: Command, producers: Producers) -> Reason | None:
     allowed = intersect(command.allowed_tenants, producers.tenants_of(command.producer))
     named, implied = command.fields.get("tenant"), implied_tenant(allowed)
     # A refusal shows who the mail was for, so it is never filed under a tenant that the producer may not send for.
-    command.tenant = implied or NO_TENANT
+    command.tenant, command.is_bound = implied or NO_TENANT, allowed is not None
     if named is None:
         return None if implied else _REQUIRED
     if not (isinstance(named, str) and _NAME.fullmatch(named)):
@@ -39,5 +38,10 @@ async def assign_tenants(
 ) -> dict[Command, Reason]:
     """Sets `tenant` in each command, and returns the reasons why some must be refused."""
     refused = {command: reason for command in commands if (reason := _assign(command, producers))}
-    known = await cache.look_up(connection, (command.tenant for command in commands if command not in refused))
-    return {command: UNKNOWN_TENANT for command in commands if command.tenant not in known} | refused
+    known = await cache.look_up(connection, (command.tenant for command in commands if command.tenant != NO_TENANT))
+    for command in commands:
+        if command.tenant not in known:
+            # A tenant that is later given this name must not inherit the refusal.
+            command.tenant = NO_TENANT
+            refused.setdefault(command, UNKNOWN_TENANT)
+    return refused

@@ -1,23 +1,45 @@
 """The stored tenants. A process reads only those that it meets, so their number does not slow it down."""
 
 from collections.abc import Iterable
+from functools import lru_cache
+from typing import Annotated
 
-from pydantic import ConfigDict, Field
+from pydantic import AfterValidator, ConfigDict, Field
 from sqlalchemy import text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from postroom.addresses import Mailbox, parse_mailbox
 from postroom.commands import DEFAULT_TENANT
+from postroom.results import Reason
 from postroom_core.config.cache import ConfigCache
 from postroom_core.config.sections import ConfigModel, Slug
 
+UNKNOWN_TENANT = Reason(code="unknown_tenant", field="tenant", message="names no tenant")
+
+# The result is cached, because every mail of a tenant needs it.
+_parse_sender = lru_cache(maxsize=65_536)(parse_mailbox)
+
+
+def _check_sender(text: str) -> str:
+    _parse_sender(text.strip())
+    return text.strip()
+
 
 class Tenant(ConfigModel):
+    """A product or a customer. Its mail takes these settings wherever a command names none."""
+
     model_config = ConfigDict(serialize_by_alias=True)
 
     name: Slug
     brand: Slug | None = Field(None, description="The brand of its mail.")
-    from_: str | None = Field(None, alias="from", description="The From of its mail.")
+    from_: Annotated[str, AfterValidator(_check_sender)] | None = Field(
+        None, alias="from", description="The From of its mail, as `address` or `Name <address>`."
+    )
     provider: Slug | None = Field(None, description="The provider of its mail.")
+
+    @property
+    def sender(self) -> Mailbox | None:
+        return _parse_sender(self.from_) if self.from_ else None
 
 
 _DEFAULT = Tenant(name=DEFAULT_TENANT)
@@ -49,3 +71,6 @@ class TenantCache:
         if missing := {name for name in wanted if name not in known}:
             known.update(await read_tenants(connection, missing))
         return {name: known[name] for name in wanted if name in known}
+
+    async def get(self, connection: AsyncConnection, name: str) -> Tenant | None:
+        return _DEFAULT if name == DEFAULT_TENANT else (await self.look_up(connection, [name])).get(name)

@@ -45,7 +45,7 @@ async def test_every_type_of_event_is_emitted_once_by_what_it_names(feedback, si
     sink.script("MAIL", "530 5.7.0 log in first")
     await harness.submit(mail())
     await dispatch()
-    assert await expect("provider.unhealthy") == {"provider.unhealthy": {"provider": "relay"}}
+    assert await expect("provider.unhealthy") == {"provider.unhealthy": {"tenant": "default", "provider": "relay"}}
     await dispatch()
     await expect("provider.recovered", "email.sent")
 

@@ -21,7 +21,7 @@ async def test_each_tenant_has_its_own_idempotency_keys_and_message_ids(harness)
 async def test_an_unknown_tenant_is_refused_until_it_is_added(harness):
     results = await harness.submit([mail(tenant="north"), mail(tenant="no such"), mail(tenant=["north"]), mail()])
     assert list(map(codes, results)) == [["unknown_tenant"]] * 3 + [[]]
-    assert await harness.sql("SELECT tenant FROM command_refusal ORDER BY id") == [("north",), ("",), ("",)]
+    assert await harness.sql("SELECT tenant FROM command_refusal ORDER BY id") == [("",)] * 3
     await harness.add_tenants("north")
     assert (await harness.submit(mail(tenant="north"))).status == "QUEUED"
 

@@ -10,10 +10,24 @@ CREATE TABLE tenant (
     name TEXT NOT NULL,
     deleting BOOLEAN DEFAULT false NOT NULL,
     settings JSONB NOT NULL,
+    brand TEXT,
+    provider TEXT,
+    sender TEXT,
+    sender_domain TEXT,
     created_at TIMESTAMP WITH TIME ZONE DEFAULT now() NOT NULL,
     updated_at TIMESTAMP WITH TIME ZONE DEFAULT now() NOT NULL,
     CONSTRAINT tenant_pkey PRIMARY KEY (name)
 );
+
+CREATE INDEX tenant_brand ON tenant (brand, name);
+
+CREATE INDEX tenant_provider ON tenant (provider, name);
+
+CREATE INDEX tenant_sender ON tenant (sender, name);
+
+CREATE INDEX tenant_sender_domain ON tenant (sender_domain, name);
+
+CREATE INDEX tenant_deleting ON tenant (name) WHERE deleting;
 
 ALTER TABLE delivery ADD COLUMN tenant TEXT DEFAULT 'default' NOT NULL;
 

@@ -65,6 +65,7 @@ class SubmittedMailHandler(EmailHandler):
         return MessageRequest(
             producer=command.producer,
             tenant=command.tenant,
+            is_bound=command.is_bound,
             lane=command.lane,
             email=email,
             addresses=command.decoded.addresses,

@@ -72,10 +72,9 @@ async def apply_templates(
     if problems:
         raise ConfigurationError(problems)
 
-    changes = []
     # The default brand goes last, so that the previous default is updated first if the file lists it.
-    for brand in sorted(file.brands, key=lambda brand: brand.default):
-        changes += await put_brand(connection, brand)
+    changes = await _put_brands(connection, [brand for brand in file.brands if not brand.default])
+    changes += await _put_brands(connection, [brand for brand in file.brands if brand.default])
     tables_before = [RecordTable(name=name, fields=dict(fields)) for name, fields in stored_tables.items()]
     changes += await _TABLES.apply(connection, tables_before, file.tables)
     all_partials_before = await load_partials(connection)
@@ -94,18 +93,25 @@ async def apply_templates(
 
 async def put_brand(connection: AsyncConnection, brand: Brand) -> list[Change]:
     """Adds or replaces the brand. If it becomes the default, the previous default stops being one."""
-    if problems := brand.problems():
+    return await _put_brands(connection, [brand])
+
+
+async def _put_brands(connection: AsyncConnection, brands: Sequence[Brand]) -> list[Change]:
+    if not brands:
+        return []
+    if problems := [problem for brand in brands for problem in brand.problems()]:
         raise ConfigurationError(problems)
     context = await load_context(connection)
-    before, default = context.brands.get(brand.name), context.default_brand
-    notes = []
-    if before and before.postal_address and not brand.postal_address:
-        notes.append(Change("warn", "brand", brand.name, "has no postal_address now, so it refuses MARKETING mail"))
-    if brand.default and default and default.name != brand.name:
-        clear_default = update(brand_table).values(is_default=False, updated_at=func.now())
-        await connection.execute(clear_default.where(brand_table.c.is_default))
-        notes.append(Change("change", "brand", default.name, "is no longer the default"))
-    return await _BRANDS.apply(connection, context.brands.values(), [brand]) + notes
+    default, notes = context.default_brand, []
+    for brand in brands:
+        before = context.brands.get(brand.name)
+        if before and before.postal_address and not brand.postal_address:
+            notes.append(Change("warn", "brand", brand.name, "has no postal_address now, so it refuses MARKETING mail"))
+        if brand.default and default and default.name != brand.name:
+            clear_default = update(brand_table).values(is_default=False, updated_at=func.now())
+            await connection.execute(clear_default.where(brand_table.c.is_default))
+            notes.append(Change("change", "brand", default.name, "is no longer the default"))
+    return await _BRANDS.apply(connection, context.brands.values(), brands) + notes
 
 
 async def _warnings(connection: AsyncConnection, file: TemplateChanges) -> list[Change]:

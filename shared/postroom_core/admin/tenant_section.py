@@ -1,0 +1,60 @@
+"""Checks what tenants name and what names them, and applies the `tenants` section of a file."""
+
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from postroom.commands import DEFAULT_TENANT
+from postroom_core.accounts.account import enabled_chain
+from postroom_core.config.sections import Change
+from postroom_core.email.provider import Provider
+from postroom_core.tenants.directory import Tenant
+from postroom_core.tenants.section import TENANTS, names_being_deleted
+
+
+def reference_problems(
+    tenant: Tenant, providers: Mapping[str, Provider], brands: Container[str]
+) -> Iterator[tuple[str, str]]:
+    """Yields each field that is wrong, with the rest of a sentence about it."""
+    if tenant.name == DEFAULT_TENANT:
+        yield "name", "is taken by the default tenant, which uses the brand and the provider that have `default: true`"
+    if tenant.brand and tenant.brand not in brands:
+        yield "brand", f"names {tenant.brand}, and there is no such brand"
+    if tenant.provider and not enabled_chain(providers, tenant.provider):
+        why = (
+            "which is disabled and has no fallback" if tenant.provider in providers else "which is no enabled provider"
+        )
+        yield "provider", f"names {tenant.provider}, {why}"
+    elif tenant.sender:
+        default = (one for one in providers.values() if one.default)
+        provider = providers[tenant.provider] if tenant.provider else next(default, None)
+        if provider and not provider.may_send_as(tenant.sender.address):
+            yield "from", f"is not among the senders of provider {provider.name}"
+
+
+def tenant_problems(tenants: Iterable[Tenant], providers: Mapping[str, Provider], brands: Container[str]) -> list[str]:
+    return [
+        f"tenant {tenant.name}: `{field}` {problem}"
+        for tenant in tenants
+        for field, problem in reference_problems(tenant, providers, brands)
+    ]
+
+
+def unknown_tenants(entry: Any, tenants: Container[str]) -> str | None:
+    """Describes the names in the `tenants` of a producer or a role that are no tenant's. The API may add them later."""
+    listed = getattr(entry, "tenants", None) or ()
+    unknown = [name for name in listed if name != DEFAULT_TENANT and name not in tenants]
+    return f"its `tenants` name {', '.join(unknown)}, and there is no such tenant yet" if unknown else None
+
+
+async def apply_tenants(connection: AsyncConnection, before: Sequence[Tenant], after: Sequence[Tenant]) -> list[Change]:
+    """Replaces one file's tenants. Those that it has dropped stay as they are."""
+    deleting, listed = set(await names_being_deleted(connection)), {tenant.name for tenant in after}
+    changes = await TENANTS.apply(connection, before, [one for one in after if one.name not in deleting])
+    for name in sorted(listed & deleting):
+        changes.append(Change("warn", "tenant", name, "is being deleted; once it is gone, this file will add it anew"))
+    for name in (one.name for one in before if one.name not in listed):
+        detail = f"has left the file, and is kept with its data; `postroom tenants delete {name}` erases it"
+        changes.append(Change("warn", "tenant", name, detail))
+    return changes

@@ -1,0 +1,86 @@
+"""Operations on tenants."""
+
+from datetime import datetime
+
+from pydantic import Field
+from sqlalchemy import ColumnElement, select
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from postroom.commands import DEFAULT_TENANT
+from postroom.errors import ConflictError, NotFoundError
+from postroom.results import Reason, Refusal
+from postroom_core.access.audit import audit
+from postroom_core.access.callers import Caller, Permission
+from postroom_core.admin.operation import Reach, requires
+from postroom_core.admin.tenant_section import reference_problems
+from postroom_core.config.cache import holding_configuration, invalidate_caches
+from postroom_core.email.provider import load_providers
+from postroom_core.runtime.resources import Runtime
+from postroom_core.tenants.directory import Tenant, read_tenants
+from postroom_core.tenants.scope import covers, in_tenants
+from postroom_core.tenants.section import TENANTS
+from postroom_schema.tables.templates import brand
+from postroom_schema.tables.tenants import tenant as tenant_table
+
+_tenants = tenant_table.c
+
+
+class StoredTenant(Tenant):
+    deleting: bool = Field(False, description="True while its data is being erased.")
+    created_at: datetime | None = Field(None, description="It is null for the default tenant.")
+
+
+async def _read(connection: AsyncConnection, *conditions: ColumnElement[bool], limit: int = 1) -> list[StoredTenant]:
+    rows = await connection.execute(select(tenant_table).where(*conditions).order_by(_tenants.name).limit(limit))
+    return [
+        StoredTenant(**row.settings, name=row.name, deleting=row.deleting, created_at=row.created_at) for row in rows
+    ]
+
+
+@requires(Permission.VIEW, to="look at tenants", reach=Reach.TENANTS)
+async def find(
+    runtime: Runtime, caller: Caller, *, prefix: str | None = None, after: str | None = None, limit: int = 50
+) -> list[StoredTenant]:
+    """Lists by name, without the default tenant. `after` is the last name of the previous page."""
+    conditions = [in_tenants(_tenants.name, caller.tenants), _tenants.name > (after or "")]
+    if prefix:
+        conditions.append(_tenants.name.istartswith(prefix, autoescape=True))
+    async with runtime.database.autocommit() as connection:
+        return await _read(connection, *conditions, limit=limit)
+
+
+@requires(Permission.VIEW, to="look at tenants", reach=Reach.TENANTS)
+async def get(runtime: Runtime, caller: Caller, name: str) -> StoredTenant:
+    if covers(caller.tenants, name):
+        if name == DEFAULT_TENANT:
+            return StoredTenant(name=name)
+        async with runtime.database.autocommit() as connection:
+            for found in await _read(connection, _tenants.name == name):
+                return found
+    raise NotFoundError("there is no tenant with that name")
+
+
+@requires(Permission.ADMIN, to="add or change a tenant")
+async def put(runtime: Runtime, caller: Caller, tenant: Tenant, *, only_new: bool = False) -> StoredTenant:
+    """Adds the tenant, or replaces all its settings."""
+    async with holding_configuration(runtime.database) as connection:
+        before = await read_tenants(connection, [tenant.name])
+        # A disabled provider may have left its file, and naming it would then stop every `postroom apply`.
+        had = {one.provider for one in before.values()}
+        configured = (await load_providers(connection)).by_name
+        providers = {name: one for name, one in configured.items() if one.enabled or name in had}
+        brands = list(await connection.scalars(select(brand.c.name).where(brand.c.name == tenant.brand)))
+        if problems := list(reference_problems(tenant, providers, brands)):
+            raise Refusal(Reason(code="invalid_field", field=field, message=problem) for field, problem in problems)
+        for stored in await _read(connection, _tenants.name == tenant.name):
+            if stored.deleting:
+                raise ConflictError("this tenant is being deleted; its name is free once its data is gone")
+            if only_new:
+                raise ConflictError("there is a tenant with that name already")
+        for change in await TENANTS.apply(connection, before.values(), [tenant]):
+            detail = {"detail": change.detail} if change.detail else None
+            await audit(connection, caller.actor, f"tenant.{change.action}", tenant.name, detail)
+            # No process remembers that a name is unknown, so a new tenant outdates no cache.
+            if before:
+                await invalidate_caches(connection)
+        return (await _read(connection, _tenants.name == tenant.name))[0]
