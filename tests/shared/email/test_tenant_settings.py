@@ -109,7 +109,7 @@ async def test_every_status_event_names_its_tenant(harness):
     await harness.configure(tenants=[{"name": "north"}], endpoints=[{"name": "app"}])
     for tenant in ("north", None, "unknown"):
         await harness.submit(mail(tenant=tenant, to="not an address"))
-    await harness.sql("INSERT INTO email_suppression (address_key, reason) VALUES ('pat@example.com', 'HARD_BOUNCE')")
+    await suppressions.add(harness.runtime, local_caller(), "pat@example.com")
     await harness.submit(mail(tenant="north"))
     rows = await harness.sql("SELECT body, tenant FROM status_event JOIN delivery USING (id) ORDER BY id")
     assert [(json.loads(body)["type"], json.loads(body)["data"]["tenant"], tenant) for body, tenant in rows] == [

@@ -79,6 +79,7 @@ async def test_an_event_goes_to_the_exchange_and_signed_to_a_url(receiver, harne
     assert posted["type"] == on_bus["type"] == published.routing_key == "email.sent"
     assert posted["data"] == on_bus["data"]
     assert posted["data"] == {
+        "tenant": "default",
         "message_id": result.message_id,
         "rfc_message_id": result.rfc_message_id,
         "producer": "default",
