@@ -1,9 +1,12 @@
 """A tenant's mail takes its brand, From and provider, and no other tenant's."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
+from postroom_cli.operator import local_caller
+from postroom_core.admin import suppressions
 from tests.support.harness import mail
 
 CLASSIFIED = {
@@ -109,7 +112,8 @@ async def test_every_status_event_names_its_tenant(harness):
     await harness.configure(tenants=[{"name": "north"}], endpoints=[{"name": "app"}])
     for tenant in ("north", None, "unknown"):
         await harness.submit(mail(tenant=tenant, to="not an address"))
-    await suppressions.add(harness.runtime, local_caller(), "pat@example.com")
+    operator = replace(local_caller(), chosen_tenant="north")
+    await suppressions.add(harness.runtime, operator, "pat@example.com", source="test")
     await harness.submit(mail(tenant="north"))
     rows = await harness.sql("SELECT body, tenant FROM status_event JOIN delivery USING (id) ORDER BY id")
     assert [(json.loads(body)["type"], json.loads(body)["data"]["tenant"], tenant) for body, tenant in rows] == [
