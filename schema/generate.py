@@ -12,11 +12,13 @@ from postroom import commands
 from postroom.commands import MAX_COMMANDS, Email
 from postroom.notifications import Notification
 from postroom.results import Result
+from postroom.wire.sealing import JOSE
 from postroom_core.admin.configuration import ConfigurationFile
 from postroom_core.broker import topology
 from postroom_core.email.provider import Provider
 from postroom_core.email.provider_settings import with_every_setting
 from postroom_core.events.types import EventBody
+from postroom_core.intake.jwe import SEALED_SCHEMA
 
 FOLDER = Path(__file__).parent
 
@@ -52,7 +54,7 @@ def _asyncapi() -> dict[str, Any]:
     channels: dict[str, Any] = {
         "replies": {
             "address": None,
-            "description": "The queue in the AMQP property `reply_to`. An array is answered by an array.",
+            "description": "The queue in the AMQP property `reply_to`. A readable array is answered by an array.",
             "messages": _message("result", or_array=True),
         },
         "events": {
@@ -67,7 +69,7 @@ def _asyncapi() -> dict[str, Any]:
         channels[routing_key] = {
             "address": routing_key,
             "description": description,
-            "messages": _message(model, or_array=True),
+            "messages": _message(model, or_array=True) | {"sealed": {"contentType": JOSE, "payload": SEALED_SCHEMA}},
             "bindings": _on_exchange(commands.COMMANDS_EXCHANGE),
         }
         operations[routing_key] = {

@@ -18,12 +18,12 @@ from postroom_cli.output import complain
 
 class _Subcommands(TyperGroup):
     def list_commands(self, ctx: Any) -> list[str]:
-        return [module.name for module in pkgutil.iter_modules(commands.__path__)]
+        return [module.name.replace("_", "-") for module in pkgutil.iter_modules(commands.__path__)]
 
     def get_command(self, ctx: Any, cmd_name: str) -> Any:
         if cmd_name not in self.list_commands(ctx):
             return None
-        subcommand: typer.Typer = import_module(f"{commands.__name__}.{cmd_name}").app
+        subcommand: typer.Typer = import_module(f"{commands.__name__}.{cmd_name.replace('-', '_')}").app
         subcommand._add_completion = False
         command = typer.main.get_command(subcommand)
         command.name = cmd_name

@@ -6,21 +6,25 @@ from typing import Any
 from postroom.commands import EMAIL_SEND, EMAIL_SEND_BULK, MAX_COMMAND_BYTES, NOTIFICATION_SEND, CommandPart, Email
 from postroom.errors import PostroomError
 from postroom.wire.encoding import UPLOAD_ADVICE, encode
+from postroom.wire.sealing import PublicJwk, choose_sealer, to_payload
 
 _INSERT = "INSERT INTO postroom_outbox (command, routing_key) VALUES ({}, {})"
 _ASYNC_CLASSES = {"AsyncSession", "async_scoped_session", "AsyncConnection"}
 _POOL_CLASSES = {"Engine", "AsyncEngine", "Pool", "BasePool", "sessionmaker", "async_sessionmaker"}
 
 
-def add_to_outbox(connection: Any, command: CommandPart, *, bulk: bool = False) -> str:
+def add_to_outbox(
+    connection: Any, command: CommandPart, *, bulk: bool = False, sealing_key: PublicJwk | None = None
+) -> str:
     """The command is sent if the connection's transaction commits. Returns its idempotency key.
 
     `connection` is a SQLAlchemy session or connection, a psycopg connection, or Django's `connection`.
+    With a `sealing_key`, which defaults to POSTROOM_SEALING_KEY, the row is encrypted for Postroom alone.
     """
     packages, is_async = _identify_driver(connection)
     if is_async:
         raise TypeError("this connection is asynchronous; use `await add_to_outbox_async(...)`")
-    key, values = _row(command, bulk)
+    key, values = _row(command, bulk, sealing_key)
     if "sqlalchemy" in packages:
         _execute_in_sqlalchemy(connection, values)
     else:
@@ -29,12 +33,14 @@ def add_to_outbox(connection: Any, command: CommandPart, *, bulk: bool = False) 
     return key
 
 
-async def add_to_outbox_async(connection: Any, command: CommandPart, *, bulk: bool = False) -> str:
+async def add_to_outbox_async(
+    connection: Any, command: CommandPart, *, bulk: bool = False, sealing_key: PublicJwk | None = None
+) -> str:
     """Works like `add_to_outbox`, with an asyncpg connection or an async one from SQLAlchemy or psycopg."""
     packages, is_async = _identify_driver(connection)
     if not is_async:
         raise TypeError("this connection is not asynchronous; use `add_to_outbox(...)`")
-    key, values = _row(command, bulk)
+    key, values = _row(command, bulk, sealing_key)
     if "sqlalchemy" in packages:
         await _execute_in_sqlalchemy(connection, values)
     elif "asyncpg" in packages:
@@ -57,14 +63,14 @@ def _identify_driver(connection: object) -> tuple[set[str], bool]:
     return packages, "asyncpg" in packages or bool(names & _ASYNC_CLASSES)
 
 
-def _row(command: CommandPart, bulk: bool) -> tuple[str, tuple[str, str]]:
+def _row(command: CommandPart, bulk: bool, sealing_key: PublicJwk | None) -> tuple[str, tuple[str, str]]:
     if not isinstance(command, CommandPart):
         raise TypeError(f"the command must be an Email or a Notification, not {type(command).__name__}")
     key, json = encode(command)
     if len(json) > MAX_COMMAND_BYTES:
         raise PostroomError(f"the command is over {MAX_COMMAND_BYTES:,} bytes; {UPLOAD_ADVICE}")
     routing_key = (EMAIL_SEND_BULK if bulk else EMAIL_SEND) if isinstance(command, Email) else NOTIFICATION_SEND
-    return key, (json.decode(), routing_key)
+    return key, (to_payload(json, choose_sealer(sealing_key)).body.decode(), routing_key)
 
 
 def _execute_in_sqlalchemy(connection: Any, values: tuple[str, str]) -> Any:

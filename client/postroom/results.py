@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from datetime import datetime
 from enum import StrEnum
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, TypeAdapter
 
 
 class ResultStatus(StrEnum):
@@ -29,6 +29,10 @@ class Result(BaseModel, frozen=True):
     message_id: str | None = None
     rfc_message_id: str | None = None
     reasons: list[Reason] = []
+
+
+REPLY: TypeAdapter[list[Result] | Result] = TypeAdapter(list[Result] | Result)
+"""An array is answered by an array, unless Postroom could not open or read it. Then one result stands for all."""
 
 
 class Upload(BaseModel, frozen=True):

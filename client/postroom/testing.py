@@ -30,6 +30,7 @@ from postroom.headers import header_problems
 from postroom.messages import Message
 from postroom.notifications import Notification, User
 from postroom.results import Reason, Refusal, Result, ResultStatus, Upload
+from postroom.wire.sealing import PublicJwk
 
 __all__ = ["FakeAsyncClient", "FakeClient"]
 
@@ -37,7 +38,14 @@ __all__ = ["FakeAsyncClient", "FakeClient"]
 class FakeAsyncClient(AsyncClient):
     """Stands in for an `AsyncClient`. It takes the same arguments, and never connects."""
 
-    def __init__(self, url: str | None = None, *, api_key: str | None = None, timeout: float = 30) -> None:
+    def __init__(
+        self,
+        url: str | None = None,
+        *,
+        api_key: str | None = None,
+        sealing_key: PublicJwk | None = None,
+        timeout: float = 30,
+    ) -> None:
         self.sent: list[Any] = []
         """Each accepted `Email` and `Notification`, oldest first. Repeated and refused commands are not among them."""
         self.uploads: dict[str, bytes] = {}
@@ -50,7 +58,14 @@ class FakeAsyncClient(AsyncClient):
 class FakeClient(Client):
     """Stands in for a `Client`, as `FakeAsyncClient` does. It starts no thread, so it need not be closed."""
 
-    def __init__(self, url: str | None = None, *, api_key: str | None = None, timeout: float = 30) -> None:
+    def __init__(
+        self,
+        url: str | None = None,
+        *,
+        api_key: str | None = None,
+        sealing_key: PublicJwk | None = None,
+        timeout: float = 30,
+    ) -> None:
         self._client, self._lock = FakeAsyncClient(url), threading.Lock()
         self.sent, self.uploads = self._client.sent, self._client.uploads
 

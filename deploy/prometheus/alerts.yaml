@@ -107,7 +107,7 @@ groups:
         expr: sum(increase(postroom_commands_parked_total[15m])) > 0
         labels: {severity: warning}
         annotations:
-          summary: A command crashed intake and waits to be replayed
+          summary: A command crashed intake or is sealed to an unknown key, and waits to be replayed
 
       - alert: PostroomCommandsRefused
         expr: >

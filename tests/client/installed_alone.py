@@ -22,7 +22,7 @@ import postroom
 from postroom import ApiError, AsyncClient, Attachment, Client, Email, NamedAddress, Notification, User
 from postroom.testing import FakeAsyncClient, FakeClient
 
-DEPENDENCIES = ("aio-pika", "httpx", "pydantic")
+DEPENDENCIES = ("aio-pika", "httpx", "joserfc", "pydantic")
 SERVER_MODULES = ("postroom_core", "postroom_cli", "sqlalchemy", "asyncpg", "faststream", "fastapi", "botocore")
 
 
@@ -140,7 +140,16 @@ async def use_asyncio():
             assert (await client.send(new_mail(), wait=True)).result.status == "QUEUED"
 
 
+def use_no_key():
+    """Every other step has the key from `postroom dev`, and is accepted only because it seals."""
+    key = os.environ.pop("POSTROOM_SEALING_KEY")
+    with Client() as client:
+        assert client.send(new_mail(), wait=True).result.reasons[0].code == "sealing_required"
+    os.environ["POSTROOM_SEALING_KEY"] = key
+
+
 def send():
+    use_no_key()
     use_the_broker(os.environ["POSTROOM_BROKER_URL"])
     use_the_api(f"http://127.0.0.1:{os.environ['POSTROOM_API_PORT']}")
     asyncio.run(use_asyncio())
@@ -150,7 +159,9 @@ def send():
     with engine().begin() as connection:
         postroom.add_to_outbox(connection, email)
     check_arrival(email)
-    print(f"With pydantic {metadata.version('pydantic')}, mail arrived through the broker, the API and the outbox")
+    print(
+        f"With pydantic {metadata.version('pydantic')}, sealed mail arrived through the broker, the API and the outbox"
+    )
 
 
 {"check-packages": check_packages, "create-outbox": create_outbox, "send": send}[sys.argv[1]]()

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import shutil
 import sys
 from pathlib import Path
 
@@ -16,9 +17,11 @@ from postroom_core.access.keys import create_key
 from postroom_enqueue.forwarder import service as forwarder
 from postroom_enqueue.forwarder.table import definition
 from postroom_enqueue.submission import service as smtp
-from tests.support.programs import find_program
+from tests.support.programs import find_node_package, find_program
+from tests.support.sealing import jwk_of
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "producers"
+INTERPRETERS = {".py": sys.executable, ".sh": "sh", ".mjs": "node"}
 
 
 @pytest.fixture
@@ -27,11 +30,11 @@ async def run(environ, runtime, start_sending):
         key = (await create_key(connection, "test", "shop", [Permission.SEND])).key
     await start_sending()
 
-    async def run(name, **variables):
+    async def run(name, *, folder=EXAMPLES, **variables):
         given = {"PATH": os.environ["PATH"], "POSTROOM_BROKER_URL": environ["POSTROOM_BROKER_URL"]}
         process = await asyncio.create_subprocess_exec(
-            "sh" if name.endswith(".sh") else sys.executable,
-            EXAMPLES / name,
+            INTERPRETERS[Path(name).suffix],
+            folder / name,
             env=given | {"POSTROOM_API_KEY": key} | variables,
             stdout=asyncio.subprocess.PIPE,
         )
@@ -54,6 +57,20 @@ async def test_the_client(run, sink):
     (got,) = await sink.wait_for(1)
     assert (status, message_id) == ("QUEUED", got.message["X-Postroom-Id"])
     assert "https://shop.example.com/reset/abc123" in got.text
+
+
+async def test_sealing_in_node(run, sink, harness, environ, tmp_path):
+    find_program("node")
+    find_node_package("amqplib")
+    # Node looks for a module's packages only in the folders above it.
+    (tmp_path / "node_modules").symlink_to(find_node_package("jose").parent)
+    shutil.copy(EXAMPLES / "sealed_with_node.mjs", tmp_path)
+    await harness.configure(producers=[{"name": "*", "require_sealed": True}])
+    key = {"POSTROOM_SEALING_KEY": json.dumps(jwk_of(environ["POSTROOM_SECRET_KEYS"]))}
+    printed = [await run("sealed_with_node.mjs", folder=tmp_path, **key) for _ in range(2)]
+    (got,) = await sink.wait_for(1)
+    assert printed == [f"{status} {got.message['X-Postroom-Id']}\n" for status in ("QUEUED", "DUPLICATE")]
+    assert "all is well</strong>" in got.html
 
 
 async def test_the_outbox(run, sink, harness, serve, empty_database_url):

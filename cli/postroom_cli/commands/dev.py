@@ -104,7 +104,7 @@ def _start(stack: LocalStack, workspace: Workspace, file: ConfigurationFile, bas
 def _try_sample(stack: LocalStack, *, must_arrive: bool) -> None:
     say("Publishing a sample mail to RabbitMQ")
     try:
-        arrival = asyncio.run(send_sample(stack.rabbitmq.url, stack.mailpit.url))
+        arrival = asyncio.run(send_sample(stack.rabbitmq.url, stack.sealing_key, stack.mailpit.url))
     except PostroomError as error:
         if must_arrive:
             raise

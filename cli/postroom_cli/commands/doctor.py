@@ -17,13 +17,14 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from postroom.errors import PostroomError
 from postroom.wire.connection import connect_to_broker
 from postroom.wire.publisher import BlockedError, BrokerError
+from postroom.wire.sealing import choose_sealer
 from postroom_cli.commands.outbox import outbox_transaction
 from postroom_cli.operator import NOT_MIGRATED, READ_ONLY, local_caller, run_with_runtime, server_problem
 from postroom_cli.options import AsJson
 from postroom_cli.output import print_list
 from postroom_cli.server_checks import AlarmProbe, refuses_writes
 from postroom_core.accounts.account import EMAIL
-from postroom_core.admin import accounts, producers, users
+from postroom_core.admin import accounts, parked, producers, sealing, users
 from postroom_core.broker.topology import QUEUES
 from postroom_core.delivery.health import Availability
 from postroom_core.delivery.retries import EngineSettings, RetryPolicy
@@ -43,6 +44,7 @@ app = typer.Typer()
 
 # Above this share of max_connections, the extra replicas of a rolling update may find no connection.
 CROWDED_SHARE = 0.8
+NEW_SEALING_KEY = "give it what `postroom sealing-key` prints"
 
 # An ordinary user cannot see `backend_type`, but only a client's session has both a database and a user.
 _CONNECTIONS = text("""
@@ -66,6 +68,7 @@ async def diagnose(runtime: Runtime) -> list[Finding]:
         "database": _database,
         "outbox": _outbox,
         "keys": _keys,
+        "sealing": _sealing,
         "broker": _broker,
         "accounts": _accounts,
         "producers": _producers,
@@ -109,6 +112,20 @@ async def _keys(runtime: Runtime) -> AsyncIterator[Finding]:
         if sample.unreadable:
             share = f"{sample.unreadable} of the {len(sample.readable)} {end} stored values"
             yield Finding("warn", "keys", f"{share} are under a key that is not in POSTROOM_SECRET_KEYS")
+
+
+async def _sealing(runtime: Runtime) -> AsyncIterator[Finding]:
+    for use in await sealing.list_uses(runtime, local_caller()):
+        if use.needs_update:
+            when = f"{use.last_used_at:%Y-%m-%d %H:%M} UTC"
+            yield Finding("warn", f"producer {use.producer}", f"sealed to an older key at {when}; {NEW_SEALING_KEY}")
+    if count := await parked.count_unopened(runtime, local_caller()):
+        detail = f"parked messages that are sealed to an unknown key: {count}; see `postroom parked list`"
+        yield Finding("warn", "sealing", detail)
+    if (here := choose_sealer(None, runtime.environ)) and here.kid != (
+        await sealing.get_public_key(runtime, local_caller())
+    ).kid:
+        yield Finding("warn", "sealing", f"POSTROOM_SEALING_KEY is not the current key; {NEW_SEALING_KEY}")
 
 
 async def _database(runtime: Runtime) -> AsyncIterator[Finding]:

@@ -5,7 +5,7 @@ from postroom_cli.options import AsJson, Before, Id, Limit
 from postroom_cli.output import print_list, print_result, say
 from postroom_core.admin import parked
 
-app = typer.Typer(help="List, replay and discard the commands that crashed intake.")
+app = typer.Typer(help="List, replay and discard the commands that crashed intake or are sealed to an unknown key.")
 
 
 @app.command("list")
@@ -18,7 +18,7 @@ def list_parked(before: Before = None, limit: Limit = 50, as_json: AsJson = Fals
 
 @app.command()
 def replay(id: Id, as_json: AsJson = False) -> None:
-    """Run a parked command through intake again. If it still crashes, it stays parked."""
+    """Run a parked command through intake again. If it still fails, it stays parked."""
     print_result(run_operation(parked.replay, id), as_json)
 
 

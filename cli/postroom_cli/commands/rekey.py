@@ -5,6 +5,7 @@ from postroom_cli.operator import run_operation
 from postroom_cli.options import AsJson
 from postroom_cli.output import complain, print_json, say
 from postroom_core.admin.rekey import RekeyCounts, rekey
+from postroom_core.admin.sealing import list_uses
 
 app = typer.Typer()
 
@@ -34,3 +35,6 @@ def rekey_command(as_json: AsJson = False) -> None:
         say(f"Moved {done.total(lambda counts: counts.moved)} values. All stored content is under the first key.")
         wait = f" after {done.dedup_seconds} s, the longest dedup window of a topic" if done.dedup_seconds else ""
         say(f"If every service has that key first, the others can be removed{wait}.")
+        if outdated := sorted({use.producer for use in run_operation(list_uses) if use.needs_update}):
+            say(f"These producers seal to an older key, which goes on working: {', '.join(outdated)}.")
+            say("Whoever has the old key can read what they send, so give them what `postroom sealing-key` prints.")

@@ -12,6 +12,8 @@ from postroom_cli.stack.postgres import Postgres
 from postroom_cli.stack.process import Process, Server
 from postroom_cli.stack.rabbitmq import RabbitMQ
 from postroom_cli.stack.workspace import Workspace
+from postroom_core.intake.sealing_keys import public_key
+from postroom_core.runtime.resources import Runtime
 from postroom_core.runtime.settings import NetworkSettings
 
 _MAILPIT_PORTS = {"mailpit_smtp_port": 1025, "mailpit_web_port": 8025}
@@ -93,10 +95,12 @@ class LocalStack:
         self.metrics_url = f"http://{LOOPBACK}:{ports['metrics_port']}/metrics"
         # A tunnel's address is kept. One on loopback comes from an earlier run's env file, and may be stale.
         tunnel = asked.public_url if LOOPBACK not in (asked.public_url or "") else None
+        self.sealing_key = public_key(Runtime({"POSTROOM_SECRET_KEYS": state.secret_key}).keyring).model_dump_json()
         variables = {
             "POSTROOM_DATABASE_URL": self.postgres.url,
             "POSTROOM_BROKER_URL": self.rabbitmq.url,
             "POSTROOM_SECRET_KEYS": state.secret_key,
+            "POSTROOM_SEALING_KEY": self.sealing_key,
             "POSTROOM_PUBLIC_URL": tunnel or self.webhooks_url,
             "POSTROOM_HOST": LOOPBACK,
             **{f"POSTROOM_{name.upper()}": str(port) for name, port in ports.items()},

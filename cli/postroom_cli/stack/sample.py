@@ -25,8 +25,8 @@ _SAMPLE = Email(
 
 This mail took the path that yours will take:
 
-1. It was published to **RabbitMQ** as one JSON command.
-2. The enqueue service checked it, rendered it and stored it, encrypted, in **PostgreSQL**.
+1. It was published to **RabbitMQ** as one JSON command, sealed to Postroom's public key.
+2. The enqueue service opened it, checked it, rendered it and stored it, encrypted, in **PostgreSQL**.
 3. A dispatcher claimed it and handed it to **Mailpit** over SMTP.
 
 Mailpit keeps whatever it is given, so nothing sent through it reaches a real person.
@@ -40,8 +40,11 @@ class Arrival:
     url: str
 
 
-async def send_sample(broker_url: str, mailpit_url: str) -> Arrival:
-    async with AsyncClient(broker_url) as client, httpx.AsyncClient(base_url=mailpit_url, trust_env=False) as mailpit:
+async def send_sample(broker_url: str, sealing_key: str, mailpit_url: str) -> Arrival:
+    async with (
+        AsyncClient(broker_url, sealing_key=sealing_key) as client,
+        httpx.AsyncClient(base_url=mailpit_url, trust_env=False) as mailpit,
+    ):
         started = time.monotonic()
         result = (await client.send(_SAMPLE, wait=True)).result
         assert result is not None

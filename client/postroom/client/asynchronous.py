@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import Any, Self
 from urllib.parse import quote
 
-from pydantic import TypeAdapter
 from pydantic_core import from_json, to_json
 
 from postroom.client.transport import BrokerTransport, ClientTransport, Query
@@ -15,11 +14,11 @@ from postroom.commands import EMAIL_SEND, EMAIL_SEND_BULK, MAX_COMMAND_BYTES, NO
 from postroom.errors import ApiError, PostroomError, UnconfirmedError
 from postroom.messages import Message, MessageSummary
 from postroom.notifications import Notification
-from postroom.results import Result, Upload
+from postroom.results import REPLY, Result, Upload
 from postroom.wire.connection import check_broker_url
 from postroom.wire.encoding import UPLOAD_ADVICE, encode, in_arrays
+from postroom.wire.sealing import PublicJwk, Sealer, choose_sealer
 
-_RESULTS = TypeAdapter(list[Result])
 _PAGE_SIZE = 200
 
 
@@ -36,7 +35,7 @@ def _argument_or_variable(argument: str | None, variable: str) -> str:
     raise PostroomError(f"{variable} is not set")
 
 
-def _choose_transport(url: str | None, api_key: str | None, timeout: float) -> ClientTransport:
+def _choose_transport(url: str | None, api_key: str | None, timeout: float, sealer: Sealer | None) -> ClientTransport:
     if url and url.strip().lower().startswith(("http:", "https:")):
         # This import is here so that a producer on the broker does not spend time on loading httpx.
         from postroom.client.http import ApiTransport
@@ -44,11 +43,11 @@ def _choose_transport(url: str | None, api_key: str | None, timeout: float) -> C
         api_key = _argument_or_variable(api_key, "POSTROOM_API_KEY")
         if not re.fullmatch("[!-~]+", api_key):
             raise PostroomError("POSTROOM_API_KEY is wrong: it must be printable ASCII without spaces")
-        return ApiTransport(url, api_key, timeout)
+        return ApiTransport(url, api_key, timeout, sealer)
     if api_key is not None:
         raise PostroomError("an API key goes with the API's URL, which starts with https:// or http://")
     try:
-        return BrokerTransport(check_broker_url(_argument_or_variable(url, "POSTROOM_BROKER_URL")), timeout)
+        return BrokerTransport(check_broker_url(_argument_or_variable(url, "POSTROOM_BROKER_URL")), timeout, sealer)
     except ValueError as error:
         raise PostroomError(f"POSTROOM_BROKER_URL is wrong: {error}") from None
 
@@ -59,10 +58,18 @@ class AsyncClient:
     To use the broker, give RabbitMQ's `url`, which defaults to POSTROOM_BROKER_URL. Its user is the producer.
     To use HTTP, give the API's `url` and an `api_key`, which defaults to POSTROOM_API_KEY. Lookups, uploads
     and templates need HTTP. A call keeps trying for `timeout` seconds for each 1,000 commands.
+    With a `sealing_key`, which defaults to POSTROOM_SEALING_KEY, every command is encrypted for Postroom alone.
     """
 
-    def __init__(self, url: str | None = None, *, api_key: str | None = None, timeout: float = 30) -> None:
-        self._transport = _choose_transport(url, api_key, timeout)
+    def __init__(
+        self,
+        url: str | None = None,
+        *,
+        api_key: str | None = None,
+        sealing_key: PublicJwk | None = None,
+        timeout: float = 30,
+    ) -> None:
+        self._transport = _choose_transport(url, api_key, timeout, choose_sealer(sealing_key))
 
     async def send(self, email: Email, *, bulk: bool = False, wait: bool = False) -> Receipt:
         """Returns once the broker has the command on disk or, with `wait`, once Postroom has answered."""
@@ -140,7 +147,8 @@ class AsyncClient:
                 reply = await self._transport.submit(routing_key, batch, wait=wait)
             except TimeoutError as error:
                 raise UnconfirmedError(str(error), keys) from None
-            results += _RESULTS.validate_json(reply) if reply else [None] * len(batch)
+            answer = REPLY.validate_json(reply) if reply else None
+            results += answer if isinstance(answer, list) else [answer] * len(batch)
         return [Receipt(key, result) for key, result in zip(keys, results, strict=True)]
 
     async def close(self) -> None:

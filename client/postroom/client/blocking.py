@@ -12,6 +12,7 @@ from postroom.commands import Email
 from postroom.messages import Message, MessageSummary
 from postroom.notifications import Notification
 from postroom.results import Upload
+from postroom.wire.sealing import KEY_VARIABLE, PublicJwk
 
 T = TypeVar("T")
 
@@ -35,9 +36,18 @@ class _ClientThread:
 class Client:
     """Has the arguments and methods of `AsyncClient`. Threads and forked processes can share one client."""
 
-    def __init__(self, url: str | None = None, *, api_key: str | None = None, timeout: float = 30) -> None:
-        self._make_client = partial(AsyncClient, url, api_key=api_key, timeout=timeout)
-        self._make_client()  # A wrong URL fails here, not at the first send.
+    def __init__(
+        self,
+        url: str | None = None,
+        *,
+        api_key: str | None = None,
+        sealing_key: PublicJwk | None = None,
+        timeout: float = 30,
+    ) -> None:
+        make_client = partial(AsyncClient, url, api_key=api_key, timeout=timeout)
+        make_client(sealing_key=sealing_key)  # A wrong URL or key fails here, not at the first send.
+        # The variable is read now, so that a later change to the environment cannot make this client send in clear.
+        self._make_client = partial(make_client, sealing_key=sealing_key or os.environ.get(KEY_VARIABLE))
         # Each process id gets its own: a thread does not survive a fork, and a child must not use its parent's socket.
         self._threads: dict[int, _ClientThread] = {}
         self._starting = threading.Lock()

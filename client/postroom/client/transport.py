@@ -10,6 +10,7 @@ from postroom.errors import PostroomError
 from postroom.wire.encoding import array_json
 from postroom.wire.publisher import BrokerError, RejectedError
 from postroom.wire.requester import Requester
+from postroom.wire.sealing import Sealer, to_payload
 
 Batch = Sequence[tuple[CommandPart, bytes]]
 """Commands that fit into one array, each with its JSON."""
@@ -19,12 +20,13 @@ Query = Mapping[str, str | int]
 class ClientTransport(ABC):
     max_bytes_with_files = MAX_COMMAND_BYTES
 
-    def __init__(self, timeout: float) -> None:
+    def __init__(self, timeout: float, sealer: Sealer | None) -> None:
         self._timeout = timeout
+        self._sealer = sealer
 
     @abstractmethod
     async def submit(self, routing_key: str, batch: Batch, *, wait: bool) -> bytes:
-        """Returns the results as a JSON array. Without `wait` it may return empty bytes instead."""
+        """Returns Postroom's reply as JSON. Without `wait` it may return empty bytes instead."""
 
     async def request(self, method: str, path: str, body: bytes | None = None, query: Query | None = None) -> bytes:
         """Calls a route of the API that is safe to repeat, and returns the body of the response."""
@@ -46,17 +48,17 @@ class ClientTransport(ABC):
 
 
 class BrokerTransport(ClientTransport):
-    def __init__(self, url: str, timeout: float) -> None:
-        super().__init__(timeout)
+    def __init__(self, url: str, timeout: float, sealer: Sealer | None) -> None:
+        super().__init__(timeout, sealer)
         self._requester = Requester(url)
 
     async def submit(self, routing_key: str, batch: Batch, *, wait: bool) -> bytes:
-        body = array_json(batch)
+        payload = to_payload(array_json(batch), self._sealer)
 
         async def attempt() -> bytes | None:
             try:
                 with self._requester.expecting() as pending:
-                    await self._requester.publish(routing_key, body, pending if wait else None)
+                    await self._requester.publish(routing_key, payload, pending if wait else None)
                     return await pending.answer if wait else b""
             except RejectedError:
                 raise

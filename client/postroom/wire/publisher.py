@@ -23,6 +23,7 @@ from pamqp.exceptions import AMQPInternalError
 
 from postroom.errors import PostroomError
 from postroom.wire.connection import connect_to_broker
+from postroom.wire.sealing import JSON
 
 CONFIRM_SECONDS = 30
 # A broker with an alarm reads nothing, so it never answers a request to close.
@@ -104,11 +105,18 @@ class Publisher:
         self._deadlines: set[asyncio.Timeout] = set()
 
     async def publish(
-        self, exchange: str, routing_key: str, body: bytes, *, mandatory: bool = True, **properties: Any
+        self,
+        exchange: str,
+        routing_key: str,
+        body: bytes,
+        *,
+        mandatory: bool = True,
+        content_type: str = JSON,
+        **properties: Any,
     ) -> None:
         """`properties` are those of an AMQP message, such as `message_id` and `reply_to`."""
         message = aio_pika.Message(
-            body, content_type="application/json", delivery_mode=aio_pika.DeliveryMode.PERSISTENT, **properties
+            body, content_type=content_type, delivery_mode=aio_pika.DeliveryMode.PERSISTENT, **properties
         )
         if self._blocked:
             raise BlockedError

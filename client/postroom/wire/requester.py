@@ -11,6 +11,7 @@ from aio_pika.abc import AbstractChannel, AbstractIncomingMessage
 
 from postroom.commands import COMMANDS_EXCHANGE
 from postroom.wire.publisher import Publisher
+from postroom.wire.sealing import Payload
 
 # With RabbitMQ's direct reply-to no queue is declared, so a producer needs no right to configure anything.
 _REPLY_QUEUE = "amq.rabbitmq.reply-to"
@@ -42,10 +43,19 @@ class Requester:
         finally:
             del self._answers[pending.correlation_id]
 
-    async def publish(self, routing_key: str, body: bytes, pending: PendingReply | None = None) -> None:
+    async def publish(
+        self, routing_key: str, payload: Payload, pending: PendingReply | None = None, message_id: str | None = None
+    ) -> None:
         reply_to, correlation_id = (_REPLY_QUEUE, pending.correlation_id) if pending else (None, None)
         await self._publisher.publish(
-            COMMANDS_EXCHANGE, routing_key, body, user_id=self._user, reply_to=reply_to, correlation_id=correlation_id
+            COMMANDS_EXCHANGE,
+            routing_key,
+            payload.body,
+            content_type=payload.content_type,
+            user_id=self._user,
+            reply_to=reply_to,
+            correlation_id=correlation_id,
+            message_id=message_id,
         )
 
     async def _consume_replies(self, channel: AbstractChannel) -> None:

@@ -63,6 +63,15 @@ parked_command = Table(
     tenant_column(),
 )
 
+# When each producer last sealed a command to each of Postroom's public keys.
+sealing_key_use = Table(
+    "sealing_key_use",
+    metadata,
+    stamped("last_used_at"),
+    Column("producer", Text, primary_key=True),
+    Column("kid", Text, primary_key=True),
+)
+
 # A row is written before a redelivered message is handled, and deleted afterwards. Only a crash leaves one behind.
 command_attempt = Table(
     "command_attempt",

@@ -13,10 +13,11 @@ from postroom.commands import MAX_COMMANDS, MAX_KEY_LENGTH, Email
 from postroom.enums import Lane
 from postroom.notifications import Notification
 from postroom.results import Result, ResultStatus
+from postroom.wire.sealing import JOSE, JSON
 from postroom_api.dependencies import ApiRequest, Authenticated, HandlerFactory
 from postroom_core.access.callers import Permission
-from postroom_core.intake.command import receive_paced
 from postroom_core.intake.idempotency import HEADER_CONFLICT, with_request_key
+from postroom_core.intake.jwe import SEALED_SCHEMA
 
 
 async def _require_send(request: Authenticated) -> ApiRequest:
@@ -65,7 +66,10 @@ async def answer_commands(request: ApiRequest, handler: HandlerFactory, lane: La
     # A misspelt dry_run must not send the mail.
     if not set(request.http.query_params) <= {"dry_run", "bulk", "tenant"}:
         raise HTTPException(400, "the query has a parameter that this route does not know")
-    received = await receive_paced(await request.body(), request.caller.name, lane, None)
+    content_type = request.http.headers.get("content-type")
+    received = await request.backend.receiver.receive(
+        await request.body(), content_type, request.caller.name, lane, None
+    )
     intake, commands = request.backend.intake(handler), received.commands
     for command in commands:
         command.allowed_tenants = request.caller.tenants
@@ -93,7 +97,8 @@ def describe_commands(api: FastAPI) -> None:
         for path, model in _COMMANDS.items():
             one, operation = references[model, "validation"], document["paths"][path]["post"]
             schema = {"oneOf": [one, {"type": "array", "items": one, "maxItems": MAX_COMMANDS}]}
-            operation["requestBody"] = {"required": True, "content": {"application/json": {"schema": schema}}}
+            content = {JSON: {"schema": schema}, JOSE: {"schema": SEALED_SCHEMA}}
+            operation["requestBody"] = {"required": True, "content": content}
             responses = operation["responses"]
             responses |= {code: responses["202"] | {"description": words} for code, words in _OTHER_RESULTS.items()}
         return document

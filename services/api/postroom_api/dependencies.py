@@ -16,6 +16,7 @@ from postroom_core.admin.operation import Operation, Reach
 from postroom_core.attachments.store import AttachmentStore
 from postroom_core.intake.handler import CommandHandler
 from postroom_core.intake.intake import Intake
+from postroom_core.intake.sealing import Receiver
 from postroom_core.runtime.resources import Runtime
 
 _BEARER = HTTPBearer(auto_error=False, scheme_name="key", description="From `postroom keys create`.")
@@ -31,6 +32,7 @@ class Backend:
         self._authenticator = KeyAuthenticator(runtime.database)
         self.outages = BrokerOutages(runtime)
         self.attachments = AttachmentStore(runtime)
+        self.receiver = Receiver(runtime)
         self._intakes: dict[HandlerFactory, Intake[Any]] = {}
 
     async def admit(self, request: Request, key: str) -> Caller:

@@ -8,7 +8,7 @@ from importlib.metadata import version
 from fastapi import FastAPI
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from postroom.commands import MAX_BODY_BYTES, MAX_REQUEST_BYTES
+from postroom.commands import MAX_BODY_BYTES
 from postroom.results import Error
 from postroom_api import routes
 from postroom_api.commands import describe_commands
@@ -16,7 +16,7 @@ from postroom_api.console.app import create_console
 from postroom_api.dependencies import Backend
 from postroom_api.errors import add_error_handlers
 from postroom_api.in_app_streams import OpenStreams
-from postroom_api.middleware import InAppCors, RequestLimits
+from postroom_api.middleware import MAX_SEALED_BYTES, InAppCors, RequestLimits
 from postroom_core.admin.statistics import keep_counting
 from postroom_core.runtime.http_server import BodyLimit, InFlightBodies, serve_http
 from postroom_core.runtime.resources import Runtime
@@ -60,4 +60,4 @@ def create_app(backend: Backend) -> ASGIApp:
 async def serve(runtime: Runtime) -> None:
     async with aclosing(Backend(runtime)) as backend, asyncio.TaskGroup() as tasks:
         tasks.create_task(keep_counting(runtime))
-        await serve_http(runtime, "api", create_app(backend), max_body_bytes=MAX_REQUEST_BYTES)
+        await serve_http(runtime, "api", create_app(backend), max_body_bytes=MAX_SEALED_BYTES)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 from aio_pika.abc import AbstractIncomingMessage
 from pydantic_core import to_json
@@ -16,10 +16,11 @@ from postroom.results import Reason, Result
 from postroom.wire.publisher import BrokerError, Publisher
 from postroom_core.access.producers import DEFAULT_PRODUCER
 from postroom_core.broker.topology import ROUTED_QUEUES
-from postroom_core.intake.command import Command, CommandBatch, receive, receive_paced, with_receipts
+from postroom_core.intake.command import Command, CommandBatch, receive, with_receipts
 from postroom_core.intake.decoder import DecodedCommand
 from postroom_core.intake.intake import Intake
-from postroom_core.intake.parked import ParkedLabels, park
+from postroom_core.intake.parked import UNKNOWN_KEY_ERROR, ParkedLabels, park
+from postroom_core.intake.sealing import UNKNOWN_KEY, Receiver, is_for_unknown_key
 from postroom_core.runtime.logs import describe_error, log
 from postroom_core.runtime.loops import retry_while_database_down
 from postroom_core.runtime.resources import Runtime
@@ -44,6 +45,8 @@ class CommandConsumer:
     replies: Publisher
     guard: CrashGuard
     receipts: Receipts
+    receiver: Receiver
+    parks_unopened: ClassVar[bool] = True
 
     async def __call__(self, message: AbstractIncomingMessage) -> None:
         # These two outlast a try that meets an outage, so that nothing is stored or answered twice.
@@ -53,6 +56,8 @@ class CommandConsumer:
         async def submit() -> Result | list[Result]:
             nonlocal batch
             batch = batch or await self._receive(message)
+            if is_for_unknown_key(batch) and self.parks_unopened:
+                return await self._park_unopened(message)
             results = await self.intake.submit(batch.commands, answers)
             return results if batch.is_array else results[0]
 
@@ -69,18 +74,30 @@ class CommandConsumer:
             except BrokerError as error:
                 log.warning("reply_failed", **describe_error(error))
 
+    async def _split(self, message: AbstractIncomingMessage) -> CommandBatch:
+        producer, message_id = _producer(message), _message_id(message)
+        return await self.receiver.receive(message.body, message.content_type, producer, self.lane, message_id)
+
     async def _receive(self, message: AbstractIncomingMessage) -> CommandBatch:
-        batch = await receive_paced(message.body, _producer(message), self.lane, _message_id(message))
+        batch = await self._split(message)
         small = len(message.body) <= DECODED_AT_ONCE_BYTES
         if message.message_id or (small and all(command.key for command in batch.commands)):
             return batch
         return replace(batch, commands=with_receipts(batch.commands, await self.receipts.take(message)))
 
+    async def _as_one_command(self, message: AbstractIncomingMessage) -> Command:
+        raw, receipt = DecodedCommand(message.body), await self.receipts.take(message)
+        return Command(raw, _producer(message), self.lane, _message_id(message), receipt=receipt)
+
+    async def _park_unopened(self, message: AbstractIncomingMessage) -> Result:
+        """The key may yet arrive, and a producer that did not wait for the reply has no other copy."""
+        whole, cause = await self._as_one_command(message), {"error": UNKNOWN_KEY_ERROR}
+        result = await park(self.runtime, self.intake.handler.name, whole, ParkedLabels(None, []), cause)
+        return result.model_copy(update={"reasons": [UNKNOWN_KEY, *result.reasons]})
+
     async def _park(self, message: AbstractIncomingMessage) -> Result | list[Result]:
         """Parks the whole message. Only a worker decodes it, because decoding may be what kills a process."""
-        handler = self.intake.handler
-        raw, receipt = DecodedCommand(message.body), await self.receipts.take(message)
-        whole = Command(raw, _producer(message), self.lane, _message_id(message), receipt=receipt)
+        handler, whole = self.intake.handler, await self._as_one_command(message)
         labels, count = ParkedLabels(None, []), None
         with suppress(TimeLimitError, WorkerError):
             async with WORKERS.lease(whole.producer) as worker:
@@ -92,8 +109,11 @@ class CommandConsumer:
 class UnroutableConsumer(CommandConsumer):
     """Refuses commands with an unknown routing key. The broker has confirmed them, so they must not vanish."""
 
+    # A replay would take them for mail, whatever they were meant to be.
+    parks_unopened = False
+
     async def _receive(self, message: AbstractIncomingMessage) -> CommandBatch:
-        batch = await receive_paced(message.body, _producer(message), self.lane, _message_id(message))
+        batch = await self._split(message)
         # The key is quoted only if it looks like one, because a producer may have put an address there.
         plain = _PLAIN_ROUTING_KEY.fullmatch(message.routing_key or "")
         known = ", ".join(str(queue.routing_key) for queue in ROUTED_QUEUES)

@@ -16,6 +16,7 @@ from postroom_core.broker.topology import (
 )
 from postroom_core.email.intake import EmailHandler
 from postroom_core.intake.intake import Intake
+from postroom_core.intake.sealing import Receiver
 from postroom_core.notifications.intake import NotificationHandler
 from postroom_core.runtime.logs import describe_error, log
 from postroom_core.runtime.loops import repeat
@@ -35,14 +36,14 @@ async def serve(runtime: Runtime) -> None:
     replies = Publisher(runtime.settings(BrokerSettings).broker_url)
     emails = Intake(runtime, EmailHandler(runtime), delays_over_quota=True)
     notifications = Intake(runtime, NotificationHandler(runtime), delays_over_quota=True)
-    guard, receipts = CrashGuard(runtime), Receipts(runtime)
+    guard, receipts, receiver = CrashGuard(runtime), Receipts(runtime), Receiver(runtime)
 
     def subscription(
         queue: Queue, intake: Intake[Any], lane: Lane, handler: type[CommandConsumer] = CommandConsumer
     ) -> Subscription:
         # Only the urgent lane prefetches past slow messages. Bulk can wait in the broker for any replica.
         slow_messages = partial(intake.slow_messages, lane) if lane is Lane.URGENT else None
-        handle = handler(runtime, intake, lane, replies, guard, receipts)
+        handle = handler(runtime, intake, lane, replies, guard, receipts, receiver)
         return Subscription(queue, handle, PREFETCH, slow_messages, receipts.release)
 
     subscriptions = [

@@ -26,6 +26,10 @@ OPERATOR_PRODUCER = "postroom:test"
 EVERYONE_ELSE = "*"
 MAX_LISTED = 1000
 
+NOT_SEALED = Reason(
+    code="sealing_required", field=None, message="this producer must seal its commands to Postroom's public key"
+)
+
 
 def _parse_sender(text: str) -> str:
     """`@example.com` and `*@example.com` stand for any address at exactly that domain."""
@@ -64,6 +68,7 @@ class Producer(ConfigModel):
     writes_users_of: Annotated[tuple[ProducerName, ...], Field(max_length=MAX_LISTED)] = Field(
         (), description="The producers whose users it may change as if they were its own; `*` is every producer."
     )
+    require_sealed: bool = Field(False, description="Refuse its commands unless they are sealed, and so all its SMTP.")
     default_category: Category | None = Field(None, description="For its mail that has no category and no template.")
     max_per_minute: Count | None = None
     max_per_day: Count | None = None
@@ -103,6 +108,9 @@ class Producers:
     def tenants_of(self, name: str) -> Tenants:
         limits = self.limits_of(name)
         return as_tenants(limits.tenants) if limits else None
+
+    def must_seal(self, name: str) -> bool:
+        return (limits := self.limits_of(name)) is not None and limits.require_sealed
 
     def quota_of(self, name: str) -> Quota | None:
         """Each producer that falls under `*` has a quota of its own."""

@@ -1,4 +1,4 @@
-"""Operations on parked commands, which are those that crashed intake."""
+"""Operations on parked commands, which are those that crashed intake or are sealed to an unknown key."""
 
 from collections.abc import Callable
 from typing import Any
@@ -11,9 +11,10 @@ from postroom_core.admin.operation import reads, requires
 from postroom_core.email.intake import EmailHandler
 from postroom_core.intake.handler import CommandHandler
 from postroom_core.intake.intake import Intake
-from postroom_core.intake.parked import delete_parked, find_parked, load_parked
+from postroom_core.intake.parked import count_for_unknown_keys, delete_parked, find_parked, load_parked
 from postroom_core.notifications.intake import NotificationHandler
 from postroom_core.runtime.database import is_outage
+from postroom_core.runtime.keyring import UnknownKeyError
 from postroom_core.runtime.logs import describe_error
 from postroom_core.runtime.resources import Runtime
 
@@ -23,6 +24,7 @@ _HANDLERS: dict[str, Callable[[Runtime], CommandHandler[Any]]] = {
 }
 
 find = reads(find_parked, Permission.VIEW, to="list parked commands")
+count_unopened = reads(count_for_unknown_keys, Permission.VIEW, to="list parked commands")
 
 
 @requires(Permission.MANAGE, to="replay a parked command")
@@ -30,7 +32,10 @@ async def replay(runtime: Runtime, caller: Caller, parked_id: int) -> Result:
     """For a parked array, it returns the first refusal, or else the first command's result."""
     # Intake commits by itself, so the audit entry is written first. It may record a failed try, but misses no success.
     async with runtime.database.transaction() as connection:
-        kind, commands = await load_parked(connection, runtime.keyring, parked_id)
+        try:
+            kind, commands = await load_parked(connection, runtime.keyring, parked_id)
+        except UnknownKeyError as error:
+            raise ConflictError(f"it stays parked: {error}") from None
         await audit(connection, caller.actor, "parked.replay", parked_id)
     intake = Intake(runtime, _HANDLERS[kind](runtime), delays_over_quota=True)
     try:

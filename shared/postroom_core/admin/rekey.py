@@ -14,6 +14,7 @@ from postroom_core.access.callers import Caller, Permission
 from postroom_core.admin.operation import requires
 from postroom_core.attachments.settings import AttachmentMissingError
 from postroom_core.attachments.store import AttachmentStore
+from postroom_core.intake.sealing_keys import store_older_keys
 from postroom_core.notifications.topics import load_topics
 from postroom_core.runtime.keyring import HEADER_BYTES, EncryptedColumn, UnsealError
 from postroom_core.runtime.resources import Runtime
@@ -62,6 +63,7 @@ async def rekey(
         await audit(connection, caller.actor, "content.rekey", runtime.keyring.newest_header[1:].hex())
         # With only one key there is nothing to move. It may also be mistyped, so nothing is stored under it.
         rotating = len(runtime.settings(KeySettings).secret_keys) > 1
+        await store_older_keys(connection, runtime.keyring)
         lasting = await rekey_lasting_keys(connection, runtime.keyring) if rotating else 0
         topics = await load_topics(connection)
     by_table["lasting_key"] = RekeyCounts(moved=lasting)

@@ -8,9 +8,9 @@ from typing import Any
 
 from postroom.commands import MAX_KEY_LENGTH
 from postroom.enums import Lane
-from postroom.results import Refusal
+from postroom.results import Reason, Refusal
 from postroom_core.access.producers import DEFAULT_PRODUCER
-from postroom_core.intake.decoder import DecodedBody, DecodedCommand, split_body
+from postroom_core.intake.decoder import DecodedCommand, split_body
 from postroom_core.runtime.pacer import Steps, run_at_once, run_paced
 from postroom_core.templates.render_worker import WorkerResults
 from postroom_core.tenants.scope import NO_TENANT, Tenants
@@ -33,6 +33,8 @@ class Command:
     """A random key for a command that has no other. It makes a retry safe if a commit's confirmation was lost."""
     request_key: str | None = None
     """The HTTP header Idempotency-Key, if the receipt was made from it."""
+    in_clear: bool = True
+    """Whether it came from a producer unsealed, which that producer's `require_sealed` forbids."""
     worker_results: WorkerResults = field(default_factory=WorkerResults)
     allowed_tenants: Tenants = None
     """The tenants that its key or its request is kept to."""
@@ -77,10 +79,15 @@ async def receive_paced(body: bytes, producer: str, lane: Lane, message_id: str 
     return await run_paced(_receive(body, producer, lane, message_id))
 
 
+def unreadable(reasons: Iterable[Reason], producer: str, lane: Lane, message_id: str | None) -> CommandBatch:
+    flawed = DecodedCommand(fields={}, flaws=tuple(reasons))
+    return CommandBatch([Command(flawed, producer, lane, message_id)], is_array=False)
+
+
 def _receive(body: bytes, producer: str, lane: Lane, message_id: str | None) -> Steps[CommandBatch]:
     try:
         split = yield from split_body(body)
     except Refusal as refusal:
-        split = DecodedBody([DecodedCommand(fields={}, flaws=tuple(refusal.reasons))], is_array=False)
+        return unreadable(refusal.reasons, producer, lane, message_id)
     commands = [Command(decoded, producer, lane, message_id, at) for at, decoded in enumerate(split.commands)]
     return CommandBatch(commands, split.is_array)

@@ -10,7 +10,7 @@ from prometheus_client import Counter
 from postroom.enums import Lane
 from postroom.results import Reason, Refusal, Result, ResultStatus
 from postroom_core.access.producer_quota import DELAYED, ProducerQuota
-from postroom_core.access.producers import load_producers
+from postroom_core.access.producers import NOT_SEALED, load_producers
 from postroom_core.config.cache import ConfigCache
 from postroom_core.delivery.model import Priority
 from postroom_core.delivery.transitions import hold_for_quota
@@ -189,6 +189,9 @@ class Intake(Generic[AnyDraft]):
             # Look for repeats before validating, because a repeat's template or provider may have been removed since.
             earlier = await self._keys.earlier_results(connection, list(keys.values()))
             results |= {command: earlier[key] for command, key in keys.items() if key in earlier}
+            for command in keys:
+                if command.in_clear and producers.must_seal(command.producer):
+                    results.setdefault(command, _refused([NOT_SEALED]))
             new = [command for command in keys if command not in results]
             drafted = await self.handler.draft(connection, new) if new else []
         for command, draft in zip(new, drafted, strict=False):

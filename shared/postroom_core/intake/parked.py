@@ -1,4 +1,4 @@
-"""Parks a command that crashes intake. It is kept encrypted, and can be replayed once the fault has been fixed."""
+"""Parks a command that crashes intake or is sealed to an unknown key. It is kept encrypted, to be replayed later."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -11,17 +11,22 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from postroom.commands import DEFAULT_TENANT
 from postroom.enums import Lane
 from postroom.errors import NotFoundError
-from postroom.results import Reason, Result, ResultStatus
-from postroom_core.intake.command import Command, receive, with_receipts
+from postroom.results import Reason, Refusal, Result, ResultStatus
+from postroom_core.intake.command import Command, receive, unreadable, with_receipts
+from postroom_core.intake.jwe import is_sealed
 from postroom_core.intake.refusals import CommandSummary, read_page
-from postroom_core.runtime.keyring import KeyRing
+from postroom_core.intake.sealing import open_message
+from postroom_core.intake.sealing_keys import load_keys
+from postroom_core.runtime.keyring import KeyRing, UnknownKeyError
 from postroom_core.runtime.logs import log
 from postroom_core.runtime.resources import Runtime
 from postroom_core.storage.tables import PARKED_COMMANDS
 from postroom_core.tenants.scope import NO_TENANT
 from postroom_schema.tables.intake import parked_command
 
-PARKED = Counter("postroom_commands_parked", "Commands that crashed intake and wait to be replayed")
+PARKED = Counter("postroom_commands_parked", "Commands that intake could not handle, and that wait to be replayed")
+
+UNKNOWN_KEY_ERROR = "UnknownSealingKey"
 
 
 class ParkedCommand(CommandSummary, frozen=True):
@@ -82,14 +87,30 @@ async def load_parked(connection: AsyncConnection, keyring: KeyRing, parked_id: 
     row = (await connection.execute(select(parked_command).filter_by(id=parked_id))).one_or_none()
     if row is None:
         raise NotFoundError(f"there is no parked command {parked_id}")
-    batch = receive(PARKED_COMMANDS.open_row(keyring, row), row.producer, Lane(row.lane), row.amqp_message_id)
+    body, origin = PARKED_COMMANDS.open_row(keyring, row), (row.producer, Lane(row.lane), row.amqp_message_id)
+    try:
+        batch = receive(await _open(connection, keyring, body) if is_sealed(body) else body, *origin)
+    except Refusal as refusal:
+        batch = unreadable(refusal.reasons, *origin)
     # A key may have implied the tenant, which the command itself then does not name.
     allowed = None if row.tenant in (NO_TENANT, DEFAULT_TENANT) else frozenset([row.tenant])
+    # A command that crashed was parked without its seal, so `require_sealed` must not refuse it now.
     commands = (
-        replace(command, position=row.position + command.position, allowed_tenants=allowed)
+        replace(command, position=row.position + command.position, allowed_tenants=allowed, in_clear=False)
         for command in batch.commands
     )
     return row.kind, with_receipts(commands, row.receipt)
+
+
+async def _open(connection: AsyncConnection, keyring: KeyRing, body: bytes) -> bytes:
+    if opened := await open_message(body, await load_keys(connection, keyring)):
+        return opened.plain
+    raise UnknownKeyError("it is sealed to the public key of a key that is not in POSTROOM_SECRET_KEYS")
+
+
+async def count_for_unknown_keys(connection: AsyncConnection) -> int:
+    query = select(func.count()).where(parked_command.c.error == UNKNOWN_KEY_ERROR)
+    return (await connection.execute(query)).scalar_one()
 
 
 async def delete_parked(connection: AsyncConnection, parked_id: int) -> None:

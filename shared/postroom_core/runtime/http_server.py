@@ -96,10 +96,11 @@ class InFlightBodies:
     A request counts from when the application begins to read its body, which may be after checking its key.
     """
 
-    def __init__(self, app: ASGIApp, max_body_bytes: int) -> None:
+    def __init__(self, app: ASGIApp, max_body_bytes: int, *, room: int | None = None) -> None:
+        """`room` is for all large bodies together, and defaults to the largest. A body over it is held alone."""
         self._app = app
         self._max_body_bytes = max_body_bytes
-        self._bytes = ByteLimit(max_body_bytes)
+        self._bytes = ByteLimit(room or max_body_bytes)
         self._requests = _RequestLimit(MAX_REQUESTS, "requests")
         self._large_requests = _RequestLimit(MAX_LARGE_REQUESTS, "large requests")
 

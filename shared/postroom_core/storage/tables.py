@@ -183,6 +183,11 @@ declare(
     kept=[Until("an operator replays or discards it")],
     erased=[SpecialEraser("erase_parked_commands"), Blanked(keys=["idempotency_key", "amqp_message_id"])],
 )
+declare(
+    intake.sealing_key_use,
+    kept=[After(timedelta(days=90), "last_used_at", job="sealing_key_uses")],
+    erased=[NoPersonalData()],
+)
 _HANDLED = Until("its broker message has been handled; enqueue also deletes old rows that a crash left behind")
 declare(intake.command_attempt, Unencrypted(["digest", "process"]), kept=[_HANDLED], erased=[NoPersonalData()])
 declare(intake.command_receipt, Unencrypted(["digest", "receipt"]), kept=[_HANDLED], erased=[NoPersonalData()])
@@ -246,7 +251,7 @@ declare(
     LASTING_KEYS,
     # An installation stores these first, so they count as the oldest values.
     KeyCheck(LASTING_KEYS, "name", fixed_id=-2),
-    kept=[Forever("unsubscribe links and the suppressions of erased people need them")],
+    kept=[Forever("unsubscribe links, sealed commands and the suppressions of erased people need them")],
     erased=[NoPersonalData()],
 )
 

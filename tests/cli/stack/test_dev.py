@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 
 import httpx
 import psutil
+import psycopg
 import pytest
 
 from postroom_cli.stack.ports import LOOPBACK
@@ -48,6 +49,9 @@ def test_two_runs_in_one_folder(tmp_path):
         assert before["MAILPIT_URL"] in output
         (sample,) = httpx.get(f"{before['MAILPIT_URL']}/api/v1/messages", trust_env=False).json()["messages"]
         assert sample["Subject"] == "Postroom is running"
+        with psycopg.connect(before["POSTROOM_DATABASE_URL"]) as database:
+            ((sealed_to,),) = database.execute("SELECT kid FROM sealing_key_use")
+        assert sealed_to in before["POSTROOM_SEALING_KEY"]
 
         family = psutil.Process(first.pid).children(recursive=True)
         listeners = [one for member in family for one in member.net_connections() if one.status == "LISTEN"]

@@ -15,6 +15,8 @@ ROUTES = [
     (ANYONE, "GET /me, GET /emails, GET /emails/{id}, GET /refusals, GET /readiness, GET /topics"),
     (ANYONE, "GET /notifications, GET /notifications/{id}, GET /notifications/{id}/users"),
     (ANYONE, "GET /notifications/{id}/users/{user_id}, GET /users/{user_id}/preferences, GET /users/{user_id}/devices"),
+    (ANYONE, "GET /sealing-key"),
+    (VIEW, "GET /sealing-key/uses"),
     (SEND, "POST /emails, POST /notifications, POST /uploads"),
     (VIEW, "GET /parked, GET /statistics, GET /producers, GET /suppressions, GET /users/{user_id}"),
     (VIEW, "GET /templates, GET /templates/{name}, GET /templates/{name}/versions/{number}"),

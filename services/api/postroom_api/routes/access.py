@@ -11,8 +11,9 @@ from postroom_core.access.callers import Permission
 from postroom_core.access.keys import ApiKey, NewApiKey
 from postroom_core.access.producer_state import ProducerState
 from postroom_core.access.producers import Producer
-from postroom_core.admin import audit_log, keys, producers
+from postroom_core.admin import audit_log, keys, producers, sealing
 from postroom_core.admin.audit_log import AuditEntry
+from postroom_core.intake.sealing_keys import KeyUse, PublicKey
 
 router = APIRouter(tags=["access"])
 
@@ -39,6 +40,18 @@ async def get_identity(request: Authenticated) -> Identity:
     """Show this key's producer, permissions and limits."""
     limits = await request.run(producers.get_own_limits)
     return Identity(producer=request.caller.name, permissions=[*filter(request.caller.may, Permission)], limits=limits)
+
+
+@router.get("/sealing-key", dependencies=needs(sealing.get_public_key))
+async def get_sealing_key(request: Authenticated) -> PublicKey:
+    """Show the public key that producers seal commands to."""
+    return await request.run(sealing.get_public_key)
+
+
+@router.get("/sealing-key/uses", dependencies=needs(sealing.list_uses))
+async def list_sealing_key_uses(request: Authenticated) -> Page[KeyUse]:
+    """List which producer has sealed to which key in the last 90 days."""
+    return Page(items=await request.run(sealing.list_uses))
 
 
 @router.get("/keys", dependencies=needs(keys.list_all))

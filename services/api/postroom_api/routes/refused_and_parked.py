@@ -34,13 +34,13 @@ async def list_refusals(request: Authenticated, query: Annotated[RefusalQuery, Q
 
 @router.get("/parked", dependencies=needs(parked.find))
 async def list_parked(request: Authenticated, query: Annotated[ParkedQuery, Query()]) -> Page[ParkedCommand]:
-    """List the commands that crashed intake, newest first."""
+    """List the commands that crashed intake or are sealed to an unknown key, newest first."""
     return query.page(await request.run(parked.find, **query.filters, **query.bounds))
 
 
 @router.post("/parked/{id}/replay", dependencies=needs(parked.replay))
 async def replay_parked(request: Authenticated, id: Id) -> Result:
-    """Run a parked command through intake again. If it still crashes, the answer is 409 and it stays parked."""
+    """Run a parked command through intake again. If it still fails, the answer is 409 and it stays parked."""
     return await request.run(parked.replay, id)
 
 

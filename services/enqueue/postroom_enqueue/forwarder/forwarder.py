@@ -1,20 +1,27 @@
-"""Sends an outbox's rows as arrays of commands. Each routing key has its own loop, so bulk never delays urgent mail."""
+"""Sends an outbox's rows as arrays of commands. Each routing key has its own loop, so bulk never delays urgent mail.
+
+The forwarder cannot read a sealed row, so it sends each as a message of its own, and many such messages at once.
+"""
 
 import asyncio
-from collections.abc import Sequence
-from contextlib import suppress
+import hashlib
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from prometheus_client import Counter
 from pydantic import RootModel, TypeAdapter
 
 from postroom.commands import EMAIL_SEND, MAX_BODY_BYTES
-from postroom.results import Reason, Refusal, Result, ResultStatus
+from postroom.results import REPLY, Reason, Refusal, Result, ResultStatus
 from postroom.wire.encoding import array_json, encode, in_arrays
 from postroom.wire.publisher import BrokerError, TooLargeError
-from postroom.wire.requester import Requester
+from postroom.wire.requester import PendingReply, Requester
+from postroom.wire.sealing import JOSE, Payload
 from postroom_core.intake.decoder import DecodedCommand, decode_body
+from postroom_core.intake.jwe import is_sealed
+from postroom_core.intake.validation import MAX_REASONS
 from postroom_core.runtime.database import Database
 from postroom_core.runtime.logs import describe_error, log
 from postroom_core.runtime.loops import AFTER_FAILURE_SECONDS, wait_for_event
@@ -28,9 +35,12 @@ LONGEST_WAIT_SECONDS = 30.0
 
 FORWARDED = Counter("postroom_outbox_commands", "Commands from the outbox, by result", ["status"])
 
-_EMPTY_ARRAY = b"[]"
+_EMPTY_ARRAY = Payload(b"[]")
 _RESULTS = TypeAdapter(list[Result])
-_OVER_BROKER_LIMIT = Reason(code="too_large", field=None, message="the command is over RabbitMQ's max_message_size")
+_OVER_BROKER_LIMIT = Result(
+    status=ResultStatus.REFUSED,
+    reasons=[Reason(code="too_large", field=None, message="the command is over RabbitMQ's max_message_size")],
+)
 _Fields = RootModel[dict[str, Any]]
 
 
@@ -81,6 +91,31 @@ def to_batches(rows: Sequence[Row]) -> tuple[list[Batch], list[Refused]]:
     return list(in_arrays(commands, BYTES_PER_CLAIM)), refusals
 
 
+def _is_sealed(row: Row) -> bool:
+    return row.command is not None and is_sealed(row.command.encode())
+
+
+def _message_id(row: Row) -> str:
+    """A producer may have set the key itself, to any text, and an AMQP property holds only 255 bytes."""
+    return f"outbox:{hashlib.sha256(row.fallback_key.encode()).hexdigest()}"
+
+
+def _reasons_of_row(reply: Result | list[Result]) -> list[Reason]:
+    """A sealed array cannot be split into rows, so each reason's field begins with its command's position."""
+    if isinstance(reply, Result):
+        return reply.reasons if reply.status is ResultStatus.REFUSED else []
+    return [
+        reason.model_copy(update={"field": f"[{position}].{reason.field or ''}".removesuffix(".")})
+        for position, result in enumerate(reply)
+        for reason in _reasons_of_row(result)
+    ][:MAX_REASONS]
+
+
+class Question(NamedTuple):
+    payload: Payload
+    message_id: str | None = None
+
+
 class RetryingRequester(Requester):
     """Publishes commands and waits for their results, however long Postroom is down.
 
@@ -93,20 +128,28 @@ class RetryingRequester(Requester):
         """Raises unless commands can be published."""
         await self.publish(EMAIL_SEND, _EMPTY_ARRAY)
 
-    async def ask(self, routing_key: str, body: bytes) -> bytes:
+    async def ask(self, routing_key: str, questions: Sequence[Question]) -> list[bytes]:
         wait = FIRST_WAIT_SECONDS
-        with self.expecting() as commands:
-            while not commands.answer.done():
-                await self.publish(routing_key, body, commands)
+        with ExitStack() as stack:
+            asked = {stack.enter_context(self.expecting()): question for question in questions}
+            while unanswered := {one: question for one, question in asked.items() if not one.answer.done()}:
+                await self._publish_all(routing_key, unanswered)
                 with self.expecting() as probe:
-                    while not (await asyncio.wait([commands.answer], timeout=wait))[0]:
+                    while (await asyncio.wait([one.answer for one in unanswered], timeout=wait))[1]:
                         wait = min(wait * 1.5, LONGEST_WAIT_SECONDS)
                         if probe.answer.done():
                             break
                         await self.publish(routing_key, _EMPTY_ARRAY, probe)
-        if (answer := commands.answer.result()) is None:
+        answers = [answer for one in asked if (answer := one.answer.result()) is not None]
+        if len(answers) < len(asked):
             raise BrokerError("the connection to RabbitMQ was lost before Postroom answered")
-        return answer
+        return answers
+
+    async def _publish_all(self, routing_key: str, questions: Mapping[PendingReply, Question]) -> None:
+        publishing = (self.publish(routing_key, one.payload, reply, one.message_id) for reply, one in questions.items())
+        if errors := [error for error in await asyncio.gather(*publishing, return_exceptions=True) if error]:
+            # A message that is too large closes the channel, so it is the cause of the other errors.
+            raise next((error for error in errors if isinstance(error, TooLargeError)), errors[0])
 
 
 class Forwarder:
@@ -134,11 +177,12 @@ class Forwarder:
             rows = await claim(connection, self._routing_key)
         if not rows:
             return 0
-        batches, refusals = to_batches(rows)
+        batches, refusals = to_batches([row for row in rows if not _is_sealed(row)])
         FORWARDED.labels(ResultStatus.REFUSED).inc(len(refusals))
         try:
             for batch in batches:
                 refusals += await self._send(batch)
+            refusals += await self._send_sealed([row for row in rows if _is_sealed(row)])
         except BrokerError:
             with suppress(Exception):  # The claim also runs out by itself.
                 async with self._database.autocommit() as connection:
@@ -153,11 +197,12 @@ class Forwarder:
 
     async def _send(self, batch: Batch) -> list[Refused]:
         try:
-            results = _RESULTS.validate_json(await self._requester.ask(self._routing_key, array_json(batch)))
+            (reply,) = await self._requester.ask(self._routing_key, [Question(Payload(array_json(batch)))])
+            results = _RESULTS.validate_json(reply)
         except TooLargeError:
             if middle := len(batch) // 2:
                 return await self._send(batch[:middle]) + await self._send(batch[middle:])
-            results = [Result(status=ResultStatus.REFUSED, reasons=[_OVER_BROKER_LIMIT])]
+            results = [_OVER_BROKER_LIMIT]
         for result in results:
             FORWARDED.labels(result.status).inc()
         return [
@@ -165,3 +210,22 @@ class Forwarder:
             for (command, _), result in zip(batch, results, strict=True)
             if result.status is ResultStatus.REFUSED
         ]
+
+    async def _send_sealed(self, rows: Sequence[Row]) -> list[Refused]:
+        # The largest goes last, so that the others arrive even if it is over the broker's limit.
+        rows = sorted(rows, key=lambda row: len(row.command or ""))
+        # A key cannot be added to a sealed command, so Postroom derives one from the message's id if there is none.
+        questions = [Question(Payload((row.command or "").encode(), JOSE), _message_id(row)) for row in rows]
+        try:
+            replies = list(map(REPLY.validate_json, await self._requester.ask(self._routing_key, questions)))
+        except TooLargeError:
+            # It cost the other rows their replies, so they are claimed again, without this one.
+            async with self._database.autocommit() as connection:
+                await record_results(connection, rows[-1:], [Refused(rows[-1], _OVER_BROKER_LIMIT.reasons)])
+            FORWARDED.labels(ResultStatus.REFUSED).inc()
+            raise
+        for reply in replies:
+            for result in reply if isinstance(reply, list) else [reply]:
+                FORWARDED.labels(result.status).inc()
+        answered = zip(rows, map(_reasons_of_row, replies), strict=True)
+        return [Refused(row, reasons) for row, reasons in answered if reasons]

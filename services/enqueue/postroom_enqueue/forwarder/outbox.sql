@@ -3,7 +3,8 @@
 
 CREATE TABLE IF NOT EXISTS postroom_outbox (
     id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
-    -- One JSON command or an array. As text, every driver can write it and a bad command cannot abort your transaction.
+    -- One JSON command, an array, or either of them sealed as a compact JWE.
+    -- As text, every driver can write it and a bad command cannot abort your transaction.
     command text NOT NULL,
     routing_key text NOT NULL DEFAULT 'email.send'
         CHECK (routing_key IN ('email.send', 'email.send.bulk', 'notification.send')),

@@ -131,10 +131,10 @@ async def test_a_command_over_the_brokers_own_limit_is_singled_out(
 ):
     publish = forwarding.RetryingRequester.publish
 
-    async def publish_up_to_a_kilobyte(asker, routing_key, body, correlation_id):
-        if len(body) > 1000:
+    async def publish_up_to_a_kilobyte(asker, routing_key, payload, *properties):
+        if len(payload.body) > 1000:
             raise TooLargeError
-        await publish(asker, routing_key, body, correlation_id)
+        await publish(asker, routing_key, payload, *properties)
 
     monkeypatch.setattr(forwarding.RetryingRequester, "publish", publish_up_to_a_kilobyte)
     await outbox.add(mail(), mail(text="x" * 1000), mail(), mail())

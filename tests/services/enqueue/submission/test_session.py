@@ -35,6 +35,12 @@ async def test_nothing_is_taken_without_a_key_that_may_send(smtp, harness):
     assert await harness.count("email_message") == 1
 
 
+async def test_a_producer_that_must_seal_cannot_use_smtp(smtp, harness):
+    await harness.configure(producers=[{"name": "*", "require_sealed": True}])
+    reply = await (await smtp.logged_in()).send(MAIL)
+    assert (reply[:9], reply.endswith("(sealing_required)")) == ("550 5.7.1", True)
+
+
 async def test_failed_logins_are_limited_without_locking_a_working_key_out(smtp, monkeypatch):
     monkeypatch.setattr(authenticator, "WRONG_KEYS_PER_MINUTE", session.MAX_FAILED_LOGINS)
     await smtp.logged_in()

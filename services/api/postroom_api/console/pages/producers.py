@@ -4,7 +4,7 @@ from starlette.responses import Response
 
 from postroom_api.console.request import ConsoleRequest
 from postroom_api.console.routes import Pages
-from postroom_core.admin import producers
+from postroom_core.admin import producers, sealing
 from postroom_core.admin.search import Search
 
 pages = Pages()
@@ -15,7 +15,8 @@ async def listing(request: ConsoleRequest) -> Response:
     states = await request.run(producers.list_all)
     states.sort(key=lambda state: (not state.paused, -state.waiting))
     searches = {state.name: request.seal_search(Search(producer=state.name)) for state in states if state.waiting}
-    return request.render("producers.html", producers=states, searches=searches)
+    key, uses = await request.run(sealing.get_public_key), await request.run(sealing.list_uses)
+    return request.render("producers.html", producers=states, searches=searches, sealing_key=key, sealing_uses=uses)
 
 
 @pages.action("/producers/pause", producers.pause, back="/producers")
