@@ -17,6 +17,7 @@ pytest_plugins = [
     "tests.support.api",
     "tests.support.providers",
     "tests.support.browser",
+    "tests.support.identity_provider",
     "tests.support.canary",
     "tests.support.tls",
     "tests.support.work",

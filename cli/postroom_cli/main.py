@@ -27,7 +27,7 @@ class _Subcommands(TyperGroup):
         subcommand._add_completion = False
         command = typer.main.get_command(subcommand)
         command.name = cmd_name
-        command.no_args_is_help = isinstance(command, TyperGroup)
+        command.no_args_is_help = isinstance(command, TyperGroup) and not command.invoke_without_command
         return command
 
 

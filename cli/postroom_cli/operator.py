@@ -3,7 +3,10 @@
 import asyncio
 import getpass
 import os
-from collections.abc import Awaitable, Callable
+import sys
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import nullcontext
+from pathlib import Path
 from typing import ParamSpec, TypeVar
 
 from aio_pika.exceptions import AMQPError
@@ -106,3 +109,25 @@ def run_for_tenant(
         return await operation(runtime, await choose_tenant(runtime, local_caller(), tenant), *args, **kwargs)
 
     return run_with_runtime(run)
+
+
+def export_to(
+    file: Path,
+    tenant: str | None,
+    operation: Operation[P, Awaitable[AsyncIterator[str]]],
+    /,
+    *args: P.args,
+    **kwargs: P.kwargs,
+) -> None:
+    """Writes the pages that the operation returns to the file, or to standard output if the file is `-`."""
+
+    async def write(runtime: Runtime) -> None:
+        pages = await operation(runtime, await choose_tenant(runtime, local_caller(), tenant), *args, **kwargs)
+        # The first page is read before the file is opened, so that a database outage leaves the old file intact.
+        first = await anext(pages)
+        with nullcontext(sys.stdout.buffer) if file == Path("-") else file.open("wb") as target:
+            target.write(first.encode())
+            async for page in pages:
+                target.write(page.encode())
+
+    run_with_runtime(write)

@@ -1,10 +1,13 @@
 """Arguments and options that several commands take."""
 
+from datetime import datetime
 from typing import Annotated
 
 import typer
 
+from postroom.errors import PostroomError
 from postroom_core.email.search import parse_id
+from postroom_core.runtime.settings import parse_time
 
 MAX_ID = 2**63 - 1
 
@@ -21,3 +24,10 @@ DryRun = Annotated[bool, typer.Option("--dry-run", help="Check the command, and 
 Time = Annotated[str | None, typer.Option(help="An ISO 8601 date or time; UTC unless it has an offset.")]
 TenantOption = Annotated[str | None, typer.Option("--tenant", help="Keep to this tenant.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def read_time(option: str, typed: str | None) -> datetime | None:
+    try:
+        return None if typed is None else parse_time(typed)
+    except ValueError as error:
+        raise PostroomError(f"{option} {error}") from None

@@ -9,7 +9,7 @@ x-postroom: &postroom
     POSTROOM_BROKER_URL: amqp://postroom:${RABBITMQ_PASSWORD:?run ./write-env first}@rabbitmq/
     POSTROOM_SECRET_KEYS: ${POSTROOM_SECRET_KEYS:?run ./write-env first}
     POSTROOM_PUBLIC_URL: ${POSTROOM_PUBLIC_URL:?run ./write-env first}
-  # This file holds the providers' credentials and any other setting.
+  # This file holds the providers' credentials and any other setting, such as the POSTROOM_OIDC_ variables.
   env_file: [{path: services.env, required: false}]
   read_only: true
   tmpfs: [/tmp]

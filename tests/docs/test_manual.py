@@ -48,7 +48,7 @@ def test_every_setting_is_explained():
     assert [name for name in names if not re.search(rf"[`_]{re.sub('^(KEEP|SMTP)_', '', name)}\b", manual)] == []
 
 
-@pytest.mark.parametrize("page", ["templates.md", "languages.md", "privacy.md", "api.md"])
+@pytest.mark.parametrize("page", ["templates.md", "languages.md", "privacy.md", "api.md", "access.md"])
 async def test_the_configurations_apply(harness, page):
     for block in blocks(page, "yaml"):
         assert await harness.configure(**yaml.safe_load(block))

@@ -156,7 +156,9 @@ async def console_link(environ: Mapping[str, str], console_url: str) -> str:
         usable = (
             key
             for key in await list_keys(connection)
-            if key.name == KEY_NAME and Permission.ADMIN in key.permissions and not key.revoked_at
+            if key.name == KEY_NAME
+            and Permission.ADMIN in key.permissions
+            and not (key.revoked_at or key.expires_at or key.tenants)
         )
         key = next(usable, None) or await create_key(connection, "postroom dev", KEY_NAME, [Permission.ADMIN])
         return await sign_in_link(connection, console_url, int(key.id))

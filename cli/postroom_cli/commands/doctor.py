@@ -6,6 +6,7 @@ It inspects the servers themselves, so it opens connections of its own. Stored r
 from collections.abc import AsyncIterator
 from contextlib import aclosing
 from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
 from typing import Literal
 from urllib.parse import urlsplit
 
@@ -23,8 +24,10 @@ from postroom_cli.operator import NOT_MIGRATED, READ_ONLY, local_caller, run_wit
 from postroom_cli.options import AsJson
 from postroom_cli.output import print_list
 from postroom_cli.server_checks import AlarmProbe, refuses_writes
+from postroom_core.access.staff.oidc import IdentityProvider
+from postroom_core.access.staff.settings import CALLBACK_PATH, StaffSettings
 from postroom_core.accounts.account import EMAIL
-from postroom_core.admin import accounts, parked, producers, sealing, users
+from postroom_core.admin import accounts, keys, parked, producers, sealing, staff, users
 from postroom_core.broker.topology import QUEUES
 from postroom_core.delivery.health import Availability
 from postroom_core.delivery.retries import EngineSettings, RetryPolicy
@@ -45,6 +48,7 @@ app = typer.Typer()
 # Above this share of max_connections, the extra replicas of a rolling update may find no connection.
 CROWDED_SHARE = 0.8
 NEW_SEALING_KEY = "give it what `postroom sealing-key` prints"
+EXPIRY_NOTICE = timedelta(days=14)
 
 # An ordinary user cannot see `backend_type`, but only a client's session has both a database and a user.
 _CONNECTIONS = text("""
@@ -73,6 +77,8 @@ async def diagnose(runtime: Runtime) -> list[Finding]:
         "accounts": _accounts,
         "producers": _producers,
         "users": _users,
+        "API keys": _api_keys,
+        "staff": _staff,
     }
     for name, check in checks.items():
         try:
@@ -225,6 +231,34 @@ async def _users(runtime: Runtime) -> AsyncIterator[Finding]:
             "another producer writes first; set `writes_users_of`, or run `postroom users transfer --unowned`"
         )
         yield Finding("warn", "users", detail)
+
+
+async def _api_keys(runtime: Runtime) -> AsyncIterator[Finding]:
+    stored, now = await keys.list_all(runtime, local_caller()), datetime.now(UTC)
+    lasting = [key for key in stored if key.works_at(now + EXPIRY_NOTICE)]
+    for key in stored:
+        if not (key.expires_at and key.works_at(now - EXPIRY_NOTICE)) or key in lasting:
+            continue
+        # A successor that has been used shows that the rotation is under way.
+        if not any(one.name == key.name and one.tenants == key.tenants and one.last_used_at for one in lasting):
+            verb = "expires" if key.works_at(now) else "expired"
+            detail = f"{verb} at {key.expires_at.astimezone(UTC):%Y-%m-%d %H:%M} UTC; replace it, or revoke it"
+            yield Finding("warn", f"API key {key.id} of {key.name}", detail)
+
+
+async def _staff(runtime: Runtime) -> AsyncIterator[Finding]:
+    settings, roles = runtime.settings(StaffSettings), await staff.list_roles(runtime, local_caller())
+    if not settings.issuer:
+        if roles:
+            yield Finding("warn", "staff", "there are console_roles, but POSTROOM_OIDC_ISSUER is not set here")
+        return
+    if not roles:
+        yield Finding("warn", "staff", "no group has a role, so nobody can sign in; add console_roles to the file")
+    address = settings.console_url or "the console's address followed by "
+    yield Finding("ok", "staff", f"the redirect URI to register is {address}{CALLBACK_PATH}")
+    async with aclosing(IdentityProvider(settings)) as provider:
+        scopes = " ".join(provider.scopes(await provider.discover()))
+    yield Finding("ok", "staff", f"{settings.issuer} answers, and is asked for the scopes {scopes}")
 
 
 @app.command()

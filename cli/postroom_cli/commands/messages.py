@@ -1,5 +1,4 @@
 import sys
-from datetime import datetime
 from typing import Annotated
 
 import typer
@@ -8,7 +7,7 @@ from postroom.errors import PostroomError
 from postroom.messages import Message, MessageStatus, MessageSummary
 from postroom.results import ResultStatus
 from postroom_cli.operator import run_operation
-from postroom_cli.options import AsJson, Before, Id, Key, Limit, OptionalId, Text, Time
+from postroom_cli.options import AsJson, Before, Id, Key, Limit, OptionalId, Text, Time, read_time
 from postroom_cli.output import (
     Columns,
     complain,
@@ -23,18 +22,10 @@ from postroom_cli.output import (
 )
 from postroom_core.admin import bulk_cancel, messages
 from postroom_core.email.search import MessageFilter, parse_id
-from postroom_core.runtime.settings import parse_time
 
 app = typer.Typer(help="Find mail, see what happened to it, and act on it.")
 
 Address = Annotated[str | None, typer.Option("--address", "--to", help="A recipient.")]
-
-
-def _parse_time(option: str, typed: str | None) -> datetime | None:
-    try:
-        return None if typed is None else parse_time(typed)
-    except ValueError as error:
-        raise PostroomError(f"{option} {error}") from None
 
 
 def _recipients(message: MessageSummary) -> str:
@@ -70,8 +61,8 @@ def list_messages(
         status=status,
         template=template,
         producer=producer,
-        since=_parse_time("--since", since),
-        until=_parse_time("--until", until),
+        since=read_time("--since", since),
+        until=read_time("--until", until),
     )
     found = run_operation(messages.find, wanted, before=before, limit=limit)
     columns: Columns[MessageSummary] = {"id": "id", "created": "created_at", "status": "status"}
@@ -145,8 +136,8 @@ def cancel(
         template=template,
         key_prefix=key_prefix,
         status=status,
-        since=_parse_time("--since", since),
-        until=_parse_time("--until", until),
+        since=read_time("--since", since),
+        until=read_time("--until", until),
     )
     filtered = notifications or wanted != MessageFilter()
     if (id is not None) == filtered:
@@ -210,7 +201,7 @@ def replay(
     if ids and (template or since or until):
         raise PostroomError("--template, --since and --until go with --all")
     if not ids:
-        start, end = _parse_time("--since", since), _parse_time("--until", until)
+        start, end = read_time("--since", since), read_time("--until", until)
         count = run_operation(messages.replay_matching, MessageFilter(template=template, since=start, until=end))
         say(f"Replayed {count} dead letters.")
         return

@@ -1,5 +1,5 @@
 # Expects a Secret named postroom, with POSTROOM_DATABASE_URL, POSTROOM_BROKER_URL, POSTROOM_SECRET_KEYS and the
-# providers' credentials.
+# providers' credentials. For staff sign-in, add the three POSTROOM_OIDC_ variables of docs/access.md.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 

@@ -1,9 +1,9 @@
-"""API keys, producers, console sessions and the audit log."""
+"""API keys, producers, the console's roles and sessions, and the audit log."""
 
 from sqlalchemy import CheckConstraint, Column, ForeignKey, Index, LargeBinary, Table, Text
 from sqlalchemy.dialects.postgresql import ARRAY, JSONB
 
-from postroom_schema.metadata import Moment, metadata, one_of, serial_id, stamped
+from postroom_schema.metadata import Moment, metadata, one_of, partial_index, serial_id, stamped
 
 api_key = Table(
     "api_key",
@@ -12,6 +12,7 @@ api_key = Table(
     stamped(),
     Column("last_used_at", Moment),
     Column("revoked_at", Moment),
+    Column("expires_at", Moment),
     # The producer's name. It is not unique, so that a new key can be rolled out before the old one is revoked.
     Column("name", Text, nullable=False),
     Column("hint", Text, nullable=False),
@@ -33,6 +34,16 @@ producer = Table(
     Column("settings", JSONB, nullable=False),
 )
 
+console_role = Table(
+    "console_role",
+    metadata,
+    # The group, as the identity provider names it.
+    Column("name", Text, primary_key=True),
+    Column("settings", JSONB, nullable=False),
+)
+
+OF_SEVERAL_TENANTS = "tenant IS NULL AND detail ? 'tenants'"
+
 audit_entry = Table(
     "audit_entry",
     metadata,
@@ -42,20 +53,27 @@ audit_entry = Table(
     Column("action", Text, nullable=False),
     Column("target", Text, nullable=False),
     Column("detail", JSONB, nullable=False),
-    # NULL for an action that concerns the whole installation.
+    # NULL for an action that concerns the whole installation, or the several `tenants` in its detail.
     Column("tenant", Text),
     Index("audit_entry_actor", "actor", "id"),
     Index("audit_entry_action", "action", "id"),
     Index("audit_entry_target", "target", "id"),
+    partial_index("audit_entry_tenant", "tenant", "id", where="tenant IS NOT NULL"),
+    partial_index("audit_entry_several_tenants", "id", where=OF_SEVERAL_TENANTS),
 )
 
 # A console session, or a sign-in link, which can be exchanged for a session once.
 console_token = Table(
     "console_token",
     metadata,
-    Column("key_id", ForeignKey(api_key.c.id, ondelete="CASCADE"), nullable=False),
+    Column("key_id", ForeignKey(api_key.c.id, ondelete="CASCADE")),
+    # The person and their groups, for a session that began at the identity provider.
+    Column("staff", JSONB),
+    # The permission that the person chose to work with, if their roles give several.
+    Column("preferred_level", Text),
     Column("expires_at", Moment, nullable=False),
     Column("sha256", LargeBinary, primary_key=True),
     Column("kind", Text, nullable=False),
     one_of("kind", "session", "link"),
+    CheckConstraint("num_nonnulls(key_id, staff) = 1", name="one_holder"),
 )

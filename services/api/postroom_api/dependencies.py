@@ -11,6 +11,9 @@ from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from postroom_api.outages import BrokerOutages
 from postroom_core.access.authenticator import KeyAuthenticator, TooManyWrongKeysError
 from postroom_core.access.callers import Caller
+from postroom_core.access.keys import KeyExpiredError
+from postroom_core.access.staff.oidc import IdentityProvider
+from postroom_core.access.staff.settings import StaffSettings
 from postroom_core.access.tenant_choice import choose_tenant
 from postroom_core.admin.operation import Operation, Reach
 from postroom_core.attachments.store import AttachmentStore
@@ -30,6 +33,8 @@ class Backend:
     def __init__(self, runtime: Runtime) -> None:
         self.runtime = runtime
         self._authenticator = KeyAuthenticator(runtime.database)
+        staff = runtime.settings(StaffSettings)
+        self.identity_provider = IdentityProvider(staff) if staff.issuer else None
         self.outages = BrokerOutages(runtime)
         self.attachments = AttachmentStore(runtime)
         self.receiver = Receiver(runtime)
@@ -42,6 +47,8 @@ class Backend:
         except TooManyWrongKeysError as error:
             wait = {"Retry-After": str(error.wait_seconds)}
             raise HTTPException(429, "too many wrong keys came from this address; wait a minute", wait) from None
+        except KeyExpiredError as error:
+            raise HTTPException(401, str(error), {"WWW-Authenticate": "Bearer"}) from None
         if caller is None:
             raise HTTPException(401, "the key is unknown or has been revoked", {"WWW-Authenticate": "Bearer"})
         return caller
@@ -56,6 +63,8 @@ class Backend:
         for intake in self._intakes.values():
             await intake.aclose()
         await self.attachments.close()
+        if self.identity_provider:
+            await self.identity_provider.aclose()
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 
 from postroom.commands import DEFAULT_TENANT
-from postroom_core.access.callers import ForbiddenError
+from postroom_core.access.callers import Caller, ForbiddenError
 from postroom_core.notifications.in_app import hash_user
 from postroom_core.notifications.user_keys import UserKey, tenant_of, user_key
 from postroom_core.runtime.keyring import KeyRing, UnsealError
@@ -22,6 +22,11 @@ _PURPOSE = "inbox_token"
 class InboxToken(BaseModel, frozen=True):
     token: str
     expires_at: datetime
+
+
+def within_life_of_key(caller: Caller, seconds: int) -> int:
+    """Shortens the life of a token or a stream, so that it ends when the key that opened it does."""
+    return min(seconds, int(caller.expires_at.timestamp() - time.time())) if caller.expires_at else seconds
 
 
 def issue_token(keyring: KeyRing, user: UserKey, seconds: int) -> InboxToken:

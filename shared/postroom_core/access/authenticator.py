@@ -30,7 +30,10 @@ class KeyAuthenticator:
         self._forget_at = 0.0
 
     async def admit(self, key: str, client: str) -> Caller | None:
-        """Returns None for a key that is unknown or revoked. `client` is the network address that sent it."""
+        """Returns None for a key that is unknown or revoked, and raises `KeyExpiredError` for one that has expired.
+
+        `client` is the network address that sent it.
+        """
         digest = key_digest(key)
         tried = self._tried_by(client)
         if digest not in self._accepted:

@@ -2,10 +2,14 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from datetime import datetime
 
 from postroom.enums import Choice
 from postroom.errors import PostroomError
 from postroom_core.tenants.scope import Tenants, implied_tenant
+
+# No key can have this name, so staff are never taken for a producer.
+STAFF_PRODUCER = "postroom:staff"
 
 
 class Permission(Choice):
@@ -47,6 +51,8 @@ class Caller:
     """The only tenants that it may see, change and send for."""
     chosen_tenant: str | None = None
     """The tenant that this request names. `choose_tenant` has checked it."""
+    expires_at: datetime | None = None
+    """When its key expires. Nothing that it hands out may last longer."""
 
     @property
     def tenants(self) -> Tenants:
@@ -65,7 +71,8 @@ class Caller:
 
     def require(self, *any_of: Permission, to: str = "do this") -> None:
         if self.permissions.isdisjoint(any_of):
-            raise ForbiddenError(f"a key needs the {' or '.join(any_of)} permission to {to}")
+            holder = "your role" if self.name == STAFF_PRODUCER else "a key"
+            raise ForbiddenError(f"{holder} needs the {' or '.join(any_of)} permission to {to}")
 
     @property
     def only_producer(self) -> str | None:

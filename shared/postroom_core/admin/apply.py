@@ -9,6 +9,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from postroom_core.access.audit import audit
 from postroom_core.access.callers import Caller, Permission
 from postroom_core.access.producer_section import apply_producers
+from postroom_core.access.staff.roles import apply_roles
 from postroom_core.admin.check import CheckedFiles, check_files, locate
 from postroom_core.admin.configuration import (
     ACCOUNT_SECTIONS,
@@ -176,6 +177,7 @@ def _sections(
         if name != "providers" and name in checked.listed:
             yield section.replace(connection, before(name), after(name))
     yield apply_topics(connection, before("topics"), after("topics"), loosen=loosen)
+    yield apply_roles(connection, before("console_roles"), after("console_roles"))
 
 
 async def _record_listings(

@@ -10,6 +10,7 @@ from pydantic import Field, PrivateAttr
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom_core.access.producers import Producer, load_producers
+from postroom_core.access.staff.roles import ConsoleRole, load_roles
 from postroom_core.accounts.account import Account
 from postroom_core.config.ownership import FileIdentity
 from postroom_core.config.sections import Slug
@@ -54,6 +55,7 @@ class ConfigurationFile(TemplateSections):
     channel_accounts: list[ChannelAccount] | None = None
     topics: list[Topic] | None = None
     tenants: list[Tenant] | None = None
+    console_roles: list[ConsoleRole] | None = None
 
     _origin: Origin | None = PrivateAttr(None)
 
@@ -112,4 +114,5 @@ async def load_entries(connection: AsyncConnection) -> Entries:
         "tables": {name: RecordTable(name=name, fields=dict(fields)) for name, fields in context.tables.items()},
         "partials": await load_partials(connection),
         "templates": await load_templates(connection),
+        "console_roles": by_key(await load_roles(connection)),
     }

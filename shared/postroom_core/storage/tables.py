@@ -86,6 +86,7 @@ declare(templates.template, kept=[Forever("its versions are kept")], erased=[Rep
 declare(templates.template_version, kept=[Forever("it records what was approved and sent")], erased=[Reported()])
 declare(tenants.tenant, kept=[Until("an admin deletes the tenant")], erased=[Reported()])
 declare(access.producer, kept=[_CONFIGURED], erased=[Reported()])
+declare(access.console_role, kept=[_CONFIGURED], erased=[NoPersonalData()])
 declare(access.api_key, Unencrypted(["sha256"]), kept=[Forever("the audit log refers to it")], erased=[Reported()])
 declare(
     access.console_token,

@@ -1,6 +1,7 @@
 """Stores the keys that must outlive a rotation. They are encrypted with the key ring.
 
-An unsubscribe link in somebody's mailbox cannot be encrypted again, nor an erased address hashed again.
+An unsubscribe link in somebody's mailbox cannot be encrypted again, nor an address that was erased or searched for
+hashed again.
 """
 
 import hashlib
@@ -15,6 +16,7 @@ from postroom_schema.tables.suppressions import lasting_key
 
 ERASURE_KEY = "erasure"
 LINK_KEY_ID_BYTES = 4
+_SEARCH_KEY_PREFIX = "search:"
 
 
 def link_keys(keyring: KeyRing) -> dict[bytes, bytes]:
@@ -25,6 +27,17 @@ def link_keys(keyring: KeyRing) -> dict[bytes, bytes]:
 
 def link_key_name(key_id: bytes) -> str:
     return f"unsubscribe:{key_id.hex()}"
+
+
+def search_keys(keyring: KeyRing) -> list[bytes]:
+    """Returns the keys that hash the addresses of audited searches, one for each key of the ring, newest first."""
+    return keyring.subkeys("audit").digests(b"search")
+
+
+async def all_search_keys(connection: AsyncConnection, keyring: KeyRing) -> set[bytes]:
+    """Adds those of the keys that have left the ring."""
+    rows = await connection.execute(select(lasting_key).where(lasting_key.c.name.startswith(_SEARCH_KEY_PREFIX)))
+    return {*search_keys(keyring), *(LASTING_KEYS.open_row(keyring, row) for row in rows)}
 
 
 async def read_key(connection: AsyncConnection, keyring: KeyRing, name: str) -> bytes | None:
@@ -38,7 +51,9 @@ async def store_if_absent(connection: AsyncConnection, keyring: KeyRing, name: s
 
 
 async def rekey_lasting_keys(connection: AsyncConnection, keyring: KeyRing) -> int:
-    """Afterwards, links and erased suppressions work without the ring's older keys. Returns how many keys moved."""
+    """Afterwards, nothing that these keys protect needs the ring's older keys. Returns how many keys moved."""
+    for key in search_keys(keyring):
+        await store_if_absent(connection, keyring, _SEARCH_KEY_PREFIX + hashlib.sha256(key).hexdigest()[:8], key)
     for key_id, key in link_keys(keyring).items():
         await store_if_absent(connection, keyring, link_key_name(key_id), key)
     rows = await connection.execute(select(lasting_key).order_by(lasting_key.c.name).with_for_update())

@@ -42,6 +42,7 @@ ROUTES = [
     (ADMIN, "POST /accounts/{channel}/{name}/pause, POST /accounts/{channel}/{name}/resume"),
     (ADMIN, "POST /accounts/{channel}/{name}/test"),
     (ADMIN, "GET /audit, POST /user-owners/transfer"),
+    (ADMIN, "GET /audit/export, GET /staff/roles, GET /staff/sessions, POST /staff/sign-out"),
     (VIEW, "GET /user-owners, GET /suppressions/imports, GET /suppressions/soft-bounces"),
     (MANAGE, "POST /suppressions/imports/{id}/undo, POST /suppressions/soft-bounces/lift"),
     (SEND, "POST /users/{user_id}/inbox-token, GET /users/{user_id}/inbox, GET /users/{user_id}/inbox/unread-count"),

@@ -25,6 +25,7 @@ SECTIONS = {
     "brands": ("brand", {"name": "first"}, {"default": True}),
     "tables": ("record_table", {"name": "first", "fields": {}}, {"fields": {"result": "phi"}}),
     "producers": ("producer", {"name": "default"}, {"max_per_day": 1}),
+    "console_roles": ("console_role", {"group": "first", "permissions": ["view"]}, {"permissions": ["admin"]}),
     "endpoints": ("endpoint", {"name": "first"}, ENDPOINT),
     "topics": ("notification_topic", {"name": "first"}, {}),
     "push_apps": ("channel_account", FCM | {"name": "first"}, FCM),
@@ -48,7 +49,8 @@ def test_the_manual_has_a_row_for_every_section():
 @pytest.mark.parametrize("section", [one for one in SECTIONS if one != "templates"])
 async def test_an_absent_section_and_an_absent_entry_do_what_the_manual_says(harness, slack_installed, section):
     table, first, second = SECTIONS[section]
-    both = {section: [first, second | {"name": "second"}]}
+    key = "group" if section == "console_roles" else "name"
+    both = {section: [first, second | {key: "second"}]}
     await apply(harness, **both)
     before = await rows(harness, table)
 
@@ -59,7 +61,7 @@ async def test_an_absent_section_and_an_absent_entry_do_what_the_manual_says(har
     outcome = DOCUMENTED[section]
     changes = await apply(harness, **{section: [first]})
     assert [(one.action, one.name) for one in changes] == ([] if outcome == "Kept" else [("remove", "second")])
-    expected = {first["name"]: before[first["name"]]}
+    expected = {first[key]: before[first[key]]}
     if outcome != "Removed":
         expected["second"] = before["second"] | CHANGED_COLUMNS[outcome]
     assert await rows(harness, table) == expected

@@ -25,7 +25,11 @@ PUBLIC = {
 }
 OPERATIONS = {name: value for name, value in PUBLIC.items() if isinstance(value, Operation)}
 # These take the runtime and check nobody. Only operations may call them.
-STEPS_OF_OPERATIONS = {"resend.resend_message", "suppression_files.importer.import_csv"}
+STEPS_OF_OPERATIONS = {
+    "address_searches.audit_search",
+    "resend.resend_message",
+    "suppression_files.importer.import_csv",
+}
 BACKGROUND_JOBS = {"statistics.keep_counting"}
 
 API, COMMANDS = Path(postroom_api.__file__).parent, Path(commands.__file__).parent

@@ -22,7 +22,8 @@ from postroom_api.console.renderer import TEMPLATES
 from postroom_api.dependencies import Backend
 from postroom_api.parameters import PageBounds
 from postroom_core.access.callers import Caller
-from postroom_core.access.sessions import new_token
+from postroom_core.access.sessions import Session, new_token
+from postroom_core.access.staff.roles import level_of
 from postroom_core.admin.operation import Operation
 from postroom_core.admin.search import Search
 from postroom_core.admin.suppressions import may_lift_complaints
@@ -60,13 +61,14 @@ class ConsoleRequest:
         self.http = request
         self.backend: Backend = request.app.state.backend
         self.runtime = self.backend.runtime
+        self.session: Session | None = None
         self.signed_in: Caller | None = None
         self.form = FormData()
         self._keys: Subkeys = self.runtime.keyring.subkeys("console")
         # Trusting the header can only make the cookies stricter, so the proxy need not be a trusted one.
         forwarded = request.headers.get("x-forwarded-proto", "").lower()
         self._secure = request.scope["scheme"] == "https" or forwarded.startswith("https")
-        self._cookie = "__Host-postroom_session" if self._secure else "postroom_session"
+        self._cookie = self.cookie_name("postroom_session")
         self.token = request.cookies.get(self._cookie) or new_token()
         """The session's token. Before sign-in it names no session, and only ties the form to this browser."""
 
@@ -149,6 +151,11 @@ class ConsoleRequest:
         scope = self.http.scope
         return str(b"?".join(filter(None, (scope["raw_path"], scope["query_string"]))), "latin-1")
 
+    @property
+    def origin(self) -> str:
+        """The scheme and the host at which the browser reached the console, as far as the request tells."""
+        return f"{'https' if self._secure else 'http'}://{self.http.url.netloc}"
+
     def _can(self, name: str) -> bool:
         """Whether a page offers the admin operation with this name, such as `messages.cancel`."""
         operation = resolve_name("postroom_core.admin." + name.replace(".", ":"))
@@ -162,9 +169,11 @@ class ConsoleRequest:
             "csrf": self._keys.digest(self._csrf_input).hex(),
             "flash": self._flash(),
             "here": self.here,
+            "level_of": level_of,
             "may_lift_complaints": operator is not None and may_lift_complaints(operator),
             "now": datetime.now(UTC),
             "seal": self.seal,
+            "session": self.session,
             "security_ignores_complaints": self.runtime.settings(SuppressionSettings).security_ignores_complaints,
         }
         response = HTMLResponse(TEMPLATES.get_template(template).render(shared | context), status_code)
@@ -196,7 +205,14 @@ class ConsoleRequest:
             return None
         return {"tone": tone, "words": words}
 
-    def with_token(self, response: Response, token: str) -> Response:
-        # Lax, not Strict, so that a link in an alert opens signed in.
-        response.set_cookie(self._cookie, token, httponly=True, secure=self._secure, samesite="lax")
+    def cookie_name(self, name: str) -> str:
+        """The prefix keeps other hosts of the same domain from setting the cookie."""
+        return f"__Host-{name}" if self._secure else name
+
+    def set_cookie(self, response: Response, name: str, value: str, max_age: int | None = None) -> Response:
+        # Lax, not Strict, so that a link in an alert opens signed in, and the identity provider can lead back here.
+        response.set_cookie(name, value, max_age, httponly=True, secure=self._secure, samesite="lax")
         return response
+
+    def with_token(self, response: Response, token: str) -> Response:
+        return self.set_cookie(response, self._cookie, token)

@@ -14,7 +14,7 @@ from postroom_api.console.errors import USER_ERRORS, error_lines, error_page
 from postroom_api.console.formats import sentence
 from postroom_api.console.request import MAX_FORM_BYTES, ConsoleRequest, local_path
 from postroom_core.access.callers import ForbiddenError
-from postroom_core.access.sessions import caller_of_session
+from postroom_core.access.sessions import find_session
 from postroom_core.admin.operation import Operation
 from postroom_core.runtime.http_server import BodyLimit
 
@@ -74,10 +74,11 @@ class Pages:
 
 async def _answer(request: ConsoleRequest, needs: Operation[..., Any] | None, handler: Handler) -> Response:
     if needs:
-        request.signed_in = await caller_of_session(request.runtime, request.token)
-        if request.signed_in is None:
+        request.session = await find_session(request.runtime, request.token)
+        if request.session is None:
             wanted = request.here if request.http.method == "GET" and request.here != "/" else None
             return request.redirect("/sign-in" + (f"?{urlencode({'next': wanted})}" if wanted else ""))
+        request.signed_in = request.session.caller_for(needs.allows)
         needs.check(request.caller)
     if request.http.method == "POST":
         await request.read_form()

@@ -1,18 +1,20 @@
 """Routes for keys, the audit log and producers."""
 
+from datetime import datetime
 from typing import Annotated
 
-from fastapi import APIRouter, Query
+from fastapi import APIRouter, Query, Response
+from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, Field
 
 from postroom_api.dependencies import Authenticated, needs
-from postroom_api.parameters import Id, Page, PageQuery, StrictModel, Text
+from postroom_api.parameters import Address, Id, Page, PageQuery, StrictModel, StrictQuery, Text, Time
 from postroom_core.access.callers import Permission
 from postroom_core.access.keys import ApiKey, NewApiKey
 from postroom_core.access.producer_state import ProducerState
-from postroom_core.access.producers import Producer
+from postroom_core.access.producers import MAX_LISTED, Producer
 from postroom_core.admin import audit_log, keys, producers, sealing
-from postroom_core.admin.audit_log import AuditEntry
+from postroom_core.admin.audit_log import AuditEntry, AuditFilter, ExportFormat
 from postroom_core.intake.sealing_keys import KeyUse, PublicKey
 
 router = APIRouter(tags=["access"])
@@ -21,25 +23,50 @@ router = APIRouter(tags=["access"])
 class Identity(BaseModel, frozen=True):
     producer: str
     permissions: list[Permission] = Field(description="These include the permissions that the granted ones imply.")
+    tenants: list[str] | None = Field(description="The only tenants that the key works for; null for all.")
+    expires_at: datetime | None
     limits: Producer | None
 
 
 class KeyOrder(StrictModel):
     name: Text
     permissions: list[Permission] = Field(max_length=len(Permission))
+    tenants: list[Text] | None = Field(None, max_length=MAX_LISTED, description="Defaults to the calling key's.")
+    expires_at: Time | None = Field(None, description="Defaults to the calling key's.")
 
 
-class AuditQuery(PageQuery):
-    actor: Text | None = Field(None, description="Such as `cli:root` or `key:billing#3`.")
+class AuditFilters(StrictQuery):
+    actor: Text | None = Field(None, description="Such as `cli:root`, `key:billing#3` or `staff:ana@example.com`.")
     action: Text | None = Field(None, description="Such as `message.read_body`.")
     target: Text | None = Field(None, description="A message's id, a template's name and so on.")
+    address: Address | None = Field(None, description="Finds the searches for this address, and for parts of it.")
+    since: Time | None = None
+    until: Time | None = None
+
+    @property
+    def wanted(self) -> AuditFilter:
+        return AuditFilter(**self.model_dump(include=set(AuditFilter.__dataclass_fields__)))
+
+
+class AuditQuery(AuditFilters, PageQuery):
+    pass
+
+
+class AuditExportQuery(AuditFilters):
+    format: ExportFormat = ExportFormat.CSV
 
 
 @router.get("/me", dependencies=needs(producers.get_own_limits))
 async def get_identity(request: Authenticated) -> Identity:
-    """Show this key's producer, permissions and limits."""
-    limits = await request.run(producers.get_own_limits)
-    return Identity(producer=request.caller.name, permissions=[*filter(request.caller.may, Permission)], limits=limits)
+    """Show this key's producer, permissions, tenants, expiry and limits."""
+    caller = request.caller
+    return Identity(
+        producer=caller.name,
+        permissions=[*filter(caller.may, Permission)],
+        tenants=None if caller.bound_to is None else sorted(caller.bound_to),
+        expires_at=caller.expires_at,
+        limits=await request.run(producers.get_own_limits),
+    )
 
 
 @router.get("/sealing-key", dependencies=needs(sealing.get_public_key))
@@ -56,13 +83,13 @@ async def list_sealing_key_uses(request: Authenticated) -> Page[KeyUse]:
 
 @router.get("/keys", dependencies=needs(keys.list_all))
 async def list_keys(request: Authenticated) -> Page[ApiKey]:
-    """List all keys, including revoked ones, newest first."""
+    """List keys, including revoked and expired ones, newest first. A bound key sees those within its tenants."""
     return Page(items=await request.run(keys.list_all))
 
 
 @router.post("/keys", status_code=201, dependencies=needs(keys.create))
 async def create_key(request: Authenticated, new: KeyOrder) -> NewApiKey:
-    return await request.run(keys.create, new.name, new.permissions)
+    return await request.run(keys.create, new.name, new.permissions, new.tenants, new.expires_at)
 
 
 @router.post("/keys/{id}/revoke", dependencies=needs(keys.revoke))
@@ -74,7 +101,20 @@ async def revoke_key(request: Authenticated, id: Id) -> ApiKey:
 @router.get("/audit", dependencies=needs(audit_log.find))
 async def list_audit_entries(request: Authenticated, query: Annotated[AuditQuery, Query()]) -> Page[AuditEntry]:
     """List the audit log, newest first."""
-    return query.page(await request.run(audit_log.find, **query.filters, **query.bounds))
+    return query.page(await request.run(audit_log.find, query.wanted, **query.bounds))
+
+
+@router.get(
+    "/audit/export",
+    response_class=Response,
+    responses={200: {"content": {format.media_type: {} for format in ExportFormat}}},
+    dependencies=needs(audit_log.export),
+)
+async def export_audit_entries(request: Authenticated, query: Annotated[AuditExportQuery, Query()]) -> Response:
+    """Download the audit log as CSV or as JSON Lines, oldest first."""
+    lines = await request.run(audit_log.export, query.wanted, query.format)
+    download = {"Content-Disposition": f'attachment; filename="audit.{query.format}"'}
+    return StreamingResponse(lines, 200, download, query.format.media_type)
 
 
 @router.get("/producers", dependencies=needs(producers.list_all))

@@ -10,7 +10,15 @@ from pydantic import BaseModel, Field
 from postroom.notifications import UserId
 from postroom_api.dependencies import Authenticated, authenticate, needs
 from postroom_api.in_app_streams import InAppStream
-from postroom_api.in_app_tokens import DEFAULT_SECONDS, MAX_SECONDS, PREFIX, InboxToken, check_token, issue_token
+from postroom_api.in_app_tokens import (
+    DEFAULT_SECONDS,
+    MAX_SECONDS,
+    PREFIX,
+    InboxToken,
+    check_token,
+    issue_token,
+    within_life_of_key,
+)
 from postroom_api.parameters import Page, PageQuery
 from postroom_core.admin import in_app
 from postroom_core.admin.in_app import InAppInbox
@@ -30,8 +38,8 @@ _Token = Annotated[str | None, Query(description="An inbox token, since `EventSo
 async def _open(http: Request, user_id: UserId, bearer: _Bearer, tenant: _Tenant = None) -> InAppInbox:
     if bearer and bearer.credentials.startswith(PREFIX):
         return _open_with_token(http, user_id, tenant, bearer.credentials)
-    http.state.stream_ends_at = time.time() + DEFAULT_SECONDS
     request = await authenticate(http, bearer, tenant)
+    http.state.stream_ends_at = time.time() + within_life_of_key(request.caller, DEFAULT_SECONDS)
     return await request.run(in_app.open_inbox, user_id)
 
 
@@ -71,7 +79,7 @@ async def create_inbox_token(
     """Issue a token for the user's browser or app. The key needs `send` and the right to change the user."""
     inbox = await request.run(in_app.open_inbox, user_id)
     await inbox.audit_access("user.issue_inbox_token")
-    return issue_token(request.backend.runtime.keyring, inbox.user, seconds)
+    return issue_token(request.backend.runtime.keyring, inbox.user, within_life_of_key(request.caller, seconds))
 
 
 @router.get("/users/{user_id}/inbox")

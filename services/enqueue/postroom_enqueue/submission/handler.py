@@ -27,6 +27,7 @@ _CODES = {
     "too_large": "552 5.3.4",
     "sender_not_allowed": "550 5.7.1",
     "sealing_required": "550 5.7.1",
+    "key_expired": "550 5.7.1",
     "key_revoked": "550 5.7.1",
     "too_many_recipients": "550 5.5.3",
     "invalid_address": "553 5.1.3",

@@ -16,6 +16,7 @@ from postroom.commands import MAX_RECIPIENTS
 from postroom.results import Reason, Refusal
 from postroom_core.access.authenticator import KeyAuthenticator, TooManyWrongKeysError
 from postroom_core.access.callers import Caller, Permission
+from postroom_core.access.keys import KeyExpiredError
 from postroom_core.mime.address_lists import read_address
 from postroom_core.runtime.byte_limit import ByteLimit
 from postroom_core.runtime.logs import describe_error, log
@@ -47,6 +48,8 @@ _TOO_MANY_RECIPIENTS = Reason(
     field=None,
     message=f"a mail may have at most {MAX_RECIPIENTS} recipients; it is sent to none of them",
 )
+_EXPIRED_KEY = "535 5.7.8 This API key has expired"
+_EXPIRED = Reason(code="key_expired", field=None, message="the API key has expired")
 _REVOKED = Reason(code="key_revoked", field=None, message="the API key has been revoked")
 # The keys are how aiosmtpd's own refusals of MAIL and RCPT begin.
 _ENVELOPE_PROBLEMS = {
@@ -224,6 +227,8 @@ class Connection(SMTP):
                 lambda: self._listener.authenticator.admit(self._key, self._peer),
                 lambda waited: waited > OUTAGE_WAIT_SECONDS,
             )
+        except KeyExpiredError:
+            return _EXPIRED_KEY
         except TooManyWrongKeysError:
             return "454 4.7.0 Too many failed logins from this address; try again in a minute"
         except Exception as error:
@@ -276,10 +281,11 @@ class Connection(SMTP):
         try:
             if isinstance(data, list):
                 return await self._refuse(*data)
-            # The key is checked again for each mail, because it may have been revoked since the login.
+            # The key is checked again for each mail, because it may have expired or been revoked since the login.
             caller = await self._caller_or_reply()
             if isinstance(caller, str):
-                return _TEMPORARY_FAILURE if caller.startswith("4") else await self._refuse(_REVOKED)
+                reason = _EXPIRED if caller == _EXPIRED_KEY else _REVOKED
+                return _TEMPORARY_FAILURE if caller.startswith("4") else await self._refuse(reason)
             return await self._listener.handler.submit(data, envelope, caller.name)
         except Exception as error:
             log.error("smtp_mail_failed", **describe_error(error))

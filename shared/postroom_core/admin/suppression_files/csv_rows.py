@@ -12,7 +12,7 @@ from typing import BinaryIO, NamedTuple
 
 import webencodings
 
-from postroom_core.admin.suppression_files.exporter import unguarded
+from postroom_core.admin.csv_text import unguarded
 from postroom_core.suppressions.suppression import SuppressionError
 
 MAX_LINE_LENGTH = 100_000

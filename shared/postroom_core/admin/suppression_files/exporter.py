@@ -1,12 +1,10 @@
 """Exports suppressions as a CSV file that is safe to open in a spreadsheet, and that imports again unchanged."""
 
-import csv
-import io
-from collections.abc import AsyncIterator, Iterable, Sequence
-from datetime import datetime
+from collections.abc import AsyncIterator
 
 from sqlalchemy import text
 
+from postroom_core.admin.csv_text import csv_lines
 from postroom_core.runtime.database import Database
 from postroom_core.suppressions.tenancy import ADDRESS, TENANT, View
 from postroom_schema.tables.suppressions import HAS_PREFIX, IN_FORCE
@@ -15,26 +13,8 @@ PAGE = 5000
 COLUMNS = ("address", "scope", "reason", "source", "note", "created_at", "expires_at")
 TENANT_COLUMN = "postroom_tenant"
 """Some vendors have tenants of their own, and call that column Tenant."""
-# A cell that starts with one of these is run as a formula; a leading apostrophe makes it text.
-_NEEDS_GUARD = ("=", "+", "-", "@", "'")
 
 _EXPORTED = f"strpos(address_key, '@') > 0 AND {IN_FORCE}"
-
-
-def _guarded(value: str | datetime | None) -> str:
-    cell = value.isoformat(timespec="seconds") if isinstance(value, datetime) else value or ""
-    return f"'{cell}" if cell.startswith(_NEEDS_GUARD) else cell
-
-
-def unguarded(cell: str) -> str:
-    return cell[1:] if cell.startswith("'") and cell.startswith(_NEEDS_GUARD, 1) else cell
-
-
-def _lines(rows: Iterable[Sequence[str | datetime | None]]) -> str:
-    lines = io.StringIO()
-    # Every cell is quoted, or a spreadsheet that splits at semicolons would start a new cell inside a note.
-    csv.writer(lines, quoting=csv.QUOTE_ALL).writerows(map(_guarded, row) for row in rows)
-    return lines.getvalue()
 
 
 async def export_csv(database: Database, view: View) -> AsyncIterator[str]:
@@ -57,7 +37,7 @@ async def export_csv(database: Database, view: View) -> AsyncIterator[str]:
     while True:
         async with database.autocommit() as connection:
             rows = (await connection.execute(page, view.values | {"after": after, "limit": PAGE})).all()
-        yield header + _lines(row[1:] for row in rows)
+        yield header + csv_lines(row[1:] for row in rows)
         if len(rows) < PAGE:
             return
         header, after = "", rows[-1].id

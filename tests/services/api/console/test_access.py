@@ -10,7 +10,7 @@ from postroom_core.admin import keys
 from tests.support.operator import new_key
 
 NEEDS = {
-    None: "GET /sign-in, POST /sign-in, GET /sign-in/{token}",
+    None: "GET /sign-in, POST /sign-in, GET /sign-in/{token}, GET /oidc/start, GET /oidc/callback",
     "view": """GET /, POST /search, GET /messages, GET /messages/{id}, GET /refusals, GET /parked, GET /notifications,
         POST /notifications/search, GET /notifications/{id}, POST /notifications/{id}/user, GET /topics,
         GET /deliveries/dead-letters, GET /suppressions, POST /suppressions/search, GET /templates,
@@ -19,7 +19,7 @@ NEEDS = {
         GET /brands/{name}, POST /brands/-/check, POST /brands/-/preview, GET /accounts, GET /webhooks,
         GET /providers, GET /producers, GET /suppressions/imports, GET /users, POST /users/search,
         GET /suppressions/soft-bounces, GET /partials, GET /partials/{name}, POST /templates/-/export,
-        POST /sign-out""",
+        POST /act-as, POST /sign-out""",
     "manage": """POST /messages/{id}/resend, POST /messages/{id}/cancel, POST /messages/{id}/send-now,
         POST /dead-letters/replay, POST /parked/{id}/replay, POST /parked/{id}/discard, POST /notifications/{id}/cancel,
         POST /deliveries/replay, GET /suppressions/new, POST /suppressions/new, POST /suppressions/lift,
@@ -34,7 +34,8 @@ NEEDS = {
     "admin": """POST /messages/{id}/body, POST /templates/{name}/versions/{number}/approve,
         POST /templates/{name}/versions/{number}/test, POST /accounts/{channel}/{name}/pause,
         POST /accounts/{channel}/{name}/resume, POST /accounts/{channel}/{name}/test, POST /webhooks/{id}/payload,
-        GET /audit, POST /users/transfer""",
+        GET /audit, POST /audit/search, POST /audit/export, GET /keys, GET /keys/new, POST /keys/new,
+        POST /keys/{id}/revoke, GET /staff, POST /staff/sign-out, POST /users/transfer""",
 }
 NEEDED = {tuple(route.split()): needs for needs, routes in NEEDS.items() for route in routes.split(",")}
 # Signing out comes last.

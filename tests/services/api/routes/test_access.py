@@ -15,7 +15,7 @@ async def test_a_key_is_stored_hashed_and_stops_working_when_revoked(api, harnes
     admin, nobody = await api.client("admin"), await api.client()
     made = (await admin.post("/keys", json={"name": "billing", "permissions": ["manage"]})).json()
     bearer = {"Authorization": f"Bearer {made['key']}"}
-    assert (await nobody.get("/me", headers=bearer)).json()["permissions"] == ["view", "manage"]
+    assert (await nobody.get("/me", headers=bearer)).json()["permissions"] == ["view", "support", "manage"]
     assert made["key"][-20:] not in repr(await harness.sql("SELECT * FROM api_key")) + (await admin.get("/keys")).text
     await admin.post(f"/keys/{made['id']}/revoke")
     assert (await nobody.get("/me", headers=bearer)).status_code == 401

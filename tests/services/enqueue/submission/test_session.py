@@ -27,10 +27,14 @@ async def test_nothing_is_taken_without_a_key_that_may_send(smtp, harness):
     assert (await line.log_in(smtp.key)).startswith("235 ")
     assert (await line.send(MAIL)).startswith("250 2.0.0 QUEUED ")
 
+    await harness.sql("UPDATE api_key SET expires_at = now()")
+    assert await line.send(MAIL) == "550 5.7.1 the API key has expired (key_expired)"
+    assert await (await smtp.greeted()).log_in(smtp.key) == "535 5.7.8 This API key has expired"
     await harness.sql("UPDATE api_key SET revoked_at = now()")
     assert await line.send(MAIL) == "550 5.7.1 the API key has been revoked (key_revoked)"
-    assert await harness.sql("SELECT producer, reasons -> 0 ->> 'code' FROM command_refusal") == [
-        ("shop", "key_revoked")
+    assert await harness.sql("SELECT producer, reasons -> 0 ->> 'code' FROM command_refusal ORDER BY id") == [
+        ("shop", "key_expired"),
+        ("shop", "key_revoked"),
     ]
     assert await harness.count("email_message") == 1
 

@@ -1,0 +1,60 @@
+"""Records searches by address in the audit log. An entry holds a keyed hash of the address, never the address."""
+
+import hmac
+from contextlib import suppress
+
+from sqlalchemy.exc import DBAPIError
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from postroom.addresses import AddressError, address_key, parse_mailbox
+from postroom.errors import ConflictError, PostroomError
+from postroom_core.access.audit import audit_once
+from postroom_core.access.callers import Caller
+from postroom_core.runtime.database import sqlstate
+from postroom_core.runtime.keyring import KeyRing
+from postroom_core.runtime.resources import Runtime
+from postroom_core.suppressions.lasting_keys import all_search_keys, search_keys
+
+_READ_ONLY_TRANSACTION = "25006"
+
+
+def _target(key: bytes, text: str, *, whole: bool) -> str:
+    """The two kinds are kept apart, because `at@example.com` is both an address and a part of `pat@example.com`."""
+    digest = hmac.digest(key, text.encode(errors="replace"), "sha256")
+    return f"{'address' if whole else 'part'}:{digest[:12].hex()}"
+
+
+async def audit_search(runtime: Runtime, caller: Caller, among: str, text: str | None, *, part: bool = False) -> None:
+    """Call it before answering, while holding no connection. `among` names what is searched, such as `messages`.
+
+    `text` is what the caller gave, if anything. Without an @ it is taken for an id and is not recorded, unless `part`
+    says that it is matched against parts of addresses.
+    """
+    if not text or not (part or "@" in text):
+        return
+    searched, whole = text.strip().lower(), False
+    if not part:
+        with suppress(AddressError):
+            searched, whole = address_key(parse_mailbox(text).address), True
+    target = _target(search_keys(runtime.keyring)[0], searched, whole=whole)
+    try:
+        async with runtime.database.autocommit() as connection:
+            await audit_once(connection, caller, "address.search", target, {"among": among})
+    except DBAPIError as error:
+        if sqlstate(error) != _READ_ONLY_TRANSACTION:
+            raise
+        problem = "a search by address must be recorded in the audit log, and PostgreSQL is read-only"
+        raise ConflictError(f"{problem}; search by id or key meanwhile") from None
+
+
+async def targets_of_searches(connection: AsyncConnection, keyring: KeyRing, address: str) -> list[str]:
+    """Returns each target that a search for the address, or for any part of it, may have been recorded under."""
+    try:
+        whole = address_key(parse_mailbox(address).address)
+    except AddressError as error:
+        raise PostroomError(f"the address {error}") from None
+    parts = {whole[start:end] for end in range(len(whole) + 1) for start in range(end)}
+    keys = await all_search_keys(connection, keyring)
+    return [_target(key, whole, whole=True) for key in keys] + [
+        _target(key, part, whole=False) for key in keys for part in parts
+    ]
