@@ -9,6 +9,7 @@ from typing import TypeVar
 from pydantic_core import to_json
 
 from postroom.addresses import one_line
+from postroom.commands import DEFAULT_TENANT
 from postroom.results import Reason, Result
 
 T = TypeVar("T")
@@ -56,10 +57,15 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], empty
 def print_list(
     items: Sequence[T], as_json: bool, columns: Mapping[str, str | Callable[[T], object]], empty: str = "Nothing found."
 ) -> None:
-    """Prints JSON or a table. `columns` maps each heading to the name of an attribute, or to a function of the item."""
+    """Prints JSON or a table. `columns` maps each heading to the name of an attribute, or to a function of the item.
+
+    A table gets a column for the tenant if an item has one that is not the default.
+    """
     if as_json:
         print_json(items)
         return
+    if any(getattr(item, "tenant", None) not in (None, "", DEFAULT_TENANT) for item in items):
+        columns = {**columns, "tenant": columns.get("tenant", "tenant")}
     readers = [attrgetter(column) if isinstance(column, str) else column for column in columns.values()]
     print_table(list(columns), [[read(item) for read in readers] for item in items], empty)
 

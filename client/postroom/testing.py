@@ -27,7 +27,7 @@ from postroom.commands import (
 from postroom.enums import Category, Lane
 from postroom.errors import ApiError
 from postroom.headers import header_problems
-from postroom.messages import Message
+from postroom.messages import Message, MessageStatus
 from postroom.notifications import Notification, User
 from postroom.results import Reason, Refusal, Result, ResultStatus, Upload
 from postroom.wire.sealing import PublicJwk
@@ -139,9 +139,11 @@ class _MemoryTransport(ClientTransport):
             start = int(query.get("cursor", 0))
             end = start + int(query["limit"])
             return to_json({"items": found[start:end], "next_cursor": end if end < len(found) else None})
-        for message in self._messages:
-            if path == f"emails/{message.id}":
-                return to_json(message)
+        for at, message in enumerate(self._messages):
+            if path == f"emails/{message.id}/cancel":
+                self._messages[at] = _cancelled(message)
+            if path.removesuffix("/cancel") == f"emails/{message.id}":
+                return to_json(self._messages[at])
         raise ApiError("there is no such message", 404)
 
 
@@ -165,6 +167,13 @@ def _problems(command: Email | Notification) -> Iterator[Reason]:
 def _matches(message: Message, query: Query) -> bool:
     exact = all(getattr(message, name) == query[name] for name in query.keys() & {"idempotency_key", "rfc_message_id"})
     return exact and (message.idempotency_key or "").startswith(str(query.get("key_prefix", "")))
+
+
+def _cancelled(message: Message) -> Message:
+    status = {"status": MessageStatus.CANCELLED}
+    recipients = [one.model_copy(update=status) for one in message.recipients]
+    ended = {"next_attempt_at": None, "finished_at": message.finished_at or datetime.now(UTC), "recipients": recipients}
+    return message.model_copy(update=status | ended)
 
 
 def _queued_message(id: str, email: Email, *, bulk: bool) -> Message:

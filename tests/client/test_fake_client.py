@@ -101,6 +101,7 @@ def test_lookups_and_templates():
         with pytest.raises(ApiError) as missing:
             fake.get_email("999")
         assert missing.value.status == 404
+        assert fake.cancel_email(first.message_id).status == fake.get_email(first.message_id).status == "CANCELLED"
         assert [fake.ensure_template("hello", subject="Hello", body="Hi") for _ in range(2)] == [True, False]
 
 

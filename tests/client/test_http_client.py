@@ -23,6 +23,7 @@ async def test_sending_and_finding(api):
         with pytest.raises(ApiError) as missing:
             await client.get_email("999999")
         assert missing.value.status == 404
+        assert [(await client.cancel_email(message.id)).status for _ in range(2)] == ["CANCELLED"] * 2
 
 
 async def test_ensure_template_creates_once(api):

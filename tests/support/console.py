@@ -20,11 +20,11 @@ async def operator(runtime):
     async with AsyncExitStack() as stack:
         console = create_console(await stack.enter_async_context(aclosing(Backend(runtime))))
 
-        async def arrive(*permissions, base_url="http://console.test"):
+        async def arrive(*permissions, base_url="http://console.test", tenants=None):
             http = httpx.AsyncClient(transport=httpx.ASGITransport(console), base_url=base_url, follow_redirects=True)
             person = Operator(await stack.enter_async_context(http))
             if permissions:
-                await person.sign_in((await new_key(runtime, *permissions)).key)
+                await person.sign_in((await new_key(runtime, *permissions, tenants=tenants)).key)
             return person
 
         yield arrive

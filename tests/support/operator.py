@@ -5,6 +5,7 @@ from html.parser import HTMLParser
 
 from postroom_core.access.callers import Permission
 from postroom_core.access.keys import create_key
+from postroom_core.tenants.scope import as_tenants
 
 
 @dataclass
@@ -81,9 +82,9 @@ class Page(HTMLParser):
         return f"<{self.status} {self.url.path}: {self.text}>"
 
 
-async def new_key(runtime, *permissions, name="ada"):
+async def new_key(runtime, *permissions, name="ada", tenants=None):
     async with runtime.database.transaction() as connection:
-        return await create_key(connection, "test", name, [Permission(one) for one in permissions])
+        return await create_key(connection, "test", name, [Permission(one) for one in permissions], as_tenants(tenants))
 
 
 class Operator:
@@ -113,7 +114,7 @@ class Operator:
         return await self.press("Sign in", key=key)
 
     async def search(self, text):
-        await self.open("/accounts")
+        await self.open("/parked")
         return await self.press("Search", text=text)
 
     @property

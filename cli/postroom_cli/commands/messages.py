@@ -3,11 +3,12 @@ from typing import Annotated
 
 import typer
 
+from postroom.commands import DEFAULT_TENANT
 from postroom.errors import PostroomError
 from postroom.messages import Message, MessageStatus, MessageSummary
 from postroom.results import ResultStatus
-from postroom_cli.operator import run_operation
-from postroom_cli.options import AsJson, Before, Id, Key, Limit, OptionalId, Text, Time, read_time
+from postroom_cli.operator import run_for_tenant
+from postroom_cli.options import AsJson, Before, Id, Key, Limit, OptionalId, TenantOption, Text, Time, read_time
 from postroom_cli.output import (
     Columns,
     complain,
@@ -48,6 +49,7 @@ def list_messages(
     until: Time = None,
     before: Before = None,
     limit: Limit = 50,
+    tenant: TenantOption = None,
     as_json: AsJson = False,
 ) -> None:
     """List messages, newest first."""
@@ -64,7 +66,7 @@ def list_messages(
         since=read_time("--since", since),
         until=read_time("--until", until),
     )
-    found = run_operation(messages.find, wanted, before=before, limit=limit)
+    found = run_for_tenant(tenant, messages.find, wanted, before=before, limit=limit)
     columns: Columns[MessageSummary] = {"id": "id", "created": "created_at", "status": "status"}
     columns |= {"to": _recipients, "template": "template", "key": "idempotency_key"}
     print_list(found, as_json, columns, "No messages. Refused commands are under `postroom messages refusals`.")
@@ -72,6 +74,8 @@ def list_messages(
 
 def _print_message(message: Message) -> None:
     fields = {name: value for name, value in message if not isinstance(value, list)}
+    if message.tenant == DEFAULT_TENANT:
+        del fields["tenant"]
     print_fields(fields | {"linked_record": message.linked_record and " ".join(message.linked_record.values())})
     print()
     people = [(one.kind, one.address, one.status, one.reason) for one in message.recipients]
@@ -86,9 +90,9 @@ def _print_message(message: Message) -> None:
 
 
 @app.command()
-def show(id: Id, as_json: AsJson = False) -> None:
+def show(id: Id, tenant: TenantOption = None, as_json: AsJson = False) -> None:
     """Show a message with its recipients, attempts and events."""
-    (print_json if as_json else _print_message)(run_operation(messages.get, id))
+    (print_json if as_json else _print_message)(run_for_tenant(tenant, messages.get, id))
 
 
 @app.command()
@@ -98,20 +102,21 @@ def refusals(
     producer: Text = None,
     before: Before = None,
     limit: Limit = 50,
+    tenant: TenantOption = None,
     as_json: AsJson = False,
 ) -> None:
     """List refused commands with their reasons, newest first."""
-    found = run_operation(
-        messages.find_refused, address=address, key=key, producer=producer, before=before, limit=limit
+    found = run_for_tenant(
+        tenant, messages.find_refused, address=address, key=key, producer=producer, before=before, limit=limit
     )
     columns = {"id": "id", "refused": "created_at", "producer": "producer", "key": "idempotency_key"}
     print_list(found, as_json, {**columns, "reasons": lambda one: reasons_text(one.reasons)}, "No refusals.")
 
 
 @app.command()
-def resend(id: Id, as_json: AsJson = False) -> None:
+def resend(id: Id, tenant: TenantOption = None, as_json: AsJson = False) -> None:
     """Send a finished message again, as a new one with a new Message-ID. Suppressions are checked again."""
-    result = run_operation(messages.resend, id)
+    result = run_for_tenant(tenant, messages.resend, id)
     print_result(result, as_json)
     raise typer.Exit(result.status is ResultStatus.SUPPRESSED)
 
@@ -125,12 +130,13 @@ def cancel(
     status: Annotated[MessageStatus | None, typer.Option(case_sensitive=False, metavar="QUEUED|RETRY_WAIT")] = None,
     since: Time = None,
     until: Time = None,
+    tenant: TenantOption = None,
     notifications: Annotated[
-        bool, typer.Option("--notifications", help="Also cancel the producer's notifications, on every channel.")
+        bool, typer.Option("--notifications", help="Also cancel notifications, on every channel.")
     ] = False,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not count and ask first.")] = False,
 ) -> None:
-    """Cancel a waiting message by its id, or all the waiting mail of a producer, a template or a key prefix."""
+    """Cancel a waiting message by its id, or all the waiting mail of a producer, template, key prefix or tenant."""
     wanted = MessageFilter(
         producer=producer,
         template=template,
@@ -140,14 +146,14 @@ def cancel(
         until=read_time("--until", until),
     )
     filtered = notifications or wanted != MessageFilter()
-    if (id is not None) == filtered:
-        raise PostroomError("give either a message's id, or any of --producer, --template and --key-prefix")
+    if filtered if id is not None else not (filtered or tenant):
+        raise PostroomError("give either a message's id, or any of --producer, --template, --key-prefix and --tenant")
     if id is not None:
-        run_operation(messages.cancel, id)
+        run_for_tenant(tenant, messages.cancel, id)
         say(f"Cancelled message {id}.")
         return
-    up_to_id = None if yes else _confirm_cancelling(wanted, notifications)
-    done = run_operation(bulk_cancel.cancel_matching, wanted, notifications=notifications, up_to_id=up_to_id)
+    up_to_id = None if yes else _confirm_cancelling(wanted, tenant, notifications)
+    done = run_for_tenant(tenant, bulk_cancel.cancel_matching, wanted, notifications=notifications, up_to_id=up_to_id)
     say(f"Cancelled {counted(done.cancelled, 'message')}.")
     if notifications:
         say(f"Cancelled {_notifications(done.cancelled_notifications, done.cancelled_other_deliveries)}.")
@@ -155,7 +161,7 @@ def cancel(
     if left.messages:
         complain(f"warning: still waiting, because it came meanwhile: {counted(left.messages, 'message')}")
     if left.notifications or left.other_deliveries:
-        advice = "" if notifications else "; to cancel them, give only --producer and --notifications"
+        advice = "" if notifications else "; to cancel them, give --notifications, and only --producer or --tenant"
         complain(f"warning: still waiting: {_notifications(left.notifications, left.other_deliveries)}{advice}")
 
 
@@ -164,10 +170,11 @@ def _notifications(fan_outs: int | None, others: int | None) -> str:
     return f"{counted(fan_outs or 0, 'notification')} and {deliveries} on other channels"
 
 
-def _confirm_cancelling(wanted: MessageFilter, notifications: bool) -> int:
+def _confirm_cancelling(wanted: MessageFilter, tenant: str | None, notifications: bool) -> int:
     """Prints how much mail matches, and asks for confirmation. Returns the newest id that the count covers."""
-    waiting = run_operation(bulk_cancel.count_waiting, wanted, notifications=notifications)
-    terms = ", ".join(f"{name.replace('_', ' ')} {value}" for name, value in bulk_cancel.filter_terms(wanted).items())
+    waiting = run_for_tenant(tenant, bulk_cancel.count_waiting, wanted, notifications=notifications)
+    given = bulk_cancel.filter_terms(wanted, tenant)
+    terms = ", ".join(f"{name.replace('_', ' ')} {value}" for name, value in given.items())
     say(f"Waiting ({terms}): {counted(waiting.messages, 'message')}, {waiting.security} of them SECURITY mail.")
     if others := waiting.notifications or waiting.other_deliveries:
         heading = "Also to be cancelled" if notifications else "Not cancelled"
@@ -181,9 +188,9 @@ def _confirm_cancelling(wanted: MessageFilter, notifications: bool) -> int:
 
 
 @app.command()
-def send_now(id: Id) -> None:
+def send_now(id: Id, tenant: TenantOption = None) -> None:
     """Send a waiting message before all others, without waiting for its send_after or its next retry."""
-    run_operation(messages.send_now, id)
+    run_for_tenant(tenant, messages.send_now, id)
     say(f"Message {id} is due now, and first in line.")
 
 
@@ -194,6 +201,7 @@ def replay(
     template: Text = None,
     since: Time = None,
     until: Time = None,
+    tenant: TenantOption = None,
 ) -> None:
     """Give dead letters new attempts, under the same Message-ID, for the recipients who have not been sent it."""
     if bool(ids) == every:
@@ -202,11 +210,13 @@ def replay(
         raise PostroomError("--template, --since and --until go with --all")
     if not ids:
         start, end = read_time("--since", since), read_time("--until", until)
-        count = run_operation(messages.replay_matching, MessageFilter(template=template, since=start, until=end))
+        count = run_for_tenant(
+            tenant, messages.replay_matching, MessageFilter(template=template, since=start, until=end)
+        )
         say(f"Replayed {count} dead letters.")
         return
     named = sorted(set(ids))
-    replayed = run_operation(messages.replay_dead_letters, named)
+    replayed = run_for_tenant(tenant, messages.replay_dead_letters, named)
     say(f"Replayed {len(replayed)} of {len(named)}.")
     if rest := [str(id) for id in named if id not in replayed]:
         raise PostroomError(f"not a dead letter, resent already, or its content has been deleted: {', '.join(rest)}")

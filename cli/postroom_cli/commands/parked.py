@@ -1,7 +1,7 @@
 import typer
 
-from postroom_cli.operator import run_operation
-from postroom_cli.options import AsJson, Before, Id, Limit
+from postroom_cli.operator import run_for_tenant
+from postroom_cli.options import AsJson, Before, Id, Limit, TenantOption
 from postroom_cli.output import print_list, print_result, say
 from postroom_core.admin import parked
 
@@ -9,21 +9,21 @@ app = typer.Typer(help="List, replay and discard the commands that crashed intak
 
 
 @app.command("list")
-def list_parked(before: Before = None, limit: Limit = 50, as_json: AsJson = False) -> None:
+def list_parked(before: Before = None, limit: Limit = 50, tenant: TenantOption = None, as_json: AsJson = False) -> None:
     """List parked commands, newest first."""
     columns = {"id": "id", "parked": "created_at", "kind": "kind", "producer": "producer"}
     columns |= {"key": "idempotency_key", "error": "error"}
-    print_list(run_operation(parked.find, before=before, limit=limit), as_json, columns, "Nothing is parked.")
+    print_list(run_for_tenant(tenant, parked.find, before=before, limit=limit), as_json, columns, "Nothing is parked.")
 
 
 @app.command()
-def replay(id: Id, as_json: AsJson = False) -> None:
+def replay(id: Id, tenant: TenantOption = None, as_json: AsJson = False) -> None:
     """Run a parked command through intake again. If it still fails, it stays parked."""
-    print_result(run_operation(parked.replay, id), as_json)
+    print_result(run_for_tenant(tenant, parked.replay, id), as_json)
 
 
 @app.command()
-def discard(id: Id) -> None:
+def discard(id: Id, tenant: TenantOption = None) -> None:
     """Delete a parked command for good."""
-    run_operation(parked.discard, id)
+    run_for_tenant(tenant, parked.discard, id)
     say(f"Discarded parked command {id}.")

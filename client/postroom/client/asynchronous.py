@@ -12,7 +12,7 @@ from pydantic_core import from_json, to_json
 from postroom.client.transport import BrokerTransport, ClientTransport, Query
 from postroom.commands import EMAIL_SEND, EMAIL_SEND_BULK, MAX_COMMAND_BYTES, NOTIFICATION_SEND, CommandPart, Email
 from postroom.errors import ApiError, PostroomError, UnconfirmedError
-from postroom.messages import Message, MessageSummary
+from postroom.messages import Message, MessageStatus, MessageSummary
 from postroom.notifications import Notification
 from postroom.results import REPLY, Result, Upload
 from postroom.wire.connection import check_broker_url
@@ -96,6 +96,16 @@ class AsyncClient:
     async def get_email(self, id: str) -> Message:
         """Returns a message with its attempts and events. An unknown id raises ApiError with status 404."""
         return Message.model_validate_json(await self._request("GET", f"emails/{quote(id, safe='')}"))
+
+    async def cancel_email(self, id: str) -> Message:
+        """Cancels a waiting message, and is safe to repeat. If it is too late, ApiError has the status 409."""
+        try:
+            return Message.model_validate_json(await self._request("POST", f"emails/{quote(id, safe='')}/cancel"))
+        except ApiError as error:
+            # A request whose answer was lost is made again, and then finds the message cancelled.
+            if error.status == 409 and (message := await self.get_email(id)).status is MessageStatus.CANCELLED:
+                return message
+            raise
 
     async def find_emails(
         self,

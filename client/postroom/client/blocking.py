@@ -74,6 +74,9 @@ class Client:
     def get_email(self, id: str) -> Message:
         return self._call(lambda client: client.get_email(id))
 
+    def cancel_email(self, id: str) -> Message:
+        return self._call(lambda client: client.cancel_email(id))
+
     def find_emails(
         self,
         *,

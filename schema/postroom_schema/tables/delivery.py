@@ -60,6 +60,12 @@ delivery = Table(
         *("channel", "state", "id"),
         where="state IN ('DEAD_LETTER', 'SUPPRESSED', 'CANCELLED', 'EXPIRED')",
     ),
+    # Mail that is sent never enters this index, so it costs sending nothing.
+    partial_index(
+        "delivery_tenant_unsent",
+        *("tenant", "channel", "state", "id"),
+        where="tenant <> 'default' AND state IN ('DEAD_LETTER', 'SUPPRESSED', 'CANCELLED', 'EXPIRED')",
+    ),
     # The console's figures use this index. Deliveries that are recorded together share a key, which keeps it small.
     partial_index("delivery_finished", "channel", "state", "finished_at", where="finished_at IS NOT NULL"),
 )

@@ -171,3 +171,14 @@ email_sent_count = Table(
     Column("minute", Moment, primary_key=True),
     Column("sent", Integer, nullable=False),
 )
+
+# Each tenant's share of email_sent_count and email_event_count. The statements that write those write this too.
+email_tenant_count = Table(
+    "email_tenant_count",
+    metadata,
+    Column("tenant", Text, primary_key=True),
+    Column("hour", Moment, primary_key=True),
+    # SENT, DELIVERED, BOUNCED or COMPLAINED.
+    Column("type", Text, primary_key=True),
+    Column("total", BigInteger, nullable=False),
+)

@@ -61,6 +61,8 @@ parked_command = Table(
     Column("error", Text, nullable=False),
     Column("sealed_command", LargeBinary, nullable=False),
     tenant_column(),
+    # The tenants that its key was bound to, if any.
+    Column("allowed_tenants", ARRAY(Text)),
 )
 
 # When each producer last sealed a command to each of Postroom's public keys.

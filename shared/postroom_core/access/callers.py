@@ -6,6 +6,7 @@ from datetime import datetime
 
 from postroom.enums import Choice
 from postroom.errors import PostroomError
+from postroom_core.access.visibility import Visibility
 from postroom_core.tenants.scope import Tenants, implied_tenant
 
 # No key can have this name, so staff are never taken for a producer.
@@ -78,6 +79,10 @@ class Caller:
     def only_producer(self) -> str | None:
         """The one producer whose data the caller may see, or None if it may see every producer's."""
         return None if self.may(Permission.VIEW) else self.name
+
+    @property
+    def visibility(self) -> Visibility:
+        return Visibility(self.tenants, self.only_producer)
 
     def sees(self, producer: str | None) -> bool:
         """False for another producer's data. A search that names no producer passes, and must use `only_producer`."""

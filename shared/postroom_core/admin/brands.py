@@ -2,16 +2,26 @@
 
 from postroom_core.access.audit import audit
 from postroom_core.access.callers import Caller, Permission
-from postroom_core.admin.operation import reads, requires
+from postroom_core.admin.operation import Reach, requires
 from postroom_core.config.cache import changing_configuration
 from postroom_core.config.sections import Change
 from postroom_core.runtime.resources import Runtime
 from postroom_core.templates.layout.brand import Brand
 from postroom_core.templates.store.apply import put_brand
-from postroom_core.templates.store.queries import get_brand, list_brands
+from postroom_core.templates.store.queries import get_brand, load_context_of
 
-list_all = reads(list_brands, Permission.VIEW, to="look at brands")
-get = reads(get_brand, Permission.VIEW, to="look at brands")
+
+@requires(Permission.VIEW, to="look at brands", reach=Reach.SHARED)
+async def list_all(runtime: Runtime, caller: Caller) -> list[Brand]:
+    """A bound caller sees only the default brand and those of its tenants."""
+    async with runtime.database.autocommit() as connection:
+        return list((await load_context_of(connection, caller.bound_to)).brands.values())
+
+
+@requires(Permission.VIEW, to="look at brands", reach=Reach.SHARED)
+async def get(runtime: Runtime, caller: Caller, name: str) -> Brand:
+    async with runtime.database.autocommit() as connection:
+        return await get_brand(connection, name, caller.bound_to)
 
 
 @requires(Permission.MANAGE, to="change a brand")

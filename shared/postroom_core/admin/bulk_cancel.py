@@ -1,11 +1,11 @@
 """Counts and cancels all the waiting mail that matches a filter."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import partial
 
 from pydantic import BaseModel, Field
-from sqlalchemy import func, select, text
+from sqlalchemy import ColumnElement, func, select, text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom.addresses import mask_address
@@ -14,33 +14,24 @@ from postroom_core.access.audit import audit, audit_each
 from postroom_core.access.callers import Caller, Permission
 from postroom_core.access.producer_state import require_producer
 from postroom_core.accounts.account import EMAIL
-from postroom_core.admin.operation import requires
+from postroom_core.admin.operation import Reach, requires
 from postroom_core.delivery.transitions import cancel_if_waiting
 from postroom_core.email.actions import cancel_waiting
 from postroom_core.email.search import WAITING_STATUSES, MessageFilter, count_messages, find_message_ids
 from postroom_core.notifications.channels import FAN_OUT
 from postroom_core.runtime.database import Database
 from postroom_core.runtime.resources import Runtime
+from postroom_core.tenants.scope import in_tenants
 from postroom_schema.tables.delivery import delivery
 
 # Finding a page reads every waiting delivery, so pages are long. A batch is one transaction, so batches are short.
 PAGE = 50_000
 BATCH = 1000
 
-_SELECTING = ("producer", "template", "key_prefix")
+_SELECTING = ("producer", "template", "key_prefix", "tenant")
 _NARROWING = ("status", "since", "until")
 
-# This matches a notification's waiting fan-out, and its waiting deliveries on channels other than email.
-_OF_NOTIFICATIONS = f"state = 'WAITING' AND queued_by = :producer AND channel <> '{EMAIL}'"
-_COUNT_NOTIFICATIONS = text(f"""
-    SELECT count(*) FILTER (WHERE channel = '{FAN_OUT}'), count(*) FILTER (WHERE channel <> '{FAN_OUT}')
-    FROM delivery WHERE {_OF_NOTIFICATIONS}
-""")
-# Ordering by plain `id` would make the planner walk every finished delivery as well.
-_FIND_NOTIFICATIONS = text(f"""
-    SELECT id FROM delivery WHERE {_OF_NOTIFICATIONS} AND (channel = '{FAN_OUT}') = :fan_out AND id + 0 < :before
-    ORDER BY id + 0 DESC LIMIT :limit
-""")
+_IS_FAN_OUT = delivery.c.channel == FAN_OUT
 # A plain `state = ...` would let the planner prefer the index of all waiting deliveries to the primary key.
 _STILL_WAITING = "SELECT id FROM delivery WHERE id = ANY (:ids) AND state || '' = 'WAITING'"
 _LOCK_UNLESS_BUSY = text(f"{_STILL_WAITING} FOR NO KEY UPDATE SKIP LOCKED")
@@ -53,10 +44,10 @@ class Waiting(BaseModel, frozen=True):
     messages: int = Field(description="How many QUEUED and RETRY_WAIT messages match, including scheduled ones.")
     security: int = Field(description="How many of those are SECURITY mail.")
     notifications: int | None = Field(
-        description="The producer's notifications that have yet to reach their users, and can still become mail. "
-        "Null if the filter names no producer."
+        description="The producer's or tenant's notifications that have yet to reach their users, and can still "
+        "become mail. Null if the request names neither."
     )
-    other_deliveries: int | None = Field(description="The producer's deliveries on channels other than email.")
+    other_deliveries: int | None = Field(description="Its deliveries on channels other than email.")
     up_to_id: str = Field(description="Pass it back so that mail stored after this count is not cancelled.")
 
 
@@ -67,62 +58,75 @@ class Cancellation(BaseModel, frozen=True):
     waiting: Waiting = Field(description="What still waits after this call.")
 
 
-def filter_terms(wanted: MessageFilter) -> dict[str, str]:
-    """Returns the filter's conditions, for a confirmation and for the audit log."""
-    return {name: str(value) for name in _SELECTING + _NARROWING if (value := getattr(wanted, name)) is not None}
+def filter_terms(wanted: MessageFilter, tenant: str | None) -> dict[str, str]:
+    """Returns the conditions, for a confirmation and for the audit log. `tenant` is the one that the request names."""
+    given = asdict(wanted) | {"tenant": tenant}
+    return {name: str(given[name]) for name in _SELECTING + _NARROWING if given[name] is not None}
 
 
-def filter_problem(wanted: MessageFilter, *, notifications: bool = False) -> str | None:
+def filter_problem(wanted: MessageFilter, tenant: str | None, *, notifications: bool = False) -> str | None:
     """Returns the reason why this filter cannot be used for cancelling, or None if it can."""
-    terms = filter_terms(wanted)
+    terms = filter_terms(wanted, tenant)
     if terms.keys().isdisjoint(_SELECTING):
-        return "name a producer, a template or a key prefix; all waiting mail cannot be cancelled at once"
+        return "name a producer, a template, a key prefix or a tenant; all waiting mail cannot be cancelled at once"
     if "" in terms.values():
         # An unset shell variable would otherwise give a prefix that every key has.
         return "a producer, a template or a key prefix cannot be empty"
     if wanted.status not in (None, *WAITING_STATUSES):
         return "only QUEUED and RETRY_WAIT mail can be cancelled"
-    if notifications and terms.keys() != {"producer"}:
-        return "notifications can be cancelled only by their producer, with no other filter"
+    if notifications and not terms.keys() <= {"producer", "tenant"}:
+        return "notifications can be cancelled only by their producer or tenant, with no other filter"
     return None
 
 
-async def _check(connection: AsyncConnection, wanted: MessageFilter, notifications: bool) -> None:
-    if problem := filter_problem(wanted, notifications=notifications):
+async def _check(connection: AsyncConnection, caller: Caller, wanted: MessageFilter, notifications: bool) -> None:
+    if problem := filter_problem(wanted, caller.chosen_tenant, notifications=notifications):
         raise PostroomError(problem)
-    if wanted.producer is not None:
+    # This catches a misspelt name, but would also tell a bound caller which producers other tenants have.
+    if wanted.producer is not None and caller.bound_to is None:
         await require_producer(connection, wanted.producer)
 
 
-@requires(Permission.MANAGE, to="cancel mail")
+def _of_notifications(caller: Caller, wanted: MessageFilter) -> ColumnElement[bool]:
+    """Matches a notification's waiting fan-out, and its waiting deliveries on channels other than email."""
+    # Postroom's own work, such as a status event, has no producer and is never cancelled.
+    producer = delivery.c.queued_by != "" if wanted.producer is None else delivery.c.queued_by == wanted.producer
+    waiting = text(f"state = 'WAITING' AND channel <> '{EMAIL}'")
+    return producer & waiting & in_tenants(delivery.c.tenant, caller.tenants)
+
+
+@requires(Permission.MANAGE, to="cancel mail in bulk", reach=Reach.TENANTS)
 async def count_waiting(
     runtime: Runtime, caller: Caller, wanted: MessageFilter, *, notifications: bool = False
 ) -> Waiting:
     """This is a dry run of `cancel_matching`: it refuses the same filters, and changes nothing."""
     async with runtime.database.autocommit() as connection:
-        await _check(connection, wanted, notifications)
-        return await _count(connection, wanted)
+        await _check(connection, caller, wanted, notifications)
+        return await _count(connection, caller, wanted)
 
 
-@requires(Permission.MANAGE, to="cancel mail")
+@requires(Permission.MANAGE, to="cancel mail in bulk", reach=Reach.TENANTS)
 async def cancel_matching(
     runtime: Runtime, caller: Caller, wanted: MessageFilter, *, notifications: bool = False, up_to_id: int | None = None
 ) -> Cancellation:
     """Mail stored after `up_to_id`, or after the call begins, is left alone, so the call ends even during a flood.
 
-    With `notifications` it also cancels the producer's waiting notifications, and their deliveries on other channels.
+    With `notifications` it also cancels the waiting notifications, and their deliveries on other channels.
     """
     database = runtime.database
     async with database.autocommit() as connection:
-        await _check(connection, wanted, notifications)
+        await _check(connection, caller, wanted, notifications)
         before = min(await _newest_id(connection), 2**63 if up_to_id is None else up_to_id) + 1
 
     async def find_mail(connection: AsyncConnection, before: int) -> Sequence[int]:
-        return await find_message_ids(connection, replace(wanted, waiting=True), before=before, limit=PAGE)
+        waiting = replace(wanted, waiting=True)
+        return await find_message_ids(connection, caller.visibility, waiting, before=before, limit=PAGE)
 
     async def find_others(fan_out: bool, connection: AsyncConnection, before: int) -> Sequence[int]:
-        values = {"producer": wanted.producer, "fan_out": fan_out, "before": before, "limit": PAGE}
-        return (await connection.scalars(_FIND_NOTIFICATIONS, values)).all()
+        # Ordering by plain `id` would make the planner walk every finished delivery as well.
+        id, kind = delivery.c.id + 0, _IS_FAN_OUT if fan_out else ~_IS_FAN_OUT
+        query = select(delivery.c.id).where(_of_notifications(caller, wanted), kind, id < before)
+        return (await connection.scalars(query.order_by(id.desc()).limit(PAGE))).all()
 
     cancel_all = partial(_cancel_all, database, caller, before)
     fan_outs = others = 0
@@ -134,25 +138,27 @@ async def cancel_matching(
         others = await cancel_all(partial(find_others, False), cancel_if_waiting, "delivery.cancel")
 
     counts = {"cancelled": mail, "cancelled_notifications": fan_outs, "cancelled_other_deliveries": others}
-    terms = filter_terms(wanted)
+    terms = filter_terms(wanted, caller.chosen_tenant)
     if "@" in terms.get("key_prefix", ""):
         terms["key_prefix"] = mask_address(terms["key_prefix"])
     async with database.autocommit() as connection:
         detail = terms | (counts if notifications else {"cancelled": mail})
         await audit(connection, caller.actor, "message.cancel_matching", next(iter(terms.values())), detail)
-        return Cancellation(**counts, waiting=await _count(connection, wanted))
+        return Cancellation(**counts, waiting=await _count(connection, caller, wanted))
 
 
 async def _newest_id(connection: AsyncConnection) -> int:
     return await connection.scalar(select(func.max(delivery.c.id))) or 0
 
 
-async def _count(connection: AsyncConnection, wanted: MessageFilter) -> Waiting:
+async def _count(connection: AsyncConnection, caller: Caller, wanted: MessageFilter) -> Waiting:
     newest = await _newest_id(connection)
-    messages, security = await count_messages(connection, replace(wanted, waiting=True), before=newest + 1)
+    waiting = replace(wanted, waiting=True)
+    messages, security = await count_messages(connection, caller.visibility, waiting, before=newest + 1)
     fan_outs = others = None
-    if wanted.producer is not None:
-        fan_outs, others = (await connection.execute(_COUNT_NOTIFICATIONS, {"producer": wanted.producer})).one()
+    if wanted.producer is not None or caller.chosen_tenant is not None:
+        counts = select(func.count().filter(_IS_FAN_OUT), func.count().filter(~_IS_FAN_OUT))
+        fan_outs, others = (await connection.execute(counts.where(_of_notifications(caller, wanted)))).one()
     return Waiting(
         messages=messages, security=security, notifications=fan_outs, other_deliveries=others, up_to_id=str(newest)
     )

@@ -45,6 +45,11 @@ class Hold(NamedTuple):
     advice: str
     provider: str | None = None
 
+    def for_tenants(self) -> "Hold":
+        """Leaves out the provider's figures and replies, which come from every tenant's mail, and what to do there."""
+        cause = f"the quota at {self.provider} is spent" if self.code == "provider_quota_spent" else self.cause
+        return Hold(self.code, cause, "It goes out once that has ended. If this lasts, tell whoever runs Postroom.")
+
 
 @dataclass(frozen=True, slots=True)
 class Circumstances:
@@ -54,16 +59,19 @@ class Circumstances:
     has_content: bool
     due_since: datetime | None
     """When the message first fell due, if a provider has delayed it since."""
-    ahead: int
+    ahead: int | None
+    """How many deliveries go before it. It is None for a caller who may not count other tenants' mail."""
     dispatching: bool
     """Whether any mail is being sent, or was sent in the last minute."""
     hold: Hold | None
 
 
-async def read_circumstances(connection: AsyncConnection, message: Message) -> Circumstances:
+async def read_circumstances(connection: AsyncConnection, message: Message, *, of_installation: bool) -> Circumstances:
+    """Without `of_installation`, it holds no count or reply that comes from other mail."""
     row = (await connection.execute(_CIRCUMSTANCES, {"id": int(message.id)})).one()
     hold = await _find_hold(connection, message) if message.next_attempt_at else None
-    return Circumstances(**row._mapping, hold=hold)
+    found = Circumstances(**row._mapping, hold=hold)
+    return found if of_installation else replace(found, ahead=None, hold=hold and hold.for_tenants())
 
 
 async def _find_hold(connection: AsyncConnection, message: Message) -> Hold | None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from sqlalchemy import select, text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from postroom.enums import Category
 from postroom.errors import ConflictError
 from postroom.messages import Message, MessageStatus, MessageSummary
 from postroom.results import Result, ResultStatus
@@ -14,21 +15,22 @@ from postroom_core.access.callers import Caller, Permission
 from postroom_core.admin import audit_log
 from postroom_core.admin.audit_log import AuditEntry, find_audit_entries
 from postroom_core.admin.holds import Circumstances, read_circumstances
-from postroom_core.admin.operation import requires
+from postroom_core.admin.operation import Reach, reads_visible, requires
 from postroom_core.admin.resend import resend_message
 from postroom_core.admin.suppressions import view_of
+from postroom_core.admin.visibility import may_cancel, require_visible, visible_ids
 from postroom_core.email import actions
 from postroom_core.email.content import ContentSealer, EmailContent
 from postroom_core.email.search import MessageFilter, find_message_ids, find_messages, get_message
 from postroom_core.email.subjects import SUBJECT_COLUMNS, open_subject
-from postroom_core.intake.refusals import RefusedCommand, find_refusals
+from postroom_core.intake.refusals import find_refusals
 from postroom_core.notifications.ownership import mask_foreign_addresses
 from postroom_core.runtime.keyring import KeyRing
 from postroom_core.runtime.resources import Runtime
 from postroom_core.suppressions.blocklist import Blocklist
 from postroom_core.suppressions.store import Suppression, SuppressionFilter, find_suppressions
 from postroom_core.suppressions.suppression import Scope
-from postroom_schema.tables.email import email_content, email_message
+from postroom_schema.tables.email import email_content
 
 REPLAY_BATCH = 1000
 MAX_SUPPRESSED_RECIPIENTS = 10
@@ -64,24 +66,29 @@ class MessageHistory:
     """For the first few suppressed recipients, these would stop the message if it were sent now."""
 
 
-@requires(Permission.VIEW, Permission.SEND, to="look up mail")
+@requires(Permission.VIEW, Permission.SEND, to="look up mail", reach=Reach.TENANTS)
 async def find(
     runtime: Runtime, caller: Caller, wanted: MessageFilter, *, before: int | None, limit: int
 ) -> list[MessageSummary]:
-    if not caller.sees(wanted.producer):
-        return []
-    wanted = replace(wanted, producer=caller.only_producer or wanted.producer)
     async with runtime.database.autocommit() as connection:
-        found = await find_messages(connection, wanted, before=before, limit=limit, keyring=runtime.keyring)
+        found = await find_messages(
+            connection, caller.visibility, wanted, before=before, limit=limit, keyring=runtime.keyring
+        )
         return await mask_foreign_addresses(connection, caller, found)
 
 
-@requires(Permission.VIEW, Permission.SEND, to="look up mail")
+@requires(Permission.VIEW, Permission.SEND, to="look up mail", reach=Reach.TENANTS)
 async def get(runtime: Runtime, caller: Caller, message_id: int) -> Message:
-    """Another producer's message gets the same answer as one that does not exist."""
     async with runtime.database.autocommit() as connection:
-        message = await get_message(connection, message_id, only_producer=caller.only_producer, keyring=runtime.keyring)
+        message = await _get_visible(connection, caller, message_id, runtime.keyring)
         return (await mask_foreign_addresses(connection, caller, [message]))[0]
+
+
+async def _get_visible(
+    connection: AsyncConnection, caller: Caller, message_id: int, keyring: KeyRing | None = None
+) -> Message:
+    await require_visible(connection, caller, "message", message_id)
+    return await get_message(connection, message_id, keyring=keyring)
 
 
 async def read_captions(
@@ -98,7 +105,7 @@ async def _suppressions_against(
     connection: AsyncConnection, blocklist: Blocklist, caller: Caller, message: Message
 ) -> dict[str, list[Suppression]]:
     addresses = [recipient.address for recipient in message.recipients if "@" in recipient.address]
-    tenant = await connection.scalar(select(email_message.c.tenant).filter_by(id=int(message.id)))
+    tenant = message.tenant
     view = view_of(replace(caller, chosen_tenant=tenant))
     blocked = await blocklist.look_up(connection, [(tenant, address) for address in addresses])
     suppressed = [address for address in addresses if blocked.reason(address, message.category, tenant)]
@@ -109,45 +116,30 @@ async def _suppressions_against(
     return against
 
 
-@requires(Permission.VIEW, to="read a message's history")
+@requires(Permission.VIEW, to="read a message's history", reach=Reach.TENANTS)
 async def get_history(runtime: Runtime, caller: Caller, message_id: int) -> MessageHistory:
     async with runtime.database.transaction() as connection:
         # All parts come from one snapshot. Otherwise a send between two reads would make them contradict each other.
         await connection.exec_driver_sql("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
-        message = await get_message(connection, message_id, keyring=runtime.keyring)
+        message = await _get_visible(connection, caller, message_id, runtime.keyring)
         entries = await find_audit_entries(connection, target=str(message_id), limit=200)
         hidden = {} if audit_log.find.allows(caller) else {"actor": "an operator"}
         return MessageHistory(
             message,
             (await read_captions(connection, runtime.keyring, [message]))[message.id],
-            await read_circumstances(connection, message),
+            await read_circumstances(connection, message, of_installation=caller.bound_to is None),
             [entry.model_copy(update=hidden) for entry in reversed(entries) if entry.action in _OPERATOR_ACTIONS],
             await _suppressions_against(connection, Blocklist(runtime), caller, message),
         )
 
 
-@requires(Permission.VIEW, Permission.SEND, to="list refused commands")
-async def find_refused(
-    runtime: Runtime,
-    caller: Caller,
-    /,
-    *,
-    producer: str | None = None,
-    before: int | None,
-    limit: int,
-    **wanted: str | None,
-) -> list[RefusedCommand]:
-    if not caller.sees(producer):
-        return []
-    producer = caller.only_producer or producer
-    async with runtime.database.autocommit() as connection:
-        return await find_refusals(connection, **wanted, producer=producer, before=before, limit=limit)
+find_refused = reads_visible(find_refusals, Permission.VIEW, Permission.SEND, to="list refused commands")
 
 
-@requires(Permission.ADMIN, to="read a body")
+@requires(Permission.ADMIN, to="read a body", reach=Reach.TENANTS)
 async def read_body(runtime: Runtime, caller: Caller, message_id: int) -> EmailContent:
     async with runtime.database.transaction() as connection:
-        await get_message(connection, message_id)
+        await _get_visible(connection, caller, message_id)
         sealed = await connection.scalar(select(email_content.c.sealed).filter_by(message_id=message_id))
         if sealed is None:
             raise ConflictError(f"the content of message {message_id} has been deleted")
@@ -155,29 +147,39 @@ async def read_body(runtime: Runtime, caller: Caller, message_id: int) -> EmailC
         return replace(ContentSealer(runtime.keyring).open(sealed, message_id), mime=None)
 
 
-@requires(Permission.MANAGE, to="resend mail")
+def needed_to_resend(message: MessageSummary) -> Permission:
+    """Whoever talks support into resending a password reset or a sign-in code may take over the account."""
+    return Permission.MANAGE if message.category is Category.SECURITY else Permission.SUPPORT
+
+
+@requires(Permission.SUPPORT, to="resend mail", reach=Reach.TENANTS)
 async def resend(runtime: Runtime, caller: Caller, message_id: int) -> Result:
+    async with runtime.database.autocommit() as connection:
+        caller.require(needed_to_resend(await _get_visible(connection, caller, message_id)), to="resend SECURITY mail")
     async with resend_message(runtime, message_id) as (connection, result):
         if result.status is not ResultStatus.DUPLICATE:
             await audit(connection, caller.actor, "message.resend", message_id, {"copy": result.message_id})
     return result
 
 
-@requires(Permission.MANAGE, to="cancel mail")
+@requires(Permission.SUPPORT, Permission.SEND, to="cancel mail", reach=Reach.TENANTS)
 async def cancel(runtime: Runtime, caller: Caller, message_id: int) -> None:
     async with runtime.database.transaction() as connection:
+        if not may_cancel(caller, (await _get_visible(connection, caller, message_id)).producer):
+            caller.require(Permission.SUPPORT, to="cancel another producer's mail")
         await actions.cancel(connection, message_id)
         await audit(connection, caller.actor, "message.cancel", message_id)
 
 
-@requires(Permission.MANAGE, to="send mail now")
+@requires(Permission.MANAGE, to="send mail now", reach=Reach.TENANTS)
 async def send_now(runtime: Runtime, caller: Caller, message_id: int) -> None:
     async with runtime.database.transaction() as connection:
+        await require_visible(connection, caller, "message", message_id)
         await actions.send_now(connection, runtime.keyring, message_id)
         await audit(connection, caller.actor, "message.send_now", message_id)
 
 
-@requires(Permission.MANAGE, to="replay dead letters")
+@requires(Permission.MANAGE, to="replay dead letters", reach=Reach.TENANTS)
 async def replay_dead_letters(runtime: Runtime, caller: Caller, ids: Collection[int]) -> list[int]:
     """Returns the ids that were dead letters, had not been resent, and still had their content."""
     ordered, replayed = sorted(set(ids)), []
@@ -187,20 +189,20 @@ async def replay_dead_letters(runtime: Runtime, caller: Caller, ids: Collection[
     return replayed
 
 
-@requires(Permission.MANAGE, to="replay dead letters")
+@requires(Permission.MANAGE, to="replay dead letters", reach=Reach.TENANTS)
 async def replay_matching(runtime: Runtime, caller: Caller, wanted: MessageFilter) -> int:
     """Replays every dead letter that matches, and returns how many. One that fails again is not replayed twice."""
     dead = replace(wanted, status=MessageStatus.DEAD_LETTER)
     count, before = 0, None
     while True:
         async with runtime.database.transaction() as connection:
-            page = await find_message_ids(connection, dead, before=before, limit=REPLAY_BATCH)
+            page = await find_message_ids(connection, caller.visibility, dead, before=before, limit=REPLAY_BATCH)
             if not page:
                 return count
             count, before = count + len(await _replay(connection, caller, page)), page[-1]
 
 
 async def _replay(connection: AsyncConnection, caller: Caller, ids: list[int]) -> list[int]:
-    replayed = await actions.replay_dead_letters(connection, ids)
+    replayed = await actions.replay_dead_letters(connection, await visible_ids(connection, caller, ids))
     await audit_each(connection, caller.actor, "message.replay", replayed)
     return replayed

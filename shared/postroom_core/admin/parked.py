@@ -7,11 +7,11 @@ from postroom.errors import ConflictError
 from postroom.results import Result, ResultStatus
 from postroom_core.access.audit import audit
 from postroom_core.access.callers import Caller, Permission
-from postroom_core.admin.operation import reads, requires
+from postroom_core.admin.operation import Reach, reads, reads_visible, requires
 from postroom_core.email.intake import EmailHandler
 from postroom_core.intake.handler import CommandHandler
 from postroom_core.intake.intake import Intake
-from postroom_core.intake.parked import count_for_unknown_keys, delete_parked, find_parked, load_parked
+from postroom_core.intake.parked import count_for_unknown_keys, delete_parked, find_parked, load_parked, require_parked
 from postroom_core.notifications.intake import NotificationHandler
 from postroom_core.runtime.database import is_outage
 from postroom_core.runtime.keyring import UnknownKeyError
@@ -23,15 +23,16 @@ _HANDLERS: dict[str, Callable[[Runtime], CommandHandler[Any]]] = {
     NotificationHandler.name: NotificationHandler,
 }
 
-find = reads(find_parked, Permission.VIEW, to="list parked commands")
+find = reads_visible(find_parked, Permission.VIEW, to="list parked commands")
 count_unopened = reads(count_for_unknown_keys, Permission.VIEW, to="list parked commands")
 
 
-@requires(Permission.MANAGE, to="replay a parked command")
+@requires(Permission.MANAGE, to="replay a parked command", reach=Reach.TENANTS)
 async def replay(runtime: Runtime, caller: Caller, parked_id: int) -> Result:
     """For a parked array, it returns the first refusal, or else the first command's result."""
     # Intake commits by itself, so the audit entry is written first. It may record a failed try, but misses no success.
     async with runtime.database.transaction() as connection:
+        await require_parked(connection, caller.visibility, parked_id)
         try:
             kind, commands = await load_parked(connection, runtime.keyring, parked_id)
         except UnknownKeyError as error:
@@ -53,8 +54,9 @@ async def replay(runtime: Runtime, caller: Caller, parked_id: int) -> Result:
     return next(iter(refused or results), Result(status=ResultStatus.DUPLICATE))
 
 
-@requires(Permission.MANAGE, to="discard a parked command")
+@requires(Permission.MANAGE, to="discard a parked command", reach=Reach.TENANTS)
 async def discard(runtime: Runtime, caller: Caller, parked_id: int) -> None:
     async with runtime.database.transaction() as connection:
+        await require_parked(connection, caller.visibility, parked_id)
         await delete_parked(connection, parked_id)
         await audit(connection, caller.actor, "parked.discard", parked_id)

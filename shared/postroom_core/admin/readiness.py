@@ -8,12 +8,12 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom.enums import Category, Lane
 from postroom.results import Reason
-from postroom_core.access.callers import Caller, Permission
+from postroom_core.access.callers import Caller, ForbiddenError, Permission
 from postroom_core.access.producer_quota import over_quota
 from postroom_core.access.producers import load_producers
 from postroom_core.accounts.account import EMAIL
 from postroom_core.admin.holds import find_route
-from postroom_core.admin.operation import requires
+from postroom_core.admin.operation import Reach, requires
 from postroom_core.delivery.health import PRODUCERS, Health, read_health
 from postroom_core.delivery.model import Priority, priority_of
 from postroom_core.delivery.queues import DUE_QUEUES
@@ -24,6 +24,7 @@ from postroom_core.email.validation import marketing_problems
 from postroom_core.runtime.resources import Runtime
 from postroom_core.runtime.settings import NetworkSettings
 from postroom_core.templates.store.queries import get_brand, load_context
+from postroom_core.tenants.directory import Tenant, read_tenants
 
 STALLED_SECONDS = 120
 
@@ -47,7 +48,7 @@ class Readiness(BaseModel, frozen=True):
     reasons: list[Reason] = Field(description="Why the mail would be refused, or would wait.")
 
 
-@requires(Permission.VIEW, Permission.SEND, to="see whether mail can be sent")
+@requires(Permission.VIEW, Permission.SEND, to="see whether mail can be sent", reach=Reach.TENANTS)
 async def read(
     runtime: Runtime,
     caller: Caller,
@@ -56,20 +57,26 @@ async def read(
     provider_name: str | None = None,
     brand_name: str | None = None,
 ) -> list[Readiness]:
-    """Answers for mail that names this provider and brand. `outages` holds each lane's problems at the broker."""
+    """Answers for the tenant's mail with this provider and brand. `outages` holds each lane's broker problems."""
     has_public_url = runtime.settings(NetworkSettings).public_url is not None
     async with runtime.database.autocommit() as connection:
         providers = await load_providers(connection)
-        own = providers.named(provider_name) if provider_name else providers.default
-        brand = (
-            await get_brand(connection, brand_name) if brand_name else (await load_context(connection)).default_brand
-        )
+        tenant = (await read_tenants(connection, [caller.tenant])).get(caller.tenant) or Tenant(name=caller.tenant)
+        own = providers.by_name.get(tenant.provider) if tenant.provider else providers.default
+        if provider_name and not (own and own.name == provider_name):
+            if caller.bound_to is not None:
+                raise ForbiddenError("a key that is bound to tenants may ask only about its tenant's own provider")
+            own = providers.named(provider_name)
+        brand = (await load_context(connection)).default_brand
+        if brand_name := brand_name or tenant.brand:
+            brand = await get_brand(connection, brand_name, caller.bound_to)
         of_producer = await _producer_reasons(connection, caller.name)
         answers = []
         for category in Category:
             lane = Lane.BULK if category is Category.MARKETING else Lane.URGENT
             reasons = [*marketing_problems(has_public_url, brand)] if category is Category.MARKETING else []
-            via, of_provider = await _check_provider(connection, providers.by_name, own, priority_of(lane, category))
+            priority = priority_of(lane, category)
+            via, of_provider = await _check_provider(connection, caller, providers.by_name, own, priority)
             others = [*of_producer, *outages.get(lane, ())]
             # Having no provider at all is the first thing to fix, and a provider's delay is the last.
             reasons += others + of_provider if via else of_provider + others
@@ -87,7 +94,11 @@ async def _producer_reasons(connection: AsyncConnection, producer: str) -> list[
 
 
 async def _check_provider(
-    connection: AsyncConnection, providers: Mapping[str, Provider], own: Provider | None, priority: Priority
+    connection: AsyncConnection,
+    caller: Caller,
+    providers: Mapping[str, Provider],
+    own: Provider | None,
+    priority: Priority,
 ) -> tuple[str | None, list[Reason]]:
     """Returns the provider that would take the mail, and why the mail would be refused or would wait."""
     if own is None:
@@ -98,7 +109,8 @@ async def _check_provider(
     facts = RoutingFacts(own.name, own.default_sender.address)
     via, hold = await find_route(connection, providers, Candidate(own.name, priority), facts)
     if hold:
-        return via, [Reason(code=hold.code, field=None, message=hold.cause)]
+        shown = hold if caller.bound_to is None else hold.for_tenants()
+        return via, [Reason(code=shown.code, field=None, message=shown.cause)]
     if await connection.scalar(_OVERDUE, {"channel": EMAIL, "name": own.name, "via": via, "lane": priority.lane}):
         message = f"mail has been due for over {STALLED_SECONDS} seconds with no attempt made; is a dispatcher running?"
         return via, [Reason(code="stalled", field=None, message=message)]

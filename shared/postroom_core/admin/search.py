@@ -9,16 +9,16 @@ from typing import Annotated, Any, TypeVar
 from urllib.parse import unquote
 
 from pydantic import AfterValidator, BaseModel, Field
-from sqlalchemy import text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom.addresses import AddressError, address_key, parse_mailbox
 from postroom.messages import MessageStatus, MessageSummary
 from postroom_core.access.callers import Caller, Permission
+from postroom_core.access.visibility import Visibility
 from postroom_core.admin.messages import Caption, read_captions
-from postroom_core.admin.operation import requires
+from postroom_core.admin.operation import Reach, requires
 from postroom_core.admin.suppressions import view_of
-from postroom_core.email.search import MessageFilter, find_messages
+from postroom_core.email.search import MessageFilter, find_addresses, find_messages
 from postroom_core.intake.parked import ParkedCommand, find_parked
 from postroom_core.intake.refusals import RefusedCommand, find_refusals
 from postroom_core.notifications.directory import users_with_address
@@ -27,8 +27,6 @@ from postroom_core.notifications.user_keys import tenant_of, user_id_of
 from postroom_core.runtime.resources import Runtime
 from postroom_core.suppressions.blocklist import Blocklist
 from postroom_core.suppressions.store import Suppression, SuppressionFilter, find_suppressions
-from postroom_core.suppressions.tenancy import View
-from postroom_core.tenants.scope import Tenants
 
 MAX_TEXT_LENGTH = 1000
 MAX_RELATED = 10
@@ -39,17 +37,6 @@ _ID = re.compile(r"#?([0-9]{1,18})")
 # These characters come along when text is copied out of a chat, a log line or a spreadsheet.
 _INVISIBLE = dict.fromkeys(map(ord, "\u200b\u200e\u200f\u202a\u202c\u2060\ufeff"))
 _WRAPPING = " \t\u00a0\"'`“”‘’,;."
-
-# This skips along the index from one address to the next, without reading each address's mail.
-_BEGINNING_WITH = text(f"""
-    WITH RECURSIVE found AS (
-        SELECT min(address_key) AS address FROM email_recipient WHERE address_key >= :start
-        UNION ALL
-        SELECT (SELECT min(address_key) FROM email_recipient WHERE address_key > found.address)
-        FROM found WHERE starts_with(address, :start)
-    )
-    SELECT address FROM found WHERE starts_with(address, :start) AND strpos(address, '@') > 0 LIMIT {MAX_RELATED}
-""")
 
 Text = Annotated[str, Field(max_length=MAX_TEXT_LENGTH), AfterValidator(str.strip)]
 UtcTime = Annotated[
@@ -153,25 +140,27 @@ class Related:
 
 
 async def _find_related(
-    connection: AsyncConnection, blocklist: Blocklist, view: View, tenants: Tenants, terms: SearchTerms
+    connection: AsyncConnection, blocklist: Blocklist, caller: Caller, terms: SearchTerms
 ) -> Related:
-    related = Related(terms.address)
+    related, visible, tenants = Related(terms.address), caller.visibility, caller.tenants
     users = [(tenants, key) for key in terms.keys]
     filters = [(tenants, NotificationFilter(idempotency_key=key)) for key in terms.keys]
     for key in terms.keys:
-        related.refusals += await find_refusals(connection, key=key, limit=MAX_RELATED)
-        related.parked += await find_parked(connection, key=key, limit=MAX_RELATED)
+        related.refusals += await find_refusals(connection, visible, key=key, limit=MAX_RELATED)
+        related.parked += await find_parked(connection, visible, key=key, limit=MAX_RELATED)
     if terms.address:
         related.suppressions = await find_suppressions(
-            connection, blocklist, SuppressionFilter(address=terms.address), view
+            connection, blocklist, SuppressionFilter(address=terms.address), view_of(caller)
         )
-        related.refusals += await find_refusals(connection, address=terms.address, limit=MAX_RELATED)
-        related.parked += await find_parked(connection, address=terms.address, limit=MAX_RELATED)
+        related.refusals += await find_refusals(connection, visible, address=terms.address, limit=MAX_RELATED)
+        related.parked += await find_parked(connection, visible, address=terms.address, limit=MAX_RELATED)
         sharing = (await users_with_address(connection, tenants, terms.address))[:MAX_RELATED]
         users += [(frozenset([tenant_of(user)]), user_id_of(user)) for user in sharing]
     if terms.linked_record:
         table, id = terms.linked_record
-        related.refusals += await find_refusals(connection, linked_table=table, linked_id=id, limit=MAX_RELATED)
+        related.refusals += await find_refusals(
+            connection, visible, linked_table=table, linked_id=id, limit=MAX_RELATED
+        )
         filters.append((tenants, NotificationFilter(linked_table=table, linked_id=id)))
     filters += [(within, NotificationFilter(user_id=user_id)) for within, user_id in dict.fromkeys(users)]
     for within, wanted in filters:
@@ -184,10 +173,10 @@ async def _find_related(
     return related
 
 
-async def _similar_addresses(connection: AsyncConnection, terms: SearchTerms) -> list[str]:
+async def _similar_addresses(connection: AsyncConnection, visible: Visibility, terms: SearchTerms) -> list[str]:
     """Finds addresses that begin the same way, to complete a partial one or to correct a typo in the domain."""
     start = address_key(terms.address).rpartition("@")[0] + "@" if terms.address else terms.keys[-1].lower()
-    found = await connection.scalars(_BEGINNING_WITH, {"start": start})
+    found = await find_addresses(connection, visible, start, MAX_RELATED)
     return [address for address in found if not terms.address or address != address_key(terms.address)]
 
 
@@ -199,19 +188,18 @@ class SearchResults:
     similar_addresses: list[str] = field(default_factory=list)
 
 
-@requires(Permission.VIEW, to="search")
+@requires(Permission.VIEW, to="search", reach=Reach.TENANTS)
 async def find(runtime: Runtime, caller: Caller, search: Search, *, before: int | None, limit: int) -> SearchResults:
     """Only the first page of a search for a text has related records and similar addresses."""
-    terms = _parse_terms(search.text)
+    terms, visible = _parse_terms(search.text), caller.visibility
     found: list[MessageSummary] = []
     async with runtime.database.autocommit() as connection:
         for condition in terms.message_conditions() if search.text else [{}]:
-            found += await find_messages(connection, replace(search.filter, **condition), before=before, limit=limit)
+            wanted = replace(search.filter, **condition)
+            found += await find_messages(connection, visible, wanted, before=before, limit=limit)
         found = _newest_first(found, limit)
         results = SearchResults(found, await read_captions(connection, runtime.keyring, found))
         if search.text and not before:
-            results.related = await _find_related(
-                connection, Blocklist(runtime), view_of(caller), caller.tenants, terms
-            )
-            results.similar_addresses = await _similar_addresses(connection, terms)
+            results.related = await _find_related(connection, Blocklist(runtime), caller, terms)
+            results.similar_addresses = await _similar_addresses(connection, visible, terms)
     return results

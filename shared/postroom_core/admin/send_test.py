@@ -19,7 +19,7 @@ from postroom_core.access.audit import audit
 from postroom_core.access.callers import Caller, Permission
 from postroom_core.access.producers import OPERATOR_PRODUCER
 from postroom_core.accounts.account import PUSH, Account
-from postroom_core.admin.operation import requires
+from postroom_core.admin.operation import Reach, requires
 from postroom_core.delivery.model import State
 from postroom_core.delivery.outcome import Verdict
 from postroom_core.delivery.transitions import NewDelivery, add_deliveries, reserve_ids
@@ -60,7 +60,7 @@ class AccountTestResult(BaseModel, frozen=True):
     provider_message_id: str | None
 
 
-@requires(Permission.ADMIN, to="send a test mail")
+@requires(Permission.ADMIN, to="send a test mail", reach=Reach.TENANTS)
 async def queue_mail(
     runtime: Runtime, caller: Caller, action: str, target: str, fields: Mapping[str, object]
 ) -> Result:
@@ -72,6 +72,8 @@ async def queue_mail(
             await audit(connection, caller.actor, action, target, {"message": str(drafts[0].id)})
 
     command = {name: value for name, value in fields.items() if value is not None} | {"source": caller.actor[:200]}
+    if caller.tenant != DEFAULT_TENANT:
+        command["tenant"] = caller.tenant
     handler = AuditingHandler(runtime)
     try:
         (result,) = await Intake(runtime, handler).take_in(receive(to_json(command), OPERATOR_PRODUCER).commands)

@@ -5,14 +5,17 @@ from collections.abc import Mapping
 from datetime import datetime, timedelta
 
 from pydantic import BaseModel, Field
-from sqlalchemy import text
+from sqlalchemy import Text, column, text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom_core.access.callers import Permission
-from postroom_core.admin.operation import reads
+from postroom_core.access.visibility import Visibility
+from postroom_core.admin.operation import reads_visible
 from postroom_core.delivery.queues import QUEUE_HEADS
 from postroom_core.runtime.loops import repeat
 from postroom_core.runtime.resources import Runtime
+from postroom_core.suppressions.tenancy import View
+from postroom_core.tenants.scope import Tenants, in_tenants
 from postroom_schema.tables.suppressions import IS_LIFTED
 
 HOURS = 7 * 24
@@ -58,26 +61,26 @@ class Statistics(BaseModel, frozen=True):
 
 
 _NOW = text("SELECT now(), date_trunc('hour', now(), 'UTC'), date_trunc('day', now(), 'UTC')")
-_OUTCOMES = text("""
-    SELECT type, hour, CAST(sum(events) AS bigint) FROM email_event_count WHERE hour >= :since GROUP BY 1, 2
-    UNION ALL
+# In these statements, {own} stands for the condition that keeps a table's rows to the caller's tenants.
+_DEAD_LETTERS = """
     SELECT 'DEAD_LETTER', date_trunc('hour', finished_at, 'UTC'), count(*) FROM delivery
-    WHERE channel = 'email' AND state = 'DEAD_LETTER' AND finished_at >= :since GROUP BY 2
-""")
-_SUPPRESSIONS = text(f"""
-    SELECT start, (SELECT count(*) FROM suppression WHERE created_at >= start AND created_at < start + interval '24h')
+    WHERE channel = 'email' AND state = 'DEAD_LETTER' AND finished_at >= :since AND {own} GROUP BY 2
+"""
+_SUPPRESSIONS = f"""
+    SELECT start, (SELECT count(*) FROM suppression
+                   WHERE created_at >= start AND created_at < start + interval '24h' AND {{own}})
         -- Lifted ones are subtracted afterwards, so that the larger count reads only an index.
         - (SELECT count(*) FROM suppression
-           WHERE {IS_LIFTED} AND expires_at >= start AND expires_at < start + interval '24h')
+           WHERE {IS_LIFTED} AND expires_at >= start AND expires_at < start + interval '24h' AND {{own}})
     FROM unnest(CAST(:days AS timestamptz[])) AS start ORDER BY start
-""")
+"""
 _DUE_IN_QUEUE = """
     SELECT id, due_at, due_since FROM delivery
     WHERE state = 'WAITING' AND channel = queue.channel AND destination = queue.destination
-      AND priority = queue.priority AND queued_by = queue.queued_by AND due_at <= now()
+      AND priority = queue.priority AND queued_by = queue.queued_by AND due_at <= now() AND {own}
     ORDER BY due_at, id
 """
-_BACKLOG = text(f"""
+_BACKLOG = f"""
     WITH RECURSIVE {QUEUE_HEADS}, queue AS (SELECT * FROM queue_head WHERE channel = 'email' AND due_at <= now()),
     oldest AS (
         SELECT least(due_since, head.due_at) AS at, id FROM queue, LATERAL ({_DUE_IN_QUEUE} LIMIT 1) AS head
@@ -88,13 +91,14 @@ _BACKLOG = text(f"""
            ) AS due) AS due,
            (SELECT at FROM oldest) AS oldest_due_at, (SELECT CAST(id AS text) FROM oldest) AS oldest_due_id,
            (SELECT count(*) FROM (
-                SELECT FROM delivery WHERE channel = 'email' AND state = 'DEAD_LETTER' LIMIT {COUNTED_UP_TO}
+                SELECT FROM delivery WHERE channel = 'email' AND state = 'DEAD_LETTER' AND {{own}} LIMIT {COUNTED_UP_TO}
            ) AS dead) AS dead_letters,
            (SELECT count(*) FROM (
-                SELECT FROM delivery WHERE channel <> 'email' AND state = 'DEAD_LETTER' LIMIT {COUNTED_UP_TO}
+                SELECT FROM delivery WHERE channel <> 'email' AND state = 'DEAD_LETTER' AND {{own}}
+                LIMIT {COUNTED_UP_TO}
            ) AS dead) AS other_dead_letters,
-           (SELECT count(*) FROM (SELECT FROM parked_command LIMIT {COUNTED_UP_TO}) AS kept) AS parked
-""")
+           (SELECT count(*) FROM (SELECT FROM parked_command WHERE {{own}} LIMIT {COUNTED_UP_TO}) AS kept) AS parked
+"""
 
 # Sent mail is counted once for each past minute, so that the statistics need not read every delivery.
 _KEPT = "now() - interval '8 days'"
@@ -104,27 +108,46 @@ _UNCOUNTED = f"""
 """
 
 # A transaction stamps its rows when it begins, so the last two minutes are not counted: rows may still commit.
-# Replicas that race count the same minutes and get the same numbers.
+# Replicas that race count the same minutes, and only the one that stores a minute adds it to the tenants' hours.
 _COUNT_SENT = text(f"""
-    WITH forgotten AS (DELETE FROM email_sent_count WHERE minute < {_KEPT} - interval '1 hour')
-    INSERT INTO email_sent_count (minute, sent)
-    SELECT date_trunc('minute', finished_at), count(*) FROM delivery
-    WHERE {_UNCOUNTED} AND finished_at < (
-        SELECT date_trunc('minute', least(min(finished_at) + interval '1 hour', now() - interval '2 minutes'))
-        FROM delivery WHERE {_UNCOUNTED}
+    WITH forgotten AS (DELETE FROM email_sent_count WHERE minute < {_KEPT} - interval '1 hour'),
+    found AS (
+        SELECT tenant, date_trunc('minute', finished_at) AS minute, count(*) AS sent FROM delivery
+        WHERE {_UNCOUNTED} AND finished_at < (
+            SELECT date_trunc('minute', least(min(finished_at) + interval '1 hour', now() - interval '2 minutes'))
+            FROM delivery WHERE {_UNCOUNTED}
+        )
+        GROUP BY 1, 2
+    ), stored AS (
+        INSERT INTO email_sent_count (minute, sent) SELECT minute, sum(sent) FROM found GROUP BY 1 ORDER BY 1
+        ON CONFLICT DO NOTHING RETURNING minute
     )
-    GROUP BY 1 ORDER BY 1
-    ON CONFLICT DO NOTHING
+    INSERT INTO email_tenant_count AS counted (tenant, hour, type, total)
+    SELECT tenant, date_trunc('hour', minute, 'UTC'), 'SENT', sum(sent) FROM found JOIN stored USING (minute)
+    GROUP BY 1, 2 ORDER BY 1, 2
+    ON CONFLICT (tenant, hour, type) DO UPDATE SET total = counted.total + excluded.total
 """)
 
-_SENT_BY_HOUR = text(f"""
-    SELECT date_trunc('hour', moment, 'UTC'), CAST(sum(sent) AS bigint) FROM (
-        SELECT minute AS moment, sent FROM email_sent_count
-        UNION ALL
-        SELECT finished_at, count(*) FROM delivery WHERE {_UNCOUNTED} GROUP BY 1
-    ) AS counted
-    GROUP BY 1
-""")
+_COUNTED_FOR_ALL = """
+    SELECT 'SENT', minute, sent FROM email_sent_count
+    UNION ALL
+    SELECT type, hour, events FROM email_event_count WHERE hour >= :since
+"""
+_COUNTED_FOR_TENANTS = "SELECT type, hour, total FROM email_tenant_count WHERE hour >= :since AND {own}"
+
+
+def _by_hour(tenants: Tenants) -> str:
+    """One statement reads the counted and the uncounted mail, so that none is in both."""
+    return f"""
+        SELECT type, date_trunc('hour', moment, 'UTC'), CAST(sum(total) AS bigint) FROM (
+            {_COUNTED_FOR_ALL if tenants is None else _COUNTED_FOR_TENANTS}
+            UNION ALL
+            SELECT 'SENT', finished_at, count(*) FROM delivery WHERE {_UNCOUNTED} AND {{own}} GROUP BY 2
+            UNION ALL
+            {_DEAD_LETTERS}
+        ) AS counted (type, moment, total)
+        GROUP BY 1, 2
+    """
 
 
 async def count_sent(connection: AsyncConnection) -> bool:
@@ -142,22 +165,30 @@ async def keep_counting(runtime: Runtime) -> None:
     await repeat("statistics", run_once, COUNT_EVERY_SECONDS, runtime.stopping)
 
 
-async def read_statistics(connection: AsyncConnection) -> Statistics:
+async def read_statistics(connection: AsyncConnection, visible: Visibility) -> Statistics:
+    # The tenants are written into the statements, because a small one and a large one need different plans.
+    own = in_tenants(column("tenant", Text), visible.tenants).compile(
+        dialect=connection.dialect, compile_kwargs={"literal_binds": True}
+    )
     now, this_hour, today = (await connection.execute(_NOW)).one()
     hours = [this_hour - timedelta(hours=back) for back in reversed(range(HOURS))]
     days = [today - timedelta(days=back) for back in reversed(range(SUPPRESSION_DAYS))]
-    sent: dict[datetime, int] = dict((await connection.execute(_SENT_BY_HOUR)).all())
-    by_hour: dict[str, dict[datetime, int]] = defaultdict(dict, SENT=sent)
-    for kind, hour, count in await connection.execute(_OUTCOMES, {"since": hours[0]}):
+    by_hour: dict[str, dict[datetime, int]] = defaultdict(dict)
+    counts = await connection.execute(text(_by_hour(visible.tenants).format(own=own)), {"since": hours[0]})
+    for kind, hour, count in counts:
         by_hour[kind][hour] = count
-    suppressions = await connection.execute(_SUPPRESSIONS, {"days": days})
+    listed = View(visible.tenants)
+    suppressions = await connection.execute(
+        text(_SUPPRESSIONS.format(own=listed.condition)), {"days": days, **listed.values}
+    )
+    backlog = await connection.execute(text(_BACKLOG.format(own=own)))
     return Statistics(
         at=now,
         last_24_hours=_totals(by_hour, hours[-24]),
         last_7_days=_totals(by_hour, hours[0]),
         sent_per_hour=[Count(start=hour, count=by_hour["SENT"].get(hour, 0)) for hour in hours],
         suppressions_per_day=[Count(start=day, count=count) for day, count in suppressions],
-        backlog=Backlog.model_validate((await connection.execute(_BACKLOG)).mappings().one()),
+        backlog=Backlog.model_validate(backlog.mappings().one()),
     )
 
 
@@ -175,4 +206,4 @@ def _totals(by_hour: Mapping[str, Mapping[datetime, int]], since: datetime) -> T
     )
 
 
-read = reads(read_statistics, Permission.VIEW, to="read statistics")
+read = reads_visible(read_statistics, Permission.VIEW, to="read statistics")

@@ -11,7 +11,7 @@ from postroom.errors import ConflictError
 from postroom.results import Result
 from postroom_core.access.audit import audit
 from postroom_core.access.callers import Caller, Permission
-from postroom_core.admin.operation import reads, requires
+from postroom_core.admin.operation import Reach, reads, requires
 from postroom_core.admin.reclassification import reclassifying_mail
 from postroom_core.admin.send_test import queue_mail
 from postroom_core.config.cache import changing_configuration
@@ -31,7 +31,9 @@ from postroom_core.templates.review import Review, review_in_thread
 from postroom_core.templates.store import versions
 from postroom_core.templates.store.drift import end_waiting
 from postroom_core.templates.store.partials import take_snapshot
-from postroom_core.templates.store.queries import load_context, load_tables, load_templates
+from postroom_core.templates.store.queries import load_context_of, load_tables, load_templates
+from postroom_core.tenants.directory import read_tenants
+from postroom_core.tenants.scope import implied_tenant
 
 
 def needed_to_edit(template: Template) -> Permission:
@@ -42,19 +44,33 @@ def is_active_once_approved(version: Version) -> bool:
     return version.status is VersionStatus.DRAFT and version.is_from_file
 
 
-list_all = reads(versions.list_templates, Permission.VIEW, to="look at templates")
-get = reads(versions.get_template, Permission.VIEW, to="look at templates")
-get_version = reads(versions.get_version, Permission.VIEW, to="look at templates")
-list_loosening_versions = reads(versions.loosening_versions, Permission.VIEW, to="look at templates")
+@requires(Permission.VIEW, to="look at templates", reach=Reach.SHARED)
+async def list_all(runtime: Runtime, caller: Caller) -> list[versions.TemplateSummary]:
+    async with runtime.database.autocommit() as connection:
+        context = await load_context_of(connection, caller.bound_to)
+        return [context.without_other_brand(template) for template in await versions.list_templates(connection)]
 
 
-@requires(Permission.VIEW, to="look at templates")
+@requires(Permission.VIEW, to="look at templates", reach=Reach.SHARED)
+async def get(runtime: Runtime, caller: Caller, name: str) -> versions.TemplateDetail:
+    async with runtime.database.autocommit() as connection:
+        context = await load_context_of(connection, caller.bound_to)
+        return context.without_other_brand(await versions.get_template(connection, name))
+
+
+get_version = reads(versions.get_version, Permission.VIEW, to="look at templates", reach=Reach.SHARED)
+list_loosening_versions = reads(
+    versions.loosening_versions, Permission.VIEW, to="look at templates", reach=Reach.SHARED
+)
+
+
+@requires(Permission.VIEW, to="look at templates", reach=Reach.SHARED)
 async def list_names(runtime: Runtime, caller: Caller) -> list[str]:
     async with runtime.database.autocommit() as connection:
         return list(await load_templates(connection))
 
 
-@requires(Permission.VIEW, to="look at templates")
+@requires(Permission.VIEW, to="look at templates", reach=Reach.SHARED)
 async def get_approval_needs(runtime: Runtime, caller: Caller, name: str, number: int) -> tuple[list[str], Classes]:
     """Returns the version's classified variables, and the classifications that it loosens."""
     async with runtime.database.autocommit() as connection:
@@ -63,10 +79,10 @@ async def get_approval_needs(runtime: Runtime, caller: Caller, name: str, number
         return classified, await versions.loosened_by(connection, version)
 
 
-@requires(Permission.VIEW, to="look at templates")
+@requires(Permission.VIEW, to="look at templates", reach=Reach.SHARED)
 async def preview_version(runtime: Runtime, caller: Caller, name: str, number: int) -> Review:
     version = await get_version(runtime, caller, name, number)
-    return await _review(runtime, await get(runtime, caller, name), version.content)
+    return await _review(runtime, caller, await get(runtime, caller, name), version.content)
 
 
 @requires(Permission.MANAGE, to="preview source that is not saved")
@@ -75,14 +91,25 @@ async def preview_source(
 ) -> Review:
     async with runtime.database.autocommit() as connection:
         content = await take_snapshot(connection, template.name, text, based_on)
-    return await _review(runtime, template, content)
+    return await _review(runtime, caller, template, content)
 
 
-async def _review(runtime: Runtime, template: Template, content: TemplateSource) -> Review:
-    """The connection goes back to the pool first, because rendering can take seconds."""
+async def _review(
+    runtime: Runtime,
+    caller: Caller,
+    template: Template,
+    content: TemplateSource,
+    variables: dict[str, Any] | None = None,
+) -> Review:
+    """Renders in the brand of the caller's tenant if that has one, as its mail is rendered."""
+    name = implied_tenant(caller.tenants)
     async with runtime.database.autocommit() as connection:
-        context = await load_context(connection)
-    return await review_in_thread(template, content, context)
+        context = await load_context_of(connection, caller.bound_to)
+        tenant = (await read_tenants(connection, [name])).get(name) if name else None
+    if tenant and tenant.brand:
+        template = template.model_copy(update={"brand": tenant.brand})
+    # The connection has gone back to the pool, because rendering can take seconds.
+    return await review_in_thread(template, content, context, variables)
 
 
 @asynccontextmanager
@@ -177,15 +204,14 @@ async def approve(runtime: Runtime, caller: Caller, name: str, number: int, by: 
     return version
 
 
-@requires(Permission.ADMIN, to="send a test mail")
+@requires(Permission.ADMIN, to="send a test mail", reach=Reach.TENANTS)
 async def send_test(
     runtime: Runtime, caller: Caller, name: str, number: int, to: str, variables: dict[str, Any] | None = None
 ) -> Result:
     """Sends any version, even a draft, as its preview shows it. Its sample is used unless `variables` are given."""
+    template, version = await get(runtime, caller, name), await get_version(runtime, caller, name, number)
+    review = await _review(runtime, caller, template, version.content, variables)
     async with runtime.database.autocommit() as connection:
-        template = await versions.get_template(connection, name)
-        content = (await versions.get_version(connection, name, number)).content
-        review = await versions.review_content(connection, template, content, variables)
         classification = await versions.get_classification(connection, name, await load_tables(connection))
     if (review.classified or classification.classes) and variables is not None:
         # A test skips the approval and the choice of a phi_allowed provider, so it must not carry real data.

@@ -14,10 +14,12 @@ from postroom.addresses import address_key, mask_address
 from postroom.enums import Category
 from postroom.errors import NotFoundError
 from postroom.messages import Message, MessageAttempt, MessageEvent, MessageRecipient, MessageStatus, MessageSummary
+from postroom_core.access.visibility import Visibility
 from postroom_core.accounts.account import EMAIL
 from postroom_core.delivery.model import State
 from postroom_core.email.subjects import open_body_hash
 from postroom_core.runtime.keyring import KeyRing
+from postroom_core.tenants.scope import in_tenants
 from postroom_schema.tables.delivery import delivery, delivery_attempt
 from postroom_schema.tables.email import email_message, email_recipient
 
@@ -84,6 +86,7 @@ def parse_id(text: str) -> int:
 
 async def find_messages(
     connection: AsyncConnection,
+    visible: Visibility,
     wanted: MessageFilter,
     *,
     before: int | None = None,
@@ -91,16 +94,14 @@ async def find_messages(
     keyring: KeyRing | None = None,
 ) -> list[MessageSummary]:
     """Returns a page, newest first. `before` is the last id of the previous page."""
-    ids = await find_message_ids(connection, wanted, before=before, limit=limit)
+    ids = await find_message_ids(connection, visible, wanted, before=before, limit=limit)
     return await _summaries(connection, ids, keyring) if ids else []
 
 
-async def get_message(
-    connection: AsyncConnection, message_id: int, *, only_producer: str | None = None, keyring: KeyRing | None = None
-) -> Message:
-    """With `only_producer`, another producer's message is reported as not found."""
+async def get_message(connection: AsyncConnection, message_id: int, *, keyring: KeyRing | None = None) -> Message:
+    """An operation first checks the id with `require_visible`."""
     found = await _summaries(connection, [message_id], keyring)
-    if not found or only_producer not in (None, found[0].producer):
+    if not found:
         raise NotFoundError(f"there is no message {message_id}")
     attempts = await connection.execute(
         select(delivery_attempt).filter_by(delivery_id=message_id).order_by(delivery_attempt.c.number)
@@ -114,10 +115,15 @@ async def get_message(
 
 
 async def find_message_ids(
-    connection: AsyncConnection, wanted: MessageFilter, *, before: int | None = None, limit: int = 50
+    connection: AsyncConnection,
+    visible: Visibility,
+    wanted: MessageFilter,
+    *,
+    before: int | None = None,
+    limit: int = 50,
 ) -> list[int]:
     """Returns a page, newest first. `before` is the last id of the previous page."""
-    id, query = await _matching(connection, wanted, before)
+    id, query = await _matching(connection, visible, wanted, before)
     by_prefix = wanted.key_prefix is not None and id is email_message.c.id
     if by_prefix:
         newest = select(func.max(delivery.c.id)).scalar_subquery() if before is None else before
@@ -131,10 +137,10 @@ async def find_message_ids(
 
 
 async def count_messages(
-    connection: AsyncConnection, wanted: MessageFilter, *, before: int | None = None
+    connection: AsyncConnection, visible: Visibility, wanted: MessageFilter, *, before: int | None = None
 ) -> tuple[int, int]:
     """Count the matches, and the SECURITY mail among them. This reads every match, so use it only for waiting mail."""
-    _, query = await _matching(connection, wanted, before)
+    _, query = await _matching(connection, visible, wanted, before)
     found = query.distinct().subquery()
     category = select(email_message.c.category).where(email_message.c.id == found.c[0]).scalar_subquery()
     counts = select(func.count(), func.count().filter(category == Category.SECURITY)).select_from(found)
@@ -142,8 +148,21 @@ async def count_messages(
     return total, security
 
 
+async def find_addresses(connection: AsyncConnection, visible: Visibility, start: str, limit: int) -> Sequence[str]:
+    """Returns the first addresses, in alphabetical order, that begin with `start` and have visible mail."""
+    key = email_recipient.c.address_key
+    lowest = select(key).where(key <= start + _LAST_CHARACTER, key.contains("@")).order_by(key).limit(1)
+    if conditions := list(visible.conditions(email_message.c.tenant, email_message.c.producer)):
+        lowest = lowest.join(email_message).where(*conditions)
+    # This skips along the index from one address to the next, without reading each address's mail.
+    found = select(lowest.where(key >= start).scalar_subquery().label("address")).cte(recursive=True)
+    following = lowest.where(key > found.c.address).scalar_subquery()
+    found = found.union_all(select(following).where(found.c.address.is_not(None)))
+    return (await connection.scalars(select(found).where(found.c.address.is_not(None)).limit(limit))).all()
+
+
 async def _matching(
-    connection: AsyncConnection, wanted: MessageFilter, before: int | None
+    connection: AsyncConnection, visible: Visibility, wanted: MessageFilter, before: int | None
 ) -> tuple[ColumnElement[int], Select[int]]:
     """Choose the table that drives the search. Return its id column, and a query for the ids that match.
 
@@ -151,7 +170,7 @@ async def _matching(
     """
     by_address = [] if wanted.address is None else [email_recipient.c.address_key == address_key(wanted.address)]
     conditions = {
-        email_message.c.id: list(_message_conditions(wanted)),
+        email_message.c.id: [*_message_conditions(wanted), *visible.conditions(*email_message.c["tenant", "producer"])],
         email_recipient.c.message_id: by_address,
         delivery.c.id: list(_delivery_conditions(wanted)),
     }
@@ -163,6 +182,9 @@ async def _matching(
         id = delivery.c.id
     else:
         id = email_message.c.id if wanted.status in (None, MessageStatus.SENT, *_REPORTED_STATUSES) else delivery.c.id
+    if id is delivery.c.id and visible.tenants is not None:
+        # The message names its tenant too, but only this condition can use an index of the deliveries.
+        conditions[id].append(in_tenants(delivery.c.tenant, visible.tenants))
     query = select(id).where(*conditions.pop(id))
     for other_id, others in conditions.items():
         if others:

@@ -12,6 +12,7 @@ from postroom.commands import DEFAULT_TENANT
 from postroom.enums import Lane
 from postroom.errors import NotFoundError
 from postroom.results import Reason, Refusal, Result, ResultStatus
+from postroom_core.access.visibility import Visibility
 from postroom_core.intake.command import Command, receive, unreadable, with_receipts
 from postroom_core.intake.jwe import is_sealed
 from postroom_core.intake.refusals import CommandSummary, read_page
@@ -21,7 +22,7 @@ from postroom_core.runtime.keyring import KeyRing, UnknownKeyError
 from postroom_core.runtime.logs import log
 from postroom_core.runtime.resources import Runtime
 from postroom_core.storage.tables import PARKED_COMMANDS
-from postroom_core.tenants.scope import NO_TENANT
+from postroom_core.tenants.scope import NO_TENANT, as_tenants
 from postroom_schema.tables.intake import parked_command
 
 PARKED = Counter("postroom_commands_parked", "Commands that intake could not handle, and that wait to be replayed")
@@ -52,6 +53,7 @@ async def park(runtime: Runtime, kind: str, command: Command, labels: ParkedLabe
                 kind=kind,
                 producer=command.producer,
                 tenant=command.tenant,
+                allowed_tenants=None if command.allowed_tenants is None else sorted(command.allowed_tenants),
                 lane=command.lane,
                 idempotency_key=labels.key,
                 amqp_message_id=command.message_id,
@@ -70,6 +72,7 @@ async def park(runtime: Runtime, kind: str, command: Command, labels: ParkedLabe
 
 async def find_parked(
     connection: AsyncConnection,
+    visible: Visibility,
     *,
     key: str | None = None,
     address: str | None = None,
@@ -79,7 +82,15 @@ async def find_parked(
     query = select(*(column for column in parked_command.c if column.name != "sealed_command"))
     if key is not None:
         query = query.filter_by(idempotency_key=key)
-    return [ParkedCommand.model_validate(row) for row in await read_page(connection, query, address, before, limit)]
+    rows = await read_page(connection, visible, query, address, before, limit)
+    return [ParkedCommand.model_validate(row) for row in rows]
+
+
+async def require_parked(connection: AsyncConnection, visible: Visibility, parked_id: int) -> None:
+    """A command that is not visible gets the same answer as one that does not exist."""
+    conditions = visible.conditions(parked_command.c.tenant, parked_command.c.producer)
+    if not await connection.scalar(select(parked_command.c.id).filter_by(id=parked_id).where(*conditions)):
+        raise NotFoundError(f"there is no parked command {parked_id}")
 
 
 async def load_parked(connection: AsyncConnection, keyring: KeyRing, parked_id: int) -> tuple[str, list[Command]]:
@@ -93,7 +104,7 @@ async def load_parked(connection: AsyncConnection, keyring: KeyRing, parked_id: 
     except Refusal as refusal:
         batch = unreadable(refusal.reasons, *origin)
     # A key may have implied the tenant, which the command itself then does not name.
-    allowed = None if row.tenant in (NO_TENANT, DEFAULT_TENANT) else frozenset([row.tenant])
+    allowed = as_tenants(row.allowed_tenants if row.tenant in (NO_TENANT, DEFAULT_TENANT) else [row.tenant])
     # A command that crashed was parked without its seal, so `require_sealed` must not refuse it now.
     commands = (
         replace(command, position=row.position + command.position, allowed_tenants=allowed, in_clear=False)

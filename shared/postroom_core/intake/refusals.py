@@ -10,6 +10,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom.addresses import address_key, mask_address
 from postroom.results import Reason
+from postroom_core.access.visibility import Visibility
 from postroom_core.events.status import StatusEvent, StatusEvents
 from postroom_core.events.types import EventType
 from postroom_core.intake.command import Command
@@ -86,6 +87,7 @@ async def store_refusals(
 
 async def find_refusals(
     connection: AsyncConnection,
+    visible: Visibility,
     *,
     producer: str | None = None,
     key: str | None = None,
@@ -97,15 +99,21 @@ async def find_refusals(
 ) -> list[RefusedCommand]:
     equal = {"producer": producer, "idempotency_key": key, "linked_table": linked_table, "linked_id": linked_id}
     query = select(command_refusal).filter_by(**{name: value for name, value in equal.items() if value is not None})
-    rows = await read_page(connection, query, address, before, limit)
+    rows = await read_page(connection, visible, query, address, before, limit)
     return [RefusedCommand.model_validate(row | {"linked_record": _linked_record(row)}) for row in rows]
 
 
 async def read_page(
-    connection: AsyncConnection, query: Select[Any], address: str | None, before: int | None, limit: int
+    connection: AsyncConnection,
+    visible: Visibility,
+    query: Select[Any],
+    address: str | None,
+    before: int | None,
+    limit: int,
 ) -> list[dict[str, Any]]:
     """Reads refused or parked commands, newest first. `before` is the last id of the previous page."""
     columns = query.selected_columns
+    query = query.where(*visible.conditions(columns.tenant, columns.producer))
     if address is not None:
         query = query.where(columns.address_keys.contains([address_key(address)]))
     if before is not None:

@@ -156,6 +156,7 @@ declare(
 )
 declare(email.email_recipient, kept=[WithParent("email_message")], erased=[SpecialEraser("erase_mail")])
 declare(email.email_sent_count, kept=[Until("it is 8 days old")], erased=[NoPersonalData()])
+declare(email.email_tenant_count, kept=[After(timedelta(8), "hour", job="tenant_counts")], erased=[NoPersonalData()])
 
 # Intake
 

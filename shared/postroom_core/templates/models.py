@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, BaseModel, Field, field_validator
 from pydantic_core import to_json
@@ -72,6 +72,9 @@ class Template(ConfigModel):
     brand: Slug | None = None
     owner: Label | None = None
     edit_permission: EditPermission | None = Field(None, description="The permission that a key needs to change it.")
+
+
+AnyTemplate = TypeVar("AnyTemplate", bound=Template)
 
 
 class StoredTemplate(Template):
@@ -169,6 +172,10 @@ class TemplateContext:
     @property
     def default_brand(self) -> Brand | None:
         return next((brand for brand in self.brands.values() if brand.default), None)
+
+    def without_other_brand(self, template: AnyTemplate) -> AnyTemplate:
+        """Leaves out the template's brand if it is not among these, because its name may be another tenant's."""
+        return template if template.brand in self.brands else template.model_copy(update={"brand": None})
 
 
 # This template exists without being configured. An active template of the same name replaces it.

@@ -4,10 +4,11 @@ import re
 
 import pytest
 
-ANYONE = {"view", "send", "manage", "admin"}
-VIEW = {"view", "manage", "admin"}
+ANYONE = {"view", "send", "support", "manage", "admin"}
+VIEW = {"view", "support", "manage", "admin"}
 SEND = {"send", "admin"}
 SEND_OR_MANAGE = {"send", "manage", "admin"}
+SUPPORT = {"support", "manage", "admin"}
 MANAGE = {"manage", "admin"}
 ADMIN = {"admin"}
 
@@ -26,13 +27,14 @@ ROUTES = [
     (VIEW, "GET /deliveries/dead-letters, GET /producers/{name}"),
     (SEND_OR_MANAGE, "POST /users, PUT /users/{user_id}, PATCH /users/{user_id}/preferences"),
     (SEND_OR_MANAGE, "POST /users/{user_id}/devices, DELETE /users/{user_id}/devices/{device_id}"),
-    (MANAGE, "POST /emails/replay, POST /emails/{id}/resend, POST /emails/{id}/cancel, POST /emails/{id}/send-now"),
+    (SUPPORT | SEND, "POST /emails/{id}/cancel, POST /notifications/{id}/cancel"),
+    (SUPPORT, "POST /emails/{id}/resend, POST /suppressions/remove, POST /suppressions/soft-bounces/lift"),
+    (MANAGE, "POST /emails/replay, POST /emails/{id}/send-now"),
     (MANAGE, "POST /parked/{id}/replay, DELETE /parked/{id}, PUT /brands/{name}, DELETE /users/{user_id}"),
     (MANAGE, "POST /templates, POST /templates/preview, PUT /templates/{name}, POST /templates/{name}/versions"),
     (MANAGE, "POST /templates/{name}/versions/{number}/activate, POST /templates/{name}/versions/{number}/retire"),
-    (MANAGE, "POST /suppressions, POST /suppressions/remove, POST /suppressions/import, GET /suppressions/export"),
+    (MANAGE, "POST /suppressions, POST /suppressions/import, GET /suppressions/export"),
     (MANAGE, "POST /webhook-inbox/reprocess-failed, POST /webhook-inbox/{id}/reprocess, DELETE /webhook-inbox/{id}"),
-    (SEND_OR_MANAGE, "POST /notifications/{id}/cancel"),
     (MANAGE, "POST /deliveries/replay"),
     (MANAGE, "POST /emails/cancel, POST /producers/{name}/pause, POST /producers/{name}/resume"),
     (ADMIN, "GET /emails/{id}/body, GET /webhook-inbox/{id}/payload, GET /keys, POST /keys, POST /keys/{id}/revoke"),
@@ -44,7 +46,7 @@ ROUTES = [
     (ADMIN, "GET /audit, POST /user-owners/transfer"),
     (ADMIN, "GET /audit/export, GET /staff/roles, GET /staff/sessions, POST /staff/sign-out"),
     (VIEW, "GET /user-owners, GET /suppressions/imports, GET /suppressions/soft-bounces"),
-    (MANAGE, "POST /suppressions/imports/{id}/undo, POST /suppressions/soft-bounces/lift"),
+    (MANAGE, "POST /suppressions/imports/{id}/undo"),
     (SEND, "POST /users/{user_id}/inbox-token, GET /users/{user_id}/inbox, GET /users/{user_id}/inbox/unread-count"),
     (SEND, "GET /users/{user_id}/inbox/stream, POST /users/{user_id}/inbox/read"),
     (SEND, "POST /users/{user_id}/inbox/{item_id}/{mark}"),

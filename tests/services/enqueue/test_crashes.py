@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from postroom_cli.operator import local_caller
+from postroom_core.access.visibility import EVERYTHING
 from postroom_core.admin.parked import replay
 from postroom_core.intake.parked import find_parked
 from postroom_enqueue.crashes import CrashGuard
@@ -52,7 +53,7 @@ async def test_a_message_that_keeps_killing_enqueue_is_parked_and_its_neighbours
     assert await harness.count("command_attempt WHERE alone") == 0
     assert "zq7secret" not in str([enqueue.output, await harness.sql("SELECT * FROM parked_command")])
     async with harness.runtime.database.autocommit() as connection:
-        (parked,) = await find_parked(connection, address="sam@example.com")
+        (parked,) = await find_parked(connection, EVERYTHING, address="sam@example.com")
     assert (parked.idempotency_key, parked.error.split()[0]) == ("first", "ConsumerKilled")
 
     assert (await replay(harness.runtime, local_caller(), int(parked.id))).status == "QUEUED"

@@ -1,6 +1,7 @@
 import pytest
 
 from postroom.commands import COMMANDS_EXCHANGE, EMAIL_SEND_BULK
+from postroom_core.access.visibility import EVERYTHING
 from postroom_core.intake.refusals import find_refusals
 from postroom_enqueue import service as enqueue
 from tests.support.harness import ask, mail, publish
@@ -9,7 +10,7 @@ from tests.support.waiting import until
 
 async def refusals(harness):
     async with harness.runtime.database.autocommit() as connection:
-        return await find_refusals(connection)
+        return await find_refusals(connection, EVERYTHING)
 
 
 async def test_a_mistyped_routing_key_gets_a_stored_refusal_and_a_reply(harness, broker, serve):

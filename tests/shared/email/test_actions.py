@@ -5,6 +5,7 @@ import pytest
 from postroom.errors import ConflictError, NotFoundError
 from postroom.messages import MessageStatus
 from postroom_cli.operator import local_caller
+from postroom_core.access.visibility import EVERYTHING
 from postroom_core.admin import messages as operations
 from postroom_core.admin.resend import resend_message
 from postroom_core.email.search import MessageFilter, find_messages
@@ -122,7 +123,9 @@ async def test_each_filter_finds_its_message(harness):
     ]
     async with harness.runtime.database.autocommit() as connection:
         for by in filters:
-            assert [one.id for one in await find_messages(connection, MessageFilter(**by))] == [wanted.message_id], by
-        (newest,) = await find_messages(connection, MessageFilter(), limit=1)
-        (older,) = await find_messages(connection, MessageFilter(), before=int(newest.id))
+            assert [one.id for one in await find_messages(connection, EVERYTHING, MessageFilter(**by))] == [
+                wanted.message_id
+            ], by
+        (newest,) = await find_messages(connection, EVERYTHING, MessageFilter(), limit=1)
+        (older,) = await find_messages(connection, EVERYTHING, MessageFilter(), before=int(newest.id))
     assert (newest.id, older.id) == (other.message_id, wanted.message_id)

@@ -1,6 +1,7 @@
 from datetime import UTC, datetime, timedelta
 from random import Random
 
+from postroom_core.access.visibility import EVERYTHING
 from postroom_core.email.search import MessageFilter, find_message_ids
 from tests.support.harness import mail
 
@@ -12,7 +13,7 @@ async def test_a_span_of_time_finds_exactly_its_mail_despite_gaps_and_ids_out_of
 
     async def found(**span):
         async with harness.runtime.database.autocommit() as connection:
-            return await find_message_ids(connection, MessageFilter(**span), limit=1000)
+            return await find_message_ids(connection, EVERYTHING, MessageFilter(**span), limit=1000)
 
     assert await found(since=START) == await found(until=START) == []
     await harness.submit([mail()] * 200)

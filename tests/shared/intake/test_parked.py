@@ -2,6 +2,7 @@ import pytest
 
 from postroom.errors import ConflictError
 from postroom_cli.operator import local_caller
+from postroom_core.access.visibility import EVERYTHING
 from postroom_core.admin.parked import replay
 from postroom_core.intake.parked import find_parked
 from tests.support.harness import mail
@@ -14,7 +15,7 @@ async def test_a_command_that_crashes_is_parked_alone_and_can_be_replayed(harnes
     assert results[5].reasons[0].code == "parked"
     assert "zq7secret" not in str(await harness.sql("SELECT * FROM parked_command"))
     async with harness.runtime.database.autocommit() as connection:
-        (parked,) = await find_parked(connection, address="pat@example.com")
+        (parked,) = await find_parked(connection, EVERYTHING, address="pat@example.com")
 
     with pytest.raises(ConflictError, match="stays parked"):
         await replay(harness.runtime, local_caller(), int(parked.id))

@@ -2,6 +2,7 @@ from datetime import UTC, datetime
 
 import pytest
 
+from postroom_core.access.visibility import EVERYTHING
 from postroom_core.intake.refusals import find_refusals
 from tests.support.harness import mail
 
@@ -66,9 +67,9 @@ async def test_a_refusal_can_be_found_later_and_uses_up_no_key(harness):
     refused = await harness.submit(mail(to="Pat <PAT@example.com>", cc="nonsense", **about), "shop")
     async with harness.runtime.database.autocommit() as connection:
         for by in ({"key": "order:17"}, {"address": "pat@Example.com"}, {"linked_table": "orders", "linked_id": "17"}):
-            (found,) = await find_refusals(connection, **by)
+            (found,) = await find_refusals(connection, EVERYTHING, **by)
             assert (found.producer, found.reasons, found.recipients) == ("shop", refused.reasons, ["p***@example.com"])
-        assert await find_refusals(connection, producer="other") == []
+        assert await find_refusals(connection, EVERYTHING, producer="other") == []
     assert (await harness.submit(mail(**about), "shop")).status == "QUEUED"
 
 

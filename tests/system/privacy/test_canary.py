@@ -8,6 +8,7 @@ from prometheus_client import REGISTRY, Counter
 
 from postroom.results import Result
 from postroom_cli.operator import local_caller
+from postroom_core.access.visibility import EVERYTHING
 from postroom_core.admin.parked import replay
 from postroom_core.email import actions
 from postroom_core.intake.parked import find_parked
@@ -74,7 +75,7 @@ async def test_health_data_reaches_its_reader_and_nothing_else(canary, start_sen
     assert await canary.sightings() == []
     await harness.sql("ALTER TABLE email_message DROP CONSTRAINT fault")
     async with harness.runtime.database.autocommit() as connection:
-        (parked,) = canary.watch(await find_parked(connection))
+        (parked,) = canary.watch(await find_parked(connection, EVERYTHING))
     await harness.reach(canary.watch(await replay(harness.runtime, local_caller(), int(parked.id))), "SENT")
 
     assert canary.log.getvalue()

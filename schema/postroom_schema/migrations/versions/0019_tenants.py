@@ -31,9 +31,26 @@ CREATE INDEX tenant_deleting ON tenant (name) WHERE deleting;
 
 ALTER TABLE delivery ADD COLUMN tenant TEXT DEFAULT 'default' NOT NULL;
 
+CREATE INDEX delivery_tenant_unsent ON delivery (tenant, channel, state, id)
+    WHERE tenant <> 'default' AND state IN ('DEAD_LETTER', 'SUPPRESSED', 'CANCELLED', 'EXPIRED');
+
 ALTER TABLE email_message ADD COLUMN tenant TEXT DEFAULT 'default' NOT NULL;
 
 CREATE INDEX email_message_tenant ON email_message (tenant, id) WHERE tenant <> 'default';
+
+CREATE TABLE email_tenant_count (
+    tenant TEXT NOT NULL,
+    hour TIMESTAMP WITH TIME ZONE NOT NULL,
+    type TEXT NOT NULL,
+    total BIGINT NOT NULL,
+    CONSTRAINT email_tenant_count_pkey PRIMARY KEY (tenant, hour, type)
+);
+
+INSERT INTO email_tenant_count (tenant, hour, type, total)
+SELECT 'default', date_trunc('hour', minute, 'UTC'), 'SENT', sum(sent) FROM email_sent_count GROUP BY 2
+UNION ALL
+SELECT 'default', hour, type, sum(events) FROM email_event_count
+WHERE hour > now() - interval '8 days' AND type IN ('DELIVERED', 'BOUNCED', 'COMPLAINED') GROUP BY 2, 3;
 
 ALTER TABLE notification ADD COLUMN tenant TEXT DEFAULT 'default' NOT NULL;
 
@@ -54,7 +71,7 @@ CREATE INDEX suppression_tenants_address ON suppression (split_part(address_key,
 ALTER TABLE suppression_import ADD COLUMN tenant TEXT DEFAULT 'default' NOT NULL,
     ADD COLUMN shares_bounces BOOLEAN DEFAULT true NOT NULL;
 
-ALTER TABLE parked_command ADD COLUMN tenant TEXT DEFAULT 'default' NOT NULL;
+ALTER TABLE parked_command ADD COLUMN tenant TEXT DEFAULT 'default' NOT NULL, ADD COLUMN allowed_tenants TEXT[];
 
 ALTER TABLE audit_entry ADD COLUMN tenant TEXT;
 

@@ -3,7 +3,7 @@
 import base64
 import hmac
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pkgutil import resolve_name
@@ -79,6 +79,12 @@ class ConsoleRequest:
 
     def run(self, operation: Operation[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         return operation(self.runtime, self.caller, *args, **kwargs)
+
+    async def run_if_allowed(
+        self, operation: Operation[P, Awaitable[T]], /, *args: P.args, **kwargs: P.kwargs
+    ) -> T | None:
+        """For a part of a page, which is left out for a caller who may not see it."""
+        return await self.run(operation, *args, **kwargs) if operation.allows(self.caller) else None
 
     @property
     def id(self) -> int:

@@ -88,6 +88,9 @@ def _waiting(message: Message, due: datetime, circumstances: Circumstances) -> S
     if late < OVERDUE_SECONDS:
         detail = "It has just become due, and nothing holds it."
         return StatusExplanation("busy", "About to be sent", detail, changes_soon=True)
+    if circumstances.ahead is None:
+        detail = f"It has been due for {duration(late)}. If this lasts, tell whoever runs Postroom."
+        return StatusExplanation("warn", "Waiting for its turn", detail)
     if circumstances.dispatching and circumstances.ahead:
         at_least = "at least " if circumstances.ahead == MAX_COUNTED_AHEAD else ""
         detail = f"It has been due for {duration(late)}. Mail is going out; more dispatchers may send it sooner."

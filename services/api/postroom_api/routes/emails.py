@@ -62,7 +62,7 @@ class EmailsReplayed(BaseModel, frozen=True):
 
 
 class WaitingFilter(StrictModel):
-    """A message must match every field that is given. Give at least one of `producer`, `template` and `key_prefix`."""
+    """A message must match every field that is given. Give `producer`, `template`, `key_prefix` or `?tenant=`."""
 
     producer: Text | None = None
     template: Text | None = None
@@ -76,8 +76,8 @@ class EmailCancel(StrictModel):
     matching: WaitingFilter
     notifications: bool = Field(
         False,
-        description="Also cancel the producer's waiting notifications, and its deliveries on other channels. "
-        "`matching` must then hold only `producer`.",
+        description="Also cancel the waiting notifications, and their deliveries on other channels. "
+        "`matching` may then hold only `producer`.",
     )
     up_to_id: str | None = Field(
         None, pattern=r"^[0-9]{1,18}$", description="A dry run's `up_to_id`, to leave alone the mail stored since."
@@ -147,6 +147,7 @@ async def resend_email(request: Authenticated, id: Id, response: Response) -> Re
     """Send a finished message again, as a new one with a new Message-ID. Suppressions are checked again.
 
     The answer is DUPLICATE with the latest copy while that copy is unfinished, or is sent and under a minute old.
+    SECURITY mail needs `manage`.
     """
     result = await request.run(messages.resend, id)
     response.status_code = http_status(result)
@@ -155,6 +156,7 @@ async def resend_email(request: Authenticated, id: Id, response: Response) -> Re
 
 @router.post("/{id}/cancel", dependencies=needs(messages.cancel))
 async def cancel_email(request: Authenticated, id: Id) -> Message:
+    """Cancel a waiting message. A `send` key can cancel only its own producer's."""
     await request.run(messages.cancel, id)
     return await request.run(messages.get, id)
 

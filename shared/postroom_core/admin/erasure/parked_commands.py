@@ -10,6 +10,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from postroom.addresses import address_key
 from postroom.wire.encoding import exact_json
 from postroom_core.access.audit import audit
+from postroom_core.access.producers import load_producers
 from postroom_core.admin.erasure.declared_rules import find_user_ids
 from postroom_core.admin.erasure.state import Erasure
 from postroom_core.email.intake import RECIPIENT_FIELDS, address_keys_in
@@ -17,11 +18,13 @@ from postroom_core.intake.command import Command, new_receipt
 from postroom_core.intake.decoder import DecodedCommand
 from postroom_core.intake.idempotency import IdempotencyKeys
 from postroom_core.intake.parked import delete_parked, load_parked
+from postroom_core.intake.tenancy import assign_tenants
 from postroom_core.notifications.intake import NotificationHandler
 from postroom_core.notifications.resolvers import USER, split_recipient
 from postroom_core.runtime.keyring import UnsealError
 from postroom_core.runtime.loops import transact_with_retry
 from postroom_core.storage.tables import PARKED_COMMANDS
+from postroom_core.tenants.directory import TenantCache
 from postroom_schema.tables.intake import parked_command
 
 Fields = dict[str, Any]
@@ -62,6 +65,7 @@ class _ParkedEraser:
         if unchanged and not addressed and not self._mentions.found_in(row.amqp_message_id or ""):
             return
         # A replay recognises a stored command by its content and position, so an edited one would be sent again.
+        await assign_tenants(connection, TenantCache(), await load_producers(connection), commands)
         idempotency = IdempotencyKeys(keyring, kind)
         keys = [idempotency.of(command) for command in commands]
         stored = await idempotency.earlier_results(connection, keys)

@@ -2,7 +2,7 @@
 
 import posixpath
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from sqlalchemy.ext.asyncio import AsyncConnection
@@ -17,7 +17,8 @@ from postroom_core.templates.models import Partial, TemplateKind, Version, entry
 from postroom_core.templates.store.approval import content_hash
 from postroom_core.templates.store.drift import CurrentTemplate, load_current_templates
 from postroom_core.templates.store.partials import Partials, included_files, load_partials, with_snapshot
-from postroom_core.templates.store.queries import load_context
+from postroom_core.templates.store.queries import load_context_of
+from postroom_core.tenants.scope import Tenants
 
 EXPORT_FILE = "templates.yaml"
 # A body with fewer lines than this is easier to read where it is used.
@@ -35,12 +36,22 @@ class Export:
 
 
 async def export_templates(
-    connection: AsyncConnection, names: Collection[str] = (), *, file_id: str | None = None, inline: bool = False
+    connection: AsyncConnection,
+    tenants: Tenants,
+    names: Collection[str] = (),
+    *,
+    file_id: str | None = None,
+    inline: bool = False,
 ) -> Export:
-    """Exports the named templates, or what the file with `file_id` lists, or else all. `inline` writes no `files`."""
-    context, partials = await load_context(connection), await load_partials(connection)
+    """Exports the named templates, or what the file with `file_id` lists, or else all. `inline` writes no `files`.
+
+    Of the brands, it names only the default one and those of `tenants`.
+    """
+    context, partials = await load_context_of(connection, tenants), await load_partials(connection)
     stored = await load_current_templates(connection)
-    templates = {name: one for name, one in stored.items() if one.active}
+    templates = {
+        name: replace(one, stored=context.without_other_brand(one.stored)) for name, one in stored.items() if one.active
+    }
     chosen: dict[str, set[str]] = {"brands": set(context.brands), "tables": set(context.tables)}
     chosen |= {"partials": set(partials), "templates": set(templates)}
     if names and file_id:

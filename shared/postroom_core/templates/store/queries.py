@@ -1,5 +1,6 @@
 """Reads templates, brands and tables. It is separate from the writes so that readers need not import the compiler."""
 
+from dataclasses import replace
 from datetime import datetime
 
 from pydantic import TypeAdapter
@@ -11,6 +12,8 @@ from postroom_core.templates.classification import Classes, TemplateClassificati
 from postroom_core.templates.language.variables import Classification, Tables, Variable
 from postroom_core.templates.layout.brand import Brand
 from postroom_core.templates.models import StoredTemplate, TemplateContext, TemplateSource, Version, VersionStatus
+from postroom_core.tenants.directory import read_tenants
+from postroom_core.tenants.scope import Tenants
 from postroom_schema.tables.templates import brand, record_table, template, template_version
 
 VARIABLE_LIST = TypeAdapter(list[Variable])
@@ -26,12 +29,17 @@ async def load_context(connection: AsyncConnection) -> TemplateContext:
     return TemplateContext(brands, await load_tables(connection))
 
 
-async def list_brands(connection: AsyncConnection) -> list[Brand]:
-    return list((await load_context(connection)).brands.values())
+async def load_context_of(connection: AsyncConnection, tenants: Tenants) -> TemplateContext:
+    """Of the brands, it holds only the default one and those of these tenants."""
+    context = await load_context(connection)
+    if tenants is None:
+        return context
+    own = {tenant.brand for tenant in (await read_tenants(connection, tenants)).values()}
+    return replace(context, brands={name: one for name, one in context.brands.items() if one.default or name in own})
 
 
-async def get_brand(connection: AsyncConnection, name: str) -> Brand:
-    brands = (await load_context(connection)).brands
+async def get_brand(connection: AsyncConnection, name: str, tenants: Tenants = None) -> Brand:
+    brands = (await load_context_of(connection, tenants)).brands
     if name not in brands:
         raise NotFoundError(f"there is no brand of that name; there are: {', '.join(brands) or 'none'}")
     return brands[name]

@@ -1,6 +1,7 @@
 from datetime import timedelta
 
 from postroom_api.console.charts import hourly_chart
+from postroom_core.access.visibility import EVERYTHING
 from postroom_core.admin.statistics import count_sent, read_statistics
 from tests.support.console import dispatch
 from tests.support.harness import mail
@@ -12,10 +13,10 @@ async def test_the_figures_are_the_same_before_and_after_counting(harness, runti
     ages = [timedelta(hours=hours) for hours in (0, 2, 2, 30, 160, 170)]
     await harness.sql("UPDATE delivery SET finished_at = now() - (CAST(:ages AS interval[]))[id]", ages=ages)
     async with runtime.database.transaction() as connection:
-        before = await read_statistics(connection)
+        before = await read_statistics(connection, EVERYTHING)
         while await count_sent(connection):
             pass
-        assert await read_statistics(connection) == before
+        assert await read_statistics(connection, EVERYTHING) == before
     assert await harness.count("email_sent_count") == 4
     assert (before.last_24_hours.sent, before.last_7_days.sent) == (3, 5)
     chart = hourly_chart(before.sent_per_hour[-24:])

@@ -6,6 +6,7 @@ import json
 import pytest
 
 from postroom_cli.operator import local_caller
+from postroom_core.access.visibility import EVERYTHING
 from postroom_core.admin.erasure import declared_rules
 from postroom_core.admin.erasure.erase import erase
 from postroom_core.admin.parked import replay
@@ -31,7 +32,7 @@ async def park_whole(runtime, body, kind="email", **carried):
     command = Command(DecodedCommand(encoded(body)), **carried)
     await park(runtime, kind, command, ParkedLabels(None, []), {"error": "ConsumerKilled"})
     async with runtime.database.autocommit() as connection:
-        return int((await find_parked(connection, limit=1))[0].id)
+        return int((await find_parked(connection, EVERYTHING, limit=1))[0].id)
 
 
 async def sent(harness):

@@ -48,7 +48,7 @@ async def _editor(
         "brands/editor.html",
         status_code=422 if problems else 200,
         name=stored and stored.name,
-        managed_by=stored and await request.run(files.get_owner, "brands", stored.name),
+        managed_by=stored and await request.run_if_allowed(files.get_owner, "brands", stored.name),
         typed=typed,
         problems=problems,
         locales=list(shown.translations),

@@ -1,5 +1,7 @@
 """The page that counts the waiting mail that a search matches, and its button that cancels that mail."""
 
+from urllib.parse import urlencode
+
 from starlette.responses import Response
 
 from postroom.errors import PostroomError
@@ -7,6 +9,7 @@ from postroom_api.console.formats import counted
 from postroom_api.console.request import ConsoleRequest, local_path
 from postroom_api.console.routes import Pages
 from postroom_core.admin import bulk_cancel
+from postroom_core.admin.search import Search
 from postroom_core.email.search import MessageFilter, parse_id
 
 pages = Pages()
@@ -24,12 +27,15 @@ async def confirm(request: ConsoleRequest) -> Response:
     sealed = request.query("q") or ""
     wanted = _filter(request, sealed)
     waiting = await request.run(bulk_cancel.count_waiting, wanted)
+    tenant = request.caller.chosen_tenant
+    widest = {"q": request.seal_search(Search(producer=wanted.producer))} | ({"tenant": tenant} if tenant else {})
     return request.render(
         "messages/cancel.html",
-        terms=bulk_cancel.filter_terms(wanted),
+        terms=bulk_cancel.filter_terms(wanted, tenant),
         waiting=waiting,
         others=_describe_counts(0, waiting.notifications, waiting.other_deliveries),
-        takes_notifications=not bulk_cancel.filter_problem(wanted, notifications=True),
+        takes_notifications=not bulk_cancel.filter_problem(wanted, tenant, notifications=True),
+        on_every_channel=f"/waiting/cancel?{urlencode(widest)}",
         sealed=sealed,
         back=local_path(request.query("back"), f"/messages?q={sealed}"),
     )

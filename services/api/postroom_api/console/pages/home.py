@@ -79,13 +79,16 @@ def _producer_concerns(paused: Sequence[str], over_quota: Sequence[str]) -> Iter
 async def home(request: ConsoleRequest) -> Response:
     week = request.query("period") == "week"
     figures = await request.run(statistics.read)
-    paused, over_quota = await request.run(producers.list_held)
+    paused, over_quota = await request.run_if_allowed(producers.list_held) or ((), ())
     latest = await request.run(search.find, search.Search(), before=None, limit=LATEST_MESSAGES)
-    states = [one for one in await request.run(accounts.list_all) if one.condition is not Availability.DISABLED]
+    concerns = [*_producer_concerns(paused, over_quota)]
+    if (states := await request.run_if_allowed(accounts.list_all)) is not None:
+        states = [one for one in states if one.condition is not Availability.DISABLED]
+        concerns += _account_concerns(states)
     return request.render(
         "home.html",
         week=week,
-        concerns=[*_producer_concerns(paused, over_quota), *_account_concerns(states), *_backlog_concerns(figures)],
+        concerns=[*concerns, *_backlog_concerns(figures)],
         totals=figures.last_7_days if week else figures.last_24_hours,
         other_totals=figures.last_24_hours if week else figures.last_7_days,
         sent_chart=hourly_chart(figures.sent_per_hour if week else figures.sent_per_hour[-24:]),

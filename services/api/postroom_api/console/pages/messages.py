@@ -16,6 +16,8 @@ from postroom_api.console.timeline import timeline_of
 from postroom_core.admin import messages, parked, search, templates
 from postroom_core.admin.bulk_cancel import filter_problem
 from postroom_core.admin.search import Search
+from postroom_core.admin.visibility import may_cancel
+from postroom_core.email.search import WAITING_STATUSES
 
 pages = Pages()
 
@@ -40,11 +42,16 @@ async def listing(request: ConsoleRequest) -> Response:
     sealed = request.query("q")
     wanted = request.unseal_search(sealed) if sealed else _read_search(request.http.query_params)
     results = await request.run(search.find, wanted, **request.bounds)
+    tenants, one_filter = request.caller.tenants, wanted.as_one_filter
+    only_tenant = min(tenants) if tenants and len(tenants) == 1 else None
+    # A tenant alone is enough to cancel by, but that is offered only above a list of its waiting mail.
+    selecting = only_tenant if wanted.status in WAITING_STATUSES else None
     return request.render(
         "messages/list.html",
         search=wanted,
         sealed=request.seal_search(wanted),
-        cancellable=wanted.as_one_filter is not None and not filter_problem(wanted.as_one_filter),
+        cancellable=one_filter is not None and not filter_problem(one_filter, selecting),
+        only_tenant=only_tenant,
         page=request.page(results.messages),
         captions=results.captions,
         related=results.related,
@@ -62,6 +69,8 @@ async def show(request: ConsoleRequest) -> Response:
         message=history.message,
         subject=history.caption.subject,
         explanation=explain_status(history.message, history.circumstances, still_suppressed=bool(history.suppressions)),
+        may_cancel=may_cancel(request.caller, history.message.producer),
+        may_resend=request.caller.may(messages.needed_to_resend(history.message)),
         has_content=history.circumstances.has_content,
         suppressed=history.suppressions,
         timeline=timeline_of(history.message, history.operator_actions),

@@ -17,5 +17,5 @@ async def listing(request: ConsoleRequest) -> Response:
 @pages.get("/partials/{name}", partials.get)
 async def show(request: ConsoleRequest) -> Response:
     partial = await request.run(partials.get, request.name)
-    managed_by = await request.run(files.get_owner, "partials", partial.name)
+    managed_by = await request.run_if_allowed(files.get_owner, "partials", partial.name)
     return request.render("templates/partial.html", partial=partial, managed_by=managed_by)

@@ -56,11 +56,11 @@ async def _stored(request: ConsoleRequest) -> TemplateDetail:
 
 
 async def _managing_file(request: ConsoleRequest) -> str | None:
-    return await request.run(files.get_owner, "templates", request.name)
+    return await request.run_if_allowed(files.get_owner, "templates", request.name)
 
 
 def _editable(request: ConsoleRequest, template: Template) -> bool:
-    return request.caller.may(templates.needed_to_edit(template))
+    return templates.update.allows(request.caller) and request.caller.may(templates.needed_to_edit(template))
 
 
 async def _preview_source(request: ConsoleRequest, template: Template) -> Review:

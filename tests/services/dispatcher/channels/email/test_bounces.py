@@ -6,6 +6,7 @@ import pytest
 
 from postroom.messages import MessageStatus
 from postroom_api.console.status_explanation import explain_status
+from postroom_core.access.visibility import EVERYTHING
 from postroom_core.admin.holds import read_circumstances
 from postroom_core.admin.statistics import read_statistics
 from postroom_core.email.search import MessageFilter, find_message_ids
@@ -55,8 +56,10 @@ async def test_a_mistyped_recipient_is_bounced_wherever_one_looks(harness, sink,
     assert event["data"]["recipient"] == {"kind": "to", "position": 0}
 
     async with harness.runtime.database.autocommit() as connection:
-        figures = await read_statistics(connection)
-        listed = [one for one in MessageStatus if await find_message_ids(connection, MessageFilter(status=one))]
+        figures = await read_statistics(connection, EVERYTHING)
+        listed = [
+            one for one in MessageStatus if await find_message_ids(connection, EVERYTHING, MessageFilter(status=one))
+        ]
     day = figures.last_24_hours
     assert (day.sent, day.bounced, day.dead_letters, figures.backlog.dead_letters) == (0, 1, 0, 0)
     assert listed == ["BOUNCED"]
