@@ -1,13 +1,13 @@
 """Writes the audit log, which records who signed in, searched, changed something or read a body, and when."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from sqlalchemy import ColumnElement, TextClause, and_, or_, text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom_core.access.callers import Caller
-from postroom_core.tenants.scope import Tenants, implied_tenant, in_tenants
+from postroom_core.tenants.scope import Tenants, in_tenants
 from postroom_schema.tables.access import OF_SEVERAL_TENANTS, audit_entry
 
 REPEAT_MINUTES = 10
@@ -39,7 +39,7 @@ async def audit(
     target: object,
     detail: Detail | None = None,
     *,
-    tenants: Tenants = None,
+    tenants: Collection[str] | None = None,
 ) -> None:
     """Call it in the transaction that makes the change.
 
@@ -71,12 +71,10 @@ async def _write(
     action: str,
     targets: Sequence[object],
     detail: Detail | None,
-    tenants: Tenants,
+    tenants: Collection[str] | None,
 ) -> None:
     if tenants is None and isinstance(actor, Caller):
-        # A user belongs to one tenant, even if the caller has several and names none.
-        only = implied_tenant(actor.tenants) if action.startswith("user.") else None
-        tenants = frozenset([only]) if only else actor.tenants
+        tenants = actor.tenants
     ids = [one if isinstance(one, int) and action.startswith(_ABOUT_A_DELIVERY) else None for one in targets]
     several = {"tenants": sorted(tenants)} if tenants and len(tenants) > 1 and not any(ids) else {}
     values = {

@@ -73,7 +73,8 @@ def key_digest(key: str) -> bytes:
 
 def read_key_expiry(typed: str) -> datetime:
     if span := re.fullmatch(r"([0-9]{1,5})([dh])", typed.strip()):
-        return datetime.now(UTC) + timedelta(hours=int(span[1]) * (24 if span[2] == "d" else 1))
+        hours = int(span[1]) * (24 if span[2] == "d" else 1)
+        return datetime.now(UTC).replace(microsecond=0) + timedelta(hours=hours)
     try:
         return parse_time(typed)
     except ValueError as error:

@@ -20,7 +20,7 @@ from postroom_core.notifications.in_app import (
     senders_to_claimed_user,
     unread_count,
 )
-from postroom_core.notifications.user_keys import UserKey, user_id_of, user_key
+from postroom_core.notifications.user_keys import UserKey, tenant_of, user_id_of, user_key
 from postroom_core.runtime.resources import Runtime
 
 
@@ -36,8 +36,9 @@ class InAppInbox:
     async def audit_access(self, action: str = "user.read_inbox") -> None:
         """Call it before handing out a stream of the items, or a token for them."""
         if self.actor:
+            target = audit_target(user_id_of(self.user))
             async with self.runtime.database.autocommit() as connection:
-                await audit(connection, self.actor, action, audit_target(user_id_of(self.user)))
+                await audit(connection, self.actor, action, target, tenants=[tenant_of(self.user)])
 
     async def find(self, *, unread: bool, before: int | None, limit: int) -> list[InAppItem]:
         await self.audit_access()

@@ -80,8 +80,7 @@ async def revoke(runtime: Runtime, caller: Caller, key_id: int) -> ApiKey:
     async with runtime.database.transaction() as connection:
         change = update(api_key).where(visible).filter_by(revoked_at=None).values(revoked_at=func.now())
         if row := (await connection.execute(change.returning(api_key))).first():
-            tenants = as_tenants(row.tenants)
-            await audit(connection, caller.actor, "key.revoke", key_id, {"name": row.name}, tenants=tenants)
+            await audit(connection, caller.actor, "key.revoke", key_id, {"name": row.name}, tenants=row.tenants)
             return ApiKey.model_validate(row)
         if await connection.scalar(select(api_key.c.id).where(visible)):
             raise ConflictError(f"key {key_id} is already revoked")

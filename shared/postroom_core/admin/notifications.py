@@ -7,6 +7,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from postroom.errors import ConflictError, NotFoundError
 from postroom_core.access.audit import audit, audit_each
 from postroom_core.access.callers import Caller, Permission
+from postroom_core.admin.address_searches import audit_search
 from postroom_core.admin.operation import Reach, requires
 from postroom_core.delivery.transitions import cancel_if_waiting
 from postroom_core.notifications.history import (
@@ -43,6 +44,7 @@ async def find(
     if not caller.sees(wanted.producer):
         return []
     wanted = wanted.model_copy(update={"producer": caller.only_producer or wanted.producer})
+    await audit_search(runtime, caller, "notifications", wanted.user_id)
     async with runtime.database.autocommit() as connection:
         return await find_notifications(connection, caller.tenants, wanted, before=before, limit=limit)
 
@@ -65,6 +67,7 @@ async def find_decisions(
 
 @requires(Permission.VIEW, Permission.SEND, to="look up notifications", reach=Reach.TENANTS)
 async def get_decisions(runtime: Runtime, caller: Caller, id: int, user_id: str) -> RecipientDecisions:
+    await audit_search(runtime, caller, "notifications", user_id)
     async with runtime.database.autocommit() as connection:
         await _visible_summary(connection, caller, id)
         return await explain_recipient(connection, id, user_id)

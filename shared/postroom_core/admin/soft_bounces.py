@@ -55,6 +55,6 @@ async def lift(runtime: Runtime, caller: Caller, ids: Sequence[int] | None) -> i
         async with runtime.database.transaction() as connection:
             lifted = await lift_misjudged(connection, runtime.keyring, view_of(caller), ids[start : start + BATCH])
             masked = [mask_address(one.address) for one in lifted]
-            await audit_each(connection, caller.actor, "suppression.lift_soft_bounce", masked)
+            await audit_each(connection, caller, "suppression.lift_soft_bounce", masked)
         count += len(lifted)
     return count

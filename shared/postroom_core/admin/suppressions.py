@@ -11,6 +11,7 @@ from postroom.commands import DEFAULT_TENANT
 from postroom.errors import ConflictError, NotFoundError
 from postroom_core.access.audit import audit
 from postroom_core.access.callers import Caller, Permission
+from postroom_core.admin.address_searches import audit_search
 from postroom_core.admin.operation import Reach, requires
 from postroom_core.admin.suppression_files import exporter, import_history, importer
 from postroom_core.admin.suppression_files.import_history import SuppressionImport, Undone
@@ -43,6 +44,8 @@ def view_of(caller: Caller) -> View:
 async def find(
     runtime: Runtime, caller: Caller, wanted: SuppressionFilter, *, before: int | None, limit: int
 ) -> list[Suppression]:
+    await audit_search(runtime, caller, "suppressions", wanted.address)
+    await audit_search(runtime, caller, "suppressions", wanted.search, part=True)
     async with runtime.database.autocommit() as connection:
         return await store.find_suppressions(
             connection, Blocklist(runtime), wanted, view_of(caller), before=before, limit=limit
@@ -74,7 +77,8 @@ async def add(
         key = stored_key(caller.tenant, new.address_key, reason, shared=caller.bound_to is None)
         if added := bool(await add_suppressions(connection, [replace(new, address_key=key)])):
             detail = {"scope": scope, "reason": reason}
-            await audit(connection, caller.actor, "suppression.add", mask_address(new.address_key), detail)
+            masked = mask_address(new.address_key)
+            await audit(connection, caller, "suppression.add", masked, detail, tenants=[caller.tenant])
     return added
 
 
@@ -116,7 +120,8 @@ async def remove(
             detail = {"id": one.id, "scope": one.scope, "reason": one.reason}
             if one.tenant not in (None, DEFAULT_TENANT):
                 detail["tenant"] = caller.tenant
-            await audit(connection, caller.actor, "suppression.remove", mask_address(suppression_key(address)), detail)
+            masked = mask_address(suppression_key(address))
+            await audit(connection, caller, "suppression.remove", masked, detail, tenants=[caller.tenant])
     return Removal(lifted, [one for one in present if one not in lifted])
 
 
@@ -148,5 +153,5 @@ async def undo_import(runtime: Runtime, caller: Caller, id: int) -> Undone:
 async def export_csv(runtime: Runtime, caller: Caller) -> AsyncIterator[str]:
     """Writes the audit entry at once. The pages are read from the database as they are iterated."""
     async with runtime.database.transaction() as connection:
-        await audit(connection, caller.actor, "suppression.export", "csv")
+        await audit(connection, caller, "suppression.export", "csv")
     return exporter.export_csv(runtime.database, view_of(caller))

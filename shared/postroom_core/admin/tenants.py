@@ -79,7 +79,7 @@ async def put(runtime: Runtime, caller: Caller, tenant: Tenant, *, only_new: boo
                 raise ConflictError("there is a tenant with that name already")
         for change in await TENANTS.apply(connection, before.values(), [tenant]):
             detail = {"detail": change.detail} if change.detail else None
-            await audit(connection, caller.actor, f"tenant.{change.action}", tenant.name, detail)
+            await audit(connection, caller.actor, f"tenant.{change.action}", tenant.name, detail, tenants=[tenant.name])
             # No process remembers that a name is unknown, so a new tenant outdates no cache.
             if before:
                 await invalidate_caches(connection)

@@ -11,6 +11,7 @@ from postroom.notifications import Profile, User
 from postroom_core.access.audit import audit
 from postroom_core.access.callers import Caller, ForbiddenError, Permission
 from postroom_core.access.producers import EVERYONE_ELSE, load_producers
+from postroom_core.admin.address_searches import audit_search
 from postroom_core.admin.erasure.declared_rules import erase_users
 from postroom_core.admin.operation import Reach, reads, requires
 from postroom_core.notifications import devices, directory, ownership, preferences
@@ -46,6 +47,7 @@ list_competing_producers = reads(ownership.competing_producers, Permission.VIEW,
 
 @requires(Permission.VIEW, to="look up a user", reach=Reach.TENANTS)
 async def get(runtime: Runtime, caller: Caller, user_id: str) -> directory.StoredUser:
+    await audit_search(runtime, caller, "users", user_id)
     async with runtime.database.autocommit() as connection:
         return await directory.get_user(connection, user_key(caller.tenant, user_id))
 
@@ -53,6 +55,7 @@ async def get(runtime: Runtime, caller: Caller, user_id: str) -> directory.Store
 @requires(Permission.VIEW, to="look up a user", reach=Reach.TENANTS)
 async def find_ids(runtime: Runtime, caller: Caller, address: str) -> list[tuple[str, str]]:
     """Returns the tenant and the id of each user with this address."""
+    await audit_search(runtime, caller, "users", address)
     async with runtime.database.autocommit() as connection:
         found = await directory.users_with_address(connection, caller.tenants, address)
     return [(tenant_of(user), user_id_of(user)) for user in found]
@@ -62,6 +65,7 @@ async def find_ids(runtime: Runtime, caller: Caller, address: str) -> list[tuple
 async def find(runtime: Runtime, caller: Caller, text: str, *, limit: int) -> tuple[list[directory.StoredUser], int]:
     """Returns up to `limit` users, first those with this id and then those with this address, and how many are left."""
     found = []
+    await audit_search(runtime, caller, "users", text)
     async with runtime.database.autocommit() as connection:
         named = await directory.users_with_id(connection, caller.tenants, text) if text else ()
         sharing = await directory.users_with_address(connection, caller.tenants, text) if "@" in text else ()
@@ -81,6 +85,8 @@ async def list_owners(runtime: Runtime, caller: Caller) -> list[ownership.OwnerC
 @requires(Permission.VIEW, Permission.SEND, to="read preferences", reach=Reach.TENANTS)
 async def get_preferences(runtime: Runtime, caller: Caller, user_id: str) -> preferences.Preferences:
     user = user_key(caller.tenant, user_id)
+    if not caller.only_producer:
+        await audit_search(runtime, caller, "users", user_id)
     async with runtime.database.autocommit() as connection:
         if caller.only_producer:
             await require_own_user(connection, caller, user)
@@ -90,6 +96,8 @@ async def get_preferences(runtime: Runtime, caller: Caller, user_id: str) -> pre
 @requires(Permission.VIEW, Permission.SEND, to="list devices", reach=Reach.TENANTS)
 async def list_devices(runtime: Runtime, caller: Caller, user_id: str) -> list[devices.Device]:
     user = user_key(caller.tenant, user_id)
+    if not caller.only_producer:
+        await audit_search(runtime, caller, "users", user_id)
     async with runtime.database.autocommit() as connection:
         if caller.only_producer:
             await require_own_user(connection, caller, user)
@@ -102,7 +110,7 @@ async def _changing_user(
 ) -> AsyncIterator[tuple[AsyncConnection, DirectoryWriter]]:
     async with runtime.database.transaction() as connection:
         yield connection, await writer_for(connection, caller)
-        await audit(connection, caller.actor, action, audit_target(user_id))
+        await audit(connection, caller, action, audit_target(user_id), tenants=[caller.tenant])
 
 
 # `send` is enough for these, because a command can change a user too.
@@ -164,7 +172,9 @@ async def transfer(runtime: Runtime, caller: Caller, wanted: Transfer) -> int:
             await directory.lock_users(connection, [user])
             detail = {"from": (await directory.get_user(connection, user)).owner, "to": wanted.to}
             await ownership.set_owner(connection, user, wanted.to)
-            await audit(connection, caller.actor, "user.transfer", audit_target(wanted.user_id), detail)
+            await audit(
+                connection, caller, "user.transfer", audit_target(wanted.user_id), detail, tenants=[caller.tenant]
+            )
         return 1
     ranges = key_ranges(caller.tenants)
     bounds = zip(ranges["starts"], ranges["ends"], strict=True)
@@ -179,5 +189,5 @@ async def _transfer_between(runtime: Runtime, caller: Caller, wanted: Transfer, 
             if not page:
                 return moved
             detail = {"from": wanted.owner, "to": wanted.to}
-            await audit(connection, caller.actor, "user.transfer", f"{len(page)} users", detail)
+            await audit(connection, caller, "user.transfer", f"{len(page)} users", detail)
         moved, after = moved + len(page), max(page)
