@@ -69,6 +69,7 @@ def send(
     variables: Annotated[str, typer.Option(help="A JSON object.")] = "null",
     locale: Text = None,
     time_zone: Annotated[str | None, typer.Option(help="The reader's, such as Asia/Tokyo.")] = None,
+    tenant: Annotated[str | None, typer.Option(help="The tenant to send for.")] = None,
     brand: Text = None,
     category: Text = None,
     provider: Text = None,
@@ -83,7 +84,7 @@ def send(
     fields = {"to": to, "cc": cc, "bcc": bcc, "from": sender, "subject": subject, "markdown": markdown, "html": html}
     fields |= {"text": text, "template": template, "locale": locale, "brand": brand, "category": category}
     fields |= {"provider": provider, "send_after": send_after, "idempotency_key": key, "source": "postroom send"}
-    fields |= {"time_zone": time_zone}
+    fields |= {"time_zone": time_zone, "tenant": tenant}
     attachments = [_attachment(path) for path in attach] if attach else None
     body = command_body(fields | {"attachments": attachments}, "variables", variables)
     result = submit(EmailHandler, body, dry_run=dry_run, lane=Lane.BULK if bulk else Lane.URGENT)

@@ -148,6 +148,9 @@ upload = Table(
     Column("object_key", Text),
     flag("used"),
     Column("expires_at", Moment, nullable=False),
+    # Only this tenant's mail may carry it. With NULL, any tenant's may.
+    Column("tenant", Text),
+    partial_index("upload_tenant", "tenant", where="tenant IS NOT NULL"),
     CheckConstraint("(sealed IS NULL) <> (object_key IS NULL)", name="one_place"),
     Index("upload_expiry", "expires_at"),
     partial_index("upload_unused", "owner", where="NOT used"),

@@ -75,10 +75,17 @@ def _stored_id(token: str) -> bytes:
     return hashlib.sha256(token.encode()).digest()
 
 
-async def store_upload(runtime: Runtime, store: AttachmentStore, content: bytes, owner: str, producer: str) -> Upload:
-    """`owner` uploads the file and answers for its space. Only `producer` may name it in a command."""
+async def store_upload(
+    runtime: Runtime, store: AttachmentStore, content: bytes, owner: str, producer: str, tenant: str | None = None
+) -> Upload:
+    """`owner` uploads the file and answers for its space. Only `producer` may name it in a command.
+
+    With a `tenant`, it serves only that tenant's mail, and counts against the space that the owner has there.
+    """
     unused = (
-        select(func.count(), func.coalesce(func.sum(_uploads.size), 0)).filter_by(owner=owner).where(~_uploads.used)
+        select(func.count(), func.coalesce(func.sum(_uploads.size), 0))
+        .filter_by(owner=owner, tenant=tenant)
+        .where(~_uploads.used)
     )
     async with runtime.database.autocommit() as connection:
         count, size = (await connection.execute(unused)).one()
@@ -89,7 +96,9 @@ async def store_upload(runtime: Runtime, store: AttachmentStore, content: bytes,
     sealed = UPLOADS.seal(runtime.keyring, content, id=_stored_id(token))
     (key,) = await store.put_objects("upload", [sealed])
     row = {"id": _stored_id(token), "owner": owner, "producer": producer, "size": len(content), "object_key": key}
-    statement = insert(upload).values(**row, sealed=None if key else sealed, expires_at=func.now() + LIFETIME)
+    statement = insert(upload).values(
+        **row, tenant=tenant, sealed=None if key else sealed, expires_at=func.now() + LIFETIME
+    )
     async with runtime.database.transaction() as connection:
         expires_at = (await connection.execute(statement.returning(_uploads.expires_at))).scalar_one()
         if key:
@@ -101,14 +110,15 @@ class UploadFinder:
     """Looks up the uploads that a group of commands names, each of them once."""
 
     def __init__(self) -> None:
-        self._found: dict[tuple[str, str], StoredUpload | None] = {}
+        self._found: dict[tuple[str, str, str], StoredUpload | None] = {}
 
-    async def find(self, connection: AsyncConnection, producer: str, token: str) -> StoredUpload | None:
-        if (producer, token) not in self._found:
+    async def find(self, connection: AsyncConnection, tenant: str, producer: str, token: str) -> StoredUpload | None:
+        if (key := (tenant, producer, token)) not in self._found:
             query = select(_uploads.id, _uploads.size).filter_by(id=_stored_id(token), producer=producer)
-            row = (await connection.execute(query.where(_uploads.expires_at > func.now()))).first()
-            self._found[producer, token] = row and StoredUpload(*row)
-        return self._found[producer, token]
+            usable = _uploads.expires_at > func.now(), func.coalesce(_uploads.tenant, tenant) == tenant
+            row = (await connection.execute(query.where(*usable))).first()
+            self._found[key] = row and StoredUpload(*row)
+        return self._found[key]
 
 
 async def link_uploads(connection: AsyncConnection, links: Sequence[tuple[int, int, bytes]]) -> bool:

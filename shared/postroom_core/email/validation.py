@@ -136,7 +136,7 @@ class MessageValidator:
         for at, attachment in enumerate(request.email.attachments):
             if attachment.upload is None:
                 contents.append(attachment.content or b"")
-            elif upload := await self.uploads.find(connection, request.producer, attachment.upload):
+            elif upload := await self.uploads.find(connection, request.tenant, request.producer, attachment.upload):
                 contents.append(upload)
             else:
                 message = f"names no upload for the producer {request.producer}, or one that has expired"

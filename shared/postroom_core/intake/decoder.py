@@ -56,6 +56,10 @@ _TOO_MANY_VALUES = Reason(
 _LABELS = ("idempotency_key", "to", "template", "source", "tenant")
 _LABEL = re.compile(rb'"(%b)"\s*+:\s*+("(?:[^"\\]|\\.){0,3000}+")' % "|".join(_LABELS).encode())
 _LABELS_WITHIN_BYTES = 16 * 1024
+_NAMES_A_TENANT = re.compile(rb'"tenant"\s*+:\s*+"')
+
+UNREAD_TENANT = ""
+"""Stands in the `tenant` field of a flawed command that may name a tenant, where the name could not be read."""
 
 
 class DecodedCommand:
@@ -234,7 +238,7 @@ def _find_labels(source: bytes) -> dict[str, Any]:
     """Looks only before the first nested value and after the last, where members are certainly at the top level."""
     head = re.split(rb"[\[{]", source[1:_LABELS_WITHIN_BYTES], maxsplit=1)[0]
     tail = re.split(rb"[\]}]", source[-_LABELS_WITHIN_BYTES:].rstrip()[:-1])[-1]
-    found = {}
+    found = {"tenant": UNREAD_TENANT} if _NAMES_A_TENANT.search(source) else {}
     for name, value in _LABEL.findall(head + tail):
         with suppress(ValueError):
             found[name.decode()] = json.loads(value.decode())
@@ -250,6 +254,8 @@ def _drop_flawed(value: object) -> tuple[dict[str, Any], tuple[Reason, ...]]:
     flaws: list[Reason] = []
     for name, member in value.items():
         if flaw := _first_flaw(name, 1) or _first_flaw(member, 1):
+            if name == "tenant":
+                fields[name] = UNREAD_TENANT
             if len(flaws) < MAX_FLAWS:
                 flaws.append(Reason(code=flaw.code, field=safe_field_name(name), message=flaw.message))
         elif member is not None:

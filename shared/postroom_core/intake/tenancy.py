@@ -5,11 +5,12 @@ from collections.abc import Sequence
 
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from postroom.commands import TENANT_NAME
+from postroom.commands import DEFAULT_TENANT, TENANT_NAME
 from postroom.results import Reason
 from postroom_core.access.producers import Producers
 from postroom_core.intake.command import Command
-from postroom_core.tenants.directory import UNKNOWN_TENANT, TenantCache
+from postroom_core.intake.decoder import UNREAD_TENANT
+from postroom_core.tenants.directory import UNKNOWN_TENANT, TenantCache, has_tenants
 from postroom_core.tenants.scope import NO_TENANT, covers, implied_tenant, intersect
 
 _NAME = re.compile(TENANT_NAME)
@@ -19,13 +20,13 @@ _NOT_ALLOWED = Reason(code="tenant_not_allowed", field="tenant", message="is not
 
 def _assign(command: Command, producers: Producers) -> Reason | None:
     allowed = intersect(command.allowed_tenants, producers.tenants_of(command.producer))
-    named, implied = command.fields.get("tenant"), implied_tenant(allowed)
-    # A refusal shows who the mail was for, so it is never filed under a tenant that the producer may not send for.
-    command.tenant, command.is_bound = implied or NO_TENANT, allowed is not None
-    if named is None:
-        return None if implied else _REQUIRED
+    named = command.fields.get("tenant")
+    # A refusal shows who the mail was for, so it is filed under a tenant only if it can be no other's.
+    command.tenant = min(allowed) if allowed and len(allowed) == 1 else NO_TENANT
+    command.is_bound = allowed is not None
+    if named is None and (named := implied_tenant(allowed)) is None:
+        return _REQUIRED
     if not (isinstance(named, str) and _NAME.fullmatch(named)):
-        command.tenant = NO_TENANT if allowed is None else command.tenant
         return UNKNOWN_TENANT
     if not covers(allowed, named):
         return _NOT_ALLOWED
@@ -44,4 +45,8 @@ async def assign_tenants(
             # A tenant that is later given this name must not inherit the refusal.
             command.tenant = NO_TENANT
             refused.setdefault(command, UNKNOWN_TENANT)
+    unread = [one for one in refused if not one.is_bound and one.fields.get("tenant") == UNREAD_TENANT]
+    if unread and not await has_tenants(connection):
+        for command in unread:
+            command.tenant = DEFAULT_TENANT
     return refused

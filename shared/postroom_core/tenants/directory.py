@@ -56,6 +56,10 @@ async def read_tenants(connection: AsyncConnection, names: Iterable[str]) -> dic
     return found
 
 
+async def has_tenants(connection: AsyncConnection) -> bool:
+    return bool(await connection.scalar(text("SELECT EXISTS (SELECT FROM tenant)")))
+
+
 async def _nothing_read_yet(_: AsyncConnection) -> dict[str, Tenant]:
     return {}
 

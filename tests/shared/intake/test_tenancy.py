@@ -1,5 +1,7 @@
 """Which tenant a command belongs to, and who may send for it."""
 
+from postroom.commands import MAX_COMMAND_BYTES
+from postroom_core.attachments import uploads
 from tests.support.harness import mail
 
 
@@ -67,3 +69,26 @@ async def test_what_concerns_every_tenant_is_closed_to_a_bound_key(harness, api)
     assert (await by_producer.post("/producers/shop/pause")).status_code == 403
     assert (await unbound.post("/producers/shop/pause?tenant=north")).status_code == 400
     assert (await unbound.post("/producers/shop/pause")).is_success
+
+
+async def test_a_refusal_whose_tenant_cannot_be_read_is_filed_under_none(harness):
+    hidden = mail(variables={"a": 1}, tenant="north", headers={"b": "x" * MAX_COMMAND_BYTES})
+    assert codes(await harness.submit(hidden)) == ["too_large"]
+    await harness.add_tenants("north")
+    await harness.configure(producers=[{"name": "default"}, {"name": "both", "tenants": ["default", "north"]}])
+    for producer in ("default", "both"):
+        for command in (hidden, mail(tenant="north\0"), {"tenant": "north"} | hidden):
+            await harness.submit(command, producer)
+    filed = [tenant for (tenant,) in await harness.sql("SELECT tenant FROM command_refusal ORDER BY id")]
+    assert filed == ["default", *["", "", "north"] * 2]
+
+
+async def test_an_upload_serves_only_its_tenant_and_takes_only_its_space(harness, api, monkeypatch):
+    monkeypatch.setattr(uploads, "MAX_UNUSED_UPLOADS", 1)
+    await harness.add_tenants("north", "south")
+    north, south, free = [await api.client("send", tenants=tenants) for tenants in (["north"], ["south"], None)]
+    own, _, shared = [(await one.post("/uploads", content=b"file")).json()["id"] for one in (north, south, free)]
+    assert (await north.post("/uploads", content=b"file")).status_code == 429
+    tries = [(north, own), (south, own), (free, own), (south, shared)]
+    answers = [await one.post("/emails", json=mail(attachments=[{"filename": "a", "upload": id}])) for one, id in tries]
+    assert [answer.status_code for answer in answers] == [202, 422, 422, 202]

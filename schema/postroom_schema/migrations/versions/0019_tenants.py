@@ -73,6 +73,10 @@ ALTER TABLE suppression_import ADD COLUMN tenant TEXT DEFAULT 'default' NOT NULL
 
 ALTER TABLE parked_command ADD COLUMN tenant TEXT DEFAULT 'default' NOT NULL, ADD COLUMN allowed_tenants TEXT[];
 
+ALTER TABLE upload ADD COLUMN tenant TEXT;
+
+CREATE INDEX upload_tenant ON upload (tenant) WHERE tenant IS NOT NULL;
+
 ALTER TABLE audit_entry ADD COLUMN tenant TEXT;
 
 ALTER TABLE api_key ADD COLUMN tenants TEXT[], DROP CONSTRAINT api_key_permissions_known,

@@ -22,10 +22,11 @@ async def upload_file(
     """The body is the file itself, and not a form. Name the result's `id` as an attachment's `upload`."""
     if request.http.headers.get("content-type", "").lower().startswith("multipart/form-data"):
         raise HTTPException(400, "send the file itself as the body, as `curl --data-binary @FILE` does, and not a form")
+    tenant = None if request.caller.tenants is None else request.caller.tenant
     too_large = HTTPException(413, f"a file may hold at most {MAX_FILE_BYTES:,} bytes")
     if int(request.http.headers.get("content-length", 0)) > MAX_FILE_BYTES:
         raise too_large
     if len(content := await request.body()) > MAX_FILE_BYTES:
         raise too_large
     backend, owner = request.backend, request.caller.name
-    return await store_upload(backend.runtime, backend.attachments, content, owner, producer or owner)
+    return await store_upload(backend.runtime, backend.attachments, content, owner, producer or owner, tenant)

@@ -9,6 +9,7 @@ from postroom.addresses import Mailbox, address_key, one_line
 from postroom.commands import RFC_MESSAGE_ID
 from postroom.headers import VENDOR_PREFIXES, header_problems, why_reserved
 from postroom.results import Refusal
+from postroom_core.intake.decoder import UNREAD_TENANT
 from postroom_core.mime.address_lists import AddressList, read_mailboxes, usable_address
 from postroom_core.mime.decoding import Decoder
 from postroom_core.mime.header_encoding import NO_RECIPIENTS, encode_mailboxes, unfolded
@@ -17,7 +18,11 @@ from postroom_enqueue.submission.envelope import Envelope
 
 MAX_SUBJECT_LENGTH = 2000
 
-_OPTION_HEADERS = {"x-postroom-category": "category", "x-postroom-idempotency-key": "idempotency_key"}
+_OPTION_HEADERS = {
+    "x-postroom-category": "category",
+    "x-postroom-idempotency-key": "idempotency_key",
+    "x-postroom-tenant": "tenant",
+}
 # A mail that has been through Postroom before may have these.
 _OWN_HEADERS = ("x-postroom-id", "x-postroom-original-to")
 # Some servers send bounces to Return-Path or Errors-To, which would bypass the rules for the envelope's sender.
@@ -27,6 +32,16 @@ _SENDERS_OWN = ("List-Unsubscribe", "List-Unsubscribe-Post", "Auto-Submitted")
 _MESSAGE_ID = re.compile(RFC_MESSAGE_ID)
 _FIRST_BLANK_LINE = re.compile(rb"(?:\A|\n)\r?\n")
 _MUST_NOT_BE_TEXT = re.compile(rb"^(?:bcc|resent-bcc|x-postroom-[\w-]++):", re.IGNORECASE | re.MULTILINE)
+_TENANT = re.compile(rb"^x-postroom-tenant:[ \t]*+([^\r\n]{0,200})", re.IGNORECASE | re.MULTILINE)
+
+
+def tenant_of_refused(data: bytes) -> str | None:
+    """Looks for the tenant of a mail that cannot be taken apart. None means that it names none."""
+    blank_line = _FIRST_BLANK_LINE.search(data, 0, MAX_HEADER_BYTES)
+    names = set(_TENANT.findall(data, 0, blank_line.end() if blank_line else MAX_HEADER_BYTES))
+    if len(names) == 1:
+        return str(names.pop().strip(), "latin-1")
+    return UNREAD_TENANT if names or not blank_line else None
 
 
 def split_submitted(data: bytes) -> RawMime:
@@ -80,7 +95,9 @@ class MailHeaders:
                 if value and options.setdefault(_OPTION_HEADERS[header.key], value) != value:
                     raise Refusal.because("invalid_header", header.name, "is given twice, with different values")
             elif header.key.startswith("x-postroom-") and header.key not in _OWN_HEADERS:
-                problem = "is not known; there are X-Postroom-Category and X-Postroom-Idempotency-Key"
+                problem = (
+                    "is not known; there are X-Postroom-Category, X-Postroom-Idempotency-Key and X-Postroom-Tenant"
+                )
                 raise Refusal.because("unknown_header", header.name[:76], problem)
         return options
 

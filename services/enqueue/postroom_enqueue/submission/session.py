@@ -105,7 +105,7 @@ class Connection(SMTP):
         )
         self._listener = listener
         self._key = ""
-        self._producer = ""
+        self._caller = Caller("", "", frozenset())
         self._failed_logins = 0
         self._storing = False
         self._login_deadline: asyncio.TimerHandle | None = None
@@ -179,7 +179,7 @@ class Connection(SMTP):
 
     async def _refuse(self, *reasons: Reason) -> str:
         recipients = self.envelope.rcpt_tos if self.envelope else ()
-        return await self._listener.handler.refuse(reasons, recipients, self._producer)
+        return await self._listener.handler.refuse(reasons, recipients, self._caller)
 
     async def handle_exception(self, error: Exception) -> str:
         if not isinstance(error, TLSSetupException | ConnectionError | asyncio.IncompleteReadError):
@@ -213,7 +213,7 @@ class Connection(SMTP):
             self._key = bytes(presented.auth_data or b"").decode(errors="replace")
             verdict = await self._caller_or_reply()
         if isinstance(verdict, Caller):
-            self._producer = verdict.name
+            self._caller = verdict
             if self._login_deadline:
                 self._login_deadline.cancel()
             return AuthResult(success=True)
@@ -286,7 +286,7 @@ class Connection(SMTP):
             if isinstance(caller, str):
                 reason = _EXPIRED if caller == _EXPIRED_KEY else _REVOKED
                 return _TEMPORARY_FAILURE if caller.startswith("4") else await self._refuse(reason)
-            return await self._listener.handler.submit(data, envelope, caller.name)
+            return await self._listener.handler.submit(data, envelope, caller)
         except Exception as error:
             log.error("smtp_mail_failed", **describe_error(error))
             return _TEMPORARY_FAILURE
@@ -301,7 +301,7 @@ class Connection(SMTP):
         except AddressError as error:
             # The other recipients may still get the mail, so the refusal does not name them.
             reason = Reason(code="invalid_address", field="recipient", message=str(error))
-            return await self._listener.handler.refuse([reason], (), self._producer)
+            return await self._listener.handler.refuse([reason], (), self._caller)
         # One too many is kept, so that DATA is refused too. After the usual 452, smtplib would send to the first
         # fifty, and Django would report success.
         return await self._refuse(_TOO_MANY_RECIPIENTS) if len(envelope.rcpt_tos) > MAX_RECIPIENTS else "250 2.1.5 OK"

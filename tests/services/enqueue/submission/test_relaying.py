@@ -8,6 +8,7 @@ from dataclasses import replace
 import pytest
 
 from postroom_cli.operator import local_caller
+from postroom_core.access.callers import Caller
 from postroom_core.admin import messages
 from postroom_core.admin.erasure.erase import erase
 from postroom_core.admin.rekey import rekey
@@ -60,7 +61,8 @@ def with_file(content):
 async def submit(harness):
     """Goes straight to the handler, and gives its reply."""
     handler = SubmissionHandler(harness.runtime)
-    yield lambda data, *to, sender="app@example.com": handler.submit(data, Envelope(sender, to or [PAT]), "shop")
+    shop = Caller("shop", "key:shop#1", frozenset())
+    yield lambda data, *to, sender="app@example.com": handler.submit(data, Envelope(sender, to or [PAT]), shop)
     await handler.close()
 
 
