@@ -143,7 +143,7 @@ async def cancel_matching(
         terms["key_prefix"] = mask_address(terms["key_prefix"])
     async with database.autocommit() as connection:
         detail = terms | (counts if notifications else {"cancelled": mail})
-        await audit(connection, caller.actor, "message.cancel_matching", next(iter(terms.values())), detail)
+        await audit(connection, caller, "message.cancel_matching", next(iter(terms.values())), detail)
         return Cancellation(**counts, waiting=await _count(connection, caller, wanted))
 
 

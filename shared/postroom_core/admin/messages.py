@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
+from typing import Any
 
 from sqlalchemy import select, text
 from sqlalchemy.ext.asyncio import AsyncConnection
@@ -13,9 +14,10 @@ from postroom.results import Result, ResultStatus
 from postroom_core.access.audit import audit, audit_each
 from postroom_core.access.callers import Caller, Permission
 from postroom_core.admin import audit_log
+from postroom_core.admin.address_searches import audit_search
 from postroom_core.admin.audit_log import AuditEntry, find_audit_entries
 from postroom_core.admin.holds import Circumstances, read_circumstances
-from postroom_core.admin.operation import Reach, reads_visible, requires
+from postroom_core.admin.operation import Reach, requires
 from postroom_core.admin.resend import resend_message
 from postroom_core.admin.suppressions import view_of
 from postroom_core.admin.visibility import may_cancel, require_visible, visible_ids
@@ -23,7 +25,7 @@ from postroom_core.email import actions
 from postroom_core.email.content import ContentSealer, EmailContent
 from postroom_core.email.search import MessageFilter, find_message_ids, find_messages, get_message
 from postroom_core.email.subjects import SUBJECT_COLUMNS, open_subject
-from postroom_core.intake.refusals import find_refusals
+from postroom_core.intake.refusals import RefusedCommand, find_refusals
 from postroom_core.notifications.ownership import mask_foreign_addresses
 from postroom_core.runtime.keyring import KeyRing
 from postroom_core.runtime.resources import Runtime
@@ -70,6 +72,7 @@ class MessageHistory:
 async def find(
     runtime: Runtime, caller: Caller, wanted: MessageFilter, *, before: int | None, limit: int
 ) -> list[MessageSummary]:
+    await audit_search(runtime, caller, "messages", wanted.address)
     async with runtime.database.autocommit() as connection:
         found = await find_messages(
             connection, caller.visibility, wanted, before=before, limit=limit, keyring=runtime.keyring
@@ -133,7 +136,14 @@ async def get_history(runtime: Runtime, caller: Caller, message_id: int) -> Mess
         )
 
 
-find_refused = reads_visible(find_refusals, Permission.VIEW, Permission.SEND, to="list refused commands")
+@requires(Permission.VIEW, Permission.SEND, to="list refused commands", reach=Reach.TENANTS)
+async def find_refused(
+    runtime: Runtime, caller: Caller, *, address: str | None = None, **wanted: Any
+) -> list[RefusedCommand]:
+    """It takes the keywords of `find_refusals`."""
+    await audit_search(runtime, caller, "refusals", address)
+    async with runtime.database.autocommit() as connection:
+        return await find_refusals(connection, caller.visibility, address=address, **wanted)
 
 
 @requires(Permission.ADMIN, to="read a body", reach=Reach.TENANTS)

@@ -7,11 +7,19 @@ from postroom.errors import ConflictError
 from postroom.results import Result, ResultStatus
 from postroom_core.access.audit import audit
 from postroom_core.access.callers import Caller, Permission
-from postroom_core.admin.operation import Reach, reads, reads_visible, requires
+from postroom_core.admin.address_searches import audit_search
+from postroom_core.admin.operation import Reach, reads, requires
 from postroom_core.email.intake import EmailHandler
 from postroom_core.intake.handler import CommandHandler
 from postroom_core.intake.intake import Intake
-from postroom_core.intake.parked import count_for_unknown_keys, delete_parked, find_parked, load_parked, require_parked
+from postroom_core.intake.parked import (
+    ParkedCommand,
+    count_for_unknown_keys,
+    delete_parked,
+    find_parked,
+    load_parked,
+    require_parked,
+)
 from postroom_core.notifications.intake import NotificationHandler
 from postroom_core.runtime.database import is_outage
 from postroom_core.runtime.keyring import UnknownKeyError
@@ -23,8 +31,15 @@ _HANDLERS: dict[str, Callable[[Runtime], CommandHandler[Any]]] = {
     NotificationHandler.name: NotificationHandler,
 }
 
-find = reads_visible(find_parked, Permission.VIEW, to="list parked commands")
 count_unopened = reads(count_for_unknown_keys, Permission.VIEW, to="list parked commands")
+
+
+@requires(Permission.VIEW, to="list parked commands", reach=Reach.TENANTS)
+async def find(runtime: Runtime, caller: Caller, *, address: str | None = None, **wanted: Any) -> list[ParkedCommand]:
+    """It takes the keywords of `find_parked`."""
+    await audit_search(runtime, caller, "parked commands", address)
+    async with runtime.database.autocommit() as connection:
+        return await find_parked(connection, caller.visibility, address=address, **wanted)
 
 
 @requires(Permission.MANAGE, to="replay a parked command", reach=Reach.TENANTS)
@@ -37,7 +52,7 @@ async def replay(runtime: Runtime, caller: Caller, parked_id: int) -> Result:
             kind, commands = await load_parked(connection, runtime.keyring, parked_id)
         except UnknownKeyError as error:
             raise ConflictError(f"it stays parked: {error}") from None
-        await audit(connection, caller.actor, "parked.replay", parked_id)
+        await audit(connection, caller, "parked.replay", parked_id)
     intake = Intake(runtime, _HANDLERS[kind](runtime), delays_over_quota=True)
     try:
         results = await intake.take_in(commands)
@@ -59,4 +74,4 @@ async def discard(runtime: Runtime, caller: Caller, parked_id: int) -> None:
     async with runtime.database.transaction() as connection:
         await require_parked(connection, caller.visibility, parked_id)
         await delete_parked(connection, parked_id)
-        await audit(connection, caller.actor, "parked.discard", parked_id)
+        await audit(connection, caller, "parked.discard", parked_id)

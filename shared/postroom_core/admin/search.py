@@ -15,6 +15,7 @@ from postroom.addresses import AddressError, address_key, parse_mailbox
 from postroom.messages import MessageStatus, MessageSummary
 from postroom_core.access.callers import Caller, Permission
 from postroom_core.access.visibility import Visibility
+from postroom_core.admin.address_searches import audit_search
 from postroom_core.admin.messages import Caption, read_captions
 from postroom_core.admin.operation import Reach, requires
 from postroom_core.admin.suppressions import view_of
@@ -82,6 +83,10 @@ class SearchTerms:
     address: str | None = None
     rfc_message_id: str | None = None
     linked_record: tuple[str, str] | None = None
+
+    @property
+    def start_of_address(self) -> str:
+        return address_key(self.address).rpartition("@")[0] + "@" if self.address else self.keys[-1].lower()
 
     def message_conditions(self) -> Iterator[dict[str, Any]]:
         for key in self.keys:
@@ -175,8 +180,7 @@ async def _find_related(
 
 async def _similar_addresses(connection: AsyncConnection, visible: Visibility, terms: SearchTerms) -> list[str]:
     """Finds addresses that begin the same way, to complete a partial one or to correct a typo in the domain."""
-    start = address_key(terms.address).rpartition("@")[0] + "@" if terms.address else terms.keys[-1].lower()
-    found = await find_addresses(connection, visible, start, MAX_RELATED)
+    found = await find_addresses(connection, visible, terms.start_of_address, MAX_RELATED)
     return [address for address in found if not terms.address or address != address_key(terms.address)]
 
 
@@ -193,6 +197,7 @@ async def find(runtime: Runtime, caller: Caller, search: Search, *, before: int 
     """Only the first page of a search for a text has related records and similar addresses."""
     terms, visible = _parse_terms(search.text), caller.visibility
     found: list[MessageSummary] = []
+    await audit_search(runtime, caller, "everything", terms.address or search.text)
     async with runtime.database.autocommit() as connection:
         for condition in terms.message_conditions() if search.text else [{}]:
             wanted = replace(search.filter, **condition)
@@ -202,4 +207,6 @@ async def find(runtime: Runtime, caller: Caller, search: Search, *, before: int 
         if search.text and not before:
             results.related = await _find_related(connection, Blocklist(runtime), caller, terms)
             results.similar_addresses = await _similar_addresses(connection, visible, terms)
+    if results.similar_addresses:
+        await audit_search(runtime, caller, "everything", terms.start_of_address, part=True)
     return results

@@ -1,8 +1,15 @@
 import csv
 import json
 
+import pytest
+
+from postroom.errors import ConflictError
+from postroom_cli.operator import local_caller
 from postroom_core.access.audit import audit
-from postroom_core.admin import audit_log
+from postroom_core.admin import audit_log, messages, rekey
+from postroom_core.email.search import MessageFilter
+from postroom_core.runtime.keyring import generate_key
+from postroom_core.runtime.resources import Runtime
 from tests.support.command_line import output_of
 from tests.support.harness import mail
 
@@ -59,3 +66,58 @@ async def test_an_export_is_whole_safe_in_a_spreadsheet_and_audited(api, harness
         (format, "thing.change") for format in ("csv", "csv", "jsonl")
     ]
     assert "audit.export" in await output_of(environ, "audit")
+
+
+async def test_every_search_by_address_is_recorded_once_and_without_the_address(api, harness, operator):
+    await harness.submit(mail(to="pat.doe@example.com"))
+    client, root = await api.client("view", name="app"), await api.client("admin")
+    address = "Pat.Doe@example.com"
+    by_route = {
+        f"/emails?address={address}": "messages",
+        f"/refusals?address={address}": "refusals",
+        f"/parked?address={address}": "parked commands",
+        f"/suppressions?address={address}": "suppressions",
+        f"/users/{address}": "users",
+        f"/notifications?user_id={address}": "notifications",
+    }
+    for path in (*by_route, *by_route, "/emails?address=at.doe@example.com", "/users/pat", "/emails"):
+        assert (await client.get(path)).status_code in (200, 404), path
+    person = await operator("view")
+    for text in (f"Pat <{address}>", "pat.d", "order-17"):
+        await person.search(text)
+    await person.open("/suppressions")
+    await person.press("Filter", search="@example.com")
+
+    assert await harness.count("audit_entry WHERE action = 'address.search'") == len(by_route) + 4
+    assert "pat" not in str(await harness.sql("SELECT * FROM audit_entry")).lower()
+    found = await listed(root, address="pat.doe@example.com")
+    assert [
+        (one["actor"].partition("#")[0], one["target"].partition(":")[0], one["detail"]["among"]) for one in found
+    ] == [
+        *(("key:app", "address", among) for among in by_route.values()),
+        ("key:ada", "address", "everything"),
+        ("key:ada", "part", "everything"),
+        ("key:ada", "part", "suppressions"),
+        ("key:shop", "address", "audit log"),
+    ]
+
+    await harness.sql("UPDATE audit_entry SET created_at = created_at - interval '11 minutes'")
+    await client.get(f"/emails?address={address}")
+    assert len(await listed(root, address=address, actor="key:app")) == len(by_route) + 1
+
+
+async def test_searches_are_found_after_a_rotation_and_refused_while_they_cannot_be_recorded(harness, environ):
+    caller, by_address, page = local_caller(), MessageFilter(address="pat@example.com"), {"before": None, "limit": 9}
+    await messages.find(harness.runtime, caller, by_address, **page)
+    new_key = generate_key()
+    async with Runtime(environ | {"POSTROOM_SECRET_KEYS": f"{new_key},{environ['POSTROOM_SECRET_KEYS']}"}) as both:
+        await rekey.rekey(both, caller)
+    async with Runtime(environ | {"POSTROOM_SECRET_KEYS": new_key}) as rotated:
+        found = await audit_log.find(rotated, caller, audit_log.AuditFilter(address="pat@example.com"), **page)
+        assert [one.detail["among"] for one in found] == ["audit log", "messages"]
+
+    url = environ["POSTROOM_DATABASE_URL"] + "?options=-c%20default_transaction_read_only%3Don"
+    async with Runtime(environ | {"POSTROOM_DATABASE_URL": url}) as read_only:
+        assert await messages.find(read_only, caller, MessageFilter(key="order-17"), **page) == []
+        with pytest.raises(ConflictError, match="PostgreSQL is read-only"):
+            await messages.find(read_only, caller, by_address, **page)
