@@ -8,6 +8,7 @@ import pytest
 from postroom.notifications import User
 from postroom.plugins import Resolver
 from postroom_dispatcher.jobs.notifications import fan_out
+from tests.support.command_line import output_of
 from tests.support.notification_harness import PAT, notification
 from tests.support.stand_ins import Fcm, Receiver
 from tests.support.vendors.server import Answer
@@ -129,6 +130,35 @@ async def test_every_delivery_belongs_to_the_tenant_and_a_phone_can_be_a_device_
     assert [(one["to"], one["tenant"]) for one in fcm.delivered] == [("the-same-phone", "north")]
 
 
+async def test_mail_digests_and_templates_take_the_tenants_brand_from_and_provider(notifier):
+    own = notifier.sink.provider(name="north", default=False, from_address="mail@north.example")
+    sections = {
+        "providers": [notifier.sink.provider(), own],
+        "brands": [
+            {"name": name, "label": f"{name} clinic", "default": name == "house"} for name in ("house", "north")
+        ],
+        "templates": [{"name": "hello", "subject": "From {{ brand.label }}", "body": "Hi"}],
+        "tenants": [{"name": "north", "brand": "north", "from": "care@north.example", "provider": "north"}],
+    }
+    templates = {"in_app": "hello", "email": "hello"}
+    await notifier.topic(
+        "in_app", "email", brand="house", accounts={"email": "relay"}, templates=templates, sections=sections
+    )
+    await notifier.notify()
+    await notifier.notify(tenant="north")
+    await notifier.call("PATCH", "/users/pat/preferences?tenant=north", {"topics": {"news": {"digest": "daily"}}})
+    await notifier.notify(tenant="north")
+    await notifier.pass_time()
+
+    house, north, digest = notifier.sink.received
+    assert [one.message["subject"] for one in (house, north)] == ["From house clinic", "From north clinic"]
+    assert [one.message["from"] == "care@north.example" for one in (house, north, digest)] == [False, True, True]
+    assert "From north clinic" in digest.text and "house" not in digest.message.get_body("html").get_content()
+    sent_through = await notifier.sql("SELECT destination FROM delivery WHERE channel = 'email' ORDER BY id")
+    assert sent_through == [("relay",), ("north",), ("north",)]
+    assert {item["title"] for item in await notifier.inbox(tenant="north")} == {"From north clinic"}
+
+
 async def test_another_tenants_notification_and_dead_letter_are_as_if_missing(notifier, keys, stand_in):
     receiver = await stand_in(Receiver)
     await notifier.topic("webhook", accounts={"webhook": "crm"}, sections={"endpoints": [receiver.settings()]})
@@ -187,3 +217,31 @@ async def test_a_send_key_cancels_its_own_notifications_and_support_cancels_any(
     )
     for id, key in [(first, own), (second, await notifier.key("support", name="desk"))]:
         assert (await notifier.call("POST", f"/notifications/{id}/cancel", headers=key))["status"] == "CANCELLED"
+
+
+async def test_the_console_shows_and_moves_the_user_of_the_right_tenant(notifier, keys, operator):
+    await notifier.topic()
+    await notifier.notify(recipients=[{"user_id": "pat", "email": "other@example.com"}])
+    id = await notifier.notify(tenant="north")
+    admin = await operator("admin")
+    await admin.open("/notifications")
+    listed = await admin.press("Filter", user=PAT["email"])
+    assert [link.partition("?")[0] for link in listed.links if re.match(r"/notifications/\d", link)] == [
+        f"/notifications/{id}"
+    ]
+
+    await admin.open("/users")
+    assert "No user has that id" in await admin.press("Look up", user="x\x1fnorth\x1fpat")
+    found = await admin.press("Look up", user=PAT["email"])
+    assert "pat north" in found and "\x1f" not in found.response.text
+    await admin.press("Move this user", to="crm")
+    owners = [(await notifier.call("GET", "/users/pat", headers=keys[name]))["owner"] for name in ("default", "north")]
+    assert owners == ["app", "crm"]
+
+
+async def test_the_command_line_sends_to_and_shows_a_tenants_user(notifier, keys, environ):
+    await notifier.topic()
+    await output_of(environ, "notifications", "send", "news", "--user", "pat", "--title", "Hi", "--tenant", "north")
+    shown = await output_of(environ, "users", "show", "pat", "--tenant", "north")
+    assert shown.split()[:4] == ["user_id", "pat", "tenant", "north"]
+    assert await output_of(environ, "notifications", "list", "--tenant", "north-2") == "No notifications.\n"

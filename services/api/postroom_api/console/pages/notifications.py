@@ -4,6 +4,7 @@ from urllib.parse import urlencode
 
 from starlette.responses import Response
 
+from postroom.commands import DEFAULT_TENANT
 from postroom.errors import NotFoundError, PostroomError
 from postroom_api.console.formats import counted
 from postroom_api.console.request import PAGE_SIZE, ConsoleRequest
@@ -23,12 +24,15 @@ def _user_id(request: ConsoleRequest, parameter: str = "user") -> str | None:
 
 
 async def _user_query(request: ConsoleRequest, tenant: str | None = None) -> dict[str, str]:
-    """Turns a typed address into the id of a user who has it, in `tenant` if that is given."""
+    """Turns a typed address into the id of a user who has it. With `tenant`, only that tenant's users count."""
     typed = request.field("user").strip()[:1000]
-    if "@" in typed:
-        ids = [id for of, id in await request.run(users.find_ids, typed) if tenant in (None, of)]
-        typed = typed if typed in ids or not ids else ids[0]
-    return {"user": request.seal(typed, "user")} if typed else {}
+    sharing = await request.run(users.find_ids, typed) if "@" in typed else []
+    sharing = [(of, id) for of, id in sharing if tenant in (None, of)]
+    if not sharing or any(id == typed for _, id in sharing):
+        return {"user": request.seal(typed, "user")} if typed else {}
+    # In another tenant, the same id may be that of a different person.
+    of, id = min(sharing, key=lambda user: user[0] != DEFAULT_TENANT)
+    return {"user": request.seal(id, "user")} | ({} if tenant or of == DEFAULT_TENANT else {"tenant": of})
 
 
 @pages.get("/notifications", notifications.find)
