@@ -61,6 +61,10 @@ async def test_a_user_id_and_its_preferences_inbox_and_dedup_are_each_tenants_ow
         await notifier.submit(tenant=name, recipients=["user:pat"], send_after="2100-01-01T00:00:00Z")
     await calls["north"]("DELETE", "/users/pat")
     await calls["north"]("GET", "/users/pat", expect=404)
+    audited = await notifier.sql(
+        "SELECT tenant, target FROM audit_entry WHERE action IN ('user.erase', 'user.read_inbox')"
+    )
+    assert set(audited) == {(name, "pat") for name in TENANTS}
     waiting = await notifier.sql("SELECT tenant FROM notification WHERE remaining = '{user:pat}' ORDER BY id")
     assert (waiting, await notifier.count("in_app_item")) == ([("default",), ("north-2",)], 2)
 
@@ -197,14 +201,16 @@ async def test_a_link_shows_and_changes_the_topics_of_its_own_tenant(notifier, f
         assert topics["news"]["channels"]["in_app"]["enabled"] is enabled
 
 
-async def test_a_tenant_that_is_being_deleted_gets_nothing_more(harness, notifier, keys):
+async def test_a_tenant_that_is_being_deleted_gets_nothing_more(harness, notifier, keys, install):
+    install({"postroom.resolvers": {"team": f"{__name__}:Team"}})
     await notifier.topic("email", "in_app", digest="hourly")
     await notifier.notify(tenant="north")
     await notifier.submit(tenant="north")
+    await notifier.submit(tenant="north", recipients=["team:x"])
     await harness.sql("UPDATE tenant SET deleting = true WHERE name = 'north'")
     await harness.sql("UPDATE configuration_revision SET revision = revision + 1")
     await notifier.pass_time()
-    assert (await notifier.count("in_app_item"), await notifier.count("email_message")) == (1, 0)
+    assert [await notifier.count(table) for table in ("notification_user", "in_app_item", "email_message")] == [1, 1, 0]
 
 
 async def test_a_send_key_cancels_its_own_notifications_and_support_cancels_any(notifier):
