@@ -9,6 +9,7 @@ from postroom_core.access.audit import audit, audit_each
 from postroom_core.access.callers import Caller, Permission
 from postroom_core.admin.address_searches import audit_search
 from postroom_core.admin.operation import Reach, requires
+from postroom_core.admin.visibility import may_cancel
 from postroom_core.delivery.transitions import cancel_if_waiting
 from postroom_core.notifications.history import (
     DeadLetter,
@@ -78,7 +79,7 @@ async def cancel(runtime: Runtime, caller: Caller, id: int) -> NotificationSumma
     """It can be cancelled only while its fan-out waits, for example for its `send_after`."""
     async with runtime.database.transaction() as connection:
         summary = await _visible_summary(connection, caller, id)
-        if summary.producer != caller.name:
+        if not may_cancel(caller, summary.producer):
             caller.require(Permission.SUPPORT, to="cancel another producer's notification")
         if summary.fanned_out_at or not await cancel_if_waiting(connection, [id]):
             raise ConflictError(f"notification {id} no longer waits for its fan-out")
