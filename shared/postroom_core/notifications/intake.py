@@ -20,7 +20,6 @@ from postroom_core.delivery.transitions import NewDelivery, add_deliveries, rese
 from postroom_core.email.intake import address_keys_in
 from postroom_core.intake.command import Command
 from postroom_core.intake.handler import CommandHandler, Draft, StaleDraftError, check_within_budget
-from postroom_core.intake.tenancy import UNKNOWN_TENANT
 from postroom_core.intake.validation import validate
 from postroom_core.notifications.channels import DATABASE, FAN_OUT
 from postroom_core.notifications.content import seal_command
@@ -33,7 +32,7 @@ from postroom_core.notifications.user_keys import UserKey
 from postroom_core.runtime.resources import Runtime
 from postroom_core.templates.render_worker import NeedsWorkerError
 from postroom_core.templates.renderer import RendererCache, TemplateRenderer
-from postroom_core.tenants.directory import Tenant, TenantCache
+from postroom_core.tenants.directory import UNKNOWN_TENANT, Tenant, TenantCache
 
 _STORE = text("""
     INSERT INTO notification (
