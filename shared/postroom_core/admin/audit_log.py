@@ -69,8 +69,10 @@ async def find_audit_entries(connection: AsyncConnection, *, target: str, limit:
 
 async def _matching(runtime: Runtime, caller: Caller, wanted: AuditFilter) -> Select[*tuple[Any, ...]]:
     conditions: list[ColumnElement[bool]] = [visible_in(caller.tenants)]
-    if wanted.actor:
-        conditions.append((_entry.actor == wanted.actor) | _entry.actor.startswith(f"{wanted.actor}#", autoescape=True))
+    if wanted.actor and wanted.actor.startswith(("key:", "staff:")) and "#" not in wanted.actor:
+        conditions.append(_entry.actor.startswith(f"{wanted.actor}#", autoescape=True))
+    elif wanted.actor:
+        conditions.append(_entry.actor == wanted.actor)
     if wanted.action:
         conditions.append(_entry.action == wanted.action)
     if wanted.target:

@@ -1,5 +1,7 @@
 """Staff sign in at a real OpenID Connect server: in Chromium, and without a browser where that adds nothing."""
 
+import asyncio
+import json
 from contextlib import AsyncExitStack, aclosing
 
 import httpx
@@ -12,6 +14,7 @@ from postroom_api.console.app import create_console
 from postroom_api.dependencies import Backend
 from postroom_cli.commands.doctor import diagnose
 from postroom_cli.stack.ports import free_port
+from postroom_core.access.staff import oidc
 from postroom_core.runtime.resources import Runtime
 from postroom_core.runtime.settings import SettingError
 from tests.support.identity_provider import CLIENT_SECRET
@@ -238,6 +241,32 @@ async def test_keys_work_while_the_provider_is_down_or_misnamed(visitor, identit
     ]:
         with pytest.raises(SettingError, match=words):
             await visitor(**variables)
+
+
+async def test_a_provider_that_answers_badly_gets_a_clear_page(visitor, monkeypatch):
+    async def answer(reader, writer):
+        await reader.readuntil(b"\r\n\r\n")
+        writer.write(reply.encode())
+        await reader.read()
+        writer.close()
+
+    def ok(body):
+        return f"HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: {len(body)}\r\n\r\n{body}"
+
+    async with await asyncio.start_server(answer, "127.0.0.1", 0) as server:
+        issuer = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+        person = await visitor(POSTROOM_OIDC_ISSUER=issuer)
+        in_clear = {"issuer": issuer, "authorization_endpoint": issuer, "token_endpoint": "http://sso.example.com"}
+        for reply, words in [
+            (ok(" " * (oidc.MAX_REPLY_BYTES + 1)), "sent more than"),
+            (ok("[" * 100_000), "not in JSON"),
+            (ok(json.dumps(in_clear)), "token_endpoint is missing or wrong, or does not use https"),
+            ("", "TimeoutError"),
+        ]:
+            if not reply:
+                monkeypatch.setattr(oidc, "CALL_SECONDS", 0.05)
+            page = await person.open("/oidc/start")
+            assert (page.status, words in page) == (502, True), page
 
 
 async def test_doctor_shows_what_to_register(identity_provider, environ):
