@@ -16,7 +16,6 @@ from postroom_api import in_app_tokens
 from postroom_cli.commands.migrate import upgrade_schema
 from postroom_cli.operator import local_caller
 from postroom_cli.stack.programs import install
-from postroom_core.admin.erasure.erase import erase
 from postroom_core.admin.rekey import rekey
 from postroom_core.config.sections import ConfigurationError
 from postroom_core.delivery.model import Priority, short_hash
@@ -36,6 +35,7 @@ from tests.support.feedback import work_off
 from tests.support.filled_database import everything, let_pass, purge, tables_naming
 from tests.support.harness import Harness, mail
 from tests.support.notification_harness import PHONE, notification
+from tests.support.people import erase_as_foreseen, exported
 from tests.support.stand_ins import Apns
 from tests.support.waiting import until
 
@@ -259,7 +259,10 @@ async def test_an_approval_holds_for_the_content_that_it_was_given_to(harness, c
 
 
 async def test_it_can_be_erased_rekeyed_and_left_to_retention(notifier, harness, runtime, environ):
-    await erase(runtime, local_caller(), ["kim@example.org"])
+    export = await exported(runtime, "pat@example.com")
+    assert {"Sent", "Bulk", "Your appointment"} <= {one["Subject"] for one in export.mails}
+    assert [one["title"] for one in export["pushes"]] == ["Welcome", "Pushed"]
+    await erase_as_foreseen(runtime, ["kim@example.org"])
     assert await tables_naming(runtime, "kim@example.org") == set()
     await let_pass(harness, "1 year")
     await purge(runtime, 200)

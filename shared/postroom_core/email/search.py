@@ -95,12 +95,12 @@ async def find_messages(
 ) -> list[MessageSummary]:
     """Returns a page, newest first. `before` is the last id of the previous page."""
     ids = await find_message_ids(connection, visible, wanted, before=before, limit=limit)
-    return await _summaries(connection, ids, keyring) if ids else []
+    return await get_summaries(connection, ids, keyring) if ids else []
 
 
 async def get_message(connection: AsyncConnection, message_id: int, *, keyring: KeyRing | None = None) -> Message:
     """An operation first checks the id with `require_visible`."""
-    found = await _summaries(connection, [message_id], keyring)
+    found = await get_summaries(connection, [message_id], keyring)
     if not found:
         raise NotFoundError(f"there is no message {message_id}")
     attempts = await connection.execute(
@@ -274,7 +274,9 @@ def _messages() -> Select[Any]:
     )
 
 
-async def _summaries(connection: AsyncConnection, ids: Sequence[int], keyring: KeyRing | None) -> list[MessageSummary]:
+async def get_summaries(
+    connection: AsyncConnection, ids: Sequence[int], keyring: KeyRing | None
+) -> list[MessageSummary]:
     """The body's hash is encrypted, so it is left empty without a `keyring`."""
     query = _messages().where(email_message.c.id.in_(ids), delivery.c.id.in_(ids))
     rows = (await connection.execute(query.order_by(email_message.c.id.desc()))).all()

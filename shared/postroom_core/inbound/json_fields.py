@@ -1,6 +1,7 @@
 """Reads a provider's JSON leniently, so that an odd value in an unimportant field does not lose a bounce."""
 
 import json
+from collections.abc import Container
 from datetime import UTC, datetime
 
 from pydantic import TypeAdapter, ValidationError
@@ -81,6 +82,16 @@ class JsonFields:
         except ValidationError:
             return None
         return (parsed if parsed.tzinfo else parsed.replace(tzinfo=UTC)) if 2000 <= parsed.year < 3000 else None
+
+    def texts_named(self, names: Container[str]) -> dict[str, str]:
+        """Collects the fields with these lower-case names from this object and the objects in it."""
+        found: dict[str, str] = {}
+        objects = [self._value]
+        while objects:
+            if isinstance(fields := objects.pop(), dict):
+                objects += fields.values()
+                found |= {name: JsonFields(value).text for name, value in fields.items() if name.lower() in names}
+        return found
 
     def value_named(self, name: str) -> str:
         """Looks a name up in an array of `{"name", "value"}`, the usual form of headers and tags."""

@@ -14,10 +14,8 @@ from sqlalchemy import Row, text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom_core.email.events import Bounce
-from postroom_core.inbound.json_fields import UnreadableEventError
-from postroom_core.inbound.parser import PARSERS, Report, read_event
+from postroom_core.inbound.parser import Report, read_post
 from postroom_core.mime.bounces import classify_bounce, has_status_code, names_another_cause, summarize_bounce
-from postroom_core.runtime.entry_points import PluginError
 from postroom_core.runtime.keyring import KeyRing, UnsealError
 from postroom_core.storage.tables import PAYLOADS
 from postroom_core.suppressions.standby import hold_off_imports
@@ -194,15 +192,14 @@ class _BounceReviewer:
         self.bytes_read += len(post.sealed_payload)
         try:
             return await asyncio.to_thread(_bounces_in, post.kind, PAYLOADS.open_row(self._keyring, post))
-        except (UnsealError, UnreadableEventError, PluginError):
+        except UnsealError:
             return {}
 
 
 def _bounces_in(kind: str, payload: bytes) -> dict[str, list[Report]]:
-    parser, by_key = PARSERS.load(kind)(), defaultdict(list)
-    for event in parser.split(payload):
-        with suppress(UnreadableEventError, SuppressionError):
-            for report in read_event(parser, event):
-                for address in report.addresses if report.bounce else ():
-                    by_key[suppression_key(address)].append(report)
+    by_key = defaultdict(list)
+    for _, report in read_post(kind, payload):
+        with suppress(SuppressionError):
+            for address in report.addresses if report.bounce else ():
+                by_key[suppression_key(address)].append(report)
     return by_key

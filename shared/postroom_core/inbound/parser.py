@@ -1,13 +1,15 @@
 """The interface through which a kind of provider turns its webhook events into reports."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
 
 from postroom_core.email.events import Bounce, FeedbackType
 from postroom_core.inbound.bounces import bounce_kind
-from postroom_core.inbound.json_fields import JsonFields
-from postroom_core.runtime.entry_points import EntryPointGroup
+from postroom_core.inbound.json_fields import JsonFields, UnreadableEventError
+from postroom_core.runtime.entry_points import EntryPointGroup, PluginError
 from postroom_core.suppressions.suppression import SuppressionReason
 
 MESSAGE_ID_HEADER = "x-postroom-id"
@@ -65,6 +67,15 @@ PARSERS = EntryPointGroup[Parser]("postroom.parsers")
 def read_event(parser: Parser, event: JsonFields) -> list[Report]:
     """Parses an event and classifies its bounces, so that one rule decides for all vendors which address is dead."""
     return [replace(report, bounce=_classify(report)) for report in parser.parse(event)]
+
+
+def read_post(kind: str, payload: bytes) -> Iterator[tuple[JsonFields, Report]]:
+    """Yields the reports in a stored post, each with its event. It leaves out whatever cannot be read."""
+    with suppress(UnreadableEventError, PluginError):
+        parser = PARSERS.load(kind)()
+        for event in parser.split(payload):
+            with suppress(UnreadableEventError):
+                yield from ((event, report) for report in read_event(parser, event))
 
 
 def _classify(report: Report) -> Bounce | None:

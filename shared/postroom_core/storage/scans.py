@@ -1,11 +1,15 @@
 """Reads a whole table in pieces, so that no statement runs long and no transaction holds back vacuum."""
 
 from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import suppress
 from typing import Any
 
 from sqlalchemy import Column, ColumnElement, Row, Select, Table, func, select, tuple_
 
 from postroom_core.runtime.database import Database
+from postroom_core.runtime.keyring import EncryptedColumn, UnsealError
+from postroom_core.runtime.pacer import Pacer
+from postroom_core.runtime.resources import Runtime
 
 PAGE_ROWS = 500
 GROUP_BYTES = 16_000_000
@@ -43,6 +47,21 @@ async def scan_in_groups(
             if size >= GROUP_BYTES or row is rows[-1]:
                 yield len(keys), select(table).where(_has_key_in(table, keys), *wanted)
                 keys, size = [], 0
+
+
+async def scan_decrypted(
+    runtime: Runtime, encrypted: EncryptedColumn, *conditions: ColumnElement[bool]
+) -> AsyncIterator[tuple[Row[Any], bytes]]:
+    """Yields each row with its decrypted value, and lets the process's other work go on meanwhile."""
+    pacer = Pacer()
+    async for _, group in scan_in_groups(runtime.database, encrypted.column, *conditions):
+        async with runtime.database.autocommit() as connection:
+            rows = await connection.execute(group)
+        for row in rows:
+            # A value that no key opens reveals nothing.
+            with suppress(UnsealError):
+                yield row, encrypted.open_row(runtime.keyring, row)
+            await pacer.pause()
 
 
 def _has_key_in(table: Table, keys: list[Any]) -> ColumnElement[bool]:

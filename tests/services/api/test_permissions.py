@@ -40,6 +40,7 @@ ROUTES = [
     (ADMIN, "GET /emails/{id}/body, GET /webhook-inbox/{id}/payload, GET /keys, POST /keys, POST /keys/{id}/revoke"),
     (ADMIN, "POST /templates/{name}/versions/{number}/approve, POST /templates/{name}/versions/{number}/test"),
     (ADMIN, "POST /providers/{name}/pause, POST /providers/{name}/resume, POST /providers/{name}/test"),
+    (ADMIN, "POST /people/export, POST /people/erase"),
     (VIEW, "GET /accounts, GET /accounts/{channel}/{name}"),
     (ADMIN, "POST /accounts/{channel}/{name}/pause, POST /accounts/{channel}/{name}/resume"),
     (ADMIN, "POST /accounts/{channel}/{name}/test"),

@@ -164,7 +164,7 @@ class ConsoleRequest:
 
     def _can(self, name: str) -> bool:
         """Whether a page offers the admin operation with this name, such as `messages.cancel`."""
-        operation = resolve_name("postroom_core.admin." + name.replace(".", ":"))
+        operation = resolve_name("postroom_core.admin." + ":".join(name.rsplit(".", 1)))
         return self.signed_in is not None and operation.allows(self.signed_in)
 
     def render(self, template: str, /, *, status_code: int = 200, **context: object) -> Response:

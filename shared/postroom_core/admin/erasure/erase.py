@@ -8,27 +8,29 @@ from pydantic import BaseModel
 from sqlalchemy import text
 
 from postroom.addresses import address_key
-from postroom.errors import ConflictError
+from postroom.errors import PostroomError
 from postroom_core.access.callers import Caller, Permission
 from postroom_core.admin.erasure import declared_rules
 from postroom_core.admin.erasure.mail import blank_subjects, erase_mail, sweep_files
-from postroom_core.admin.erasure.mentions import Mentions
 from postroom_core.admin.erasure.parked_commands import erase_parked_commands
+from postroom_core.admin.erasure.payloads import erase_payloads, require_processed_inbox
+from postroom_core.admin.erasure.person import read_address
 from postroom_core.admin.erasure.state import Erasure
-from postroom_core.admin.operation import requires
+from postroom_core.admin.operation import Reach, requires
 from postroom_core.runtime.resources import Runtime
-from postroom_core.storage.deletion import delete_payloads
-from postroom_core.storage.tables import NOTIFICATION_COMMANDS, PAYLOADS
+from postroom_core.storage.tables import NOTIFICATION_COMMANDS
 
 MAX_ADDRESSES = 100
 FAN_OUT_PATIENCE_SECONDS = 10.0
 _POLL_SECONDS = 0.1
 
-_UNPROCESSED = text("SELECT id FROM delivery WHERE id = ANY (:ids) AND state <> 'SENT' ORDER BY id")
+_NEWEST_ID = text("SELECT coalesce(max(id), 0) FROM delivery")
 _RUNNING = text("SELECT id FROM delivery WHERE id = ANY (:ids) AND state = 'SENDING'")
 
 
-class Erased(BaseModel, frozen=True):
+class Erased(BaseModel, frozen=True, use_attribute_docstrings=True):
+    dry_run: bool
+    """If true, nothing was erased, and the rest says what a real run would do."""
     messages: int = 0
     """These were to the person alone, and were deleted."""
     shared_messages: int = 0
@@ -54,61 +56,70 @@ class Erased(BaseModel, frozen=True):
     configuration: list[str]
     """The configuration tables that still hold one of the addresses."""
 
+    @property
+    def counts(self) -> dict[str, int]:
+        """The numbers under the labels that people read."""
+        return {
+            "Messages deleted": self.messages,
+            "Shared messages that they were taken out of": self.shared_messages,
+            "Bodies of other mail that named them": self.other_bodies,
+            "Others' notifications that named them": self.notifications,
+            "Webhook payloads that named them": self.inbox_payloads,
+            "Notification users deleted": self.users,
+            "Refusals deleted": self.refusals,
+            "Parked commands deleted": self.parked_commands,
+            "Parked commands that they were taken out of": self.shared_parked_commands,
+            "Subjects, keys and notes blanked": self.labels,
+            "Suppressions kept, under a hash": self.suppressions_kept,
+        }
 
-@requires(Permission.ADMIN, to="erase a person")
-async def erase(runtime: Runtime, caller: Caller, addresses: Sequence[str]) -> Erased:
-    """The addresses must have passed `parse_mailbox`."""
-    addresses = list({address_key(address): address for address in addresses}.values())
-    configured_in = await declared_rules.find_in_configuration(runtime.database, addresses)
-    erasure = Erasure(runtime, caller.actor, configured_in)
+    @property
+    def warnings(self) -> list[str]:
+        messages = [f"message {id}" for id in self.still_to_send]
+        listed = {
+            "mail that has yet to go to others keeps its body for as long as SECURITY mail does": messages,
+            "others' work needs the address until it has ended, so erase again after": self.unfinished,
+            "the configuration still names the address, in": self.configuration,
+        }
+        return [
+            f"{words}: {', '.join(names[:10])}{', …' if names[10:] else ''}" for words, names in listed.items() if names
+        ]
+
+
+def read_addresses(typed: Sequence[str]) -> list[str]:
+    """Returns each person's address once."""
+    if not 0 < len(typed) <= MAX_ADDRESSES:
+        raise PostroomError(f"erase between 1 and {MAX_ADDRESSES} addresses at a time")
+    addresses = [read_address(one, f"nothing was erased: address {number}") for number, one in enumerate(typed, 1)]
+    return list({address_key(address): address for address in addresses}.values())
+
+
+@requires(Permission.ADMIN, to="erase a person", reach=Reach.TENANTS)
+async def erase(runtime: Runtime, caller: Caller, addresses: Sequence[str], *, dry_run: bool = False) -> Erased:
+    """A dry run takes no lock, and writes nothing but its audit entries."""
+    addresses = read_addresses(addresses)
+    configured_in = await declared_rules.find_in_configuration(runtime.database, addresses, caller.tenants)
+    erasure = Erasure(runtime, caller, configured_in, dry_run)
+    async with runtime.database.autocommit() as connection:
+        erasure.newest_id = (await connection.execute(_NEWEST_ID)).scalar_one()
     for step in STEPS:
         await step(erasure)
+    tables = {table for tables in configured_in.values() for table in tables}
     return Erased(
         **erasure.counts,
+        dry_run=dry_run,
         still_to_send=[str(id) for id in sorted(erasure.still_to_send)],
         unfinished=erasure.unfinished,
-        configuration=sorted({table for tables in configured_in.values() for table in tables}),
+        configuration=sorted(tables if caller.tenants is None else tables - declared_rules.SHARED_CONFIGURATION),
     )
-
-
-async def _find_payloads(erasure: Erasure, mentions: Mentions) -> tuple[list[int], list[int]]:
-    """Returns the ids of the inbox entries that name an address, and of those among them that are unprocessed."""
-    payloads = erasure.decrypted(PAYLOADS)
-    ids = [row.id async for row, plain in payloads if mentions.found_in(plain.decode(errors="replace"))]
-    async with erasure.database.autocommit() as connection:
-        return ids, list(await connection.scalars(_UNPROCESSED, {"ids": ids}))
-
-
-async def require_processed_inbox(erasure: Erasure) -> None:
-    """An unprocessed entry may be the person's opt-out, which must outlive the erasure, or hold somebody else's."""
-    if erasure.personal:
-        erasure.payload_ids, unprocessed = await _find_payloads(erasure, erasure.personal_mentions)
-        if unprocessed:
-            raise ConflictError(
-                f"nothing was erased: inbox entry {unprocessed[0]} names the address and has not been processed; "
-                "wait if it is PENDING, or reprocess or discard it if it has FAILED, and try again"
-            )
-
-
-async def erase_payloads(erasure: Erasure) -> None:
-    """Deletes the payloads that name a person, and blanks a provider's own address in the others."""
-    await erasure.in_batches(delete_payloads, erasure.payload_ids)
-    erasure.counts["inbox_payloads"] = len(erasure.payload_ids)
-    if erasure.senders:
-        mentions = Mentions(erasure.senders)
-        _, unprocessed = await _find_payloads(erasure, mentions)
-        erasure.report_unfinished("inbox entry", unprocessed)
-
-        def blanked(payload: bytes) -> bytes:
-            return str(mentions.blanked(payload.decode(errors="surrogateescape"))).encode(errors="surrogateescape")
-
-        erasure.counts["inbox_payloads"] += len(await erasure.rewrite(PAYLOADS, blanked, skip=set(unprocessed)))
 
 
 async def blank_waiting_notifications(erasure: Erasure) -> None:
     """A running fan-out still writes the text that it loaded before, so this waits a while for those to end."""
     ids = await erasure.rewrite(NOTIFICATION_COMMANDS, erasure.blanker.blanked_json)
     erasure.counts["notifications"] += len(ids)
+    if erasure.dry_run:
+        return None
     deadline = time.monotonic() + FAN_OUT_PATIENCE_SECONDS
     while True:
         async with erasure.database.autocommit() as connection:

@@ -10,6 +10,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom.addresses import Mailbox, address_key
 from postroom_core.admin.erasure.mentions import ERASED_ADDRESS, Mentions
+from postroom_core.admin.erasure.person import mail_to
 from postroom_core.admin.erasure.state import Erasure
 from postroom_core.attachments.store import AttachmentStore
 from postroom_core.attachments.uploads import delete_expired_uploads, expire_uploads_of
@@ -20,10 +21,11 @@ from postroom_core.events.status import StatusEvents
 from postroom_core.events.types import EventType
 from postroom_core.storage.deletion import delete_bodies, delete_deliveries
 from postroom_core.storage.tables import BODIES, SUBJECTS
+from postroom_schema.tables.delivery import delivery
+from postroom_schema.tables.email import email_content, email_message
 
 _UPLOADS_AT_ONCE = 100
-_ADDRESSED = text("SELECT DISTINCT message_id FROM email_recipient WHERE address_key = ANY (:keys) ORDER BY 1")
-_LOCK = text("SELECT id, finished_at IS NOT NULL FROM delivery WHERE id = ANY (:ids) ORDER BY id FOR UPDATE")
+_FINISHED = "SELECT id, finished_at IS NOT NULL FROM delivery WHERE id = ANY (:ids) ORDER BY id"
 _SHARED = text(f"""
     SELECT DISTINCT message_id FROM email_recipient
     WHERE message_id = ANY (:ids) AND address_key <> ALL (:keys) AND address_key <> '{ERASED_ADDRESS}'
@@ -42,7 +44,7 @@ _ANONYMISE = text(f"""
     )
     DELETE FROM email_event WHERE message_id = ANY (:ids) AND (message_id, position) IN (TABLE anonymised)
 """)
-_CONTENT = text("SELECT sealed FROM email_content WHERE message_id = :id FOR NO KEY UPDATE")
+_CONTENT = "SELECT sealed FROM email_content WHERE message_id = :id"
 _REPLACE_CONTENT = text("UPDATE email_content SET sealed = :sealed WHERE message_id = :id")
 _SHORTEN_LIFE = text("UPDATE email_content SET short_lived = true WHERE message_id = ANY (:ids)")
 
@@ -79,7 +81,7 @@ async def erase_mail(erasure: Erasure) -> None:
         return [row.message_id async for row, text in texts if mentions.found_in(text)]
 
     async with erasure.database.autocommit() as connection:
-        addressed = (await connection.scalars(_ADDRESSED, {"keys": list(erasure.keys)})).all()
+        addressed = (await connection.scalars(mail_to(erasure.keys, erasure.tenants))).all()
     await erasure.in_batches(partial(_erase_addressed, erasure), addressed)
     if personal := [address for address in erasure.addresses if address not in erasure.in_all_mail]:
         await erasure.in_batches(partial(_erase_bodies, erasure), await bodies_naming(personal))
@@ -95,6 +97,8 @@ async def blank_subjects(erasure: Erasure) -> None:
 
 
 async def sweep_files(erasure: Erasure) -> None:
+    if erasure.dry_run:
+        return
     more = True
     while more:
         async with erasure.database.transaction() as connection:
@@ -109,33 +113,61 @@ async def sweep_files(erasure: Erasure) -> None:
 
 async def _erase_addressed(erasure: Erasure, connection: AsyncConnection, ids: Sequence[int]) -> None:
     """Deletes mail that is only to the person, and takes them out of mail that is also to others."""
-
-    def others(mailboxes: Sequence[Mailbox]) -> tuple[Mailbox, ...]:
-        return tuple(mailbox for mailbox in mailboxes if address_key(mailbox.address) not in erasure.keys)
-
-    finished: dict[int, bool] = dict((await connection.execute(_LOCK, {"ids": ids})).all())
+    finished = await _lock(erasure, connection, ids)
     values = {"ids": list(finished), "keys": list(erasure.keys)}
     shared = (await connection.scalars(_SHARED, values)).all()
     own = sorted(finished.keys() - shared)
-    cancelled = await cancel_if_waiting(connection, own)
-    await StatusEvents().emit_for_messages(connection, EventType.EMAIL_CANCELLED, cancelled)
-    await expire_uploads_of(connection, own)
-    await delete_deliveries(connection, own)
-    unfinished, sealer = [id for id in shared if not finished[id]], ContentSealer(erasure.keyring)
-    await connection.execute(_ANONYMISE, values | {"ids": shared, "unfinished": unfinished})
-    for id in unfinished:
-        content = sealer.open((await connection.execute(_CONTENT, {"id": id})).scalar_one(), id)
-        to, cc = others(content.to), others(content.cc)
-        if (to, cc) != (content.to, content.cc):
-            content = with_recipients_shown(replace(content, to=to, cc=cc))
-        content = replace(content, bcc=others(content.bcc))
-        await connection.execute(_REPLACE_CONTENT, {"id": id, "sealed": sealer.seal(content, id)})
+    if erasure.dry_run:
+        erasure.dry_run.delete(delivery, own)
+        erasure.dry_run.update(email_message, shared, sealed_subject=None, subject=None)
+    else:
+        await _delete_mail(connection, own)
+        unfinished = [id for id in shared if not finished[id]]
+        await connection.execute(_ANONYMISE, values | {"ids": shared, "unfinished": unfinished})
+        for id in unfinished:
+            await _remove_from_headers(erasure, connection, id)
     await _delete_or_expire_bodies(erasure, connection, {id: finished[id] for id in shared})
     erasure.counts.update(messages=len(own), shared_messages=len(shared))
 
 
+async def _delete_mail(connection: AsyncConnection, ids: Sequence[int]) -> None:
+    cancelled = await cancel_if_waiting(connection, ids)
+    await StatusEvents().emit_for_messages(connection, EventType.EMAIL_CANCELLED, cancelled)
+    await expire_uploads_of(connection, ids)
+    await delete_deliveries(connection, ids)
+
+
+async def _remove_from_headers(erasure: Erasure, connection: AsyncConnection, id: int) -> None:
+    def others(mailboxes: Sequence[Mailbox]) -> tuple[Mailbox, ...]:
+        return tuple(mailbox for mailbox in mailboxes if address_key(mailbox.address) not in erasure.keys)
+
+    if content := await _lock_content(erasure, connection, id):
+        to, cc = others(content.to), others(content.cc)
+        if (to, cc) != (content.to, content.cc):
+            content = with_recipients_shown(replace(content, to=to, cc=cc))
+        await _replace_content(erasure, connection, id, replace(content, bcc=others(content.bcc)))
+
+
+async def _lock(erasure: Erasure, connection: AsyncConnection, ids: Sequence[int]) -> dict[int, bool]:
+    """Says of each delivery whether it has finished. A dry run only reads it."""
+    query = _FINISHED if erasure.dry_run else f"{_FINISHED} FOR UPDATE"
+    return dict((await connection.execute(text(query), {"ids": ids})).all())
+
+
+async def _lock_content(erasure: Erasure, connection: AsyncConnection, id: int) -> EmailContent | None:
+    query = _CONTENT if erasure.dry_run else f"{_CONTENT} FOR NO KEY UPDATE"
+    sealed = await connection.scalar(text(query), {"id": id})
+    return None if sealed is None else ContentSealer(erasure.keyring).open(sealed, id)
+
+
+async def _replace_content(erasure: Erasure, connection: AsyncConnection, id: int, content: EmailContent) -> None:
+    if not erasure.dry_run:
+        sealed = ContentSealer(erasure.keyring).seal(content, id)
+        await connection.execute(_REPLACE_CONTENT, {"id": id, "sealed": sealed})
+
+
 async def _erase_bodies(erasure: Erasure, connection: AsyncConnection, ids: Sequence[int]) -> None:
-    finished: dict[int, bool] = dict((await connection.execute(_LOCK, {"ids": ids})).all())
+    finished = await _lock(erasure, connection, ids)
     await _delete_or_expire_bodies(erasure, connection, finished)
     erasure.counts.update(other_bodies=sum(finished.values()))
 
@@ -143,24 +175,24 @@ async def _erase_bodies(erasure: Erasure, connection: AsyncConnection, ids: Sequ
 async def _blank_bodies(erasure: Erasure, connection: AsyncConnection, ids: Sequence[int]) -> None:
     """Blanks an address that is in everybody's mail, where deleting each body that names it would leave none."""
     mentions, senders = Mentions(erasure.in_all_mail), set(map(address_key, erasure.senders))
-    sealer = ContentSealer(erasure.keyring)
-    for id, finished in (await connection.execute(_LOCK, {"ids": ids})).all():
-        if (sealed := await connection.scalar(_CONTENT, {"id": id})) is None:
-            continue
-        content = sealer.open(sealed, id)
-        if (blanked := _blanked(content, mentions, senders)) == content:
+    for id, finished in (await _lock(erasure, connection, ids)).items():
+        content = await _lock_content(erasure, connection, id)
+        if content is None or (blanked := _blanked(content, mentions, senders)) == content:
             continue
         # A submitted mail's bytes cannot be blanked, because they are encoded and may be signed.
         if finished and content.mime is None:
-            await connection.execute(_REPLACE_CONTENT, {"id": id, "sealed": sealer.seal(blanked, id)})
+            await _replace_content(erasure, connection, id, blanked)
         else:
             await _delete_or_expire_bodies(erasure, connection, {id: finished})
         erasure.counts.update(other_bodies=int(finished))
 
 
 async def _delete_or_expire_bodies(erasure: Erasure, connection: AsyncConnection, finished: dict[int, bool]) -> None:
-    await expire_uploads_of(connection, finished)
-    await delete_bodies(connection, [id for id in finished if finished[id]])
-    unfinished = [id for id in finished if not finished[id]]
-    await connection.execute(_SHORTEN_LIFE, {"ids": unfinished})
+    ended, unfinished = [id for id in finished if finished[id]], [id for id in finished if not finished[id]]
+    if erasure.dry_run:
+        erasure.dry_run.delete(email_content, ended)
+    else:
+        await expire_uploads_of(connection, finished)
+        await delete_bodies(connection, ended)
+        await connection.execute(_SHORTEN_LIFE, {"ids": unfinished})
     erasure.still_to_send.update(unfinished)

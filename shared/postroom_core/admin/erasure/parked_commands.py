@@ -11,7 +11,8 @@ from postroom.addresses import address_key
 from postroom.wire.encoding import exact_json
 from postroom_core.access.audit import audit
 from postroom_core.access.producers import load_producers
-from postroom_core.admin.erasure.declared_rules import find_user_ids
+from postroom_core.admin.erasure.mentions import Mentions
+from postroom_core.admin.erasure.person import find_users, rows_of
 from postroom_core.admin.erasure.state import Erasure
 from postroom_core.email.intake import RECIPIENT_FIELDS, address_keys_in
 from postroom_core.intake.command import Command, new_receipt
@@ -21,19 +22,46 @@ from postroom_core.intake.parked import delete_parked, load_parked
 from postroom_core.intake.tenancy import assign_tenants
 from postroom_core.notifications.intake import NotificationHandler
 from postroom_core.notifications.resolvers import USER, split_recipient
-from postroom_core.runtime.keyring import UnsealError
+from postroom_core.runtime.keyring import KeyRing, UnsealError
 from postroom_core.runtime.loops import transact_with_retry
 from postroom_core.storage.tables import PARKED_COMMANDS
 from postroom_core.tenants.directory import TenantCache
+from postroom_core.tenants.scope import split_key
 from postroom_schema.tables.intake import parked_command
 
 Fields = dict[str, Any]
 
 
+async def load_with_tenants(connection: AsyncConnection, keyring: KeyRing, parked_id: int) -> list[Command]:
+    """Gives each command the tenant that a replay would, on which its users and its idempotency key depend."""
+    _, commands = await load_parked(connection, keyring, parked_id)
+    producers, tenants = await load_producers(connection), TenantCache()
+    for command in commands:
+        await assign_tenants(connection, tenants, producers, [command])
+        command.decoded.forget()
+    return commands
+
+
+def names_user(recipient: object, tenant: str, user_ids: Collection[str], mentions: Mentions) -> bool:
+    """Whether a notification's recipient has one of the addresses, or is one of the users with these stored ids."""
+    if isinstance(recipient, dict):
+        if any(map(mentions.is_whole, address_keys_in(recipient, "email", 1))):
+            return True
+        user_id = str(recipient.get("user_id"))
+    else:
+        kind, user_id = split_recipient(str(recipient))
+        if kind != USER:
+            return False
+    return (tenant, user_id) in map(split_key, user_ids) or mentions.is_whole(user_id)
+
+
 async def erase_parked_commands(erasure: Erasure) -> None:
     async with erasure.database.autocommit() as connection:
-        user_ids = {id for address in erasure.addresses for id in await find_user_ids(connection, address)}
-        parked_ids = (await connection.scalars(select(parked_command.c.id).order_by(parked_command.c.id))).all()
+        user_ids = {
+            id for address in erasure.addresses for id in await find_users(connection, address, erasure.tenants)
+        }
+        covered = select(parked_command.c.id).where(rows_of(parked_command, erasure.tenants))
+        parked_ids = (await connection.scalars(covered.order_by(parked_command.c.id))).all()
     for id in parked_ids:
         await transact_with_retry(erasure.database, _ParkedEraser(erasure, user_ids, id).erase)
 
@@ -44,13 +72,13 @@ class _ParkedEraser:
         self._keys, self._blanker, self._mentions = erasure.keys, erasure.blanker, erasure.blanker.in_keys
 
     async def erase(self, connection: AsyncConnection) -> None:
-        keyring = self._erasure.keyring
-        row = (await connection.execute(select(parked_command).filter_by(id=self._id).with_for_update())).first()
+        keyring, query = self._erasure.keyring, select(parked_command).filter_by(id=self._id)
+        row = (await connection.execute(query if self._erasure.dry_run else query.with_for_update())).first()
         if row is None:
             return
         addressed = not self._keys.isdisjoint(row.address_keys)
         try:
-            kind, commands = await load_parked(connection, keyring, self._id)
+            commands = await load_with_tenants(connection, keyring, self._id)
         except UnsealError:
             if addressed:
                 await self._discard(connection)
@@ -60,13 +88,12 @@ class _ParkedEraser:
             if self._mentions.found_in(PARKED_COMMANDS.open_row(keyring, row).decode(errors="replace")):
                 await self._discard(connection)
             return
-        edits = [self._edited(kind, command) for command in commands]
+        edits = [self._edited(row.kind, command) for command in commands]
         unchanged = all(edit is command for edit, command in zip(edits, commands, strict=True))
         if unchanged and not addressed and not self._mentions.found_in(row.amqp_message_id or ""):
             return
         # A replay recognises a stored command by its content and position, so an edited one would be sent again.
-        await assign_tenants(connection, TenantCache(), await load_producers(connection), commands)
-        idempotency = IdempotencyKeys(keyring, kind)
+        idempotency = IdempotencyKeys(keyring, row.kind)
         keys = [idempotency.of(command) for command in commands]
         stored = await idempotency.earlier_results(connection, keys)
         if left := [edit for edit, key in zip(edits, keys, strict=True) if edit and key not in stored]:
@@ -85,12 +112,16 @@ class _ParkedEraser:
         if len(left) < len(before):
             # The rest have new positions, and must not be mistaken for the commands that had those before.
             values |= {"receipt": new_receipt(), "position": before[-1].position + 1}
-        await connection.execute(update(parked_command).filter_by(id=self._id).values(values))
+        if not self._erasure.dry_run:
+            await connection.execute(update(parked_command).filter_by(id=self._id).values(values))
         self._erasure.counts.update(shared_parked_commands=1)
 
     async def _discard(self, connection: AsyncConnection) -> None:
-        await delete_parked(connection, self._id)
-        await audit(connection, self._erasure.actor, "parked.discard", self._id, {"by": "person.erase"})
+        if self._erasure.dry_run:
+            self._erasure.dry_run.delete(parked_command, [self._id])
+        else:
+            await delete_parked(connection, self._id)
+            await audit(connection, self._erasure.caller, "parked.discard", self._id, {"by": "person.erase"})
         self._erasure.counts.update(parked_commands=1)
 
     def _edited(self, kind: str, command: Command) -> Command | None:
@@ -102,7 +133,8 @@ class _ParkedEraser:
             # A replay would only refuse it. Its fields are incomplete, so its whole text is searched.
             named = self._mentions.found_in(decoded.json.decode(errors="replace"))
             return None if named else command
-        edited = self._edited_notification(fields) if kind == NotificationHandler.name else self._edited_mail(fields)
+        is_notification = kind == NotificationHandler.name
+        edited = self._edited_notification(fields, command.tenant) if is_notification else self._edited_mail(fields)
         if edited is None:
             return None
         return command if edited == fields else replace(command, decoded=DecodedCommand(exact_json(edited)))
@@ -127,24 +159,13 @@ class _ParkedEraser:
             return None
         return self._blanker.blanked(kept) | as_given
 
-    def _edited_notification(self, fields: Fields) -> Fields | None:
+    def _edited_notification(self, fields: Fields, tenant: str) -> Fields | None:
         if not (isinstance(recipients := fields.get("recipients"), list) and recipients):
             return self._blanker.blanked(fields)
-        if not (others := [one for one in recipients if not self._is_erased_user(one)]):
+        if not (others := [one for one in recipients if not names_user(one, tenant, self._user_ids, self._mentions)]):
             return None
         if any(isinstance(one, str) and self._mentions.found_in(one) for one in others):
             # A group of recipients, such as `team:ADDRESS`, could not be found without the address.
             self._erasure.report_unfinished("parked command", [self._id])
         others = [self._blanker.blanked(one) if isinstance(one, dict) else one for one in others]
         return self._blanker.blanked(fields) | {"recipients": others}
-
-    def _is_erased_user(self, recipient: object) -> bool:
-        if isinstance(recipient, dict):
-            if not self._keys.isdisjoint(address_keys_in(recipient, "email", 1)):
-                return True
-            user_id = str(recipient.get("user_id"))
-        else:
-            kind, user_id = split_recipient(str(recipient))
-            if kind != USER:
-                return False
-        return user_id in self._user_ids or self._mentions.is_whole(user_id)

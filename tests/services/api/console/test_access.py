@@ -34,6 +34,7 @@ NEEDS = {
     "admin": """POST /messages/{id}/body, POST /templates/{name}/versions/{number}/approve,
         POST /templates/{name}/versions/{number}/test, POST /accounts/{channel}/{name}/pause,
         POST /accounts/{channel}/{name}/resume, POST /accounts/{channel}/{name}/test, POST /webhooks/{id}/payload,
+        GET /people, POST /people/export, POST /people/dry-run, POST /people/erase,
         GET /audit, POST /audit/search, POST /audit/export, GET /keys, GET /keys/new, POST /keys/new,
         POST /keys/{id}/revoke, GET /staff, POST /staff/sign-out, POST /users/transfer""",
 }

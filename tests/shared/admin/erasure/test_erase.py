@@ -2,7 +2,6 @@ import pytest
 
 from postroom.errors import ConflictError
 from postroom_cli.operator import local_caller
-from postroom_core.admin.erasure.erase import erase
 from postroom_core.admin.erasure.mentions import Mentions
 from postroom_core.admin.webhook_inbox import reprocess_failed
 from postroom_dispatcher.channels.email.channel import EmailChannel
@@ -10,6 +9,7 @@ from tests.support.command_line import run_cli
 from tests.support.feedback import work_off
 from tests.support.filled_database import FILE, finish, let_pass, purge, tables_naming
 from tests.support.harness import mail
+from tests.support.people import erase_as_foreseen
 
 PAT, SAM = "pat@example.com", "sam@example.com"
 
@@ -34,7 +34,7 @@ async def test_no_table_names_them_afterwards_and_they_stay_suppressed(filled, h
     ((actor, target),) = await harness.sql("SELECT actor, target FROM audit_entry WHERE action = 'person.erase'")
     assert (actor[:4], target) == ("cli:", "P***@example.com")
 
-    again = await erase(runtime, local_caller(), [PAT])
+    again = await erase_as_foreseen(runtime, [PAT])
     assert again.messages == again.users == again.labels == 0
     assert (await harness.submit(filled.invoices["pat"])).status == "DUPLICATE"
     assert (await harness.submit(mail(category="MARKETING"))).status == "SUPPRESSED"
@@ -47,7 +47,7 @@ async def test_others_keep_their_history_and_still_get_their_mail(harness, runti
     about = await harness.submit(mail(to="boss@example.com", text=f"{PAT} joined"))
     await harness.submit(mail(to="expat@example.com", subject="For expat@example.com"))
 
-    erased = await erase(runtime, local_caller(), [PAT])
+    erased = await erase_as_foreseen(runtime, [PAT])
     assert (erased.messages, erased.shared_messages) == (0, 2)
     assert erased.still_to_send == [owed.message_id, about.message_id]
     people = [(one.address, one.status) for one in (await harness.message(sent)).recipients]
@@ -62,34 +62,34 @@ async def test_others_keep_their_history_and_still_get_their_mail(harness, runti
     await let_pass(harness, "1 day")
     assert await purge(runtime) == {"security_bodies": 2}
 
-    assert (await erase(runtime, local_caller(), [SAM])).messages == 2
+    assert (await erase_as_foreseen(runtime, [SAM])).messages == 2
 
 
 async def test_an_opt_out_that_waits_in_the_inbox_is_not_lost(feedback, harness, runtime):
     reply = await feedback.http.post(await feedback.link(), data={"List-Unsubscribe": "One-Click"})
     assert reply.status_code == 200
     with pytest.raises(ConflictError, match="nothing was erased"):
-        await erase(runtime, local_caller(), [PAT])
+        await erase_as_foreseen(runtime, [PAT])
     await harness.sql("UPDATE delivery SET state = 'DEAD_LETTER', finished_at = now() WHERE channel = 'webhook_inbox'")
     with pytest.raises(ConflictError, match="reprocess or discard it"):
-        await erase(runtime, local_caller(), [PAT])
+        await erase_as_foreseen(runtime, [PAT])
     assert await harness.count("email_message") == 1
     await reprocess_failed(runtime, local_caller())
     await feedback.process()
-    assert (await erase(runtime, local_caller(), [PAT])).suppressions_kept == 1
+    assert (await erase_as_foreseen(runtime, [PAT])).suppressions_kept == 1
     assert await tables_naming(runtime, PAT) == set()
 
 
 async def test_a_send_under_way_can_still_be_recorded(feedback, harness, runtime):
     claim = await feedback.claim("postmark")
-    assert (await erase(runtime, local_caller(), [PAT])).messages == 1
+    assert (await erase_as_foreseen(runtime, [PAT])).messages == 1
     await feedback.record(claim)
     assert await harness.count("delivery") == 0
 
 
 async def test_erasing_our_own_sender_leaves_everybody_elses_mail(harness, runtime):
     await finish(harness, *await harness.submit([mail(), mail(to="hello@example.com")]))
-    erased = await erase(runtime, local_caller(), ["hello@example.com"])
+    erased = await erase_as_foreseen(runtime, ["hello@example.com"])
     assert (erased.messages, erased.labels, erased.configuration) == (1, 0, ["email_provider"])
     assert await harness.count("email_content") == 1
 
@@ -127,7 +127,7 @@ def test_an_address_is_found_in_its_spellings_and_not_in_another(text, blanked):
 async def test_a_longer_address_is_somebody_else_except_in_a_key(harness, runtime):
     other = mail(to="jo_pat@example.com", subject="For jo_pat@example.com", idempotency_key=f"invite-{PAT}-17")
     await finish(harness, await harness.submit(other))
-    await erase(runtime, local_caller(), [PAT])
+    await erase_as_foreseen(runtime, [PAT])
     assert await harness.count("email_content") == 1
     assert await harness.subjects() == ["For jo_pat@example.com"]
     assert await harness.sql("SELECT idempotency_key FROM email_message") == [("invite-[erased]-17",)]

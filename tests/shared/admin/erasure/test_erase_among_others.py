@@ -20,6 +20,7 @@ from tests.support.feedback import BRAND, work_off
 from tests.support.filled_database import LATER, finish, tables_naming
 from tests.support.harness import encoded, mail
 from tests.support.notification_harness import notification
+from tests.support.people import erase_as_foreseen
 from tests.support.stand_ins import Apns
 from tests.support.waiting import until
 
@@ -64,7 +65,7 @@ async def test_others_notifications_lose_the_address_at_every_stage_and_go_out(n
     await notifier.submit(**about, send_after=LATER)
     assert await tables_naming(runtime, PAT) == {"notification", "notification_message", "digest_item"}
 
-    erased = await erase(runtime, local_caller(), [PAT])
+    erased = await erase_as_foreseen(runtime, [PAT])
     assert (erased.notifications, erased.unfinished) == (5, [])
     assert await tables_naming(runtime, PAT) == await tables_naming(runtime, "pat%40") == set()
     await notifier.pass_time()
@@ -80,7 +81,7 @@ async def test_waiting_notifications_stay_valid_and_do_not_become_repeats_of_eac
     for address in (PAT, "a@b.co", PAT):
         await notifier.submit(recipients=TO_SAM, title=f" {address}".rjust(500, "x"), dedup_key=f"joined:{address}")
     await notifier.submit(recipients=["user:lee"], body=r"Markdown for jo\_ann@example.com")
-    await erase(runtime, local_caller(), [PAT, "a@b.co", "jo_ann@example.com"])
+    await erase_as_foreseen(runtime, [PAT, "a@b.co", "jo_ann@example.com"])
     assert await tables_naming(runtime, "a@b.co") == await tables_naming(runtime, "ann@") == set()
     await notifier.dispatch()
     assert len(await notifier.inbox("sam")) == 2
@@ -92,13 +93,13 @@ async def test_what_waiting_work_needs_is_named_and_goes_with_the_next_erasure(n
     await harness.configure(providers=[harness.sink.provider(sending_domain="example.com")])
     id = await notifier.submit(recipients=[f"role:team-of:{PAT}"])
     from_pat = await harness.submit(mail(to=SAM) | {"from": PAT})
-    assert (await erase(runtime, local_caller(), [PAT])).unfinished == [
+    assert (await erase_as_foreseen(runtime, [PAT])).unfinished == [
         f"message {from_pat.message_id}",
         f"notification {id}",
     ]
     await notifier.dispatch()
     assert (len(await notifier.inbox("sam")), len(notifier.sink.received)) == (1, 1)
-    again = await erase(runtime, local_caller(), [PAT])
+    again = await erase_as_foreseen(runtime, [PAT])
     assert (again.unfinished, again.configuration) == ([], ["user_role"])
     assert await tables_naming(runtime, PAT) == {"user_role"}
     assert (await notifier.call("GET", "/users/sam"))["addresses"] == {"sms": "555"}
@@ -142,7 +143,7 @@ async def test_a_parked_mail_still_goes_to_the_others(harness, runtime):
     await harness.submit([command | {"source": "poison"} for command in commands])
     await harness.sql("ALTER TABLE email_message DROP CONSTRAINT fault")
 
-    erased = await erase(runtime, local_caller(), [PAT])
+    erased = await erase_as_foreseen(runtime, [PAT])
     assert (erased.parked_commands, erased.shared_parked_commands) == (2, 2)
     assert await harness.count("audit_entry WHERE action = 'parked.discard'") == 2
     for (id,) in await harness.sql("SELECT id FROM parked_command"):
@@ -158,7 +159,7 @@ async def test_a_parked_array_that_was_partly_stored_doubles_and_loses_nothing(h
     # .NET writes some characters of an address as escapes.
     body = json.dumps(array).replace("pat@", "pat\\u0040").encode()
     id = await park_whole(runtime, body, message_id="m-1")
-    await erase(runtime, local_caller(), [PAT])
+    await erase_as_foreseen(runtime, [PAT])
     assert "parked_command" not in await tables_naming(runtime, "pat")
     await replay(runtime, local_caller(), id)
     assert await sent(harness) == [(f"About {PAT}", LEE), ("Again [erased]", LEE), *[("Twin", SAM)] * 3]
@@ -170,7 +171,7 @@ async def test_a_parked_notification_neither_brings_them_back_nor_misses_the_oth
     theirs = ["user:7", {"user_id": 7}, f"user:{PAT}", {"user_id": "new", "email": PAT}]
     await park_whole(runtime, notification(recipients=theirs), "notification")
     id = await park_whole(runtime, notification(recipients=[*theirs, *TO_SAM], title=PAT), "notification")
-    erased = await erase(runtime, local_caller(), [PAT])
+    erased = await erase_as_foreseen(runtime, [PAT])
     assert (erased.parked_commands, erased.shared_parked_commands) == (1, 1)
     assert await tables_naming(runtime, PAT) == set()
     await replay(runtime, local_caller(), id)
@@ -183,7 +184,7 @@ async def test_a_parked_notification_neither_brings_them_back_nor_misses_the_oth
 async def test_a_parked_command_that_could_never_be_sent_goes_only_if_it_names_them(harness, runtime, form):
     await park_whole(runtime, (form % PAT).encode())
     other = await park_whole(runtime, (form % SAM).encode())
-    await erase(runtime, local_caller(), [PAT])
+    await erase_as_foreseen(runtime, [PAT])
     assert await harness.sql("SELECT id FROM parked_command") == [(other,)]
 
 
@@ -193,10 +194,10 @@ async def test_an_address_in_a_brand_is_searched_for_and_costs_nobody_their_body
     await finish(harness, *await harness.submit([mail(**plain), mail(to=SAM, subject=f"{PAT} left", reply_to=PAT)]))
     waiting = await harness.submit(mail(**plain))
 
-    erased = await erase(runtime, local_caller(), [PAT])
+    erased = await erase_as_foreseen(runtime, [PAT])
     assert (erased.other_bodies, erased.still_to_send, erased.configuration) == (2, [waiting.message_id], ["brand"])
     assert await sent(harness) == [("Hello", SAM)]
-    await erase(runtime, local_caller(), [PAT])
+    await erase_as_foreseen(runtime, [PAT])
     assert await tables_naming(runtime, PAT) == {"brand"}
     assert await harness.count("email_content") == 3
     assert "email_content" in await tables_naming(runtime, "your invoice")
@@ -209,7 +210,7 @@ async def test_an_address_that_a_provider_sends_from_stays_only_as_the_sender(fe
     await harness.submit(mail())
     parked = await park_whole(runtime, mail(text=f"Ask {own}") | {"from": own})
 
-    erased = await erase(runtime, local_caller(), [own])
+    erased = await erase_as_foreseen(runtime, [own])
     assert (erased.messages, erased.other_bodies, erased.inbox_payloads, erased.still_to_send) == (1, 1, 1, [])
     assert await tables_naming(runtime, f"ask {own}") == set()
     assert await tables_naming(runtime, own) == {"email_provider", "email_message", "email_content", "parked_command"}
@@ -222,7 +223,7 @@ async def test_erasing_or_deleting_a_user_leaves_the_others_theirs(notifier, run
     recipients = [{"user_id": "pat", "email": PAT}, "user:lee"]
     await notifier.notify(recipients=recipients)
     await notifier.submit(recipients=recipients)
-    assert (await erase(runtime, local_caller(), ["PAT@example.com"])).users == 1
+    assert (await erase_as_foreseen(runtime, ["PAT@example.com"])).users == 1
     await notifier.pass_time()
     assert (await notifier.inbox(), len(await notifier.inbox("lee")), notifier.sink.received) == ([], 2, [])
     await notifier.call("DELETE", "/users/lee")

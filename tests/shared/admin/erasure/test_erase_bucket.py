@@ -11,6 +11,7 @@ from postroom_core.runtime.keyring import generate_key
 from postroom_core.runtime.resources import Runtime
 from tests.support.filled_database import FILE, finish, let_pass, purge
 from tests.support.harness import mail
+from tests.support.people import exported
 
 
 @pytest.fixture
@@ -45,6 +46,13 @@ async def test_objects_are_rekeyed_erased_and_aged_out(bucket, harness, environ)
         async with rotated.database.autocommit() as connection:
             assert await store.load(connection, [id]) == {id: [b"the file"] * 2}
         await store.close()
+        export = await exported(rotated, "pat@example.com")
+        assert [export.files[name] for name in export["messages"][0]["attachments"]] == [b"the file"] * 2
+        export = await exported(rotated, "x@example.com")
+        assert export["messages"][0]["content"] == "included, but its attachments could not be read"
+        assert "1  could not be read in full" in export.index
+        await erase(rotated, local_caller(), ["pat@example.com"], dry_run=True)
+        assert owners() == sorted([pat.message_id, sam.message_id] * 2)
         await erase(rotated, local_caller(), ["pat@example.com"])
         assert owners() == [sam.message_id] * 2
         await let_pass(harness, "31 days")

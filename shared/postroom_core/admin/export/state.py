@@ -1,0 +1,75 @@
+"""The state that the parts of one export share, and their way of reading many rows."""
+
+from collections.abc import AsyncIterator, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from sqlalchemy import Executable, Row, select
+
+from postroom.addresses import address_key
+from postroom.enums import Category
+from postroom_core.admin.erasure.person import find_users, mail_to
+from postroom_core.notifications.topics import load_topics
+from postroom_core.notifications.user_keys import UserKey
+from postroom_core.runtime.resources import Runtime
+from postroom_core.tenants.scope import Tenants
+from postroom_schema.tables.templates import template
+
+AnyRow = Row[*tuple[Any, ...]]
+Record = dict[str, Any]
+
+WITHHELD = "left out, because it may hold a code or a link that still gives access to an account"
+UNREADABLE = "could not be read"
+
+# A notification's content can take a megabyte.
+_PAGE_ROWS = 50
+
+
+@dataclass(slots=True)
+class Export:
+    runtime: Runtime
+    address: str
+    key: str
+    tenants: Tenants
+    user_ids: Sequence[UserKey]
+    mail_ids: Sequence[int]
+    secret_templates: frozenset[str]
+    open_topics: frozenset[str]
+    """The topics whose content may be shown, which are those that send nothing as SECURITY."""
+    contents: dict[int, Record] = field(default_factory=dict)
+    """Says for each mail with a body which files it became, or why there are none."""
+    own_mail: set[str] = field(default_factory=set)
+    """The ids of the mail that had no other recipient."""
+
+    @classmethod
+    async def begin(cls, runtime: Runtime, address: str, tenants: Tenants) -> Self:
+        key = address_key(address)
+        async with runtime.database.autocommit() as connection:
+            user_ids = await find_users(connection, address, tenants)
+            mail_ids = (await connection.scalars(mail_to([key], tenants))).all()
+            secret = frozenset(await connection.scalars(select(template.c.name).filter_by(category=Category.SECURITY)))
+            topics = (await load_topics(connection, with_retired=True)).values()
+        open_topics = frozenset(
+            topic.name
+            for topic in topics
+            if topic.category is not Category.SECURITY and secret.isdisjoint(topic.templates.values())
+        )
+        return cls(runtime, address, key, tenants, user_ids, mail_ids, secret, open_topics)
+
+    async def rows(self, query: Executable) -> Sequence[AnyRow]:
+        """No connection is held between queries, so a slow reader of the zip file holds up nothing."""
+        async with self.runtime.database.autocommit() as connection:
+            return (await connection.execute(query)).all()
+
+    async def pages_of_ids(self, query: Executable) -> AsyncIterator[Sequence[int]]:
+        for page in in_pages([id for (id,) in await self.rows(query)]):
+            yield page
+
+
+def in_pages(ids: Sequence[int]) -> Iterable[Sequence[int]]:
+    return (ids[start : start + _PAGE_ROWS] for start in range(0, len(ids), _PAGE_ROWS))
+
+
+def picked(row: AnyRow, *names: str) -> Record:
+    """Columns are always named, so that a new one is not handed out before somebody has decided that it may be."""
+    return {name: row._mapping[name] for name in names}
