@@ -138,7 +138,7 @@ async def get_history(runtime: Runtime, caller: Caller, message_id: int) -> Mess
 
 @requires(Permission.VIEW, Permission.SEND, to="list refused commands", reach=Reach.TENANTS)
 async def find_refused(
-    runtime: Runtime, caller: Caller, *, address: str | None = None, **wanted: Any
+    runtime: Runtime, caller: Caller, /, *, address: str | None = None, **wanted: Any
 ) -> list[RefusedCommand]:
     """It takes the keywords of `find_refusals`."""
     await audit_search(runtime, caller, "refusals", address)

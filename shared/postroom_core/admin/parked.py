@@ -35,7 +35,9 @@ count_unopened = reads(count_for_unknown_keys, Permission.VIEW, to="list parked 
 
 
 @requires(Permission.VIEW, to="list parked commands", reach=Reach.TENANTS)
-async def find(runtime: Runtime, caller: Caller, *, address: str | None = None, **wanted: Any) -> list[ParkedCommand]:
+async def find(
+    runtime: Runtime, caller: Caller, /, *, address: str | None = None, **wanted: Any
+) -> list[ParkedCommand]:
     """It takes the keywords of `find_parked`."""
     await audit_search(runtime, caller, "parked commands", address)
     async with runtime.database.autocommit() as connection:
