@@ -51,10 +51,16 @@ async def audit(
     await _write(connection, _AUDIT, actor, action, [target], detail, tenants)
 
 
-async def audit_each(connection: AsyncConnection, actor: Caller | str, action: str, targets: Sequence[object]) -> None:
+async def audit_each(
+    connection: AsyncConnection,
+    actor: Caller | str,
+    action: str,
+    targets: Sequence[object],
+    detail: Detail | None = None,
+) -> None:
     """Writes an entry for each target, so that a bulk action shows in the history of each."""
     if targets:
-        await _write(connection, _AUDIT, actor, action, targets, None, None)
+        await _write(connection, _AUDIT, actor, action, targets, detail, None)
 
 
 async def audit_once(

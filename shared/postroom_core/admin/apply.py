@@ -1,12 +1,13 @@
 """Makes the database match a configuration file, in one transaction."""
 
 from collections.abc import Awaitable, Iterator
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from postroom_core.access.audit import audit
+from postroom_core.access.audit import audit_each
 from postroom_core.access.callers import Caller, Permission
 from postroom_core.access.producer_section import apply_producers
 from postroom_core.access.staff.roles import apply_roles
@@ -215,8 +216,10 @@ async def _record_listings(
 
 
 async def _audit(connection: AsyncConnection, caller: Caller, file: ConfigurationFile, changes: list[Change]) -> None:
-    for change in changes:
-        if change.action != "warn":
-            action = f"{change.kind.replace(' ', '_')}.{change.action}"
-            detail = {"through": "apply", "file": file.id, "detail": change.detail}
-            await audit(connection, caller.actor, action, change.name, {key: one for key, one in detail.items() if one})
+    """Like changes in a row are written by one statement, because a file may add thousands of tenants."""
+    made = (change for change in changes if change.action != "warn")
+    for (kind, action, words), alike in groupby(made, lambda one: (one.kind, one.action, one.detail)):
+        detail = {key: one for key, one in {"through": "apply", "file": file.id, "detail": words}.items() if one}
+        await audit_each(
+            connection, caller.actor, f"{kind.replace(' ', '_')}.{action}", [one.name for one in alike], detail
+        )

@@ -37,21 +37,24 @@ async def _read(connection: AsyncConnection, *conditions: ColumnElement[bool], l
     ]
 
 
-@requires(Permission.VIEW, to="look at tenants", reach=Reach.TENANTS)
+@requires(Permission.VIEW, to="look at tenants", reach=Reach.SHARED)
 async def find(
     runtime: Runtime, caller: Caller, *, prefix: str | None = None, after: str | None = None, limit: int = 50
 ) -> list[StoredTenant]:
-    """Lists by name, without the default tenant. `after` is the last name of the previous page."""
-    conditions = [in_tenants(_tenants.name, caller.tenants), _tenants.name > (after or "")]
+    """Lists by name, without the default tenant. A bound caller gets only its own.
+
+    `after` is the last name of the previous page.
+    """
+    conditions = [in_tenants(_tenants.name, caller.bound_to), _tenants.name > (after or "")]
     if prefix:
         conditions.append(_tenants.name.istartswith(prefix, autoescape=True))
     async with runtime.database.autocommit() as connection:
         return await _read(connection, *conditions, limit=limit)
 
 
-@requires(Permission.VIEW, to="look at tenants", reach=Reach.TENANTS)
+@requires(Permission.VIEW, to="look at tenants", reach=Reach.SHARED)
 async def get(runtime: Runtime, caller: Caller, name: str) -> StoredTenant:
-    if covers(caller.tenants, name):
+    if covers(caller.bound_to, name):
         if name == DEFAULT_TENANT:
             return StoredTenant(name=name)
         async with runtime.database.autocommit() as connection:

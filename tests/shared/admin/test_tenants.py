@@ -1,7 +1,10 @@
 """Tenants are made in a file or through the API."""
 
 import pytest
+import yaml
 
+from postroom_cli.operator import local_caller
+from postroom_core.admin import files
 from postroom_core.config.conflicts import ConflictsError
 from postroom_core.config.sections import ConfigurationError
 from tests.support.harness import mail
@@ -55,11 +58,13 @@ async def test_what_a_tenant_names_must_exist_and_stay(harness, api):
 
 
 async def test_a_file_does_not_undo_a_change_made_through_the_api(harness, api):
-    admin, file = await api.client("admin"), {"tenants": [{"name": "north"}]}
+    admin, file = await api.client("admin"), {"id": "clinics", "tenants": [{"name": "north"}]}
     await harness.apply(file)
     await admin.put("/tenants/north", json={"from": "a@example.com"})
     with pytest.raises(ConflictsError, match="tenant north was changed elsewhere"):
         await harness.apply(file)
+    exported = await files.export(harness.runtime, local_caller(), file_id="clinics")
+    assert yaml.safe_load(exported.configuration)["tenants"] == [{"name": "north", "from": "a@example.com"}]
     assert "change tenant north: from" in lines(await harness.apply(file, overwrite=True))
 
 

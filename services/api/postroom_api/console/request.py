@@ -10,7 +10,7 @@ from pkgutil import resolve_name
 from typing import Any, Generic, ParamSpec, TypeVar
 from urllib.parse import urlencode
 
-from starlette.datastructures import FormData
+from starlette.datastructures import URL, FormData, QueryParams
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
@@ -19,6 +19,7 @@ from postroom.errors import NotFoundError
 from postroom.results import Result, ResultStatus
 from postroom_api.console.formats import Tone
 from postroom_api.console.renderer import TEMPLATES
+from postroom_api.console.tenant_scope import PAGE_TENANT_FIELD, TenantScope
 from postroom_api.dependencies import Backend
 from postroom_api.parameters import PageBounds
 from postroom_core.access.callers import Caller
@@ -38,6 +39,7 @@ MAX_FORM_BYTES = 8 * 1024 * 1024
 MAX_FLASH_LENGTH = 600
 
 _FLASH = "postroom_flash"
+_TENANT = "postroom_tenant"
 _LOCAL_PATH = re.compile(r"/(?![/\\])[!-~]{0,8000}")
 
 P = ParamSpec("P")
@@ -63,6 +65,7 @@ class ConsoleRequest:
         self.runtime = self.backend.runtime
         self.session: Session | None = None
         self.signed_in: Caller | None = None
+        self.tenant_scope = TenantScope()
         self.form = FormData()
         self._keys: Subkeys = self.runtime.keyring.subkeys("console")
         # Trusting the header can only make the cookies stricter, so the proxy need not be a trusted one.
@@ -180,6 +183,7 @@ class ConsoleRequest:
             "now": datetime.now(UTC),
             "seal": self.seal,
             "session": self.session,
+            "tenant_scope": self.tenant_scope,
             "security_ignores_complaints": self.runtime.settings(SuppressionSettings).security_ignores_complaints,
         }
         response = HTMLResponse(TEMPLATES.get_template(template).render(shared | context), status_code)
@@ -189,11 +193,29 @@ class ConsoleRequest:
 
     def redirect(self, url: str, words: str = "", tone: Tone = "good") -> Response:
         """The next page shows `words`."""
-        response = RedirectResponse(url, 303)
+        response = RedirectResponse(self._in_page_tenant(url), 303)
         if words:
             flash = self.seal(f"{tone} {words[:MAX_FLASH_LENGTH]}", self.token)
             response.set_cookie(_FLASH, flash, max_age=60, httponly=True, secure=self._secure)
         return response
+
+    def _in_page_tenant(self, url: str) -> str:
+        """A form leads back to the tenant of the page that it was on, which need not be the session's."""
+        scope, shown, target = self.tenant_scope, self.field(PAGE_TENANT_FIELD), URL(url)
+        if not scope.applies or PAGE_TENANT_FIELD not in self.form or shown == scope.of_session:
+            return url
+        return url if "tenant" in QueryParams(target.query) else str(target.include_query_params(tenant=shown))
+
+    @property
+    def remembered_tenant(self) -> str:
+        """The cookie is sealed with the session's token, so the choice ends with the session."""
+        try:
+            return self.unseal(self.http.cookies[self.cookie_name(_TENANT)], f"tenant {self.token}")
+        except (KeyError, NotFoundError):
+            return ""
+
+    def remember_tenant(self, response: Response, name: str) -> Response:
+        return self.set_cookie(response, self.cookie_name(_TENANT), self.seal(name, f"tenant {self.token}"))
 
     def to_message(self, result: Result, what: str) -> Response:
         """Redirects to the page of a new message. That page updates itself until the message is sent."""

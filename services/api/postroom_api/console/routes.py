@@ -1,6 +1,7 @@
 """Declares the console's routes. None runs before the session, the permission and the CSRF token are checked."""
 
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from typing import Any, TypeVar
 from urllib.parse import quote, urlencode
 
@@ -13,9 +14,11 @@ from starlette.routing import Route
 from postroom_api.console.errors import USER_ERRORS, error_lines, error_page
 from postroom_api.console.formats import sentence
 from postroom_api.console.request import MAX_FORM_BYTES, ConsoleRequest, local_path
+from postroom_api.console.tenant_scope import PAGE_TENANT_FIELD, TenantScope, caller_in_tenant, is_choosable
 from postroom_core.access.callers import ForbiddenError
 from postroom_core.access.sessions import find_session
-from postroom_core.admin.operation import Operation
+from postroom_core.access.tenant_choice import has_choice
+from postroom_core.admin.operation import Operation, Reach
 from postroom_core.runtime.http_server import BodyLimit
 
 MAX_SIGN_IN_BYTES = 16 * 1024
@@ -85,4 +88,22 @@ async def _answer(request: ConsoleRequest, needs: Operation[..., Any] | None, ha
     given = (*request.http.path_params.values(), *request.http.query_params.values(), *request.form.values())
     if any("\0" in str(value) for value in given):
         raise HTTPException(400, "text cannot hold a NUL character")
+    if needs:
+        await _keep_to_tenant(request, needs)
     return await handler(request)
+
+
+async def _keep_to_tenant(request: ConsoleRequest, needs: Operation[..., Any]) -> None:
+    runtime, session, query = request.runtime, request.session, request.http.query_params
+    assert session
+    kept = request.remembered_tenant
+    of_session = kept if kept and await is_choosable(runtime, session, kept) else ""
+    scope = TenantScope(of_session, of_session, may_choose=await has_choice(runtime, session.callers))
+    # An error page shows the session's choice, so that it can be changed there.
+    request.tenant_scope = scope
+    if needs.reach is Reach.TENANTS:
+        shown = request.field(PAGE_TENANT_FIELD) if PAGE_TENANT_FIELD in request.form else of_session
+        name = query.get("tenant", shown).strip()
+        request.signed_in = await caller_in_tenant(runtime, session, needs.allows, name)
+        needs.check(request.caller)
+        request.tenant_scope = replace(scope, of_page=name, applies=True)

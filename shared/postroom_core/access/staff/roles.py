@@ -11,7 +11,6 @@ from postroom_core.access.callers import STAFF_PRODUCER, Caller, Permission, wit
 from postroom_core.access.producers import MAX_LISTED
 from postroom_core.access.staff.member import MAX_NAME_LENGTH, StaffMember
 from postroom_core.config.sections import Change, ConfigModel, Remove, Section, Slug, settings_json
-from postroom_core.tenants.directory import read_tenants
 from postroom_core.tenants.scope import Tenants
 from postroom_schema.tables.access import console_role
 
@@ -81,10 +80,4 @@ _ROLES = Section[ConsoleRole](
 async def apply_roles(
     connection: AsyncConnection, before: Sequence[ConsoleRole], after: Sequence[ConsoleRole]
 ) -> list[Change]:
-    """An unknown tenant is only a warning, because it may be made through the API later."""
-    changes = await _ROLES.apply(connection, before, after)
-    known = await read_tenants(connection, (name for role in after for name in role.tenants or ()))
-    for role in after:
-        if unknown := ", ".join(name for name in role.tenants or () if name not in known):
-            changes.append(Change("warn", "console_role", role.group, f"there is no tenant named {unknown}"))
-    return changes
+    return await _ROLES.apply(connection, before, after)

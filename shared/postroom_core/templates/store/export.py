@@ -18,6 +18,7 @@ from postroom_core.templates.store.approval import content_hash
 from postroom_core.templates.store.drift import CurrentTemplate, load_current_templates
 from postroom_core.templates.store.partials import Partials, included_files, load_partials, with_snapshot
 from postroom_core.templates.store.queries import load_context_of
+from postroom_core.tenants.directory import read_tenants
 from postroom_core.tenants.scope import Tenants
 
 EXPORT_FILE = "templates.yaml"
@@ -54,12 +55,16 @@ async def export_templates(
     }
     chosen: dict[str, set[str]] = {"brands": set(context.brands), "tables": set(context.tables)}
     chosen |= {"partials": set(partials), "templates": set(templates)}
+    of_file = []
     if names and file_id:
         raise ConflictError("export either named templates or those of one file")
     if file_id:
         if not (listings := [one for one in await load_listings(connection) if one.file == file_id]):
             raise NotFoundError("no file with that id has been applied")
         chosen = {key: all_ & {one.name for one in listings if one.section == key} for key, all_ in chosen.items()}
+        # Only a file's own tenants are exported, so that copying templates elsewhere does not copy the customers.
+        listed = {one.name for one in listings if one.section == "tenants"}
+        of_file = [settings_json(one) for _, one in sorted((await read_tenants(connection, listed)).items())]
     elif names:
         if unknown := next((name for name in names if name not in templates), None):
             raise NotFoundError(f"no template called {unknown[:100]} has an active version")
@@ -86,6 +91,7 @@ async def export_templates(
         ],
         "partials": [writer.partial(one) for name in sorted(chosen["partials"]) for one in partials[name]],
         "templates": [entry for name in sorted(chosen["templates"]) for entry in writer.template(templates[name])],
+        "tenants": of_file,
     }
     written = [dump_yaml({name: entries}) for name, entries in sections.items() if entries]
     writer.export.configuration = "\n".join(written) or "templates:\n"

@@ -1,0 +1,81 @@
+"""The pages that list, add and change tenants, and the control that chooses one for the session."""
+
+from starlette.datastructures import URL
+from starlette.responses import Response
+
+from postroom.commands import DEFAULT_TENANT
+from postroom_api.console.errors import USER_ERRORS, error_lines
+from postroom_api.console.request import PAGE_SIZE, ConsoleRequest, local_path
+from postroom_api.console.routes import Pages
+from postroom_api.console.tenant_scope import is_choosable
+from postroom_core.admin import files, tenants
+from postroom_core.admin.tenants import StoredTenant
+from postroom_core.tenants.directory import Tenant
+
+pages = Pages()
+
+_SETTINGS = ("brand", "from", "provider")
+
+
+@pages.action("/tenant", tenants.find, back="/")
+async def choose(request: ConsoleRequest) -> Response:
+    assert request.session
+    name, back = request.field("name").strip(), URL(local_path(request.field("back"), "/"))
+    # A page of one mail, or one that answered a form, may not exist in the other tenant.
+    is_list = back.path.count("/") == 1 and back.path not in ("/search", "/tenant")
+    url = str(back.remove_query_params(["tenant", "before", "after"])) if is_list else "/"
+    if not await is_choosable(request.runtime, request.session, name):
+        return request.redirect(url, "None of your tenants has that name.", "bad")
+    return request.remember_tenant(request.redirect(url), name)
+
+
+@pages.get("/tenants", tenants.find)
+async def listing(request: ConsoleRequest) -> Response:
+    prefix = request.query("prefix")
+    found = await request.run(tenants.find, prefix=prefix, after=request.query("after"), limit=PAGE_SIZE + 1)
+    page = request.page(found, lambda last: {"after": last.name})
+    return request.render("tenants/list.html", page=page, prefix=prefix)
+
+
+async def _editor(request: ConsoleRequest, tenant: StoredTenant | None, problems: list[str] | None = None) -> Response:
+    shown = request.filled("name", *_SETTINGS) if problems else tenant.model_dump() if tenant else {}
+    may_see_file = tenant is not None and files.get_owner.allows(request.caller)
+    return request.render(
+        "tenants/editor.html",
+        status_code=422 if problems else 200,
+        tenant=tenant,
+        shown=shown,
+        problems=problems,
+        managed_by=await request.run(files.get_owner, "tenants", request.name) if may_see_file else None,
+        is_default=tenant is not None and tenant.name == DEFAULT_TENANT,
+    )
+
+
+async def _save(request: ConsoleRequest, stored: StoredTenant | None) -> Response:
+    name = stored.name if stored else request.field("name").strip()
+    try:
+        tenant = Tenant.model_validate(request.filled(*_SETTINGS) | {"name": name})
+        await request.run(tenants.put, tenant, only_new=stored is None)
+    except USER_ERRORS as error:
+        return await _editor(request, stored, error_lines(error))
+    return request.redirect(f"/tenants/{name}", f"Saved {name}." if stored else f"Added {name}.")
+
+
+@pages.get("/tenants/-/new", tenants.put)
+async def new(request: ConsoleRequest) -> Response:
+    return await _editor(request, None)
+
+
+@pages.post("/tenants/-/new", tenants.put)
+async def add(request: ConsoleRequest) -> Response:
+    return await _save(request, None)
+
+
+@pages.get("/tenants/{name}", tenants.get)
+async def show(request: ConsoleRequest) -> Response:
+    return await _editor(request, await request.run(tenants.get, request.name))
+
+
+@pages.post("/tenants/{name}", tenants.put)
+async def change(request: ConsoleRequest) -> Response:
+    return await _save(request, await request.run(tenants.get, request.name))
