@@ -26,6 +26,7 @@ SECTIONS = {
     "tables": ("record_table", {"name": "first", "fields": {}}, {"fields": {"result": "phi"}}),
     "producers": ("producer", {"name": "default"}, {"max_per_day": 1}),
     "console_roles": ("console_role", {"group": "first", "permissions": ["view"]}, {"permissions": ["admin"]}),
+    "tenants": ("tenant", {"name": "first"}, {"from": "b@example.com"}),
     "endpoints": ("endpoint", {"name": "first"}, ENDPOINT),
     "topics": ("notification_topic", {"name": "first"}, {}),
     "push_apps": ("channel_account", FCM | {"name": "first"}, FCM),
@@ -60,7 +61,8 @@ async def test_an_absent_section_and_an_absent_entry_do_what_the_manual_says(har
 
     outcome = DOCUMENTED[section]
     changes = await apply(harness, **{section: [first]})
-    assert [(one.action, one.name) for one in changes] == ([] if outcome == "Kept" else [("remove", "second")])
+    if_kept = [("warn", "second")] if section == "tenants" else []
+    assert [(one.action, one.name) for one in changes] == (if_kept if outcome == "Kept" else [("remove", "second")])
     expected = {first[key]: before[first[key]]}
     if outcome != "Removed":
         expected["second"] = before["second"] | CHANGED_COLUMNS[outcome]
