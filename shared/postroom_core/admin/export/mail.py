@@ -130,9 +130,9 @@ async def messages(export: Export) -> AsyncIterator[Record]:
         for summary in reversed(summaries):
             if (id := int(summary.id)) in rows and id in positions:
                 record = _message(export, summary, rows[id], positions[id], attempts[id], events[id])
-                yield record | (
-                    {"variables": variables[id]} if id in variables and summary.id in export.own_mail else {}
-                )
+                if id in variables and summary.id in export.own_mail:
+                    record["variables"] = variables[id]
+                yield record
 
 
 def _message(
