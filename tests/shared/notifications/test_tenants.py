@@ -225,6 +225,30 @@ async def test_a_send_key_cancels_its_own_notifications_and_support_cancels_any(
         assert (await notifier.call("POST", f"/notifications/{id}/cancel", headers=key))["status"] == "CANCELLED"
 
 
+async def test_the_console_shows_and_moves_the_user_of_the_right_tenant(notifier, keys, operator):
+    await notifier.topic()
+    await notifier.notify(recipients=[{"user_id": "pat", "email": "other@example.com"}])
+    id = await notifier.notify(tenant="north")
+    admin = await operator("admin")
+    await admin.open("/notifications")
+    listed = await admin.press("Filter", user=PAT["email"])
+    assert [link.partition("?")[0] for link in listed.links if re.match(r"/notifications/\d", link)] == [
+        f"/notifications/{id}"
+    ]
+
+    await admin.open("/users")
+    assert "No user has that id" in await admin.press("Look up", user="x\x1fnorth\x1fpat")
+    found = await admin.press("Look up", user=PAT["email"])
+    assert "pat north" in found and "\x1f" not in found.response.text
+    await admin.press("Move this user", to="crm")
+    owners = [(await notifier.call("GET", "/users/pat", headers=keys[name]))["owner"] for name in ("default", "north")]
+    assert owners == ["app", "crm"]
+
+    await admin.open("/users?tenant=default")
+    await admin.press("Move all", to="shop", owner="crm")
+    assert (await notifier.call("GET", "/users/pat", headers=keys["north"]))["owner"] == "crm"
+
+
 async def test_the_command_line_sends_to_and_shows_a_tenants_user(notifier, keys, environ):
     await notifier.topic()
     await output_of(environ, "notifications", "send", "news", "--user", "pat", "--title", "Hi", "--tenant", "north")
