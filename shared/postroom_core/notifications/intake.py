@@ -26,7 +26,15 @@ from postroom_core.notifications.content import seal_command
 from postroom_core.notifications.directory import UserWrite, read_users, write_users
 from postroom_core.notifications.ownership import DirectoryWriter
 from postroom_core.notifications.renderer import NotificationRenderer
-from postroom_core.notifications.resolvers import MAX_URGENT_USERS, RESOLVERS, ROLE, SUBSCRIBERS, USER, split_recipient
+from postroom_core.notifications.resolvers import (
+    MAX_URGENT_USERS,
+    RESOLVERS,
+    ROLE,
+    SUBSCRIBERS,
+    USER,
+    serves_tenant,
+    split_recipient,
+)
 from postroom_core.notifications.topics import Topic, load_topics
 from postroom_core.notifications.user_keys import UserKey
 from postroom_core.runtime.resources import Runtime
@@ -95,7 +103,7 @@ class NotificationHandler(CommandHandler[NewNotification]):
             raise Refusal(reasons)
         # `validate` leaves malformed fields out of the notification. They must not be reported as missing too.
         well_formed = not reasons
-        users, groups = _read_recipients(notification, reasons)
+        users, groups = _read_recipients(notification, tenant.name, reasons)
         if not command.fields.get("recipients"):
             reasons.append(NO_RECIPIENTS)
         reasons += schedule_problems(notification.send_after, notification.expires_at)
@@ -184,7 +192,9 @@ async def _refuse_conflicts(connection: AsyncConnection, drafts: Sequence[_Draft
     return answers
 
 
-def _read_recipients(notification: Notification, reasons: list[Reason]) -> tuple[dict[str, User], list[str]]:
+def _read_recipients(
+    notification: Notification, tenant: str, reasons: list[Reason]
+) -> tuple[dict[str, User], list[str]]:
     """Returns the single users, by their place in the command, and the groups. Add any faults to `reasons`."""
     users, groups = {}, []
     for position, recipient in enumerate(notification.recipients):
@@ -199,6 +209,9 @@ def _read_recipients(notification: Notification, reasons: list[Reason]) -> tuple
                 users[path] = User(user_id=argument)
             except ValidationError:
                 reasons.append(Reason(code="invalid_field", field=path, message="needs a user id after the colon"))
+        elif kind in RESOLVERS.names and not serves_tenant(kind, tenant):
+            message = "names a resolver that has no `users_of_tenant`, and so serves only the default tenant"
+            reasons.append(Reason(code="unknown_resolver", field=path, message=message))
         elif (kind == SUBSCRIBERS and not argument) or (kind == ROLE and argument) or kind in RESOLVERS.names:
             groups.append(f"{kind}:{argument}" if argument else kind)
         else:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from postroom.commands import DEFAULT_TENANT
 from postroom.notifications import User
 from postroom_core.runtime.credentials import Credentials
 from postroom_core.runtime.entry_points import EntryPointGroup
@@ -17,7 +18,7 @@ MAX_URGENT_USERS = 100
 class Resolver:
     """Turns `NAME:ARGUMENT` into users, where NAME is the entry point's name. Each dispatcher makes one.
 
-    A subclass overrides either `users` or, if it has to know the notification's tenant, `users_of_tenant`.
+    A subclass overrides either `users`, which serves only the default tenant, or `users_of_tenant`.
     """
 
     def __init__(self, credentials: Credentials) -> None:
@@ -40,6 +41,11 @@ class Resolver:
 
 
 RESOLVERS = EntryPointGroup[Resolver]("postroom.resolvers", reserved=(USER, ROLE, SUBSCRIBERS))
+
+
+def serves_tenant(resolver: str, tenant: str) -> bool:
+    """A resolver that is not told the tenant would let one tenant notify, and so look up, the people of another."""
+    return tenant == DEFAULT_TENANT or RESOLVERS.load(resolver).users_of_tenant is not Resolver.users_of_tenant
 
 
 def split_recipient(recipient: str) -> tuple[str, str]:

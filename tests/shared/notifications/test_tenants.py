@@ -75,6 +75,19 @@ class Team(Resolver):
         return [User(user_id=id) for id in everyone[everyone.index(after) + 1 if after else 0 :]][:limit]
 
 
+class Everyone(Resolver):
+    async def users(self, argument, after, limit):
+        return [User(user_id="pat")]
+
+
+async def test_a_resolver_that_is_not_told_the_tenant_serves_only_the_default_one(notifier, keys, install):
+    install({"postroom.resolvers": {"everyone": f"{__name__}:Everyone"}})
+    await notifier.topic()
+    command = {"topic": "news", "title": "Hello", "recipients": ["everyone:x"]}
+    results = await notifier.call("POST", "/notifications", [command, command | {"tenant": "north"}])
+    assert [[reason["code"] for reason in result["reasons"]] for result in results] == [[], ["unknown_resolver"]]
+
+
 async def test_groups_reach_only_the_notifications_own_tenant(notifier, keys, install, monkeypatch):
     monkeypatch.setattr(fan_out, "CHUNK_USERS", 2)
     install({"postroom.resolvers": {"team": f"{__name__}:Team"}})
