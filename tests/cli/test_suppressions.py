@@ -79,3 +79,21 @@ async def test_the_inbox_commands(postroom, feedback):
     assert (await feedback.entries())[0].status == "PENDING"
     await feedback.harness.sql("UPDATE email_webhook_inbox SET sealed_payload = NULL")
     assert "has been deleted" in (await postroom("inbox", "reprocess", entry["id"])).err
+
+
+async def test_every_command_keeps_to_a_tenant(postroom, harness, tmp_path):
+    async def north(*words):
+        return await postroom("suppressions", *words, "--tenant", "north")
+
+    await harness.add_tenants("north")
+    await postroom("suppressions", "add", "uma@example.com")
+    await north("add", "vic@example.com")
+    assert "north" in (await postroom("suppressions", "list")).out
+    assert [one["address"] for one in (await north("list", "--json")).json] == ["vic@example.com"]
+    assert "not suppressed" in (await north("remove", "uma@example.com")).err
+    file = tmp_path / "north.csv"
+    await north("export", file)
+    await harness.sql("DELETE FROM suppression")
+    assert (await north("import", file, "--json")).json["added"] == 1
+    assert [one["tenant"] for one in (await north("imports", "--json")).json] == ["north"]
+    assert "Removed 1;" in (await north("undo-import", "1")).out

@@ -6,9 +6,10 @@ from typing import Annotated
 import typer
 
 from postroom.errors import ConflictError, PostroomError
-from postroom_cli.operator import local_caller, run_operation, run_with_runtime
-from postroom_cli.options import MAX_ID, AsJson, Before, Ids, Limit, LongLimit, Time
+from postroom_cli.operator import local_caller, run_for_tenant, run_with_runtime
+from postroom_cli.options import MAX_ID, AsJson, Before, Ids, Limit, LongLimit, TenantOption, Time
 from postroom_cli.output import Columns, complain, print_json, print_list, say
+from postroom_core.access.tenant_choice import choose_tenant
 from postroom_core.admin import soft_bounces, suppressions
 from postroom_core.admin.suppression_files.import_history import SuppressionImport
 from postroom_core.admin.suppression_files.import_report import ImportReport, by_reason, explain
@@ -33,11 +34,12 @@ def list_suppressions(
     reason: AnyReason = None,
     before: Before = None,
     limit: LongLimit = 1000,
+    tenant: TenantOption = None,
     as_json: AsJson = False,
 ) -> None:
     """List the suppressions in force, newest first."""
     wanted = SuppressionFilter(address=address, search=search, scope=scope, reason=reason)
-    found = run_operation(suppressions.find, wanted, before=before, limit=limit + 1)
+    found = run_for_tenant(tenant, suppressions.find, wanted, before=before, limit=limit + 1)
     columns: Columns[Suppression] = {"id": "id", "address": lambda one: one.address or "(erased)", "scope": "scope"}
     columns |= {"reason": lambda one: "+".join([one.reason, *one.other_reasons])}
     columns |= {"since": "created_at", "until": "expires_at", "source": "source", "note": "note"}
@@ -53,11 +55,12 @@ def add(
     reason: Annotated[SuppressionReason, typer.Option(case_sensitive=False)] = SuppressionReason.MANUAL,
     note: str | None = None,
     expires: Time = None,
+    tenant: TenantOption = None,
 ) -> None:
-    """Stop mail to an address."""
+    """Stop mail to an address. A hard bounce holds for all tenants, and any other reason for one."""
     expires_at = None if expires is None else read_expiry(expires)
-    added = run_operation(
-        suppressions.add, address, source="cli", scope=scope, reason=reason, note=note, expires_at=expires_at
+    added = run_for_tenant(
+        tenant, suppressions.add, address, source="cli", scope=scope, reason=reason, note=note, expires_at=expires_at
     )
     say(f"Suppressed: {reason} for {scope}." if added else f"Already suppressed: {reason} for {scope}.")
 
@@ -68,10 +71,13 @@ def remove(
     scope: AnyScope = None,
     reason: AnyReason = None,
     lift_complaint: Annotated[bool, typer.Option("--lift-complaint", help="Also lift a spam complaint.")] = False,
+    tenant: TenantOption = None,
 ) -> None:
     """Let mail go to an address again. The person's own opt-outs are lifted only if nothing else matches."""
     try:
-        removal = run_operation(suppressions.remove, address, scope=scope, reason=reason, lift_complaint=lift_complaint)
+        removal = run_for_tenant(
+            tenant, suppressions.remove, address, scope=scope, reason=reason, lift_complaint=lift_complaint
+        )
     except ConflictError as error:
         raise PostroomError(f"{error} (--lift-complaint)") from None
     for label, listed in (("Lifted", removal.lifted), ("Still in force", removal.kept)):
@@ -80,24 +86,27 @@ def remove(
 
 
 @app.command("soft-bounces")
-def list_soft_bounces(as_json: AsJson = False) -> None:
+def list_soft_bounces(tenant: TenantOption = None, as_json: AsJson = False) -> None:
     """List the hard bounces in force whose reply would now be called soft, oldest first."""
-    found = run_operation(soft_bounces.list_all)
+    found = run_for_tenant(tenant, soft_bounces.list_all)
     columns = {"id": "id", "address": "address", "since": "created_at", "source": "source", "reply": "evidence"}
     print_list(found, as_json, columns, "No hard bounce would now be called soft.")
     if found and not as_json:
-        complain("To lift them: postroom suppressions lift-soft-bounces --all")
+        option = f" --tenant {tenant}" if tenant else ""
+        complain(f"To lift them: postroom suppressions lift-soft-bounces --all{option}")
 
 
 @app.command()
 def lift_soft_bounces(
-    ids: Ids = None, every: Annotated[bool, typer.Option("--all", help="Lift all that `soft-bounces` lists.")] = False
+    ids: Ids = None,
+    every: Annotated[bool, typer.Option("--all", help="Lift all that `soft-bounces` lists.")] = False,
+    tenant: TenantOption = None,
 ) -> None:
     """Lift hard bounces that would now be called soft. Each is classified again first."""
     if bool(ids) == every:
         raise PostroomError("name them by id, or give --all; `postroom suppressions soft-bounces` lists them")
     chosen = sorted(set(ids)) if ids else None
-    lifted = run_operation(soft_bounces.lift, chosen)
+    lifted = run_for_tenant(tenant, soft_bounces.lift, chosen)
     say(f"Lifted {lifted:,}. Mail that was held back goes out only if you resend it.")
     if chosen and lifted < len(chosen):
         raise PostroomError(f"left alone, as they are not among the soft bounces: {len(chosen) - lifted:,}")
@@ -115,15 +124,17 @@ def import_file(
     reason: Annotated[
         SuppressionReason | None, typer.Option(case_sensitive=False, help="Required if any line has no reason.")
     ] = None,
+    tenant: TenantOption = None,
     as_json: AsJson = False,
 ) -> None:
     """Check a whole CSV file, then add its suppressions. Bad lines are listed by number, and the rest is imported."""
     name = None if file == Path("-") else file.name
 
     async def load(runtime: Runtime) -> ImportReport:
+        caller = await choose_tenant(runtime, local_caller(), tenant)
         with nullcontext(sys.stdin.buffer) if name is None else file.open("rb") as source:
             return await suppressions.import_csv(
-                runtime, local_caller(), source, name=name, scope=scope, reason=reason, progress=_show_progress
+                runtime, caller, source, name=name, scope=scope, reason=reason, progress=_show_progress
             )
 
     try:
@@ -154,27 +165,34 @@ def _print_report(report: ImportReport) -> None:
 
 
 @app.command("imports")
-def list_imports(before: Before = None, limit: Limit = 50, as_json: AsJson = False) -> None:
+def list_imports(
+    before: Before = None, limit: Limit = 50, tenant: TenantOption = None, as_json: AsJson = False
+) -> None:
     """List the imports, newest first."""
     columns: Columns[SuppressionImport] = {"id": "id", "when": "created_at", "by": "actor", "file": "file_name"}
     columns |= {"status": "status", "added": lambda one: by_reason(one.counts.added_by_reason) or 0}
     columns |= {"unchanged": "counts.unchanged", "left out": "counts.left_out", "bad": "counts.bad"}
-    print_list(run_operation(suppressions.find_imports, before=before, limit=limit), as_json, columns, "No imports.")
+    print_list(
+        run_for_tenant(tenant, suppressions.find_imports, before=before, limit=limit), as_json, columns, "No imports."
+    )
 
 
 @app.command()
-def undo_import(id: Annotated[int, typer.Argument(min=1, max=MAX_ID)]) -> None:
+def undo_import(id: Annotated[int, typer.Argument(min=1, max=MAX_ID)], tenant: TenantOption = None) -> None:
     """Undo an import, and keep any later changes."""
-    undone = run_operation(suppressions.undo_import, id)
+    undone = run_for_tenant(tenant, suppressions.undo_import, id)
     say(f"Removed {undone.removed:,}; kept {undone.kept:,} that another source also asks for.")
 
 
 @app.command()
-def export(file: Annotated[Path, typer.Argument(help="Where to write; - is standard output.")] = Path("-")) -> None:
+def export(
+    file: Annotated[Path, typer.Argument(help="Where to write; - is standard output.")] = Path("-"),
+    tenant: TenantOption = None,
+) -> None:
     """Write the suppressions in force as CSV."""
 
     async def write(runtime: Runtime) -> None:
-        pages = await suppressions.export_csv(runtime, local_caller())
+        pages = await suppressions.export_csv(runtime, await choose_tenant(runtime, local_caller(), tenant))
         # The first page is read before the file is opened, so that a database outage leaves the old file intact.
         first = await anext(pages)
         with nullcontext(sys.stdout.buffer) if file == Path("-") else file.open("wb") as target:

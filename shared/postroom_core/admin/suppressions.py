@@ -30,10 +30,11 @@ from postroom_core.suppressions.tenancy import View, hold_tenants, stored_key
 
 _TO_LIFT_COMPLAINTS = Permission.ADMIN
 _LIFT_MORE = "lift anything but a hard bounce"
+_TO_LIFT = {SuppressionReason.HARD_BOUNCE: Permission.SUPPORT, SuppressionReason.COMPLAINT: _TO_LIFT_COMPLAINTS}
 
 
-def may_lift_complaints(caller: Caller) -> bool:
-    return caller.may(_TO_LIFT_COMPLAINTS)
+def may_lift(caller: Caller, reason: SuppressionReason) -> bool:
+    return caller.may(_TO_LIFT.get(reason, Permission.MANAGE))
 
 
 def view_of(caller: Caller) -> View:

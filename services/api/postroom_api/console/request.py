@@ -27,7 +27,7 @@ from postroom_core.access.sessions import Session, new_token
 from postroom_core.access.staff.roles import level_of
 from postroom_core.admin.operation import Operation
 from postroom_core.admin.search import Search
-from postroom_core.admin.suppressions import may_lift_complaints
+from postroom_core.admin.suppressions import may_lift
 from postroom_core.email.search import parse_id
 from postroom_core.runtime.keyring import Subkeys, UnsealError
 from postroom_core.suppressions.blocklist import SuppressionSettings
@@ -179,7 +179,7 @@ class ConsoleRequest:
             "flash": self._flash(),
             "here": self.here,
             "level_of": level_of,
-            "may_lift_complaints": operator is not None and may_lift_complaints(operator),
+            "may_lift": lambda reason: operator is not None and may_lift(operator, reason),
             "now": datetime.now(UTC),
             "seal": self.seal,
             "session": self.session,

@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 
 from postroom.errors import PostroomError
 from postroom_api.dependencies import Authenticated, needs
-from postroom_api.parameters import Address, Id, Page, PageQuery, StrictModel, Text, Time
+from postroom_api.parameters import Address, Id, Page, PageQuery, StrictModel, StrictQuery, Text, Time
 from postroom_core.admin import soft_bounces, suppressions
 from postroom_core.admin.suppression_files.import_history import SuppressionImport, Undone
 from postroom_core.admin.suppression_files.import_report import ImportReport
@@ -58,7 +58,7 @@ class Lifted(BaseModel, frozen=True):
     lifted: int
 
 
-class ImportDefaults(StrictModel):
+class ImportDefaults(StrictQuery):
     scope: Scope = Field(Scope.ALL, description="The scope of lines that have none.")
     reason: SuppressionReason | None = Field(None, description="It is required if any line has no reason.")
     name: Text | None = Field(None, description="The file's name, for the list of imports.")
@@ -77,6 +77,7 @@ async def list_suppressions(request: Authenticated, query: Annotated[Suppression
     dependencies=needs(suppressions.add),
 )
 async def add_suppression(request: Authenticated, new: NewSuppression, response: Response) -> Added:
+    """A hard bounce holds for all tenants, unless the key is bound to tenants. Any other reason holds for one."""
     added = await request.run(suppressions.add, source="api", **new.model_dump())
     response.status_code = 201 if added else 200
     return Added(added=added)
@@ -84,7 +85,10 @@ async def add_suppression(request: Authenticated, new: NewSuppression, response:
 
 @router.post("/remove", dependencies=needs(suppressions.remove))
 async def remove_suppressions(request: Authenticated, body: Lifting) -> Removal:
-    """Let mail go to an address again. The person's own opt-outs are lifted only if nothing else matches."""
+    """Let mail go to an address again. The person's own opt-outs are lifted only if nothing else matches.
+
+    `support` may lift only a hard bounce.
+    """
     return await request.run(suppressions.remove, **body.model_dump())
 
 

@@ -76,6 +76,9 @@ class SuppressionImport(BaseModel, frozen=True, from_attributes=True, coerce_num
     file_name: str | None
     status: ImportStatus
     counts: ImportCounts
+    has_shared_bounces: bool = Field(
+        description="Its hard bounces hold for all tenants, so a bound key cannot undo it."
+    )
     can_be_undone: bool
 
 
@@ -86,7 +89,8 @@ class Undone(BaseModel, frozen=True):
 
 def _imports(caller: Caller) -> Select[Any]:
     can_be_undone = _CAN_BE_UNDONE if caller.bound_to is None else _CAN_BE_UNDONE & ~_HAS_SHARED_BOUNCES
-    return select(imports, can_be_undone.label("can_be_undone")).where(in_tenants(imports.c.tenant, caller.tenants))
+    query = select(imports, _HAS_SHARED_BOUNCES.label("has_shared_bounces"), can_be_undone.label("can_be_undone"))
+    return query.where(in_tenants(imports.c.tenant, caller.tenants))
 
 
 async def in_turn(database: Database, work: Callable[[AsyncConnection], Awaitable[T]]) -> T:
@@ -169,7 +173,7 @@ async def _start_undoing(caller: Caller, id: int, connection: AsyncConnection) -
     found = await get_import(connection, caller, id)
     if found.status is ImportStatus.UNDONE:
         raise ConflictError(f"import {id} has been undone already")
-    if caller.bound_to is not None and await connection.scalar(select(_HAS_SHARED_BOUNCES).where(imports.c.id == id)):
+    if caller.bound_to is not None and found.has_shared_bounces:
         raise ForbiddenError("a key or a role that is bound to tenants may not undo an import of shared hard bounces")
     if not found.can_be_undone:
         raise ConflictError(f"import {id} is more than {UNDO_WITHIN.days} days old, and can no longer be undone")

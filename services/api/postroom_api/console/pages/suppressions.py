@@ -55,6 +55,8 @@ async def listing(request: ConsoleRequest) -> Response:
 async def search(request: ConsoleRequest) -> Response:
     typed = request.field("search").strip()[:MAX_TEXT_LENGTH]
     query = request.filled("scope", "reason") | ({"q": request.seal(typed, "suppressions")} if typed else {})
+    if tenant := request.query("tenant"):
+        query["tenant"] = tenant
     return request.redirect(f"/suppressions?{urlencode(query)}")
 
 
@@ -93,7 +95,8 @@ async def add(request: ConsoleRequest) -> Response:
         )
     except USER_ERRORS as error:
         return _form(request, "new", error_lines(error))
-    return request.redirect("/suppressions", "Suppressed." if added else "That suppression existed already.")
+    listed = f"/suppressions?tenant={request.caller.tenant}" if request.query("tenant") else "/suppressions"
+    return request.redirect(listed, "Suppressed." if added else "That suppression existed already.")
 
 
 @pages.action("/suppressions/lift", suppressions.remove, back="/suppressions")
@@ -115,7 +118,9 @@ async def lift(request: ConsoleRequest) -> str:
 async def list_soft_bounces(request: ConsoleRequest) -> Response:
     path, after = request.http.url.path, parse_id(request.query("after") or "0")
     found, next_after = await request.run(soft_bounces.find, after=after, limit=PAGE_SIZE)
-    page = Page(found, path if after else None, None if next_after is None else f"{path}?after={next_after}")
+    kept: dict[str, object] = {"tenant": tenant} if (tenant := request.query("tenant")) else {}
+    first = f"{path}?{urlencode(kept)}".removesuffix("?") if after else None
+    page = Page(found, first, None if next_after is None else f"{path}?{urlencode(kept | {'after': next_after})}")
     return request.render("suppressions/soft_bounces.html", page=page)
 
 
