@@ -50,15 +50,9 @@ class SuppressionMatches:
         return min(reasons, default=None)
 
 
-_DEFAULT_PREFIX = key_prefix(DEFAULT_TENANT)
-# Few installations have a hard bounce that holds for the default tenant alone, so one probe for the whole batch decides
-# whether to look for them. The row of NULLs says that somebody has been erased. Until then no address needs hashing.
+# The row of NULLs says that somebody has been erased. Until then no address needs hashing.
 _LOOK_UP = text(f"""
     SELECT address_key, scope, reason FROM suppression WHERE address_key = ANY (:keys) AND {IN_FORCE}
-    UNION ALL
-    SELECT address_key, scope, reason FROM suppression
-    WHERE (SELECT min(address_key) FROM suppression WHERE address_key > '{_DEFAULT_PREFIX}') ^@ '{_DEFAULT_PREFIX}'
-      AND address_key = ANY (ARRAY(SELECT '{_DEFAULT_PREFIX}' || unnest(CAST(:keys AS text[])))) AND {IN_FORCE}
     UNION ALL
     SELECT NULL, NULL, NULL FROM lasting_key WHERE name = '{ERASURE_KEY}'
 """)
@@ -128,18 +122,15 @@ class Blocklist:
 
     async def look_up(self, connection: AsyncConnection, recipients: Collection[tuple[str, str]]) -> SuppressionMatches:
         """Takes pairs of a tenant and an address."""
-        named = {}
+        secret, keys = self._erasure_key, {}
         for tenant, address in recipients:
-            key = address_key(address)
-            own = scoped_key(tenant, key)
-            named[key], named[own] = key, own
-        secret = self._erasure_key
-        keys = named | {_erased(secret, key): key for key in named} if secret else named
+            key, prefix = address_key(address), key_prefix(tenant)
+            for stored in (key, _erased(secret, key)) if secret else (key,):
+                keys[stored], keys[prefix + stored] = key, prefix + key
         by_key = defaultdict(list)
         for stored, scope, reason in (await connection.execute(_LOOK_UP, {"keys": list(keys)})).all():
             if stored is not None:
-                key = keys.get(stored) or _DEFAULT_PREFIX + keys[stored.removeprefix(_DEFAULT_PREFIX)]
-                by_key[key].append((scope, SuppressionReason(reason)))
+                by_key[keys[stored]].append((scope, SuppressionReason(reason)))
             elif secret is None:
                 self._erasure_key = await read_key(connection, self._runtime.keyring, ERASURE_KEY)
                 return await self.look_up(connection, recipients)

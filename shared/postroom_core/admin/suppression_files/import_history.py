@@ -20,7 +20,6 @@ from postroom_core.runtime.database import Database
 from postroom_core.runtime.loops import transact_with_retry
 from postroom_core.storage.tables import UNDO_WITHIN
 from postroom_core.suppressions.standby import hold_off_choices, import_source
-from postroom_core.suppressions.suppression import SuppressionReason
 from postroom_core.tenants.scope import NO_TENANT, in_tenants
 from postroom_schema.tables.suppressions import suppression_import as imports
 
@@ -65,7 +64,7 @@ class ImportStatus(StrEnum):
 
 
 _CAN_BE_UNDONE = (imports.c.created_at > func.now() - UNDO_WITHIN) & (imports.c.status != ImportStatus.UNDONE)
-_HAS_SHARED_BOUNCES = imports.c.shares_bounces & imports.c.counts["reasons"].has_key(SuppressionReason.HARD_BOUNCE)
+_HAS_SHARED_BOUNCES = imports.c.shares_bounces & imports.c.counts["reasons"]["HARD_BOUNCE"].astext.is_not(None)
 
 
 class SuppressionImport(BaseModel, frozen=True, from_attributes=True, coerce_numbers_to_str=True):
