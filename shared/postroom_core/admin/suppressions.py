@@ -7,7 +7,6 @@ from datetime import datetime
 from sqlalchemy import func, select
 
 from postroom.addresses import mask_address
-from postroom.commands import DEFAULT_TENANT
 from postroom.errors import ConflictError, NotFoundError
 from postroom_core.access.audit import audit
 from postroom_core.access.callers import Caller, Permission
@@ -79,7 +78,10 @@ async def add(
         if added := bool(await add_suppressions(connection, [replace(new, address_key=key)])):
             detail = {"scope": scope, "reason": reason}
             masked = mask_address(new.address_key)
-            await audit(connection, caller, "suppression.add", masked, detail, tenants=[caller.tenant])
+            # A shared hard bounce is no tenant's, so its address must not show in a tenant's audit log.
+            is_shared = reason is SuppressionReason.HARD_BOUNCE and caller.bound_to is None
+            owners = None if is_shared else [caller.tenant]
+            await audit(connection, caller.actor, "suppression.add", masked, detail, tenants=owners)
     return added
 
 
@@ -119,10 +121,9 @@ async def remove(
         await store.lift_suppressions(connection, [int(one.id) for one in lifted])
         for one in lifted:
             detail = {"id": one.id, "scope": one.scope, "reason": one.reason}
-            if one.tenant not in (None, DEFAULT_TENANT):
-                detail["tenant"] = caller.tenant
             masked = mask_address(suppression_key(address))
-            await audit(connection, caller, "suppression.remove", masked, detail, tenants=[caller.tenant])
+            owners = [one.tenant] if one.tenant else caller.bound_to and caller.tenants
+            await audit(connection, caller.actor, "suppression.remove", masked, detail, tenants=owners)
     return Removal(lifted, [one for one in present if one not in lifted])
 
 

@@ -141,16 +141,6 @@ class Blocklist:
         key = scoped_key(tenant, address_key(address))
         return [key, *await self.erased_keys(connection, [key])]
 
-    async def stored_keys(self, connection: AsyncConnection, address: str, tenants: Tenants = None) -> list[str]:
-        """Returns the keys of the address's rows in a `View` of these tenants.
-
-        The default tenant's rows have the same key as shared hard bounces, so filter by the view's condition as well.
-        """
-        view = View(tenants)
-        query = text(f"SELECT DISTINCT address_key FROM suppression WHERE {OF_ADDRESSES} AND {view.condition}")
-        keys = await self.possible_keys(connection, address)
-        return sorted(await connection.scalars(query, view.values | {"keys": keys}))
-
     async def erased_keys(self, connection: AsyncConnection, keys: Iterable[str]) -> dict[str, str]:
         """Maps the hash that each key would have after an erasure to the key. It is empty until the first erasure."""
         # The key is not cached here, because this transaction may have created it and may still roll back.

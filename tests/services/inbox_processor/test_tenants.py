@@ -89,8 +89,6 @@ async def test_an_erasure_keeps_to_its_tenants_and_the_suppressions_go_on_workin
     await feedback.http.post(link)
     await feedback.process()
     assert await in_clear() == {("south", "COMPLAINT")}
-    async with runtime.database.autocommit() as connection:
-        assert len(await Blocklist(runtime).stored_keys(connection, PAT)) == 2
     assert await erase(PAT, None) == 1
     assert (await in_clear(), await stopped_for(harness, PAT)) == (set(), {"north", "south"})
 

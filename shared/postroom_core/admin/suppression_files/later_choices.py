@@ -36,7 +36,7 @@ _WITH_HISTORY = text(f"""
 """)
 _MASKED_LIFTS = text("""
     SELECT target, detail ->> 'reason' AS reason, detail ->> 'scope' AS scope, created_at FROM audit_entry
-    WHERE action = 'suppression.remove' AND detail ->> 'tenant' IS NULL
+    WHERE action = 'suppression.remove' AND tenant IS NULL
       AND NOT EXISTS (SELECT FROM suppression WHERE id = CAST(detail ->> 'id' AS bigint))
 """)
 _KNOWN = text("SELECT address_key, reason FROM suppression WHERE address_key = ANY (:keys)")

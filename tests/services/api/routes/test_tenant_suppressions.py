@@ -30,6 +30,8 @@ async def test_a_bound_key_stops_only_its_own_mail_and_learns_nothing_of_others(
     bound, operator = await api.client("admin", tenants=[own]), await api.client("admin", name="operator")
     await operator.post("/suppressions?tenant=south", json={"address": PAT, "reason": "COMPLAINT"})
     await bounce(harness, DEAD)
+    await operator.post("/suppressions", json={"address": DEAD, "reason": "HARD_BOUNCE", "scope": "MARKETING"})
+    assert "example" not in (await bound.get("/audit")).text
     assert await listed(bound) == await listed(bound, address=DEAD) == await listed(bound, search="example") == set()
     assert "example" not in (await bound.get("/suppressions/export")).text
     assert (await bound.get("/suppressions/soft-bounces")).json()["items"] == []
