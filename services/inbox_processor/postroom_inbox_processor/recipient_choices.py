@@ -89,5 +89,5 @@ async def _record_event(
     )
     type = EventType.EMAIL_RESUBSCRIBED if choice.on else EventType.EMAIL_UNSUBSCRIBED
     data = status_event_fields(event) | {"categories": [choice.category]}
-    await status_events.emit(connection, [StatusEvent(type, data, choice.message_id)])
+    await status_events.emit(connection, [StatusEvent(type, data, choice.message_id, choice.tenant)])
     return [] if choice.on else await store_events(connection, [event])

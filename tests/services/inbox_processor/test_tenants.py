@@ -1,5 +1,6 @@
 """What a recipient tells one tenant does not stop another's mail, and a dead address is dead for all."""
 
+import json
 from dataclasses import replace
 
 import pytest
@@ -97,3 +98,13 @@ async def test_an_erasure_keeps_to_its_tenants_and_the_suppressions_go_on_workin
     assert (await erase(about.address, ["default"]), await in_clear()) == (0, {("default", "HARD_BOUNCE")})
     assert (await erase(about.address, ["north"]), await in_clear()) == (0, set())
     assert await stopped_for(harness, about.address) == set(TENANTS)
+
+
+async def test_the_status_event_of_an_opt_out_names_the_tenant_after_the_mail_is_gone(feedback, harness):
+    await harness.configure(event_endpoints=[{"name": "crm", "url": "http://127.0.0.1:1", "secret_env": "EMAIL_HOOK"}])
+    link = await feedback.link(tenant="north")
+    await harness.sql("DELETE FROM delivery")
+    await feedback.http.post(link)
+    await feedback.process()
+    ((body,),) = await harness.sql("SELECT body FROM status_event")
+    assert json.loads(body)["data"]["tenant"] == "north"

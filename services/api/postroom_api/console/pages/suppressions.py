@@ -55,8 +55,6 @@ async def listing(request: ConsoleRequest) -> Response:
 async def search(request: ConsoleRequest) -> Response:
     typed = request.field("search").strip()[:MAX_TEXT_LENGTH]
     query = request.filled("scope", "reason") | ({"q": request.seal(typed, "suppressions")} if typed else {})
-    if tenant := request.query("tenant"):
-        query["tenant"] = tenant
     return request.redirect(f"/suppressions?{urlencode(query)}")
 
 
@@ -95,8 +93,7 @@ async def add(request: ConsoleRequest) -> Response:
         )
     except USER_ERRORS as error:
         return _form(request, "new", error_lines(error))
-    listed = f"/suppressions?tenant={request.caller.tenant}" if request.query("tenant") else "/suppressions"
-    return request.redirect(listed, "Suppressed." if added else "That suppression existed already.")
+    return request.redirect("/suppressions", "Suppressed." if added else "That suppression existed already.")
 
 
 @pages.action("/suppressions/lift", suppressions.remove, back="/suppressions")
