@@ -101,7 +101,7 @@ async def test_an_erasure_keeps_to_its_tenants_and_the_suppressions_go_on_workin
 
 
 async def test_the_status_event_of_an_opt_out_names_the_tenant_after_the_mail_is_gone(feedback, harness):
-    await harness.configure(event_endpoints=[{"name": "crm", "url": "http://127.0.0.1:1", "secret_env": "EMAIL_HOOK"}])
+    await harness.configure(endpoints=[{"name": "bus"}])
     link = await feedback.link(tenant="north")
     await harness.sql("DELETE FROM delivery")
     await feedback.http.post(link)
