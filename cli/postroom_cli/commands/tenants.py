@@ -1,3 +1,4 @@
+import sys
 from typing import Annotated
 
 import typer
@@ -7,7 +8,7 @@ from postroom.errors import PostroomError
 from postroom.results import Refusal
 from postroom_cli.operator import run_operation
 from postroom_cli.options import AsJson, Limit
-from postroom_cli.output import print_line, print_list, print_record, reasons_text
+from postroom_cli.output import complain, counted, print_line, print_list, print_record, reasons_text
 from postroom_core.admin import tenants
 from postroom_core.intake.validation import describe_validation_error, field_path
 from postroom_core.tenants.directory import Tenant
@@ -54,3 +55,23 @@ def put(
         raise PostroomError("\n".join(problems)) from None
     except Refusal as refusal:
         raise PostroomError(reasons_text(refusal.reasons)) from None
+
+
+@app.command()
+def delete(
+    name: Name,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Erase a tenant and all its data for good. If you interrupt this, a dispatcher finishes it."""
+    if not yes and not sys.stdin.isatty():
+        raise PostroomError("this erases all of the tenant's data, and cannot be undone; confirm it with --yes")
+    if not yes and typer.prompt("This erases all of the tenant's data for good. Type its name", err=True) != name:
+        raise PostroomError("that is another name, so nothing was deleted")
+    done = run_operation(tenants.delete, name, wait=True)
+    keys = f" Revoked {counted(len(done.revoked_keys), 'key')}." if done.revoked_keys else ""
+    rest = f"The attachment bucket is unavailable, so a dispatcher will finish deleting {name}."
+    print_line(done, as_json, (f"Deleted the tenant {name}." if done.finished else rest) + keys)
+    if done.still_named_by:
+        complain(f"warning: remove the tenant from {', '.join(done.still_named_by)} too")
+    raise typer.Exit(not done.finished)

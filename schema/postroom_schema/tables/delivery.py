@@ -6,6 +6,8 @@ from sqlalchemy.dialects.postgresql import ARRAY, JSONB
 from postroom_schema.metadata import Moment, flag, metadata, one_of, partial_index, serial_id, stamped
 from postroom_schema.tables.tenants import tenant_column
 
+IS_EVENT = "channel IN ('status_event', 'webhook_inbox')"
+
 delivery = Table(
     "delivery",
     metadata,
@@ -66,6 +68,8 @@ delivery = Table(
         *("tenant", "channel", "state", "id"),
         where="tenant <> 'default' AND state IN ('DEAD_LETTER', 'SUPPRESSED', 'CANCELLED', 'EXPIRED')",
     ),
+    # A tenant's other deliveries are found through the tables of mail and notifications.
+    partial_index("delivery_tenant_events", "tenant", "id", where=f"tenant <> 'default' AND {IS_EVENT}"),
     # The console's figures use this index. Deliveries that are recorded together share a key, which keeps it small.
     partial_index("delivery_finished", "channel", "state", "finished_at", where="finished_at IS NOT NULL"),
 )

@@ -19,6 +19,9 @@ idempotency_key = Table(
     Column("rfc_message_id", Text),
     # When its message was deleted.
     Column("released_at", Moment),
+    # It is set with released_at. Until then, the message says which tenant the key belongs to.
+    Column("tenant", Text),
+    partial_index("idempotency_key_tenant", "tenant", where="tenant <> 'default'"),
     Index("idempotency_key_message", "message_id"),
     partial_index("idempotency_key_released", "released_at", where="released_at IS NOT NULL"),
 )

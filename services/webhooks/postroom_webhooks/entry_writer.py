@@ -15,6 +15,7 @@ from postroom_core.runtime.group_commit import GroupCommitter
 from postroom_core.runtime.resources import Runtime
 from postroom_core.storage.bulk_insert import insert_rows
 from postroom_core.storage.tables import PAYLOADS
+from postroom_core.tenants.directory import read_tenants
 from postroom_schema.tables.feedback import email_webhook_inbox
 
 GROUP_LIMIT = 500
@@ -50,6 +51,8 @@ class EntryWriter:
     async def _store_group(self, entries: Sequence[NewEntry]) -> list[bool]:
         posts = [hashlib.sha256(f"{one.provider}\n".encode() + one.post_id).digest() for one in entries]
         async with self._database.transaction() as connection:
+            # A choice is dropped if its tenant has been deleted since the page was shown.
+            tenants = await read_tenants(connection, (entry.tenant for entry in entries))
             ids, _ = await reserve_ids(connection, len(entries))
             rows = [
                 {
@@ -62,6 +65,7 @@ class EntryWriter:
                 }
                 # Unless they are sorted, two replicas that were sent the same posts could deadlock.
                 for post, id, entry in sorted(zip(posts, ids, entries, strict=True))
+                if entry.tenant in tenants
             ]
             new = {row.id for row in await insert_rows(connection, email_webhook_inbox, rows, _UNLESS_REPEATED)}
             if new:
@@ -70,7 +74,9 @@ class EntryWriter:
             if len(new) == len(entries):
                 return [True] * len(entries)
             stored = {row.post_hash: row.content_hash for row in await connection.execute(_STORED, {"posts": posts})}
-        return [stored[post] == one.content_hash for post, one in zip(posts, entries, strict=True)]
+        return [
+            stored.get(post, one.content_hash) == one.content_hash for post, one in zip(posts, entries, strict=True)
+        ]
 
 
 def _delivery(id: int, entry: NewEntry) -> NewDelivery:

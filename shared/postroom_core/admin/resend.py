@@ -14,6 +14,7 @@ from postroom_core.delivery.transitions import lock_states
 from postroom_core.email.creator import MessageCreator
 from postroom_core.email.search import get_message
 from postroom_core.runtime.resources import Runtime
+from postroom_core.tenants.directory import require_tenant
 from postroom_schema.tables.delivery import delivery
 from postroom_schema.tables.email import email_message
 
@@ -41,6 +42,7 @@ async def resend_message(runtime: Runtime, message_id: int) -> AsyncIterator[tup
             copy = await creator.draft_copy(connection, message_id)
         await creator.stage([copy])
         async with runtime.database.transaction() as connection:
+            await require_tenant(connection, copy.row.tenant)
             if (await lock_states(connection, [message_id])).get(message_id) in _UNFINISHED:
                 raise ConflictError(f"message {message_id} has just been replayed; a copy now could arrive twice")
             duplicate = await _recent_copy(connection, message_id)

@@ -1,9 +1,11 @@
 """Operations on tenants."""
 
+import time
+from contextlib import suppress
 from datetime import datetime
 
-from pydantic import Field
-from sqlalchemy import ColumnElement, select
+from pydantic import BaseModel, Field
+from sqlalchemy import ColumnElement, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom.commands import DEFAULT_TENANT
@@ -11,9 +13,14 @@ from postroom.errors import ConflictError, NotFoundError
 from postroom.results import Reason, Refusal
 from postroom_core.access.audit import audit
 from postroom_core.access.callers import Caller, Permission
+from postroom_core.access.producers import load_producers
+from postroom_core.access.staff.roles import load_roles
+from postroom_core.admin.erasure.tenant import TenantEraser, release_keys
 from postroom_core.admin.operation import Reach, requires
 from postroom_core.admin.tenant_section import reference_problems
+from postroom_core.attachments.settings import StorageAwayError
 from postroom_core.config.cache import holding_configuration, invalidate_caches
+from postroom_core.config.ownership import listings_on
 from postroom_core.email.provider import load_providers
 from postroom_core.runtime.resources import Runtime
 from postroom_core.tenants.directory import Tenant, read_tenants
@@ -21,6 +28,8 @@ from postroom_core.tenants.scope import covers, in_tenants
 from postroom_core.tenants.section import TENANTS
 from postroom_schema.tables.templates import brand
 from postroom_schema.tables.tenants import tenant as tenant_table
+
+DELETE_SECONDS = 5.0
 
 _tenants = tenant_table.c
 
@@ -87,3 +96,50 @@ async def put(runtime: Runtime, caller: Caller, tenant: Tenant, *, only_new: boo
             if before:
                 await invalidate_caches(connection)
         return (await _read(connection, _tenants.name == tenant.name))[0]
+
+
+class TenantDeletion(BaseModel, frozen=True):
+    name: str
+    finished: bool = Field(description="If it is false, a dispatcher goes on erasing, and `deleting` shows that.")
+    revoked_keys: list[str] = Field(description="The ids of the keys that were bound to this tenant alone.")
+    still_named_by: list[str] = Field(
+        description="The files, producers and roles that name it. They would apply to a new tenant of the same name."
+    )
+
+
+async def _naming_entries(connection: AsyncConnection, name: str) -> list[str]:
+    producers, roles = (await load_producers(connection)).by_name.values(), await load_roles(connection)
+    return [
+        *(f"the file {listing.file}" for listing in await listings_on(connection, "tenants", name)),
+        *(f"the producer {one.name}" for one in producers if name in (one.tenants or ())),
+        *(f"the role {one.name}" for one in roles if name in (one.tenants or ())),
+    ]
+
+
+@requires(Permission.ADMIN, to="delete a tenant")
+async def delete(runtime: Runtime, caller: Caller, name: str, *, wait: bool = False) -> TenantDeletion:
+    """Refuses its commands from now on, and erases its data. Calling it again continues an unfinished deletion.
+
+    Without `wait`, it leaves to a dispatcher what is not done after `DELETE_SECONDS`.
+    """
+    if name == DEFAULT_TENANT:
+        raise ConflictError("the default tenant cannot be deleted")
+    deadline, revoked = time.monotonic() + DELETE_SECONDS, []
+    async with holding_configuration(runtime.database) as connection:
+        if not (found := await _read(connection, _tenants.name == name)):
+            raise NotFoundError("there is no tenant with that name")
+        if not found[0].deleting:
+            await connection.execute(update(tenant_table).filter_by(name=name).values(deleting=True))
+            await invalidate_caches(connection)
+            await audit(connection, caller.actor, "tenant.delete", name)
+            revoked = await release_keys(connection, caller.actor, name)
+        named_by = await _naming_entries(connection, name)
+    assert found[0].created_at
+    finished = False
+    with suppress(StorageAwayError):
+        async for _ in TenantEraser(runtime, name, found[0].created_at).batches():
+            if not wait and time.monotonic() > deadline:
+                break
+        else:
+            finished = True
+    return TenantDeletion(name=name, finished=finished, revoked_keys=list(map(str, revoked)), still_named_by=named_by)

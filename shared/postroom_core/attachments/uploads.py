@@ -16,6 +16,7 @@ from postroom_core.runtime.resources import Runtime
 from postroom_core.storage.bulk_insert import as_arrays
 from postroom_core.storage.retention import BatchResult
 from postroom_core.storage.tables import UPLOADS
+from postroom_core.tenants.directory import require_tenant
 from postroom_schema.tables.email import upload
 
 # This outlasts an outage of a long weekend, during which commands wait on the broker.
@@ -100,6 +101,8 @@ async def store_upload(
         **row, tenant=tenant, sealed=None if key else sealed, expires_at=func.now() + LIFETIME
     )
     async with runtime.database.transaction() as connection:
+        if tenant:
+            await require_tenant(connection, tenant)
         expires_at = (await connection.execute(statement.returning(_uploads.expires_at))).scalar_one()
         if key:
             await connection.execute(_KEEP_OBJECT, {"key": key})

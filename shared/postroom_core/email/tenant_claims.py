@@ -40,7 +40,7 @@ class TenantClaims:
     async def is_anothers_provider(self, connection: AsyncConnection, tenant: Tenant, name: str) -> bool:
         """The fallbacks of the tenant's own provider, and of the default one, count as the tenant's too."""
         default = self._providers.default
-        for first in (tenant.provider, default and default.name):
+        for first in (tenant.provider, default.name if default else None):
             if any(one.name == name for one in fallback_chain(self._providers.by_name, first)):
                 return False
         return await self._is_claimed(connection, "provider", name)

@@ -156,7 +156,7 @@ class MessageValidator:
     ) -> Provider | None:
         known, named = self.providers.by_name, request.email.provider
         # A topic is shared, so its account gives way to the tenant's, and to a From that the account cannot send as.
-        if request.for_notification and named in known:
+        if request.for_notification and named and named in known:
             fits = tenant.sender is None or known[named].may_send_as(tenant.sender.address)
             named = named if fits and not tenant.provider else None
         # A command that names a disabled provider is refused. A topic's or a tenant's setting is not its producer's

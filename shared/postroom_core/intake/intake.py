@@ -21,13 +21,13 @@ from postroom_core.intake.idempotency import HEADER_CONFLICT, IdempotencyKeys, K
 from postroom_core.intake.parked import ParkedLabels, park
 from postroom_core.intake.refusals import store_refusals
 from postroom_core.intake.scheduler import CommandScheduler
-from postroom_core.intake.tenancy import assign_tenants
+from postroom_core.intake.tenancy import assign_tenants, of_deleted_tenants
 from postroom_core.intake.validation import MAX_REASONS
 from postroom_core.runtime.logs import describe_error
 from postroom_core.runtime.pacer import Pacer
 from postroom_core.runtime.resources import Runtime
 from postroom_core.templates.render_worker import NeedsWorkerError
-from postroom_core.tenants.directory import TenantCache
+from postroom_core.tenants.directory import UNKNOWN_TENANT, TenantCache
 
 R = TypeVar("R")
 
@@ -211,6 +211,11 @@ class Intake(Generic[AnyDraft]):
         self, results: dict[Command, Result], drafts: dict[Command, tuple[Key, AnyDraft]], quota: ProducerQuota
     ) -> None:
         async with self._database.transaction() as connection:
+            refusals = [command for command, result in results.items() if result.status is ResultStatus.REFUSED]
+            late = await of_deleted_tenants(connection, [*drafts, *refusals])
+            results |= dict.fromkeys(late, _refused([UNKNOWN_TENANT]))
+            unstored = [drafts[command][1] for command in late if command in drafts]
+            drafts = {command: keyed for command, keyed in drafts.items() if command not in late}
             await quota.read(connection, lock=True)
             drafted = {command: (key, draft.result) for command, (key, draft) in drafts.items()}
             priorities = {command: draft.delivery.priority for command, (_, draft) in drafts.items() if quota}
@@ -234,7 +239,7 @@ class Intake(Generic[AnyDraft]):
             refused = [(c, result.reasons) for c, result in results.items() if result.status is ResultStatus.REFUSED]
             if refused:
                 await store_refusals(connection, self.handler, refused, self._status_events)
-        await self.handler.discard([draft for _, draft in lost])
+        await self.handler.discard([*unstored, *(draft for _, draft in lost)])
 
     async def _park(self, command: Command, error: Exception) -> Result:
         labels = ParkedLabels(command.key, self.handler.address_keys(command))

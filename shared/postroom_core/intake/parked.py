@@ -18,10 +18,12 @@ from postroom_core.intake.jwe import is_sealed
 from postroom_core.intake.refusals import CommandSummary, read_page
 from postroom_core.intake.sealing import open_message
 from postroom_core.intake.sealing_keys import load_keys
+from postroom_core.intake.tenancy import of_deleted_tenants
 from postroom_core.runtime.keyring import KeyRing, UnknownKeyError
 from postroom_core.runtime.logs import log
 from postroom_core.runtime.resources import Runtime
 from postroom_core.storage.tables import PARKED_COMMANDS
+from postroom_core.tenants.directory import UNKNOWN_TENANT
 from postroom_core.tenants.scope import NO_TENANT, as_tenants
 from postroom_schema.tables.intake import parked_command
 
@@ -46,6 +48,8 @@ class ParkedLabels(NamedTuple):
 async def park(runtime: Runtime, kind: str, command: Command, labels: ParkedLabels, cause: Mapping[str, str]) -> Result:
     """Stores the command, which may be a whole array, without decoding it. Returns the result for its producer."""
     async with runtime.database.transaction() as connection:
+        if await of_deleted_tenants(connection, [command]):
+            return Result(status=ResultStatus.REFUSED, reasons=[UNKNOWN_TENANT])
         parked_id: int = (await connection.execute(select(func.nextval("parked_command_id_seq")))).scalar_one()
         await connection.execute(
             insert(parked_command).values(

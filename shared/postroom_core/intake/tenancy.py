@@ -10,7 +10,7 @@ from postroom.results import Reason
 from postroom_core.access.producers import Producers
 from postroom_core.intake.command import Command
 from postroom_core.intake.decoder import UNREAD_TENANT
-from postroom_core.tenants.directory import UNKNOWN_TENANT, TenantCache, has_tenants
+from postroom_core.tenants.directory import UNKNOWN_TENANT, TenantCache, has_tenants, read_tenants
 from postroom_core.tenants.scope import NO_TENANT, covers, implied_tenant, intersect
 
 _NAME = re.compile(TENANT_NAME)
@@ -18,7 +18,8 @@ _REQUIRED = Reason(code="tenant_required", field="tenant", message="is required 
 _NOT_ALLOWED = Reason(code="tenant_not_allowed", field="tenant", message="is not one that this request may send for")
 
 
-def _assign(command: Command, producers: Producers) -> Reason | None:
+def assign_tenant(command: Command, producers: Producers) -> Reason | None:
+    """Sets `tenant`, without asking whether that one exists. Returns the reason if the command must be refused."""
     allowed = intersect(command.allowed_tenants, producers.tenants_of(command.producer))
     named = command.fields.get("tenant")
     # A refusal shows who the mail was for, so it is filed under a tenant only if it can be no other's.
@@ -38,7 +39,7 @@ async def assign_tenants(
     connection: AsyncConnection, cache: TenantCache, producers: Producers, commands: Sequence[Command]
 ) -> dict[Command, Reason]:
     """Sets `tenant` in each command, and returns the reasons why some must be refused."""
-    refused = {command: reason for command in commands if (reason := _assign(command, producers))}
+    refused = {command: reason for command in commands if (reason := assign_tenant(command, producers))}
     known = await cache.look_up(connection, (command.tenant for command in commands if command.tenant != NO_TENANT))
     for command in commands:
         if command.tenant not in known:
@@ -50,3 +51,13 @@ async def assign_tenants(
         for command in unread:
             command.tenant = DEFAULT_TENANT
     return refused
+
+
+async def of_deleted_tenants(connection: AsyncConnection, commands: Sequence[Command]) -> set[Command]:
+    """Call it in the transaction that stores the commands. Those that it returns now belong to no tenant."""
+    names = {command.tenant for command in commands} - {NO_TENANT}
+    gone = names - (await read_tenants(connection, names)).keys()
+    late = {command for command in commands if command.tenant in gone}
+    for command in late:
+        command.tenant = NO_TENANT
+    return late

@@ -27,6 +27,7 @@ from postroom_core.notifications.user_keys import (
     user_id_of,
     user_key,
 )
+from postroom_core.tenants.directory import require_tenant
 from postroom_core.tenants.scope import Tenants
 
 UserRecord = Mapping[str, Any]
@@ -174,6 +175,7 @@ async def merge_users(connection: AsyncConnection, tenant: str, users: Sequence[
     """Raises `Refusal` for an invalid address or for another producer's user. The caller must then roll back."""
     if reasons := [reason for at, user in enumerate(users) for reason in address_problems(user, f"[{at}]")]:
         raise Refusal(reasons)
+    await require_tenant(connection, tenant)
     writes = [UserWrite.of(writer, tenant, user, f"[{at}]") for at, user in enumerate(users)]
     if conflicts := await write_users(connection, writes):
         raise Refusal(reason for reasons in conflicts.values() for reason in reasons)

@@ -15,7 +15,8 @@ from postroom.notifications import UserId
 from postroom.results import Reason, Refusal
 from postroom_core.access.callers import Caller
 from postroom_core.access.producers import EVERYONE_ELSE, ProducerName, Producers, load_producers
-from postroom_core.notifications.user_keys import IN_KEY_RANGES, UserKey, key_ranges
+from postroom_core.notifications.user_keys import IN_KEY_RANGES, UserKey, key_ranges, tenant_of
+from postroom_core.tenants.directory import require_tenant
 from postroom_core.tenants.scope import Tenants
 
 M = TypeVar("M", bound=MessageSummary)
@@ -115,6 +116,7 @@ async def lock_for_writing(connection: AsyncConnection, writer: DirectoryWriter,
 
     The writer becomes the owner of a new user, and with `claim` also of a user who has no owner.
     """
+    await require_tenant(connection, tenant_of(user))
     owner = await connection.scalar(_LOCK_OR_ADD, {"user_id": user, "name": writer.name, "claim": claim})
     if not writer.may_write(owner):
         raise Refusal([user_conflict("user_id")])

@@ -6,8 +6,9 @@ from sqlalchemy import text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 _DELETE_DELIVERIES = text("""
-    WITH gone AS (DELETE FROM delivery WHERE id = ANY (:ids) RETURNING id)
-    UPDATE idempotency_key SET released_at = now() WHERE message_id = ANY (ARRAY(TABLE gone))
+    WITH gone AS (DELETE FROM delivery WHERE id = ANY (:ids) RETURNING id, tenant)
+    UPDATE idempotency_key SET released_at = now(), tenant = gone.tenant
+    FROM gone WHERE message_id = ANY (:ids) AND message_id = gone.id
 """)
 
 

@@ -1,7 +1,8 @@
 """Declares for every table what is encrypted, how long rows are kept, and how a person is erased from it.
 
 Encryption, `postroom rekey`, the key check, retention and `postroom erase` all work from these declarations, and a test
-fails for a table that has none. The modules `rules` and `retention` explain each rule.
+fails for a table that has none. The modules `rules` and `retention` explain each rule, and `tenant_tables`
+says what deleting a tenant does to each table.
 """
 
 from datetime import timedelta
@@ -84,7 +85,7 @@ declare(templates.brand, kept=[Forever("templates and stored mail refer to it")]
 declare(templates.record_table, kept=[Forever("templates refer to it")], erased=[NoPersonalData()])
 declare(templates.template, kept=[Forever("its versions are kept")], erased=[Reported()])
 declare(templates.template_version, kept=[Forever("it records what was approved and sent")], erased=[Reported()])
-declare(tenants.tenant, kept=[Until("an admin deletes the tenant")], erased=[Reported()])
+declare(tenants.tenant, kept=[SpecialJob("deleted_tenants")], erased=[Reported()])
 declare(access.producer, kept=[_CONFIGURED], erased=[Reported()])
 declare(access.console_role, kept=[_CONFIGURED], erased=[NoPersonalData()])
 declare(access.api_key, Unencrypted(["sha256"]), kept=[Forever("the audit log refers to it")], erased=[Reported()])

@@ -10,6 +10,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom.addresses import Mailbox, parse_mailbox
 from postroom.commands import DEFAULT_TENANT
+from postroom.errors import NotFoundError
 from postroom.results import Reason
 from postroom_core.config.cache import ConfigCache
 from postroom_core.config.sections import ConfigModel, Slug
@@ -43,17 +44,41 @@ class Tenant(ConfigModel):
 
 
 _DEFAULT = Tenant(name=DEFAULT_TENANT)
-_READ = text("SELECT name, settings FROM tenant WHERE name = ANY (:names) AND NOT deleting")
+# The first part reads no row. It takes a lock on the table that blocks nobody, and does so before the statement's
+# snapshot. So a transaction either sees that a tenant is being deleted, or the deletion sees its lock and waits for it.
+_READ = text("""
+    WITH announced AS (SELECT FROM tenant WHERE false FOR KEY SHARE)
+    SELECT name, settings FROM tenant WHERE name = ANY (:names) AND NOT deleting
+""")
+_READERS = text("""
+    SELECT virtualtransaction FROM pg_locks
+    WHERE database = (SELECT oid FROM pg_database WHERE datname = current_database())
+      AND relation = CAST('tenant' AS regclass) AND mode = 'RowShareLock'
+""")
 
 
 async def read_tenants(connection: AsyncConnection, names: Iterable[str]) -> dict[str, Tenant]:
-    """Leaves out the names that are unknown, and the tenants that are being deleted."""
+    """Leaves out the names that are unknown, and the tenants that are being deleted.
+
+    Call it in a transaction that adds a tenant's rows. Deleting the tenant then waits for those rows, and erases them.
+    """
     wanted = set(names)
     found = {DEFAULT_TENANT: _DEFAULT} if DEFAULT_TENANT in wanted else {}
     if others := wanted - {DEFAULT_TENANT}:
         for name, settings in await connection.execute(_READ, {"names": list(others)}):
             found[name] = Tenant.model_validate(settings | {"name": name})
     return found
+
+
+async def require_tenant(connection: AsyncConnection, name: str) -> None:
+    """Works like `read_tenants`, and raises `NotFoundError`."""
+    if not await read_tenants(connection, [name]):
+        raise NotFoundError("there is no tenant with that name")
+
+
+async def open_readers(connection: AsyncConnection) -> set[str]:
+    """Returns the ids of the transactions that have called `read_tenants` and have not ended."""
+    return set(await connection.scalars(_READERS))
 
 
 async def has_tenants(connection: AsyncConnection) -> bool:

@@ -73,6 +73,13 @@ ALTER TABLE suppression_import ADD COLUMN tenant TEXT DEFAULT 'default' NOT NULL
 
 ALTER TABLE parked_command ADD COLUMN tenant TEXT DEFAULT 'default' NOT NULL, ADD COLUMN allowed_tenants TEXT[];
 
+CREATE INDEX delivery_tenant_events ON delivery (tenant, id)
+    WHERE tenant <> 'default' AND channel IN ('status_event', 'webhook_inbox');
+
+ALTER TABLE idempotency_key ADD COLUMN tenant TEXT;
+
+CREATE INDEX idempotency_key_tenant ON idempotency_key (tenant) WHERE tenant <> 'default';
+
 ALTER TABLE upload ADD COLUMN tenant TEXT;
 
 CREATE INDEX upload_tenant ON upload (tenant) WHERE tenant IS NOT NULL;

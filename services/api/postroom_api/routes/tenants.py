@@ -1,6 +1,6 @@
 from typing import Annotated
 
-from fastapi import APIRouter, Path, Query
+from fastapi import APIRouter, Path, Query, Response
 from pydantic import BeforeValidator, Field
 
 from postroom.commands import TENANT_NAME, TenantName
@@ -8,7 +8,7 @@ from postroom.results import Refusal
 from postroom_api.dependencies import Authenticated, needs
 from postroom_api.parameters import Page, PageSize, Text
 from postroom_core.admin import tenants
-from postroom_core.admin.tenants import StoredTenant
+from postroom_core.admin.tenants import StoredTenant, TenantDeletion
 from postroom_core.tenants.directory import Tenant
 
 router = APIRouter(prefix="/tenants", tags=["tenants"])
@@ -51,3 +51,11 @@ async def put_tenant(
     if settings.name not in (None, name):
         raise Refusal.because("invalid_field", "name", "must be the name in the URL; a tenant cannot be renamed")
     return await request.run(tenants.put, Tenant.model_validate(settings.model_dump() | {"name": name}))
+
+
+@router.delete("/{name}", responses={202: {"model": TenantDeletion}}, dependencies=needs(tenants.delete))
+async def delete_tenant(request: Authenticated, name: Name, response: Response) -> TenantDeletion:
+    """Erase a tenant and all its data for good. The status is 202 if a dispatcher has yet to finish that."""
+    deletion = await request.run(tenants.delete, name)
+    response.status_code = 200 if deletion.finished else 202
+    return deletion

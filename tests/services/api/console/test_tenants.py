@@ -3,10 +3,8 @@
 from tests.support.harness import mail
 from tests.support.operator import Operator, new_key
 
-LATER = "2200-01-01T00:00:00Z"
 
-
-async def test_an_admin_adds_and_changes_a_tenant(admin, harness):
+async def test_an_admin_adds_changes_and_deletes_a_tenant(admin, harness):
     assert "Switch" not in (await admin.open("/messages")).buttons
     await admin.open("/tenants/-/new")
     page = await admin.press("Add the tenant", name="north", brand="none")
@@ -16,6 +14,13 @@ async def test_an_admin_adds_and_changes_a_tenant(admin, harness):
     assert "North <a@example.com>" in await admin.open("/tenants")
     await admin.open("/tenants/-/new")
     assert "already" in await admin.press("Add the tenant", name="north")
+
+    await admin.open("/tenants/north")
+    await admin.press("Switch to this tenant")
+    await admin.open("/tenants/north")
+    assert "Nothing was deleted" in await admin.press("Delete the tenant and its data", confirmation="south")
+    assert "Deleted north." in await admin.press("Delete the tenant and its data", confirmation="north")
+    assert (await admin.open("/messages")).status == 200
 
 
 async def test_the_chosen_tenant_lasts_for_the_session_and_a_url_overrides_it(admin, harness):

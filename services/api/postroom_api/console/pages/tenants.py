@@ -1,9 +1,10 @@
-"""The pages that list, add and change tenants, and the control that chooses one for the session."""
+"""The pages that list, add, change and delete tenants, and the control that chooses one for the session."""
 
 from starlette.datastructures import URL
 from starlette.responses import Response
 
 from postroom.commands import DEFAULT_TENANT
+from postroom.errors import PostroomError
 from postroom_api.console.errors import USER_ERRORS, error_lines
 from postroom_api.console.request import PAGE_SIZE, ConsoleRequest, local_path
 from postroom_api.console.routes import Pages
@@ -79,3 +80,16 @@ async def show(request: ConsoleRequest) -> Response:
 @pages.post("/tenants/{name}", tenants.put)
 async def change(request: ConsoleRequest) -> Response:
     return await _save(request, await request.run(tenants.get, request.name))
+
+
+@pages.action("/tenants/{name}/delete", tenants.delete, back="/tenants/{name}")
+async def delete(request: ConsoleRequest) -> Response:
+    if request.field("confirmation").strip() != request.name:
+        raise PostroomError("nothing was deleted, because what you typed is not this tenant's name")
+    done = await request.run(tenants.delete, request.name)
+    words = (
+        f"Deleted {done.name}." if done.finished else f"{done.name} is being deleted. A dispatcher will finish that."
+    )
+    if done.still_named_by:
+        return request.redirect("/tenants", f"{words} Remove it from {', '.join(done.still_named_by)} too.", "warn")
+    return request.redirect("/tenants", words)

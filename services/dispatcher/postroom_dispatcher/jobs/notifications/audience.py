@@ -17,7 +17,7 @@ from postroom_core.notifications.resolvers import RESOLVERS, ROLE, SUBSCRIBERS, 
 from postroom_core.notifications.user_keys import UserKey, user_id_of, user_key
 from postroom_core.runtime.logs import describe_error
 from postroom_core.runtime.resources import Runtime
-from postroom_core.tenants.directory import TenantCache
+from postroom_core.tenants.directory import read_tenants
 from postroom_core.tenants.scope import key_range
 
 RESOLVER_SECONDS = 30
@@ -50,7 +50,6 @@ class AudienceReader:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._producers = ConfigCache(load_producers)
-        self._tenants = TenantCache()
         self._resolvers: dict[str, Resolver] = {}
 
     async def next_page(
@@ -98,7 +97,7 @@ class AudienceReader:
     async def _store_users(self, name: str, tenant: str, producer: str, users: Sequence[User]) -> Collection[UserKey]:
         """Writes a resolver's users to the directory, and returns those who conflict with it."""
         async with self._runtime.database.transaction() as connection:
-            if await self._tenants.get(connection, tenant) is None:
+            if not await read_tenants(connection, [tenant]):
                 raise ResolverError(f"the tenant was deleted before resolver {name} answered")
             writer = DirectoryWriter.of(await self._producers.current(connection), producer)
             try:

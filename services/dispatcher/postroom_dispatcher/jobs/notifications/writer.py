@@ -24,7 +24,7 @@ from postroom_core.runtime.resources import Runtime
 from postroom_core.storage.bulk_insert import insert_rows
 from postroom_core.storage.tables import NOTIFICATION_CONTENTS
 from postroom_core.templates.renderer import RendererCache, TemplateRenderer
-from postroom_core.tenants.directory import Tenant, TenantCache
+from postroom_core.tenants.directory import Tenant, read_tenants
 from postroom_dispatcher.jobs.notifications.channel_rules import SILENT_CHANNELS, DeliveryTarget, targets_for
 from postroom_dispatcher.jobs.notifications.digest_items import DigestItemBatch
 from postroom_dispatcher.jobs.notifications.mail import MailBatch
@@ -167,14 +167,13 @@ class WriterFactory:
         self._catalog = ConfigCache(load_catalog)
         self._templates = RendererCache(runtime.keyring)
         self._producers = ConfigCache(load_producers)
-        self._tenants = TenantCache()
         self._creator = MessageCreator(runtime)
         self._keyring = runtime.keyring
 
     async def new_writer(self, connection: AsyncConnection, tenant_names: Iterable[str]) -> DeliveryWriter:
         catalog, templates = await self._catalog.current(connection), await self._templates.current(connection)
         mail = MailBatch(self._creator, await self._producers.current(connection))
-        tenants = await self._tenants.look_up(connection, tenant_names)
+        tenants = await read_tenants(connection, tenant_names)
         return DeliveryWriter(catalog, templates, tenants, mail, self._keyring)
 
     async def close(self) -> None:

@@ -9,6 +9,7 @@ from functools import partial
 from prometheus_client import Counter
 from sqlalchemy import text
 
+from postroom_core.admin.erasure.tenant import UnfinishedDeletions
 from postroom_core.attachments.store import AttachmentStore
 from postroom_core.attachments.uploads import delete_expired_uploads
 from postroom_core.runtime.logs import describe_error, log
@@ -21,6 +22,9 @@ from postroom_dispatcher.jobs.retention.notifications import notification_jobs
 
 # A message may hold 25 MB, and a batch of those must be deleted well within a statement's time limit.
 BATCH_SIZE = 200
+# Somebody is waiting for a tenant's deletion, and its mail may not all have been stopped yet.
+DELETED_TENANTS_EVERY_SECONDS = 5
+_DELETED_TENANTS = "deleted_tenants"
 
 DELETED = Counter("postroom_retention_deleted", "Rows and objects that retention has deleted", ["duty"])
 FAILURES = Counter("postroom_retention_failures", "Batches of retention that failed", ["duty"])
@@ -43,15 +47,19 @@ class Retention:
         batches = {**notification_jobs(), "uploads": delete_expired_uploads}
         special = {name: partial(self._run_batch, name, batch) for name, batch in batches.items()}
         special["bucket_objects"] = partial(self._sweep_bucket)
+        special[_DELETED_TENANTS] = partial(UnfinishedDeletions(runtime, batch_size))
         self._jobs |= {rule.job: special[rule.job] for _, rule in declared(SpecialJob)}
         for name in self._jobs:
             FAILURES.labels(name)
 
     async def run(self) -> None:
         """Runs until the process stops. Jobs take turns by the batch, so a long backlog in one holds up no other."""
-        every, stopping = self._settings.retention_every_seconds, self._runtime.stopping
+        every, stopping = dict.fromkeys(self._jobs, self._settings.retention_every_seconds), self._runtime.stopping
+        every[_DELETED_TENANTS] = min(every[_DELETED_TENANTS], DELETED_TENANTS_EVERY_SECONDS)
         try:
-            await asyncio.gather(*(repeat(name, partial(self._run_pass, name), every, stopping) for name in self._jobs))
+            await asyncio.gather(
+                *(repeat(name, partial(self._run_pass, name), every[name], stopping) for name in self._jobs)
+            )
         finally:
             await self.close()
 
