@@ -18,6 +18,7 @@ PARTS = {
     "costly": costly.inputs,
     "released": released.rates,
     "scale": throughput.scale,
+    "tenants": throughput.tenants,
 }
 USUAL = ["instant", "slow", "idle", "render", "costly", "released"]
 

@@ -20,6 +20,8 @@ async def publish(exchange, body, routing_key="email.send"):
 
 async def publish_all(exchange, numbers, array, routing_key="email.send"):
     commands = map(workload.command, numbers)
+    if tenants := int(os.environ.get("BENCH_TENANTS", "0")):
+        commands = (one | {"tenant": workload.tenant(at % tenants)} for at, one in enumerate(commands))
 
     async def keep_publishing():
         while batch := list(islice(commands, array)):

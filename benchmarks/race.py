@@ -68,10 +68,13 @@ def _family(process):
     return [parent := psutil.Process(process.pid), *parent.children(recursive=True)]
 
 
-async def postroom(array, stack, servers, sink, course, environ, stored=0, search_path=None):
+async def postroom(array, stack, servers, sink, course, environ, stored=0, search_path=None, sections=None):
     installed = await stack.enter_async_context(installation(*servers, sink, course.connections, search_path))
     if stored:
         await million.fill_with_history(installed.runtime, stored)
+    if sections:
+        await installed.configure(**sections)
+        environ = environ | {"BENCH_TENANTS": str(len(sections["tenants"]))}
     await installed.start_sending()
     producer = await stack.enter_async_context(_program(environ, sys.executable, "benchmarks.producer", str(array)))
     return producer, installed.processes

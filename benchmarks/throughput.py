@@ -3,10 +3,12 @@
 from functools import partial
 from statistics import median
 
+from benchmarks import workload
 from benchmarks.race import ARRAY, CONTENDERS, Course, Finish, postroom, race
 from benchmarks.report import target
 
 ARRAYS, SINGLES, POST_OFFICE, CELERY, BARE = CONTENDERS
+TENANTS = 10_000
 
 
 async def medians(title, entries, servers, rounds):
@@ -47,3 +49,18 @@ async def scale(servers, rounds):
     base, many, after = (await medians("Postroom, arrays", entries, servers, rounds)).values()
     target("ten times the mails", many / base, at_least=0.9)
     target("a million already stored", after / base, at_least=0.9)
+
+
+async def tenants(servers, rounds):
+    """Each tenant gets two mails, so half of the mails are the first that the processes see of their tenant."""
+    names, course = [workload.tenant(number) for number in range(TENANTS)], Course(mails=2 * TENANTS)
+    senders = [{"name": name, "from": f"{name}@example.com"} for name in names]
+    branded = {"tenants": [one | {"brand": one["name"]} for one in senders], "brands": [{"name": one} for one in names]}
+    entries = {
+        "no tenants": (CONTENDERS[ARRAYS], course),
+        f"{TENANTS:,} tenants with a From": (partial(postroom, ARRAY, sections={"tenants": senders}), course),
+        "each with its own brand too": (partial(postroom, ARRAY, sections=branded), course),
+    }
+    base, many, with_brands = (await medians("Postroom, arrays", entries, servers, rounds)).values()
+    target("with tenants / without", many / base, at_least=0.95)
+    target("with their brands / without", with_brands / base, at_least=0.9)

@@ -30,6 +30,10 @@ def recipient(number):
     return f"customer{number}@example.com"
 
 
+def tenant(number):
+    return f"clinic{number}"
+
+
 def variables(number):
     url = f"https://shop.example.com/orders/{number}"
     return {"name": f"Pat {number}", "number": f"A{number}", "carrier": "Swift", "total": "19.90", "url": url}

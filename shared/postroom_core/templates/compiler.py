@@ -47,6 +47,9 @@ INLINE_LIST_VALUES = 300
 _Output = tuple[Rendered, list[Reason]]
 """The content, and the reasons to refuse it. The content is valid only if there are none."""
 
+# Every tenant may have its own brand, and a version takes tens of kilobytes for each brand that it is compiled for.
+MAX_COMPILED_BRANDS = 1000
+
 _BRAND_FIELDS = ("label", "site_url", "logo_url", "postal_address")
 _BRAND = Variable(name="brand", type=Type.RECORD, fields=[Variable(name=one, required=False) for one in _BRAND_FIELDS])
 _STARTS_WITH_MARKUP = re.compile(r"\s*<(!doctype|[a-z][a-z0-9-]*)[\s>]", re.IGNORECASE)
@@ -154,6 +157,8 @@ class CompiledVersion:
 
     def compiled(self, layout: Layout, results: WorkerResults | None) -> CompiledSource:
         if layout not in self._compiled:
+            if len(self._compiled) >= MAX_COMPILED_BRANDS:
+                del self._compiled[next(iter(self._compiled))]
             if results is None or _compile_microseconds(self.content) <= INLINE_COMPILE_MICROSECONDS:
                 self._compiled[layout] = CompiledSource(self.content, layout)
             else:

@@ -41,6 +41,8 @@ ROUTES = [
     (ADMIN, "POST /templates/{name}/versions/{number}/approve, POST /templates/{name}/versions/{number}/test"),
     (ADMIN, "POST /providers/{name}/pause, POST /providers/{name}/resume, POST /providers/{name}/test"),
     (ADMIN, "POST /people/export, POST /people/erase"),
+    (VIEW, "GET /tenants, GET /tenants/{name}"),
+    (ADMIN, "PUT /tenants/{name}, DELETE /tenants/{name}"),
     (VIEW, "GET /accounts, GET /accounts/{channel}/{name}"),
     (ADMIN, "POST /accounts/{channel}/{name}/pause, POST /accounts/{channel}/{name}/resume"),
     (ADMIN, "POST /accounts/{channel}/{name}/test"),

@@ -122,3 +122,14 @@ async def test_every_status_event_names_its_tenant(harness):
         ("email.refused", None, ""),
         ("email.suppressed", "north", "north"),
     ]
+
+
+async def test_a_topics_account_gives_way_to_a_from_that_it_cannot_send_as(harness, notifier):
+    bulk = harness.sink.provider(name="bulk", default=False, sending_domain="example.com")
+    tenants = [{"name": "inside", "from": "a@example.com"}, {"name": "outside", "from": "a@outside.example"}]
+    sections = {"providers": [harness.sink.provider(), bulk], "tenants": tenants}
+    await notifier.topic("email", accounts={"email": "bulk"}, sections=sections)
+    for tenant in tenants:
+        await notifier.notify(tenant=tenant["name"])
+    sent = await harness.sql("SELECT sender, destination FROM email_message JOIN delivery USING (id) ORDER BY id")
+    assert sent == [("a@example.com", "bulk"), ("a@outside.example", "relay")]
