@@ -19,7 +19,7 @@ BOUNDED = {
     *("api_key", "brand", "channel_account", "configuration_revision", "destination_health", "email_provider"),
     *("endpoint", "lasting_key", "notification_topic", "producer", "record_table", "template", "template_version"),
     *("in_app_inbox", "notification_user", "push_device", "suppression", "topic_preference", "user_role"),
-    *("received_topic", "configuration_listing", "template_partial"),
+    *("received_topic", "configuration_listing", "template_partial", "console_role", "tenant"),
 }
 OF_MESSAGES = {"delivery", "delivery_attempt", "email_event", "email_message", "email_recipient", "idempotency_key"}
 
@@ -84,6 +84,7 @@ async def test_nothing_but_messages_stays_for_ever(filled, harness, runtime, env
     assert (await everything(runtime)).keys() - BOUNDED - await in_use() == {
         "command_attempt",
         "command_receipt",
+        "sealing_key_use",
         "notification_mail",
         "email_sent_count",
         "email_attachment_object",
