@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from postroom.errors import ConflictError, PostroomError
-from postroom_cli.operator import local_caller, run_for_tenant, run_with_runtime
+from postroom_cli.operator import export_to, local_caller, run_for_tenant, run_with_runtime
 from postroom_cli.options import MAX_ID, AsJson, Before, Ids, Limit, LongLimit, TenantOption, Time
 from postroom_cli.output import Columns, complain, print_json, print_list, say
 from postroom_core.access.tenant_choice import choose_tenant
@@ -190,14 +190,4 @@ def export(
     tenant: TenantOption = None,
 ) -> None:
     """Write the suppressions in force as CSV."""
-
-    async def write(runtime: Runtime) -> None:
-        pages = await suppressions.export_csv(runtime, await choose_tenant(runtime, local_caller(), tenant))
-        # The first page is read before the file is opened, so that a database outage leaves the old file intact.
-        first = await anext(pages)
-        with nullcontext(sys.stdout.buffer) if file == Path("-") else file.open("wb") as target:
-            target.write(first.encode())
-            async for page in pages:
-                target.write(page.encode())
-
-    run_with_runtime(write)
+    export_to(file, tenant, suppressions.export_csv)

@@ -17,6 +17,7 @@ from postroom_cli.stack.ports import free_port
 from postroom_core.access.staff import oidc
 from postroom_core.runtime.resources import Runtime
 from postroom_core.runtime.settings import SettingError
+from tests.support.harness import mail
 from tests.support.identity_provider import CLIENT_SECRET
 from tests.support.operator import Operator, new_key
 
@@ -216,6 +217,12 @@ async def test_two_roles_give_no_right_that_neither_gives(visitor, harness):
     person = await visitor()
     assert "both@example.com View" in await sign_in(person, "both")
     assert (await person.open("/staff")).status == 403
+    for tenant, status in (("a", "CANCELLED"), ("b", "QUEUED")):
+        sent = await harness.submit(mail(tenant=tenant))
+        for query in ("", f"?tenant={tenant}"):
+            assert (await person.open(f"/messages/{sent.message_id}")).status == 200
+            await person.http.post(f"/messages/{sent.message_id}/cancel{query}", data={"csrf": person.csrf})
+        assert (await harness.message(sent)).status == status
     await person.open("/keys/new")
     assert "among yours" in await person.press("Create the key", name="app", tenants="b")
     assert "Tenants a" in await person.press("Create the key", name="app", tenants="")
