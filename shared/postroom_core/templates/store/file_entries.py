@@ -81,7 +81,7 @@ class PartialEntry(PartialText):
 
 
 class TemplateSections(ConfigModel):
-    brands: Annotated[list[Brand], Field(max_length=1000)] | None = None
+    brands: Annotated[list[Brand], Field(max_length=10_000)] | None = None
     tables: Annotated[list[RecordTable], Field(max_length=1000)] | None = None
     partials: Annotated[list[PartialEntry], Field(max_length=5000)] | None = None
     templates: Annotated[list[TemplateEntry], Field(max_length=5000)] | None = None

@@ -31,7 +31,7 @@ async def test_the_chosen_tenant_lasts_for_the_session_and_a_url_overrides_it(ad
     assert "None of your tenants" in await admin.press("Switch", name="west")
     page = await admin.press("Switch", name="north")
     assert page.found == [north] and "applies only to the tenant north" in page
-    assert (await admin.open("/accounts")).status == 200
+    assert "applies to the whole installation" in await admin.open("/accounts")
     assert (await admin.open("/messages?tenant=")).found == [south, north]
     assert (await admin.open("/messages?tenant=west")).status == 404
     await admin.open("/messages?tenant=south")

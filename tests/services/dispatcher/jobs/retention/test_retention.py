@@ -80,6 +80,7 @@ async def test_nothing_but_messages_stays_for_ever(filled, harness, runtime, env
     await harness.sql("UPDATE email_event SET message_id = NULL WHERE id = (SELECT min(id) FROM email_event)")
     await harness.sql("UPDATE delivery SET state = 'EXPIRED', finished_at = now() WHERE finished_at IS NULL")
     await harness.sql("UPDATE email_event_count SET hour = now()")
+    await harness.sql("UPDATE email_tenant_count SET hour = now()")
     # Counts of sent mail and records of redelivered commands trim themselves, and the bucket has a test of its own.
     assert (await everything(runtime)).keys() - BOUNDED - await in_use() == {
         "command_attempt",
