@@ -10,7 +10,7 @@ from postroom.results import Reason
 from postroom_core.access.producers import Producers
 from postroom_core.intake.command import Command
 from postroom_core.intake.decoder import UNREAD_TENANT
-from postroom_core.tenants.directory import UNKNOWN_TENANT, TenantCache, has_tenants, read_tenants
+from postroom_core.tenants.directory import UNKNOWN_TENANT, TenantCache, has_tenants, missing_tenants
 from postroom_core.tenants.scope import NO_TENANT, covers, implied_tenant, intersect
 
 _NAME = re.compile(TENANT_NAME)
@@ -55,8 +55,7 @@ async def assign_tenants(
 
 async def of_deleted_tenants(connection: AsyncConnection, commands: Sequence[Command]) -> set[Command]:
     """Call it in the transaction that stores the commands. Those that it returns now belong to no tenant."""
-    names = {command.tenant for command in commands} - {NO_TENANT}
-    gone = names - (await read_tenants(connection, names)).keys()
+    gone = await missing_tenants(connection, {command.tenant for command in commands} - {NO_TENANT})
     late = {command for command in commands if command.tenant in gone}
     for command in late:
         command.tenant = NO_TENANT

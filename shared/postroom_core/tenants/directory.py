@@ -1,5 +1,6 @@
 """The stored tenants. A process reads only those that it meets, so their number does not slow it down."""
 
+import json
 from collections.abc import Iterable
 from functools import lru_cache
 from typing import Annotated
@@ -48,7 +49,7 @@ _DEFAULT = Tenant(name=DEFAULT_TENANT)
 # snapshot. So a transaction either sees that a tenant is being deleted, or the deletion sees its lock and waits for it.
 _READ = text("""
     WITH announced AS (SELECT FROM tenant WHERE false FOR KEY SHARE)
-    SELECT name, settings FROM tenant WHERE name = ANY (:names) AND NOT deleting
+    SELECT name, CAST(settings AS text) FROM tenant WHERE name = ANY (:names) AND NOT deleting
 """)
 _READERS = text("""
     SELECT virtualtransaction FROM pg_locks
@@ -57,22 +58,30 @@ _READERS = text("""
 """)
 
 
+async def _read(connection: AsyncConnection, names: set[str]) -> dict[str, str]:
+    found = {DEFAULT_TENANT: "{}"} if DEFAULT_TENANT in names else {}
+    if others := names - {DEFAULT_TENANT}:
+        found.update((await connection.execute(_READ, {"names": list(others)})).all())
+    return found
+
+
 async def read_tenants(connection: AsyncConnection, names: Iterable[str]) -> dict[str, Tenant]:
     """Leaves out the names that are unknown, and the tenants that are being deleted.
 
     Call it in a transaction that adds a tenant's rows. Deleting the tenant then waits for those rows, and erases them.
     """
-    wanted = set(names)
-    found = {DEFAULT_TENANT: _DEFAULT} if DEFAULT_TENANT in wanted else {}
-    if others := wanted - {DEFAULT_TENANT}:
-        for name, settings in await connection.execute(_READ, {"names": list(others)}):
-            found[name] = Tenant.model_validate(settings | {"name": name})
-    return found
+    found = await _read(connection, set(names))
+    return {name: Tenant.model_validate(json.loads(settings) | {"name": name}) for name, settings in found.items()}
+
+
+async def missing_tenants(connection: AsyncConnection, names: set[str]) -> set[str]:
+    """Works like `read_tenants`, but parses no settings, and returns the names that it leaves out."""
+    return names - (await _read(connection, names)).keys()
 
 
 async def require_tenant(connection: AsyncConnection, name: str) -> None:
     """Works like `read_tenants`, and raises `NotFoundError`."""
-    if not await read_tenants(connection, [name]):
+    if await missing_tenants(connection, {name}):
         raise NotFoundError("there is no tenant with that name")
 
 
@@ -102,4 +111,6 @@ class TenantCache:
         return {name: known[name] for name in wanted if name in known}
 
     async def get(self, connection: AsyncConnection, name: str) -> Tenant | None:
-        return _DEFAULT if name == DEFAULT_TENANT else (await self.look_up(connection, [name])).get(name)
+        if name == DEFAULT_TENANT:
+            return _DEFAULT
+        return (await self._known.current(connection)).get(name) or (await self.look_up(connection, [name])).get(name)

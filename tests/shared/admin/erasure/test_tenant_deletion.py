@@ -227,11 +227,12 @@ async def test_the_deletion_waits_for_a_transaction_that_is_adding_rows(harness,
     writing = asyncio.create_task(work)
     await pause.reached.wait()
     monkeypatch.setattr(tenants, "DELETE_SECONDS", 0.2)
-    assert not (await tenants.delete(harness.runtime, local_caller(), "north")).finished
-    await notifier.call("POST", "/emails", mail(tenant="south"))
-
-    pause.resume.set()
-    await writing
+    try:
+        assert not (await tenants.delete(harness.runtime, local_caller(), "north")).finished
+        await notifier.call("POST", "/emails", mail(tenant="south"))
+    finally:
+        pause.resume.set()
+        await writing
     assert await harness.count("delivery WHERE tenant = 'north'") > 0
     assert (await tenants.delete(harness.runtime, local_caller(), "north", wait=True)).finished
     assert await tables_naming(harness.runtime, "north") == {"audit_entry"}
