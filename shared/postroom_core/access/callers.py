@@ -83,7 +83,3 @@ class Caller:
     @property
     def visibility(self) -> Visibility:
         return Visibility(self.tenants, self.only_producer)
-
-    def sees(self, producer: str | None) -> bool:
-        """False for another producer's data. A search that names no producer passes, and must use `only_producer`."""
-        return producer is None or self.only_producer in (None, producer)

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from postroom.errors import ConflictError, NotFoundError
+from postroom.errors import ConflictError
 from postroom_core.access.audit import audit, audit_each
 from postroom_core.access.callers import Caller, Permission
 from postroom_core.admin.address_searches import audit_search
 from postroom_core.admin.operation import Reach, requires
-from postroom_core.admin.visibility import may_cancel
+from postroom_core.admin.visibility import may_cancel, require_visible
 from postroom_core.delivery.transitions import cancel_if_waiting
 from postroom_core.notifications.history import (
     DeadLetter,
@@ -27,27 +27,20 @@ from postroom_core.notifications.history import (
 )
 from postroom_core.notifications.topics import Topic, load_topics
 from postroom_core.runtime.resources import Runtime
-from postroom_core.tenants.scope import covers
 
 
 async def _visible_summary(connection: AsyncConnection, caller: Caller, id: int) -> NotificationSummary:
-    """Another producer's or tenant's notification gets the same answer as one that does not exist."""
-    summary = await get_notification_summary(connection, id)
-    if not (caller.sees(summary.producer) and covers(caller.tenants, summary.tenant)):
-        raise NotFoundError(f"there is no notification {id}")
-    return summary
+    await require_visible(connection, caller, "notification", id)
+    return await get_notification_summary(connection, id)
 
 
 @requires(Permission.VIEW, Permission.SEND, to="look up notifications", reach=Reach.TENANTS)
 async def find(
     runtime: Runtime, caller: Caller, wanted: NotificationFilter, *, before: int | None, limit: int
 ) -> list[NotificationSummary]:
-    if not caller.sees(wanted.producer):
-        return []
-    wanted = wanted.model_copy(update={"producer": caller.only_producer or wanted.producer})
     await audit_search(runtime, caller, "notifications", wanted.user_id)
     async with runtime.database.autocommit() as connection:
-        return await find_notifications(connection, caller.tenants, wanted, before=before, limit=limit)
+        return await find_notifications(connection, caller.visibility, wanted, before=before, limit=limit)
 
 
 @requires(Permission.VIEW, Permission.SEND, to="look up notifications", reach=Reach.TENANTS)

@@ -8,7 +8,6 @@ from typing import Concatenate, Generic, ParamSpec, TypeVar
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom_core.access.callers import Caller, ForbiddenError, Permission
-from postroom_core.access.visibility import Visibility
 from postroom_core.runtime.resources import Runtime
 
 P = ParamSpec("P")
@@ -68,22 +67,10 @@ def reads(
 ) -> Operation[P, Awaitable[T]]:
     """Makes an operation of a query whose answer is the same for every caller who has the permission."""
     if reach is Reach.TENANTS:
-        raise ValueError("this query is not told the caller's tenants; use `reads_visible`")
+        raise ValueError("this query is not told the caller's tenants; declare a function with `requires`")
 
     async def run(runtime: Runtime, _: Caller, /, *args: P.args, **kwargs: P.kwargs) -> T:
         async with runtime.database.autocommit() as connection:
             return await query(connection, *args, **kwargs)
 
     return Operation(run, (permission,), to, reach)
-
-
-def reads_visible(
-    query: Callable[Concatenate[AsyncConnection, Visibility, P], Awaitable[T]], *any_of: Permission, to: str
-) -> Operation[P, Awaitable[T]]:
-    """Makes an operation of a query that keeps to what the caller may see."""
-
-    async def run(runtime: Runtime, caller: Caller, /, *args: P.args, **kwargs: P.kwargs) -> T:
-        async with runtime.database.autocommit() as connection:
-            return await query(connection, caller.visibility, *args, **kwargs)
-
-    return Operation(run, any_of, to, Reach.TENANTS)

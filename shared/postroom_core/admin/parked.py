@@ -49,12 +49,12 @@ async def replay(runtime: Runtime, caller: Caller, parked_id: int) -> Result:
     """For a parked array, it returns the first refusal, or else the first command's result."""
     # Intake commits by itself, so the audit entry is written first. It may record a failed try, but misses no success.
     async with runtime.database.transaction() as connection:
-        await require_parked(connection, caller.visibility, parked_id)
+        tenants = await require_parked(connection, caller.visibility, parked_id)
         try:
             kind, commands = await load_parked(connection, runtime.keyring, parked_id)
         except UnknownKeyError as error:
             raise ConflictError(f"it stays parked: {error}") from None
-        await audit(connection, caller, "parked.replay", parked_id)
+        await audit(connection, caller, "parked.replay", parked_id, tenants=tenants)
     intake = Intake(runtime, _HANDLERS[kind](runtime), delays_over_quota=True)
     try:
         results = await intake.take_in(commands)
@@ -74,6 +74,6 @@ async def replay(runtime: Runtime, caller: Caller, parked_id: int) -> Result:
 @requires(Permission.MANAGE, to="discard a parked command", reach=Reach.TENANTS)
 async def discard(runtime: Runtime, caller: Caller, parked_id: int) -> None:
     async with runtime.database.transaction() as connection:
-        await require_parked(connection, caller.visibility, parked_id)
+        tenants = await require_parked(connection, caller.visibility, parked_id)
         await delete_parked(connection, parked_id)
-        await audit(connection, caller, "parked.discard", parked_id)
+        await audit(connection, caller, "parked.discard", parked_id, tenants=tenants)

@@ -7,8 +7,9 @@ from sqlalchemy import text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom.enums import Category, Lane
+from postroom.errors import NotFoundError
 from postroom.results import Reason
-from postroom_core.access.callers import Caller, ForbiddenError, Permission
+from postroom_core.access.callers import Caller, Permission
 from postroom_core.access.producer_quota import over_quota
 from postroom_core.access.producers import load_producers
 from postroom_core.accounts.account import EMAIL
@@ -20,6 +21,7 @@ from postroom_core.delivery.queues import DUE_QUEUES
 from postroom_core.delivery.routing import Candidate
 from postroom_core.email.provider import Provider, load_providers
 from postroom_core.email.routing import RoutingFacts
+from postroom_core.email.tenant_claims import TenantClaims
 from postroom_core.email.validation import marketing_problems
 from postroom_core.runtime.resources import Runtime
 from postroom_core.runtime.settings import NetworkSettings
@@ -62,11 +64,13 @@ async def read(
     async with runtime.database.autocommit() as connection:
         providers = await load_providers(connection)
         tenant = (await read_tenants(connection, [caller.tenant])).get(caller.tenant) or Tenant(name=caller.tenant)
-        own = providers.by_name.get(tenant.provider) if tenant.provider else providers.default
-        if provider_name and not (own and own.name == provider_name):
-            if caller.bound_to is not None:
-                raise ForbiddenError("a key that is bound to tenants may ask only about its tenant's own provider")
-            own = providers.named(provider_name)
+        if provider_name and caller.bound_to is not None:
+            claimed = await TenantClaims(providers).is_anothers_provider(connection, tenant, provider_name)
+            # The usual error would list every provider.
+            if claimed or provider_name not in providers.by_name:
+                raise NotFoundError("there is no provider of that name")
+        provider_name = provider_name or tenant.provider
+        own = providers.named(provider_name) if provider_name else providers.default
         brand = (await load_context(connection)).default_brand
         if brand_name := brand_name or tenant.brand:
             brand = await get_brand(connection, brand_name, caller.bound_to)

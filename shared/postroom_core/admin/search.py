@@ -169,7 +169,7 @@ async def _find_related(
         filters.append((tenants, NotificationFilter(linked_table=table, linked_id=id)))
     filters += [(within, NotificationFilter(user_id=user_id)) for within, user_id in dict.fromkeys(users)]
     for within, wanted in filters:
-        found = await find_notifications(connection, within, wanted, limit=MAX_RELATED)
+        found = await find_notifications(connection, Visibility(within), wanted, limit=MAX_RELATED)
         related.notifications += found
         related.user_of |= {one.id: wanted.user_id for one in found if wanted.user_id}
     related.refusals = _newest_first(related.refusals, MAX_RELATED)

@@ -69,7 +69,7 @@ async def queue_mail(
     class AuditingHandler(EmailHandler):
         async def store(self, connection: AsyncConnection, drafts: Sequence[NewMessage]) -> None:
             await super().store(connection, drafts)
-            await audit(connection, caller.actor, action, target, {"message": str(drafts[0].id)})
+            await audit(connection, caller, action, target, {"message": str(drafts[0].id)})
 
     command = {name: value for name, value in fields.items() if value is not None} | {"source": caller.actor[:200]}
     if caller.tenant != DEFAULT_TENANT:

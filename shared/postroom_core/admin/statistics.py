@@ -8,9 +8,11 @@ from pydantic import BaseModel, Field
 from sqlalchemy import Text, column, text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from postroom_core.access.callers import Permission
+from postroom_core.access.callers import Caller, Permission
 from postroom_core.access.visibility import Visibility
-from postroom_core.admin.operation import reads_visible
+from postroom_core.accounts.account import EMAIL
+from postroom_core.admin.operation import Reach, requires
+from postroom_core.broker.topology import WEBHOOK_INBOX_CHANNEL
 from postroom_core.delivery.queues import QUEUE_HEADS
 from postroom_core.runtime.loops import repeat
 from postroom_core.runtime.resources import Runtime
@@ -56,7 +58,10 @@ class Statistics(BaseModel, frozen=True):
     last_24_hours: Totals
     last_7_days: Totals
     sent_per_hour: list[Count] = Field(description="It covers seven days, oldest first.")
-    suppressions_per_day: list[Count] = Field(description="It covers 14 UTC days, oldest first, without lifted ones.")
+    suppressions_per_day: list[Count] = Field(
+        description="It covers 14 UTC days, oldest first, without lifted ones. "
+        "A tenant's count leaves out the hard bounces that all tenants share."
+    )
     backlog: Backlog
 
 
@@ -94,7 +99,7 @@ _BACKLOG = f"""
                 SELECT FROM delivery WHERE channel = 'email' AND state = 'DEAD_LETTER' AND {{own}} LIMIT {COUNTED_UP_TO}
            ) AS dead) AS dead_letters,
            (SELECT count(*) FROM (
-                SELECT FROM delivery WHERE channel <> 'email' AND state = 'DEAD_LETTER' AND {{own}}
+                SELECT FROM delivery WHERE channel <> ALL (:not_other) AND state = 'DEAD_LETTER' AND {{own}}
                 LIMIT {COUNTED_UP_TO}
            ) AS dead) AS other_dead_letters,
            (SELECT count(*) FROM (SELECT FROM parked_command WHERE {{own}} LIMIT {COUNTED_UP_TO}) AS kept) AS parked
@@ -166,7 +171,6 @@ async def keep_counting(runtime: Runtime) -> None:
 
 
 async def read_statistics(connection: AsyncConnection, visible: Visibility) -> Statistics:
-    # The tenants are written into the statements, because a small one and a large one need different plans.
     own = in_tenants(column("tenant", Text), visible.tenants).compile(
         dialect=connection.dialect, compile_kwargs={"literal_binds": True}
     )
@@ -178,10 +182,10 @@ async def read_statistics(connection: AsyncConnection, visible: Visibility) -> S
     for kind, hour, count in counts:
         by_hour[kind][hour] = count
     listed = View(visible.tenants)
-    suppressions = await connection.execute(
-        text(_SUPPRESSIONS.format(own=listed.condition)), {"days": days, **listed.values}
-    )
-    backlog = await connection.execute(text(_BACKLOG.format(own=own)))
+    suppressions = await connection.execute(text(_SUPPRESSIONS.format(own=listed.own)), {"days": days, **listed.values})
+    # A provider's post is stored under the default tenant, but may concern any.
+    not_other = [EMAIL] if visible.tenants is None else [EMAIL, WEBHOOK_INBOX_CHANNEL]
+    backlog = await connection.execute(text(_BACKLOG.format(own=own)), {"not_other": not_other})
     return Statistics(
         at=now,
         last_24_hours=_totals(by_hour, hours[-24]),
@@ -206,4 +210,7 @@ def _totals(by_hour: Mapping[str, Mapping[datetime, int]], since: datetime) -> T
     )
 
 
-read = reads_visible(read_statistics, Permission.VIEW, to="read statistics")
+@requires(Permission.VIEW, to="read statistics", reach=Reach.TENANTS)
+async def read(runtime: Runtime, caller: Caller) -> Statistics:
+    async with runtime.database.autocommit() as connection:
+        return await read_statistics(connection, caller.visibility)

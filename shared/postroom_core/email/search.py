@@ -49,6 +49,14 @@ _LAST_ID_BEFORE = text("""
 _MARGIN_MINUTES = 30
 # A search by key prefix first tries this many of the newest ids, which avoids sorting every match of a busy prefix.
 _RECENT_IDS = 20_000
+# With fewer than this, reading a tenant's own mail is quicker than passing over the addresses of all the others.
+_FEW_MESSAGES = 5000
+# The empty string keeps the planner from using the index of addresses.
+_ADDRESSES_OF = text("""
+    SELECT DISTINCT address_key || '' FROM email_recipient
+    WHERE message_id = ANY (:ids) AND starts_with(address_key || '', :start) AND strpos(address_key, '@') > 0
+    ORDER BY 1 LIMIT :limit
+""")
 _EVENTS = text("""
     SELECT type, bounce, address, detail, provider, occurred_at
     FROM email_event LEFT JOIN email_recipient USING (message_id, position)
@@ -153,6 +161,10 @@ async def find_addresses(connection: AsyncConnection, visible: Visibility, start
     key = email_recipient.c.address_key
     lowest = select(key).where(key <= start + _LAST_CHARACTER, key.contains("@")).order_by(key).limit(1)
     if conditions := list(visible.conditions(email_message.c.tenant, email_message.c.producer)):
+        own = select(email_message.c.id).where(*conditions).limit(_FEW_MESSAGES)
+        if len(ids := (await connection.scalars(own)).all()) < _FEW_MESSAGES:
+            listed = await connection.scalars(_ADDRESSES_OF, {"ids": ids, "start": start, "limit": limit})
+            return listed.all()
         lowest = lowest.join(email_message).where(*conditions)
     # This skips along the index from one address to the next, without reading each address's mail.
     found = select(lowest.where(key >= start).scalar_subquery().label("address")).cte(recursive=True)

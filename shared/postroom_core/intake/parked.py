@@ -24,7 +24,7 @@ from postroom_core.runtime.logs import log
 from postroom_core.runtime.resources import Runtime
 from postroom_core.storage.tables import PARKED_COMMANDS
 from postroom_core.tenants.directory import UNKNOWN_TENANT
-from postroom_core.tenants.scope import NO_TENANT, as_tenants
+from postroom_core.tenants.scope import NO_TENANT, Tenants, as_tenants
 from postroom_schema.tables.intake import parked_command
 
 PARKED = Counter("postroom_commands_parked", "Commands that intake could not handle, and that wait to be replayed")
@@ -90,11 +90,13 @@ async def find_parked(
     return [ParkedCommand.model_validate(row) for row in rows]
 
 
-async def require_parked(connection: AsyncConnection, visible: Visibility, parked_id: int) -> None:
-    """A command that is not visible gets the same answer as one that does not exist."""
+async def require_parked(connection: AsyncConnection, visible: Visibility, parked_id: int) -> Tenants:
+    """Returns the tenants that the command may concern. One that is not visible is answered like a missing one."""
     conditions = visible.conditions(parked_command.c.tenant, parked_command.c.producer)
-    if not await connection.scalar(select(parked_command.c.id).filter_by(id=parked_id).where(*conditions)):
+    tenant = await connection.scalar(select(parked_command.c.tenant).filter_by(id=parked_id).where(*conditions))
+    if tenant is None:
         raise NotFoundError(f"there is no parked command {parked_id}")
+    return None if tenant == NO_TENANT else frozenset([tenant])
 
 
 async def load_parked(connection: AsyncConnection, keyring: KeyRing, parked_id: int) -> tuple[str, list[Command]]:

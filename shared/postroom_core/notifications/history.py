@@ -15,6 +15,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from postroom.enums import Choice
 from postroom.errors import NotFoundError
 from postroom.notifications import Severity
+from postroom_core.access.visibility import Visibility
 from postroom_core.accounts.account import EMAIL
 from postroom_core.broker.topology import WEBHOOK_INBOX_CHANNEL
 from postroom_core.delivery.model import State
@@ -184,7 +185,7 @@ def _summary(row: Row[*tuple[Any, ...]]) -> NotificationSummary:
 
 async def find_notifications(
     connection: AsyncConnection,
-    tenants: Tenants,
+    visible: Visibility,
     wanted: NotificationFilter,
     *,
     before: int | None = None,
@@ -194,13 +195,14 @@ async def find_notifications(
     query = _SUMMARIES.order_by(notification.c.id.desc()).limit(limit)
     for name, value in wanted.model_dump(exclude_none=True, exclude={"user_id"}).items():
         query = query.where(notification.c[name] == value)
-    if wanted.user_id is None:
-        query = query.where(in_tenants(notification.c.tenant, tenants))
-    else:
-        users = await users_with_id(connection, tenants, wanted.user_id)
+    if wanted.user_id is not None:
+        users = await users_with_id(connection, visible.tenants, wanted.user_id)
+        # A user's key holds the tenant, and a condition on the tenant as well could lead to the wrong index.
+        visible = Visibility(None, visible.producer)
         # Only an equality lets the index return a user's notifications in order.
         listed = users[0] if len(users) == 1 else any_(cast(users, ARRAY(Text)))
         query = query.join(notification_recipient).where(notification_recipient.c.user_id == listed)
+    query = query.where(*visible.conditions(notification.c.tenant, notification.c.producer))
     if before is not None:
         query = query.where(notification.c.id < before)
     return [_summary(row) for row in await connection.execute(query)]

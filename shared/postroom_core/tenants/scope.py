@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from sqlalchemy import ColumnElement, Text, and_, any_, cast, literal_column, true
+from sqlalchemy import ColumnElement, Text, and_, any_, cast, literal, literal_column, true
 from sqlalchemy.dialects.postgresql import ARRAY
 
 from postroom.commands import DEFAULT_TENANT
@@ -43,7 +43,9 @@ def in_tenants(column: ColumnElement[str], tenants: Tenants) -> ColumnElement[bo
     if tenants is None:
         return true()
     # Only an equality lets an index on the tenant and the id return rows in order.
-    listed = column == (min(tenants) if len(tenants) == 1 else any_(cast(sorted(tenants), ARRAY(Text))))
+    # The name is written into the statement, because a small tenant and a large one need different plans.
+    only = literal(min(tenants), literal_execute=True) if len(tenants) == 1 else None
+    listed = column == (any_(cast(sorted(tenants), ARRAY(Text))) if only is None else only)
     # The indexes leave out the default tenant, and a generic plan can use them only if a literal says so.
     return listed if DEFAULT_TENANT in tenants else and_(listed, column != literal_column(f"'{DEFAULT_TENANT}'"))
 

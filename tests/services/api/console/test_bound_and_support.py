@@ -1,5 +1,8 @@
 """The console for a caller who is bound to a tenant, and for `support`."""
 
+import pytest
+
+from postroom_core.email import search
 from tests.support.filled_database import finish
 from tests.support.harness import mail
 from tests.support.scene import crawl, set_scene
@@ -44,7 +47,9 @@ async def test_why_mail_waits_is_explained_without_other_tenants_mail(harness, o
     assert "south" not in north.page
 
 
-async def test_similar_addresses_are_the_tenants_own(harness, operator):
+@pytest.mark.parametrize("few", [1, 100], ids=["large tenant", "small tenant"])
+async def test_similar_addresses_are_the_tenants_own(harness, operator, monkeypatch, few):
+    monkeypatch.setattr(search, "_FEW_MESSAGES", few)
     await harness.add_tenants("north", "south")
     await harness.submit([mail(to=f"pat@{at:02}.example", tenant="south") for at in range(12)])
     await harness.submit([mail(to=f"pat@{name}.example", tenant="north") for name in ("05", "zoo", "zoo")])
