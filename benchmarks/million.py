@@ -29,17 +29,21 @@ from postroom_core.admin.configuration import ConfigurationFile
 from postroom_core.admin.statistics import count_sent
 from postroom_core.runtime.keyring import generate_key
 from postroom_core.runtime.resources import Runtime
+from postroom_core.tenants.scope import as_tenants
 
 TARGET_MS = 200
 # PostgreSQL may change a prepared statement's plan at its sixth run.
 RUNS = 11
 
 _PROVIDER = {"name": "relay", "kind": "log", "default": True, "from_address": "hello@example.com"}
+# One tenant has 50 mails in a million, one has half of them, and a thousand share the rest.
+_TENANT_OF_ID = "CASE WHEN id % 20000 = 7 THEN 'small' WHEN id % 2 = 0 THEN 'large' ELSE 'other-' || id % 2000 END"
 
 
-async def fill_with_history(runtime: Runtime, count: int, waiting: float = 0) -> None:
+async def fill_with_history(runtime: Runtime, count: int, waiting: float = 0, *, tenants: bool = False) -> None:
     """`waiting` is the share, at the end, that has yet to be sent."""
     script = Path(__file__).with_suffix(".sql").read_text()
+    script = script.replace(":tenant", _TENANT_OF_ID if tenants else "'default'")
     script = script.replace(":key_header", runtime.keyring.subkeys("fingerprint").newest_header.hex())
     loader = await runtime.database.connect_directly()
     await loader.execute(script.replace(":count", str(count)).replace(":waiting", str(waiting)), timeout=3600)
@@ -50,11 +54,11 @@ async def fill_with_history(runtime: Runtime, count: int, waiting: float = 0) ->
     await loader.close()
 
 
-async def fill(runtime: Runtime, count: int) -> None:
+async def fill(runtime: Runtime, count: int, tenants: bool) -> None:
     await apply_configuration(
         runtime, local_caller(), ConfigurationFile.model_validate({"providers": [_PROVIDER]}), Path()
     )
-    await fill_with_history(runtime, count, waiting=0.01)
+    await fill_with_history(runtime, count, waiting=0.01, tenants=tenants)
     # The API service keeps this count up as mail goes out.
     async with runtime.database.autocommit() as connection:
         while await count_sent(connection):
@@ -102,9 +106,12 @@ def _cases(count: int) -> dict[str, tuple[str, dict[str, str], bool]]:
     )
 
 
-async def measure(runtime: Runtime, count: int) -> dict[str, list[float]]:
+async def measure(runtime: Runtime, count: int, tenant: str | None) -> dict[str, list[float]]:
+    """With `tenant`, the key is bound to it. Only the pages that name no particular mail must then list some."""
     async with runtime.database.transaction() as connection:
-        key = await create_key(connection, "benchmark", "benchmark", [Permission.MANAGE])
+        key = await create_key(
+            connection, "benchmark", "benchmark", [Permission.MANAGE], as_tenants(tenant and [tenant])
+        )
         link = await sign_in_link(connection, "", int(key.id))
     times: dict[str, list[float]] = {}
     async with aclosing(Backend(runtime)) as backend:
@@ -114,9 +121,13 @@ async def measure(runtime: Runtime, count: int) -> dict[str, list[float]]:
             for name, (path, query, lists_mail) in _cases(count).items():
                 for _ in range(RUNS):
                     started = time.perf_counter()
-                    page = (await http.get(path, params=query)).raise_for_status()
+                    page = await http.get(path, params=query)
                     times.setdefault(name, []).append((time.perf_counter() - started) * 1000)
-                if bool(re.search(r"Order \d+ is on its way", page.text)) != lists_mail:
+                if tenant and page.status_code == 404:
+                    del times[name]
+                    continue
+                page.raise_for_status()
+                if not (tenant and query) and bool(re.search(r"Order \d+ is on its way", page.text)) != lists_mail:
                     raise SystemExit(f"{name}: the page does not show what it should")
     return times
 
@@ -130,20 +141,27 @@ def report(times: dict[str, list[float]]) -> bool:
     return not slow
 
 
-async def run(database_url: str, count: int) -> bool:
+async def run(database_url: str, count: int, tenants: bool) -> bool:
     await upgrade_schema(database_url)
     async with Runtime({"POSTROOM_DATABASE_URL": database_url, "POSTROOM_SECRET_KEYS": generate_key()}) as runtime:
         print(f"Storing {count:,} messages", flush=True)
-        await fill(runtime, count)
-        return report(await measure(runtime, count))
+        await fill(runtime, count, tenants)
+        if not tenants:
+            return report(await measure(runtime, count, None))
+        passed = True
+        for tenant in ("small", "large"):
+            print(f"With a key that is bound to the tenant {tenant}")
+            passed &= report(await measure(runtime, count, tenant))
+        return passed
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--messages", type=int, default=1_000_000, help="at least 10,000")
-    count = max(parser.parse_args().messages, 10_000)
+    parser.add_argument("--tenants", action="store_true", help="spread them over tenants, and use bound keys")
+    arguments = parser.parse_args()
     with servers() as (postgres, _):
-        sys.exit(not asyncio.run(run(postgres.url, count)))
+        sys.exit(not asyncio.run(run(postgres.url, max(arguments.messages, 10_000), arguments.tenants)))
 
 
 if __name__ == "__main__":

@@ -1,8 +1,11 @@
--- A week of mail, oldest first, as Postroom would have left it. :count is the number of messages.
+-- A week of mail, oldest first, as Postroom would have left it. :count is the number of messages,
+-- and :tenant gives the tenant of an id.
 -- Bodies are left out: no page that is measured reads one.
 
-INSERT INTO delivery (id, created_at, due_at, wake_at, finished_at, attempt, spent, channel, destination, lane, state)
-SELECT id, at, at, at, CASE WHEN state <> 'WAITING' THEN at END, tries, tries, 'email', 'relay', 'urgent', state
+INSERT INTO delivery (id, created_at, due_at, wake_at, finished_at, attempt, spent, channel, destination, lane, state,
+                      tenant)
+SELECT id, at, at, at, CASE WHEN state <> 'WAITING' THEN at END, tries, tries, 'email', 'relay', 'urgent', state,
+       :tenant
 FROM generate_series(1, :count) AS id,
      LATERAL (SELECT now() - interval '7 days' * (:count - id) / :count AS at) AS stored,
      LATERAL (SELECT CASE WHEN id > :count * (1 - :waiting) THEN 'WAITING' WHEN id % 499 = 0 THEN 'DEAD_LETTER'
@@ -10,12 +13,12 @@ FROM generate_series(1, :count) AS id,
      LATERAL (SELECT CAST(state IN ('SENT', 'DEAD_LETTER') AS int) AS tries) AS tried;
 
 INSERT INTO email_message (id, classified, producer, category, idempotency_key, rfc_message_id, sender, subject,
-                           template, template_version, linked_table, linked_id, body_sha256, feedback)
+                           template, template_version, linked_table, linked_id, body_sha256, feedback, tenant)
 SELECT id, false, 'shop', 'TRANSACTIONAL', 'order:' || id || ':shipped', '<' || md5(id::text) || '@example.com>',
        'hello@example.com', 'Order ' || id || ' is on its way',
        CASE WHEN id <= :count / 100 THEN 'retired' ELSE 'template_' || id % 20 END, 1, 'orders', id, sha256(int8send(id)),
        CASE WHEN state <> 'SENT' OR id % 11 = 0 THEN NULL WHEN id % 97 = 0 THEN 'BOUNCED'
-            WHEN id % 2003 = 0 THEN 'COMPLAINED' ELSE 'DELIVERED' END
+            WHEN id % 2003 = 0 THEN 'COMPLAINED' ELSE 'DELIVERED' END, tenant
 FROM delivery ORDER BY id;
 
 -- Five mails for each person, and one address that gets a fiftieth of everything.
@@ -33,6 +36,12 @@ FROM delivery WHERE attempt = 1 ORDER BY id;
 INSERT INTO email_event_count (hour, type, provider, events)
 SELECT date_trunc('hour', finished_at, 'UTC'), feedback, 'relay', count(*)
 FROM email_message JOIN delivery USING (id) WHERE feedback IS NOT NULL GROUP BY 1, 2;
+
+INSERT INTO email_tenant_count (tenant, hour, type, total)
+SELECT email_message.tenant, date_trunc('hour', finished_at, 'UTC'), feedback, count(*)
+FROM email_message JOIN delivery USING (id) WHERE feedback IS NOT NULL GROUP BY 1, 2, 3;
+
+INSERT INTO tenant (name, settings) SELECT DISTINCT tenant, jsonb '{}' FROM delivery WHERE tenant <> 'default';
 
 INSERT INTO suppression (address_key, scope, reason, source, created_at)
 SELECT 'pat' || n || '@example.com', 'ALL', 'HARD_BOUNCE', 'benchmark', now() - interval '1 day' * (n % 14)
