@@ -1,0 +1,268 @@
+"""Every route of the API and the console, with valid requests for a tenant's belongings. Add a new route here."""
+
+from dataclasses import dataclass, field
+
+from tests.system.tenants.belongings import COMMON_ADDRESS, COMMON_USER, MISSING_ID
+
+
+@dataclass
+class Ask:
+    route: str
+    path: dict = field(default_factory=dict)
+    query: dict = field(default_factory=dict)
+    body: object = None
+    """JSON or bytes for the API, and a form for the console."""
+    files: dict | None = None
+    shows_secret: bool = False
+    """Whether the owner's answer must hold the tenant's free text, and not only differ from a visitor's."""
+
+
+def _routes(*lines):
+    return [route for line in lines for route in line.split(", ")]
+
+
+SIGNING_IN = _routes(
+    "GET /sign-in, POST /sign-in, GET /sign-in/{token}, GET /oidc/start, GET /oidc/callback, POST /act-as",
+    "POST /sign-out",
+)
+"""These establish the caller, and take and show nothing of a tenant. They are the only routes that are not walked."""
+
+CLOSED = _routes(
+    "GET /v1/producers, GET /v1/producers/{name}, POST /v1/producers/{name}/pause, POST /v1/producers/{name}/resume",
+    "GET /v1/accounts, GET /v1/accounts/{channel}/{name}, POST /v1/accounts/{channel}/{name}/pause",
+    "POST /v1/accounts/{channel}/{name}/resume, POST /v1/accounts/{channel}/{name}/test",
+    "GET /v1/providers, GET /v1/providers/{name}, POST /v1/providers/{name}/pause, POST /v1/providers/{name}/resume",
+    "POST /v1/providers/{name}/test, PUT /v1/brands/{name}, PUT /v1/tenants/{name}, GET /v1/sealing-key/uses",
+    "GET /v1/staff/roles, GET /v1/staff/sessions, POST /v1/staff/sign-out",
+    "POST /v1/templates, POST /v1/templates/preview, PUT /v1/templates/{name}, POST /v1/templates/{name}/versions",
+    "POST /v1/templates/{name}/versions/{number}/activate, POST /v1/templates/{name}/versions/{number}/retire",
+    "POST /v1/templates/{name}/versions/{number}/approve",
+    "GET /v1/webhook-inbox, POST /v1/webhook-inbox/reprocess-failed, GET /v1/webhook-inbox/{id}",
+    "DELETE /v1/webhook-inbox/{id}, GET /v1/webhook-inbox/{id}/payload, POST /v1/webhook-inbox/{id}/reprocess",
+    "GET /producers, POST /producers/pause, POST /producers/resume, GET /providers, GET /accounts",
+    "POST /accounts/{channel}/{name}/pause, POST /accounts/{channel}/{name}/resume",
+    "POST /accounts/{channel}/{name}/test, GET /staff, POST /staff/sign-out",
+    "DELETE /v1/tenants/{name}, GET /tenants/-/new, POST /tenants/-/new, POST /tenants/{name}",
+    "POST /tenants/{name}/delete, GET /brands/-/new, POST /brands/-/new, POST /brands/{name}",
+    "GET /templates/-/new, POST /templates/-/new, POST /templates/-/check, POST /templates/-/preview",
+    "POST /templates/{name}/versions, POST /templates/{name}/settings",
+    "POST /templates/{name}/versions/{number}/activate, POST /templates/{name}/versions/{number}/retire",
+    "POST /templates/{name}/versions/{number}/approve",
+    "GET /webhooks, POST /webhooks/{id}/payload, POST /webhooks/{id}/reprocess, POST /webhooks/{id}/discard",
+    "POST /webhooks/reprocess",
+)
+"""These concern the whole installation, and refuse a bound caller."""
+
+SHARED_PAGES = ("/topics", "/brands", "/partials", "/templates", "/tenants")
+"""The console ignores `?tenant=` on the pages under these paths, and does not refuse it."""
+
+_VERSION = {"name": "hello", "number": 1}
+
+
+def shared_reads(of):
+    """Requests that change nothing, and whose answer may be the same for every tenant."""
+    plain = _routes(
+        "GET /v1/me, GET /v1/sealing-key, GET /v1/readiness, GET /v1/topics, GET /v1/brands, GET /v1/partials",
+        "GET /v1/templates, GET /v1/templates/-/export, GET /v1/templates/{name}, GET /v1/tenants",
+        "GET /v1/templates/{name}/versions/{number}, GET /v1/templates/{name}/versions/{number}/preview",
+        "GET /topics, GET /brands, GET /partials, GET /templates, POST /templates/-/export, GET /templates/{name}",
+        "GET /templates/{name}/versions, GET /templates/{name}/settings, GET /keys/new, GET /suppressions/new",
+        "GET /suppressions/import, GET /v1/user-owners, GET /people, GET /tenants",
+    )
+    return [
+        *(Ask(route, _VERSION) for route in plain),
+        *(Ask(route, {"name": "footer"}) for route in ("GET /v1/partials/{name}", "GET /partials/{name}")),
+        *(Ask(f"POST /templates/{{name}}/{part}", _VERSION, body={"version": 1}) for part in ("check", "preview")),
+        *(Ask(f"POST /brands/-/{part}", body={"name": of.brand}) for part in ("check", "preview")),
+        Ask("POST /v1/users/{user_id}/inbox-token", {"user_id": of.user}),
+    ]
+
+
+def settings_reads(of):
+    """Requests for what only a named tenant has."""
+    return [
+        Ask("GET /v1/tenants/{name}", {"name": of.tenant}),
+        Ask("GET /tenants/{name}", {"name": of.tenant}),
+        Ask("GET /v1/tenants", query={"prefix": of.tenant}),
+        Ask("GET /v1/brands/{name}", {"name": of.brand}, shows_secret=True),
+        Ask("GET /brands/{name}", {"name": of.brand}, shows_secret=True),
+        *(Ask("GET /v1/readiness", query=query) for query in ({"brand": of.brand}, {"provider": of.provider})),
+    ]
+
+
+def lists():
+    """Requests that name nothing, or a person whom every tenant knows. They show the caller's own belongings."""
+    with_secret = _routes(
+        "GET /v1/emails, GET /v1/refusals, GET /v1/notifications, GET /v1/suppressions, GET /v1/suppressions/export",
+        "GET /v1/suppressions/imports",
+        "GET /, GET /messages, GET /refusals, GET /suppressions, POST /suppressions/export",
+        "GET /suppressions/imports",
+    )
+    others = _routes(
+        "GET /v1/parked, GET /v1/statistics, GET /v1/deliveries/dead-letters, GET /v1/keys, GET /v1/audit",
+        "GET /v1/audit/export, GET /parked, GET /notifications, GET /deliveries/dead-letters, GET /keys, GET /audit",
+        "POST /audit/export, GET /v1/suppressions/soft-bounces, GET /suppressions/soft-bounces",
+    )
+    person = {"address": COMMON_ADDRESS}
+    return [
+        *(Ask(route, shows_secret=True) for route in with_secret),
+        *map(Ask, others),
+        *(Ask(route, query=person, shows_secret=True) for route in ("GET /v1/emails", "GET /v1/suppressions")),
+        Ask("GET /v1/notifications", query={"user_id": COMMON_USER}, shows_secret=True),
+        Ask("GET /v1/users/{user_id}/inbox", {"user_id": COMMON_USER}, shows_secret=True),
+        Ask("POST /v1/people/export", body=person, shows_secret=True),
+        Ask("POST /search", body={"text": COMMON_ADDRESS}, shows_secret=True),
+    ]
+
+
+def common_changes():
+    """These succeed for any tenant, and must change only its own."""
+    return [
+        Ask("POST /v1/users/{user_id}/inbox/read", {"user_id": COMMON_USER}),
+        Ask("POST /v1/suppressions/remove", body={"address": COMMON_ADDRESS}),
+        Ask("POST /v1/user-owners/transfer", body={"owner": "shop", "to": "other"}),
+        Ask("POST /v1/user-owners/transfer", body={"owner": "other", "to": "shop"}),
+        Ask("POST /v1/suppressions/soft-bounces/lift", body={"all": True}),
+        Ask("POST /v1/emails/replay", body={"matching": {}}),
+        Ask("POST /v1/emails/cancel", body={"matching": {"producer": "shop"}, "notifications": True}),
+        Ask("POST /v1/people/erase", body={"addresses": [COMMON_ADDRESS], "dry_run": False}),
+    ]
+
+
+def lookups(of, seal):
+    """Requests that name a tenant's belongings, and change nothing."""
+    ids, user, record = of.ids, {"user_id": of.user}, {"linked_table": "orders", "linked_id": of.key}
+    notification, by_address = {"id": ids["notification"]}, {"address": of.address}
+    mail_filters = [
+        *(by_address, record, {"idempotency_key": of.key}, {"key_prefix": of.key}, {"producer": of.producer}),
+        {"provider_message_id": f"their-{ids['sent']}"},
+        *({"status": status, "key_prefix": of.key} for status in ("QUEUED", "DEAD_LETTER", "DELIVERED")),
+    ]
+    waiting = seal(f'{{"text": "{of.key}*"}}', "search")
+    return [
+        *(Ask("GET /v1/emails", query=query) for query in mail_filters),
+        *(Ask("GET /v1/emails/{id}", {"id": ids[name]}) for name in ("sent", "sending", "dead", "later")),
+        Ask("GET /v1/emails/{id}/body", {"id": ids["sent"]}, shows_secret=True),
+        Ask("POST /v1/emails/cancel", query={"dry_run": True}, body={"matching": {"producer": of.producer}}),
+        *(Ask("GET /v1/refusals", query=query, shows_secret=True) for query in (by_address, record)),
+        Ask("GET /v1/parked", query=by_address),
+        *(Ask("GET /v1/notifications", query=query) for query in (user, record)),
+        Ask("GET /v1/notifications/{id}", notification, shows_secret=True),
+        Ask("GET /v1/notifications/{id}/users", notification),
+        Ask("GET /v1/notifications/{id}/users/{user_id}", notification | user),
+        *(Ask(f"GET /v1/users/{{user_id}}{part}", user) for part in ("", "/preferences", "/devices")),
+        *inbox_reads(of),
+        *(Ask("GET /v1/suppressions", query={"address": address}) for address in (of.blocked, of.gone)),
+        Ask("GET /v1/suppressions", query={"search": of.domain}, shows_secret=True),
+        Ask("GET /v1/audit", query={"target": ids["cancelled"]}),
+        *(Ask("POST /search", body={"text": text}) for text in (of.address, of.blocked, of.key, of.user, ids["sent"])),
+        Ask("POST /search", body={"text": f"orders:{of.key}"}, shows_secret=True),
+        Ask("POST /search", body={"text": "pat@typo.example"}),
+        Ask("GET /messages", query={"status": "DEAD_LETTER"}, shows_secret=True),
+        *(Ask("GET /messages/{id}", {"id": ids[name]}, shows_secret=True) for name in ("sent", "due")),
+        Ask("POST /messages/{id}/body", {"id": ids["sent"]}, shows_secret=True),
+        Ask("GET /waiting/cancel", query={"q": waiting}),
+        Ask("POST /notifications/search", body={"user": of.address}),
+        Ask("GET /notifications/{id}", notification),
+        Ask("POST /notifications/{id}/user", notification, body={"user": of.address}),
+        Ask("GET /users", query={"user": seal(of.user, "user")}),
+        Ask("POST /users/search", body={"user": of.address}),
+        Ask("POST /suppressions/search", body={"search": of.domain}, shows_secret=True),
+        Ask("GET /suppressions/imports/{id}/undo", {"id": ids["import"]}, shows_secret=True),
+        Ask("POST /v1/people/export", body=by_address, shows_secret=True),
+        Ask("POST /v1/people/erase", body={"addresses": [of.address], "dry_run": True}),
+        Ask("POST /people/export", body=by_address, shows_secret=True),
+        Ask("POST /people/dry-run", body=by_address),
+        Ask("POST /audit/search", body={"target": ids["cancelled"]}),
+    ]
+
+
+def tenant_choice(of):
+    """The console's switcher. It would change what the session's later pages are about."""
+    return [Ask("POST /tenant", body={"name": of.tenant, "back": "/messages"})]
+
+
+def inbox_reads(of):
+    user = {"user_id": of.user}
+    return [
+        Ask("GET /v1/users/{user_id}/inbox", user, shows_secret=True),
+        Ask("GET /v1/users/{user_id}/inbox/unread-count", user),
+        Ask("GET /v1/users/{user_id}/inbox/stream", user, {"after": 0}, shows_secret=True),
+    ]
+
+
+def inbox_changes(of):
+    item = {"user_id": of.user, "item_id": of.ids["item"], "mark": "dismissed"}
+    return [
+        Ask("POST /v1/users/{user_id}/inbox/{item_id}/{mark}", item),
+        Ask("POST /v1/users/{user_id}/inbox/read", item),
+    ]
+
+
+def api_changes(of):
+    """In this order, each succeeds for the owner."""
+    ids, user = of.ids, {"user_id": of.user}
+    mail = {"to": of.address, "subject": "Hello", "text": "Hi"}
+    notification = {"topic": "news", "recipients": [user], "title": "Hello", "body": "Hi"}
+    return [
+        Ask("POST /v1/emails", body=mail | {"tenant": of.tenant}),
+        Ask("POST /v1/emails", body=mail | {"attachments": [{"filename": "a.txt", "upload": of.upload}]}),
+        Ask("POST /v1/uploads", query={"producer": of.producer}, body=b"a file"),
+        Ask("POST /v1/emails/{id}/resend", {"id": ids["sent"]}),
+        Ask("POST /v1/emails/{id}/send-now", {"id": ids["later"]}),
+        Ask("POST /v1/emails/{id}/cancel", {"id": ids["due"]}),
+        Ask("POST /v1/emails/replay", body={"ids": [ids["dead"]]}),
+        Ask("POST /v1/emails/replay", body={"matching": {"key_prefix": of.key}}),
+        Ask("POST /v1/emails/cancel", body={"matching": {"key_prefix": of.key}}),
+        Ask("POST /v1/parked/{id}/replay", {"id": ids["parked"]}),
+        Ask("DELETE /v1/parked/{id}", {"id": ids["other parked"]}),
+        Ask("POST /v1/notifications/{id}/cancel", {"id": ids["scheduled"]}),
+        Ask("POST /v1/deliveries/replay", body={"ids": [ids["dead push"], ids["post"], ids["dead"]]}),
+        Ask("POST /v1/notifications", body=notification | {"tenant": of.tenant}),
+        Ask("POST /v1/emails/cancel", body={"matching": {"producer": of.producer}, "notifications": True}),
+        *inbox_changes(of),
+        Ask("DELETE /v1/users/{user_id}/devices/{device_id}", user | {"device_id": ids["device"]}),
+        Ask("POST /v1/users/{user_id}/devices", user, body={"app": "ios", "token": of.device}),
+        Ask("PATCH /v1/users/{user_id}/preferences", user, body={"topics": {"news": {"channels": {"email": False}}}}),
+        Ask("POST /v1/users", body=[user | {"locale": "de"}]),
+        Ask("PUT /v1/users/{user_id}", user, body={"email": of.address}),
+        Ask("POST /v1/user-owners/transfer", body=user | {"to": of.producer}),
+        Ask("DELETE /v1/users/{user_id}", user),
+        *(Ask("POST /v1/suppressions/remove", body={"address": address}) for address in (of.blocked, of.gone)),
+        Ask("POST /v1/suppressions/soft-bounces/lift", body={"ids": [ids["soft bounce"]]}),
+        Ask("POST /v1/suppressions/imports/{id}/undo", {"id": ids["import"]}),
+        Ask("POST /v1/templates/{name}/versions/{number}/test", _VERSION, body={"to": of.address}),
+        Ask("POST /v1/suppressions", body={"address": of.address, "reason": "HARD_BOUNCE"}),
+        Ask("POST /v1/suppressions/import", body=f"address,reason\n{of.blocked},HARD_BOUNCE\n".encode()),
+        Ask("POST /v1/people/erase", body={"addresses": [of.address], "dry_run": False}),
+        Ask("POST /v1/keys", body={"name": "shop", "permissions": ["view"], "tenants": [of.tenant]}),
+        Ask("POST /v1/keys/{id}/revoke", {"id": ids["key"]}),
+    ]
+
+
+def console_changes(of, seal):
+    """In this order, each succeeds for the owner."""
+    ids, by_prefix = of.ids, seal(f'{{"text": "{of.key}*"}}', "search")
+    lines = ("list.csv", f"address,reason\nnew@{of.domain},MANUAL\n")
+    return [
+        Ask("POST /messages/{id}/resend", {"id": ids["sent"]}),
+        Ask("POST /messages/{id}/send-now", {"id": ids["later"]}),
+        Ask("POST /messages/{id}/cancel", {"id": ids["due"]}),
+        Ask("POST /dead-letters/replay", body={"id": ids["dead"]}),
+        Ask("POST /dead-letters/replay", body={"matching": seal("{}", "search")}),
+        Ask("POST /waiting/cancel", body={"q": by_prefix, "up_to_id": MISSING_ID}),
+        Ask("POST /parked/{id}/replay", {"id": ids["parked"]}),
+        Ask("POST /parked/{id}/discard", {"id": ids["other parked"]}),
+        Ask("POST /notifications/{id}/cancel", {"id": ids["scheduled"]}),
+        Ask("POST /deliveries/replay", body={"id": ids["dead push"]}),
+        Ask("POST /users/transfer", body={"user_id": of.user, "to": of.producer}),
+        Ask("POST /suppressions/lift", body={"address": of.blocked}),
+        Ask("POST /suppressions/soft-bounces/lift", body={"id": ids["soft bounce"]}),
+        Ask("POST /suppressions/imports/{id}/undo", {"id": ids["import"]}),
+        Ask("POST /templates/{name}/versions/{number}/test", _VERSION, body={"to": f"test@{of.domain}"}),
+        Ask("POST /suppressions/new", body={"address": f"added@{of.domain}"}),
+        Ask("POST /suppressions/import", files={"file": lines}),
+        Ask("POST /people/erase", body={"person": seal(f'{{"address": "{of.address}"}}', "erasure")}),
+        Ask("POST /keys/new", body={"name": "shop", "permission": "view", "tenants": of.tenant}),
+        Ask("POST /keys/{id}/revoke", {"id": ids["key"]}),
+    ]
