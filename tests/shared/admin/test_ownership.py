@@ -34,12 +34,14 @@ def apply(harness, tmp_path):
 @pytest.mark.parametrize("ids", [({}, {}), ({"id": "one"}, {"id": "two"})])
 async def test_a_second_teams_file_retires_nothing_of_the_first(apply, slack_installed, ids):
     first = {section: [entry] for section, (_, entry, _) in SECTIONS.items()}
-    second = {section: [entry | {"name": "second"}] for section, (_, _, entry) in SECTIONS.items()}
+    keys = dict.fromkeys(SECTIONS, "name") | {"console_roles": "group"}
+    second = {section: [entry | {keys[section]: "second"}] for section, (_, _, entry) in SECTIONS.items()}
     await apply("a/postroom.yaml", **first, **ids[0])
     assert set(await apply("b/postroom.yaml", **second, **ids[1])) == {"add second"}
     assert await apply("a/postroom.yaml", **first, **ids[0]) == []
-    # Brands and tables are kept.
-    assert await apply("b/postroom.yaml", **dict.fromkeys(second, ()), **ids[1]) == ["remove second"] * 8
+    # Brands, tables and tenants are kept, and a tenant gets a warning.
+    emptied = await apply("b/postroom.yaml", **dict.fromkeys(second, ()), **ids[1])
+    assert sorted(emptied) == [*["remove second"] * 9, "warn second"]
     assert await apply("a/postroom.yaml", **first, **ids[0]) == []
 
 
