@@ -19,8 +19,8 @@ from postroom_core.delivery.health import PRODUCERS, Health, read_health
 from postroom_core.delivery.model import Priority, priority_of
 from postroom_core.delivery.queues import DUE_QUEUES
 from postroom_core.delivery.routing import Candidate
-from postroom_core.email.provider import Provider, load_providers
-from postroom_core.email.routing import RoutingFacts
+from postroom_core.email.provider import Provider, Providers, load_providers
+from postroom_core.email.routing import RoutingFacts, possible_providers
 from postroom_core.email.tenant_claims import TenantClaims
 from postroom_core.email.validation import marketing_problems
 from postroom_core.runtime.resources import Runtime
@@ -64,13 +64,7 @@ async def read(
     async with runtime.database.autocommit() as connection:
         providers = await load_providers(connection)
         tenant = (await read_tenants(connection, [caller.tenant])).get(caller.tenant) or Tenant(name=caller.tenant)
-        if provider_name and caller.bound_to is not None:
-            claimed = await TenantClaims(providers).is_anothers_provider(connection, tenant, provider_name)
-            # The usual error would list every provider.
-            if claimed or provider_name not in providers.by_name:
-                raise NotFoundError("there is no provider of that name")
-        provider_name = provider_name or tenant.provider
-        own = providers.named(provider_name) if provider_name else providers.default
+        mail = await _choose_provider(connection, caller, providers, tenant, provider_name)
         brand = (await load_context(connection)).default_brand
         if brand_name := brand_name or tenant.brand:
             brand = await get_brand(connection, brand_name, caller.bound_to)
@@ -80,7 +74,7 @@ async def read(
             lane = Lane.BULK if category is Category.MARKETING else Lane.URGENT
             reasons = [*marketing_problems(has_public_url, brand)] if category is Category.MARKETING else []
             priority = priority_of(lane, category)
-            via, of_provider = await _check_provider(connection, caller, providers.by_name, own, priority)
+            via, of_provider = await _check_provider(connection, caller, providers.by_name, mail, priority)
             others = [*of_producer, *outages.get(lane, ())]
             # Having no provider at all is the first thing to fix, and a provider's delay is the last.
             reasons += others + of_provider if via else of_provider + others
@@ -97,25 +91,41 @@ async def _producer_reasons(connection: AsyncConnection, producer: str) -> list[
     return reasons
 
 
+async def _choose_provider(
+    connection: AsyncConnection, caller: Caller, providers: Providers, tenant: Tenant, named: str | None
+) -> RoutingFacts | Reason:
+    """Returns the provider and the sender that intake would give the mail, or why it would refuse it."""
+    if named and caller.bound_to is not None:
+        claimed = await TenantClaims(providers).is_anothers_provider(connection, tenant, named)
+        # The usual error would list every provider.
+        if claimed or named not in providers.by_name:
+            raise NotFoundError("there is no provider of that name")
+    own = providers.named(name) if (name := named or tenant.provider) else providers.default
+    if own is None:
+        message = "no provider is configured; an operator must run `postroom apply`"
+        return Reason(code="no_provider", field=None, message=message)
+    mail = RoutingFacts(own.name, (tenant.sender or own.default_sender).address)
+    # A tenant's disabled provider gives way to its fallback, but one that a command names does not.
+    if own.enabled or (not named and possible_providers(providers.by_name, mail)):
+        return mail
+    return Reason(code="unknown_provider", field="provider", message="names no enabled provider")
+
+
 async def _check_provider(
     connection: AsyncConnection,
     caller: Caller,
     providers: Mapping[str, Provider],
-    own: Provider | None,
+    mail: RoutingFacts | Reason,
     priority: Priority,
 ) -> tuple[str | None, list[Reason]]:
     """Returns the provider that would take the mail, and why the mail would be refused or would wait."""
-    if own is None:
-        message = "no provider is configured; an operator must run `postroom apply`"
-        return None, [Reason(code="no_provider", field=None, message=message)]
-    if not own.enabled:
-        return None, [Reason(code="unknown_provider", field="provider", message="names no enabled provider")]
-    facts = RoutingFacts(own.name, own.default_sender.address)
-    via, hold = await find_route(connection, providers, Candidate(own.name, priority), facts)
+    if isinstance(mail, Reason):
+        return None, [mail]
+    via, hold = await find_route(connection, providers, Candidate(mail.own, priority), mail)
     if hold:
         shown = hold if caller.bound_to is None else hold.for_tenants()
         return via, [Reason(code=shown.code, field=None, message=shown.cause)]
-    if await connection.scalar(_OVERDUE, {"channel": EMAIL, "name": own.name, "via": via, "lane": priority.lane}):
+    if await connection.scalar(_OVERDUE, {"channel": EMAIL, "name": mail.own, "via": via, "lane": priority.lane}):
         message = f"mail has been due for over {STALLED_SECONDS} seconds with no attempt made; is a dispatcher running?"
         return via, [Reason(code="stalled", field=None, message=message)]
     return via, []

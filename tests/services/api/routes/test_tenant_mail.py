@@ -121,3 +121,13 @@ async def test_a_bound_key_sees_templates_in_its_own_brand(api, harness):
         assert "south" not in (await key.get("/templates/-/export")).text + (await key.get("/templates")).text
         test = Result(**(await key.post("/templates/hello/versions/1/test", json={"to": "pat@example.com"})).json())
         assert (await harness.message(test)).tenant == tenant
+
+
+async def test_readiness_follows_the_tenants_provider_to_its_fallback(api, harness, sink):
+    spare, old = sink.provider(name="spare", default=False), sink.provider(name="old", default=False)
+    providers = [sink.provider(), spare, old | {"enabled": False, "fallback": "spare"}]
+    await harness.configure(providers=providers, tenants=[{"name": "north", "provider": "old"}])
+    north = await api.client("send", tenants=["north"])
+    first = (await north.get("/readiness")).json()["items"][0]
+    assert (first["ready"], first["provider"]) == (True, "spare")
+    assert (await north.get("/readiness?provider=old")).json()["items"][0]["reasons"][0]["code"] == "unknown_provider"
