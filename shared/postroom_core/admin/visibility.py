@@ -15,10 +15,8 @@ from postroom_schema.tables.notifications import notification
 
 # A delivery that was sent before `queued_by` existed names its producer only in its other row.
 _PRODUCER = func.coalesce(
-    *(
-        select(table.c.producer).filter_by(id=delivery.c.id).scalar_subquery()
-        for table in (email_message, notification)
-    ),
+    select(email_message.c.producer).filter_by(id=delivery.c.id).scalar_subquery(),
+    select(notification.c.producer).filter_by(id=delivery.c.id).scalar_subquery(),
     delivery.c.queued_by,
 )
 

@@ -3,8 +3,6 @@
 A function that writes needs a connection from `changing_configuration`, which runs changes one at a time.
 """
 
-from typing import Any
-
 from pydantic import BaseModel, Field
 from sqlalchemy import ColumnElement, and_, func, insert, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
@@ -155,10 +153,8 @@ async def add_draft(connection: AsyncConnection, name: str, content: TemplateSou
     return await get_version(connection, name, number)
 
 
-async def review_content(
-    connection: AsyncConnection, template: Template, content: TemplateSource, variables: dict[str, Any] | None = None
-) -> Review:
-    return await review_in_thread(template, content, await load_context(connection), variables)
+async def review_content(connection: AsyncConnection, template: Template, content: TemplateSource) -> Review:
+    return await review_in_thread(template, content, await load_context(connection))
 
 
 async def get_classification(connection: AsyncConnection, name: str, tables: Tables) -> TemplateClassification:
