@@ -1,4 +1,4 @@
-"""Compiles a version into programs for its subject, HTML and text, once for each brand, and runs them.
+"""Compiles a version into programs for its subject, HTML and text, which serve every brand, and runs them.
 
 Slow work is moved to a worker. Where `results` is None, it is all done in this process, however long it takes.
 """
@@ -17,7 +17,7 @@ from postroom_core.templates.classification import classified_names
 from postroom_core.templates.language.escapes import HtmlEscapes, choose_text_escapes
 from postroom_core.templates.language.html_tokenizer import body_span
 from postroom_core.templates.language.isolation import mark_isolated
-from postroom_core.templates.language.letters import is_mostly_not_latin
+from postroom_core.templates.language.letters import direction_of, is_mostly_not_latin
 from postroom_core.templates.language.links import LinkChecker
 from postroom_core.templates.language.locales import same_language, script_of
 from postroom_core.templates.language.partials import expand
@@ -28,7 +28,7 @@ from postroom_core.templates.language.variables import Tables, Type, Variable, w
 from postroom_core.templates.layout.brand import Brand
 from postroom_core.templates.layout.markdown import template_markdown_html
 from postroom_core.templates.layout.mjml.document import mjml_html
-from postroom_core.templates.layout.page import Footer, Layout, Page, hidden_preheader
+from postroom_core.templates.layout.page import Footer, Layout, hidden_preheader, template_page_start, template_styles
 from postroom_core.templates.layout.plain_text import plain_text
 from postroom_core.templates.models import MAX_SUBJECT_LENGTH, Template, TemplateKind, TemplateSource
 from postroom_core.templates.render_worker import (
@@ -47,9 +47,6 @@ INLINE_LIST_VALUES = 300
 _Output = tuple[Rendered, list[Reason]]
 """The content, and the reasons to refuse it. The content is valid only if there are none."""
 
-# Every tenant may have its own brand, and a version takes tens of kilobytes for each brand that it is compiled for.
-MAX_COMPILED_BRANDS = 1000
-
 _BRAND_FIELDS = ("label", "site_url", "logo_url", "postal_address")
 _BRAND = Variable(name="brand", type=Type.RECORD, fields=[Variable(name=one, required=False) for one in _BRAND_FIELDS])
 _STARTS_WITH_MARKUP = re.compile(r"\s*<(!doctype|[a-z][a-z0-9-]*)[\s>]", re.IGNORECASE)
@@ -64,12 +61,12 @@ def reading_order(problem: Problem) -> tuple[bool, str, int]:
 
 
 class CompiledSource:
-    """The programs for one source and one brand. They may be run only if `problems` is empty."""
+    """The programs for one source. They may be run only if `problems` is empty."""
 
-    def __init__(self, content: TemplateSource, layout: Layout) -> None:
+    def __init__(self, content: TemplateSource) -> None:
         self.content = content
-        page = layout.page(content.locale, content.body if content.kind is TemplateKind.MARKDOWN else "")
-        self._brand = {name: getattr(page.brand, name) for name in _BRAND_FIELDS}
+        self._is_markdown = content.kind is TemplateKind.MARKDOWN
+        self._direction = direction_of(content.body if self._is_markdown else "", content.locale)
         self._declares_brand = any(variable.name == _BRAND.name for variable in content.variables)
         tags = Tags(content.partials)
         declared = content.variables if self._declares_brand else [*content.variables, _BRAND]
@@ -80,17 +77,14 @@ class CompiledSource:
 
         self._subject = build(tags.replace("subject", content.subject), as_html=False)
         preheader = hidden_preheader(escape(tags.replace("preheader", content.preheader))) if content.preheader else ""
-        body = _body_html(content, page, tags)
-        if content.kind is TemplateKind.MARKDOWN:
-            html = page.start(preheader) + body
-            self._footer = self._marketing_footer = page.footer
+        body = _body_html(content, self._direction, tags)
+        if self._is_markdown:
+            html, self._closing_html = template_page_start(preheader) + body, ""
         else:
             start, end = body_span(body)
             if late := PLACEHOLDER.search(body, end):
                 tags.report_tag(late[2], "comes after the end of the page")
-            html = body[:start] + preheader + body[start:end]
-            self._footer = page.minimal_footer(body[end:], with_address=False)
-            self._marketing_footer = page.minimal_footer(body[end:], with_address=True)
+            html, self._closing_html = body[:start] + preheader + body[start:end], body[end:]
         self._html = build(html, as_html=True)
         if content.text:
             # A line that holds only block tags must not leave an empty line in the text.
@@ -105,19 +99,28 @@ class CompiledSource:
         self.defects = list(tags.defects)
         self.undeclared_uses = list(builder.undeclared_uses)
 
-    def footer(self, category: Category) -> Footer:
-        return self._marketing_footer if category is Category.MARKETING else self._footer
+    def footer(self, layout: Layout, category: Category) -> Footer:
+        page = layout.page(self.content.locale, self._direction)
+        if self._is_markdown:
+            return page.footer
+        return page.minimal_footer(self._closing_html, with_address=category is Category.MARKETING)
 
-    def render(self, variables: Mapping[str, Any], reader: Reader, results: WorkerResults | None) -> _Output:
+    def render(
+        self, layout: Layout, variables: Mapping[str, Any], reader: Reader, results: WorkerResults | None
+    ) -> _Output:
         """Use `results` with only one set of `variables`, because they are not part of its keys."""
+        page, key = layout.page(self.content.locale, self._direction), (self, layout, reader)
+        run = partial(self._run, page.brand, page.slots if self._is_markdown else {}, variables, reader)
         if results is None:
-            return self._run(variables, reader)
-        if (self, reader) not in results:
+            return run()
+        if key not in results:
             with suppress(TooLargeError):
-                return self._run(variables, reader, inline=True)
-        return results.get((self, reader), "variables", partial(self._run, variables, reader))
+                return run(inline=True)
+        return results.get(key, "variables", run)
 
-    def _run(self, variables: Mapping[str, Any], reader: Reader, inline: bool = False) -> _Output:
+    def _run(
+        self, brand: Brand, slots: Mapping[str, str], variables: Mapping[str, Any], reader: Reader, inline: bool = False
+    ) -> _Output:
         """With `inline`, going over a lower limit raises `TooLargeError`."""
         errors = ErrorCollector()
         limit = INLINE_OUTPUT_LENGTH if inline else MAX_OUTPUT_LENGTH
@@ -126,11 +129,11 @@ class CompiledSource:
         if inline and formatter.over_limit:
             raise TooLargeError
         if not self._declares_brand:
-            values["brand"] = self._brand
+            values["brand"] = {name: getattr(brand, name) for name in _BRAND_FIELDS}
         try:
-            subject = one_line(self._subject.render(values, reader.text_locale, errors, limit)).strip()
-            text = self._text.render(values, reader.text_locale, errors, limit).strip("\n")
-            html = self._html.render(values, reader.text_locale, errors, limit)
+            subject = one_line(self._subject.render(values, reader.text_locale, errors, limit, slots)).strip()
+            text = self._text.render(values, reader.text_locale, errors, limit, slots).strip("\n")
+            html = self._html.render(values, reader.text_locale, errors, limit, slots)
         except TooLargeError as error:
             if inline:
                 raise
@@ -142,7 +145,7 @@ class CompiledSource:
 
 
 class CompiledVersion:
-    """Caches a version's `CompiledSource` for each brand."""
+    """Holds a version, which is compiled at its first use."""
 
     def __init__(self, template: Template, number: int | None, content: TemplateSource, approved: bool, tables: Tables):
         self.template = template
@@ -153,18 +156,15 @@ class CompiledVersion:
         self.classified = bool(classified_names(content.variables, tables))
         self._language = _language_of_text(content)
         self._shows_times = any(Type.DATE_TIME in (one.type, one.items) for _, one in walk(content.variables))
-        self._compiled: dict[Layout, CompiledSource] = {}
+        self._compiled: CompiledSource | None = None
 
-    def compiled(self, layout: Layout, results: WorkerResults | None) -> CompiledSource:
-        if layout not in self._compiled:
-            if len(self._compiled) >= MAX_COMPILED_BRANDS:
-                del self._compiled[next(iter(self._compiled))]
+    def compiled(self, results: WorkerResults | None) -> CompiledSource:
+        if self._compiled is None:
             if results is None or _compile_microseconds(self.content) <= INLINE_COMPILE_MICROSECONDS:
-                self._compiled[layout] = CompiledSource(self.content, layout)
+                self._compiled = CompiledSource(self.content)
             else:
-                call = partial(_compile, self.content, layout.brand)
-                self._compiled[layout] = results.get((self, layout), "template", call, COMPILE_SECONDS)
-        return self._compiled[layout]
+                self._compiled = results.get(self, "template", partial(CompiledSource, self.content), COMPILE_SECONDS)
+        return self._compiled
 
     def reader(self, requested: str, time_zone: str | None = None) -> Reader:
         """The reader's region is used where they speak the text's language, so that `en-GB` gets 14 March."""
@@ -185,11 +185,6 @@ def _language_of_text(content: TemplateSource) -> str:
     return content.locale or ("" if is_mostly_not_latin(content.subject) else "en")
 
 
-def _compile(content: TemplateSource, brand: Brand) -> CompiledSource:
-    """Runs in a worker. It takes the brand, so that the layout's cached Markdown is not pickled too."""
-    return CompiledSource(content, Layout(brand))
-
-
 def _compile_microseconds(content: TemplateSource) -> int:
     body = expand("body", content.body, content.partials, content.layout).text
     others = (
@@ -206,7 +201,7 @@ def _compile_microseconds(content: TemplateSource) -> int:
     return 60 * tags + (500 + inherited) * len(elements) + 4 * html_microseconds(body)
 
 
-def _body_html(content: TemplateSource, page: Page, tags: Tags) -> str:
+def _body_html(content: TemplateSource, direction: str, tags: Tags) -> str:
     source = tags.replace("body", content.body, content.layout)
     earlier_problems = len(tags.problems)
     try:
@@ -216,7 +211,7 @@ def _body_html(content: TemplateSource, page: Page, tags: Tags) -> str:
                     tags.report(
                         f"partial {name}", None, "is HTML or MJML, which a Markdown template would show as text"
                     )
-            html = template_markdown_html(source, page.styles, tags)
+            html = template_markdown_html(source, template_styles(content.locale, direction), tags)
         elif content.kind is TemplateKind.MJML:
             html = mjml_html(source, tags)
         else:

@@ -127,15 +127,15 @@ class TemplateRenderer:
         category = _choose_category(request, version.template.category, classified, errors)
         if version.classified and not version.approved:
             errors.add("phi_not_approved", "template", "has classified variables, and this version is not approved")
-        compiled, reader = version.compiled(self._layout(brand), results), version.reader(locale, request.time_zone)
+        compiled, reader = version.compiled(results), version.reader(locale, request.time_zone)
         if compiled.problems:
             errors.add("invalid_template", "template", f"no longer compiles: {compiled.problems[0]}")
             return None
-        content, reasons = compiled.render(request.variables, reader, results)
+        content, reasons = compiled.render(self._layout(brand), request.variables, reader, results)
         errors.extend(reasons)
         if errors.reasons:
             return None
-        footer, masked = compiled.footer(category), self._masker.mask(variables, request.variables)
+        footer, masked = compiled.footer(self._layout(brand), category), self._masker.mask(variables, request.variables)
         recorded = reader.number_locale or None
         return RenderResult(category, brand, content, footer, masked, classified, name, version.number, recorded)
 

@@ -90,15 +90,15 @@ def _review(
 ) -> Review:
     brand = context.brands.get(template.brand) if template.brand else context.default_brand
     version = CompiledVersion(template, None, content, False, context.tables)
-    compiled = version.compiled(Layout(brand or PLAIN_BRAND), results)
+    compiled, layout = version.compiled(results), Layout(brand or PLAIN_BRAND)
     problems = sorted([*compiled.problems, *compiled.defects], key=reading_order)
     rendered = None
     if not problems:
         variables = _sample_variables(compiled) if variables is None else _with_decimals(variables)
-        output, reasons = compiled.render(variables, version.reader(locale or content.locale), results)
+        output, reasons = compiled.render(layout, variables, version.reader(locale or content.locale), results)
         problems += [Problem("sample", None, f"{reason.field} {reason.message}") for reason in reasons]
         if not problems:
-            result = RenderResult(template.category, brand, output, compiled.footer(template.category), {})
+            result = RenderResult(template.category, brand, output, compiled.footer(layout, template.category), {})
             output = result.with_footer(f"{_SAMPLE_URL}unsubscribe" if template.category.optional else None)
             rendered = RenderedPreview(output.subject, output.text, output.html, {})
     classified = classified_names(content.variables, context.tables)

@@ -7,6 +7,7 @@ from typing import TypeVar
 from postroom.addresses import one_line
 from postroom.enums import Category
 from postroom_core.templates.language.html_tokenizer import body_span
+from postroom_core.templates.language.letters import direction_of
 from postroom_core.templates.language.program import TooLargeError
 from postroom_core.templates.language.syntax import without_placeholders
 from postroom_core.templates.language.values import ErrorCollector
@@ -32,13 +33,13 @@ def render_untemplated(
 ) -> tuple[Rendered, Footer]:
     """The producer's own HTML and text are left unchanged, apart from the footer that the category may require."""
     subject = one_line(request.subject or "").strip()
-    page = layout.page(locale, request.markdown or "")
+    page = layout.page(locale, direction_of(request.markdown or "", locale))
     body, text = _markdown(request.markdown, layout, page, errors, results) if request.markdown else (None, "")
     text = request.text or text
     if not text and request.html:
         text = _parse_html(plain_text, without_placeholders(request.html), results)
     if body is not None and not request.html:
-        return Rendered(subject, text, page.start() + body), page.footer
+        return Rendered(subject, text, page.start + body), page.footer
     html, closing = request.html or None, ""
     if html and request.category and request.category.optional:
         end = _parse_html(body_span, html, results)[1]

@@ -88,10 +88,10 @@ EVERYWHERE = {
     "mjml": '<mjml><mj-body><mj-section><mj-column><mj-text>{{x}}</mj-text><mj-image alt="{{x}}" src="{{u}}{{x}}" />'
     '<mj-button href="{{u}}{{x}}">{{x}}</mj-button></mj-column></mj-section></mj-body></mjml>',
 }
+LAYOUT = Layout(PLAIN_BRAND)
 COMPILED = {
     kind: CompiledSource(
         TemplateSource(kind=kind, subject="A {{x}}", preheader="{{x}}", body=body, variables=VARIABLES),
-        Layout(PLAIN_BRAND),
     )
     for kind, body in EVERYWHERE.items()
 }
@@ -102,7 +102,7 @@ COMPILED = {
 def test_no_value_changes_a_mails_structure(kind, value):
     compiled = COMPILED[kind]
     (plain, _), (mail, reasons) = (
-        compiled.render(variables_with(one), Reader("", ""), None) for one in ("word", value)
+        compiled.render(LAYOUT, variables_with(one), Reader("", ""), None) for one in ("word", value)
     )
     assert (compiled.problems, reasons) == ([], [])
     page, plain_page = Page(mail.html), Page(plain.html)

@@ -1,6 +1,7 @@
 """Compiles text with placeholders into a program: a list of fixed strings and of steps that insert values."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
 from html import escape
@@ -13,7 +14,7 @@ from postroom_core.templates.language.conditions import PLURAL_FORMS, Comparison
 from postroom_core.templates.language.field_types import IMAGE_RULE, LINK_RULE, is_image, is_link
 from postroom_core.templates.language.isolation import isolation
 from postroom_core.templates.language.scopes import Reference, Scope, UnknownNameError, resolve
-from postroom_core.templates.language.syntax import PLACEHOLDER, STARTS_URL, Placeholder, Tag, Tags
+from postroom_core.templates.language.syntax import PLACEHOLDER, PLACEHOLDER_END, STARTS_URL, Placeholder, Tag, Tags
 from postroom_core.templates.language.values import ErrorCollector, babel_locale_of, plain_number
 from postroom_core.templates.language.variables import Type, Variable
 
@@ -24,6 +25,12 @@ _STEP_COST = 16
 _CSS_URL_ESCAPES = {ord(character): quote(character) for character in "'\"()\\*{}"}
 _TOO_LONG = f"would make a mail of more than {MAX_OUTPUT_LENGTH} characters, or loop for as long"
 _MISPLACED_END = "has its closing tag in another link or table cell, or in a cell that its table's header lacks"
+_LAYOUT_SLOT = re.compile(rf"{PLACEHOLDER_END}([a-z_]+){PLACEHOLDER_END}")
+
+
+def layout_slot(name: str) -> str:
+    """Stands for HTML that differs from brand to brand, such as a colour. No template can hold these characters."""
+    return f"{PLACEHOLDER_END}{name}{PLACEHOLDER_END}"
 
 
 class TooLargeError(Exception):
@@ -40,6 +47,7 @@ class _State:
     locale: Locale
     errors: ErrorCollector
     remaining: int
+    layout_slots: Mapping[str, str]
     output: list[str] = field(default_factory=list)
     list_numbers: list[int] = field(default_factory=list)
 
@@ -62,6 +70,10 @@ class Program:
             self._steps.append(step)
             self._cost += len(step) if isinstance(step, str) else _STEP_COST
 
+    def add_text(self, text: str) -> None:
+        for at, piece in enumerate(_LAYOUT_SLOT.split(text)):
+            self.add(_LayoutSlot(piece) if at % 2 else piece)
+
     def __call__(self, state: _State) -> None:
         state.charge(self._cost)
         for step in self._steps:
@@ -70,10 +82,20 @@ class Program:
             else:
                 step(state)
 
-    def render(self, values: dict[str, Any], locale: str, errors: ErrorCollector, max_length: int) -> str:
-        state = _State([values], babel_locale_of(locale), errors, max_length)
+    def render(
+        self, values: dict[str, Any], locale: str, errors: ErrorCollector, max_length: int, slots: Mapping[str, str]
+    ) -> str:
+        state = _State([values], babel_locale_of(locale), errors, max_length, slots)
         self(state)
         return "".join(state.output)
+
+
+@dataclass(frozen=True, slots=True)
+class _LayoutSlot:
+    name: str
+
+    def __call__(self, state: _State) -> None:
+        state.output.append(state.layout_slots.get(self.name, ""))
 
 
 @dataclass(frozen=True, slots=True)
@@ -184,7 +206,7 @@ class ProgramBuilder:
         opened: list[tuple[int, _Block, Program]] = []
         position = 0
         for match in PLACEHOLDER.finditer(text):
-            current.add(text[position : match.start()])
+            current.add_text(text[position : match.start()])
             position = match.end()
             letter, number = match[1], int(match[2])
             if letter in (Placeholder.LIST_START, Placeholder.LIST_NUMBER, Placeholder.LIST_END):
@@ -208,7 +230,7 @@ class ProgramBuilder:
                 _, block, current = opened.pop()
                 if block.is_loop:
                     scopes.pop()
-        current.add(text[position:])
+        current.add_text(text[position:])
         for number, _, _ in opened:
             self._tags.report_tag(number, _MISPLACED_END)
         return program

@@ -2,14 +2,16 @@
 
 import re
 from dataclasses import dataclass
+from functools import cached_property
 from html import escape
 
 from postroom_core.templates.language.letters import direction_of, may_be_written_in
 from postroom_core.templates.language.locales import script_of
-from postroom_core.templates.layout.brand import Brand
+from postroom_core.templates.language.program import layout_slot
+from postroom_core.templates.layout.brand import Brand, Palette
 from postroom_core.templates.layout.markdown import Styles, markdown_html
 from postroom_core.templates.layout.plain_text import plain_text
-from postroom_core.templates.layout.styles import Typography, body_styles, footer_styles, style_sheet
+from postroom_core.templates.layout.styles import BodyColors, Typography, body_styles, footer_styles, style_sheet
 
 _CACHED_PAGES = 200
 _ARABIC, _HAN = re.compile(r"[\u0620-\u064a]"), re.compile(r"[\u4e00-\u9fff]")
@@ -22,6 +24,15 @@ _PREVIEW_FILLER = "&#847;&zwnj;&nbsp;" * 30
 def hidden_preheader(html: str) -> str:
     style = "display:none;max-height:0;overflow:hidden;opacity:0;mso-hide:all"
     return f'<div style="{style}">{html}{_PREVIEW_FILLER}</div>'
+
+
+def template_styles(locale: str, direction: str) -> Styles:
+    """The styles of a Markdown template. Its colours are slots, so that it is compiled once for all brands."""
+    return body_styles(BodyColors(*map(layout_slot, BodyColors._fields)), Typography(script_of(locale), direction))
+
+
+def template_page_start(preheader_html: str) -> str:
+    return layout_slot("head") + preheader_html + layout_slot("card")
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,9 +66,9 @@ class Layout:
         self.recent_markdown: dict[tuple[Typography, str], tuple[str, str]] = {}
         """The HTML and plain text of the latest untemplated Markdown bodies, by their typography and source."""
 
-    def page(self, locale: str, markdown: str = "") -> "Page":
-        """`locale` is the language of the mail's text. Without one, the letters of `markdown` give the direction."""
-        key = locale, direction_of(markdown, locale)
+    def page(self, locale: str, direction: str) -> "Page":
+        """`locale` is the language of the mail's text."""
+        key = locale, direction
         if key not in self._pages:
             if len(self._pages) >= _CACHED_PAGES:
                 self._pages.clear()
@@ -66,45 +77,62 @@ class Layout:
 
 
 class Page:
-    """A brand's page, made from tables and inline styles. Only dark mode and narrow screens need the style sheet."""
+    """A brand's page, made from tables and inline styles. Only dark mode and narrow screens need the style sheet.
+
+    Each part is built at its first use, because every tenant may have a brand, and most mail needs few of the parts.
+    """
 
     def __init__(self, brand: Brand, locale: str, direction: str) -> None:
         self.brand = brand.translated(locale)
         self.typography = Typography(script_of(locale), direction)
         self._locale = locale
-        self._palette = brand.light_palette
-        self.styles = body_styles(self._palette, self.typography)
-        self._style_sheet = style_sheet(brand.dark_palette, self.typography)
         # Webmail drops the attributes of `html`, and Outlook needs `align`, so every cell repeats the direction.
         self._cell = f'dir="{direction}"' + (' align="right"' if direction == "rtl" else "")
         address = [line.strip() for line in (self.brand.postal_address or "").splitlines() if line.strip()]
         self._address = _address_separator(address).join(line.rstrip(",،") for line in address)
         self._unsubscribe_label = brand.texts(locale).get("unsubscribe")
-        self._header = self._brand_header()
-        self.footer = self._full_footer()
+        self._minimal_footers: dict[tuple[str, bool], Footer] = {}
 
-    def start(self, preheader_html: str = "") -> str:
+    @cached_property
+    def _palette(self) -> Palette:
+        return self.brand.light_palette
+
+    @cached_property
+    def styles(self) -> Styles:
+        return body_styles(BodyColors.of(self._palette), self.typography)
+
+    @property
+    def start(self) -> str:
+        return self.slots["head"] + self.slots["card"]
+
+    @cached_property
+    def slots(self) -> dict[str, str]:
+        """What fills the slots of `template_styles` and `template_page_start`."""
         colors, typography = self._palette, self.typography
         language = f'lang="{self._locale or "und"}" dir="{typography.direction}"'
-        return (
+        head = (
             f'<!doctype html>\n<html {language}><head><meta charset="utf-8">'
             '<meta name="viewport" content="width=device-width,initial-scale=1">'
             '<meta name="x-apple-disable-message-reformatting">'
             '<meta name="color-scheme" content="light dark"><meta name="supported-color-schemes" content="light dark">'
-            f"{self._style_sheet}</head>\n"
+            f"{style_sheet(self.brand.dark_palette, typography)}</head>\n"
             f'<body class="page" style="margin:0;padding:0;background:{colors.background};'
-            f'-webkit-text-size-adjust:100%">{preheader_html}\n'
-            f'{_TABLE} {language} class="page" style="background:{colors.background}"><tr>'
+            '-webkit-text-size-adjust:100%">'
+        )
+        card = (
+            f'\n{_TABLE} {language} class="page" style="background:{colors.background}"><tr>'
             '<td align="center" class="edge" style="padding:40px 16px">'
             '<!--[if mso]><table role="presentation" width="600" cellpadding="0" cellspacing="0"><tr><td><![endif]-->'
-            f'{_TABLE} style="max-width:600px;table-layout:fixed">{self._header}\n'
+            f'{_TABLE} style="max-width:600px;table-layout:fixed">{self._brand_header()}\n'
             f'<tr><td class="card" {self._cell} style="padding:40px 40px 24px;background:{colors.card};'
             f"border:1px solid {colors.border};border-radius:12px;font-family:{typography.font};font-size:16px;"
             f"line-height:26px;color:{colors.text};text-align:{typography.side};overflow-wrap:break-word"
             f'{typography.line_breaking}">\n'
         )
+        return BodyColors.of(colors)._asdict() | {"head": head, "card": card}
 
-    def _full_footer(self) -> Footer:
+    @cached_property
+    def footer(self) -> Footer:
         html, label = self._brand_footer(), self._unsubscribe_label
         styles, font = self._footer_styles(label), self.typography.font
         cell = f"padding:24px 40px 0;font-family:{font};font-size:13px;line-height:20px"
@@ -118,6 +146,11 @@ class Page:
 
     def minimal_footer(self, closing_html: str, *, with_address: bool) -> Footer:
         """Returns the footer for HTML and MJML mail. It inherits the text colour, as the background is unknown."""
+        if (key := (closing_html, with_address)) not in self._minimal_footers:
+            self._minimal_footers[key] = self._minimal_footer(*key)
+        return self._minimal_footers[key]
+
+    def _minimal_footer(self, closing_html: str, with_address: bool) -> Footer:
         address, label = self._address if with_address else "", self._unsubscribe_label
         font = f"font-family:{self.typography.font};font-size:13px;line-height:20px;text-align:center"
         language = f' lang="{self._locale}"' if self._locale else ""

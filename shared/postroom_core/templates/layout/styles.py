@@ -1,6 +1,7 @@
 """The inline style of each Markdown element. CSS classes exist only so that the style sheet can override it."""
 
 from dataclasses import dataclass
+from typing import NamedTuple, Self
 
 from postroom_core.templates.layout.brand import Palette
 from postroom_core.templates.layout.markdown import Styles
@@ -52,11 +53,26 @@ class Typography:
         return f";letter-spacing:-{pixels}px" if self.direction != "rtl" and self.script in ("", "Latn") else ""
 
 
+class BodyColors(NamedTuple):
+    """The colours of a palette that a Markdown body uses."""
+
+    accent: str
+    button_text: str
+    text: str
+    muted: str
+    border: str
+    tint: str
+
+    @classmethod
+    def of(cls, palette: Palette) -> Self:
+        return cls(*(getattr(palette, name) for name in cls._fields))
+
+
 def _styled(style: str, classes: str = "") -> str:
     return (f' class="{classes}"' if classes else "") + f' style="{style}"'
 
 
-def body_styles(colors: Palette, typography: Typography) -> Styles:
+def body_styles(colors: BodyColors, typography: Typography) -> Styles:
     right_to_left = typography.direction == "rtl"
     # Without this, a Japanese heading may break anywhere, and leave one character on its last line.
     phrases = ";word-break:auto-phrase" if typography.script == "Jpan" else ""

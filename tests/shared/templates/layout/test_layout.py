@@ -1,6 +1,11 @@
 import itertools
 
+from postroom.enums import Category
+from postroom_core.templates.compiler import CompiledSource
+from postroom_core.templates.language.program import layout_slot
+from postroom_core.templates.language.values import Reader
 from postroom_core.templates.layout.brand import AA_RATIO, Brand, contrast
+from postroom_core.templates.layout.page import Layout
 from postroom_core.templates.models import Template, TemplateContext, TemplateSource
 from postroom_core.templates.review import review
 from tests.shared.templates.rendering import declare
@@ -57,3 +62,18 @@ async def test_the_layout_fits_and_is_readable_on_a_phone_and_a_desk_in_both_sch
         colors = await page.evaluate(COLORS)
         assert min(contrast(*pair) for pair in colors) >= AA_RATIO
         assert colors[0][1] == getattr(BRAND, f"{scheme}_palette").card
+
+
+def test_one_compiled_template_takes_each_brands_colours_header_and_footer():
+    compiled = CompiledSource(TemplateSource(subject="Hi", body="[{{x}}](https://example.com){.button}"))
+    for label, accent, other in (("North", "#7c2d92", "#14532d"), ("South", "#14532d", "#7c2d92")):
+        layout = Layout(Brand(name=label, label=label, light={"accent": accent}, postal_address=f"{label} Street"))
+        value = layout_slot("accent")
+        mail, _ = compiled.render(layout, {"x": value}, Reader("en", "en"), None)
+        assert f"background:{accent};border:solid {accent}" in mail.html
+        assert (other in mail.html, f">{label}</span>" in mail.html, f">{value}</a>" in mail.html) == (
+            False,
+            True,
+            True,
+        )
+        assert compiled.footer(layout, Category.MARKETING).text == f"{label} Street"

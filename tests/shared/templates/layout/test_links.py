@@ -106,8 +106,8 @@ def test_an_example_in_code_is_not_a_link():
 
 
 def test_a_version_that_is_already_active_still_sends():
-    compiled = CompiledSource(TemplateSource(subject="Hello", body="[Pay](www.example.com/pay){.button}"), LAYOUT)
-    rendered, reasons = compiled.render({}, Reader("en", "en"), None)
+    compiled = CompiledSource(TemplateSource(subject="Hello", body="[Pay](www.example.com/pay){.button}"))
+    rendered, reasons = compiled.render(LAYOUT, {}, Reader("en", "en"), None)
     assert (len(compiled.defects), compiled.problems, reasons) == (1, [], [])
     assert rendered.text == "Pay (www.example.com/pay)"
 

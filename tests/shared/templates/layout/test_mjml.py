@@ -24,7 +24,7 @@ def in_column(inside, head=""):
 
 
 def compiled(body, **fields):
-    return CompiledSource(TemplateSource(kind="mjml", subject="Hello", body=body, **fields), Layout(PLAIN_BRAND))
+    return CompiledSource(TemplateSource(kind="mjml", subject="Hello", body=body, **fields))
 
 
 def test_the_text_part_keeps_words_apart_and_signs_as_they_are():
@@ -172,7 +172,7 @@ def test_the_html_that_selectors_search_is_limited(html):
 
 def test_an_active_version_keeps_the_words_and_buttons_that_mjml_would_drop():
     inside = 'One <mj-text>two <mj-button href="https://example.com/reset">Reset</mj-button> three</mj-text>'
-    rendered, _ = compiled(in_column(inside)).render({}, Reader("en", "en"), None)
+    rendered, _ = compiled(in_column(inside)).render(Layout(PLAIN_BRAND), {}, Reader("en", "en"), None)
     assert rendered.text.split() == ["One", "two", "Reset", "(https://example.com/reset)", "three"]
 
 
