@@ -8,7 +8,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom.errors import ConflictError, NotFoundError, PostroomError
 from postroom_core.access.audit import audit
-from postroom_core.access.callers import Caller, ForbiddenError, Permission
+from postroom_core.access.callers import Caller, ForbiddenError, Permission, with_implied
 from postroom_core.access.keys import ApiKey, NewApiKey, create_key, keys_within, list_keys
 from postroom_core.access.producers import DEFAULT_PRODUCER, MAX_LISTED, Producer, load_producers
 from postroom_core.admin.operation import Reach, requires
@@ -38,6 +38,7 @@ async def create(
     async with runtime.database.transaction() as connection:
         await _check_tenants(connection, caller, bound_to)
         await _check_name(connection, caller, name)
+        await _check_entry(connection, name, permissions, bound_to)
         if expires_at and expires_at <= (await connection.execute(select(func.now()))).scalar_one():
             raise PostroomError("the expiry has already passed")
         if expires_at and caller.expires_at and expires_at > caller.expires_at:
@@ -55,6 +56,20 @@ async def _check_tenants(connection: AsyncConnection, caller: Caller, wanted: Te
         raise ForbiddenError("a key can be bound only to tenants that are among yours")
     if unknown := sorted(wanted - (await read_tenants(connection, wanted)).keys()):
         raise PostroomError(f"there is no tenant named {unknown[0][:100]}")
+
+
+async def _check_entry(
+    connection: AsyncConnection, name: str, permissions: Collection[Permission], wanted: Tenants
+) -> None:
+    """A key is also kept to the tenants of its producer's entry, which could leave it none."""
+    entry = (await load_producers(connection)).limits_of(name)
+    if entry is None or wanted is None or entry.tenants is None or not wanted.isdisjoint(entry.tenants):
+        return
+    if entry.name == name or Permission.VIEW not in with_implied(permissions):
+        raise PostroomError(
+            f"the entry `{entry.name}` in `producers` allows none of these tenants, so the key could do nothing; "
+            "give its name an entry that has them"
+        )
 
 
 async def _check_name(connection: AsyncConnection, caller: Caller, name: str) -> None:

@@ -38,6 +38,8 @@ class Command:
     worker_results: WorkerResults = field(default_factory=WorkerResults)
     allowed_tenants: Tenants = None
     """The tenants that its key or its request is kept to."""
+    parked_for: str | None = None
+    """The tenant that it had when it was parked. Its producer's entry may imply another by now."""
     tenant: str = NO_TENANT
     """Intake sets this before it does anything else with the command."""
     is_bound: bool = False

@@ -8,7 +8,6 @@ from prometheus_client import Counter
 from sqlalchemy import delete, func, insert, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from postroom.commands import DEFAULT_TENANT
 from postroom.enums import Lane
 from postroom.errors import NotFoundError
 from postroom.results import Reason, Refusal, Result, ResultStatus
@@ -109,12 +108,11 @@ async def load_parked(connection: AsyncConnection, keyring: KeyRing, parked_id: 
         batch = receive(await _open(connection, keyring, body) if is_sealed(body) else body, *origin)
     except Refusal as refusal:
         batch = unreadable(refusal.reasons, *origin)
-    # A key may have implied the tenant, which the command itself then does not name.
-    allowed = as_tenants(row.allowed_tenants if row.tenant in (NO_TENANT, DEFAULT_TENANT) else [row.tenant])
+    allowed, tenant = as_tenants(row.allowed_tenants), None if row.tenant == NO_TENANT else row.tenant
     # A command that crashed was parked without its seal, so `require_sealed` must not refuse it now.
     commands = (
-        replace(command, position=row.position + command.position, allowed_tenants=allowed, in_clear=False)
-        for command in batch.commands
+        replace(one, position=row.position + one.position, allowed_tenants=allowed, parked_for=tenant, in_clear=False)
+        for one in batch.commands
     )
     return row.kind, with_receipts(commands, row.receipt)
 

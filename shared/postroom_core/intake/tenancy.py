@@ -16,6 +16,9 @@ from postroom_core.tenants.scope import NO_TENANT, covers, implied_tenant, inter
 _NAME = re.compile(TENANT_NAME)
 _REQUIRED = Reason(code="tenant_required", field="tenant", message="is required of a producer that has several")
 _NOT_ALLOWED = Reason(code="tenant_not_allowed", field="tenant", message="is not one that this request may send for")
+_NONE_ALLOWED = Reason(
+    code="tenant_not_allowed", field="tenant", message="the producer's entry allows none of this request's tenants"
+)
 
 
 def assign_tenant(command: Command, producers: Producers) -> Reason | None:
@@ -25,7 +28,9 @@ def assign_tenant(command: Command, producers: Producers) -> Reason | None:
     # A refusal shows who the mail was for, so it is filed under a tenant only if it can be no other's.
     command.tenant = min(allowed) if allowed and len(allowed) == 1 else NO_TENANT
     command.is_bound = allowed is not None
-    if named is None and (named := implied_tenant(allowed)) is None:
+    if allowed is not None and not allowed:
+        return _NONE_ALLOWED
+    if named is None and (named := command.parked_for or implied_tenant(allowed)) is None:
         return _REQUIRED
     if not (isinstance(named, str) and _NAME.fullmatch(named)):
         return UNKNOWN_TENANT

@@ -82,3 +82,15 @@ async def test_keys_on_the_command_line_and_in_the_console(harness, environ, adm
     assert "Copy it now" in await admin.press("Create the key", expires="2999-01-01", tenants="a")
     assert "shop" in await admin.open("/keys")
     assert "Revoked key 3 of shop" in await admin.press("Revoke")
+
+
+async def test_a_key_is_not_made_for_tenants_that_its_producer_may_not_use(api, harness):
+    await harness.add_tenants("north")
+    admin, earlier = await api.client("admin"), await api.client("send", tenants=["north"])
+    await harness.configure(producers=[{"name": "*", "tenants": ["default"]}, {"name": "own", "tenants": ["north"]}])
+    await create(admin, "portal", status=422, tenants=["north"])
+    await create(admin, "own", "view", status=422, tenants=["default"])
+    await create(admin, "own", tenants=["north"])
+    await create(admin, "desk", "support", tenants=["north"])
+    (reason,) = (await earlier.post("/emails", json={"to": "pat@example.com"})).json()["reasons"]
+    assert "producer's entry allows none" in reason["message"]
