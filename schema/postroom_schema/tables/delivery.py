@@ -4,7 +4,7 @@ from sqlalchemy import CheckConstraint, Column, ForeignKey, Integer, SmallIntege
 from sqlalchemy.dialects.postgresql import ARRAY, JSONB
 
 from postroom_schema.metadata import Moment, flag, metadata, one_of, partial_index, serial_id, stamped
-from postroom_schema.tables.tenants import tenant_column
+from postroom_schema.tables.tenants import tenant, tenant_column
 
 IS_EVENT = "channel IN ('status_event', 'webhook_inbox')"
 
@@ -140,3 +140,6 @@ status_event = Table(
     # The exact text that is sent, so that every attempt is the same.
     Column("body", Text, nullable=False),
 )
+
+# A tenant's `first_id` comes from the sequence of `delivery`, which must therefore be created first.
+tenant.add_is_dependent_on(delivery)

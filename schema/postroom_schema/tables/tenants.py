@@ -1,6 +1,6 @@
 """Tenants, and the column by which other tables belong to one."""
 
-from sqlalchemy import Column, Index, Table, Text
+from sqlalchemy import BigInteger, Column, Index, Table, Text, text
 from sqlalchemy.dialects.postgresql import JSONB
 
 from postroom_schema.metadata import flag, metadata, partial_index, stamped
@@ -19,6 +19,8 @@ tenant = Table(
     Column("provider", Text),
     Column("sender", Text),
     Column("sender_domain", Text),
+    # A delivery id, taken when it was added. A link or a token with a lower one is of an earlier tenant of this name.
+    Column("first_id", BigInteger, nullable=False, server_default=text("nextval('delivery_id_seq')")),
     stamped(),
     stamped("updated_at"),
     *(Index(f"tenant_{column}", column, "name") for column in ("brand", "provider", "sender", "sender_domain")),

@@ -10,6 +10,7 @@ from starlette.exceptions import HTTPException
 from starlette.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
+from postroom.errors import NotFoundError
 from postroom_core.admin.in_app import InAppInbox
 from postroom_core.notifications.in_app import NOTIFY_CHANNEL, InAppItem, hash_user
 from postroom_core.notifications.user_keys import UserKey
@@ -85,7 +86,7 @@ class OpenStreams:
     async def events(
         self, inbox: InAppInbox, position: int | None, changed: asyncio.Event, ends_at: float
     ) -> AsyncGenerator[bytes]:
-        """The stream ends at `ends_at`, at shutdown, or when the database is down. Browsers then reconnect."""
+        """The stream ends at `ends_at`, at shutdown, with its tenant, or in a database outage. Browsers reconnect."""
         yield b"retry: %d\n\n" % RECONNECT_MILLISECONDS
         sent_unread, poll_at = None, 0.0
         while not self._runtime.stopping.is_set() and time.time() < ends_at:
@@ -98,7 +99,7 @@ class OpenStreams:
                     # A query that is cancelled because the browser has left would cost the pool its connection.
                     items, position, unread = await asyncio.shield(self._read(inbox, position))
                 except Exception as error:
-                    if is_outage(error):
+                    if is_outage(error) or isinstance(error, NotFoundError):
                         return
                     raise
                 events = [_event("notification", item.position, item) for item in items]

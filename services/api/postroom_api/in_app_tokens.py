@@ -1,4 +1,4 @@
-"""Short-lived tokens that open only one user's in-app inbox. Any replica can check one without the database."""
+"""Short-lived tokens that open only one user's in-app inbox. They are not stored."""
 
 import base64
 import time
@@ -29,16 +29,16 @@ def within_life_of_key(caller: Caller, seconds: int) -> int:
     return min(seconds, int(caller.expires_at.timestamp() - time.time())) if caller.expires_at else seconds
 
 
-def issue_token(keyring: KeyRing, user: UserKey, seconds: int) -> InboxToken:
+def issue_token(keyring: KeyRing, user: UserKey, first_id: int, seconds: int) -> InboxToken:
     expires = int(time.time()) + seconds
-    tenant = "" if tenant_of(user) == DEFAULT_TENANT else tenant_of(user)
+    tenant = "" if tenant_of(user) == DEFAULT_TENANT else f"{tenant_of(user)} {first_id}"
     sealed = keyring.subkeys(_PURPOSE).seal(f"{expires} {hash_user(user)} {tenant}".encode(), "")
     token = PREFIX + base64.urlsafe_b64encode(sealed).decode().rstrip("=")
     return InboxToken(token=token, expires_at=datetime.fromtimestamp(expires, UTC))
 
 
-def check_token(keyring: KeyRing, token: str, user_id: str, tenant: str | None) -> tuple[UserKey, int]:
-    """Returns the user, and the token's expiry in seconds since 1970. A request need not name the token's tenant."""
+def check_token(keyring: KeyRing, token: str, user_id: str, tenant: str | None) -> tuple[UserKey, int, int]:
+    """Returns the user, its tenant's `first_id` and the expiry in seconds since 1970. `tenant` is optional."""
     challenge = {"WWW-Authenticate": "Bearer"}
     try:
         sealed = base64.urlsafe_b64decode(token.removeprefix(PREFIX) + "==")
@@ -47,7 +47,8 @@ def check_token(keyring: KeyRing, token: str, user_id: str, tenant: str | None) 
         raise HTTPException(401, "this is not an inbox token that Postroom issued", challenge) from None
     if int(expires) <= time.time():
         raise HTTPException(401, "the inbox token has expired; get a new one", challenge)
-    user = user_key(named[0] if named else DEFAULT_TENANT, user_id)
-    if owner != hash_user(user) or tenant not in (None, tenant_of(user)):
+    own_tenant, first_id = named or (DEFAULT_TENANT, "0")
+    user = user_key(own_tenant, user_id)
+    if owner != hash_user(user) or tenant not in (None, own_tenant):
         raise ForbiddenError("the token is for another user's inbox")
-    return user, int(expires)
+    return user, int(first_id), int(expires)

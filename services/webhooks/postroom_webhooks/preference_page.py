@@ -27,7 +27,7 @@ from postroom_core.suppressions.suppression import OPTIONAL_CATEGORIES, Suppress
 from postroom_core.suppressions.unsubscribe import Link, UnsubscribeLinks
 from postroom_core.templates.layout.brand import PLAIN_BRAND, Brand
 from postroom_core.templates.store.queries import load_context
-from postroom_core.tenants.directory import read_tenants
+from postroom_core.tenants.directory import exists_since
 from postroom_webhooks.entry_writer import EntryWriter, NewEntry
 from postroom_webhooks.page_language import PageLanguage, accepted_locales, locale_of_mail
 
@@ -65,7 +65,7 @@ class PreferencePage:
         link = await self._links.read(request.path_params["token"])
         async with self._database.autocommit() as connection:
             context = await self._context.current(connection)
-            if link and not await read_tenants(connection, [link.tenant]):
+            if link and not await exists_since(connection, link.tenant, link.message_id):
                 link = None
             of_mail = await locale_of_mail(connection, link.message_id) if link else None
         brand = context.brands.get((link and link.brand) or "") or context.default_brand or PLAIN_BRAND

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from postroom.commands import DEFAULT_TENANT
+from postroom.errors import NotFoundError
 from postroom_core.access.audit import audit
 from postroom_core.access.callers import Caller, ForbiddenError, Permission
 from postroom_core.admin.operation import Reach, requires
@@ -22,6 +24,9 @@ from postroom_core.notifications.in_app import (
 )
 from postroom_core.notifications.user_keys import UserKey, tenant_of, user_id_of, user_key
 from postroom_core.runtime.resources import Runtime
+from postroom_core.tenants.directory import exists_since, first_id_of
+
+_TENANT_DELETED = "this user's tenant has been deleted"
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,8 +35,16 @@ class InAppInbox:
 
     runtime: Runtime
     user: UserKey
+    first_id: int
+    """That of the user's tenant when access was granted. A token or a stream must not outlive that tenant."""
     actor: str | None = None
     """It is None for the user's own token, whose reads are not audited."""
+
+    async def require_tenant(self) -> None:
+        if (tenant := tenant_of(self.user)) != DEFAULT_TENANT:
+            async with self.runtime.database.autocommit() as connection:
+                if not await exists_since(connection, tenant, self.first_id):
+                    raise NotFoundError(_TENANT_DELETED)
 
     async def audit_access(self, action: str = "user.read_inbox") -> None:
         """Call it before handing out a stream of the items, or a token for them."""
@@ -48,6 +61,7 @@ class InAppInbox:
 
     async def read_after(self, position: int | None, limit: int) -> tuple[list[InAppItem], int, int]:
         """Returns the items after `position`, the position to continue from, and the number of unread items."""
+        await self.require_tenant()
         keyring = self.runtime.keyring
         async with self.runtime.database.autocommit() as connection:
             # Positions start again when a user is erased, so an older, higher one would hide the new items.
@@ -77,7 +91,9 @@ async def open_inbox(runtime: Runtime, caller: Caller, user_id: str) -> InAppInb
         await require_own_user(connection, caller, user)
         if caller.only_producer:
             await _require_certain_owner(connection, caller, user)
-    return InAppInbox(runtime, user, caller.actor)
+        if (first_id := await first_id_of(connection, caller.tenant)) is None:
+            raise NotFoundError(_TENANT_DELETED)
+    return InAppInbox(runtime, user, first_id, caller.actor)
 
 
 async def _require_certain_owner(connection: AsyncConnection, caller: Caller, user: UserKey) -> None:

@@ -51,6 +51,7 @@ _READ = text("""
     WITH announced AS (SELECT FROM tenant WHERE false FOR KEY SHARE)
     SELECT name, CAST(settings AS text) FROM tenant WHERE name = ANY (:names) AND NOT deleting
 """)
+_FIRST_ID = text("SELECT first_id FROM tenant WHERE name = :name AND NOT deleting")
 _READERS = text("""
     SELECT virtualtransaction FROM pg_locks
     WHERE database = (SELECT oid FROM pg_database WHERE datname = current_database())
@@ -83,6 +84,17 @@ async def require_tenant(connection: AsyncConnection, name: str) -> None:
     """Works like `read_tenants`, and raises `NotFoundError`."""
     if await missing_tenants(connection, {name}):
         raise NotFoundError("there is no tenant with that name")
+
+
+async def first_id_of(connection: AsyncConnection, name: str) -> int | None:
+    """Returns None if there is no such tenant. Each of its deliveries has a higher id."""
+    return 0 if name == DEFAULT_TENANT else await connection.scalar(_FIRST_ID, {"name": name})
+
+
+async def exists_since(connection: AsyncConnection, name: str, delivery_id: int) -> bool:
+    """False once the tenant that had this name at that id has been deleted, even if a new one has the name now."""
+    first_id = await first_id_of(connection, name)
+    return first_id is not None and first_id <= delivery_id
 
 
 async def open_readers(connection: AsyncConnection) -> set[str]:

@@ -49,6 +49,10 @@ async def test_a_deleted_tenant_leaves_only_shared_bounces_and_its_links_change_
     assert "1 for a tenant that has been deleted" in [entry.note for entry in await feedback.entries()]
     assert await feedback.suppressed() == {(PAT, "ALL", "HARD_BOUNCE")}
 
+    await harness.sql("DELETE FROM tenant")
+    await harness.add_tenants("north")
+    assert (await feedback.http.post(link)).status_code == 404
+
 
 async def test_a_report_that_names_no_message_counts_only_if_its_tenant_is_certain(feedback, harness):
     async def report(address, name, *tenants):

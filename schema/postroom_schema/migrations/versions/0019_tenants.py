@@ -14,6 +14,7 @@ CREATE TABLE tenant (
     provider TEXT,
     sender TEXT,
     sender_domain TEXT,
+    first_id BIGINT DEFAULT nextval('delivery_id_seq') NOT NULL,
     created_at TIMESTAMP WITH TIME ZONE DEFAULT now() NOT NULL,
     updated_at TIMESTAMP WITH TIME ZONE DEFAULT now() NOT NULL,
     CONSTRAINT tenant_pkey PRIMARY KEY (name)

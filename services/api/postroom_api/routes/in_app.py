@@ -37,16 +37,18 @@ _Token = Annotated[str | None, Query(description="An inbox token, since `EventSo
 
 async def _open(http: Request, user_id: UserId, bearer: _Bearer, tenant: _Tenant = None) -> InAppInbox:
     if bearer and bearer.credentials.startswith(PREFIX):
-        return _open_with_token(http, user_id, tenant, bearer.credentials)
+        return await _open_with_token(http, user_id, tenant, bearer.credentials)
     request = await authenticate(http, bearer, tenant)
     http.state.stream_ends_at = time.time() + within_life_of_key(request.caller, DEFAULT_SECONDS)
     return await request.run(in_app.open_inbox, user_id)
 
 
-def _open_with_token(http: Request, user_id: str, tenant: str | None, token: str) -> InAppInbox:
+async def _open_with_token(http: Request, user_id: str, tenant: str | None, token: str) -> InAppInbox:
     runtime = http.app.state.backend.runtime
-    user, http.state.stream_ends_at = check_token(runtime.keyring, token, user_id, tenant)
-    return InAppInbox(runtime, user)
+    user, first_id, http.state.stream_ends_at = check_token(runtime.keyring, token, user_id, tenant)
+    inbox = InAppInbox(runtime, user, first_id)
+    await inbox.require_tenant()
+    return inbox
 
 
 async def _open_for_stream(
@@ -54,7 +56,7 @@ async def _open_for_stream(
 ) -> InAppInbox:
     if token is None:
         return await _open(http, user_id, bearer, tenant)
-    return _open_with_token(http, user_id, tenant, token)
+    return await _open_with_token(http, user_id, tenant, token)
 
 
 OpenInbox = Annotated[InAppInbox, Depends(_open)]
@@ -79,7 +81,8 @@ async def create_inbox_token(
     """Issue a token for the user's browser or app. The key needs `send` and the right to change the user."""
     inbox = await request.run(in_app.open_inbox, user_id)
     await inbox.audit_access("user.issue_inbox_token")
-    return issue_token(request.backend.runtime.keyring, inbox.user, within_life_of_key(request.caller, seconds))
+    seconds = within_life_of_key(request.caller, seconds)
+    return issue_token(request.backend.runtime.keyring, inbox.user, inbox.first_id, seconds)
 
 
 @router.get("/users/{user_id}/inbox")

@@ -61,7 +61,7 @@ async def test_a_token_reaches_one_inbox_and_nothing_else(notifier):
     await notifier.call("POST", f"/users/pat/inbox/{item['id']}/dismissed", expect=404, **own)
     assert await notifier.inbox("lee") == [item]
 
-    expired = in_app_tokens.issue_token(notifier.runtime.keyring, "pat", 0).token
+    expired = in_app_tokens.issue_token(notifier.runtime.keyring, "pat", 0, 0).token
     for wrong in (expired, token[:-4], token[:30] + token[31:], "inbox_", "inbox_é"):
         await notifier.call("GET", "/users/pat/inbox/stream", expect=401, params={"token": wrong})
     await notifier.call("POST", "/users/pat/inbox-token?seconds=3601", expect=422)
@@ -162,6 +162,20 @@ async def test_a_token_opens_the_inbox_of_its_own_tenants_user(harness, notifier
             page = await notifier.call("GET", "/users/pat/inbox", params=query, headers=bearing(opener))
             assert [item["title"] for item in page["items"]] == [title]
         await notifier.call("GET", "/users/pat/inbox?tenant=south", expect=403, headers=bearing(opener))
+
+
+async def test_a_token_and_its_stream_do_not_reach_a_new_tenant_of_the_same_name(harness, notifier, replica):
+    await harness.add_tenants("north")
+    await notifier.topic()
+    token = await token_of(notifier, "pat", tenant="north")
+    async with stream(replica[1], token) as events:
+        assert await anext(events) == ("unread", 0, 0)
+        await notifier.call("DELETE", "/tenants/north")
+        await notifier.call("PUT", "/tenants/north", {})
+        await notifier.notify(tenant="north")
+        assert await anext(events, None) is None
+    await notifier.call("GET", "/users/pat/inbox", expect=404, headers=bearing(token))
+    await notifier.call("GET", "/users/pat/inbox", headers=bearing(await token_of(notifier, "pat", tenant="north")))
 
 
 async def test_the_stream_hears_other_replicas_and_resumes_without_a_gap(notifier, replica, monkeypatch):
