@@ -49,12 +49,15 @@ def put(
     """Add a tenant, or replace all its settings. One that is left out becomes the installation's default."""
     try:
         tenant = Tenant.model_validate({"name": name, "brand": brand, "from": sender, "provider": provider})
-        print_line(run_operation(tenants.put, tenant), as_json, f"Saved the tenant {name}.")
+        saved = run_operation(tenants.put, tenant)
     except ValidationError as invalid:
         problems = (f"{field_path(one['loc'])}: {describe_validation_error(one)}" for one in invalid.errors())
         raise PostroomError("\n".join(problems)) from None
     except Refusal as refusal:
         raise PostroomError(reasons_text(refusal.reasons)) from None
+    print_line(saved, as_json, f"Saved the tenant {name}.")
+    for warning in saved.warnings:
+        complain(f"warning: {warning}")
 
 
 @app.command()
@@ -72,6 +75,8 @@ def delete(
     keys = f" Revoked {counted(len(done.revoked_keys), 'key')}." if done.revoked_keys else ""
     rest = f"The attachment bucket is unavailable, so a dispatcher will finish deleting {name}."
     print_line(done, as_json, (f"Deleted the tenant {name}." if done.finished else rest) + keys)
+    for warning in done.warnings:
+        complain(f"warning: {warning}")
     if done.still_named_by:
         complain(f"warning: remove the tenant from {', '.join(done.still_named_by)} too")
     raise typer.Exit(not done.finished)

@@ -172,7 +172,7 @@ def _sections(
     )
     yield apply_templates(connection, templates, checked.context.tables, loosen=loosen)
     if "tenants" in checked.listed:
-        yield apply_tenants(connection, before("tenants"), after("tenants"))
+        yield apply_tenants(connection, before("tenants"), after("tenants"), stored["providers"])
     yield apply_producers(connection, before("producers"), after("producers"))
     for name, section in ACCOUNT_SECTIONS.items():
         if name != "providers" and name in checked.listed:

@@ -8,7 +8,8 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from postroom.commands import DEFAULT_TENANT
 from postroom_core.accounts.account import enabled_chain
 from postroom_core.config.sections import Change
-from postroom_core.email.provider import Provider
+from postroom_core.email.provider import Provider, load_providers
+from postroom_core.email.tenant_claims import TenantClaims
 from postroom_core.tenants.directory import Tenant
 from postroom_core.tenants.section import TENANTS, names_being_deleted
 
@@ -48,8 +49,30 @@ def unknown_tenants(entry: Any, tenants: Container[str]) -> str | None:
     return f"its `tenants` name {', '.join(unknown)}, and there is no such tenant yet" if unknown else None
 
 
-async def apply_tenants(connection: AsyncConnection, before: Sequence[Tenant], after: Sequence[Tenant]) -> list[Change]:
+async def shared_phi_provider(connection: AsyncConnection) -> str | None:
+    """Returns the provider that takes the default tenant's classified mail because the default provider may not."""
+    providers = await load_providers(connection)
+    if providers.default is None or providers.default.phi_allowed:
+        return None
+    found = await TenantClaims(providers).provider_for_phi(connection, Tenant(name=DEFAULT_TENANT), None)
+    return found.name if found else None
+
+
+async def phi_warnings(connection: AsyncConnection, before: str | None) -> list[str]:
+    """Says what a change of tenants does to everybody else. `before` is what `shared_phi_provider` said before it."""
+    if (after := await shared_phi_provider(connection)) == before:
+        return []
+    mail = "classified mail of the default tenant, and of others without a provider,"
+    if after:
+        return [f"{mail} now goes through {after}, which no tenant names"]
+    return [f"{mail} is now refused, because a tenant names {before}; to share it, make it the default's fallback"]
+
+
+async def apply_tenants(
+    connection: AsyncConnection, before: Sequence[Tenant], after: Sequence[Tenant], old_providers: Container[str]
+) -> list[Change]:
     """Replaces one file's tenants. Those that it has dropped stay as they are."""
+    for_phi = await shared_phi_provider(connection)
     deleting, listed = set(await names_being_deleted(connection)), {tenant.name for tenant in after}
     changes = await TENANTS.apply(connection, before, [one for one in after if one.name not in deleting])
     for name in sorted(listed & deleting):
@@ -57,4 +80,7 @@ async def apply_tenants(connection: AsyncConnection, before: Sequence[Tenant], a
     for name in (one.name for one in before if one.name not in listed):
         detail = f"has left the file, and is kept with its data; `postroom tenants delete {name}` erases it"
         changes.append(Change("warn", "tenant", name, detail))
+    # A provider that comes with its tenant has carried nobody else's mail.
+    if for_phi is None or for_phi in old_providers:
+        changes += [Change("warn", "section", "tenants", one) for one in await phi_warnings(connection, for_phi)]
     return changes

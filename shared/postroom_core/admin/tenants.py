@@ -17,7 +17,7 @@ from postroom_core.access.producers import load_producers
 from postroom_core.access.staff.roles import load_roles
 from postroom_core.admin.erasure.tenant import TenantEraser, release_keys
 from postroom_core.admin.operation import Reach, requires
-from postroom_core.admin.tenant_section import reference_problems
+from postroom_core.admin.tenant_section import phi_warnings, reference_problems, shared_phi_provider
 from postroom_core.attachments.settings import StorageAwayError
 from postroom_core.config.cache import holding_configuration, invalidate_caches
 from postroom_core.config.ownership import listings_on
@@ -37,6 +37,10 @@ _tenants = tenant_table.c
 class StoredTenant(Tenant):
     deleting: bool = Field(False, description="True while its data is being erased.")
     created_at: datetime | None = Field(None, description="It is null for the default tenant.")
+
+
+class SavedTenant(StoredTenant):
+    warnings: list[str] = Field(description="What the change does to the mail of other tenants.")
 
 
 async def _read(connection: AsyncConnection, *conditions: ColumnElement[bool], limit: int = 1) -> list[StoredTenant]:
@@ -73,7 +77,7 @@ async def get(runtime: Runtime, caller: Caller, name: str) -> StoredTenant:
 
 
 @requires(Permission.ADMIN, to="add or change a tenant")
-async def put(runtime: Runtime, caller: Caller, tenant: Tenant, *, only_new: bool = False) -> StoredTenant:
+async def put(runtime: Runtime, caller: Caller, tenant: Tenant, *, only_new: bool = False) -> SavedTenant:
     """Adds the tenant, or replaces all its settings."""
     async with holding_configuration(runtime.database) as connection:
         before = await read_tenants(connection, [tenant.name])
@@ -89,13 +93,15 @@ async def put(runtime: Runtime, caller: Caller, tenant: Tenant, *, only_new: boo
                 raise ConflictError("this tenant is being deleted; its name is free once its data is gone")
             if only_new:
                 raise ConflictError("there is a tenant with that name already")
+        for_phi = await shared_phi_provider(connection)
         for change in await TENANTS.apply(connection, before.values(), [tenant]):
             detail = {"detail": change.detail} if change.detail else None
             await audit(connection, caller.actor, f"tenant.{change.action}", tenant.name, detail, tenants=[tenant.name])
             # No process remembers that a name is unknown, so a new tenant outdates no cache.
             if before:
                 await invalidate_caches(connection)
-        return (await _read(connection, _tenants.name == tenant.name))[0]
+        (saved,) = await _read(connection, _tenants.name == tenant.name)
+        return SavedTenant(**saved.model_dump(), warnings=await phi_warnings(connection, for_phi))
 
 
 class TenantDeletion(BaseModel, frozen=True):
@@ -105,6 +111,7 @@ class TenantDeletion(BaseModel, frozen=True):
     still_named_by: list[str] = Field(
         description="The files, producers and roles that name it. They would apply to a new tenant of the same name."
     )
+    warnings: list[str] = Field(description="What the deletion does to the mail of other tenants.")
 
 
 async def _naming_entries(connection: AsyncConnection, name: str) -> list[str]:
@@ -128,12 +135,13 @@ async def delete(runtime: Runtime, caller: Caller, name: str, *, wait: bool = Fa
     async with holding_configuration(runtime.database) as connection:
         if not (found := await _read(connection, _tenants.name == name)):
             raise NotFoundError("there is no tenant with that name")
+        for_phi = await shared_phi_provider(connection)
         if not found[0].deleting:
             await connection.execute(update(tenant_table).filter_by(name=name).values(deleting=True))
             await invalidate_caches(connection)
             await audit(connection, caller.actor, "tenant.delete", name)
             revoked = await release_keys(connection, caller.actor, name)
-        named_by = await _naming_entries(connection, name)
+        named_by, warnings = await _naming_entries(connection, name), await phi_warnings(connection, for_phi)
     assert found[0].created_at
     finished = False
     with suppress(StorageAwayError):
@@ -142,4 +150,5 @@ async def delete(runtime: Runtime, caller: Caller, name: str, *, wait: bool = Fa
                 break
         else:
             finished = True
-    return TenantDeletion(name=name, finished=finished, revoked_keys=list(map(str, revoked)), still_named_by=named_by)
+    keys = list(map(str, revoked))
+    return TenantDeletion(name=name, finished=finished, revoked_keys=keys, still_named_by=named_by, warnings=warnings)

@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Iterable
 from sqlalchemy import text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from postroom.addresses import address_key
+from postroom.addresses import Mailbox, address_key
 from postroom.results import Reason
 from postroom_core.delivery.routing import fallback_chain
 from postroom_core.email.provider import Provider, Providers
@@ -17,7 +17,7 @@ from postroom_core.tenants.directory import Tenant
 
 # The order makes PostgreSQL use the column's index, however many tenants share a value.
 _FIRST_CLAIMANT = {
-    column: text(f"SELECT name FROM tenant WHERE {column} = :value ORDER BY {column}, name LIMIT 1")
+    column: text(f"SELECT name FROM tenant WHERE {column} = :value AND NOT deleting ORDER BY {column}, name LIMIT 1")
     for column in ("brand", "provider", "sender", "sender_domain")
 }
 
@@ -44,6 +44,16 @@ class TenantClaims:
             if any(one.name == name for one in fallback_chain(self._providers.by_name, first)):
                 return False
         return await self._is_claimed(connection, "provider", name)
+
+    async def provider_for_phi(
+        self, connection: AsyncConnection, tenant: Tenant, sender: Mailbox | None
+    ) -> Provider | None:
+        """Finds a provider for classified mail that has none of its own, and that the default one may not carry."""
+        for other in self._providers.by_name.values():
+            fits = other.enabled and other.phi_allowed and (sender is None or other.may_send_as(sender.address))
+            if fits and not await self.is_anothers_provider(connection, tenant, other.name):
+                return other
+        return None
 
     async def _is_anothers_sender(self, connection: AsyncConnection, tenant: Tenant, address: str) -> bool:
         """A whole domain is claimed with an address, unless the tenant's own mail comes from that domain too."""

@@ -176,7 +176,8 @@ class MessageValidator:
                 reasons.append(Reason(code="no_provider", field=None, message=message))
             return None
         if classified and not provider.phi_allowed:
-            allowed = None if named else await self._provider_for_phi(connection, request, tenant)
+            own_sender = None if request.addresses.sender else tenant.sender
+            allowed = None if named else await self.claims.provider_for_phi(connection, tenant, own_sender)
             if allowed is None:
                 message = f"this mail holds classified values, and provider {provider.name} is not phi_allowed"
                 reasons.append(Reason(code="phi_not_allowed", field="provider", message=message))
@@ -186,17 +187,6 @@ class MessageValidator:
                 message = f"is not among the senders of provider {provider.name}"
                 reasons.append(Reason(code="sender_not_allowed", field=header, message=message))
         return provider
-
-    async def _provider_for_phi(
-        self, connection: AsyncConnection, request: MessageRequest, tenant: Tenant
-    ) -> Provider | None:
-        """Finds a provider for classified mail that has none of its own, and that the default one may not carry."""
-        sender = None if request.addresses.sender else tenant.sender
-        for other in self.providers.by_name.values():
-            fits = other.enabled and other.phi_allowed and (sender is None or other.may_send_as(sender.address))
-            if fits and not await self.claims.is_anothers_provider(connection, tenant, other.name):
-                return other
-        return None
 
 
 def _encoded_size(request: MessageRequest, rendered: RenderResult | None, file_sizes: Sequence[int]) -> int:

@@ -57,6 +57,25 @@ async def test_what_a_tenant_names_must_exist_and_stay(harness, api):
         await harness.apply({"providers": [harness.sink.provider()]})
 
 
+async def test_a_change_that_moves_everybody_elses_classified_mail_is_warned_of(harness, api):
+    def provider(name):
+        return harness.sink.provider(name=name, default=False, phi_allowed=True)
+
+    admin, north = await api.client("admin"), {"name": "north", "provider": "own"}
+    file = {"providers": [harness.sink.provider(), provider("own")], "tenants": [north]}
+    assert "classified" not in str(await harness.apply(file))
+    file["providers"].append(provider("vault"))
+    await harness.apply(file)
+
+    (warning,) = (await admin.put("/tenants/south", json={"provider": "vault"})).json()["warnings"]
+    assert "is now refused, because a tenant names vault" in warning
+    (warning,) = (await admin.delete("/tenants/south")).json()["warnings"]
+    assert "now goes through vault" in warning
+    file["tenants"].append({"name": "south", "provider": "vault"})
+    assert "is now refused" in lines(await harness.apply(file))[-1]
+    assert await harness.apply(file) == []
+
+
 async def test_a_file_does_not_undo_a_change_made_through_the_api(harness, api):
     admin, file = await api.client("admin"), {"id": "clinics", "tenants": [{"name": "north"}]}
     await harness.apply(file)
@@ -72,7 +91,8 @@ async def test_a_new_tenant_can_be_used_at_once_and_only_a_change_outdates_the_c
     admin, before = await api.client("admin"), await revision(harness)
     assert (await harness.submit(mail(tenant="north"))).status == "REFUSED"
     made = (await admin.put("/tenants/north", json={"from": "a@example.com"})).json()
-    assert (await admin.put("/tenants/north", json=made)).json() == made == (await admin.get("/tenants/north")).json()
+    assert (await admin.put("/tenants/north", json=made)).json() == made
+    assert (await admin.get("/tenants/north")).json() | {"warnings": []} == made
     assert (await harness.message(await harness.submit(mail(tenant="north")))).sender == "a@example.com"
     assert await revision(harness) == before
 

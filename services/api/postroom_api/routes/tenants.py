@@ -8,7 +8,7 @@ from postroom.results import Refusal
 from postroom_api.dependencies import Authenticated, needs
 from postroom_api.parameters import Page, PageSize, Text
 from postroom_core.admin import tenants
-from postroom_core.admin.tenants import StoredTenant, TenantDeletion
+from postroom_core.admin.tenants import SavedTenant, StoredTenant, TenantDeletion
 from postroom_core.tenants.directory import Tenant
 
 router = APIRouter(prefix="/tenants", tags=["tenants"])
@@ -21,8 +21,8 @@ class TenantSettings(Tenant):
 
 
 def _without_state(body: object) -> object:
-    """What GET returns can be edited and sent back."""
-    state = StoredTenant.model_fields.keys() - Tenant.model_fields.keys()
+    """What GET or PUT returns can be edited and sent back."""
+    state = SavedTenant.model_fields.keys() - Tenant.model_fields.keys()
     return {key: one for key, one in body.items() if key not in state} if isinstance(body, dict) else body
 
 
@@ -46,7 +46,7 @@ async def get_tenant(request: Authenticated, name: Name) -> StoredTenant:
 @router.put("/{name}", dependencies=needs(tenants.put))
 async def put_tenant(
     request: Authenticated, name: Name, settings: Annotated[TenantSettings, BeforeValidator(_without_state)]
-) -> StoredTenant:
+) -> SavedTenant:
     """Add a tenant, or replace all its settings. Commands may name it at once."""
     if settings.name not in (None, name):
         raise Refusal.because("invalid_field", "name", "must be the name in the URL; a tenant cannot be renamed")

@@ -56,10 +56,16 @@ async def _save(request: ConsoleRequest, stored: StoredTenant | None) -> Respons
     name = stored.name if stored else request.field("name").strip()
     try:
         tenant = Tenant.model_validate(request.filled(*_SETTINGS) | {"name": name})
-        await request.run(tenants.put, tenant, only_new=stored is None)
+        saved = await request.run(tenants.put, tenant, only_new=stored is None)
     except USER_ERRORS as error:
         return await _editor(request, stored, error_lines(error))
-    return request.redirect(f"/tenants/{name}", f"Saved {name}." if stored else f"Added {name}.")
+    words = f"Saved {name}." if stored else f"Added {name}."
+    return _report(request, f"/tenants/{name}", words, saved.warnings)
+
+
+def _report(request: ConsoleRequest, url: str, words: str, warnings: list[str]) -> Response:
+    sentences = (f"{warning[0].upper()}{warning[1:]}." for warning in warnings)
+    return request.redirect(url, " ".join([words, *sentences]), "warn" if warnings else "good")
 
 
 @pages.get("/tenants/-/new", tenants.put)
@@ -90,6 +96,5 @@ async def delete(request: ConsoleRequest) -> Response:
     words = (
         f"Deleted {done.name}." if done.finished else f"{done.name} is being deleted. A dispatcher will finish that."
     )
-    if done.still_named_by:
-        return request.redirect("/tenants", f"{words} Remove it from {', '.join(done.still_named_by)} too.", "warn")
-    return request.redirect("/tenants", words)
+    still_named = [f"remove it from {', '.join(done.still_named_by)} too"] if done.still_named_by else []
+    return _report(request, "/tenants", words, [*done.warnings, *still_named])
