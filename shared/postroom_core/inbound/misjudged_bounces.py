@@ -15,7 +15,13 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom_core.email.events import Bounce
 from postroom_core.inbound.parser import Report, read_post
-from postroom_core.mime.bounces import classify_bounce, has_status_code, names_another_cause, summarize_bounce
+from postroom_core.mime.bounces import (
+    classify_bounce,
+    has_status_code,
+    names_an_opt_out,
+    names_another_cause,
+    summarize_bounce,
+)
 from postroom_core.runtime.keyring import KeyRing, UnsealError
 from postroom_core.storage.tables import PAYLOADS
 from postroom_core.suppressions.standby import hold_off_imports
@@ -157,7 +163,11 @@ class _BounceReviewer:
             whole = await self._whole_reply(inbox_id, row.address_key) if inbox_id and _is_abridged(reply) else None
             if whole is None and unmatched:
                 continue
-            if classify_bounce("", whole or reply).dead or (called_hard and not names_another_cause(whole or reply)):
+            words = whole or reply
+            # Such a suppression may be the only record of the person's opt-out.
+            if names_an_opt_out(words):
+                return None
+            if classify_bounce("", words).dead or (called_hard and not names_another_cause(words)):
                 return None
             if whole and called_hard and reply == row.reply:
                 evidence = summarize_bounce(whole)

@@ -64,6 +64,8 @@ _USER = r"(?:user|recipient|mail ?box|address|addressee|alias|local part|user ?n
 _DOMAIN = r"(?:domain|host)(?: ?name)?"
 _FILLER = r"(?:x |name |is |was |that you tried to reach ){0,3}"
 _MISSING = r"(?:not (?:be )?found|not known|(?:does not|doesnt|do not|not) exist|no longer exist|non ?existent)"
+# "Send complaints to postmaster" says nothing about the recipient.
+_OPTED_OUT = r"unsubscribed|opted out|complain(?:ed|t\b)"
 _PHRASES = {
     _Signal.FULL: _any_of(r"(?:mailbox)?full\b|(?:over)?quota|storage|insufficient|(?:out of|enough|disk) space"),
     _Signal.TOO_LARGE: _any_of(r"too (?:large|big|long)|size limit|(?:message|mailbox|maximum) size"),
@@ -74,7 +76,7 @@ _PHRASES = {
         r"(?:esp)?block|black ?list|deny ?list|banned|spam|reputation|dnsbl|rbl\b|abuse|virus|polic[yi]|content\b",
         r"prohibit|not (?:allowed|permitted|authori[sz]ed)|recipient preferences|filtered",
         # A relay may refuse an address on its own list with the status of a dead one.
-        r"unsubscribed|opted out|complain(?:ed|t)",
+        _OPTED_OUT,
         r"junk|is listed|permission to|tls (?:is )?required|smtputf",
         r"relay(?:ing)? (?:access |is )?(?:denied|not)|to relay",
     ),
@@ -154,6 +156,11 @@ def classify_bounce(status: str, text: str) -> BounceDiagnosis:
 def names_another_cause(text: str) -> bool:
     """Returns whether the reply points to something other than a dead address."""
     return classify_bounce("", text) is BounceDiagnosis.OTHER_CAUSE
+
+
+def names_an_opt_out(text: str) -> bool:
+    """Returns whether the reply says that the person has unsubscribed or complained."""
+    return bool(_any_of(_OPTED_OUT).search(f" {_words(text[:MAX_TEXT_LENGTH].lower())}"))
 
 
 def has_status_code(text: str) -> bool:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from postroom_core.admin.suppression_files.cell_dates import read_expiry_cell
 from postroom_core.admin.suppression_files.csv_rows import BadLine, BareRow, Row, letters
 from postroom_core.admin.suppression_files.import_tenants import ImportTenants
-from postroom_core.mime.bounces import BounceDiagnosis, classify_bounce
+from postroom_core.mime.bounces import BounceDiagnosis, classify_bounce, names_an_opt_out
 from postroom_core.suppressions.suppression import (
     Scope,
     SuppressionError,
@@ -103,6 +103,9 @@ def _judge_bounce(status: str, text: str, *, called_hard: bool) -> _Judged:
     diagnosis = classify_bounce(status, text)
     if diagnosis.dead or (called_hard and diagnosis is BounceDiagnosis.UNCLEAR):
         return _Judged(HARD_BOUNCE, text if text.startswith(status) else f"{status} {text}", diagnosis.lifetime)
+    # Leaving this line out as a soft bounce would mail someone who has asked for no more.
+    if names_an_opt_out(text):
+        return _Judged(UNSUBSCRIBE, text)
     return _Judged(LeftOut.UNCLEAR if diagnosis is BounceDiagnosis.UNCLEAR else LeftOut.SOFT)
 
 
@@ -201,7 +204,7 @@ class LineReader:
         """Text without a code may be the person's own words. "Too many emails" is then not a rate limit."""
         chosen, bounce = self._chosen, _judge_bounce(status, text, called_hard=self._chosen is HARD_BOUNCE)
         # A soft bounce does not cancel the person's opt-out or complaint.
-        if chosen and chosen in (UNSUBSCRIBE, COMPLAINT) and bounce.reason is LeftOut.SOFT:
+        if chosen and chosen in (UNSUBSCRIBE, COMPLAINT) and bounce.reason in (LeftOut.SOFT, UNSUBSCRIBE):
             return _Judged(chosen, f"{status} {text}")
         if chosen and chosen is not HARD_BOUNCE and (not is_reply or bounce.reason is LeftOut.UNCLEAR):
             return _Judged(chosen, f"{status} {text}")
