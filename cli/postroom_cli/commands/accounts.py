@@ -41,10 +41,11 @@ def test(
     channel: Channel,
     name: Name,
     to: Annotated[str | None, typer.Option(help="An address for email; a user's id for push and plug-ins.")] = None,
+    tenant: Annotated[str | None, typer.Option(help="The tenant that the test is for, and whose user gets it.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Have a dispatcher send a test, and print the reply. Exit with 1 unless the account accepted it."""
-    result = run_operation(accounts.test, channel, name, to)
+    result = run_operation(accounts.test, channel, name, to, tenant)
     print_line(result, as_json, result.summary)
     raise typer.Exit(not result.passed)
 

@@ -155,7 +155,7 @@ async def console_link(environ: Mapping[str, str], console_url: str) -> str:
     async with Runtime(environ) as runtime, runtime.database.transaction() as connection:
         usable = (
             key
-            for key in await list_keys(connection)
+            for key in await list_keys(connection, None)
             if key.name == KEY_NAME
             and Permission.ADMIN in key.permissions
             and not (key.revoked_at or key.expires_at or key.tenants)

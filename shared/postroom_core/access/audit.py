@@ -18,7 +18,8 @@ _ABOUT_A_DELIVERY = ("message.", "notification.", "delivery.")
 _INSERT = """
     INSERT INTO audit_entry (actor, action, target, detail, tenant)
     SELECT :actor, :action, given.target, CAST(:detail AS jsonb),
-           coalesce((SELECT tenant FROM delivery WHERE id = given.delivery_id), :tenant)
+           CASE WHEN CAST(:action AS text) IN ('tenant.add', 'tenant.change') THEN given.target
+                ELSE coalesce((SELECT tenant FROM delivery WHERE id = given.delivery_id), :tenant) END
     FROM unnest(CAST(:targets AS text[]), CAST(:delivery_ids AS bigint[])) AS given (target, delivery_id)
 """
 _AUDIT = text(_INSERT)
@@ -45,8 +46,9 @@ async def audit(
 
     `action` is `noun.verb`, and `target` is the noun's id or name. Mask any address, because entries outlive erasure.
 
-    An entry about a delivery belongs to that delivery's tenant. Any other belongs to `tenants`, or else to the tenants
-    of the caller. So pass the caller for what a tenant owns, and only its `actor` for what the installation owns.
+    An entry about a delivery belongs to that delivery's tenant, and one about a tenant's settings to that tenant. Any
+    other belongs to `tenants`, or else to the tenants of the caller. So pass the caller for what a tenant owns, and
+    only its `actor` for what the installation owns.
     """
     await _write(connection, _AUDIT, actor, action, [target], detail, tenants)
 

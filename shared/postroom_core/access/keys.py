@@ -108,7 +108,7 @@ async def create_key(
     return NewApiKey(**row._asdict(), key=key)
 
 
-async def list_keys(connection: AsyncConnection, tenants: Tenants = None) -> list[ApiKey]:
+async def list_keys(connection: AsyncConnection, tenants: Tenants) -> list[ApiKey]:
     """Returns the newest first, and includes revoked and expired keys."""
     rows = await connection.execute(select(api_key).where(keys_within(tenants)).order_by(_key.id.desc()))
     return [ApiKey.model_validate(row) for row in rows]

@@ -8,6 +8,7 @@ from postroom.errors import ConflictError, NotFoundError
 from postroom.results import Result
 from postroom_core.access.audit import audit
 from postroom_core.access.callers import Caller, Permission
+from postroom_core.access.tenant_choice import choose_tenant
 from postroom_core.accounts.account import EMAIL, Account, account_noun, by_name
 from postroom_core.accounts.section import AccountSection
 from postroom_core.accounts.state import AccountState, read_states, set_account_paused
@@ -66,8 +67,11 @@ async def queue_test_mail(runtime: Runtime, caller: Caller, name: str, to: str |
 
 
 @requires(Permission.ADMIN, to="test an account")
-async def test(runtime: Runtime, caller: Caller, channel: str, name: str, to: str | None = None) -> AccountTestResult:
+async def test(
+    runtime: Runtime, caller: Caller, channel: str, name: str, to: str | None = None, tenant: str | None = None
+) -> AccountTestResult:
     """Queues a test and waits for its first attempt. `to` is an address for mail, and otherwise a user's id."""
+    caller = await choose_tenant(runtime, caller, tenant)
     async with runtime.database.autocommit() as connection:
         account = await _find(connection, channel, name)
         (state,) = await read_states(connection, [account], runtime.credentials)
@@ -78,9 +82,9 @@ async def test(runtime: Runtime, caller: Caller, channel: str, name: str, to: st
         return await send_test.wait_for_result(runtime.database, account, int(queued.message_id or 0))
     async with runtime.database.transaction() as connection:
         if isinstance(account, Endpoint):
-            delivery_id = await send_test.queue_event(connection, account)
+            delivery_id = await send_test.queue_event(connection, account, caller.tenant)
         else:
-            delivery_id = await send_test.queue_notification(connection, runtime.keyring, account, to)
+            delivery_id = await send_test.queue_notification(connection, runtime.keyring, account, caller.tenant, to)
         await _audit(connection, caller, account, "send_test")
     try:
         return await send_test.wait_for_result(runtime.database, account, delivery_id)

@@ -84,23 +84,23 @@ async def queue_mail(
     return result
 
 
-async def queue_event(connection: AsyncConnection, endpoint: Endpoint) -> int:
+async def queue_event(connection: AsyncConnection, endpoint: Endpoint, tenant: str) -> int:
     if not endpoint.url:
         raise ConflictError(f"endpoint {endpoint.name} has no url to test; `postroom doctor` checks the broker")
-    id, now = await _add_delivery(connection, STATUS_EVENT_CHANNEL, endpoint.name)
-    data = {"tenant": DEFAULT_TENANT, "endpoint": endpoint.name}
+    id, now = await _add_delivery(connection, STATUS_EVENT_CHANNEL, endpoint.name, tenant)
+    data = {"tenant": tenant, "endpoint": endpoint.name}
     body = EventBody(id=f"evt_{id}", type="endpoint.test", timestamp=now, data=data)
     await connection.execute(insert(status_event).values(id=id, type=body.type, body=body.model_dump_json()))
     return id
 
 
 async def queue_notification(
-    connection: AsyncConnection, keyring: KeyRing, account: Account, user_id: str | None
+    connection: AsyncConnection, keyring: KeyRing, account: Account, tenant: str, user_id: str | None
 ) -> int:
     """A push goes to the device that the user has most recently registered in the app."""
     if not user_id:
         raise Refusal.because("missing_field", "to", "must be the id of the user who is to get the test")
-    user = user_key(DEFAULT_TENANT, user_id)
+    user = user_key(tenant, user_id)
     await get_user(connection, user)
     device_id = None
     if account.channel_name == PUSH:
@@ -109,7 +109,7 @@ async def queue_notification(
         if not live:
             raise Refusal.because("invalid_field", "to", "names a user who has no live device in this app")
         device_id = int(max(live, key=lambda device: device.registered_at).id)
-    id, _ = await _add_delivery(connection, account.channel_name, account.name)
+    id, _ = await _add_delivery(connection, account.channel_name, account.name, tenant)
     body = f"An operator is testing the {account.noun} {account.name}."
     content = NotificationContent(severity=Severity.INFO, title="Postroom test", body=body).to_json()
     row = {"id": id, "device_id": device_id, "user_id": user, "topic": _TOPIC}
@@ -118,11 +118,11 @@ async def queue_notification(
     return id
 
 
-async def _add_delivery(connection: AsyncConnection, channel: str, name: str) -> tuple[int, datetime]:
+async def _add_delivery(connection: AsyncConnection, channel: str, name: str, tenant: str) -> tuple[int, datetime]:
     (id,), now = await reserve_ids(connection, 1)
     # The caller deletes the delivery when it has the result. The expiry covers a caller that dies first.
     expires_at = now + timedelta(seconds=WAIT_SECONDS)
-    new = NewDelivery(id=id, channel=channel, destination=name, lane=Lane.URGENT, expires_at=expires_at)
+    new = NewDelivery(id=id, channel=channel, destination=name, lane=Lane.URGENT, tenant=tenant, expires_at=expires_at)
     await add_deliveries(connection, [new])
     return id, now
 

@@ -105,6 +105,9 @@ async def remove(
         present = [one for one in locked if one.tenant is None or one.tenant == caller.tenant]
         matching = [one for one in present if scope in (None, one.scope) and reason in (None, one.reason)]
         lifted = [one for one in matching if one.reason is not SuppressionReason.UNSUBSCRIBE] or matching
+        if locked and not present:
+            tenants = ", ".join(sorted({str(one.tenant) for one in locked})[:10])
+            raise NotFoundError(f"the address is suppressed only for other tenants; name one of them: {tenants}")
         if not present:
             raise NotFoundError("the address is not suppressed")
         if not lifted:

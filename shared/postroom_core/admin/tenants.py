@@ -96,7 +96,7 @@ async def put(runtime: Runtime, caller: Caller, tenant: Tenant, *, only_new: boo
         for_phi = await shared_phi_provider(connection)
         for change in await TENANTS.apply(connection, before.values(), [tenant]):
             detail = {"detail": change.detail} if change.detail else None
-            await audit(connection, caller.actor, f"tenant.{change.action}", tenant.name, detail, tenants=[tenant.name])
+            await audit(connection, caller.actor, f"tenant.{change.action}", tenant.name, detail)
             # No process remembers that a name is unknown, so a new tenant outdates no cache.
             if before:
                 await invalidate_caches(connection)

@@ -206,7 +206,9 @@ class MessageCreator:
         files = []
         if content.has_attachments:
             files = (await self._attachments.load(connection, [original_id]))[original_id]
-        provider = _provider_for_copy(await self._providers.current(connection), original.destination, row)
+        tenant = await self._tenants.get(connection, row.tenant)
+        providers, own = await self._providers.current(connection), tenant.provider if tenant else None
+        provider = _provider_for_copy(providers, original.destination, own, row)
         return self._new_message(row, content, files, recipients, blocked, _Route(provider))
 
     def _new_message(
@@ -304,11 +306,12 @@ def _rfc_message_id(request: MessageRequest, domain: str) -> str:
     return f"<{hashlib.sha256(scoped.encode()).hexdigest()[:32]}@{domain}>"
 
 
-def _provider_for_copy(providers: Providers, name: str, row: MessageRow) -> str:
-    """Keep the original's provider, unless neither it nor a fallback may carry the mail. Then try the default."""
-    known, default, mail = providers.by_name, providers.default, RoutingFacts.of(name, row)
+def _provider_for_copy(providers: Providers, name: str, of_tenant: str | None, row: MessageRow) -> str:
+    """Keep the original's provider, unless neither it nor a fallback may carry the mail. Then try a new mail's."""
+    known, mail = providers.by_name, RoutingFacts.of(name, row)
+    usual = known.get(of_tenant) if of_tenant else providers.default
     if possible_providers(known, mail):
         return name
-    if default and (others := possible_providers(known, mail, starting_at=default.name)):
+    if usual and (others := possible_providers(known, mail, starting_at=usual.name)):
         return others[0].name
     raise ConflictError(f"provider {name} cannot take this mail any more, and no other provider may carry it")

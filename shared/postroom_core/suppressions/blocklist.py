@@ -147,7 +147,7 @@ class Blocklist:
         secret = self._erasure_key or await read_key(connection, self._runtime.keyring, ERASURE_KEY)
         return {_erased(secret, key): key for key in keys} if secret else {}
 
-    async def erase(self, connection: AsyncConnection, address: str, tenants: Tenants = None) -> int:
+    async def erase(self, connection: AsyncConnection, address: str, tenants: Tenants) -> int:
         """Replaces the address with a keyed hash and drops its notes. Returns how many suppressions stay in force.
 
         With `tenants`, the count leaves out shared hard bounces, since it would show what other tenants have.

@@ -108,7 +108,7 @@ async def find_suppressions(
         "id < :before": before,
     }
     where = IN_FORCE + "".join(f" AND {condition}" for condition, applies in conditions.items() if applies)
-    page = (View() if keys else view).page(where, "DESC")
+    page = (View(None) if keys else view).page(where, "DESC")
     rows = await connection.execute(
         text(f"{_select(view)} {page}"),
         view.values | {"keys": keys, "search": search, "before": before, "limit": limit},

@@ -54,7 +54,7 @@ class View:
     Its conditions are on the table `suppression`, and need the parameters in `values`.
     """
 
-    tenants: Tenants = None
+    tenants: Tenants
     bound: bool = False
     """True for a caller who must learn nothing about other tenants."""
 

@@ -37,9 +37,7 @@ class UnsubscribeLinks:
         self._ciphers = {key_id: AESSIV(key) for key_id, key in link_keys(runtime.keyring).items()}
         self._newest = next(iter(self._ciphers))
 
-    def url(
-        self, address: str, category: Category, brand_name: str | None, message_id: int, tenant: str = DEFAULT_TENANT
-    ) -> str | None:
+    def url(self, address: str, category: Category, brand_name: str | None, message_id: int, tenant: str) -> str | None:
         if self._public_url is None:
             return None
         fields = [address_key(address), category, brand_name, message_id]

@@ -134,7 +134,7 @@ async def test_the_latest_choice_holds_in_any_order_and_lifts_nothing_else(feedb
 
 async def test_a_token_hides_the_address_cannot_be_altered_and_outlives_its_key(environ, runtime):
     links = UnsubscribeLinks(runtime)
-    token = links.url("Pat@Example.com", Category.MARKETING, "shop", 7).rpartition("/")[2]
+    token = links.url("Pat@Example.com", Category.MARKETING, "shop", 7, "default").rpartition("/")[2]
     assert b"example" not in base64.urlsafe_b64decode(token + "==")
     for at, character in enumerate(token):
         assert await links.read(token[:at] + ("A" if character != "A" else "B") + token[at + 1 :]) is None

@@ -114,3 +114,14 @@ async def test_a_bound_key_lists_only_its_own_and_changes_none(harness, api):
     assert [one["name"] for one in (await bound.get("/tenants")).json()["items"]] == ["north"]
     assert (await bound.get("/tenants/south")).json() == (await bound.get("/tenants/unknown")).json()
     assert [(await one.put("/tenants/north", json={})).status_code for one in (viewer, bound)] == [403, 403]
+
+
+async def test_a_bound_admin_sees_what_an_operator_did_to_its_tenant_alone(harness, api):
+    await harness.apply({"tenants": [{"name": "north"}, {"name": "south"}]})
+    operator, bound = await api.client("admin"), await api.client("admin", tenants=["north"])
+    for name in ("north", "south"):
+        lines = f"email,reason,postroom_tenant\npat@example.com,unsubscribed,{name}\n"
+        imported = await operator.post("/suppressions/import", content=lines, headers={"content-type": "text/csv"})
+        assert (await operator.post(f"/suppressions/imports/{imported.json()['id']}/undo")).is_success
+    seen = [entry["action"] for entry in (await bound.get("/audit")).json()["items"]]
+    assert seen == ["suppression.undo_import", "suppression.import", "key.create", "tenant.add"]

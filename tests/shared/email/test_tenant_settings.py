@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from postroom_cli.operator import local_caller
-from postroom_core.admin import suppressions
+from postroom_core.admin import messages, suppressions
 from tests.support.harness import mail
 
 CLASSIFIED = {
@@ -86,6 +86,18 @@ async def test_classified_mail_never_moves_to_another_tenants_provider(harness, 
     assert (await outcome(harness, templated("result")))[2] == "vault"
     assert await outcome(harness, templated("result", tenant="west")) == ("house", "care@west.example", "vault")
     assert await outcome(harness, templated("result", tenant="north")) == ["phi_not_allowed"]
+
+
+async def test_a_resend_whose_provider_is_gone_takes_the_tenants_new_one(harness):
+    def providers(own):
+        return [harness.sink.provider(), harness.sink.provider(name=own, default=False)]
+
+    await harness.configure(providers=providers("old"), tenants=[{"name": "north", "provider": "old"}])
+    id = int((await harness.submit(mail(tenant="north"))).message_id)
+    await messages.cancel(harness.runtime, local_caller(), id)
+    await harness.configure(providers=providers("new"), tenants=[{"name": "north", "provider": "new"}])
+    await messages.resend(harness.runtime, local_caller(), id)
+    assert await harness.sql("SELECT destination FROM delivery ORDER BY id") == [("old",), ("new",)]
 
 
 async def test_a_bound_producer_cannot_pose_as_another_tenant(harness, configure):

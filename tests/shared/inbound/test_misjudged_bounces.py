@@ -71,7 +71,7 @@ class Stored:
 
     async def page(self, **bounds):
         async with self.runtime.database.autocommit() as connection:
-            return await find_misjudged(connection, self.runtime.keyring, View(), **bounds)
+            return await find_misjudged(connection, self.runtime.keyring, View(None), **bounds)
 
     async def listed(self):
         return {one.address.partition("@")[0]: one.evidence for one in (await self.page()).found}
@@ -150,6 +150,12 @@ async def test_pages_are_bounded_by_rows_and_by_bytes(stored, monkeypatch):
     assert (short.examined, short.next) == (1, int(first.found[0].id))
 
 
+async def test_a_bounce_that_records_an_opt_out_is_not_offered_for_lifting(stored):
+    await stored.suppress("left", "import:1", "550 5.1.1 recipient has unsubscribed")
+    await stored.suppress("full", "import:1", "550 5.1.1 mailbox full")
+    assert list(await stored.listed()) == ["full"]
+
+
 async def test_lifting_judges_again_and_leaves_other_reasons(stored, feedback):
     await stored.report("alive", "ses", TOO_FAST)
     await stored.suppress("alive", "admin", reason="COMPLAINT")
@@ -160,7 +166,7 @@ async def test_lifting_judges_again_and_leaves_other_reasons(stored, feedback):
     await feedback.report("ses", replace(under_way, words=GONE), "hard")
     every_id = [id for (id,) in await stored.sql("SELECT id FROM suppression")]
     async with stored.runtime.database.transaction() as connection:
-        lifted = await lift_misjudged(connection, stored.runtime.keyring, View(), every_id)
+        lifted = await lift_misjudged(connection, stored.runtime.keyring, View(None), every_id)
     assert [one.address for one in lifted] == ["alive@example.com"]
     assert await feedback.suppressed() == {
         ("alive@example.com", "ALL", "COMPLAINT"),

@@ -50,7 +50,7 @@ async def test_an_expiry_ends_one_reason_and_nothing_is_weakened(runtime):
 
         assert [await add(expires_at=later), await add(expires_at=later.replace(year=2100))] == [True, False]
         await add(reason=SuppressionReason.UNSUBSCRIBE)
-        (listed,) = await find_suppressions(connection, blocklist, SuppressionFilter(search="@EXAMPLE"), View())
+        (listed,) = await find_suppressions(connection, blocklist, SuppressionFilter(search="@EXAMPLE"), View(None))
         assert (listed.reason, listed.other_reasons, listed.expires_at) == ("MANUAL", ["UNSUBSCRIBE"], later)
         await connection.exec_driver_sql("UPDATE suppression SET expires_at = now() WHERE expires_at IS NOT NULL")
         assert [await reason(Category.SECURITY), await reason(Category.MARKETING)] == [None, "UNSUBSCRIBE"]
@@ -80,7 +80,7 @@ async def test_somebody_who_was_erased_stays_suppressed_and_is_not_named_again(r
     async with runtime.database.autocommit() as connection:
         await add_suppression(connection, PAT, source="test", scope="SECURITY", note="phoned us")
         await running.look_up(connection, [("default", PAT)])
-        assert await Blocklist(runtime).erase(connection, PAT) == 1
+        assert await Blocklist(runtime).erase(connection, PAT, None) == 1
         now = datetime.now(UTC)
         await record_choice(
             connection, running, PAT, Category.MARKETING, tenant="default", subscribed=False, chosen_at=now, source="t"

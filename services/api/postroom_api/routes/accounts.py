@@ -3,6 +3,7 @@
 from fastapi import APIRouter, Response
 from pydantic import Field
 
+from postroom.commands import TenantName
 from postroom.results import Result
 from postroom_api.commands import http_status
 from postroom_api.dependencies import Authenticated, needs
@@ -21,6 +22,7 @@ class AccountTest(StrictModel):
         description="For a provider, an address, which is by default its own From address. For a push app or a "
         "plug-in's account, a user's id. An endpoint needs none.",
     )
+    tenant: TenantName | None = Field(None, description="The tenant that the test is for, and whose user gets it.")
 
 
 @router.get("/accounts", tags=["accounts"], dependencies=needs(accounts.list_all))
@@ -50,7 +52,8 @@ async def test_account(
     request: Authenticated, channel: str, name: str, test: AccountTest | None = None
 ) -> AccountTestResult:
     """Have a dispatcher send a test, and wait up to 15 seconds for the reply."""
-    return await request.run(accounts.test, channel, name, test.to if test else None)
+    test = test or AccountTest()
+    return await request.run(accounts.test, channel, name, test.to, test.tenant)
 
 
 @router.get("/providers", tags=["providers"], dependencies=needs(accounts.list_all))

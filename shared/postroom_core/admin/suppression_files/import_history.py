@@ -125,7 +125,8 @@ async def begin(
         counts=_counts(report),
     )
     id = str(await connection.scalar(new.returning(imports.c.id)))
-    await audit(connection, caller, "suppression.import", "csv", {"id": id, **chosen, "reasons": report.reasons})
+    detail = {"id": id, **chosen, "reasons": report.reasons}
+    await audit(connection, caller, "suppression.import", "csv", detail, tenants=tenants or None)
     return id
 
 
@@ -177,7 +178,8 @@ async def _start_undoing(caller: Caller, id: int, connection: AsyncConnection) -
     if not found.can_be_undone:
         raise ConflictError(f"import {id} is more than {UNDO_WITHIN.days} days old, and can no longer be undone")
     await connection.execute(update(imports).filter_by(id=id).values(status=ImportStatus.PARTLY_UNDONE))
-    await audit(connection, caller, "suppression.undo_import", id, {"added": found.counts.added_by_reason})
+    detail, tenants = {"added": found.counts.added_by_reason}, None if found.tenant == NO_TENANT else [found.tenant]
+    await audit(connection, caller, "suppression.undo_import", id, detail, tenants=tenants)
 
 
 async def _undo_batch(source: str, ids: Sequence[int], connection: AsyncConnection) -> Undone:

@@ -38,7 +38,7 @@ async def load_context_of(connection: AsyncConnection, tenants: Tenants) -> Temp
     return replace(context, brands={name: one for name, one in context.brands.items() if one.default or name in own})
 
 
-async def get_brand(connection: AsyncConnection, name: str, tenants: Tenants = None) -> Brand:
+async def get_brand(connection: AsyncConnection, name: str, tenants: Tenants) -> Brand:
     brands = (await load_context_of(connection, tenants)).brands
     if name not in brands:
         raise NotFoundError(f"there is no brand of that name; there are: {', '.join(brands) or 'none'}")

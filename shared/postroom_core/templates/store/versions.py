@@ -98,7 +98,7 @@ async def update_template(connection: AsyncConnection, template: Template) -> No
     """Changes the label, category, brand, owner and edit permission, if the active versions allow it."""
     stored = await get_template(connection, template.name)
     if template.brand:
-        await get_brand(connection, template.brand)
+        await get_brand(connection, template.brand, None)
     context = await load_context(connection)
     for version in stored.versions:
         if version.status is VersionStatus.ACTIVE:

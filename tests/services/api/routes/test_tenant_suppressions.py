@@ -55,7 +55,7 @@ async def test_a_bound_key_stops_only_its_own_mail_and_learns_nothing_of_others(
         (DEAD, None, "HARD_BOUNCE"),
     }
     async with harness.runtime.database.transaction() as connection:
-        assert await Blocklist(harness.runtime).erase(connection, PAT) == 2
+        assert await Blocklist(harness.runtime).erase(connection, PAT, None) == 2
     assert await stopped_for(harness, PAT) == {own, "south"}
 
 
@@ -131,3 +131,10 @@ async def test_an_import_keeps_to_its_tenant(api, harness):
     report = (await operator.post("/suppressions/import?tenant=north", content=vendors)).json()
     assert (await stopped_for(harness, PAT), await stopped_for(harness, DEAD)) == ({"north"}, set(TENANTS))
     assert (await north.post(f"/suppressions/imports/{report['id']}/undo")).status_code == 403
+
+
+async def test_lifting_without_a_tenant_says_which_tenants_have_the_address(harness, api):
+    free, bound = await api.client("manage"), await api.client("manage", tenants=["south"])
+    assert (await free.post("/suppressions?tenant=north", json={"address": PAT})).is_success
+    told = [(await one.post("/suppressions/remove", json={"address": PAT})).json()["error"] for one in (free, bound)]
+    assert [one["message"].rpartition(" ")[2] for one in told] == ["north", "suppressed"]

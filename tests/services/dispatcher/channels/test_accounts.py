@@ -123,6 +123,13 @@ async def test_a_test_reaches_the_user_once_and_leaves_nothing_behind(notifier, 
     assert (result["passed"], result["account"], result["outcome"]) == (True, way.destination, "accepted")
     assert [(to, title) for to, title, _ in await way.arrived()] == [(way.address, "Postroom test")]
 
+    await notifier.call("PUT", "/tenants/north", {})
+    await notifier.call("POST", f"{path(way)}/test", {"to": "pat", "tenant": "north"}, expect=404)
+    await notifier.call("POST", "/users?tenant=north", [{"user_id": "kim", "addresses": {"slack": "U2"}}])
+    if way.channel == "push":
+        await notifier.call("POST", "/users/kim/devices?tenant=north", {"app": way.destination, "token": "kims"})
+    assert (await notifier.call("POST", f"{path(way)}/test", {"to": "kim", "tenant": "north"}))["passed"]
+
     way.fail(1)
     result = await notifier.call("POST", f"{path(way)}/test", {"to": "pat"})
     assert (result["passed"], result["outcome"]) == (False, "transient")

@@ -210,7 +210,7 @@ async def test_somebody_who_was_erased_keeps_their_choices_and_is_not_named_agai
     first = await book.load(OPT_OUTS)
     async with book.database.transaction() as connection:
         for address in (UMA, VIC):
-            await book.blocklist.erase(connection, address)
+            await book.blocklist.erase(connection, address, None)
     await book.choose(UMA)
     await book.load(OPT_OUTS)
     await book.undo(first)
@@ -323,7 +323,7 @@ async def test_an_export_holds_no_formula_and_imports_unchanged(book):
     for n, note in enumerate(notes):
         await book.add(f"{'=+-p'[n % 4]}{n}@example.com", list(SuppressionReason)[n % 4], note=note)
     before = await book.sql(everything)
-    exported = "".join([page async for page in exporter.export_csv(book.database, View())])
+    exported = "".join([page async for page in exporter.export_csv(book.database, View(None))])
     assert not [cell for row in csv.reader(io.StringIO(exported)) for cell in row if cell.startswith(tuple("=+-@\t"))]
     await book.sql("DELETE FROM suppression")
     await book.load(exported)

@@ -38,7 +38,7 @@ async def send_test(request: ConsoleRequest) -> Response:
         # A mail has a page of its own, which follows it until it has been sent.
         queued = await request.run(accounts.queue_test_mail, request.name, to)
         return request.to_message(queued, "the test")
-    result = await request.run(accounts.test, channel, request.name, to)
+    result = await request.run(accounts.test, channel, request.name, to, request.field("tenant").strip() or None)
     return request.redirect("/accounts", result.summary, "good" if result.passed else "bad")
 
 
