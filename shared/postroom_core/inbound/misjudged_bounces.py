@@ -148,6 +148,9 @@ class _BounceReviewer:
 
     async def judge(self, row: Row[Any]) -> MisjudgedBounce | None:
         """Every reply that was called hard must name another cause, and no reply may show that the address is dead."""
+        # Such a suppression may be the only record of the person's opt-out.
+        if names_an_opt_out(row.reply):
+            return None
         if row.source.startswith("provider "):
             if not (_is_abridged(row.reply) or names_another_cause(row.reply)):
                 return None
@@ -164,10 +167,9 @@ class _BounceReviewer:
             if whole is None and unmatched:
                 continue
             words = whole or reply
-            # Such a suppression may be the only record of the person's opt-out.
-            if names_an_opt_out(words):
-                return None
             if classify_bounce("", words).dead or (called_hard and not names_another_cause(words)):
+                return None
+            if names_an_opt_out(words):
                 return None
             if whole and called_hard and reply == row.reply:
                 evidence = summarize_bounce(whole)

@@ -127,7 +127,7 @@ async def test_a_test_reaches_the_user_once_and_leaves_nothing_behind(notifier, 
     await notifier.call("POST", f"{path(way)}/test", {"to": "pat", "tenant": "north"}, expect=404)
     await notifier.call("POST", "/users?tenant=north", [{"user_id": "kim", "addresses": {"slack": "U2"}}])
     if way.channel == "push":
-        await notifier.call("POST", "/users/kim/devices?tenant=north", {"app": way.destination, "token": "kims"})
+        await notifier.call("POST", "/users/kim/devices?tenant=north", {"app": way.destination, "token": "kims-phone"})
     assert (await notifier.call("POST", f"{path(way)}/test", {"to": "kim", "tenant": "north"}))["passed"]
 
     way.fail(1)
