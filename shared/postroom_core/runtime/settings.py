@@ -67,9 +67,11 @@ def parse_time(typed: str) -> datetime:
     """Reads ISO 8601, as UTC unless it has an offset. Other forms raise ValueError, since 01/02/2030 is ambiguous."""
     try:
         moment = datetime.fromisoformat(typed.strip().upper().removesuffix("UTC").rstrip())
-        return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).astimezone(UTC)
+        moment = (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).astimezone(UTC)
     except (ValueError, OverflowError):
         raise ValueError("must be like 2030-03-14 or 2030-03-14T09:00:00+05:30") from None
+    # asyncpg stores the very first and the very last time as infinities, and reads those back without a zone.
+    return min(max(moment, datetime(1, 1, 1, 0, 0, 1, tzinfo=UTC)), datetime(9999, 12, 31, 23, 59, 59, tzinfo=UTC))
 
 
 CommaSeparated = BeforeValidator(_split_at_commas)

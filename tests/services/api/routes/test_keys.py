@@ -79,7 +79,7 @@ async def test_keys_on_the_command_line_and_in_the_console(harness, environ, adm
 
     await admin.open("/keys/new")
     assert "The expiry must be like" in await admin.press("Create the key", name="shop", expires="soon")
-    assert "Copy it now" in await admin.press("Create the key", expires="2999-01-01", tenants="a")
+    assert "Copy it now" in await admin.press("Create the key", expires="9999-12-31T23:59:59.9999999Z", tenants="a")
     assert "shop" in await admin.open("/keys")
     assert "Revoked key 3 of shop" in await admin.press("Revoke")
 
