@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from datetime import datetime
 
-from sqlalchemy import func, select, update
+from sqlalchemy import exists, func, or_, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom.errors import ConflictError, NotFoundError, PostroomError
@@ -14,8 +14,10 @@ from postroom_core.access.producers import DEFAULT_PRODUCER, MAX_LISTED, Produce
 from postroom_core.admin.operation import Reach, requires
 from postroom_core.runtime.resources import Runtime
 from postroom_core.tenants.directory import read_tenants
-from postroom_core.tenants.scope import Tenants, as_tenants
+from postroom_core.tenants.scope import Tenants, as_tenants, in_tenants
 from postroom_schema.tables.access import api_key
+from postroom_schema.tables.email import email_message
+from postroom_schema.tables.notifications import notification
 
 
 @requires(Permission.ADMIN, to="list keys", reach=Reach.TENANTS)
@@ -83,10 +85,21 @@ async def _check_name(connection: AsyncConnection, caller: Caller, name: str) ->
         entry_tenants = as_tenants(entries[name].tenants)
         taken = entry_tenants is None or not entry_tenants <= caller.bound_to
     else:
-        beyond = select(api_key.c.id).filter_by(name=name, revoked_at=None).where(~keys_within(caller.bound_to))
-        taken = name == DEFAULT_PRODUCER or await connection.scalar(beyond.limit(1)) is not None
+        taken = name == DEFAULT_PRODUCER or await _is_used_beyond(connection, name, caller.bound_to)
     if taken:
         raise ForbiddenError("that name belongs to a producer that is not confined to your tenants; choose another")
+
+
+async def _is_used_beyond(connection: AsyncConnection, name: str, tenants: frozenset[str]) -> bool:
+    of_its_keys = select(func.bool_and(keys_within(tenants))).where(api_key.c.name == name, api_key.c.revoked_at.is_(None))
+    if (all_within := await connection.scalar(of_its_keys)) is not None:
+        return not all_within
+    # A broker user needs neither an entry nor a key, so only what it has sent shows that the name is in use.
+    sent = (
+        exists().where(table.c.producer == name, ~in_tenants(table.c.tenant, tenants))
+        for table in (email_message, notification)
+    )
+    return (await connection.execute(select(or_(*sent)))).scalar_one()
 
 
 @requires(Permission.ADMIN, to="revoke a key", reach=Reach.TENANTS)

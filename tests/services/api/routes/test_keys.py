@@ -3,6 +3,7 @@ from datetime import UTC, datetime, timedelta
 from postroom_cli.commands.doctor import diagnose
 from postroom_core.access.sessions import sign_in_link
 from tests.support.command_line import output_of, run_cli
+from tests.support.harness import mail
 
 
 def bearer(made):
@@ -59,7 +60,8 @@ async def test_a_bound_admin_reaches_only_its_tenants_keys_and_cannot_widen_itse
     assert own["tenants"] == (await bound.get("/me", headers=bearer(own))).json()["tenants"] == ["a"]
     for tenants in (["b"], ["a", "b"], ["default"], ["none"]):
         await create(bound, "app", status=403, tenants=tenants)
-    for name in ("billing", "both", "root", "default"):
+    await harness.submit(mail(tenant="b"), producer="on-the-broker")
+    for name in ("billing", "both", "root", "default", "on-the-broker"):
         await create(bound, name, status=403)
     limited = await api.client()
     limited.headers.update(bearer(await create(bound, "portal", "admin")))
@@ -68,6 +70,8 @@ async def test_a_bound_admin_reaches_only_its_tenants_keys_and_cannot_widen_itse
     assert [one["name"] for one in (await bound.get("/keys")).json()["items"]] == ["portal", "app", "ada"]
     revoking = [(await bound.post(f"/keys/{id}/revoke")).status_code for id in (1, wider["id"], own["id"], own["id"])]
     assert revoking == [404, 404, 200, 409]
+    await harness.submit(mail(tenant="a"), producer="app")
+    await create(bound, "app")
 
 
 async def test_keys_on_the_command_line_and_in_the_console(harness, environ, admin):
