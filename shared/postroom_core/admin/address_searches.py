@@ -3,19 +3,15 @@
 import hmac
 from contextlib import suppress
 
-from sqlalchemy.exc import DBAPIError
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom.addresses import AddressError, address_key, parse_mailbox
-from postroom.errors import ConflictError, PostroomError
+from postroom.errors import PostroomError
 from postroom_core.access.audit import audit_once
 from postroom_core.access.callers import Caller
-from postroom_core.runtime.database import sqlstate
 from postroom_core.runtime.keyring import KeyRing
 from postroom_core.runtime.resources import Runtime
 from postroom_core.suppressions.lasting_keys import all_search_keys, search_keys
-
-_READ_ONLY_TRANSACTION = "25006"
 
 
 def _target(key: bytes, text: str, *, whole: bool) -> str:
@@ -37,14 +33,8 @@ async def audit_search(runtime: Runtime, caller: Caller, among: str, text: str |
         with suppress(AddressError):
             searched, whole = address_key(parse_mailbox(text).address), True
     target = _target(search_keys(runtime.keyring)[0], searched, whole=whole)
-    try:
-        async with runtime.database.autocommit() as connection:
-            await audit_once(connection, caller, "address.search", target, {"among": among})
-    except DBAPIError as error:
-        if sqlstate(error) != _READ_ONLY_TRANSACTION:
-            raise
-        problem = "a search by address must be recorded in the audit log, and PostgreSQL is read-only"
-        raise ConflictError(f"{problem}; search by id or key meanwhile") from None
+    async with runtime.database.autocommit() as connection:
+        await audit_once(connection, caller, "address.search", target, {"among": among})
 
 
 async def targets_of_searches(connection: AsyncConnection, keyring: KeyRing, address: str) -> list[str]:

@@ -2,12 +2,13 @@ import csv
 import json
 
 import pytest
+from sqlalchemy.exc import DBAPIError
 
-from postroom.errors import ConflictError
 from postroom_cli.operator import local_caller
 from postroom_core.access.audit import audit
 from postroom_core.admin import audit_log, messages, rekey
 from postroom_core.email.search import MessageFilter
+from postroom_core.runtime.database import is_outage
 from postroom_core.runtime.keyring import generate_key
 from postroom_core.runtime.resources import Runtime
 from tests.support.command_line import output_of
@@ -119,5 +120,5 @@ async def test_searches_are_found_after_a_rotation_and_refused_while_they_cannot
     url = environ["POSTROOM_DATABASE_URL"] + "?options=-c%20default_transaction_read_only%3Don"
     async with Runtime(environ | {"POSTROOM_DATABASE_URL": url}) as read_only:
         assert await messages.find(read_only, caller, MessageFilter(key="order-17"), **page) == []
-        with pytest.raises(ConflictError, match="PostgreSQL is read-only"):
+        with pytest.raises(DBAPIError, check=is_outage):
             await messages.find(read_only, caller, by_address, **page)
