@@ -35,7 +35,7 @@ def audit(
 ) -> None:
     """List who signed in, searched, changed something or read a body, newest first."""
     if context.invoked_subcommand:
-        if any((actor, action, target, address, since, until, tenant)):
+        if any((actor, action, target, address, since, until, tenant, before, as_json)):
             raise PostroomError(f"put the options after `{context.invoked_subcommand}`")
         return
     start, end = read_time("--since", since), read_time("--until", until)

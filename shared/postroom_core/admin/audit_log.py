@@ -12,6 +12,7 @@ from sqlalchemy import ColumnElement, Select, Text, any_, cast, select
 from sqlalchemy.dialects.postgresql import ARRAY
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from postroom.addresses import mask_address
 from postroom.enums import Choice
 from postroom_core.access.audit import audit, visible_in
 from postroom_core.access.callers import Caller, Permission
@@ -23,6 +24,8 @@ from postroom_schema.tables.access import audit_entry
 
 EXPORT_PAGE = 2000
 
+# These are followed by a name, a # and an id.
+_NUMBERED_ACTORS = ("key:", "staff:")
 _entry = audit_entry.c
 
 
@@ -69,7 +72,7 @@ async def find_audit_entries(connection: AsyncConnection, *, target: str, limit:
 
 async def _matching(runtime: Runtime, caller: Caller, wanted: AuditFilter) -> Select[*tuple[Any, ...]]:
     conditions: list[ColumnElement[bool]] = [visible_in(caller.tenants)]
-    if wanted.actor and wanted.actor.startswith(("key:", "staff:")) and "#" not in wanted.actor:
+    if wanted.actor and wanted.actor.startswith(_NUMBERED_ACTORS) and "#" not in wanted.actor:
         conditions.append(_entry.actor.startswith(f"{wanted.actor}#", autoescape=True))
     elif wanted.actor:
         conditions.append(_entry.actor == wanted.actor)
@@ -112,7 +115,13 @@ def _lines(entries: Sequence[AuditEntry], format: ExportFormat) -> str:
 async def export(runtime: Runtime, caller: Caller, wanted: AuditFilter, format: ExportFormat) -> AsyncIterator[str]:
     """Returns pages of lines, oldest first. A slow reader holds no connection."""
     query = (await _matching(runtime, caller, wanted)).order_by(_entry.id).limit(EXPORT_PAGE)
-    filters = asdict(wanted) | {"address": None, "by_address": bool(wanted.address)}
+    # Someone who looks for an address may type it into the wrong filter.
+    masked = {
+        name: mask_address(typed)
+        for name, typed in asdict(wanted).items()
+        if isinstance(typed, str) and "@" in typed and not typed.startswith(_NUMBERED_ACTORS)
+    }
+    filters = asdict(wanted) | masked | {"address": None, "by_address": bool(wanted.address)}
     async with runtime.database.autocommit() as connection:
         detail = {name: to_jsonable_python(value) for name, value in filters.items() if value}
         await audit(connection, caller, "audit.export", format, detail)

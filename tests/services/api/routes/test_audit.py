@@ -88,6 +88,7 @@ async def test_every_search_by_address_is_recorded_once_and_without_the_address(
         await person.search(text)
     await person.open("/suppressions")
     await person.press("Filter", search="@example.com")
+    assert (await root.get("/audit/export", params={"actor": address, "target": address})).status_code == 200
 
     assert await harness.count("audit_entry WHERE action = 'address.search'") == len(by_route) + 4
     assert "pat" not in str(await harness.sql("SELECT * FROM audit_entry")).lower()
