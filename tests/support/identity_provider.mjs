@@ -7,7 +7,7 @@ import { createServer } from "node:http";
 import { text } from "node:stream/consumers";
 import Provider from "oidc-provider";
 
-const { accounts, clients } = JSON.parse(process.argv[2]);
+const { accounts, clients } = JSON.parse(await text(process.stdin));
 const newKey = () => generateKeyPairSync("rsa", { modulusLength: 2048 }).privateKey;
 const [key, nextKey] = [newKey(), newKey()];
 let rotated = false;
@@ -36,6 +36,8 @@ const provider = new Provider(issuer, {
 const encode = (value) => Buffer.from(JSON.stringify(value)).toString("base64url");
 const signers = {
   right: [{ alg: "RS256", kid: "first" }, (data) => sign("sha256", data, key)],
+  // Some providers put their certificate into the header.
+  certificate: [{ alg: "RS256", kid: "first", x5c: ["A".repeat(2000)] }, (data) => sign("sha256", data, key)],
   next: [{ alg: "RS256", kid: "next" }, (data) => sign("sha256", data, nextKey)],
   unpublished: [{ alg: "RS256", kid: "first" }, (data) => sign("sha256", data, nextKey)],
   secret: [{ alg: "HS256" }, (data) => createHmac("sha256", clients[0].client_secret).update(data).digest()],

@@ -1,9 +1,9 @@
 """A real OpenID Connect server, npm's oidc-provider, with accounts whose claims differ as providers' do."""
 
 import json
-import subprocess
 from dataclasses import dataclass
 from pathlib import Path
+from subprocess import PIPE, Popen
 
 import pytest
 
@@ -11,6 +11,7 @@ from postroom_cli.stack.ports import free_port
 from tests.support.programs import find_node_package, find_program
 
 CLIENT_SECRET = "a secret with + and % and : in it"
+MANY_GROUPS = [f"CN=Project {number},OU=Groups,OU=Berlin,DC=corp,DC=example,DC=com" for number in range(1999)]
 
 
 def _account(name, *groups, **faults):
@@ -37,6 +38,7 @@ ACCOUNTS = {
     "issuer": _account("issuer", "admins", id_token={"iss": "https://other.example.com"}),
     "expired": _account("expired", "admins", id_token={"iat": 1_600_000_000, "exp": 1_600_003_600}),
     "swapped": _account("swapped", "admins", id_token={"sub": "ana"}),
+    "busy": _account("busy", signer="certificate", id_token={"groups": [*MANY_GROUPS, "helpdesk"]}),
     "rotated": _account("rotated", "admins", signer="next"),
     **{signer: _account(signer, "admins", signer=signer) for signer in ("unpublished", "secret", "none")},
 }
@@ -64,8 +66,10 @@ def identity_provider():
     uris = [f"{origin}/oidc/callback" for origin in (f"http://127.0.0.1:{port}", "https://console.test")]
     clients = [{"client_id": "postroom", "client_secret": CLIENT_SECRET, "redirect_uris": uris}]
     script, given = Path(__file__).with_suffix(".mjs"), json.dumps({"accounts": ACCOUNTS, "clients": clients})
-    with subprocess.Popen([find_program("node"), script, given], stdout=subprocess.PIPE, text=True) as server:
+    with Popen([find_program("node"), script], stdin=PIPE, stdout=PIPE, text=True) as server:
         try:
+            with server.stdin:
+                server.stdin.write(given)
             yield IdentityProvider(next(line.split()[1] for line in server.stdout if line.startswith("issuer ")), port)
         finally:
             server.kill()

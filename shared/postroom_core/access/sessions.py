@@ -99,7 +99,7 @@ async def start_staff_session(runtime: Runtime, member: StaffMember, previous_to
         refusal = {"reason": "no group has a role", "groups": member.groups[:MAX_AUDITED_GROUPS]}
         await audit_once(connection, member.actor, _REFUSED, member.subject, refusal)
         await connection.execute(_delete(previous_token, "session"))
-    problem = "none of your groups has a role in Postroom" if member.groups else "your account is in no group"
+    problem = "none of your groups has a role in Postroom" if member.groups else "the identity provider named no group"
     raise NoRoleError(f"you are {member.name}, but {problem}; ask an admin for access")
 
 

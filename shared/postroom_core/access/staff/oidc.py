@@ -64,6 +64,12 @@ class Metadata(BaseModel, frozen=True):
     authorization_response_iss_parameter_supported: bool = False
 
 
+class _Signatures(JWSRegistry):
+    """The library's own limits refuse a header with a certificate, and a token with many long names of groups."""
+
+    max_header_length = max_payload_length = MAX_REPLY_BYTES
+
+
 def _secret() -> str:
     return secrets.token_urlsafe(32)
 
@@ -172,7 +178,7 @@ class IdentityProvider:
             raise SignInError("the identity provider sent no ID token")
         # Sign-ins are rare, so each one fetches the keys. A new key then works at once, and a withdrawn one stops.
         keys: Any = await self._call("list of keys", "GET", metadata.jwks_uri)
-        registry = JWSRegistry(algorithms=ALGORITHMS, strict_check_header=False)
+        registry = _Signatures(algorithms=ALGORITHMS, strict_check_header=False)
         expected = {
             "client_id": self.settings.oidc_client_id,
             "nonce": attempt.nonce,

@@ -157,6 +157,7 @@ async def test_tokens_that_prove_nothing_are_refused_and_nothing_secret_is_logge
 async def test_providers_differ_and_change_their_keys(visitor, identity_provider):
     person = await visitor()
     assert "eve Support" in await sign_in(person, "unverified")
+    assert "busy@example.com Support" in await sign_in(person, "busy")
     assert "rotated@example.com" in await sign_in(person, "rotated")
     assert (await sign_in(person, "ana", next="//example.com/")).url == "https://console.test/"
 
