@@ -15,6 +15,9 @@ from postroom_core.admin.erasure.erase import erase
 from postroom_core.admin.parked import replay
 from postroom_core.admin.rekey import rekey
 from postroom_core.admin.sealing import list_uses
+from postroom_core.intake.command import Command
+from postroom_core.intake.decoder import DecodedCommand
+from postroom_core.intake.parked import UNKNOWN_KEY_ERROR, ParkedLabels, park
 from postroom_core.intake.sealing import Receiver
 from postroom_core.runtime.keyring import SealingSuspendedError, generate_key
 from postroom_core.runtime.resources import KEY_RING_CHECK, Runtime
@@ -148,6 +151,32 @@ async def test_a_message_for_an_unknown_key_is_parked_until_the_key_is_there(
         await erase(both, local_caller(), ["lee@example.com"])
         assert (await replay(both, local_caller(), 1)).status == "QUEUED"
     assert await harness.sql("SELECT idempotency_key FROM email_message") == [(receipts[0].idempotency_key,)]
+
+
+async def test_messages_for_unknown_keys_are_replayed_and_discarded_together(
+    harness, runtime, api, admin, environ, jwk
+):
+    lost, unknown = jwk_of(generate_key()), UNKNOWN_KEY_ERROR
+    for producer, key, command, error in [
+        ("shop", lost, mail(), unknown),
+        ("shop", jwk, mail(), unknown),
+        ("shop", jwk, mail(to="nonsense"), unknown),
+        ("shop", jwk, mail(), "ConsumerKilled"),
+        ("lab", jwk, mail(), unknown),
+        ("lab", lost, mail(), unknown),
+    ]:
+        whole = Command(DecodedCommand(seal(command, key)), producer)
+        await park(runtime, "email", whole, ParkedLabels(None, []), {"error": error})
+    manager = await api.client("manage")
+    replayed = await manager.post("/parked/replay-unknown-key", json={"producer": "shop"})
+    assert replayed.json() == {"accepted": 1, "refused": 1, "still_parked": 1}
+    assert "Accepted: 1. Refused: 0. Still parked: 2." in (await run_cli(environ, "parked", "replay-unknown-key")).out
+    await admin.open("/parked")
+    assert "Still parked: 1." in await admin.press("Replay all")
+    assert "Discarded 1 message." in await admin.press("Discard all")
+    assert (await manager.post("/parked/discard-unknown-key", json={"producer": "shop"})).json() == {"discarded": 1}
+    assert await harness.sql("SELECT error FROM parked_command") == [("ConsumerKilled",)]
+    assert await harness.count("email_message") == 2
 
 
 async def test_a_process_with_the_wrong_ring_leaves_the_message_to_others(runtime):

@@ -125,9 +125,9 @@ async def _sealing(runtime: Runtime) -> AsyncIterator[Finding]:
         if use.needs_update:
             when = f"{use.last_used_at:%Y-%m-%d %H:%M} UTC"
             yield Finding("warn", f"producer {use.producer}", f"sealed to an older key at {when}; {NEW_SEALING_KEY}")
-    if count := await parked.count_unopened(runtime, local_caller()):
-        detail = f"parked messages that are sealed to an unknown key: {count}; see `postroom parked list`"
-        yield Finding("warn", "sealing", detail)
+    for producer, count in (await parked.count_for_unknown_key(runtime, local_caller())).items():
+        detail = f"parked messages that are sealed to an unknown key: {count}; see `postroom parked --help`"
+        yield Finding("warn", f"producer {producer}", detail)
     if (here := choose_sealer(None, runtime.environ)) and here.kid != (
         await sealing.get_public_key(runtime, local_caller())
     ).kid:

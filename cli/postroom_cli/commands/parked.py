@@ -1,8 +1,11 @@
+from typing import Annotated
+
 import typer
 
-from postroom_cli.operator import run_for_tenant
+from postroom.errors import PostroomError
+from postroom_cli.operator import run_for_tenant, run_operation
 from postroom_cli.options import AsJson, Before, Id, Limit, TenantOption
-from postroom_cli.output import print_list, print_result, say
+from postroom_cli.output import counted, print_line, print_list, print_result, say
 from postroom_core.admin import parked
 
 app = typer.Typer(help="List, replay and discard the commands that crashed intake or are sealed to an unknown key.")
@@ -27,3 +30,20 @@ def discard(id: Id, tenant: TenantOption = None) -> None:
     """Delete a parked command for good."""
     run_for_tenant(tenant, parked.discard, id)
     say(f"Discarded parked command {id}.")
+
+
+@app.command()
+def replay_unknown_key(
+    producer: Annotated[str | None, typer.Option(help="Keep to this producer's.")] = None, as_json: AsJson = False
+) -> None:
+    """Replay every message that was sealed to an unknown key. Exits 1 if any stays parked."""
+    replayed = run_operation(parked.replay_for_unknown_key, producer)
+    print_line(replayed, as_json, replayed.describe())
+    if replayed.still_parked:
+        raise PostroomError("some stay parked; `postroom parked replay ID` says why")
+
+
+@app.command()
+def discard_unknown_key(producer: Annotated[str, typer.Option(help="The producer that sent them.")]) -> None:
+    """Delete for good all of a producer's messages that were sealed to an unknown key."""
+    say(f"Discarded {counted(run_operation(parked.discard_for_unknown_key, producer), 'message')}.")

@@ -91,7 +91,9 @@ async def _check_name(connection: AsyncConnection, caller: Caller, name: str) ->
 
 
 async def _is_used_beyond(connection: AsyncConnection, name: str, tenants: frozenset[str]) -> bool:
-    of_its_keys = select(func.bool_and(keys_within(tenants))).where(api_key.c.name == name, api_key.c.revoked_at.is_(None))
+    of_its_keys = select(func.bool_and(keys_within(tenants))).where(
+        api_key.c.name == name, api_key.c.revoked_at.is_(None)
+    )
     if (all_within := await connection.scalar(of_its_keys)) is not None:
         return not all_within
     # A broker user needs neither an entry nor a key, so only what it has sent shows that the name is in use.

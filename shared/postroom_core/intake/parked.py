@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from prometheus_client import Counter
-from sqlalchemy import delete, func, insert, select
+from sqlalchemy import ColumnElement, delete, func, insert, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom.enums import Lane
@@ -69,7 +69,8 @@ async def park(runtime: Runtime, kind: str, command: Command, labels: ParkedLabe
         )
     PARKED.inc()
     log.error("command_parked", kind=kind, parked_id=parked_id, **cause)
-    message = f"Postroom failed on this command and keeps it as parked command {parked_id}, for an operator"
+    failed = "could not open this message" if cause["error"] == UNKNOWN_KEY_ERROR else "failed on this command"
+    message = f"Postroom {failed} and keeps it as parked command {parked_id}, for an operator"
     return Result(status=ResultStatus.REFUSED, reasons=[Reason(code="parked", field=None, message=message)])
 
 
@@ -123,9 +124,17 @@ async def _open(connection: AsyncConnection, keyring: KeyRing, body: bytes) -> b
     raise UnknownKeyError("it is sealed to the public key of a key that is not in POSTROOM_SECRET_KEYS")
 
 
-async def count_for_unknown_keys(connection: AsyncConnection) -> int:
-    query = select(func.count()).where(parked_command.c.error == UNKNOWN_KEY_ERROR)
-    return (await connection.execute(query)).scalar_one()
+def for_unknown_key(producer: str | None = None) -> ColumnElement[bool]:
+    """The condition for the messages that were sealed to an unknown key, by one producer or by any."""
+    unknown = parked_command.c.error == UNKNOWN_KEY_ERROR
+    return unknown if producer is None else unknown & (parked_command.c.producer == producer)
+
+
+async def count_for_unknown_keys(connection: AsyncConnection) -> dict[str, int]:
+    """Returns each producer's number of such messages."""
+    producer = parked_command.c.producer
+    query = select(producer, func.count()).where(for_unknown_key()).group_by(producer).order_by(producer)
+    return dict((await connection.execute(query)).all())
 
 
 async def delete_parked(connection: AsyncConnection, parked_id: int) -> None:

@@ -35,7 +35,7 @@ ROUTES = [
     (MANAGE, "POST /templates/{name}/versions/{number}/activate, POST /templates/{name}/versions/{number}/retire"),
     (MANAGE, "POST /suppressions, POST /suppressions/import, GET /suppressions/export"),
     (MANAGE, "POST /webhook-inbox/reprocess-failed, POST /webhook-inbox/{id}/reprocess, DELETE /webhook-inbox/{id}"),
-    (MANAGE, "POST /deliveries/replay"),
+    (MANAGE, "POST /deliveries/replay, POST /parked/replay-unknown-key, POST /parked/discard-unknown-key"),
     (MANAGE, "POST /emails/cancel, POST /producers/{name}/pause, POST /producers/{name}/resume"),
     (ADMIN, "GET /emails/{id}/body, GET /webhook-inbox/{id}/payload, GET /keys, POST /keys, POST /keys/{id}/revoke"),
     (ADMIN, "POST /templates/{name}/versions/{number}/approve, POST /templates/{name}/versions/{number}/test"),

@@ -50,6 +50,8 @@ CLOSED = _routes(
     "POST /templates/{name}/versions/{number}/approve",
     "GET /webhooks, POST /webhooks/{id}/payload, POST /webhooks/{id}/reprocess, POST /webhooks/{id}/discard",
     "POST /webhooks/reprocess",
+    "POST /v1/parked/replay-unknown-key, POST /v1/parked/discard-unknown-key",
+    "POST /parked/replay-unknown-key, POST /parked/discard-unknown-key",
 )
 """These concern the whole installation, and refuse a bound caller."""
 

@@ -3,11 +3,11 @@
 from typing import Annotated
 
 from fastapi import APIRouter, Query
-from pydantic import Field
+from pydantic import BaseModel, Field
 
 from postroom.results import Result
 from postroom_api.dependencies import Authenticated, needs
-from postroom_api.parameters import Address, Id, Page, PageQuery, Text
+from postroom_api.parameters import Address, Id, Page, PageQuery, StrictModel, Text
 from postroom_core.admin import messages, parked
 from postroom_core.intake.parked import ParkedCommand
 from postroom_core.intake.refusals import RefusedCommand
@@ -24,6 +24,18 @@ class RefusalQuery(ParkedQuery):
     producer: Text | None = None
     linked_table: Text | None = None
     linked_id: Text | None = None
+
+
+class UnknownKeyReplay(StrictModel):
+    producer: Text | None = Field(None, description="Defaults to every producer.")
+
+
+class UnknownKeyDiscard(StrictModel):
+    producer: Text
+
+
+class Discarded(BaseModel, frozen=True):
+    discarded: int
 
 
 @router.get("/refusals", dependencies=needs(messages.find_refused))
@@ -47,3 +59,15 @@ async def replay_parked(request: Authenticated, id: Id) -> Result:
 @router.delete("/parked/{id}", status_code=204, dependencies=needs(parked.discard))
 async def discard_parked(request: Authenticated, id: Id) -> None:
     await request.run(parked.discard, id)
+
+
+@router.post("/parked/replay-unknown-key", dependencies=needs(parked.replay_for_unknown_key))
+async def replay_parked_for_unknown_key(request: Authenticated, wanted: UnknownKeyReplay) -> parked.Replayed:
+    """Replay every message that was sealed to an unknown key."""
+    return await request.run(parked.replay_for_unknown_key, wanted.producer)
+
+
+@router.post("/parked/discard-unknown-key", dependencies=needs(parked.discard_for_unknown_key))
+async def discard_parked_for_unknown_key(request: Authenticated, wanted: UnknownKeyDiscard) -> Discarded:
+    """Delete for good all of a producer's messages that were sealed to an unknown key."""
+    return Discarded(discarded=await request.run(parked.discard_for_unknown_key, wanted.producer))

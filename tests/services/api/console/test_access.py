@@ -25,6 +25,7 @@ NEEDS = {
         POST /deliveries/replay, GET /suppressions/new, POST /suppressions/new, POST /suppressions/lift,
         GET /suppressions/imports/{id}/undo, POST /suppressions/imports/{id}/undo,
         POST /suppressions/soft-bounces/lift, POST /webhooks/{id}/discard,
+        POST /parked/replay-unknown-key, POST /parked/discard-unknown-key,
         GET /suppressions/import, POST /suppressions/import, POST /suppressions/export, GET /templates/-/new,
         POST /templates/-/new, POST /templates/{name}/versions, POST /templates/{name}/settings,
         POST /templates/{name}/versions/{number}/activate, POST /templates/{name}/versions/{number}/retire,

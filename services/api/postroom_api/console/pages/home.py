@@ -59,7 +59,7 @@ def _backlog_concerns(figures: Statistics) -> Iterator[Concern]:
     for count, thing, detail, url in (
         (backlog.dead_letters, "dead letter", "Postroom gave up on this mail.", "/messages?status=DEAD_LETTER"),
         (backlog.other_dead_letters, "other dead letter", "These are not email.", "/deliveries/dead-letters"),
-        (backlog.parked, "parked command", "Intake failed, and no mail was made.", "/parked"),
+        (backlog.parked, "parked command", "Intake failed or lacked a key, and no mail was made.", "/parked"),
     ):
         if count:
             yield Concern("bad", f"{_at_least(count, thing)}.", detail, "Review", url)

@@ -7,7 +7,7 @@ from starlette.responses import Response
 from postroom.errors import PostroomError
 from postroom.messages import MessageStatus
 from postroom.results import Refusal, ResultStatus
-from postroom_api.console.formats import counted
+from postroom_api.console.formats import Tone, counted
 from postroom_api.console.renderer import SENT_MAIL_POLICY
 from postroom_api.console.request import ConsoleRequest
 from postroom_api.console.routes import Pages
@@ -128,7 +128,8 @@ async def list_refusals(request: ConsoleRequest) -> Response:
 @pages.get("/parked", parked.find)
 async def list_parked(request: ConsoleRequest) -> Response:
     found = await request.run(parked.find, **request.bounds)
-    return request.render("messages/parked.html", page=request.page(found))
+    unknown_key = await request.run_if_allowed(parked.count_for_unknown_key)
+    return request.render("messages/parked.html", page=request.page(found), unknown_key=unknown_key)
 
 
 @pages.action("/parked/{id}/replay", parked.replay, back="/parked")
@@ -143,3 +144,16 @@ async def replay_parked(request: ConsoleRequest) -> str:
 async def discard_parked(request: ConsoleRequest) -> str:
     await request.run(parked.discard, request.id)
     return "Discarded."
+
+
+@pages.action("/parked/replay-unknown-key", parked.replay_for_unknown_key, back="/parked")
+async def replay_parked_for_unknown_key(request: ConsoleRequest) -> Response:
+    replayed = await request.run(parked.replay_for_unknown_key, request.field("producer"))
+    tone: Tone = "warn" if replayed.refused or replayed.still_parked else "good"
+    return request.redirect("/parked", replayed.describe(), tone)
+
+
+@pages.action("/parked/discard-unknown-key", parked.discard_for_unknown_key, back="/parked")
+async def discard_parked_for_unknown_key(request: ConsoleRequest) -> str:
+    count = await request.run(parked.discard_for_unknown_key, request.field("producer"))
+    return f"Discarded {counted(count, 'message')}."
