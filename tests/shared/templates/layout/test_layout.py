@@ -2,7 +2,6 @@ import itertools
 
 from postroom.enums import Category
 from postroom_core.templates.compiler import CompiledSource
-from postroom_core.templates.language.program import layout_slot
 from postroom_core.templates.language.values import Reader
 from postroom_core.templates.layout.brand import AA_RATIO, Brand, contrast
 from postroom_core.templates.layout.page import Layout
@@ -65,15 +64,11 @@ async def test_the_layout_fits_and_is_readable_on_a_phone_and_a_desk_in_both_sch
 
 
 def test_one_compiled_template_takes_each_brands_colours_header_and_footer():
-    compiled = CompiledSource(TemplateSource(subject="Hi", body="[{{x}}](https://example.com){.button}"))
+    compiled = CompiledSource(TemplateSource(subject="Hi", body="[Pay](https://example.com){.button}"))
     for label, accent, other in (("North", "#7c2d92", "#14532d"), ("South", "#14532d", "#7c2d92")):
         layout = Layout(Brand(name=label, label=label, light={"accent": accent}, postal_address=f"{label} Street"))
-        value = layout_slot("accent")
-        mail, _ = compiled.render(layout, {"x": value}, Reader("en", "en"), None)
+        mail, _ = compiled.render(layout, {}, Reader("en", "en"), None)
         assert f"background:{accent};border:solid {accent}" in mail.html
-        assert (other in mail.html, f">{label}</span>" in mail.html, f">{value}</a>" in mail.html) == (
-            False,
-            True,
-            True,
-        )
+        assert other not in mail.html
+        assert f">{label}</span>" in mail.html
         assert compiled.footer(layout, Category.MARKETING).text == f"{label} Street"
