@@ -13,7 +13,8 @@ import pytest
 from sqlalchemy import text
 
 from postroom_api import in_app_tokens
-from postroom_cli.commands.migrate import upgrade_schema
+from postroom_cli.commands.doctor import diagnose
+from postroom_cli.commands.migrate import encrypt_subjects, upgrade_schema
 from postroom_cli.operator import local_caller
 from postroom_cli.stack.programs import install
 from postroom_core.admin.rekey import rekey
@@ -186,7 +187,10 @@ async def test_keys_and_tokens_do_what_they_did(notifier, harness, monkeypatch):
     await notifier.call("GET", "/users/sam/inbox", expect=403, headers=bearer)
 
 
-async def test_suppressions_hold_and_only_the_misjudged_ones_are_lifted(notifier, harness):
+async def test_suppressions_hold_and_only_the_misjudged_ones_are_lifted(notifier, harness, runtime):
+    # The reply "mailbox full" seems to quote this subject, and must still be judged by that word.
+    await harness.sql("UPDATE email_message SET subject = 'Full' WHERE subject = 'To full'")
+    await encrypt_subjects(runtime)
     for name in ("gone", "full", "busy", "manual", "erased"):
         assert await allowed(harness, name) == set()
     assert await allowed(harness, "angry") == {"SECURITY"}
@@ -289,6 +293,7 @@ async def test_migrate_encrypts_the_stored_subjects_but_only_with_the_right_key(
         said = await output_of(environ | {"POSTROOM_SECRET_KEYS": keys}, "migrate")
         assert "subjects stay in clear" in said and "POSTROOM_SECRET_KEYS" in said
     assert await harness.count("email_message WHERE sealed_body_sha256 IS NOT NULL") == 0
+    assert any("subjects are in clear" in finding.detail for finding in await diagnose(harness.runtime))
 
     assert f"stored mail: {len(before)}." in await output_of(environ, "migrate")
     after = await shown()

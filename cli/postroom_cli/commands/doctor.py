@@ -31,6 +31,7 @@ from postroom_core.admin import accounts, keys, parked, producers, sealing, staf
 from postroom_core.broker.topology import QUEUES
 from postroom_core.delivery.health import Availability
 from postroom_core.delivery.retries import EngineSettings, RetryPolicy
+from postroom_core.email.clear_subjects import any_in_clear
 from postroom_core.runtime.database import Database
 from postroom_core.runtime.logs import LogSettings
 from postroom_core.runtime.postgres.connection import transport_of
@@ -72,6 +73,7 @@ async def diagnose(runtime: Runtime) -> list[Finding]:
         "database": _database,
         "outbox": _outbox,
         "keys": _keys,
+        "subjects": _subjects,
         "sealing": _sealing,
         "broker": _broker,
         "accounts": _accounts,
@@ -118,6 +120,13 @@ async def _keys(runtime: Runtime) -> AsyncIterator[Finding]:
         if sample.unreadable:
             share = f"{sample.unreadable} of the {len(sample.readable)} {end} stored values"
             yield Finding("warn", "keys", f"{share} are under a key that is not in POSTROOM_SECRET_KEYS")
+
+
+async def _subjects(runtime: Runtime) -> AsyncIterator[Finding]:
+    async with runtime.database.autocommit() as connection:
+        if await any_in_clear(connection):
+            advice = "once no process of the previous release is left, run `postroom migrate` with the keys"
+            yield Finding("warn", "subjects", f"some stored subjects are in clear; {advice}")
 
 
 async def _sealing(runtime: Runtime) -> AsyncIterator[Finding]:

@@ -12,7 +12,7 @@ from postroom.enums import Category
 from postroom_core.email.events import Bounce, EventRow, FeedbackType, insert_events
 from postroom_core.events.status import StatusEvent
 from postroom_core.events.types import EventType
-from postroom_core.inbound.bounces import bounce_evidence
+from postroom_core.mime.bounces import bounce_evidence
 from postroom_core.mime.scrubber import scrub
 from postroom_core.storage.bulk_insert import as_arrays
 from postroom_core.suppressions.suppression import OPTIONAL_CATEGORIES, SuppressionReason

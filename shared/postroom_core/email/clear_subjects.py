@@ -10,6 +10,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom.enums import Category
 from postroom_core.email.subjects import SealedSubject, keyed_hash, seal_subject
+from postroom_core.mime.bounces import bounce_evidence
 from postroom_core.mime.scrubber import without_subject
 from postroom_core.runtime.keyring import KeyRing
 from postroom_core.storage.bulk_insert import as_arrays
@@ -88,5 +89,7 @@ async def any_in_clear(connection: AsyncConnection) -> bool:
 async def _remove_quotes(connection: AsyncConnection, subjects: Mapping[int, str]) -> None:
     """Takes each subject out of the stored replies about its mail, and out of the copies of those replies."""
     for id, old in (await connection.execute(_REPLIES, {"ids": list(subjects)})).all():
-        if (new := without_subject(old, subjects[id])) != old:
+        if without_subject(old, subjects[id]) != old:
+            # The subject may be one of the reply's own words, by which `suppressions soft-bounces` will judge it.
+            new = bounce_evidence(old, private=False, subject=subjects[id])
             await connection.execute(_REPLACE_REPLY, {"id": id, "old": old, "new": new})

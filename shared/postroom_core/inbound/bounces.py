@@ -3,8 +3,7 @@
 from datetime import datetime
 
 from postroom_core.email.events import Bounce
-from postroom_core.mime.bounces import BounceDiagnosis, classify_bounce, has_status_code, summarize_bounce
-from postroom_core.mime.scrubber import scrub
+from postroom_core.mime.bounces import BounceDiagnosis, classify_bounce, has_status_code
 from postroom_core.suppressions.suppression import NewSuppression, Scope, SuppressionReason
 
 
@@ -19,14 +18,6 @@ def bounce_kind(reply: str, claimed: Bounce) -> Bounce:
     if diagnosis is BounceDiagnosis.NO_MAILBOX:
         return Bounce.HARD
     return Bounce.UNDETERMINED if has_status_code(reply) else claimed
-
-
-def bounce_evidence(reply: str, *, private: bool, subject: str) -> str:
-    """Returns the part of a reply that is stored. It gets the same diagnosis as the whole, so it can be rechecked."""
-    # A reply may quote the subject or the body, and scrubbing may cut off the words that decided.
-    if private or classify_bounce("", scrubbed := scrub(reply, subject=subject)) is not classify_bounce("", reply):
-        return summarize_bounce(reply)
-    return scrubbed
 
 
 def bounce_suppression(address_key: str, source: str, evidence: str | None, bounced_at: datetime) -> NewSuppression:

@@ -8,6 +8,8 @@ import re
 from datetime import timedelta
 from enum import StrEnum
 
+from postroom_core.mime.scrubber import scrub
+
 # A reply gives its cause in its first lines. The rest is ignored, which limits the time that matching takes.
 MAX_TEXT_LENGTH = 4096
 # A lapsed registration or a broken zone is usually repaired within days, and the mailboxes come back with it.
@@ -176,6 +178,14 @@ def summarize_bounce(text: str) -> str:
     ranked = sorted(codes, key=lambda code: (not _OTHER_CODE.fullmatch(code), code not in deciding, code))
     kept = sorted(ranked[:_CODES_IN_SUMMARY], key=lambda code: ("." in code, code))
     return " ".join([*kept, ", ".join(signal for signal in _Signal if signal in signals)]).strip()
+
+
+def bounce_evidence(reply: str, *, private: bool, subject: str) -> str:
+    """Returns the part of a reply that is stored. It gets the same diagnosis as the whole, so it can be rechecked."""
+    # A reply may quote the subject or the body, and scrubbing may cut off the words that decided.
+    if private or classify_bounce("", scrubbed := scrub(reply, subject=subject)) is not classify_bounce("", reply):
+        return summarize_bounce(reply)
+    return scrubbed
 
 
 def _codes_and_signals(text: str) -> tuple[set[str], set[_Signal]]:

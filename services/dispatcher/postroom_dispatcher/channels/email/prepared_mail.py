@@ -7,7 +7,8 @@ from typing import NamedTuple
 from postroom_core.delivery.outcome import Cause, Outcome, Verdict
 from postroom_core.email.events import Bounce
 from postroom_core.email.provider import Provider
-from postroom_core.inbound.bounces import bounce_evidence, bounce_kind
+from postroom_core.inbound.bounces import bounce_kind
+from postroom_core.mime.bounces import bounce_evidence
 from postroom_core.mime.mail import Mail
 from postroom_core.mime.scrubber import scrub
 from postroom_dispatcher.channels.email.bounces import RecipientBounce
