@@ -4,6 +4,8 @@ import asyncio
 from collections.abc import Callable
 from contextlib import aclosing
 from dataclasses import dataclass
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 from pydantic import BaseModel
@@ -67,8 +69,8 @@ async def rekey(
         lasting = await rekey_lasting_keys(connection, runtime.keyring) if rotating else 0
         topics = await load_topics(connection)
     by_table["lasting_key"] = RekeyCounts(moved=lasting)
-    for table, encrypted in declared(EncryptedColumn):
-        counts = await _rekey_column(runtime, encrypted)
+    for table, columns in groupby(declared(EncryptedColumn), itemgetter(0)):
+        counts = sum([await _rekey_column(runtime, encrypted) for _, encrypted in columns], RekeyCounts())
         by_table[table.name] = by_table.get(table.name, RekeyCounts()) + counts
         progress(table.name, counts)
     by_table[BUCKET] = await _rekey_bucket(runtime)

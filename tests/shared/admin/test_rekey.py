@@ -40,6 +40,7 @@ async def test_everything_works_without_the_old_key(filled, runtime, both, rotat
     assert done.status == 0, done.err
     moved = {table for table, tally in done.json["by_table"].items() if tally["moved"]}
     assert moved == {table.name for table, _ in declared(EncryptedColumn)}
+    assert done.err.count("email_message:") == 1
     assert "content.rekey" in (await everything(rotated))["audit_entry"]
 
     harness = Harness(rotated, sink)
