@@ -9,6 +9,7 @@ from fastapi import Depends, HTTPException, Query, Request, params
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from postroom_api.outages import BrokerOutages
+from postroom_api.people_runs import PeopleRuns
 from postroom_core.access.authenticator import KeyAuthenticator, TooManyWrongKeysError
 from postroom_core.access.callers import Caller
 from postroom_core.access.keys import KeyExpiredError
@@ -38,6 +39,7 @@ class Backend:
         self.outages = BrokerOutages(runtime)
         self.attachments = AttachmentStore(runtime)
         self.receiver = Receiver(runtime)
+        self.people = PeopleRuns(runtime)
         self._intakes: dict[HandlerFactory, Intake[Any]] = {}
 
     async def admit(self, request: Request, key: str) -> Caller:

@@ -246,6 +246,7 @@ def console_changes(of, seal):
     """In this order, each succeeds for the owner."""
     ids, by_prefix = of.ids, seal(f'{{"text": "{of.key}*"}}', "search")
     lines = ("list.csv", f"address,reason\nnew@{of.domain},MANUAL\n")
+    foreseen = f'{{"address": "{of.address}", "tenants": ["{of.tenant}"]}}'
     return [
         Ask("POST /messages/{id}/resend", {"id": ids["sent"]}),
         Ask("POST /messages/{id}/send-now", {"id": ids["later"]}),
@@ -264,7 +265,7 @@ def console_changes(of, seal):
         Ask("POST /templates/{name}/versions/{number}/test", _VERSION, body={"to": f"test@{of.domain}"}),
         Ask("POST /suppressions/new", body={"address": f"added@{of.domain}"}),
         Ask("POST /suppressions/import", files={"file": lines}),
-        Ask("POST /people/erase", body={"person": seal(f'{{"address": "{of.address}"}}', "erasure")}),
+        Ask("POST /people/erase", body={"person": seal(foreseen, "erasure")}),
         Ask("POST /keys/new", body={"name": "shop", "permission": "view", "tenants": of.tenant}),
         Ask("POST /keys/{id}/revoke", {"id": ids["key"]}),
     ]

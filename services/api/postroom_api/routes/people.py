@@ -1,7 +1,6 @@
 """Routes that export and erase a person's data. They take addresses in the body, because proxies log URLs."""
 
 from fastapi import APIRouter, Response
-from fastapi.responses import StreamingResponse
 from pydantic import Field
 
 from postroom_api.dependencies import Authenticated, needs
@@ -11,7 +10,6 @@ from postroom_core.admin.export.export import export_person
 
 router = APIRouter(prefix="/people", tags=["people"])
 
-ZIP_HEADERS = {"Content-Type": "application/zip", "Content-Disposition": 'attachment; filename="personal-data.zip"'}
 _ZIP = {"content": {"application/zip": {"schema": {"type": "string", "format": "binary"}}}}
 
 
@@ -27,10 +25,10 @@ class ErasureRequest(StrictModel):
 @router.post("/export", response_class=Response, responses={200: _ZIP}, dependencies=needs(export_person))
 async def export_data(request: Authenticated, body: ExportRequest) -> Response:
     """Download everything that is held about an address, as a zip file to hand to that person."""
-    return StreamingResponse(await request.run(export_person, body.address), headers=ZIP_HEADERS)
+    return await request.backend.people.export(request.caller, body.address)
 
 
 @router.post("/erase", dependencies=needs(erase))
 async def erase_people(request: Authenticated, body: ErasureRequest) -> Erased:
     """Erase people for good, or count what would go. It searches all stored content, so allow it time."""
-    return await request.run(erase, body.addresses, dry_run=body.dry_run)
+    return await request.backend.people.erase(request.caller, body.addresses, dry_run=body.dry_run)

@@ -10,6 +10,7 @@ from sqlalchemy import text
 from postroom.addresses import address_key
 from postroom.errors import PostroomError
 from postroom_core.access.callers import Caller, Permission
+from postroom_core.admin.address_searches import audit_search
 from postroom_core.admin.erasure import declared_rules
 from postroom_core.admin.erasure.mail import blank_subjects, erase_mail, sweep_files
 from postroom_core.admin.erasure.parked_commands import erase_parked_commands
@@ -55,6 +56,8 @@ class Erased(BaseModel, frozen=True, use_attribute_docstrings=True):
     """Others' work that needs the address until it has ended, such as `message 12`. Erasing again then removes it."""
     configuration: list[str]
     """The configuration tables that still hold one of the addresses."""
+    tenants: list[str] | None
+    """The only tenants that were covered. Null means the whole installation."""
 
     @property
     def counts(self) -> dict[str, int]:
@@ -81,6 +84,8 @@ class Erased(BaseModel, frozen=True, use_attribute_docstrings=True):
             "others' work needs the address until it has ended, so erase again after": self.unfinished,
             "the configuration still names the address, in": self.configuration,
         }
+        if self.tenants:
+            listed["what belongs to no tenant stays, such as providers' posts, because this covers only"] = self.tenants
         return [
             f"{words}: {', '.join(names[:10])}{', …' if names[10:] else ''}" for words, names in listed.items() if names
         ]
@@ -98,6 +103,10 @@ def read_addresses(typed: Sequence[str]) -> list[str]:
 async def erase(runtime: Runtime, caller: Caller, addresses: Sequence[str], *, dry_run: bool = False) -> Erased:
     """A dry run takes no lock, and writes nothing but its audit entries."""
     addresses = read_addresses(addresses)
+    if dry_run:
+        # Its numbers tell whether the person has mail here, as a search does.
+        for address in addresses:
+            await audit_search(runtime, caller, "personal data", address)
     configured_in = await declared_rules.find_in_configuration(runtime.database, addresses, caller.tenants)
     erasure = Erasure(runtime, caller, configured_in, dry_run)
     async with runtime.database.autocommit() as connection:
@@ -111,6 +120,7 @@ async def erase(runtime: Runtime, caller: Caller, addresses: Sequence[str], *, d
         still_to_send=[str(id) for id in sorted(erasure.still_to_send)],
         unfinished=erasure.unfinished,
         configuration=sorted(tables if caller.tenants is None else tables - declared_rules.SHARED_CONFIGURATION),
+        tenants=None if caller.tenants is None else sorted(caller.tenants),
     )
 
 

@@ -12,12 +12,12 @@ Your data
 
 This is what our email and notification service held about {address}
 on {now:%Y-%m-%d} at {now:%H:%M} UTC.
-
+{scope}
 
 Your email
 ----------
 
-Emails to you: {messages:,}
+Emails to you, including any that were not sent or have yet to be: {messages:,}
 
 {files:>7,}  are in the folder "mail". Open one with any email program.
          Their attachments are also in the folder "attachments".
@@ -38,11 +38,20 @@ or web browser opens. The numbers say how many entries each has.
 What is left out
 ----------------
 
-- Anything about other people, such as who else got a hidden copy of an email,
-  and messages to others that mention you.
+- Anything about other people, such as who else got a hidden copy of an email.
+- Messages to other people, even if they mention you or were sent from your
+  address.
 - Anything that could be misused: the text of security messages, and the codes
   that identify your devices.
 - Anything under another address of yours. Ask for each address separately.
+- Our internal logs of what our staff did, and of what our own systems were told
+  about these messages.
+"""
+_SCOPE = """
+It covers only what is held for: {tenants}.
+It leaves out what this service holds for others who use it, and what all of
+them share: email providers' original reports, and any note that your address
+cannot be reached.
 """
 
 
@@ -52,6 +61,7 @@ def write_index(export: Export, counts: Mapping[str, int]) -> bytes:
     text = _TEXT.format(
         address=export.address,
         now=datetime.now(UTC),
+        scope="" if export.tenants is None else _SCOPE.format(tenants=", ".join(sorted(export.tenants))),
         messages=counts["messages"],
         files=sum("file" in one for one in contents),
         withheld=sum(one["content"] == WITHHELD for one in contents),

@@ -49,7 +49,8 @@ async def test_another_tenants_and_the_installations_rows_are_neither_seen_nor_c
     await feedback.report("postmark", await feedback.sent("postmark", tenant="gym"), "hard")
 
     nothing = await erase_as_foreseen(runtime, [PAT], ["clinic"])
-    assert (any(nothing.counts.values()), nothing.warnings) == (False, [])
+    (warning,) = nothing.warnings
+    assert not any(nothing.counts.values()) and warning.endswith("covers only: clinic")
     empty = await exported(runtime, PAT, ["clinic"])
     assert not any(empty[part.name] for part in PARTS)
 
