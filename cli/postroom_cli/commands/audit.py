@@ -42,8 +42,7 @@ def audit(
     wanted = AuditFilter(actor=actor, action=action, target=target, address=address, since=start, until=end)
     entries = run_for_tenant(tenant, audit_log.find, wanted, before=before, limit=limit)
     columns: Columns[AuditEntry] = {"id": "id", "time": "created_at", "actor": "actor", "action": "action"}
-    columns |= {"target": "target", "tenant": "tenant"}
-    columns |= {"detail": lambda entry: json.dumps(entry.detail) if entry.detail else None}
+    columns |= {"target": "target", "detail": lambda entry: json.dumps(entry.detail) if entry.detail else None}
     print_list(entries, as_json, columns)
 
 

@@ -44,12 +44,12 @@ def create(
 def list_keys(tenant: TenantOption = None, as_json: AsJson = False) -> None:
     """List keys, newest first."""
     columns: Columns[ApiKey] = {"id": "id", "name": "name", "begins": "hint"}
-    columns |= {
-        "permissions": lambda key: ",".join(key.permissions),
-        "tenants": lambda key: ",".join(key.tenants or ["*"]),
-    }
+    columns |= {"permissions": lambda key: ",".join(key.permissions)}
+    stored = run_for_tenant(tenant, keys.list_all)
+    if any(key.tenants for key in stored):
+        columns |= {"tenants": lambda key: ",".join(key.tenants or ["*"])}
     columns |= {"created": "created_at", "last used": "last_used_at", "expires": "expires_at", "revoked": "revoked_at"}
-    print_list(run_for_tenant(tenant, keys.list_all), as_json, columns, "No keys yet.")
+    print_list(stored, as_json, columns, "No keys yet.")
 
 
 @app.command()

@@ -66,7 +66,8 @@ async def test_an_export_is_whole_safe_in_a_spreadsheet_and_audited(api, harness
     assert [(one["target"], one["detail"]["action"]) for one in exports] == [
         (format, "thing.change") for format in ("csv", "csv", "jsonl")
     ]
-    assert "audit.export" in await output_of(environ, "audit")
+    printed = await output_of(environ, "audit")
+    assert ("audit.export" in printed, "TENANT" in printed) == (True, False)
 
 
 async def test_every_search_by_address_is_recorded_once_and_without_the_address(api, harness, operator):

@@ -75,6 +75,8 @@ async def test_a_bound_admin_reaches_only_its_tenants_keys_and_cannot_widen_itse
 
 
 async def test_keys_on_the_command_line_and_in_the_console(harness, environ, admin):
+    assert "Every tenant" not in await admin.open("/keys")
+    assert "Tenants" not in await admin.open("/keys/new")
     await harness.add_tenants("a", "b")
     options = ("--tenant", "b", "--tenant", "a", "--expires", "90d", "--json")
     made = (await run_cli(environ, "keys", "create", "app", "-p", "send", *options)).json
@@ -84,7 +86,7 @@ async def test_keys_on_the_command_line_and_in_the_console(harness, environ, adm
     await admin.open("/keys/new")
     assert "The expiry must be like" in await admin.press("Create the key", name="shop", expires="soon")
     assert "Copy it now" in await admin.press("Create the key", expires="9999-12-31T23:59:59.9999999Z", tenants="a")
-    assert "shop" in await admin.open("/keys")
+    assert "admin Every tenant" in await admin.open("/keys")
     assert "Revoked key 3 of shop" in await admin.press("Revoke")
 
 
