@@ -188,7 +188,8 @@ async def test_keys_and_tokens_do_what_they_did(notifier, harness, monkeypatch):
 
 
 async def test_suppressions_hold_and_only_the_misjudged_ones_are_lifted(notifier, harness, runtime):
-    # The reply "mailbox full" seems to quote this subject, and must still be judged by that word.
+    # With this code, only the word "full" shows that the mailbox lives, and that word seems to quote the subject.
+    await harness.sql("UPDATE email_recipient SET reason = replace(reason, '552', '550')")
     await harness.sql("UPDATE email_message SET subject = 'Full' WHERE subject = 'To full'")
     await encrypt_subjects(runtime)
     for name in ("gone", "full", "busy", "manual", "erased"):
