@@ -23,6 +23,10 @@ _USERS_BY_ID = text(f"""
     SELECT user_id FROM notification_user {IN_KEY_RANGES}
     WHERE lower(CASE WHEN user_id < ' ' THEN split_part(user_id, chr(31), 3) ELSE user_id END) = ANY (:spellings)
 """)
+_CHANNELS_WITH_ADDRESS = text(f"""
+    SELECT user_id, entry.key FROM notification_user {IN_KEY_RANGES}
+    CROSS JOIN jsonb_each_text(addresses) AS entry WHERE lower(entry.value) = ANY (:spellings) ORDER BY 1, 2
+""")
 _WAITING = text("""
     SELECT id, entry
     FROM notification JOIN unnest(CAST(:tenants AS text[]), CAST(:entries AS text[])) AS theirs (tenant, entry)
@@ -71,6 +75,12 @@ async def find_users(connection: AsyncConnection, address: str, tenants: Tenants
     # Many systems use the address as the user id.
     named = await connection.scalars(_USERS_BY_ID, {"spellings": list(spellings(address)), **key_ranges(tenants)})
     return sorted({*named, *await users_with_address(connection, tenants, address)})
+
+
+async def find_channels(connection: AsyncConnection, address: str, tenants: Tenants) -> list[tuple[UserKey, str]]:
+    """Returns each user and plug-in channel that has the address. Such a user may be somebody else."""
+    values = {"spellings": list(spellings(address)), **key_ranges(tenants)}
+    return [(user, channel) for user, channel in await connection.execute(_CHANNELS_WITH_ADDRESS, values)]
 
 
 async def waiting_for(connection: AsyncConnection, users: Collection[UserKey]) -> list[tuple[int, str]]:

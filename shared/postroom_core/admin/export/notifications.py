@@ -1,10 +1,10 @@
 """Exports the users who have a person's address, and what those were notified of, on every channel but mail."""
 
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from sqlalchemy import select
+from sqlalchemy import ColumnElement, select
 
 from postroom_core.accounts.account import PUSH
 from postroom_core.admin.erasure.person import waiting_for
@@ -64,6 +64,9 @@ async def users(export: Export) -> AsyncIterator[Record]:
                 "received_topics": [one.topic for one in topics],
                 "devices": [picked(one, "app", "registered_at", "disabled_at") for one in devices],
             }
+    # The rest of such a profile may be somebody else's.
+    for id, channel in export.channels:
+        yield {"tenant": tenant_of(id), "user_id": None, "addresses": {channel: export.address}}
 
 
 async def notifications(export: Export) -> AsyncIterator[Record]:
@@ -92,13 +95,13 @@ async def waiting_notifications(export: Export) -> AsyncIterator[Record]:
             yield {"id": str(id), **picked(row, "tenant", "topic", "producer", "state", "created_at"), **content}
 
 
-async def _messages(export: Export, *channels: str, others: bool = False) -> AsyncIterator[Record]:
-    message, on_channel = notification_message.c, delivery.c.channel.in_(channels)
-    theirs = select(message.id).join(delivery).where(message.user_id.in_(export.user_ids))
+async def _messages(export: Export, users: Sequence[UserKey], on_channel: ColumnElement[bool]) -> AsyncIterator[Record]:
+    message = notification_message.c
+    theirs = select(message.id).join(delivery).where(message.user_id.in_(users), on_channel)
     seen = ("read_at", "clicked_at", "dismissed_at")
     whole = select(notification_message, *delivery.c["channel", "state"], *in_app_item.c[seen])
     whole = whole.select_from(notification_message.join(delivery).outerjoin(in_app_item)).order_by(message.id)
-    async for ids in export.pages_of_ids(theirs.where(~on_channel if others else on_channel).order_by(message.id)):
+    async for ids in export.pages_of_ids(theirs.order_by(message.id)):
         attempts = await attempts_of(export, ids)
         for row in await export.rows(whole.where(message.id.in_(ids))):
             yield {
@@ -112,15 +115,19 @@ async def _messages(export: Export, *channels: str, others: bool = False) -> Asy
 
 
 def pushes(export: Export) -> AsyncIterator[Record]:
-    return _messages(export, PUSH)
+    return _messages(export, export.user_ids, delivery.c.channel == PUSH)
 
 
 def in_app_items(export: Export) -> AsyncIterator[Record]:
-    return _messages(export, IN_APP)
+    return _messages(export, export.user_ids, delivery.c.channel == IN_APP)
 
 
-def other_channels(export: Export) -> AsyncIterator[Record]:
-    return _messages(export, PUSH, IN_APP, others=True)
+async def other_channels(export: Export) -> AsyncIterator[Record]:
+    async for record in _messages(export, export.user_ids, delivery.c.channel.not_in([PUSH, IN_APP])):
+        yield record
+    for user, channel in export.channels:
+        async for record in _messages(export, [user], delivery.c.channel == channel):
+            yield record | {"user_id": None}
 
 
 async def digests(export: Export) -> AsyncIterator[Record]:

@@ -8,7 +8,7 @@ from sqlalchemy import Executable, Row, select
 
 from postroom.addresses import address_key
 from postroom.enums import Category
-from postroom_core.admin.erasure.person import find_users, mail_to
+from postroom_core.admin.erasure.person import find_channels, find_users, mail_to
 from postroom_core.notifications.topics import load_topics
 from postroom_core.notifications.user_keys import UserKey
 from postroom_core.runtime.resources import Runtime
@@ -32,6 +32,8 @@ class Export:
     key: str
     tenants: Tenants
     user_ids: Sequence[UserKey]
+    channels: Sequence[tuple[UserKey, str]]
+    """The other users who have the address on a plug-in channel, each with that channel."""
     mail_ids: Sequence[int]
     secret_templates: frozenset[str]
     open_topics: frozenset[str]
@@ -46,6 +48,7 @@ class Export:
         key = address_key(address)
         async with runtime.database.autocommit() as connection:
             user_ids = await find_users(connection, address, tenants)
+            channels = [one for one in await find_channels(connection, address, tenants) if one[0] not in user_ids]
             mail_ids = (await connection.scalars(mail_to([key], tenants))).all()
             secret = frozenset(await connection.scalars(select(template.c.name).filter_by(category=Category.SECURITY)))
             topics = (await load_topics(connection, with_retired=True)).values()
@@ -54,7 +57,7 @@ class Export:
             for topic in topics
             if topic.category is not Category.SECURITY and secret.isdisjoint(topic.templates.values())
         )
-        return cls(runtime, address, key, tenants, user_ids, mail_ids, secret, open_topics)
+        return cls(runtime, address, key, tenants, user_ids, channels, mail_ids, secret, open_topics)
 
     async def rows(self, query: Executable) -> Sequence[AnyRow]:
         """No connection is held between queries, so a slow reader of the zip file holds up nothing."""

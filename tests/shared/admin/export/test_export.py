@@ -109,6 +109,19 @@ async def test_shared_mail_and_commands_show_only_their_part(harness, feedback, 
     assert "zq7" in (await exported(runtime, SAM)).text
 
 
+async def test_another_users_channel_with_their_address_is_exported_alone(notifier, runtime, slack_installed):
+    account = {"channel": "slack", "name": "work", "secret_env": "EMAIL_SLACK"}
+    await notifier.topic("slack", "in_app", accounts={"slack": "work"}, sections={"channel_accounts": [account]})
+    await notifier.call("PUT", "/users/sam", {"email": SAM, "addresses": {"slack": "Pat@Example.com"}})
+    await notifier.submit(title="To the channel", recipients=["user:sam"])
+    await notifier.dispatch("fan_out")
+
+    export = await exported(runtime, PAT)
+    assert [one["addresses"] for one in export["users"]] == [{"slack": PAT}]
+    assert [(one["channel"], one["title"]) for one in export["other_channels"]] == [("slack", "To the channel")]
+    assert not export["in_app_items"] and "sam" not in export.text
+
+
 async def test_nothing_that_is_sent_as_security_shows_its_content(canary, harness, feedback, notifier, runtime):
     code = canary.value
     template = {
