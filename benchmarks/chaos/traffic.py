@@ -87,7 +87,8 @@ class Traffic:
             await asyncio.gather(*(keep_posting(http) for _ in range(4)))
 
     async def _post(self, http, url, post):
-        with suppress(httpx.TransportError):
+        # Under uvloop, anyio raises AttributeError if the server is killed just after the connection is made.
+        with suppress(httpx.TransportError, AttributeError):
             path = f"/hooks/email/{self._vendor.kind}/{self._vendor.kind}"
             return (await http.post(url + path, content=post.body, headers=post.headers)).status_code == 200
         return False

@@ -145,7 +145,7 @@ tests:
         eval_time: 5m
         exp_alerts:
           - exp_labels: {severity: warning}
-            exp_annotations: {summary: A command crashed intake or is sealed to an unknown key, and waits to be replayed}
+            exp_annotations: {summary: "A command crashed intake or is sealed to an unknown key, and waits to be replayed"}
       - {alertname: PostroomCommandsParked, eval_time: 30m}
 
   - name: retention has to keep failing
