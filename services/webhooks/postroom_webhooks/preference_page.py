@@ -17,6 +17,7 @@ from starlette.responses import HTMLResponse, Response
 from postroom.addresses import mask_address
 from postroom.enums import Category
 from postroom_core.config.cache import ConfigCache
+from postroom_core.inbound.entry_writer import EntryWriter, NewEntry
 from postroom_core.inbound.recipient_choices import CategoryChoice, ChannelChoice, RecipientChoice
 from postroom_core.inbound.webhook_inbox import CHOICE_KIND
 from postroom_core.notifications.unsubscribe_page import PageTopic, page_topics
@@ -28,7 +29,6 @@ from postroom_core.suppressions.unsubscribe import Link, UnsubscribeLinks
 from postroom_core.templates.layout.brand import PLAIN_BRAND, Brand
 from postroom_core.templates.store.queries import load_context
 from postroom_core.tenants.directory import exists_since
-from postroom_webhooks.entry_writer import EntryWriter, NewEntry
 from postroom_webhooks.page_language import PageLanguage, accepted_locales, locale_of_mail
 
 CHANGES_PER_MINUTE = 60

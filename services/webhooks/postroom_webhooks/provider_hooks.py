@@ -11,10 +11,10 @@ from starlette.responses import PlainTextResponse, Response
 
 from postroom_core.config.cache import ConfigCache
 from postroom_core.email.provider import Provider, load_providers
+from postroom_core.inbound.entry_writer import EntryWriter, NewEntry
 from postroom_core.inbound.verifier import VERIFIERS, VerificationError, WebhookPost
 from postroom_core.runtime.group_commit import GroupCommitter
 from postroom_core.runtime.resources import Runtime
-from postroom_webhooks.entry_writer import EntryWriter, NewEntry
 
 LOOKUPS_PER_QUERY = 10_000
 MAX_HELD_BYTES = 64 * 1024 * 1024

@@ -12,13 +12,13 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route, Router
 
 from postroom.wire.tls import https_context
+from postroom_core.inbound.entry_writer import EntryWriter
 from postroom_core.inbound.verifier import VERIFIERS, VerificationError
 from postroom_core.inbound.webhook_inbox import CHOICE_KIND
 from postroom_core.runtime.http_server import BodyLimit, serve_http
 from postroom_core.runtime.logs import describe_error, log
 from postroom_core.runtime.resources import Runtime
 from postroom_core.suppressions.unsubscribe import UNSUBSCRIBE_PATH
-from postroom_webhooks.entry_writer import EntryWriter
 from postroom_webhooks.preference_page import PreferencePage
 from postroom_webhooks.provider_hooks import ProviderHooks
 

@@ -10,9 +10,9 @@ from postroom_core.delivery.outcome import Cause, Outcome, Verdict
 from postroom_core.email.provider import Provider
 from postroom_core.email.transport import make_transport
 from postroom_core.mime.mail import Mail
+from postroom_core.outbound.failure import hide_secrets
 from postroom_core.runtime.credentials import Credentials
 from postroom_core.runtime.logs import describe_error, log
-from postroom_dispatcher.failure import hide_secrets
 
 
 @dataclass(slots=True)

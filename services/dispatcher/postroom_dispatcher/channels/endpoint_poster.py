@@ -6,10 +6,10 @@ from postroom_core.config.cache import changing_configuration
 from postroom_core.delivery.outcome import Cause, Outcome, Verdict
 from postroom_core.events.endpoints import Endpoint, disable_endpoint
 from postroom_core.events.signing import read_keys, sign
+from postroom_core.outbound.address_guard import GuardedTransport, GuardSettings, InternalAddressError
+from postroom_core.outbound.client import HttpClient, NoReplyError, Reply
 from postroom_core.runtime.logs import log
 from postroom_core.runtime.resources import Runtime
-from postroom_dispatcher.http.address_guard import GuardedTransport, GuardSettings, InternalAddressError
-from postroom_dispatcher.http.client import HttpClient, NoReplyError, Reply
 
 POST_SECONDS = 30
 

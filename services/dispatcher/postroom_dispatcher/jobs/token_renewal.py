@@ -3,13 +3,13 @@
 from functools import partial
 
 from postroom_core.email.provider import load_providers
+from postroom_core.outbound.failure import AttemptError
+from postroom_core.outbound.oauth import AccessTokens
 from postroom_core.runtime.credentials import CredentialError
 from postroom_core.runtime.logs import log
 from postroom_core.runtime.loops import repeat
 from postroom_core.runtime.refresh_tokens import token_origin
 from postroom_core.runtime.resources import Runtime
-from postroom_dispatcher.failure import AttemptError
-from postroom_dispatcher.http.oauth import AccessTokens
 
 CHECK_SECONDS = 3600
 

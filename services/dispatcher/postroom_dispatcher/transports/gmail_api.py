@@ -12,9 +12,9 @@ from postroom_core.email.provider import Provider
 from postroom_core.email.provider_settings import OAuth, ProviderSettings, Url
 from postroom_core.mime.builder import build_mime
 from postroom_core.mime.mail import Mail
+from postroom_core.outbound.client import Reply, seconds_to_wait
+from postroom_core.outbound.oauth import AccessTokens
 from postroom_core.runtime.credentials import Credentials
-from postroom_dispatcher.http.client import Reply, seconds_to_wait
-from postroom_dispatcher.http.oauth import AccessTokens
 from postroom_dispatcher.transports.http_api import HttpTransport, blame_addresses
 from postroom_dispatcher.transports.recipients import only_remaining_recipients
 

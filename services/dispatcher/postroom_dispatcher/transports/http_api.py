@@ -11,9 +11,9 @@ from postroom_core.email.provider import Provider
 from postroom_core.email.provider_settings import LowerCaseSlug, ProviderSettings, Url
 from postroom_core.email.transport import Transport
 from postroom_core.mime.mail import Mail
+from postroom_core.outbound.client import HttpClient
+from postroom_core.outbound.failure import AttemptError, finish_outcome
 from postroom_core.runtime.credentials import CredentialError, Credentials, VariableName
-from postroom_dispatcher.failure import AttemptError, finish_outcome
-from postroom_dispatcher.http.client import HttpClient
 from postroom_dispatcher.transports.recipients import nobody_accepted, send_to_ascii_addresses, with_refusals
 
 

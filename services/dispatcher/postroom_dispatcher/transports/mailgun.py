@@ -9,7 +9,7 @@ from postroom_core.email.provider_settings import Domain
 from postroom_core.email.transport import METADATA_KEY
 from postroom_core.mime.builder import build_mime
 from postroom_core.mime.mail import Mail
-from postroom_dispatcher.http.client import Reply, seconds_to_wait
+from postroom_core.outbound.client import Reply, seconds_to_wait
 from postroom_dispatcher.transports.http_api import HttpTransport, UsOrEuSettings, blame_addresses
 from postroom_dispatcher.transports.recipients import addresses_named_in
 

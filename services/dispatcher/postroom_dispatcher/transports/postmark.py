@@ -6,7 +6,7 @@ from postroom_core.config.sections import Slug
 from postroom_core.delivery.outcome import Cause, Outcome, Verdict
 from postroom_core.email.transport import METADATA_KEY
 from postroom_core.mime.mail import Mail
-from postroom_dispatcher.http.client import Reply
+from postroom_core.outbound.client import Reply
 from postroom_dispatcher.transports.http_api import ApiKeySettings, blame_addresses
 from postroom_dispatcher.transports.json_api import (
     EMPTY_PLACEHOLDER,

@@ -6,7 +6,7 @@ from hashlib import sha256
 from postroom_core.delivery.outcome import Cause, Outcome, Verdict
 from postroom_core.email.transport import METADATA_KEY
 from postroom_core.mime.mail import KNOWN_TYPES, File, Mail
-from postroom_dispatcher.http.client import Reply, seconds_to_wait
+from postroom_core.outbound.client import Reply, seconds_to_wait
 from postroom_dispatcher.transports.http_api import ApiKeySettings
 from postroom_dispatcher.transports.json_api import (
     EMPTY_PLACEHOLDER,

@@ -9,7 +9,7 @@ from postroom.addresses import Mailbox
 from postroom_core.delivery.outcome import Outcome, Verdict
 from postroom_core.email.transport import METADATA_KEY
 from postroom_core.mime.mail import File, Mail
-from postroom_dispatcher.http.client import Reply
+from postroom_core.outbound.client import Reply
 from postroom_dispatcher.transports.http_api import UsOrEuSettings, blame_addresses
 from postroom_dispatcher.transports.json_api import (
     EMPTY_PLACEHOLDER,

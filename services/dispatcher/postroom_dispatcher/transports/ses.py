@@ -21,10 +21,10 @@ from postroom_core.email.transport import METADATA_KEY, Transport
 from postroom_core.mime.builder import Accepts, build_mime
 from postroom_core.mime.header_encoding import encode_mailbox, unfolded
 from postroom_core.mime.mail import Mail
+from postroom_core.outbound.client import CALL_SECONDS, CONNECT_SECONDS, Reply
+from postroom_core.outbound.failure import finish_outcome
 from postroom_core.runtime.aws_session import VerifyingSession
 from postroom_core.runtime.credentials import Credentials, VariableName
-from postroom_dispatcher.failure import finish_outcome
-from postroom_dispatcher.http.client import CALL_SECONDS, CONNECT_SECONDS, Reply
 from postroom_dispatcher.transports.recipients import only_remaining_recipients, send_to_ascii_addresses
 from postroom_dispatcher.transports.smtp.known_hosts import without_ses_tracking
 

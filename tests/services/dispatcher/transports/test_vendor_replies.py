@@ -9,8 +9,8 @@ import pytest
 from postroom.addresses import Mailbox
 from postroom_core.delivery.outcome import Cause, Verdict
 from postroom_core.mime.mail import File
+from postroom_core.outbound import client
 from postroom_core.runtime.credentials import CredentialError
-from postroom_dispatcher.http import client
 from postroom_dispatcher.transports import ses
 from tests.support.mails import make_mail
 from tests.support.smtp_sink import STALL

@@ -8,11 +8,11 @@ from pydantic_core import to_json
 from postroom_core.delivery.outcome import Cause, Outcome, Verdict
 from postroom_core.notifications.accounts import PushApp
 from postroom_core.notifications.channels import ChannelMessage
+from postroom_core.outbound.client import HttpClient, Reply
+from postroom_core.outbound.http2 import Http2Transport
+from postroom_core.outbound.oauth import TokenCache
 from postroom_core.runtime.credentials import Credentials
 from postroom_dispatcher.channels.push.gateway import DeadToken, Gateway, Push, collapse_id, data_for_app, fit_to_size
-from postroom_dispatcher.http.client import HttpClient, Reply
-from postroom_dispatcher.http.http2 import Http2Transport
-from postroom_dispatcher.http.oauth import TokenCache
 
 # Apple refuses a token that is over an hour old, and one that is replaced within 20 minutes.
 TOKEN_SECONDS = 40 * 60

@@ -10,11 +10,11 @@ from pydantic_core import to_json
 from postroom_core.delivery.outcome import Cause, Outcome, Verdict
 from postroom_core.notifications.accounts import PushApp
 from postroom_core.notifications.channels import ChannelMessage
+from postroom_core.outbound.client import CONNECT_SECONDS, HttpClient, NoReplyError, Reply
+from postroom_core.outbound.failure import AttemptError
+from postroom_core.outbound.oauth import TokenCache, granted_token
 from postroom_core.runtime.credentials import CredentialError, Credentials
 from postroom_dispatcher.channels.push.gateway import DeadToken, Gateway, Push, collapse_id, data_for_app, fit_to_size
-from postroom_dispatcher.failure import AttemptError
-from postroom_dispatcher.http.client import CONNECT_SECONDS, HttpClient, NoReplyError, Reply
-from postroom_dispatcher.http.oauth import TokenCache, granted_token
 
 SCOPE = "https://www.googleapis.com/auth/firebase.messaging"
 ERROR_TYPE = "type.googleapis.com/google.firebase.fcm.v1.FcmError"

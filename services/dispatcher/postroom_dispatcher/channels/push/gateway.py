@@ -15,9 +15,9 @@ from postroom_core.accounts.adapter import Adapter
 from postroom_core.delivery.outcome import Cause, Outcome, Verdict
 from postroom_core.notifications.accounts import PushApp
 from postroom_core.notifications.channels import ChannelMessage
+from postroom_core.outbound.client import HttpClient, NoReplyError
 from postroom_core.runtime.credentials import CredentialError
 from postroom_dispatcher.channels.account_channel import PreparedMessage
-from postroom_dispatcher.http.client import HttpClient, NoReplyError
 from postroom_dispatcher.private_keys import read_private_key
 
 MAX_BYTES = 4096

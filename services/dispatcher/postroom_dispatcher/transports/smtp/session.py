@@ -12,8 +12,8 @@ from aiosmtplib import SMTP, SMTPAuthenticationError, SMTPException, SMTPHeloErr
 from postroom.wire.tls import client_context
 from postroom_core.delivery.outcome import Cause, Outcome, Verdict
 from postroom_core.email.provider import Provider
+from postroom_core.outbound.failure import AttemptError
 from postroom_core.runtime.credentials import Credentials
-from postroom_dispatcher.failure import AttemptError
 from postroom_dispatcher.transports.smtp.connection import Connection
 from postroom_dispatcher.transports.smtp.replies import Stage, refusal_outcome
 from postroom_dispatcher.transports.smtp.settings import BaseSmtpSettings, Security
@@ -40,7 +40,7 @@ class SessionOpener:
         self._tokens = None
         if provider.oauth:
             # It is imported here so that plain SMTP does not load an HTTP client.
-            from postroom_dispatcher.http.oauth import AccessTokens
+            from postroom_core.outbound.oauth import AccessTokens
 
             self._tokens = AccessTokens(provider.oauth, credentials)
         self.secrets: set[str] = set()

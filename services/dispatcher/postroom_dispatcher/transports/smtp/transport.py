@@ -9,8 +9,8 @@ from postroom_core.email.provider import Provider
 from postroom_core.email.transport import Transport
 from postroom_core.mime.builder import Accepts, build_mime
 from postroom_core.mime.mail import Mail
+from postroom_core.outbound.failure import AttemptError, finish_outcome
 from postroom_core.runtime.credentials import Credentials
-from postroom_dispatcher.failure import AttemptError, finish_outcome
 from postroom_dispatcher.transports.recipients import addresses_named_in, is_international, send_to_ascii_addresses
 from postroom_dispatcher.transports.smtp.connection import Connection
 from postroom_dispatcher.transports.smtp.dkim import DkimSigner

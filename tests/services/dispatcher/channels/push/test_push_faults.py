@@ -16,10 +16,10 @@ from h2.errors import ErrorCodes
 from postroom.plugins import ChannelMessage
 from postroom_core.delivery.retries import RetryPolicy
 from postroom_core.notifications.accounts import PushApp
+from postroom_core.outbound import http2
 from postroom_core.runtime.credentials import CredentialError, Credentials
 from postroom_dispatcher.channels.push import apns, fcm
 from postroom_dispatcher.channels.push.gateway import Push
-from postroom_dispatcher.http import http2
 from tests.support.notification_harness import PHONE
 from tests.support.smtp_sink import DROP, STALL
 from tests.support.stand_ins import Apns, Fcm, fcm_error, pem, private_key

@@ -16,7 +16,7 @@ import httpx
 
 from postroom.wire.tls import https_context
 from postroom_core.delivery.outcome import Cause, Outcome, Verdict
-from postroom_dispatcher.failure import AttemptError
+from postroom_core.outbound.failure import AttemptError
 
 CONNECT_SECONDS = 10
 CALL_SECONDS = 120

@@ -5,8 +5,8 @@ from ipaddress import ip_network
 import httpcore
 import pytest
 
-from postroom_dispatcher.http import address_guard
-from postroom_dispatcher.http.address_guard import GuardedBackend, GuardSettings, InternalAddressError, is_permitted
+from postroom_core.outbound import address_guard
+from postroom_core.outbound.address_guard import GuardedBackend, GuardSettings, InternalAddressError, is_permitted
 
 INTERNAL = """
     0.0.0.0 10.1.2.3 100.64.0.1 127.0.0.1 127.8.8.8 169.254.1.1 172.16.0.1 192.0.0.9 192.168.1.1 198.18.0.1 224.0.0.1

@@ -7,10 +7,10 @@ from dataclasses import replace
 
 from postroom_core.delivery.outcome import Cause, Outcome, Verdict
 from postroom_core.email.provider_settings import OAuth
+from postroom_core.outbound.client import HttpClient, Reply
+from postroom_core.outbound.failure import AttemptError, hide_secrets
 from postroom_core.runtime.credentials import Credentials
 from postroom_core.runtime.refresh_tokens import token_origin
-from postroom_dispatcher.failure import AttemptError, hide_secrets
-from postroom_dispatcher.http.client import HttpClient, Reply
 
 WAIT_SECONDS = 30
 _RENEW_EARLY_SECONDS = 60

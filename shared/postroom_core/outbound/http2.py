@@ -22,7 +22,7 @@ from h2.exceptions import H2Error
 from h2.settings import SettingCodes
 
 from postroom.wire.tls import client_context, https_context
-from postroom_dispatcher.http.client import CONNECT_SECONDS, MAX_REPLY_BYTES
+from postroom_core.outbound.client import CONNECT_SECONDS, MAX_REPLY_BYTES
 
 # After this long without a frame, the server must answer a PING before the connection is used again.
 QUIET_SECONDS = 1

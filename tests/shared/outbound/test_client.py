@@ -4,10 +4,10 @@ import asyncio
 
 import pytest
 
-from postroom_dispatcher.http.address_guard import GuardedTransport, GuardSettings, InternalAddressError
-from postroom_dispatcher.http.client import MAX_REPLY_BYTES, HttpClient, NoReplyError
-from postroom_dispatcher.http.http2 import Http2Transport
-from postroom_dispatcher.http.oauth import TokenCache
+from postroom_core.outbound.address_guard import GuardedTransport, GuardSettings, InternalAddressError
+from postroom_core.outbound.client import MAX_REPLY_BYTES, HttpClient, NoReplyError
+from postroom_core.outbound.http2 import Http2Transport
+from postroom_core.outbound.oauth import TokenCache
 from tests.support.smtp_sink import DROP, STALL
 from tests.support.stand_ins import Apns
 from tests.support.vendors.server import Answer, Vendor

@@ -1,1 +1,0 @@
-"""The one HTTP client for mail vendors, push services and endpoints, with its transports and access tokens."""
