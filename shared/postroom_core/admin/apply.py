@@ -37,6 +37,8 @@ from postroom_core.config.ownership import (
 )
 from postroom_core.config.sections import Change, ConfigurationError
 from postroom_core.email.provider_section import apply_providers
+from postroom_core.inbound.routes import ROUTES
+from postroom_core.inbound.sources.section import SOURCES
 from postroom_core.notifications.apply import apply_topics
 from postroom_core.runtime.resources import Runtime
 from postroom_core.templates.store.apply import TemplateChanges, apply_templates
@@ -179,6 +181,8 @@ def _sections(
             yield section.replace(connection, before(name), after(name))
     yield apply_topics(connection, before("topics"), after("topics"), loosen=loosen)
     yield apply_roles(connection, before("console_roles"), after("console_roles"))
+    yield SOURCES.apply(connection, before("inbound"), after("inbound"))
+    yield ROUTES.apply(connection, before("inbound_routes"), after("inbound_routes"))
 
 
 async def _record_listings(

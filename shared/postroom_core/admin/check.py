@@ -19,6 +19,8 @@ from postroom_core.admin.configuration import (
 from postroom_core.admin.tenant_section import tenant_problems, unknown_tenants
 from postroom_core.config.sections import Change, ConfigurationError, listed_twice
 from postroom_core.email.provider import Provider
+from postroom_core.inbound.routes import route_problems
+from postroom_core.inbound.sources.section import source_problems
 from postroom_core.notifications.apply import topic_problems
 from postroom_core.runtime.credentials import Credentials
 from postroom_core.templates.classification import UNCLASSIFIED
@@ -109,6 +111,8 @@ def check_files(
     accounts = [*removed_providers, *(one for name in ACCOUNT_SECTIONS for one in result[name].values())]
     problems += topic_problems(result["topics"].values(), accounts, result["templates"], result["brands"])
     problems += tenant_problems(result["tenants"].values(), result["providers"], result["brands"])
+    problems += source_problems(listed.get("inbound", {}).values(), credentials)
+    problems += route_problems(result["inbound_routes"].values())
     if problems:
         raise ConfigurationError(locate(files, problems))
     return CheckedFiles(listed, result, translations)

@@ -16,6 +16,8 @@ from postroom_core.config.ownership import FileIdentity
 from postroom_core.config.sections import Slug
 from postroom_core.email.provider import PROVIDERS, Provider
 from postroom_core.events.endpoints import ENDPOINTS, Endpoint
+from postroom_core.inbound.routes import InboundRoute, load_routes
+from postroom_core.inbound.sources.section import AnySource, load_sources
 from postroom_core.notifications.accounts import CHANNEL_ACCOUNTS, PUSH_APPS, PushApp
 from postroom_core.notifications.channels import ChannelAccount
 from postroom_core.notifications.topics import Topic, load_topics
@@ -56,6 +58,8 @@ class ConfigurationFile(TemplateSections):
     topics: list[Topic] | None = None
     tenants: list[Tenant] | None = None
     console_roles: list[ConsoleRole] | None = None
+    inbound: list[AnySource] | None = None
+    inbound_routes: list[InboundRoute] | None = None
 
     _origin: Origin | None = PrivateAttr(None)
 
@@ -115,4 +119,6 @@ async def load_entries(connection: AsyncConnection) -> Entries:
         "partials": await load_partials(connection),
         "templates": await load_templates(connection),
         "console_roles": by_key(await load_roles(connection)),
+        "inbound": await load_sources(connection),
+        "inbound_routes": (await load_routes(connection)).by_name,
     }

@@ -63,6 +63,10 @@ class Provider(Account, extra="allow"):
     from_name: DisplayName = ""
     reply_to: MailboxText | None = None
     sending_domain: Domain | None = None
+    bounce_domain: Domain | None = None
+    """The envelope sender becomes a signed address at this domain, whose mail must reach Postroom."""
+    reply_domain: Domain | None = None
+    """The Reply-To of mail whose replies are tracked becomes a signed address at this domain."""
     senders: Annotated[tuple[Sender, ...], Field(max_length=MAX_SENDERS)] = ()
 
     count_recipients: bool | None = None

@@ -24,6 +24,7 @@ class EventType(StrEnum):
     EMAIL_DEAD_LETTER = "email.dead_letter"
     EMAIL_EXPIRED = "email.expired"
     EMAIL_CANCELLED = "email.cancelled"
+    EMAIL_RECEIVED = "email.received"
     PROVIDER_UNHEALTHY = "provider.unhealthy"
     PROVIDER_RECOVERED = "provider.recovered"
 

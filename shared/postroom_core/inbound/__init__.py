@@ -1,1 +1,1 @@
-"""Webhook posts: how they are verified, stored and read, and what follows from the bounces in them."""
+"""Webhook posts and received mail: how they are verified, stored and read, and what follows from their bounces."""

@@ -20,7 +20,9 @@ from postroom_schema.tables.feedback import email_webhook_inbox as inbox
 
 WEBHOOK_INBOX_DESTINATION = "inbox"
 CHOICE_KIND = "unsubscribe"
-"""The kind of an entry that holds a recipient's own choice. Other entries have their provider's kind."""
+"""The kind of an entry that holds a recipient's own choice. A provider's post has that provider's kind."""
+MAIL_KIND = "mail"
+"""The kind of an entry that holds the envelope of a received mail. It is also the destination of such entries."""
 
 
 class InboxStatus(Choice):

@@ -36,6 +36,7 @@ from postroom_schema.tables import (
     delivery,
     email,
     feedback,
+    inbound,
     intake,
     notifications,
     suppressions,
@@ -76,6 +77,8 @@ def declared(kind: type[R]) -> list[tuple[Table, R]]:
 _CONFIGURED = Until("it is removed from the configuration file")
 declare(email.email_provider, kept=[Forever("stored mail refers to it")], erased=[Reported()])
 declare(configuration.endpoint, kept=[_CONFIGURED], erased=[Reported()])
+declare(inbound.inbound_source, kept=[_CONFIGURED], erased=[Reported()])
+declare(inbound.inbound_route, kept=[_CONFIGURED], erased=[Reported()])
 declare(configuration.channel_account, kept=[_CONFIGURED], erased=[Reported()])
 declare(configuration.notification_topic, kept=[Forever("its notifications need its retention")], erased=[Reported()])
 declare(configuration.configuration_revision, kept=[Forever("it has one row")], erased=[NoPersonalData()])
@@ -224,6 +227,24 @@ declare(
 # The period is over a year, so that figures can be compared with the year before.
 declare(feedback.email_event_count, kept=[After(timedelta(400), "hour", job="event_counts")], erased=[NoPersonalData()])
 
+# Received mail
+
+RECEIVED_MAIL = EncryptedColumn(inbound.inbound_content.c.sealed_mail, "received_mail", bound_to=["id"])
+HEADINGS = EncryptedColumn(inbound.inbound_content.c.sealed_heading, "received_heading", bound_to=["id"])
+declare(
+    inbound.inbound_content,
+    RECEIVED_MAIL,
+    HEADINGS,
+    kept=[WithParent("inbound_message")],
+    erased=[WithParent("inbound_message")],
+)
+declare(
+    inbound.inbound_message,
+    kept=[After("keep_inbox_days", "received_at", job="received_mail")],
+    erased=[DeletedByAddress("sender_key")],
+)
+declare(inbound.email_answer, kept=[WithParent("email_message")], erased=[WithParent("email_message")])
+
 # Suppressions
 
 UNDO_WITHIN = timedelta(days=90)
@@ -254,7 +275,7 @@ declare(
     LASTING_KEYS,
     # An installation stores these first, so they count as the oldest values.
     KeyCheck(LASTING_KEYS, "name", fixed_id=-2),
-    kept=[Forever("unsubscribe links, sealed commands and the suppressions of erased people need them")],
+    kept=[Forever("links, tokens, sealed commands and the suppressions of erased people need them")],
     erased=[NoPersonalData()],
 )
 

@@ -1,7 +1,7 @@
 """Stores the keys that must outlive a rotation. They are encrypted with the key ring.
 
-An unsubscribe link in somebody's mailbox cannot be encrypted again, nor an address that was erased or searched for
-hashed again.
+An unsubscribe link or a reply address in somebody's mailbox cannot be made again, nor an address that was erased or
+searched for hashed again.
 """
 
 import hashlib
@@ -17,6 +17,7 @@ from postroom_schema.tables.suppressions import lasting_key
 ERASURE_KEY = "erasure"
 LINK_KEY_ID_BYTES = 4
 _SEARCH_KEY_PREFIX = "search:"
+_TOKEN_KEY_PREFIX = "token:"
 
 
 def link_keys(keyring: KeyRing) -> dict[bytes, bytes]:
@@ -36,8 +37,22 @@ def search_keys(keyring: KeyRing) -> list[bytes]:
 
 async def all_search_keys(connection: AsyncConnection, keyring: KeyRing) -> set[bytes]:
     """Adds those of the keys that have left the ring."""
-    rows = await connection.execute(select(lasting_key).where(lasting_key.c.name.startswith(_SEARCH_KEY_PREFIX)))
-    return {*search_keys(keyring), *(LASTING_KEYS.open_row(keyring, row) for row in rows)}
+    return {*search_keys(keyring), *await _stored_keys(connection, keyring, _SEARCH_KEY_PREFIX)}
+
+
+def token_keys(keyring: KeyRing) -> list[bytes]:
+    """Returns the keys that sign bounce and reply tokens, one for each key of the ring, newest first."""
+    return keyring.subkeys("inbound").digests(b"token")
+
+
+async def all_token_keys(connection: AsyncConnection, keyring: KeyRing) -> set[bytes]:
+    """Adds those of the keys that have left the ring."""
+    return {*token_keys(keyring), *await _stored_keys(connection, keyring, _TOKEN_KEY_PREFIX)}
+
+
+async def _stored_keys(connection: AsyncConnection, keyring: KeyRing, prefix: str) -> list[bytes]:
+    rows = await connection.execute(select(lasting_key).where(lasting_key.c.name.startswith(prefix)))
+    return [LASTING_KEYS.open_row(keyring, row) for row in rows]
 
 
 async def read_key(connection: AsyncConnection, keyring: KeyRing, name: str) -> bytes | None:
@@ -52,8 +67,9 @@ async def store_if_absent(connection: AsyncConnection, keyring: KeyRing, name: s
 
 async def rekey_lasting_keys(connection: AsyncConnection, keyring: KeyRing) -> int:
     """Afterwards, nothing that these keys protect needs the ring's older keys. Returns how many keys moved."""
-    for key in search_keys(keyring):
-        await store_if_absent(connection, keyring, _SEARCH_KEY_PREFIX + hashlib.sha256(key).hexdigest()[:8], key)
+    for prefix, keys in ((_SEARCH_KEY_PREFIX, search_keys(keyring)), (_TOKEN_KEY_PREFIX, token_keys(keyring))):
+        for key in keys:
+            await store_if_absent(connection, keyring, prefix + hashlib.sha256(key).hexdigest()[:8], key)
     for key_id, key in link_keys(keyring).items():
         await store_if_absent(connection, keyring, link_key_name(key_id), key)
     rows = await connection.execute(select(lasting_key).order_by(lasting_key.c.name).with_for_update())

@@ -1,0 +1,1 @@
+"""Takes mail as an MX, or over LMTP from a mail server."""

@@ -1,0 +1,1 @@
+"""The entries of `inbound`: the mailboxes and the vendors that received mail comes from."""

@@ -1,0 +1,43 @@
+"""Loads, checks and stores the `inbound` section of the configuration file."""
+
+from collections.abc import Iterable, Iterator
+from typing import Annotated
+
+from pydantic import Field, TypeAdapter
+from sqlalchemy import select
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from postroom_core.config.sections import Remove, Section, settings_json
+from postroom_core.inbound.sources.imap import ImapSource
+from postroom_core.inbound.sources.source import Source
+from postroom_core.inbound.sources.vendors import VendorSource
+from postroom_core.runtime.credentials import Credentials
+from postroom_schema.tables.inbound import inbound_source
+
+AnySource = Annotated[ImapSource | VendorSource, Field(discriminator="kind")]
+LISTENER_SOURCES = ("smtp", "lmtp")
+"""Mail that the listener takes has its protocol as its source."""
+
+_STORED = TypeAdapter[Source](AnySource)
+
+SOURCES = Section[Source](
+    "inbound",
+    inbound_source,
+    row=lambda source: {"name": source.name, "settings": settings_json(source, "name")},
+    if_absent=Remove("the mail that it has brought is kept"),
+    describe_new=lambda source: source.kind,
+)
+
+
+async def load_sources(connection: AsyncConnection) -> dict[str, Source]:
+    rows = await connection.execute(select(inbound_source).order_by(inbound_source.c.name))
+    return {row.name: _STORED.validate_python(row.settings | {"name": row.name}) for row in rows}
+
+
+def source_problems(listed: Iterable[Source], credentials: Credentials) -> Iterator[str]:
+    for source in listed:
+        label = f"inbound {source.name}"
+        if source.name in LISTENER_SOURCES:
+            yield f"{label}: that name stands for mail that `postroom run inbound` takes; choose another"
+        yield from (f"{label}: {problem}" for problem in source.problems())
+        yield from credentials.naming_problems(label, source.variable_names)

@@ -1,0 +1,34 @@
+"""The statuses of a received mail, and the reasons for them."""
+
+from postroom.enums import Choice
+
+
+class InboundStatus(Choice):
+    NEW = "NEW"
+    """It is stored, and the inbox processor has yet to read it."""
+    ROUTED = "ROUTED"
+    UNMATCHED = "UNMATCHED"
+    """It waits for an operator to route or reject it."""
+    REJECTED = "REJECTED"
+
+
+class InboundReason(Choice):
+    # These leave a mail UNMATCHED.
+    NO_MATCH = "no_match"
+    SEVERAL_MATCHES = "several_matches"
+    OTHER_SENDER = "other_sender"
+    FAILED_CHECKS = "failed_checks"
+    UNREADABLE = "unreadable"
+    TOO_LARGE = "too_large"
+    # These make it REJECTED.
+    AUTO_REPLY = "auto_reply"
+    SPAM = "spam"
+    UNVERIFIED_REPORT = "unverified_report"
+    OPERATOR = "operator"
+
+
+class MatchedBy(Choice):
+    TOKEN = "token"
+    HEADERS = "headers"
+    ROUTE = "route"
+    OPERATOR = "operator"
