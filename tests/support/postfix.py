@@ -1,7 +1,8 @@
-"""A real Postfix on loopback. It discards what it accepts, and can deliver nowhere."""
+"""A real Postfix on loopback. It discards what it accepts, or hands it to a loopback port."""
 
 import asyncio
 import os
+import re
 import shutil
 import signal
 import tempfile
@@ -39,10 +40,10 @@ smtp_dns_support_level = disabled
 default_transport = discard
 relay_transport = discard
 local_transport = discard
-relay_domains = example.com example.org
+virtual_mailbox_base = {folder}/data
+address_verify_map =
 smtpd_relay_restrictions = reject_unauth_destination
 smtpd_reject_unlisted_sender = yes
-relay_recipient_maps = inline:{{ hello@example.com=ok, @example.org=ok }}
 """
 _MASTER = """
 127.0.0.1:{port} inet n - n - - smtpd
@@ -53,6 +54,12 @@ bounce unix - - n - 0 bounce
 defer unix - - n - 0 bounce
 trace unix - - n - 0 bounce
 discard unix - - n - - discard
+lmtp unix - - n - - lmtp
+virtual unix - n n - - virtual
+retry unix - - n - - error
+verify unix - - n - 1 verify
+scache unix - - n - 1 scache
+flush unix n - n 1000? 0 flush
 anvil unix - - n - 1 anvil
 proxymap unix - - n - - proxymap
 postlog unix-dgram n - n - 1 postlogd
@@ -61,14 +68,18 @@ _QUEUES = "active bounce corrupt defer deferred flush hold incoming pid private 
 
 
 @asynccontextmanager
-async def postfix():
-    """Gives its port. It relays to example.org only, and knows no sender at example.com but hello@."""
+async def postfix(*, unknown=(), lmtp=None, main_cf=""):
+    """Gives its port. It relays to example.org only, and knows no sender at example.com but hello@.
+
+    It accepts mail for the addresses at example.org that are `unknown`, and then bounces it with 5.1.1. `lmtp` maps
+    each domain whose mail it delivers by LMTP to a loopback port. The lines of `main_cf` are added to its settings.
+    """
     libraries = Path(find_program("postfix")).parents[1] / "lib/postfix"
     if os.geteuid():
         pytest.skip("Postfix starts only as root")
     with tempfile.TemporaryDirectory(prefix="postfix-") as name:
         folder, port = Path(name), free_port()
-        _lay_out(folder, libraries, port)
+        _lay_out(folder, libraries, port, _settings(unknown, lmtp or {}, main_cf))
         environ = {"LD_LIBRARY_PATH": str(libraries), "MAIL_CONFIG": name}
         master = await asyncio.create_subprocess_exec(
             libraries / "sbin/master", "-d", env=environ, start_new_session=True
@@ -83,10 +94,24 @@ async def postfix():
             await master.wait()
 
 
-def _lay_out(folder, libraries, port):
+def _settings(unknown, lmtp, main_cf):
+    added = [line.partition(" = ")[::2] for line in re.sub(r"\n\s+", " ", main_cf).splitlines() if line.strip()]
+    # The virtual agent has no mailboxes, so it fails every address that it is given.
+    added += [("transport_maps", f"inline:{{ {address}=virtual }}") for address in unknown]
+    for domain, port in lmtp.items():
+        added += [("relay_domains", domain), ("transport_maps", f"inline:{{ {domain}=lmtp:inet:127.0.0.1:{port} }}")]
+    domains = [domain for name, value in added if name == "relay_domains" for domain in value.split()]
+    known = ", ".join(f"{one}=ok" for one in ("hello@example.com", *(f"@{one}" for one in ("example.org", *domains))))
+    settings = {"relay_domains": ["example.com example.org"], "relay_recipient_maps": [f"inline:{{ {known} }}"]}
+    for name, value in added:
+        settings.setdefault(name, []).append(value)
+    return "".join(f"{name} = {' '.join(values)}\n" for name, values in settings.items())
+
+
+def _lay_out(folder, libraries, port, settings):
     folder.chmod(0o755)
     for path in (folder / "data", *(folder / "queue" / queue for queue in _QUEUES.split())):
         path.mkdir(parents=True)
         shutil.chown(path, "nobody")
-    (folder / "main.cf").write_text(_MAIN.format(folder=folder, libraries=libraries))
+    (folder / "main.cf").write_text(_MAIN.format(folder=folder, libraries=libraries) + settings)
     (folder / "master.cf").write_text(_MASTER.format(port=port))
