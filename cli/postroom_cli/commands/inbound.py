@@ -1,6 +1,9 @@
 import typer
 
+from postroom_cli.inbound_parse import parse
+
 app = typer.Typer()
+app.command()(parse)
 
 
 @app.callback()
