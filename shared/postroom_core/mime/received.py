@@ -4,9 +4,11 @@ from dataclasses import dataclass
 
 from postroom_core.mime.bodies import take_apart
 from postroom_core.mime.decoding import Decoder
+from postroom_core.mime.html_tidy import tidy
 from postroom_core.mime.mail import File
 from postroom_core.mime.parts import PartReader
 from postroom_core.mime.raw import RawMime
+from postroom_core.mime.sanitiser import sanitise
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,7 +41,8 @@ def read_body(raw: bytes) -> ReceivedBody:
         ReceivedFile(at, label.filename, label.content_type, label.content_id, sum(map(len, part.content(decoder))))
         for at, (label, part) in enumerate(fields.files)
     )
-    return ReceivedBody(fields.text, fields.text, None, files, ())
+    html = sanitise(tidy(fields.html, decoder), decoder) if fields.html else None
+    return ReceivedBody(fields.text, fields.text, html, files, ())
 
 
 def read_file(raw: bytes, position: int) -> File | None:

@@ -13,9 +13,9 @@ from typing import Any
 from postroom.addresses import one_line
 from postroom.enums import Category
 from postroom.results import Reason
+from postroom_core.mime.html_tokenizer import body_span
 from postroom_core.templates.classification import classified_names
 from postroom_core.templates.language.escapes import HtmlEscapes, choose_text_escapes
-from postroom_core.templates.language.html_tokenizer import body_span
 from postroom_core.templates.language.isolation import mark_isolated
 from postroom_core.templates.language.letters import direction_of, is_mostly_not_latin
 from postroom_core.templates.language.links import LinkChecker

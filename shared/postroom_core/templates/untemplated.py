@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from postroom.addresses import one_line
 from postroom.enums import Category
-from postroom_core.templates.language.html_tokenizer import body_span
+from postroom_core.mime.html_tokenizer import body_span
 from postroom_core.templates.language.letters import direction_of
 from postroom_core.templates.language.program import TooLargeError
 from postroom_core.templates.language.syntax import without_placeholders

@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
+from postroom_core.mime.html_tokenizer import VOID_ELEMENTS
 from postroom_core.templates.compiler import CompiledSource
-from postroom_core.templates.language.html_tokenizer import VOID_ELEMENTS
 from postroom_core.templates.language.syntax import PLACEHOLDER_START
 from postroom_core.templates.language.values import Reader
 from postroom_core.templates.layout.brand import PLAIN_BRAND

@@ -5,7 +5,7 @@ The choice is recorded by changing the letter of the value's placeholder.
 
 import re
 
-from postroom_core.templates.language.html_tokenizer import VOID_ELEMENTS, HtmlToken, attribute_matches, tokenize
+from postroom_core.mime.html_tokenizer import VOID_ELEMENTS, HtmlToken, attribute_matches, tokenize
 from postroom_core.templates.language.syntax import BLOCK_PLACEHOLDER, PLACEHOLDER, PLACEHOLDER_START, Placeholder, Tags
 
 BLOCK_RULE = "must hold whole paragraphs, list items or table rows, or else end in the cell, link or style it began in"

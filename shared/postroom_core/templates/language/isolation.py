@@ -3,8 +3,8 @@
 import re
 from unicodedata import bidirectional
 
+from postroom_core.mime.html_tokenizer import tokenize
 from postroom_core.templates.language.field_types import is_link
-from postroom_core.templates.language.html_tokenizer import tokenize
 from postroom_core.templates.language.locales import is_right_to_left
 from postroom_core.templates.language.syntax import PLACEHOLDER_END, PLACEHOLDER_START, Placeholder
 

@@ -5,8 +5,8 @@ A mail has no address of its own, so every address in it must be absolute.
 
 import re
 
+from postroom_core.mime.html_tokenizer import attribute_matches, tokenize, unescape_url, unquoted
 from postroom_core.templates.language.escapes import BACKGROUND_URL, CONDITIONAL_COMMENT
-from postroom_core.templates.language.html_tokenizer import attribute_matches, tokenize, unescape_url, unquoted
 from postroom_core.templates.language.syntax import PLACEHOLDER, Placeholder, Tags
 
 _SCHEME = re.compile(r"([a-z][a-z0-9+.-]*+):(.*)", re.IGNORECASE | re.DOTALL)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from postroom_core.templates.language.html_tokenizer import attributes, tokenize
+from postroom_core.mime.html_tokenizer import attributes, tokenize
 
 BODY_SLOT = "body"
 """A layout shows the template's body with `{{> body}}`, so no partial can have this name."""

@@ -2,7 +2,7 @@
 
 import re
 
-from postroom_core.templates.language.html_tokenizer import (
+from postroom_core.mime.html_tokenizer import (
     VOID_ELEMENTS,
     HtmlToken,
     attributes,

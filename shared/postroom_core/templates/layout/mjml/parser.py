@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from postroom_core.templates.language.html_tokenizer import HtmlToken, attribute_matches, tokenize, unquoted
+from postroom_core.mime.html_tokenizer import HtmlToken, attribute_matches, tokenize, unquoted
 from postroom_core.templates.language.partials import MAX_EXPANDED_LENGTH, MAX_PARTIAL_DEPTH, include_key
 from postroom_core.templates.language.program import TooLargeError
 from postroom_core.templates.language.syntax import BLOCK_PLACEHOLDER, PLACEHOLDER, PLACEHOLDER_START, Tags

@@ -13,7 +13,7 @@ from xml.etree import ElementTree
 import cssselect2
 import tinycss2
 
-from postroom_core.templates.language.html_tokenizer import (
+from postroom_core.mime.html_tokenizer import (
     VOID_ELEMENTS,
     HtmlToken,
     attribute_matches,
