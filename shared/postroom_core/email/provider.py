@@ -12,7 +12,7 @@ from postroom.addresses import Mailbox, address_key, parse_mailbox
 from postroom.errors import NotFoundError
 from postroom_core.accounts.account import EMAIL, Account, by_name
 from postroom_core.accounts.section import AccountSection
-from postroom_core.config.sections import Disable, settings_json
+from postroom_core.config.sections import Disable, Slug, settings_json
 from postroom_core.delivery.channel import Destination
 from postroom_core.delivery.model import short_hash
 from postroom_core.delivery.quota import DAY, MINUTE, SECOND
@@ -47,6 +47,8 @@ _MAX_MAIL_BYTES = {
     "ses": 40 * MIB,
     "resend": 40 * MIB,
 }
+_SMTP_KINDS = ("smtp", "gmail_smtp")
+_KINDS_WITHOUT_WEBHOOKS = (*_SMTP_KINDS, "gmail_api")
 
 _WINDOWS = {"max_per_second": SECOND, "max_per_minute": MINUTE, "max_per_day": DAY}
 # The result is cached, because every command needs its provider's default sender.
@@ -65,6 +67,8 @@ class Provider(Account, extra="allow"):
     sending_domain: Domain | None = None
     bounce_domain: Domain | None = None
     """The envelope sender becomes a signed address at this domain, whose mail must reach Postroom."""
+    bounce_mailbox: Slug | None = None
+    """The name of the `inbound` source that reads the sender's own mailbox, where its bounces arrive."""
     reply_domain: Domain | None = None
     """The Reply-To of mail whose replies are tracked becomes a signed address at this domain."""
     senders: Annotated[tuple[Sender, ...], Field(max_length=MAX_SENDERS)] = ()
@@ -123,10 +127,21 @@ class Provider(Account, extra="allow"):
         """It is None if that is not known."""
         return _TAKES_MIME.get(self.kind, self.takes_mime)
 
+    @property
+    def adds_bounce_header(self) -> bool:
+        return self.kind in _KINDS_WITHOUT_WEBHOOKS or self.bounce_mailbox is not None
+
+    @property
+    def sends_separate_copies(self) -> bool:
+        """Whether each recipient gets an SMTP transaction, so that a bounce's token says whose bounce it is."""
+        return self.kind in _SMTP_KINDS and bool(self.bounce_domain or self.bounce_mailbox)
+
     def windows_that_count_recipients(self) -> tuple[int, ...]:
         """Imports the transport, so only the dispatcher should call it."""
         if self.count_recipients is not None:
             return tuple(_WINDOWS.values()) if self.count_recipients else ()
+        if self.sends_separate_copies:
+            return tuple(_WINDOWS.values())
         try:
             model = settings_model_of(self.kind)
             limits = model.model_validate(self.settings).limits_that_count_recipients if model else ()
@@ -165,6 +180,19 @@ class Provider(Account, extra="allow"):
     def problems(self) -> Iterator[str]:
         if self.kind not in TRANSPORTS.names:
             yield f"its kind must be one of {', '.join(TRANSPORTS.names)}"
+        elif self.kind != "log":
+            yield from self._bounce_problems()
+
+    def _bounce_problems(self) -> Iterator[str]:
+        if self.kind in _TAKES_MIME and self.kind not in _KINDS_WITHOUT_WEBHOOKS:
+            for setting in ("bounce_domain", "bounce_mailbox"):
+                if getattr(self, setting):
+                    yield f"kind {self.kind} reports bounces by webhook, so remove {setting} and set up its webhook"
+        elif self.bounce_domain and self.kind != "smtp":
+            yield (
+                f"bounce_domain needs kind smtp, because kind {self.kind} cannot set the envelope sender; list the "
+                "sender's mailbox under `inbound`, and give that entry's name as bounce_mailbox instead"
+            )
 
     @model_validator(mode="after")
     def _check(self, info: ValidationInfo) -> Self:

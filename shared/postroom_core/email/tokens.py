@@ -18,6 +18,9 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from postroom_core.runtime.keyring import KeyRing
 from postroom_core.suppressions.lasting_keys import all_token_keys, token_keys
 
+BOUNCE_ADDRESS_REFUSED = "bounce_address_refused"
+"""The code of an attempt that was accepted only with the sender's own address in the envelope."""
+
 _MAC_BYTES = 10
 _ANY_POSITION = 0xFFFF
 _TOKEN = re.compile(r"[a-z2-7]{32}")

@@ -1,8 +1,8 @@
 """A rendered mail, as a transport receives it."""
 
 import mimetypes
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import datetime
 
 from postroom.addresses import Mailbox
@@ -42,9 +42,18 @@ class Submitted:
     """Whether the client declared SMTPUTF8."""
 
 
+@dataclass(frozen=True, slots=True)
+class RecipientCopy:
+    """The ways in which one recipient's copy of a mail differs from the others."""
+
+    bounce_token: str | None = None
+    bounce_address: str | None = None
+    """It takes the place of the mail's envelope sender."""
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Mail:
-    """Everything but `recipients` is the same on every attempt."""
+    """Everything but `recipients` and their bounce tokens is the same on every attempt."""
 
     id: str
     rfc_message_id: str
@@ -70,5 +79,7 @@ class Mail:
     """True for SECURITY, classified and signed mail. The transport must then switch off any tracking by its vendor."""
     envelope_sender: str | None = None
     """The address for bounces, if a submitted mail has one besides `sender`. It is empty if it wants no bounces."""
+    copies: Mapping[str, RecipientCopy] = field(default_factory=dict, hash=False)
+    """By recipient, if each gets an SMTP transaction of their own. It is empty for a kind from another package."""
     submitted: Submitted | None = None
     """If this is set, `build_mime` relays it, and ignores `text`, `html`, `calendar` and `files`."""

@@ -24,7 +24,7 @@ _OPTION_HEADERS = {
     "x-postroom-tenant": "tenant",
 }
 # A mail that has been through Postroom before may have these.
-_OWN_HEADERS = ("x-postroom-id", "x-postroom-original-to")
+_OWN_HEADERS = ("x-postroom-id", "x-postroom-bounce", "x-postroom-original-to")
 # Some servers send bounces to Return-Path or Errors-To, which would bypass the rules for the envelope's sender.
 _REMOVED = ("bcc", "resent-bcc", "return-path", "errors-to")
 # A command may not set these, but an application that sends over SMTP may.

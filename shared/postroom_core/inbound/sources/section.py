@@ -1,6 +1,6 @@
 """Loads, checks and stores the `inbound` section of the configuration file."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import Annotated
 
 from pydantic import Field, TypeAdapter
@@ -8,6 +8,7 @@ from sqlalchemy import select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom_core.config.sections import Remove, Section, settings_json
+from postroom_core.email.provider import Provider
 from postroom_core.inbound.sources.imap import ImapSource
 from postroom_core.inbound.sources.source import Source
 from postroom_core.inbound.sources.vendors import VendorSource
@@ -32,6 +33,15 @@ SOURCES = Section[Source](
 async def load_sources(connection: AsyncConnection) -> dict[str, Source]:
     rows = await connection.execute(select(inbound_source).order_by(inbound_source.c.name))
     return {row.name: _STORED.validate_python(row.settings | {"name": row.name}) for row in rows}
+
+
+def bounce_mailbox_problems(providers: Iterable[Provider], sources: Collection[str]) -> Iterator[str]:
+    for provider in providers:
+        if provider.enabled and provider.bounce_mailbox and provider.bounce_mailbox not in sources:
+            yield (
+                f"provider {provider.name}: its bounce_mailbox {provider.bounce_mailbox} is not the name of an entry "
+                f"of `inbound`; there are: {', '.join(sources) or 'none'}"
+            )
 
 
 def source_problems(listed: Iterable[Source], credentials: Credentials) -> Iterator[str]:

@@ -19,11 +19,13 @@ from postroom_core.delivery.retries import EngineSettings
 from postroom_core.email.content import ContentSealer, EmailContent
 from postroom_core.email.provider import Provider
 from postroom_core.email.routing import RoutingFacts, may_carry
+from postroom_core.email.tokens import TokenSigner
 from postroom_core.mime.mail import File, Mail
 from postroom_core.notifications.channel_decisions import NOT_ALLOWED_IN_STAGING
 from postroom_core.runtime.logs import describe_error, log
 from postroom_core.runtime.resources import Runtime
 from postroom_core.suppressions.blocklist import Blocklist, SuppressionMatches
+from postroom_dispatcher.channels.email.bounce_tokens import with_bounce_tokens
 from postroom_dispatcher.channels.email.prepared_mail import PreparedMail
 from postroom_dispatcher.channels.email.relaying import as_relayed
 from postroom_dispatcher.channels.last_check import LastCheck
@@ -57,6 +59,7 @@ class Loader:
         self._postponed = Postpone(min(runtime.settings(EngineSettings).probe_seconds, LONGEST_POSTPONEMENT_SECONDS))
         self._last_check = LastCheck(runtime)
         self._sealer = ContentSealer(runtime.keyring)
+        self._signer = TokenSigner(runtime.keyring)
         self._blocklist = Blocklist(runtime)
         self._attachments = AttachmentStore(runtime)
 
@@ -164,6 +167,8 @@ class Loader:
         if redirected:
             headers = (*mail.headers, ("X-Postroom-Original-To", ", ".join(row.address for row in rows)))
             mail = replace(mail, headers=headers, to=tuple(map(Mailbox, recipients)), cc=(), bcc=())
+        positions = {row.address: row.position for row in rows if pending.get(row.position) == row.address}
+        mail = with_bounce_tokens(mail, provider, positions, self._signer)
         return PreparedMail(message.id, mail, provider, pending, dropped, partly_sent, private)
 
     async def close(self) -> None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from aiosmtplib import SMTPResponse
 
 from postroom_core.delivery.outcome import Cause, Outcome, Verdict
+from postroom_core.delivery.sender import SEND_LIMIT_SECONDS
 from postroom_dispatcher.transports.recipients import addresses_named_in, nobody_accepted, with_refusals
 from postroom_dispatcher.transports.smtp.connection import Connection
 from postroom_dispatcher.transports.smtp.replies import (
@@ -29,10 +30,15 @@ class Timeouts:
     command: float = 15
     final_reply: float = 600
     """The server may have taken the mail by now, so giving up early would send it twice (RFC 5321, 4.5.3.2.6)."""
+    all_copies: float = SEND_LIMIT_SECONDS - 10
+    """The engine would end a longer attempt, and then nobody would know which copies were accepted."""
+    last_copy_starts: float = 60
+    """A slow mail makes way for others after this long, and its last copy still has time for the final reply."""
 
 
 class Transaction:
-    def __init__(self, connection: Connection, timeouts: Timeouts) -> None:
+    def __init__(self, connection: Connection, timeouts: Timeouts, *, return_only_headers: bool = False) -> None:
+        self._return_only_headers = return_only_headers
         self._connection = connection
         self._timeouts = timeouts
         self._pipelining = "pipelining" in connection.extensions
@@ -61,6 +67,8 @@ class Transaction:
             options += " SMTPUTF8"
         if "8bitmime" in self._connection.extensions and (utf8 or not data.isascii()):
             options += " BODY=8BITMIME"
+        if self._return_only_headers and "dsn" in self._connection.extensions:
+            options += " RET=HDRS"
         mail_from = f"MAIL FROM:<{sender}>{options}\r\n"
         rcpt_to = [f"RCPT TO:<{address}>\r\n" for address in recipients]
         if self._pipelining:

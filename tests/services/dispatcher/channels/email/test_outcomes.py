@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from postroom_core.email import actions
@@ -27,7 +29,8 @@ async def test_only_the_recipient_that_was_deferred_is_retried(start_sending, ha
     await start_sending()
     message = await harness.reach(await harness.submit(mail(to=THREE)), "SENT")
     assert [one.recipients for one in sink.received] == [["good@example.com"], ["later@example.com"]]
-    assert sink.received[0].data == sink.received[1].data
+    # Only the bounce token differs, because the second copy is for one recipient.
+    assert len({re.sub(rb"X-Postroom-Bounce: \w+", b"", one.data) for one in sink.received}) == 1
     assert statuses(message) == ["SENT", "FAILED", "SENT"]
     assert "gone@" not in message.recipients[1].reason
     assert [attempt.outcome for attempt in message.attempts] == ["transient", "accepted"]
