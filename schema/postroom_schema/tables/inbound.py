@@ -58,6 +58,7 @@ inbound_message = Table(
     Index("inbound_message_status", "status", "id"),
     Index("inbound_message_tenant", "tenant", "id"),
     Index("inbound_message_received", "received_at"),
+    partial_index("inbound_message_decided", "decided_at", where="decided_at IS NOT NULL"),
     partial_index("inbound_message_message", "message_id", where="message_id IS NOT NULL"),
     partial_index("inbound_message_sender", "sender_key", "id", where="sender_key IS NOT NULL"),
     partial_index("inbound_message_route", "route", "id", where="route IS NOT NULL"),

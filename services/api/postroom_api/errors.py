@@ -18,6 +18,7 @@ from postroom_core.config.sections import ConfigurationError
 from postroom_core.intake.scheduler import StoppingError
 from postroom_core.intake.validation import MAX_REASONS, describe_validation_error, field_path
 from postroom_core.notifications.ownership import USER_CONFLICT
+from postroom_core.runtime.byte_limit import NoRoomError
 from postroom_core.runtime.database import is_outage, sqlstate
 from postroom_core.runtime.keyring import UnsealError
 from postroom_core.runtime.logs import describe_error, log
@@ -47,6 +48,7 @@ _STATUSES = {
     TooManyUploadsError: 429,
     UnsealError: 500,
     SettingError: 500,
+    NoRoomError: 503,
 }
 
 

@@ -8,6 +8,7 @@ from postroom_core.access.callers import Caller, Permission
 from postroom_core.admin.operation import reads, requires
 from postroom_core.delivery.transitions import lock_states
 from postroom_core.inbound import webhook_inbox
+from postroom_core.inbound.actions import mark_unreadable_if_new
 from postroom_core.inbound.webhook_inbox import InboxStatus
 from postroom_core.runtime.resources import Runtime
 from postroom_core.storage.deletion import delete_deliveries
@@ -43,7 +44,7 @@ async def reprocess_failed(runtime: Runtime, caller: Caller) -> Sequence[int]:
 
 @requires(Permission.MANAGE, to="discard an entry of the webhook inbox")
 async def discard(runtime: Runtime, caller: Caller, entry_id: int) -> None:
-    """Deletes a failed entry, which retention would otherwise keep."""
+    """Deletes a failed entry, which retention would otherwise keep. Its received mail then waits for an operator."""
     async with runtime.database.transaction() as connection:
         # The lock keeps the entry from becoming pending again between the check and the deletion.
         await lock_states(connection, [entry_id])
@@ -51,4 +52,5 @@ async def discard(runtime: Runtime, caller: Caller, entry_id: int) -> None:
         if status is not InboxStatus.FAILED:
             raise ConflictError(f"inbox entry {entry_id} is {status}; only a FAILED one can be discarded")
         await delete_deliveries(connection, [entry_id])
+        await mark_unreadable_if_new(connection, entry_id)
         await audit(connection, caller.actor, "inbox.discard", entry_id)

@@ -1,15 +1,7 @@
 """The statuses of a received mail, and the reasons for them."""
 
 from postroom.enums import Choice
-
-
-class InboundStatus(Choice):
-    NEW = "NEW"
-    """It is stored, and the inbox processor has yet to read it."""
-    ROUTED = "ROUTED"
-    UNMATCHED = "UNMATCHED"
-    """It waits for an operator to route or reject it."""
-    REJECTED = "REJECTED"
+from postroom.inbound import InboundStatus as InboundStatus
 
 
 class InboundReason(Choice):

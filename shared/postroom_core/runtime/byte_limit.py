@@ -5,11 +5,17 @@ from collections import Counter
 from collections.abc import AsyncIterator, Hashable
 from contextlib import asynccontextmanager
 
+from postroom.errors import PostroomError
+
 # Input up to this size is not counted. A limit on the number of items, such as a prefetch, is enough for it.
 SMALL_INPUT_BYTES = 32 * 1024
 # Arrays and long bodies have room of their own, so that they do not wait behind attachments.
 MEDIUM_INPUT_BYTES = 1024 * 1024
 MEDIUM_ROOM = 4 * 1024 * 1024
+
+
+class NoRoomError(PostroomError):
+    """A request has waited too long for room. It may be made again."""
 
 
 class ByteLimit:

@@ -53,6 +53,9 @@ ROUTES = [
     (SEND, "POST /users/{user_id}/inbox-token, GET /users/{user_id}/inbox, GET /users/{user_id}/inbox/unread-count"),
     (SEND, "GET /users/{user_id}/inbox/stream, POST /users/{user_id}/inbox/read"),
     (SEND, "POST /users/{user_id}/inbox/{item_id}/{mark}"),
+    (ANYONE, "GET /inbound, GET /inbound/{id}"),
+    (SEND, "GET /inbound/{id}/body, GET /inbound/{id}/attachments/{position}, GET /inbound/{id}/raw"),
+    (MANAGE, "POST /inbound/{id}/route, POST /inbound/{id}/reject"),
 ]
 ALLOWED = {route: permissions for permissions, routes in ROUTES for route in routes.split(", ")}
 

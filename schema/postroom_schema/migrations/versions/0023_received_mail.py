@@ -45,6 +45,8 @@ CREATE TABLE inbound_message (
         REFERENCES email_message (id) ON DELETE SET NULL
 );
 
+CREATE INDEX inbound_message_decided ON inbound_message (decided_at) WHERE decided_at IS NOT NULL;
+
 CREATE INDEX inbound_message_linked ON inbound_message (linked_table, linked_id) WHERE linked_id IS NOT NULL;
 
 CREATE INDEX inbound_message_message ON inbound_message (message_id) WHERE message_id IS NOT NULL;
