@@ -20,7 +20,7 @@ class InboundStatus(Choice):
 class InboundMessage(BaseModel, frozen=True, coerce_numbers_to_str=True):
     id: str
     status: InboundStatus
-    reason: str | None = Field(description="Why it is UNMATCHED or REJECTED, or why it cannot be read in full.")
+    reason: str | None = Field(description="Why it is UNMATCHED or REJECTED.")
     kind: str | None = Field(description="mail, auto_reply, bounce, delay, delivery or complaint; null if unread.")
     message_id: str | None = Field(description="The sent mail that it answers.")
     linked_record: dict[str, str] | None
@@ -32,6 +32,7 @@ class InboundMessage(BaseModel, frozen=True, coerce_numbers_to_str=True):
     sender_verified: bool = Field(description="Whether a trusted server found that the domain in From sent it.")
     source: str = Field(description="An entry of `inbound`, or the listener's protocol.")
     size: int = Field(description="The bytes that are stored.")
+    incomplete: bool = Field(description="Whether only a part of it could be stored, such as its headers.")
     received_at: datetime
     decided_at: datetime | None = Field(description="When it was routed or rejected.")
     has_content: bool = Field(description="False once its content has been deleted.")

@@ -37,6 +37,8 @@ inbound_message = Table(
     Column("size", Integer, nullable=False),
     # True if a trusted server found that the domain in From sent it.
     flag("sender_verified"),
+    # True if the way in could not store all of it. Unlike `reason`, this outlasts an operator's decision.
+    flag("incomplete"),
     Column("status", Text, nullable=False),
     # The name of an entry of `inbound`, or the protocol by which the listener took it.
     Column("source", Text, nullable=False),

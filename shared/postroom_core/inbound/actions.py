@@ -18,9 +18,6 @@ from postroom_core.tenants.scope import NO_TENANT, covers
 from postroom_schema.tables.email import email_message
 from postroom_schema.tables.inbound import inbound_message
 
-# These describe the stored bytes, so they stay true whatever an operator decides.
-_LASTING_REASONS = (InboundReason.UNREADABLE, InboundReason.TOO_LARGE)
-
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Target:
@@ -82,7 +79,6 @@ def require_undecided(mail: InboundMessage, wanted: InboundStatus) -> None:
 async def _decide(
     connection: AsyncConnection, mail: InboundMessage, status: InboundStatus, reason: str | None, **columns: object
 ) -> None:
-    reason = mail.reason if mail.reason in _LASTING_REASONS else reason
     change = update(inbound_message).filter_by(id=int(mail.id))
     await connection.execute(change.values(status=status, reason=reason, decided_at=func.clock_timestamp(), **columns))
 

@@ -76,9 +76,10 @@ async def store_arrival(connection: AsyncConnection, keyring: KeyRing, arrival: 
         for one in arrival.envelopes
     ]
     added = await add_entries(connection, keyring, entries)
+    incomplete = any(one.problem for one in arrival.envelopes)
     for id in (one.id for one in added if one.id):
         row = {"status": InboundStatus.NEW, "source": arrival.source, "size": len(arrival.raw), "tenant": NO_TENANT}
-        await connection.execute(insert(inbound_message), row | {"id": id})
+        await connection.execute(insert(inbound_message), row | {"id": id, "incomplete": incomplete})
         sealed = RECEIVED_MAIL.seal(keyring, arrival.raw, id=id)
         await connection.execute(insert(inbound_content), {"id": id, "sealed_mail": sealed})
     return not any(one.conflicts for one in added)

@@ -13,7 +13,6 @@ from postroom.errors import ConflictError, NotFoundError
 from postroom.inbound import InboundAttachment, InboundBody, InboundMessage
 from postroom.results import Refusal
 from postroom_core.inbound.arrivals import MAX_MAIL_BYTES
-from postroom_core.inbound.statuses import InboundReason
 from postroom_core.mime.heading import HEADING_JSON, Heading, read_heading
 from postroom_core.mime.mail import File
 from postroom_core.mime.raw import RawMime
@@ -29,7 +28,7 @@ T = TypeVar("T")
 PARSE_SECONDS = 15
 # This is below the client's 30 s, so that it gets an answer and can try again.
 ROOM_SECONDS = 20
-CUT_SHORT = "The mail was over the size limit, so only a part of it was kept."
+CUT_SHORT = "Only a part of this mail could be stored."
 
 _ROOM = ByteLimit(2 * MAX_MAIL_BYTES)
 
@@ -69,12 +68,12 @@ class OpenMail:
             reply_text=body.reply_text,
             html=body.html,
             attachments=[InboundAttachment.model_validate(file) for file in body.files],
-            problems=[CUT_SHORT, *body.problems] if self.mail.reason == InboundReason.TOO_LARGE else [*body.problems],
+            problems=[CUT_SHORT, *body.problems] if self.mail.incomplete else [*body.problems],
         )
 
     async def attachment(self, position: int) -> File:
-        if self.mail.reason == InboundReason.TOO_LARGE:
-            raise self._unreadable("it was over the size limit, so its attachments are not whole")
+        if self.mail.incomplete:
+            raise self._unreadable("only a part of it could be stored, so its attachments may be cut short")
         if (file := await self.parse(read_file, position)) is None:
             raise NotFoundError(f"received mail {self.mail.id} has no attachment {position}")
         return file

@@ -27,6 +27,7 @@ CREATE TABLE inbound_message (
     decided_at TIMESTAMP WITH TIME ZONE,
     size INTEGER NOT NULL,
     sender_verified BOOLEAN DEFAULT false NOT NULL,
+    incomplete BOOLEAN DEFAULT false NOT NULL,
     status TEXT NOT NULL,
     source TEXT NOT NULL,
     kind TEXT,
