@@ -105,5 +105,6 @@ class NetworkSettings(Settings, frozen=True):
     api_port: Port = 8080
     webhooks_port: Port = 8081
     smtp_port: Port = 2525
+    inbound_port: Port = 2526
     metrics_port: Port = 9464
     public_url: PublicUrl | None = None

@@ -11,13 +11,12 @@ from postroom_core.intake.decoder import UNREAD_TENANT, DecodedCommand
 from postroom_core.intake.intake import COMMANDS, Intake
 from postroom_core.runtime.loops import retry_while_database_down
 from postroom_core.runtime.resources import Runtime
+from postroom_core.smtp_server.connection import OUTAGE_WAIT_SECONDS
+from postroom_core.smtp_server.mail_data import SMALL_MAIL_BYTES
 from postroom_enqueue.submission.envelope import Envelope
-from postroom_enqueue.submission.mail_data import SMALL_MAIL_BYTES
 from postroom_enqueue.submission.mail_headers import tenant_of_refused
 from postroom_enqueue.submission.translation import SOURCE, SubmittedMailHandler, translate
 
-# This is long enough for the pool to drop the dead connections that a restart of PostgreSQL leaves.
-OUTAGE_WAIT_SECONDS = 5.0
 MAX_REASON_LINES = 10
 # Small and large mails each have this limit, so that a small one never waits for large ones.
 TRANSLATED_AT_ONCE = 2

@@ -1,14 +1,13 @@
-"""One client's connection. aiosmtpd speaks the protocol, and this adds API keys, limits and a clean shutdown."""
+"""One client's connection to the submission port: its API key, and the limits on what it sends."""
 
 import asyncio
-import re
 import ssl
 from collections.abc import Awaitable
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from typing import Any, AnyStr
 
-from aiosmtpd.smtp import SMTP, AuthResult, Session, TLSSetupException
+from aiosmtpd.smtp import SMTP, AuthResult, Session
 from prometheus_client import Counter
 
 from postroom.addresses import AddressError
@@ -21,27 +20,27 @@ from postroom_core.mime.address_lists import read_address
 from postroom_core.runtime.byte_limit import ByteLimit
 from postroom_core.runtime.logs import describe_error, log
 from postroom_core.runtime.loops import retry_while_database_down
+from postroom_core.smtp_server.connection import (
+    NULL_SENDER,
+    OUTAGE_WAIT_SECONDS,
+    TEMPORARY_FAILURE,
+    TOO_MANY_CONNECTIONS,
+    BaseConnection,
+)
 from postroom_enqueue.submission.envelope import Envelope
-from postroom_enqueue.submission.handler import OUTAGE_WAIT_SECONDS, SubmissionHandler, refusal_reply
-from postroom_enqueue.submission.mail_data import MAX_MAIL_BYTES, TOO_LARGE, read_mail
+from postroom_enqueue.submission.handler import SubmissionHandler, refusal_reply
+from postroom_enqueue.submission.mail_data import MAX_MAIL_BYTES, TOO_LARGE, unstuff_whole_lines
 from postroom_enqueue.submission.settings import SmtpSettings
 
 LOGIN_SECONDS = 30.0
-DATA_SECONDS = 600.0
 # Some clients try a wrong key with each mechanism in turn.
 MAX_FAILED_LOGINS = 4
-CLOSE_SECONDS = 2.0
 # One key may use half of these. Further clients are not read from meanwhile, so their mail takes no memory here.
 LARGE_MAILS_AT_ONCE = 4
 
 MAILS = Counter("postroom_smtp_mails", "Mails submitted over SMTP, by the reply's class", ["reply"])
 FAILED_LOGINS = Counter("postroom_smtp_failed_logins", "AUTH commands that were refused")
 
-_PATH = re.compile(r'(?:<((?:"(?:[^"\\]|\\.)*+")?[^<>]*+)>|([^\s<>]++))\s*+(.*)')
-# RFC 4954 has servers accept it. It names the original submitter, which here is always the key.
-_AUTH_PARAMETER = re.compile(r"(?<!\S)AUTH=\S*", re.IGNORECASE)
-_NULL_SENDER = "<>"
-_TEMPORARY_FAILURE = "451 4.3.0 Postroom cannot take this now; try again later"
 _BAD_KEY = "535 5.7.8 The password must be a Postroom API key that has not been revoked"
 _TOO_MANY_RECIPIENTS = Reason(
     code="too_many_recipients",
@@ -60,7 +59,6 @@ _ENVELOPE_PROBLEMS = {
         Reason(code="invalid_command", field="envelope", message="has a malformed or unknown parameter"),
     ),
 }
-_SHUTTING_DOWN = "421 4.3.2 Shutting down; connect again"
 
 
 @dataclass(slots=True)
@@ -82,41 +80,32 @@ class _Session(Session):
     login_data = None
 
 
-class Connection(SMTP):
-    # The size of the reader's buffer. Commands have a shorter limit of their own.
-    line_length_limit = 64 * 1024
+class Connection(BaseConnection):
     AuthLoginUsernameChallenge = "Username:"
     AuthLoginPasswordChallenge = "Password:"
 
     def __init__(self, listener: Listener) -> None:
         super().__init__(
-            self,
+            listener.connections,
+            listener.stopping,
             hostname="postroom",
             ident="ESMTP",
             data_size_limit=MAX_MAIL_BYTES,
-            enable_SMTPUTF8=True,
             tls_context=listener.starttls,
             require_starttls=listener.requires_starttls,
             auth_require_tls=listener.requires_starttls,
             # aiosmtpd's authenticator cannot await the database, so it only passes the password on to `_verify`.
             authenticator=lambda *given: AuthResult(success=True, auth_data=given[-1].password),
             timeout=listener.settings.smtp_idle_seconds,
-            loop=asyncio.get_running_loop(),
         )
         self._listener = listener
         self._key = ""
         self._caller = Caller("", "", frozenset())
         self._failed_logins = 0
-        self._storing = False
         self._login_deadline: asyncio.TimerHandle | None = None
-        self.closed = asyncio.Event()
 
     def _create_session(self) -> Session:
         return _Session(self.loop)
-
-    @property
-    def _peer(self) -> str:
-        return str(self.session.peer[0]) if self.session and self.session.peer else ""
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         """aiosmtpd calls this a second time after STARTTLS."""
@@ -125,75 +114,27 @@ class Connection(SMTP):
             self._login_deadline = self.loop.call_later(LOGIN_SECONDS, self.hang_up, "421 4.7.0 No AUTH in time")
 
     def connection_lost(self, error: Exception | None) -> None:
-        self._listener.connections.discard(self)
-        self.closed.set()
         if self._login_deadline:
             self._login_deadline.cancel()
         super().connection_lost(error)
 
     def data_received(self, data: bytes) -> None:
         # aiosmtpd counts only commands, so it would cut off a large mail on a slow line.
-        self._reset_timeout()
+        self.restart_timeout()
         super().data_received(data)
 
-    async def _handle_client(self) -> None:
-        if self._listener.stopping.is_set():
-            self.hang_up(_SHUTTING_DOWN)
-        elif len(self._listener.connections) >= self._listener.settings.smtp_max_connections:
-            self.hang_up("421 4.3.2 Too many connections; try again later")
-        else:
-            self._listener.connections.add(self)
-            await super()._handle_client()
-
-    def _timeout_cb(self) -> None:
-        if self._storing:
-            self._reset_timeout()
-        else:
-            self.hang_up("421 4.4.2 Idle for too long")
-
-    def hang_up(self, reply: str = _SHUTTING_DOWN) -> None:
-        transport: Any = self.transport
-        if transport is None or transport.is_closing():
-            return
-        transport.write(f"{reply}\r\n".encode())
-        transport.close()
-        # Closing waits for a client that may never read, and commands that it sent ahead must not run meanwhile.
-        self.loop.call_later(CLOSE_SECONDS, transport.abort)
-        if self._handler_coroutine:
-            self._handler_coroutine.cancel()
-
-    def hang_up_unless_sending(self) -> None:
-        if not (self.envelope and self.envelope.mail_from):
-            self.hang_up()
+    def refusal_to_connect(self) -> str | None:
+        is_full = len(self._listener.connections) >= self._listener.settings.smtp_max_connections
+        return TOO_MANY_CONNECTIONS if is_full else None
 
     async def push(self, status: AnyStr) -> None:
-        if self.transport is None or self.transport.is_closing():
-            raise asyncio.CancelledError
         reply = status if isinstance(status, str) else status.decode()
-        if reply.startswith("500 Error: command"):
-            # aiosmtpd quotes the unknown command. If the client is out of step, that is a word from the mail.
-            reply = "500 5.5.1 Unknown command"
-        elif problem := next((one for start, one in _ENVELOPE_PROBLEMS.items() if reply.startswith(start)), None):
-            reply = await self._refuse(problem)
-        await super().push(reply)
+        problem = next((one for start, one in _ENVELOPE_PROBLEMS.items() if reply.startswith(start)), None)
+        await super().push(await self._refuse(problem) if problem else reply)
 
     async def _refuse(self, *reasons: Reason) -> str:
         recipients = self.envelope.rcpt_tos if self.envelope else ()
         return await self._listener.handler.refuse(reasons, recipients, self._caller)
-
-    async def handle_exception(self, error: Exception) -> str:
-        if not isinstance(error, TLSSetupException | ConnectionError | asyncio.IncompleteReadError):
-            log.warning("smtp_command_failed", **describe_error(error))
-        return _TEMPORARY_FAILURE
-
-    def _getaddr(self, arg: str) -> tuple[str | None, str | None]:
-        """Returns the address as it was written. The `email` package's parser would decode encoded words in it."""
-        if not (path := _PATH.fullmatch(arg)):
-            return None, None
-        return path[1] or path[2] or _NULL_SENDER, _AUTH_PARAMETER.sub("", path[3]).strip()
-
-    async def smtp_VRFY(self, arg: str) -> None:
-        await self.push("252 2.5.2 Addresses are not verified")
 
     async def smtp_AUTH(self, arg: str) -> None:
         mechanism, _, response = (arg or "").partition(" ")
@@ -224,7 +165,7 @@ class Connection(SMTP):
     async def _caller_or_reply(self) -> Caller | str:
         try:
             caller = await retry_while_database_down(
-                lambda: self._listener.authenticator.admit(self._key, self._peer),
+                lambda: self._listener.authenticator.admit(self._key, self.peer),
                 lambda waited: waited > OUTAGE_WAIT_SECONDS,
             )
         except KeyExpiredError:
@@ -253,45 +194,36 @@ class Connection(SMTP):
         if len(envelope.rcpt_tos) > MAX_RECIPIENTS:
             reply = refusal_reply([_TOO_MANY_RECIPIENTS])
         else:
-            await self.push("354 End the mail with <CR><LF>.<CR><LF>")
             async with AsyncExitStack() as room:
-                sender = "" if envelope.mail_from == _NULL_SENDER else envelope.mail_from or ""
+                sender = "" if envelope.mail_from == NULL_SENDER else envelope.mail_from or ""
                 reply = await self._receive(Envelope(sender, envelope.rcpt_tos, envelope.smtp_utf8), room)
         MAILS.labels(f"{reply[0]}xx").inc()
-        self._set_post_data_state()  # type: ignore[no-untyped-call]
-        await self.push(reply)
-        if self._listener.stopping.is_set():
-            self.hang_up()
-        return None
+        return await self.end_transaction(reply)
 
     async def _receive(self, envelope: Envelope, room: AsyncExitStack) -> str:
         def wait_for_room() -> Awaitable[None]:
             # The mail's size is not known until its end, so reserve the maximum.
             return room.enter_async_context(self._listener.large_mails.hold(self._key, MAX_MAIL_BYTES))
 
-        deadline = self.loop.call_later(DATA_SECONDS, self.hang_up, "421 4.4.2 The mail took too long to arrive")
         data: bytes | list[Reason]
         try:
-            data = await read_mail(self._reader, wait_for_room)
+            data = await self.read_data(unstuff_whole_lines, wait_for_room)
         except Refusal as refusal:
             data = refusal.reasons
-        finally:
-            deadline.cancel()
-        self._storing = True
         try:
-            if isinstance(data, list):
-                return await self._refuse(*data)
-            # The key is checked again for each mail, because it may have expired or been revoked since the login.
-            caller = await self._caller_or_reply()
-            if isinstance(caller, str):
-                reason = _EXPIRED if caller == _EXPIRED_KEY else _REVOKED
-                return _TEMPORARY_FAILURE if caller.startswith("4") else await self._refuse(reason)
-            return await self._listener.handler.submit(data, envelope, caller)
+            with self.busy():
+                return await (self._refuse(*data) if isinstance(data, list) else self._submit(data, envelope))
         except Exception as error:
             log.error("smtp_mail_failed", **describe_error(error))
-            return _TEMPORARY_FAILURE
-        finally:
-            self._storing = False
+            return TEMPORARY_FAILURE
+
+    async def _submit(self, data: bytes, envelope: Envelope) -> str:
+        # The key is checked again for each mail, because it may have expired or been revoked since the login.
+        caller = await self._caller_or_reply()
+        if isinstance(caller, str):
+            reason = _EXPIRED if caller == _EXPIRED_KEY else _REVOKED
+            return TEMPORARY_FAILURE if caller.startswith("4") else await self._refuse(reason)
+        return await self._listener.handler.submit(data, envelope, caller)
 
     async def handle_RCPT(self, _server: SMTP, _session: object, envelope: Any, written: str, _options: object) -> str:
         if len(envelope.rcpt_tos) > MAX_RECIPIENTS:

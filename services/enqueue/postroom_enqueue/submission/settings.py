@@ -1,6 +1,5 @@
-"""The SMTP role's settings, and its TLS context."""
+"""The SMTP role's settings, and its certificate."""
 
-import ssl
 from pathlib import Path
 from typing import Annotated
 
@@ -9,6 +8,7 @@ from pydantic import Field
 from postroom.enums import Choice
 from postroom_core.runtime.settings import Seconds, SettingError, Settings
 from postroom_core.runtime.sockets import is_loopback
+from postroom_core.smtp_server.certificate import Certificate
 
 
 class Security(Choice):
@@ -25,7 +25,7 @@ class SmtpSettings(Settings, frozen=True):
     # RFC 5321, 4.5.3.2.7.
     smtp_idle_seconds: Seconds = 300
 
-    def tls_context(self, host: str) -> ssl.SSLContext | None:
+    def certificate(self, host: str) -> Certificate | None:
         if self.smtp_certificate_file is None:
             if not is_loopback(host):
                 raise SettingError(
@@ -35,22 +35,4 @@ class SmtpSettings(Settings, frozen=True):
             if self.smtp_security is Security.TLS or self.smtp_key_file:
                 raise SettingError("POSTROOM_SMTP_CERTIFICATE_FILE is not set, and TLS needs it")
             return None
-        context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-        self._load(context)
-        return context
-
-    def renew(self, context: ssl.SSLContext) -> None:
-        """Reloads the files. They are tested first, because a half-replaced pair would leave `context` with no key."""
-        self._load(ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER))
-        self._load(context)
-
-    def _load(self, context: ssl.SSLContext) -> None:
-        try:
-            # Without a password here, OpenSSL would prompt on the terminal if the key is encrypted.
-            context.load_cert_chain(self.smtp_certificate_file or "", self.smtp_key_file, password="")
-        except OSError as error:
-            expected = "they must be a PEM certificate and its unencrypted key"
-            cause = expected if isinstance(error, ssl.SSLError) else error.strerror
-            raise SettingError(
-                f"cannot use POSTROOM_SMTP_CERTIFICATE_FILE and POSTROOM_SMTP_KEY_FILE: {cause}"
-            ) from None
+        return Certificate(self.smtp_certificate_file, self.smtp_key_file, "POSTROOM_SMTP")

@@ -4,8 +4,8 @@ import threading
 
 from postroom.commands import MAX_FILE_BYTES
 from postroom_core.mime.recoding import encode_base64
+from postroom_core.smtp_server.mail_data import SMALL_MAIL_BYTES
 from postroom_enqueue.submission import handler, session
-from postroom_enqueue.submission.mail_data import SMALL_MAIL_BYTES
 from tests.support.waiting import until
 
 SMALL = b"Subject: Reset\r\n\r\nHello"

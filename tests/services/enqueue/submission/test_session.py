@@ -8,6 +8,7 @@ from postroom_core.access import authenticator
 from postroom_core.access.callers import Permission
 from postroom_core.access.keys import create_key
 from postroom_core.email.intake import EmailHandler
+from postroom_core.smtp_server import connection as smtp_connection
 from postroom_enqueue.submission import handler, mail_data, session
 from postroom_enqueue.submission.mail_data import MAX_LINE_BYTES, MAX_MAIL_BYTES
 from tests.support.suppressions import add_suppression
@@ -191,7 +192,7 @@ async def test_idle_slow_and_anonymous_clients_are_let_go(start_smtp, monkeypatc
 
     smtp = await start_smtp()
     slow = await smtp.logged_in()
-    monkeypatch.setattr(session, "DATA_SECONDS", 0.05)
+    monkeypatch.setattr(smtp_connection, "DATA_SECONDS", 0.05)
     await slow.begin()
     assert "took too long" in await slow.reply()
 

@@ -15,6 +15,7 @@ from structlog.testing import capture_logs
 
 from postroom_cli.stack.ports import free_port
 from postroom_core.runtime.settings import SettingError
+from postroom_core.smtp_server import server
 from postroom_enqueue.submission import service
 from postroom_enqueue.submission.settings import SmtpSettings
 from tests.support.waiting import until
@@ -47,7 +48,7 @@ def trust(files):
 def test_wrong_settings_are_named(files):
     def problem(host, **environ):
         with pytest.raises(SettingError) as raised:
-            SmtpSettings.read(environ).tls_context(host)
+            SmtpSettings.read(environ).certificate(host)
         return str(raised.value)
 
     for host in ("0.0.0.0", "::", "mail.example.com"):
@@ -95,7 +96,7 @@ async def test_implicit_tls(start_smtp, harness, files, trust):
 async def test_a_renewed_certificate_is_taken_up_once_its_key_is_there_too(
     start_smtp, files, trust, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(service, "CERTIFICATE_SECONDS", 0.01)
+    monkeypatch.setattr(server, "CERTIFICATE_SECONDS", 0.01)
     smtp = await start_smtp(POSTROOM_SMTP_SECURITY="tls", **files)
 
     async def is_trusted_by(context):
