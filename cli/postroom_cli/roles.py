@@ -37,6 +37,7 @@ ROLES = {
     "inbox-processor": Role("postroom_inbox_processor.service", broker=True),
     "api": Role("postroom_api.service"),
     "smtp": Role("postroom_enqueue.submission.service", in_all=False),
+    "inbound": Role("postroom_inbound.listener.service", in_all=False),
     "forwarder": Role("postroom_enqueue.forwarder.service", database=False, broker=True, in_all=False),
 }
 
