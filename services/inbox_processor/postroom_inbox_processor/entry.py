@@ -6,6 +6,7 @@ from datetime import datetime
 
 from postroom_core.inbound.json_fields import MAX_ITEMS, MAX_VALUES, TooLargeError, UnreadableEventError
 from postroom_core.inbound.parser import PARSERS, Report, read_event
+from postroom_core.inbound.statuses import InboundReason, InboundStatus
 
 UNREADABLE = "unreadable"
 TOO_LARGE = f"with more than {MAX_VALUES:,} JSON values, or {MAX_ITEMS:,} in one list"
@@ -24,6 +25,10 @@ class Entry:
     payload: bytes = field(repr=False)
     applied: int = 0
     left_out: Counter[str] = field(default_factory=Counter)
+    decision: tuple[InboundStatus, InboundReason | None] | None = None
+    """What this try made of a received mail that is no verified report."""
+    has_result: bool = True
+    """False if there was nothing left to do, so that an earlier try's result stands."""
 
     def leave_out(self, error: UnreadableEventError) -> None:
         self.left_out[TOO_LARGE if isinstance(error, TooLargeError) else UNREADABLE] += 1

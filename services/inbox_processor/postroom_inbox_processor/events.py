@@ -17,7 +17,7 @@ from postroom_core.mime.scrubber import scrub
 from postroom_core.storage.bulk_insert import as_arrays
 from postroom_core.suppressions.suppression import OPTIONAL_CATEGORIES, SuppressionReason
 from postroom_inbox_processor.entry import Entry
-from postroom_inbox_processor.matcher import Match, Recipient, SentMessage
+from postroom_inbox_processor.matcher import Evidence, Match, Recipient, SentMessage
 
 # A status only moves towards the end of this list, so the order in which events arrive does not matter.
 _RANKED = ["DELIVERED", "BOUNCED", "COMPLAINED"]
@@ -45,6 +45,7 @@ class Event:
     """None if it could be about the mail of several."""
     occurred_at: datetime
     detail: str | None = None
+    evidence: Evidence = Evidence.DIRECT
 
     @property
     def row(self) -> EventRow:
@@ -100,6 +101,7 @@ def event_from_match(match: Match, type: FeedbackType) -> Event:
         # An opt-out dated in the future would outrank every later choice.
         occurred_at=min(reported_at, entry.received_at),
         detail=_detail(match) or None,
+        evidence=match.evidence,
     )
 
 

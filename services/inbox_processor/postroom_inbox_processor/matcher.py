@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from enum import Enum, auto
 
 from sqlalchemy import text
 from sqlalchemy.ext.asyncio import AsyncConnection
@@ -43,6 +44,16 @@ class SentMessage:
     recipients: Sequence[Recipient]
 
 
+class Evidence(Enum):
+    """How surely a report is about the recipient's own mailbox, which decides whether and how long it suppresses."""
+
+    DIRECT = auto()
+    FORWARDED = auto()
+    """It is about an address that the recipient's forwards to."""
+    UNPROVEN = auto()
+    """Another recipient of the mail could have written it."""
+
+
 @dataclass(frozen=True, slots=True)
 class Match:
     entry: Entry
@@ -53,6 +64,7 @@ class Match:
     """None when it could be any of several."""
     tenant: str | None
     """None when it could be about the mail of several."""
+    evidence: Evidence = Evidence.DIRECT
 
 
 _OLDEST_RUNNING = text(f"""
@@ -86,7 +98,7 @@ _TENANTS_SENT_FOR = text(f"""
 """)
 
 
-def _address_key_or_empty(mailbox: str) -> str:
+def address_key_or_empty(mailbox: str) -> str:
     try:
         return address_key(parse_mailbox(mailbox).address)
     except AddressError:
@@ -95,7 +107,7 @@ def _address_key_or_empty(mailbox: str) -> str:
 
 def possible_recipients(message: SentMessage, report: Report) -> list[Recipient]:
     """Returns the recipients whom the report may be about."""
-    keys = {_address_key_or_empty(address) for address in report.addresses}
+    keys = {address_key_or_empty(address) for address in report.addresses}
     to_header = {one.key for one in message.recipients if one.kind == "to"}
     repeats_to_header = report.addresses_may_be_to_header and keys == to_header
     candidates = [one for one in message.recipients if one.key in keys or not keys or repeats_to_header]
@@ -171,7 +183,7 @@ async def tenants_sent_for(
 
 async def _match_by_address(connection: AsyncConnection, reports: Sequence[tuple[Entry, Report]]) -> list[Match]:
     """Late bounces and some opt-outs name no message. They count if this provider has had mail for the address."""
-    named = [(entry.provider, _address_key_or_empty(report.addresses[0])) for entry, report in reports]
+    named = [(entry.provider, address_key_or_empty(report.addresses[0])) for entry, report in reports]
     tenants = await tenants_sent_for(connection, set(named))
     matches = []
     for (entry, report), (provider, key) in zip(reports, named, strict=True):

@@ -1,7 +1,7 @@
 """Applies a group of webhook inbox entries in one transaction. Applying an entry again changes nothing."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from prometheus_client import Counter
 from sqlalchemy import Row, text
@@ -13,13 +13,15 @@ from postroom_core.email.events import FeedbackType, count_events
 from postroom_core.email.provider import Provider, load_providers
 from postroom_core.events.status import StatusEvents
 from postroom_core.events.types import EventType
-from postroom_core.inbound.webhook_inbox import CHOICE_KIND
+from postroom_core.inbound.webhook_inbox import CHOICE_KIND, MAIL_KIND
 from postroom_core.runtime.resources import Runtime
 from postroom_core.storage.bulk_insert import as_arrays
 from postroom_core.storage.tables import PAYLOADS
 from postroom_core.suppressions.blocklist import Blocklist
 from postroom_inbox_processor.entry import NOT_KEPT, Entry, read_reports
 from postroom_inbox_processor.events import Event, advance_statuses, as_status_events, event_from_match, store_events
+from postroom_inbox_processor.mail.applier import MailApplier
+from postroom_inbox_processor.mail.reading import Reading
 from postroom_inbox_processor.matcher import Match, match_reports
 from postroom_inbox_processor.recipient_choices import apply_choice
 from postroom_inbox_processor.suppressions import apply_suppressions
@@ -27,6 +29,7 @@ from postroom_inbox_processor.suppressions import apply_suppressions
 NOT_TRACKED = "opened or clicked, which is not tracked for this mail"
 
 EMAIL_EVENTS = Counter("postroom_email_events", "New events about mail that was sent", ["provider", "type"])
+RECEIVED = Counter("postroom_received_mail", "Received mail other than verified reports", ["status", "reason"])
 
 # If a lease runs out and a second processor takes the entry, the lock makes it wait for the first one's result.
 _LOAD = text("""
@@ -41,6 +44,12 @@ _MARK = text("""
 """)
 
 
+class Job(NamedTuple):
+    id: int
+    reading: Reading | None = None
+    """That of the entry's received mail, unless the mail has been deleted."""
+
+
 class Processor:
     def __init__(self, runtime: Runtime) -> None:
         self._database = runtime.database
@@ -48,32 +57,42 @@ class Processor:
         self._blocklist = Blocklist(runtime)
         self._providers = ConfigCache(load_providers)
         self._status_events = StatusEvents()
+        self._mail = MailApplier(runtime.keyring, self._status_events)
 
-    async def process(self, ids: Sequence[int]) -> list[Entry]:
+    async def process(self, jobs: Sequence[Job]) -> list[Entry]:
+        ids = [job.id for job in jobs]
         async with self._database.transaction() as connection:
             entries = {row.id: self._decrypt(row) for row in await connection.execute(_LOAD, {"ids": ids})}
-            posts = [entry for entry in entries.values() if entry.kind != CHOICE_KIND]
-            events = await self._apply_posts(connection, posts)
+            posts = [entry for entry in entries.values() if entry.kind not in (CHOICE_KIND, MAIL_KIND)]
+            reports = [(entry, one) for entry in posts for one in read_reports(entry)]
+            matches = await match_reports(connection, self._keyring, reports)
+            for id, reading in sorted(jobs, key=lambda job: job.id):
+                if reading:
+                    matches += await self._mail.apply(connection, entries[id], reading)
+                elif entries[id].kind == MAIL_KIND:
+                    entries[id].has_result = not entries[id].processed_before
+            events = await self._apply_matches(connection, matches)
             for entry in entries.values():
                 if entry.kind == CHOICE_KIND:
                     events += await apply_choice(connection, self._keyring, entry, self._blocklist, self._status_events)
-            results = [(entry.id, entry.applied, entry.note) for entry in entries.values()]
-            await connection.execute(_MARK, as_arrays(("ids", "applied", "notes"), results))
+            results = [(entry.id, entry.applied, entry.note) for entry in entries.values() if entry.has_result]
+            if results:
+                await connection.execute(_MARK, as_arrays(("ids", "applied", "notes"), results))
             await count_events(connection, [event.row for event in events])
         for event in events:
             EMAIL_EVENTS.labels(event.entry.provider or "", event.type).inc()
+        for status, reason in (entry.decision for entry in entries.values() if entry.decision):
+            RECEIVED.labels(status, reason or "").inc()
         return [entries[id] for id in ids]
 
     def _decrypt(self, row: Row[Any]) -> Entry:
         payload = PAYLOADS.open_row(self._keyring, row)
         return Entry(row.id, row.kind, row.provider, row.created_at, row.processed_before, payload)
 
-    async def _apply_posts(self, connection: AsyncConnection, entries: Sequence[Entry]) -> list[Event]:
-        reports = [(entry, one) for entry in entries for one in read_reports(entry)]
-        matches = await match_reports(connection, self._keyring, reports)
+    async def _apply_matches(self, connection: AsyncConnection, matches: Sequence[Match]) -> list[Event]:
         if not matches:
             return []
-        message_ids = [match.message.id for match in matches if match.message]
+        message_ids = [match.message.id for match in matches if match.message and _proves_whole_send(match)]
         confirmed = set(await confirm_if_attempted(connection, message_ids))
         await self._status_events.emit_for_messages(connection, EventType.EMAIL_SENT, sorted(confirmed))
         providers = (await self._providers.current(connection)).by_name
@@ -92,6 +111,11 @@ class Processor:
         await apply_suppressions(connection, self._blocklist, events)
         await self._status_events.emit(connection, as_status_events(events))
         return events
+
+
+def _proves_whole_send(match: Match) -> bool:
+    """An SMTP server may take a mail for one recipient and defer another, who must still get the retry."""
+    return match.entry.kind != MAIL_KIND or (match.message is not None and len(match.message.recipients) == 1)
 
 
 def _may_keep(match: Match, providers: Mapping[str, Provider]) -> bool:

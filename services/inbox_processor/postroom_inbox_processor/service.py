@@ -14,25 +14,30 @@ from postroom_core.delivery.channel import Channel, Destination
 from postroom_core.delivery.engine import Engine
 from postroom_core.delivery.outcome import Outcome, Verdict
 from postroom_core.delivery.retries import RetryPolicy
-from postroom_core.inbound.webhook_inbox import WEBHOOK_INBOX_DESTINATION
+from postroom_core.inbound.webhook_inbox import MAIL_KIND, WEBHOOK_INBOX_DESTINATION
 from postroom_core.runtime.group_commit import GroupCommitter
 from postroom_core.runtime.logs import describe_error, log
 from postroom_core.runtime.loops import repeat, retry_while_database_down
 from postroom_core.runtime.resources import Runtime
 from postroom_core.runtime.settings import CommaSeparated, Settings
 from postroom_core.suppressions.lasting_keys import rekey_lasting_keys
-from postroom_inbox_processor.entry import TOO_LARGE, UNREADABLE
+from postroom_inbox_processor.entry import TOO_LARGE, UNREADABLE, Entry
+from postroom_inbox_processor.mail.reader import read_stored_mail
 from postroom_inbox_processor.matcher import NOT_YET_RECORDED
-from postroom_inbox_processor.processor import Processor
+from postroom_inbox_processor.processor import Job, Processor
 
 REKEY_SECONDS = 300
 MAX_TRIES = 6
 ENTRIES_AT_ONCE = 500
+MAILS_PER_COMMIT = 50
 # A large payload counts as several entries, which keeps a group to a few megabytes.
 BYTES_PER_WEIGHT = 4096
 MAX_OUTAGE_WAIT_SECONDS = 600
 
-_SIZES = text("SELECT id, length(sealed_payload) FROM email_webhook_inbox WHERE id = ANY (:ids)")
+_SIZES = text("""
+    SELECT id, length(sealed_payload), size FROM email_webhook_inbox LEFT JOIN inbound_message USING (id)
+    WHERE id = ANY (:ids)
+""")
 
 
 class WebhookInboxSettings(Settings, frozen=True):
@@ -47,6 +52,8 @@ class PreparedEntry:
     id: int
     size: int | None
     """None when the payload has been deleted."""
+    mail_size: int | None
+    """None unless it has a received mail."""
 
 
 class WebhookInboxChannel(Channel[PreparedEntry]):
@@ -55,25 +62,27 @@ class WebhookInboxChannel(Channel[PreparedEntry]):
     def __init__(self, runtime: Runtime) -> None:
         waits = runtime.settings(WebhookInboxSettings).inbox_retry_seconds
         self.retry_policy = RetryPolicy(retry_seconds=list(waits), max_attempts=MAX_TRIES)
-        self._stopping = runtime.stopping
-        self._committer = GroupCommitter(Processor(runtime).process, limit=ENTRIES_AT_ONCE)
+        self._runtime = runtime
+        process = Processor(runtime).process
+        self._posts = GroupCommitter(process, limit=ENTRIES_AT_ONCE)
+        self._mail = GroupCommitter(process, limit=MAILS_PER_COMMIT)
 
     async def destinations(self, connection: AsyncConnection) -> Mapping[str, Destination]:
-        return {WEBHOOK_INBOX_DESTINATION: Destination(WEBHOOK_INBOX_DESTINATION, ENTRIES_AT_ONCE, tracks_health=False)}
+        names = (WEBHOOK_INBOX_DESTINATION, MAIL_KIND)
+        return {name: Destination(name, ENTRIES_AT_ONCE, tracks_health=False) for name in names}
 
     async def prepare(
         self, connection: AsyncConnection, ids: Sequence[int], destination: str
     ) -> Mapping[int, PreparedEntry]:
-        return {id: PreparedEntry(id, size) for id, size in await connection.execute(_SIZES, {"ids": ids})}
+        return {row.id: PreparedEntry(*row) for row in await connection.execute(_SIZES, {"ids": ids})}
 
     async def send(self, prepared: PreparedEntry) -> Outcome:
         if prepared.size is None:
             return Outcome(Verdict.PERMANENT, "payload_deleted", "the payload was deleted before it was read")
-        weight = 1 + prepared.size // BYTES_PER_WEIGHT
         try:
             entry = await retry_while_database_down(
-                lambda: self._committer.submit(prepared.id, weight),
-                give_up=lambda waited: self._stopping.is_set() or waited > MAX_OUTAGE_WAIT_SECONDS,
+                lambda: self._process(prepared),
+                give_up=lambda waited: self._runtime.stopping.is_set() or waited > MAX_OUTAGE_WAIT_SECONDS,
             )
         except Exception as error:
             failure = describe_error(error)
@@ -86,6 +95,12 @@ class WebhookInboxChannel(Channel[PreparedEntry]):
         if entry.left_out[UNREADABLE]:
             return Outcome(Verdict.PERMANENT, "unreadable", f"it holds something that is not a {entry.kind} event")
         return Outcome(Verdict.ACCEPTED)
+
+    async def _process(self, prepared: PreparedEntry) -> Entry:
+        if prepared.mail_size is None:
+            return await self._posts.submit(Job(prepared.id), 1 + (prepared.size or 0) // BYTES_PER_WEIGHT)
+        reading = await read_stored_mail(self._runtime, prepared.id, prepared.mail_size)
+        return await self._mail.submit(Job(prepared.id, reading))
 
 
 async def serve(runtime: Runtime) -> None:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from datetime import timedelta
 
 from sqlalchemy import text
 from sqlalchemy.ext.asyncio import AsyncConnection
@@ -16,10 +17,12 @@ from postroom_core.suppressions.suppression import NewSuppression, Scope, Suppre
 from postroom_core.suppressions.tenancy import ADDRESS, OF_ADDRESSES, hold_tenants
 from postroom_core.tenants.scope import scoped_key
 from postroom_inbox_processor.events import Event
-from postroom_inbox_processor.matcher import tenants_sent_for
+from postroom_inbox_processor.matcher import Evidence, tenants_sent_for
 from postroom_schema.tables.suppressions import IN_FORCE
 
 LISTED_NOTE = "The provider has this address on its own list."
+# The recipient's own address still exists, and works again as soon as its owner corrects where it forwards to.
+DEAD_FORWARD_LIFETIME = timedelta(days=7)
 _BOUNCES_READ = 20
 _WISHES = (SuppressionReason.COMPLAINT, SuppressionReason.UNSUBSCRIBE)
 
@@ -58,9 +61,8 @@ def _is_wish(event: Event) -> bool:
 
 async def apply_suppressions(connection: AsyncConnection, blocklist: Blocklist, events: Sequence[Event]) -> None:
     """The events must be stored already."""
-    named = await _without_other_tenants_listings(
-        connection, [(event.recipient.key, event) for event in events if event.recipient]
-    )
+    proven = [(one.recipient.key, one) for one in events if one.recipient and one.evidence is not Evidence.UNPROVEN]
+    named = await _without_other_tenants_listings(connection, proven)
     tenants = await hold_tenants(connection, {event.tenant for _, event in named if event.tenant and _is_wish(event)})
     earlier_bounces = await _earlier_bounces(connection, named)
     blocked = []
@@ -82,7 +84,10 @@ async def apply_suppressions(connection: AsyncConnection, blocklist: Blocklist, 
                 suppression = bounce_suppression(key, _source(event), cause, event.entry.received_at)
                 blocked.append(replace(suppression, note=note))
         elif event.bounce is Bounce.HARD:
-            blocked.append(bounce_suppression(key, _source(event), note, event.entry.received_at))
+            suppression = bounce_suppression(key, _source(event), note, event.entry.received_at)
+            if event.evidence is Evidence.FORWARDED:
+                suppression = replace(suppression, expires_at=event.entry.received_at + DEAD_FORWARD_LIFETIME)
+            blocked.append(suppression)
     # The news that a provider has listed an address can arrive before the bounce that it was listed for.
     if soft := [(key, event) for key, event in named if event.bounce and names_another_cause(event.detail or "")]:
         values = {"keys": [key for key, _ in soft], "sources": [_source(event) for _, event in soft]}

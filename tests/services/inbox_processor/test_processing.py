@@ -8,7 +8,7 @@ import pytest
 from postroom_core.delivery.model import State
 from postroom_core.delivery.outcome import Verdict
 from postroom_core.inbound import webhook_inbox
-from postroom_inbox_processor.processor import Processor
+from postroom_inbox_processor.processor import Job, Processor
 from tests.support.harness import mail
 from tests.support.hooks import HAPPENED, VENDORS, About, Post
 
@@ -82,7 +82,7 @@ async def test_overlapping_batches_count_once_also_with_two_processors_and_when_
     deferred_again = vendor.event("deferred", replace(about, at=HAPPENED + timedelta(hours=1)))
     await feedback.tell("sendgrid", [deferred, hard, hard], [hard | {"sg_event_id": "new"}, deferred, deferred_again])
     ids = [int(entry.id) for entry in await feedback.entries()]
-    await asyncio.gather(*(Processor(feedback.runtime).process([id]) for id in [*ids, *ids]))
+    await asyncio.gather(*(Processor(feedback.runtime).process([Job(id)]) for id in [*ids, *ids]))
     await feedback.process()
     assert sorted(event.type for event in (await feedback.message(about)).events) == ["BOUNCED", "DEFERRED", "DEFERRED"]
 

@@ -14,7 +14,7 @@ from postroom_core.runtime.resources import Runtime
 from postroom_core.suppressions.lasting_keys import rekey_lasting_keys
 from postroom_core.suppressions.unsubscribe import Link, UnsubscribeLinks
 from postroom_dispatcher.channels.email.channel import EmailChannel
-from postroom_inbox_processor.processor import Processor
+from postroom_inbox_processor.processor import Job, Processor
 from postroom_webhooks import preference_page
 from tests.support.feedback import BRAND, work_off
 from tests.support.harness import mail
@@ -126,7 +126,7 @@ async def test_the_latest_choice_holds_in_any_order_and_lifts_nothing_else(feedb
         for value in ("MARKETING", "comments:email"):
             await feedback.http.post(link, data={action: value})
     for entry in reversed(await feedback.entries()):
-        await Processor(feedback.runtime).process([int(entry.id)])
+        await Processor(feedback.runtime).process([Job(int(entry.id))])
     assert await feedback.suppressed() == {NO_NOTIFICATIONS, ("pat@example.com", "ALL", "COMPLAINT")}
     assert await channels_in_use(feedback, "comments") == {"in_app", "email"}
     assert "These emails are stopped" in (await feedback.http.get(link)).text
