@@ -26,6 +26,7 @@ SECTIONS = {
     "tables": ("record_table", {"name": "first", "fields": {}}, {"fields": {"result": "phi"}}),
     "producers": ("producer", {"name": "default"}, {"max_per_day": 1}),
     "console_roles": ("console_role", {"group": "first", "permissions": ["view"]}, {"permissions": ["admin"]}),
+    "inbound_routes": ("inbound_route", {"name": "first", "to": "a@example.com"}, {"to": "b@example.com"}),
     "tenants": ("tenant", {"name": "first"}, {"from": "b@example.com"}),
     "endpoints": ("endpoint", {"name": "first"}, ENDPOINT),
     "topics": ("notification_topic", {"name": "first"}, {}),

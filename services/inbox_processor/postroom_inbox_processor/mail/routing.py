@@ -33,11 +33,7 @@ class Tie:
 
 
 async def find_tie(
-    connection: AsyncConnection,
-    reading: Reading,
-    sender_key: str | None,
-    token: Token | None,
-    route: InboundRoute | None,
+    connection: AsyncConnection, reading: Reading, token: Token | None, route: InboundRoute | None
 ) -> Tie:
     """The tenant that it returns cannot be deleted before the transaction ends."""
     tie = await _find_tie(connection, reading, token, route)
@@ -46,11 +42,7 @@ async def find_tie(
 
 
 async def _find_tie(
-    connection: AsyncConnection,
-    reading: Reading,
-    sender_key: str | None,
-    token: Token | None,
-    route: InboundRoute | None,
+    connection: AsyncConnection, reading: Reading, token: Token | None, route: InboundRoute | None
 ) -> Tie:
     signed = await find_by_token(connection, token, reading.sender_key) if token else None
     if token and signed and token.purpose is Purpose.REPLY:
