@@ -12,6 +12,7 @@ inbound_source = Table(
     metadata,
     Column("name", Text, primary_key=True),
     Column("settings", JSONB, nullable=False),
+    stamped(),
     stamped("updated_at"),
 )
 

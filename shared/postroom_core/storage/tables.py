@@ -36,6 +36,7 @@ from postroom_schema.tables import (
     delivery,
     email,
     feedback,
+    imap,
     inbound,
     intake,
     notifications,
@@ -244,6 +245,19 @@ declare(
     erased=[DeletedByAddress("sender_key")],
 )
 declare(inbound.email_answer, kept=[WithParent("email_message")], erased=[WithParent("email_message")])
+
+declare(imap.imap_poll, Unencrypted(["mailbox"]), kept=[WithParent("inbound_source")], erased=[NoPersonalData()])
+_NO_ENTRY_USES_IT = "NOT EXISTS (SELECT FROM imap_poll WHERE imap_poll.mailbox = imap_cursor.mailbox)"
+declare(
+    imap.imap_cursor,
+    Unencrypted(["mailbox"]),
+    kept=[After(timedelta(days=30), "used_at", where=_NO_ENTRY_USES_IT, job="imap_cursors")],
+    erased=[NoPersonalData()],
+)
+_WITH_CURSOR = WithParent("imap_cursor")
+# The hashes outlive an erasure, so that erased mail is not read from the mailbox again.
+declare(imap.imap_stored_mail, Unencrypted(["mailbox", "sha256"]), kept=[_WITH_CURSOR], erased=[NoPersonalData()])
+declare(imap.imap_pending_mail, Unencrypted(["mailbox"]), kept=[_WITH_CURSOR], erased=[NoPersonalData()])
 
 # Suppressions
 

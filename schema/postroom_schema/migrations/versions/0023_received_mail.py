@@ -9,8 +9,49 @@ SQL = """
 CREATE TABLE inbound_source (
     name TEXT NOT NULL,
     settings JSONB NOT NULL,
+    created_at TIMESTAMP WITH TIME ZONE DEFAULT now() NOT NULL,
     updated_at TIMESTAMP WITH TIME ZONE DEFAULT now() NOT NULL,
     CONSTRAINT inbound_source_pkey PRIMARY KEY (name)
+);
+
+CREATE TABLE imap_poll (
+    source TEXT NOT NULL,
+    lease UUID,
+    due_at TIMESTAMP WITH TIME ZONE DEFAULT now() NOT NULL,
+    source_updated_at TIMESTAMP WITH TIME ZONE,
+    polled_at TIMESTAMP WITH TIME ZONE,
+    failing_since TIMESTAMP WITH TIME ZONE,
+    error_code TEXT,
+    error TEXT,
+    mailbox BYTEA,
+    CONSTRAINT imap_poll_pkey PRIMARY KEY (source),
+    CONSTRAINT imap_poll_source_fkey FOREIGN KEY(source) REFERENCES inbound_source (name) ON DELETE CASCADE
+);
+
+CREATE TABLE imap_cursor (
+    mailbox BYTEA NOT NULL,
+    uid_validity BIGINT NOT NULL,
+    last_uid BIGINT NOT NULL,
+    starts_at TIMESTAMP WITH TIME ZONE NOT NULL,
+    used_at TIMESTAMP WITH TIME ZONE DEFAULT now() NOT NULL,
+    CONSTRAINT imap_cursor_pkey PRIMARY KEY (mailbox)
+);
+
+CREATE TABLE imap_stored_mail (
+    mailbox BYTEA NOT NULL,
+    sha256 BYTEA NOT NULL,
+    CONSTRAINT imap_stored_mail_pkey PRIMARY KEY (mailbox, sha256),
+    CONSTRAINT imap_stored_mail_mailbox_fkey FOREIGN KEY(mailbox) REFERENCES imap_cursor (mailbox) ON DELETE CASCADE
+);
+
+CREATE TABLE imap_pending_mail (
+    mailbox BYTEA NOT NULL,
+    uid BIGINT NOT NULL,
+    stored BOOLEAN DEFAULT false NOT NULL,
+    failures INTEGER DEFAULT '0' NOT NULL,
+    due_at TIMESTAMP WITH TIME ZONE DEFAULT now() NOT NULL,
+    CONSTRAINT imap_pending_mail_pkey PRIMARY KEY (mailbox, uid),
+    CONSTRAINT imap_pending_mail_mailbox_fkey FOREIGN KEY(mailbox) REFERENCES imap_cursor (mailbox) ON DELETE CASCADE
 );
 
 CREATE TABLE inbound_route (

@@ -10,13 +10,14 @@ from functools import cache
 from aiosmtplib import SMTP, SMTPAuthenticationError, SMTPException, SMTPHeloError, SMTPResponse, SMTPResponseException
 
 from postroom.wire.tls import client_context
+from postroom_core.config.server_settings import Security
 from postroom_core.delivery.outcome import Cause, Outcome, Verdict
 from postroom_core.email.provider import Provider
 from postroom_core.outbound.failure import AttemptError
 from postroom_core.runtime.credentials import Credentials
 from postroom_dispatcher.transports.smtp.connection import Connection
 from postroom_dispatcher.transports.smtp.replies import Stage, refusal_outcome
-from postroom_dispatcher.transports.smtp.settings import BaseSmtpSettings, Security
+from postroom_dispatcher.transports.smtp.settings import BaseSmtpSettings
 from postroom_dispatcher.transports.smtp.transaction import Timeouts
 
 _PORTS = {Security.NONE: 25, Security.STARTTLS: 587, Security.TLS: 465}

@@ -1,34 +1,14 @@
 """The settings of an SMTP provider."""
 
-from ipaddress import ip_address
 from typing import Annotated, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import Field, model_validator
 
-from postroom.enums import Choice
 from postroom_core.config.sections import ConfigModel, Slug
+from postroom_core.config.server_settings import CaFile, Host, Port, Security
 from postroom_core.email.provider_settings import Domain, Limit, OAuth, ProviderSettings
 from postroom_core.runtime.credentials import VariableName
 from postroom_dispatcher.transports.smtp.known_hosts import is_microsoft_host, is_ses_host
-
-
-def _check_host(text: str) -> str:
-    host = text.strip()
-    try:
-        return str(ip_address(host.strip("[]")))
-    except ValueError:
-        if not host or not host.isprintable() or set(host) & set(":/@ "):
-            raise ValueError("must be a server's name or IP address alone; the port goes in `port`") from None
-    return host
-
-
-Host = Annotated[str, Field(max_length=253), AfterValidator(_check_host)]
-
-
-class Security(Choice):
-    NONE = "none"
-    STARTTLS = "starttls"
-    TLS = "tls"
 
 
 class Dkim(ConfigModel):
@@ -42,9 +22,9 @@ class BaseSmtpSettings(ProviderSettings):
     """The keys that every kind that speaks SMTP takes. Each kind adds its own rules on which are needed."""
 
     host: Host | None = None
-    port: Annotated[int, Field(ge=1, le=65535)] | None = None
+    port: Port | None = None
     security: Security = Security.STARTTLS
-    ca_file: Annotated[str, Field(min_length=1, max_length=1000)] | None = None
+    ca_file: CaFile | None = None
     ehlo_name: Domain | None = None
     max_mails_per_connection: Annotated[int, Field(ge=1, lt=2**31)] = 1000
     username_env: VariableName | None = None
