@@ -5,6 +5,7 @@ from postroom.client.blocking import Client
 from postroom.commands import Attachment, Email, LinkedRecord, NamedAddress
 from postroom.enums import Category
 from postroom.errors import ApiError, PostroomError, UnconfirmedError
+from postroom.inbound import InboundBody, InboundMessage, InboundStatus
 from postroom.messages import Message, MessageStatus, MessageSummary
 from postroom.notifications import Notification, Severity, User
 from postroom.outbox import add_to_outbox, add_to_outbox_async
@@ -17,6 +18,9 @@ __all__ = [
     "Category",
     "Client",
     "Email",
+    "InboundBody",
+    "InboundMessage",
+    "InboundStatus",
     "LinkedRecord",
     "Message",
     "MessageStatus",

@@ -134,6 +134,8 @@ class _MemoryTransport(ClientTransport):
             created = name not in self._templates
             self._templates.add(name)
             return to_json({"created": created})
+        if path == "inbound":
+            return to_json({"items": [], "next_cursor": None})
         if path == "emails" and query:
             found = [message for message in reversed(self._messages) if _matches(message, query)]
             start = int(query.get("cursor", 0))

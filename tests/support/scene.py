@@ -3,6 +3,7 @@
 import json
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
+from email.headerregistry import Address
 
 from postroom_core.access.callers import Caller, Permission
 from postroom_core.admin import suppressions, templates
@@ -14,6 +15,7 @@ from postroom_dispatcher.service import notification_channels
 from tests.support.console import dispatch
 from tests.support.feedback import work_off
 from tests.support.harness import mail
+from tests.support.received import arrive, letter
 
 TOMORROW = (datetime.now(UTC) + timedelta(1)).isoformat()
 EVERYONE = Caller("test", "test", frozenset(Permission))
@@ -54,7 +56,9 @@ async def set_scene(feedback, words):
     about = {"idempotency_key": words, "source": words, "linked_record": {"table": "orders", "id": words}}
     file = {"filename": words.replace("/", ""), "content_type": "text/plain", "content": "aGk="}
     harness.sink.script("END", f"554 5.6.0 {words}")
-    await harness.submit(mail(subject=words, text=words, html=words, attachments=[file], **about), producer=words)
+    first = await harness.submit(
+        mail(subject=words, text=words, html=words, attachments=[file], **about), producer=words
+    )
     await dispatch(runtime)
     await harness.submit(mail(subject=words, send_after=TOMORROW))
     await harness.submit({"to": "pat@example.com", "template": words} | about, producer=f"{words} ")
@@ -62,6 +66,9 @@ async def set_scene(feedback, words):
     bounced = await feedback.sent("postmark", to="kim@example.com", subject=words)
     await feedback.report("postmark", replace(bounced, words=words), "hard")
     await notify(runtime, recipients=[{"user_id": words.replace("/", ""), "email": "pat@example.com"}], **about)
+    answer = {"html": words, "files": [(words, b"hi")], "Subject": words, "In_Reply_To": first.rfc_message_id}
+    for sender in (Address(words, "pat", "example.com"), Address("", words.replace(" ", ""), "example.com")):
+        await arrive(harness, letter(words, sender=sender, **answer))
 
 
 async def crawl(operator):

@@ -2,22 +2,27 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, Self
+from datetime import datetime
+from typing import Any, Self, TypeVar
 from urllib.parse import quote
 
+from pydantic import BaseModel
 from pydantic_core import from_json, to_json
 
 from postroom.client.transport import BrokerTransport, ClientTransport, Query
 from postroom.commands import EMAIL_SEND, EMAIL_SEND_BULK, MAX_COMMAND_BYTES, NOTIFICATION_SEND, CommandPart, Email
 from postroom.errors import ApiError, PostroomError, UnconfirmedError
+from postroom.inbound import InboundBody, InboundMessage, InboundStatus
 from postroom.messages import Message, MessageStatus, MessageSummary
 from postroom.notifications import Notification
 from postroom.results import REPLY, Result, Upload
 from postroom.wire.connection import check_broker_url
 from postroom.wire.encoding import UPLOAD_ADVICE, encode, in_arrays
 from postroom.wire.sealing import PublicJwk, Sealer, choose_sealer
+
+M = TypeVar("M", bound=BaseModel)
 
 _PAGE_SIZE = 200
 
@@ -33,6 +38,10 @@ def _argument_or_variable(argument: str | None, variable: str) -> str:
     if value := (os.environ.get(variable, "") if argument is None else argument).strip():
         return value
     raise PostroomError(f"{variable} is not set")
+
+
+def _inbound_path(id: str) -> str:
+    return f"inbound/{quote(id, safe='')}"
 
 
 def _choose_transport(url: str | None, api_key: str | None, timeout: float, sealer: Sealer | None) -> ClientTransport:
@@ -117,16 +126,44 @@ class AsyncClient:
     ) -> list[MessageSummary]:
         """Returns the messages that match every given filter, newest first."""
         filters = {"idempotency_key": idempotency_key, "key_prefix": key_prefix, "rfc_message_id": rfc_message_id}
-        query: dict[str, str | int] = {name: value for name, value in filters.items() if value is not None}
-        found: list[MessageSummary] = []
-        while len(found) < limit:
-            query["limit"] = min(limit - len(found), _PAGE_SIZE)
-            page = from_json(await self._request("GET", "emails", query=query))
-            found += map(MessageSummary.model_validate, page["items"])
-            if page["next_cursor"] is None:
-                break
-            query["cursor"] = page["next_cursor"]
-        return found
+        return await self._find("emails", MessageSummary, filters, limit)
+
+    async def get_inbound(self, id: str) -> InboundMessage:
+        """Returns a received mail without its content. `id` is the `inbound_id` of the event `email.received`."""
+        return InboundMessage.model_validate_json(await self._request("GET", _inbound_path(id)))
+
+    async def find_inbound(
+        self,
+        *,
+        status: InboundStatus | str | None = None,
+        message_id: str | None = None,
+        route: str | None = None,
+        linked_table: str | None = None,
+        linked_id: str | int | None = None,
+        decided_since: datetime | None = None,
+        limit: int | None = 50,
+    ) -> list[InboundMessage]:
+        """Returns the received mail that matches every given filter, newest first. `limit=None` returns all of it.
+
+        To catch up after missed events, pass as `decided_since` a minute before the last time that you caught up.
+        """
+        if decided_since and decided_since.utcoffset() is None:
+            raise PostroomError("decided_since needs a time zone")
+        filters = {"status": status and str(status), "message_id": message_id, "route": route}
+        record = {"linked_table": linked_table, "linked_id": linked_id}
+        since = {"decided_since": decided_since and decided_since.isoformat()}
+        return await self._find("inbound", InboundMessage, {**filters, **record, **since}, limit)
+
+    async def get_inbound_body(self, id: str) -> InboundBody:
+        """Returns a received mail's text and HTML, and lists its attachments. Every read of content is audited."""
+        return InboundBody.model_validate_json(await self._request("GET", f"{_inbound_path(id)}/body"))
+
+    async def get_inbound_attachment(self, id: str, position: int) -> bytes:
+        return await self._request("GET", f"{_inbound_path(id)}/attachments/{position:d}")
+
+    async def get_inbound_raw(self, id: str) -> bytes:
+        """Returns a received mail as it arrived."""
+        return await self._request("GET", f"{_inbound_path(id)}/raw")
 
     async def ensure_template(self, name: str, *, subject: str, body: str, **fields: Any) -> bool:
         """Creates a template unless its name is taken, and returns whether it did. It never overwrites or approves.
@@ -135,6 +172,20 @@ class AsyncClient:
         """
         template = to_json({"name": name, "subject": subject, "body": body, **fields})
         return bool(from_json(await self._request("POST", "templates", body=template))["created"])
+
+    async def _find(
+        self, path: str, model: type[M], filters: Mapping[str, str | int | None], limit: int | None
+    ) -> list[M]:
+        query = {name: value for name, value in filters.items() if value is not None}
+        found: list[M] = []
+        while limit is None or len(found) < limit:
+            query["limit"] = _PAGE_SIZE if limit is None else min(limit - len(found), _PAGE_SIZE)
+            page = from_json(await self._request("GET", path, query=query))
+            found += map(model.model_validate, page["items"])
+            if page["next_cursor"] is None:
+                break
+            query["cursor"] = page["next_cursor"]
+        return found
 
     async def _request(self, method: str, path: str, body: bytes | None = None, query: Query | None = None) -> bytes:
         try:

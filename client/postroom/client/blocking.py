@@ -4,11 +4,13 @@ import asyncio
 import os
 import threading
 from collections.abc import Callable, Coroutine, Iterable
+from datetime import datetime
 from functools import partial
 from typing import Any, Self, TypeVar
 
 from postroom.client.asynchronous import AsyncClient, Receipt
 from postroom.commands import Email
+from postroom.inbound import InboundBody, InboundMessage, InboundStatus
 from postroom.messages import Message, MessageSummary
 from postroom.notifications import Notification
 from postroom.results import Upload
@@ -90,6 +92,41 @@ class Client:
                 idempotency_key=idempotency_key, key_prefix=key_prefix, rfc_message_id=rfc_message_id, limit=limit
             )
         )
+
+    def get_inbound(self, id: str) -> InboundMessage:
+        return self._call(lambda client: client.get_inbound(id))
+
+    def find_inbound(
+        self,
+        *,
+        status: InboundStatus | str | None = None,
+        message_id: str | None = None,
+        route: str | None = None,
+        linked_table: str | None = None,
+        linked_id: str | int | None = None,
+        decided_since: datetime | None = None,
+        limit: int | None = 50,
+    ) -> list[InboundMessage]:
+        return self._call(
+            lambda client: client.find_inbound(
+                status=status,
+                message_id=message_id,
+                route=route,
+                linked_table=linked_table,
+                linked_id=linked_id,
+                decided_since=decided_since,
+                limit=limit,
+            )
+        )
+
+    def get_inbound_body(self, id: str) -> InboundBody:
+        return self._call(lambda client: client.get_inbound_body(id))
+
+    def get_inbound_attachment(self, id: str, position: int) -> bytes:
+        return self._call(lambda client: client.get_inbound_attachment(id, position))
+
+    def get_inbound_raw(self, id: str) -> bytes:
+        return self._call(lambda client: client.get_inbound_raw(id))
 
     def ensure_template(self, name: str, *, subject: str, body: str, **fields: Any) -> bool:
         return self._call(lambda client: client.ensure_template(name, subject=subject, body=body, **fields))

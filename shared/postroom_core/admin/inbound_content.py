@@ -39,9 +39,10 @@ async def _open(
 
 
 @requires(Permission.ADMIN, Permission.SEND, to="read received mail", reach=Reach.TENANTS)
-async def read_body(runtime: Runtime, caller: Caller, id: int) -> InboundBody:
+async def read_body(runtime: Runtime, caller: Caller, id: int, *, with_images: bool = False) -> InboundBody:
     async with _open(runtime, caller, id, "inbound.read_body") as opened:
-        return await opened.body()
+        body = await opened.body()
+        return await opened.with_images(body) if with_images else body
 
 
 @requires(Permission.ADMIN, Permission.SEND, to="read received mail", reach=Reach.TENANTS)

@@ -13,6 +13,7 @@ from postroom.errors import ConflictError, NotFoundError
 from postroom.inbound import InboundAttachment, InboundBody, InboundMessage
 from postroom.results import Refusal
 from postroom_core.inbound.arrivals import MAX_MAIL_BYTES
+from postroom_core.inbound.inline_images import embed_images
 from postroom_core.mime.heading import HEADING_JSON, Heading, read_heading
 from postroom_core.mime.mail import File
 from postroom_core.mime.raw import RawMime
@@ -55,8 +56,8 @@ class OpenMail:
     """It is None unless the inbox processor has read the mail."""
 
     async def body(self) -> InboundBody:
-        body = await self.parse(read_body)
-        heading = self.heading or await self.parse(_read_heading)
+        body = await self._parse(read_body)
+        heading = self.heading or await self._parse(_read_heading)
         fields = {
             name: getattr(heading, name)
             for name in ("subject", "to", "cc", "reply_to", "delivered_to", "date", "rfc_message_id")
@@ -71,14 +72,24 @@ class OpenMail:
             problems=[CUT_SHORT, *body.problems] if self.mail.incomplete else [*body.problems],
         )
 
+    async def with_images(self, body: InboundBody) -> InboundBody:
+        """Replaces the `cid:` links of its HTML with `data:` URLs."""
+        positions = {one.content_id: one.position for one in reversed(body.attachments) if one.content_id}
+        if not (body.html and positions):
+            return body
+        try:
+            return body.model_copy(update={"html": await self._parse(embed_images, body.html, positions)})
+        except ConflictError:
+            return body.model_copy(update={"problems": [*body.problems, "Its images took too long to read."]})
+
     async def attachment(self, position: int) -> File:
         if self.mail.incomplete:
             raise self._unreadable("only a part of it could be stored, so its attachments may be cut short")
-        if (file := await self.parse(read_file, position)) is None:
+        if (file := await self._parse(read_file, position)) is None:
             raise NotFoundError(f"received mail {self.mail.id} has no attachment {position}")
         return file
 
-    async def parse(self, function: Callable[..., T], *arguments: object) -> T:
+    async def _parse(self, function: Callable[..., T], *arguments: object) -> T:
         """Calls the function with the raw mail and the arguments."""
         try:
             async with WORKERS.lease(self.reader) as worker:

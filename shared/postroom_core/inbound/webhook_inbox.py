@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Any
 
 from pydantic import BaseModel, Field
-from sqlalchemy import Select, Text, and_, case, cast, func, select
+from sqlalchemy import Select, Text, and_, case, cast, exists, func, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom.enums import Choice
@@ -17,6 +17,7 @@ from postroom_core.runtime.keyring import KeyRing
 from postroom_core.storage.tables import PAYLOADS
 from postroom_schema.tables.delivery import delivery, delivery_attempt
 from postroom_schema.tables.feedback import email_webhook_inbox as inbox
+from postroom_schema.tables.inbound import inbound_message
 
 WEBHOOK_INBOX_DESTINATION = "inbox"
 CHOICE_KIND = "unsubscribe"
@@ -45,6 +46,7 @@ class InboxEntry(BaseModel, frozen=True):
     note: str | None = Field(description="Why its other events were left out.")
     error: str | None = Field(description="What went wrong in the latest try.")
     has_payload: bool = Field(description="False once retention has removed it.")
+    has_mail: bool = Field(description="Whether a received mail with this id is stored. An applied bounce is not.")
 
 
 _HAS_STATUS = {
@@ -73,6 +75,7 @@ def _entries() -> Select[*tuple[Any, ...]]:
             inbox.c.note,
             latest_error.scalar_subquery().label("error"),
             inbox.c.sealed_payload.is_not(None).label("has_payload"),
+            exists().where(inbound_message.c.id == inbox.c.id).label("has_mail"),
         )
         .join_from(inbox, delivery)
         .where(delivery.c.channel == WEBHOOK_INBOX_CHANNEL)

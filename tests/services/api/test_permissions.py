@@ -55,6 +55,7 @@ ROUTES = [
     (SEND, "POST /users/{user_id}/inbox/{item_id}/{mark}"),
     (ANYONE, "GET /inbound, GET /inbound/{id}"),
     (SEND, "GET /inbound/{id}/body, GET /inbound/{id}/attachments/{position}, GET /inbound/{id}/raw"),
+    (VIEW, "GET /inbound/sources, GET /inbound/routes"),
     (MANAGE, "POST /inbound/{id}/route, POST /inbound/{id}/reject"),
 ]
 ALLOWED = {route: permissions for permissions, routes in ROUTES for route in routes.split(", ")}

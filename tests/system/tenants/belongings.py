@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from postroom_core.delivery.model import State
 from postroom_core.delivery.outcome import Verdict
 from tests.support.filled_database import FILE, LATER
+from tests.support.received import arrive, letter
 
 # Every id has this form, so that an answer's ids can be told from its counts.
 FIRST_ID, MISSING_ID, ID = 7_000_000, "7999999", r"\b7\d{6}\b"
@@ -34,7 +35,7 @@ class Belongings:
         self.domain = f"{self.tag}.example"
         self.address, self.blocked, self.gone = (f"{name}@{self.domain}" for name in ("pat", "kim", "gone"))
         self.user, self.key, self.brand, self.producer = (f"{name}-{self.tag}" for name in ("u", "k", "b", "p"))
-        self.provider = f"relay-{self.tag}"
+        self.provider, self.route = f"relay-{self.tag}", f"desk-{self.tag}"
         self.device = self.tag.encode().hex() * 4
 
 
@@ -58,6 +59,9 @@ async def set_up_installation(feedback, apns):
         ],
         push_apps=[apns.settings()],
         endpoints=[{"name": "bus"}],
+        inbound_routes=[
+            {"name": f"desk-{tag}", "to": f"desk@{tag}.example", "tenant": name} for name, tag in TAGS.items()
+        ],
     )
 
 
@@ -73,6 +77,7 @@ async def fill(own, api, feedback, notifier):
     ((last,),) = await notifier.sql("SELECT coalesce(max(id), 0) FROM delivery")
     await _fill_users(own, call, notifier)
     await _fill_mail(own, call, feedback)
+    await _fill_received(own, call, feedback.harness)
     await _fill_suppressions(own, call, feedback)
     # The status events of its mail have failed, and so has the provider's last post about it.
     own.ids["post"] = (await feedback.entries())[-1].id
@@ -154,6 +159,14 @@ async def _fill_mail(own, call, feedback):
         await call("POST", "/emails", mail | _labels(own, name), expect=[500])
         ids[name] = (await call("GET", "/parked"))["items"][0]["id"]
     await harness.sql("ALTER TABLE email_message DROP CONSTRAINT fault")
+
+
+async def _fill_received(own, call, harness):
+    sent = await call("GET", f"/emails/{own.ids['sent']}")
+    answer = {"Subject": own.secret, "In_Reply_To": sent["rfc_message_id"], "files": [("a.txt", own.secret.encode())]}
+    for name, sender in {"reply": own.address, "unmatched": own.blocked, "other unmatched": own.blocked}.items():
+        raw = letter(own.secret, sender=sender, **answer)
+        own.ids[name] = str(await arrive(harness, raw, f"desk@{own.domain}"))
 
 
 async def _fill_suppressions(own, call, feedback):

@@ -49,7 +49,7 @@ CLOSED = _routes(
     "POST /templates/{name}/versions/{number}/activate, POST /templates/{name}/versions/{number}/retire",
     "POST /templates/{name}/versions/{number}/approve",
     "GET /webhooks, POST /webhooks/{id}/payload, POST /webhooks/{id}/reprocess, POST /webhooks/{id}/discard",
-    "POST /webhooks/reprocess",
+    "POST /webhooks/reprocess, GET /v1/inbound/sources",
     "POST /v1/parked/replay-unknown-key, POST /v1/parked/discard-unknown-key",
     "POST /parked/replay-unknown-key, POST /parked/discard-unknown-key",
 )
@@ -104,6 +104,7 @@ def lists():
         "GET /v1/parked, GET /v1/statistics, GET /v1/deliveries/dead-letters, GET /v1/keys, GET /v1/audit",
         "GET /v1/audit/export, GET /parked, GET /notifications, GET /deliveries/dead-letters, GET /keys, GET /audit",
         "POST /audit/export, GET /v1/suppressions/soft-bounces, GET /suppressions/soft-bounces",
+        "GET /v1/inbound, GET /v1/inbound/routes, GET /received, GET /received/sources",
     )
     person = {"address": COMMON_ADDRESS}
     return [
@@ -176,6 +177,24 @@ def lookups(of, seal):
         Ask("POST /people/export", body=by_address, shows_secret=True),
         Ask("POST /people/dry-run", body=by_address),
         Ask("POST /audit/search", body={"target": ids["cancelled"]}),
+        *_received_lookups(of),
+    ]
+
+
+def _received_lookups(of):
+    reply = {"id": of.ids["reply"], "position": 0}
+    filters = [{"sender": of.address}, {"message_id": of.ids["sent"]}, {"route": of.route}, {"linked_id": of.key}]
+    content = _routes(
+        "GET /v1/inbound/{id}/body, GET /v1/inbound/{id}/attachments/{position}, GET /v1/inbound/{id}/raw",
+        "POST /received/{id}/body, POST /received/{id}/attachments/{position}, POST /received/{id}/raw",
+        "POST /conversations/{id}",
+    )
+    return [
+        *(Ask("GET /v1/inbound", query=query) for query in filters),
+        *(Ask(route, reply) for route in ("GET /v1/inbound/{id}", "GET /received/{id}")),
+        *(Ask(route, reply, shows_secret=True) for route in content),
+        Ask("POST /conversations/{id}", {"id": of.ids["sent"]}, shows_secret=True),
+        Ask("POST /received/search", body={"sender": of.address}),
     ]
 
 
@@ -216,6 +235,9 @@ def api_changes(of):
         Ask("POST /v1/emails/replay", body={"ids": [ids["dead"]]}),
         Ask("POST /v1/emails/replay", body={"matching": {"key_prefix": of.key}}),
         Ask("POST /v1/emails/cancel", body={"matching": {"key_prefix": of.key}}),
+        Ask("POST /v1/inbound/{id}/reject", {"id": ids["unmatched"]}),
+        Ask("POST /v1/inbound/{id}/route", {"id": ids["unmatched"]}),
+        Ask("POST /v1/inbound/{id}/route", {"id": ids["other unmatched"]}, body={"route": of.route}),
         Ask("POST /v1/parked/{id}/replay", {"id": ids["parked"]}),
         Ask("DELETE /v1/parked/{id}", {"id": ids["other parked"]}),
         Ask("POST /v1/notifications/{id}/cancel", {"id": ids["scheduled"]}),
@@ -254,6 +276,8 @@ def console_changes(of, seal):
         Ask("POST /dead-letters/replay", body={"id": ids["dead"]}),
         Ask("POST /dead-letters/replay", body={"matching": seal("{}", "search")}),
         Ask("POST /waiting/cancel", body={"q": by_prefix, "up_to_id": MISSING_ID}),
+        Ask("POST /received/{id}/reject", {"id": ids["unmatched"]}),
+        Ask("POST /received/{id}/route", {"id": ids["unmatched"]}, body={"message_id": ids["sent"]}),
         Ask("POST /parked/{id}/replay", {"id": ids["parked"]}),
         Ask("POST /parked/{id}/discard", {"id": ids["other parked"]}),
         Ask("POST /notifications/{id}/cancel", {"id": ids["scheduled"]}),

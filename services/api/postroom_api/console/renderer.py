@@ -9,6 +9,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from postroom.addresses import mask_address
 from postroom_api.console import formats
+from postroom_api.downloads import safe_filename
 
 STATIC_DIRECTORY = Path(__file__).with_name("static")
 
@@ -21,9 +22,9 @@ PREVIEW_POLICY = (
     "sandbox; default-src 'none'; style-src 'unsafe-inline'; img-src data: https:; base-uri 'none'; "
     "frame-ancestors 'self'"
 )
-# A sent mail is shown in a sandboxed srcdoc, which inherits this policy from its page. Remote images are blocked,
-# because loading them would count as the recipient opening the mail.
-SENT_MAIL_POLICY = (
+# A sent or received mail is shown in a sandboxed srcdoc, which inherits this policy from its page. Remote images are
+# blocked, because loading them would count as the recipient opening the mail, or tell its sender that it was read.
+STORED_MAIL_POLICY = (
     "default-src 'none'; style-src 'self' 'unsafe-inline'; script-src 'self'; img-src 'self' data:; "
     "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
 )
@@ -62,6 +63,7 @@ TEMPLATES.filters |= {
     "mask": mask_address,
     "number": formats.number,
     "relative_time": formats.relative_time,
+    "safe_filename": safe_filename,
     "sentence": formats.sentence,
     "tone": formats.tone,
 }

@@ -9,7 +9,9 @@ from postroom.inbound import InboundBody, InboundMessage, InboundStatus
 from postroom_api.dependencies import Authenticated, needs
 from postroom_api.downloads import BYTES, download
 from postroom_api.parameters import Address, Id, Page, PageQuery, StrictModel, Text, Time
-from postroom_core.admin import inbound, inbound_content
+from postroom_core.admin import inbound, inbound_content, inbound_sources
+from postroom_core.admin.inbound_sources import SourceSummary
+from postroom_core.inbound.routes import InboundRoute
 from postroom_core.inbound.search import InboundFilter
 from postroom_core.mime.reports.model import MailKind
 
@@ -53,6 +55,18 @@ async def list_inbound(request: Authenticated, query: Annotated[InboundQuery, Qu
     """List received mail, newest first, without content. A `send` key finds only what was routed to its producer."""
     wanted = InboundFilter(**query.filters | {"message_id": _number(query.message_id)})
     return query.page(await request.run(inbound.find, wanted, **query.bounds))
+
+
+@router.get("/sources", dependencies=needs(inbound_sources.list_sources))
+async def list_inbound_sources(request: Authenticated) -> Page[SourceSummary]:
+    """List the mailboxes, with their condition, and the vendors that received mail comes from."""
+    return Page(items=await request.run(inbound_sources.list_sources))
+
+
+@router.get("/routes", dependencies=needs(inbound_sources.list_routes))
+async def list_inbound_routes(request: Authenticated) -> Page[InboundRoute]:
+    """List the addresses that take new mail. The configuration file changes them."""
+    return Page(items=await request.run(inbound_sources.list_routes))
 
 
 @router.get("/{id}", dependencies=needs(inbound.get))

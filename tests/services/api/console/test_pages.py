@@ -1,3 +1,5 @@
+import re
+
 from tests.support.scene import crawl, set_scene
 
 HOSTILE = "\"'></textarea></title><x-evil onx=1>{%x%}&lt;"
@@ -8,7 +10,13 @@ async def test_users_words_stay_text_on_every_page(feedback, admin):
     pages = await crawl(admin)
     pages["search"] = await admin.search(HOSTILE)
     pages["address"] = await admin.search("pat@example.com")
-    for name, path, button in [("body", "/messages/1", "Read the body"), ("payload", "/webhooks", "Read")]:
+    reply = min((path for path in pages if re.fullmatch(r"/received/\d+", path)), key=lambda path: (len(path), path))
+    for name, path, button in [
+        ("body", "/messages/1", "Read the body"),
+        ("payload", "/webhooks", "Read"),
+        ("conversation", "/messages/1", "Read the conversation"),
+        ("received body", reply, "Read the mail"),
+    ]:
         await admin.open(path)
         pages[name] = await admin.press(button)
 
@@ -19,6 +27,7 @@ async def test_users_words_stay_text_on_every_page(feedback, admin):
     assert shown >= {
         *("/", "/messages", "/messages/1", "/refusals", "/parked", "/suppressions", "/topics", "/audit", "/brands"),
         *("/brands/shop", "/templates", "/templates/hello", "/templates/hello/versions", "search", "address", "body"),
+        *(reply, "conversation", "received body"),
     }
     assert any(path.startswith("/notifications/") for path in shown)
 

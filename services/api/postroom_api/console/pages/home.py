@@ -12,9 +12,11 @@ from postroom_api.console.routes import Pages
 from postroom_api.console.status_explanation import OVERDUE_SECONDS
 from postroom_core.accounts.account import EMAIL
 from postroom_core.accounts.state import AccountState
-from postroom_core.admin import accounts, producers, search, statistics
+from postroom_core.admin import accounts, inbound, inbound_sources, producers, search, statistics
+from postroom_core.admin.inbound_sources import SourceSummary
 from postroom_core.admin.statistics import COUNTED_UP_TO, Statistics
 from postroom_core.delivery.health import Availability
+from postroom_core.inbound.mailbox_states import MailboxCondition
 
 LATEST_MESSAGES = 8
 
@@ -75,6 +77,18 @@ def _producer_concerns(paused: Sequence[str], over_quota: Sequence[str]) -> Iter
         yield Concern("warn", f"The producer {name} is over its quota.", detail, *link)
 
 
+def _received_concerns(unmatched: int, sources: Sequence[SourceSummary]) -> Iterator[Concern]:
+    link = ("See the source", "/received/sources")
+    for state in filter(None, (source.mailbox for source in sources)):
+        if state.condition is MailboxCondition.FAILING:
+            yield Concern("warn", f"The mailbox {state.name} cannot be read.", sentence(state.error or "failed"), *link)
+        elif state.condition is MailboxCondition.NOT_POLLED:
+            yield Concern("warn", f"Nothing polls the mailbox {state.name}.", "Its bounces and replies wait.", *link)
+    if unmatched:
+        detail, link = "No application gets it until somebody routes it.", ("Review", "/received?status=UNMATCHED")
+        yield Concern("warn", f"{_at_least(unmatched, 'received mail')} unmatched.", detail, *link)
+
+
 @pages.get("/", statistics.read)
 async def home(request: ConsoleRequest) -> Response:
     week = request.query("period") == "week"
@@ -85,10 +99,12 @@ async def home(request: ConsoleRequest) -> Response:
     if (states := await request.run_if_allowed(accounts.list_all)) is not None:
         states = [one for one in states if one.condition is not Availability.DISABLED]
         concerns += _account_concerns(states)
+    sources = await request.run_if_allowed(inbound_sources.list_sources) or ()
+    received = _received_concerns(await request.run(inbound.count_unmatched), sources)
     return request.render(
         "home.html",
         week=week,
-        concerns=[*concerns, *_backlog_concerns(figures)],
+        concerns=[*concerns, *_backlog_concerns(figures), *received],
         totals=figures.last_7_days if week else figures.last_24_hours,
         other_totals=figures.last_24_hours if week else figures.last_7_days,
         sent_chart=hourly_chart(figures.sent_per_hour if week else figures.sent_per_hour[-24:]),

@@ -8,12 +8,12 @@ from postroom.errors import PostroomError
 from postroom.messages import MessageStatus
 from postroom.results import Refusal, ResultStatus
 from postroom_api.console.formats import Tone, counted
-from postroom_api.console.renderer import SENT_MAIL_POLICY
+from postroom_api.console.renderer import STORED_MAIL_POLICY
 from postroom_api.console.request import ConsoleRequest
 from postroom_api.console.routes import Pages
 from postroom_api.console.status_explanation import explain_status
 from postroom_api.console.timeline import timeline_of
-from postroom_core.admin import messages, parked, search, templates
+from postroom_core.admin import conversations, messages, parked, search, templates
 from postroom_core.admin.bulk_cancel import filter_problem
 from postroom_core.admin.search import Search
 from postroom_core.admin.visibility import may_cancel
@@ -74,6 +74,7 @@ async def show(request: ConsoleRequest) -> Response:
         has_content=history.circumstances.has_content,
         suppressed=history.suppressions,
         timeline=timeline_of(history.message, history.operator_actions),
+        conversation=await request.run(conversations.get, request.id),
         copies=[entry.detail["copy"] for entry in history.operator_actions if entry.action == "message.resend"],
     )
 
@@ -82,7 +83,7 @@ async def show(request: ConsoleRequest) -> Response:
 async def body(request: ConsoleRequest) -> Response:
     content = await request.run(messages.read_body, request.id)
     page = request.render("messages/body.html", id=request.id, mail=content)
-    page.headers["Content-Security-Policy"] = SENT_MAIL_POLICY
+    page.headers["Content-Security-Policy"] = STORED_MAIL_POLICY
     return page
 
 

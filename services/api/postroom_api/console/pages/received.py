@@ -1,0 +1,150 @@
+"""The pages that list received mail, show why it has its status, read it, and route or reject it."""
+
+from collections.abc import Mapping
+from typing import Annotated
+from urllib.parse import urlencode
+
+from pydantic import BaseModel, Field
+from starlette.responses import Response
+
+from postroom.errors import PostroomError
+from postroom.inbound import InboundStatus
+from postroom_api.console.formats import label, number
+from postroom_api.console.renderer import STORED_MAIL_POLICY
+from postroom_api.console.request import ConsoleRequest
+from postroom_api.console.routes import Pages
+from postroom_api.downloads import download
+from postroom_core.access.callers import Permission
+from postroom_core.admin import conversations, inbound, inbound_content, inbound_sources
+from postroom_core.admin.search import Text, UtcTime
+from postroom_core.admin.statistics import COUNTED_UP_TO
+from postroom_core.email.search import parse_id
+from postroom_core.inbound.explanations import explain
+from postroom_core.inbound.search import InboundFilter
+from postroom_core.mime.reports.model import MailKind
+
+# A browser takes seconds to lay out much more than this.
+MAX_SHOWN_LENGTH = 200_000
+_TAB_ORDER = (InboundStatus.UNMATCHED, InboundStatus.ROUTED, InboundStatus.REJECTED, InboundStatus.NEW)
+
+pages = Pages()
+
+
+class _Search(BaseModel, frozen=True):
+    status: InboundStatus | None = None
+    kind: MailKind | None = None
+    sender: Text | None = None
+    route: Text | None = None
+    message_id: Annotated[int, Field(ge=1, lt=10**18)] | None = None
+    record: Text | None = None
+    since: UtcTime | None = None
+    until: UtcTime | None = None
+
+    @property
+    def filter(self) -> InboundFilter:
+        table, _, id = (self.record or "").partition(":")
+        return InboundFilter(**self.model_dump(exclude={"record"}), linked_table=table or None, linked_id=id or None)
+
+
+def _read_search(given: Mapping[str, str]) -> _Search:
+    return _Search.model_validate({name: given[name] for name in _Search.model_fields if given.get(name, "").strip()})
+
+
+@pages.post("/received/search", inbound.find)
+async def search(request: ConsoleRequest) -> Response:
+    """A search is posted and then encrypted, because it may hold an address and proxies log URLs."""
+    wanted = _read_search(request.filled(*_Search.model_fields))
+    query = {"q": request.seal(wanted.model_dump_json(exclude_defaults=True), "received")}
+    return request.redirect(f"/received?{urlencode(query)}")
+
+
+@pages.get("/received", inbound.find)
+async def listing(request: ConsoleRequest) -> Response:
+    if sealed := request.query("q"):
+        wanted = _Search.model_validate_json(request.unseal(sealed, "received"))
+    else:
+        wanted = _read_search(request.http.query_params)
+    found = await request.run(inbound.find, wanted.filter, **request.bounds)
+    names: dict[InboundStatus | None, str] = {None: "All", **{status: label(status) for status in _TAB_ORDER}}
+    if waiting := await request.run(inbound.count_unmatched):
+        names[InboundStatus.UNMATCHED] += f" ({number(waiting)}{'+' if waiting >= COUNTED_UP_TO else ''})"
+    return request.render(
+        "received/list.html",
+        page=request.page(found),
+        wanted=wanted,
+        narrowed=wanted != _Search(status=wanted.status),
+        tabs={name: f"/received?status={status}" if status else "/received" for status, name in names.items()},
+        tab=names[wanted.status],
+        statuses=_TAB_ORDER,
+        kinds=list(MailKind),
+        explain=explain,
+    )
+
+
+@pages.get("/received/sources", inbound_sources.list_routes)
+async def sources(request: ConsoleRequest) -> Response:
+    return request.render(
+        "received/sources.html",
+        routes=await request.run(inbound_sources.list_routes),
+        sources=await request.run_if_allowed(inbound_sources.list_sources),
+    )
+
+
+@pages.get("/received/{id}", inbound.get)
+async def show(request: ConsoleRequest) -> Response:
+    mail = await request.run(inbound.get, request.id)
+    is_admin = request.caller.may(Permission.ADMIN)
+    return request.render(
+        "received/mail.html",
+        mail=mail,
+        explanation=explain(mail),
+        conversation=await request.run(conversations.get, request.id),
+        may_confirm=inbound.may_confirm(request.caller, mail),
+        is_admin=is_admin,
+        routes=await request.run(inbound_sources.list_routes) if is_admin else [],
+    )
+
+
+@pages.post("/received/{id}/body", inbound_content.read_body)
+async def body(request: ConsoleRequest) -> Response:
+    content = await request.run(inbound_content.read_body, request.id, with_images=True)
+    mail = await request.run(inbound.get, request.id)
+    page = request.render("received/body.html", mail=mail, body=content, max_length=MAX_SHOWN_LENGTH)
+    page.headers["Content-Security-Policy"] = STORED_MAIL_POLICY
+    return page
+
+
+@pages.post("/received/{id}/attachments/{position}", inbound_content.open_attachment)
+async def attachment(request: ConsoleRequest) -> Response:
+    position = parse_id(request.http.path_params["position"])
+    return await download(request.run(inbound_content.open_attachment, request.id, position))
+
+
+@pages.post("/received/{id}/raw", inbound_content.open_raw)
+async def raw(request: ConsoleRequest) -> Response:
+    return await download(request.run(inbound_content.open_raw, request.id))
+
+
+@pages.action("/received/{id}/route", inbound.route, back="/received/{id}")
+async def route(request: ConsoleRequest) -> Response:
+    given = request.filled("message_id", "route")
+    if not given and not request.field("confirm"):
+        raise PostroomError("give a message's id, or choose a route")
+    message_id = parse_id(given["message_id"].removeprefix("#")) if "message_id" in given else None
+    mail = await request.run(inbound.route, request.id, message_id=message_id, route=given.get("route"))
+    return request.redirect(f"/received/{mail.id}", "Routed.")
+
+
+@pages.action("/received/{id}/reject", inbound.reject, back="/received/{id}")
+async def reject(request: ConsoleRequest) -> str:
+    withdraw = bool(request.field("withdraw"))
+    await request.run(inbound.reject, request.id, withdraw=withdraw)
+    return "Withdrawn. Its producer can no longer read it." if withdraw else "Rejected."
+
+
+@pages.post("/conversations/{id}", conversations.read)
+async def conversation(request: ConsoleRequest) -> Response:
+    found, texts = await request.run(conversations.read, request.id)
+    return request.render(
+        "received/conversation_text.html", id=str(request.id), conversation=found, texts=texts, explain=explain
+    )
