@@ -62,7 +62,7 @@ def _parse(file: str) -> _Parsed:
         report = read_report(raw)
     except Refusal as refusal:
         raise PostroomError(reasons_text(refusal.reasons)) from None
-    recipients = [_Recipient(address=one.address, status=one.status, hard=one.hard) for one in report.recipients]
+    recipients = [_Recipient(address=one.final_address, status=one.status, hard=one.hard) for one in report.recipients]
     # JSON cannot hold a file name's bytes that are not UTF-8.
     return _Parsed(file=file.encode(errors="replace").decode(), kind=report.kind.value, recipients=recipients)
 

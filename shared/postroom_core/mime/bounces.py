@@ -84,13 +84,15 @@ _PHRASES = {
     ),
     _Signal.SENDER: _any_of(
         r"senders? (?:x )?(?:e ?mail|address|domain|verif|rejected|refused|denied|unknown|not|is|has|does|invalid)",
+        r"sender was (?:rejected|refused)",
         r"(?:(?:in)?valid|unknown|bad|of|for|such|unroute?able) sender|envelope (?:sender|from)|originator address",
         r"mail from\b|return path|reply to (?:address|header)|sending domain|verification failed for|callout",
         r"from (?:address|domain|header)|in (?:the )?(?:\w+ ){0,2}header|your (?:account|domain|host|ip|server)",
         r"spf\b|dkim|dmarc|(?:un)?authenticat|password|reverse (?:dns|lookup)|rdns|ptr\b|helo\b|ehlo\b|client host",
     ),
     _Signal.TEMPORARY: _any_of(
-        r"temporar|try (?:again )?later|found try again|gr[ae]y ?list|timed out|timeout|servfail"
+        r"temporar|try (?:again )?later|found try again|gr[ae]y ?list|timed out|timeout|servfail",
+        r"(?:couldnt|cannot|cant|unable to) (?:create|write|append)",
     ),
     _Signal.DENIED: _any_of(r"(?:access|permission) denied"),
     _Signal.REJECTED: _any_of(r"recipient address rejected"),
@@ -100,7 +102,9 @@ _PHRASES = {
         rf"(?:unknown|invalid) (?:local |virtual |e ?mail )?(?!user\b){_USER}\b|invalid user\b",
         rf"{_USER} {_FILLER}{_MISSING}|(?!user\b){_USER} {_FILLER}unknown",
         rf"no {_USER} (?:here|found|(?:by|of|with) that name)|not a (?:valid|known) (?:user|mailbox|recipient)",
-        r"user doesnt have an? x account|recip(?:ient)?notfound",
+        r"user doesnt have an? x account|recip(?:ient)?notfound|bad destination mailbox address",
+        rf"unknown or illegal (?:user|alias)|invalid (?:\w+ ){{0,2}}userid|{_USER} {_FILLER}not recogni[sz]ed",
+        r"not listed in (?:the )?(?:domino directory|public name)|(?:recipient|user) no longer on (?:this )?server",
     ),
     _Signal.USER_UNKNOWN: _any_of(rf"user {_FILLER}unknown|unknown (?:local |virtual )?user\b"),
     _Signal.AFTER_DATA: _any_of(r"end of data|(?:reply to|command) data\b"),
@@ -109,6 +113,20 @@ _PHRASES = {
         r"nxdomain|(?:null ?|no )mx\b|unroute?able (?:address|domain|mail domain)",
         # Exim's words for a null MX. Without "indicated", it is how a server greets a client that it has blocked.
         r"indicated no smtp service|couldnt find (?:any host|a mail exchanger)",
+    ),
+}
+# These are matched against the whole reply, in lower case. Most servers add English to their own language.
+_OTHER_PHRASES = {
+    _Signal.FULL: re.compile(r"\b(?:voll|pleine|llen[oa]|chei[ao]|piena)\b(?![@.-]\w)|переполнен|容量|已满"),
+    _Signal.BLOCKED: re.compile(r"\b(?:gesperrt|bloqu[eé]\w{0,3}|bloccat[ao])\b(?![@.-]\w)|заблокирован|受信拒否"),
+    _Signal.SENDER: re.compile(r"absender|exp[ée]diteur|[ée]metteur|remitente|remetente|mittente|отправител|发件人"),
+    _Signal.NO_MAILBOX: re.compile(
+        r"(?:utilisateur|destinataire) inconnu|unbekannter (?:benutzer|empfänger)|(?:benutzer|empfänger) unbekannt"
+        r"|(?:usu[aá]rio|destinat[aá]rio) (?:desconocido|desconhecido|inexistente)|utente sconosciuto"
+        r"|пользователь не найден|(?:用户|收件人)不存在|ユーザーが存在しません"
+        r"|ディレクトリ.{0,6}(?:見つかり|あり)ません"
+        # Cisco's gateways say just this of an address that is not in the directory.
+        r"|#5\.1\.0 address rejected"
     ),
 }
 _OTHER_CAUSES = {_Signal.FULL, _Signal.TOO_LARGE, _Signal.TOO_FAST, _Signal.BLOCKED, _Signal.SENDER, _Signal.TEMPORARY}
@@ -193,6 +211,7 @@ def _codes_and_signals(text: str) -> tuple[set[str], set[_Signal]]:
     reply = _LINK.sub(" ", reply)
     words = f" {_words(reply)}"
     signals = {signal for signal, phrases in _PHRASES.items() if phrases.search(words)}
+    signals |= {signal for signal, phrases in _OTHER_PHRASES.items() if phrases.search(reply)}
     if _UNKNOWN_WITHOUT_ADDRESS.search(reply):
         signals.add(_Signal.AFTER_DATA)
     return {*_STATUS.findall(reply), *_REPLY_CODE.findall(reply)}, signals

@@ -7,6 +7,8 @@ from postroom_core.mime.bounces import classify_bounce
 
 BOUNCE_HEADER = "X-Postroom-Bounce"
 """A sent mail carries its signed token in this header, and most reports quote it."""
+MAX_RECIPIENTS = 1000
+"""A report is read for this many recipients, which is more than a mail can have."""
 
 
 class MailKind(Choice):
@@ -30,6 +32,11 @@ class ReportedRecipient:
     """The status and the server's words about this recipient alone. The classifier gets exactly this."""
     forwarded_to: str | None = None
     """The address that the report is really about, if `address` forwards to it."""
+
+    @property
+    def final_address(self) -> str:
+        """The address that `status`, `reply` and `hard` are about."""
+        return self.forwarded_to or self.address
 
     @property
     def hard(self) -> bool:
