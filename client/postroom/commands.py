@@ -1,6 +1,7 @@
 """The `email.send` command, as producers write it."""
 
 import binascii
+import re
 import zoneinfo
 from datetime import datetime
 from functools import cache
@@ -43,6 +44,7 @@ MAX_ATTACHMENTS = 100
 MAX_FILE_BYTES = 25 * 1024 * 1024
 """The files of one mail may have this many bytes together, before any encoding."""
 MAX_KEY_LENGTH = 500
+MAX_SUBJECT_LENGTH = 2000
 MAX_MARKDOWN_LENGTH = 256 * 1024
 MAX_HTML_LENGTH = 2_000_000
 DEFAULT_TENANT = "default"
@@ -82,6 +84,12 @@ def _refuse_long_lists(value: object) -> object:
     if isinstance(value, list) and len(value) > MAX_RECIPIENTS:
         raise PydanticCustomError("too_many_recipients", "may hold at most {most} addresses", {"most": MAX_RECIPIENTS})
     return value
+
+
+def _read_inbound_id(value: object) -> str:
+    if not re.fullmatch("[0-9]{1,18}", id := str(value) if isinstance(value, str | int) else ""):
+        raise ValueError("must be the `id` of a received mail, such as 1042, and not its Message-ID")
+    return id
 
 
 @cache
@@ -182,6 +190,13 @@ class Email(CommandPart):
     envelope: Mailboxes = Field(
         default_factory=list, description="The real recipients, if they differ from those in `to` and `cc`."
     )
+    track_replies: bool | None = Field(
+        default=None, description="Whether Reply-To gets a signed address at the provider's `reply_domain`."
+    )
+    in_reply_to: Annotated[str, BeforeValidator(_read_inbound_id)] | None = Field(
+        default=None,
+        description="The id of the received mail that this answers. It gives `to` and `subject` defaults.",
+    )
 
     template: Name | None = None
     variables: dict[str, Any] = Field(default_factory=dict)
@@ -190,7 +205,7 @@ class Email(CommandPart):
     brand: Name | None = None
     template_version: Annotated[StrictInt, Field(ge=1, lt=2**31)] | None = None
 
-    subject: Annotated[str, Field(max_length=2000)] | None = None
+    subject: Annotated[str, Field(max_length=MAX_SUBJECT_LENGTH)] | None = None
     markdown: str | None = None
     html: str | None = None
     text: str | None = None

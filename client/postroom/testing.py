@@ -149,8 +149,19 @@ class _MemoryTransport(ClientTransport):
         raise ApiError("there is no such message", 404)
 
 
+def _with_answer_defaults(email: Email) -> Email:
+    """No mail has been received here, so an answer gets placeholders for what the server would take from it."""
+    if validation.lacks_answer_subject(email):
+        email = email.model_copy(update={"subject": "Re:"})
+    if email.in_reply_to is not None and not (email.to or email.envelope):
+        email = email.model_copy(update={"to": "sender@example.com"})
+    return email
+
+
 def _problems(command: Email | Notification) -> Iterator[Reason]:
     if isinstance(command, Email):
+        command = _with_answer_defaults(command)
+        yield from validation.answer_problems(command)
         addresses = validation.read_addresses(command)
         yield from addresses.reasons
         yield from validation.content_problems(command, may_be_empty=bool(command.envelope))
@@ -180,6 +191,7 @@ def _cancelled(message: Message) -> Message:
 
 def _queued_message(id: str, email: Email, *, bulk: bool) -> Message:
     """Fields that only a server could know are None, or hold a placeholder where None is not allowed."""
+    email = _with_answer_defaults(email)
     addresses, now, record = validation.read_addresses(email), datetime.now(UTC), email.linked_record
     known = {
         **{name: getattr(email, name, None) for name in Message.model_fields},

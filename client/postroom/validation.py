@@ -119,6 +119,17 @@ def content_problems(email: Any, *, may_be_empty: bool) -> Iterator[Reason]:
             yield Reason(code="too_large", field=name, message=f"may hold at most {limit} characters")
 
 
+def lacks_answer_subject(email: Email) -> bool:
+    return email.in_reply_to is not None and email.template is None and email.subject is None
+
+
+def answer_problems(email: Email) -> Iterator[Reason]:
+    for name in email.headers if email.in_reply_to is not None else ():
+        if name.lower() in ("in-reply-to", "references"):
+            message = "cannot be given with `in_reply_to`, which sets it"
+            yield Reason(code="conflicting_fields", field=f"headers.{name}", message=message)
+
+
 def recipient_count_problems(category: Category, addresses: MailAddresses) -> Iterator[Reason]:
     if category.optional and len(addresses.recipients) > 1:
         message = f"{category} mail has one recipient, whose unsubscribe link it carries; send an array"

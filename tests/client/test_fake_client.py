@@ -120,3 +120,11 @@ def test_the_manuals_example():
     manual = (Path(__file__).parents[2] / "docs/client.md").read_text()
     exec(re.findall(r"```python\n(.*?)```", manual, re.DOTALL)[1], names := {})
     names["test_a_user_is_welcomed_once"]()
+
+
+def test_an_answer_needs_neither_a_recipient_nor_a_subject():
+    client = FakeClient()
+    client.send(Email(in_reply_to="7", text="Gladly."))
+    assert [(one.in_reply_to, one.to, one.subject) for one in client.sent] == [("7", [], None)]
+    with pytest.warns(UserWarning, match="cannot be given with `in_reply_to`"):
+        client.send(Email(in_reply_to="7", text="Gladly.", headers={"References": "<1@example.com>"}))

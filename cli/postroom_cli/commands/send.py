@@ -61,6 +61,8 @@ def send(
     cc: Addresses = None,
     bcc: Addresses = None,
     sender: Annotated[str | None, typer.Option("--from")] = None,
+    track_replies: Annotated[bool | None, typer.Option(help="Put a signed address into Reply-To.")] = None,
+    in_reply_to: Annotated[str | None, typer.Option(help="The id of the received mail to answer.")] = None,
     subject: Text = None,
     markdown: Text = None,
     html: Text = None,
@@ -81,10 +83,11 @@ def send(
     as_json: AsJson = False,
 ) -> None:
     """Store one mail for sending. Exits 1 if it is refused or all its recipients are suppressed."""
-    fields = {"to": to, "cc": cc, "bcc": bcc, "from": sender, "subject": subject, "markdown": markdown, "html": html}
+    fields: dict[str, object] = {"to": to, "cc": cc, "bcc": bcc, "from": sender, "subject": subject, "html": html}
     fields |= {"text": text, "template": template, "locale": locale, "brand": brand, "category": category}
     fields |= {"provider": provider, "send_after": send_after, "idempotency_key": key, "source": "postroom send"}
-    fields |= {"time_zone": time_zone, "tenant": tenant}
+    fields |= {"markdown": markdown, "time_zone": time_zone, "tenant": tenant}
+    fields |= {"track_replies": track_replies, "in_reply_to": in_reply_to}
     attachments = [_attachment(path) for path in attach] if attach else None
     body = command_body(fields | {"attachments": attachments}, "variables", variables)
     result = submit(EmailHandler, body, dry_run=dry_run, lane=Lane.BULK if bulk else Lane.URGENT)

@@ -8,14 +8,14 @@ from typing import NamedTuple
 from sqlalchemy import text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from postroom.messages import Message
+from postroom.messages import Message, MessageStatus
 from postroom_core.access.producer_state import paused_producers
 from postroom_core.accounts.account import EMAIL, destinations_of
 from postroom_core.delivery.health import Availability, read_health
 from postroom_core.delivery.queues import read_candidates
 from postroom_core.delivery.quota import DAY, MINUTE, Quota
 from postroom_core.delivery.routing import Candidate, RoutingTable
-from postroom_core.email.provider import Provider, load_providers
+from postroom_core.email.provider import Provider, ReportRoute, load_providers
 from postroom_core.email.routing import RoutingFacts, carriers_of, read_routing_facts, why_barred
 
 MAX_COUNTED_AHEAD = 10_000
@@ -64,13 +64,17 @@ class Circumstances:
     dispatching: bool
     """Whether any mail is being sent, or was sent in the last minute."""
     hold: Hold | None
+    report_route: ReportRoute | None = None
+    """How the provider that sent it reports, by its settings of today. It is None unless the message is SENT."""
 
 
 async def read_circumstances(connection: AsyncConnection, message: Message, *, of_installation: bool) -> Circumstances:
     """Without `of_installation`, it holds no count or reply that comes from other mail."""
     row = (await connection.execute(_CIRCUMSTANCES, {"id": int(message.id)})).one()
     hold = await _find_hold(connection, message) if message.next_attempt_at else None
-    found = Circumstances(**row._mapping, hold=hold)
+    is_sent = message.status is MessageStatus.SENT
+    provider = (await load_providers(connection)).by_name.get(message.provider) if is_sent else None
+    found = Circumstances(**row._mapping, hold=hold, report_route=provider.report_route if provider else None)
     return found if of_installation else replace(found, ahead=None, hold=hold and hold.for_tenants())
 
 

@@ -11,6 +11,7 @@ from postroom.errors import ConflictError
 from postroom.results import Result, ResultStatus
 from postroom_core.delivery.model import State
 from postroom_core.delivery.transitions import lock_states
+from postroom_core.email.answers import link_copy
 from postroom_core.email.creator import MessageCreator
 from postroom_core.email.search import get_message
 from postroom_core.runtime.resources import Runtime
@@ -49,6 +50,7 @@ async def resend_message(runtime: Runtime, message_id: int) -> AsyncIterator[tup
             if not duplicate:
                 await creator.store(connection, [copy])
                 await connection.execute(_LINK_COPY, {"original": message_id, "copy": copy.id})
+                await link_copy(connection, message_id, copy.id)
             yield connection, duplicate or copy.result
         if duplicate:
             await creator.discard([copy])

@@ -16,7 +16,7 @@ from postroom_core.delivery.channel import Channel, Destination
 from postroom_core.delivery.failover import read_candidates_with_carriers, read_routing_table
 from postroom_core.delivery.health import Health, HealthUpdate
 from postroom_core.delivery.model import Priority, State
-from postroom_core.delivery.outcome import Cause, Outcome, Verdict
+from postroom_core.delivery.outcome import UNFINISHED, Cause, Outcome, Verdict
 from postroom_core.delivery.quota import DailyCharge
 from postroom_core.delivery.retries import FREE_RETRY, RetryDecision, RetryPolicy, asked_wait
 from postroom_core.delivery.routing import Candidate, RoutingTable
@@ -208,7 +208,7 @@ def _initial_decision(
     # An unknown outcome always spends an attempt, because each one may have delivered a copy.
     if verdict in (Verdict.UNKNOWN, Verdict.BAD_RECIPIENT):
         return default
-    if failure.cause.conclusive:
+    if failure.cause.conclusive or failure.code == UNFINISHED:
         return FREE_RETRY
     if verdict is Verdict.PERMANENT:
         certain = failure.cause is Cause.DELIVERY or failure.own_fault

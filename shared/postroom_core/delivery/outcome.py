@@ -4,6 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+UNFINISHED = "unfinished"
+"""The code of a TRANSIENT attempt that finished some recipients, and left the others to the next one, which is free."""
+
 
 class Verdict(StrEnum):
     ACCEPTED = "accepted"

@@ -7,7 +7,7 @@ from typing import Annotated
 from pydantic import Field
 
 from postroom_core.delivery.model import State
-from postroom_core.delivery.outcome import Outcome, Verdict
+from postroom_core.delivery.outcome import UNFINISHED, Outcome, Verdict
 from postroom_core.runtime.settings import CommaSeparated, Seconds, Settings
 
 MAX_RETRY_AFTER_SECONDS = 3600
@@ -49,6 +49,8 @@ class RetryPolicy(Settings, frozen=True):
         """Decides what follows an attempt, assuming that the account is not at fault."""
         if outcome.verdict in _FINAL_STATES:
             return RetryDecision(_FINAL_STATES[outcome.verdict], spends=True)
+        if outcome.code == UNFINISHED:
+            return FREE_RETRY
         if spent_before + 1 >= self.max_attempts:
             return RetryDecision(State.DEAD_LETTER, spends=True)
         scheduled = self.retry_seconds[min(spent_before, len(self.retry_seconds) - 1)]

@@ -36,6 +36,8 @@ class EmailContent:
     cc: tuple[Mailbox, ...] = ()
     bcc: tuple[Mailbox, ...] = ()
     reply_to: tuple[Mailbox, ...] = ()
+    tracks_replies: bool = False
+    """Whether the first of `reply_to` is the mail's signed reply address."""
     subject: str
     text: str
     html: str | None = None

@@ -24,13 +24,16 @@ from postroom_core.attachments.uploads import FileContent, StoredUpload, link_up
 from postroom_core.config.cache import ConfigCache
 from postroom_core.delivery.model import AddressHashes, State, short_hash
 from postroom_core.delivery.transitions import NewDelivery, add_deliveries, reserve_ids
+from postroom_core.email.answers import AnsweredMail, AnswerFinder, link_answers
 from postroom_core.email.content import ContentSealer, EmailContent
 from postroom_core.email.provider import Providers, load_providers
+from postroom_core.email.reply_address import with_reply_address
 from postroom_core.email.routing import RoutingFacts, possible_providers
 from postroom_core.email.rows import MessageRow, RecipientRow, insert_messages
 from postroom_core.email.subjects import keyed_hash, open_body_hash, open_subject, seal_subject
 from postroom_core.email.submitted import as_new_mail, relayed_content
 from postroom_core.email.tenant_claims import TenantClaims
+from postroom_core.email.tokens import TokenSigner
 from postroom_core.email.validation import MessageRequest, MessageValidator, ValidRequest
 from postroom_core.events.status import StatusEvents
 from postroom_core.events.types import EventType
@@ -65,6 +68,7 @@ class NewMessage(Draft):
     staged: Staged | None = None
     other_senders: Sequence[tuple[str, str]] = ()
     """The further addresses that a submitted mail names as its senders, each with its header's name."""
+    answered: AnsweredMail | None = None
 
 
 DraftResult = NewMessage | Refusal | NeedsWorkerError
@@ -82,6 +86,7 @@ class MessageCreator:
         self._links = UnsubscribeLinks(runtime)
         self._keyring = runtime.keyring
         self._sealer = ContentSealer(runtime.keyring)
+        self._signer = TokenSigner(runtime.keyring)
         self._attachments = AttachmentStore(runtime)
         self._status_events = StatusEvents()
 
@@ -93,7 +98,8 @@ class MessageCreator:
         The list ends early once a group's time or memory is spent. Call again with the remaining sources.
         """
         renderer, providers = await self._renderers.current(connection), await self._providers.current(connection)
-        validator = MessageValidator(renderer, providers, self._has_public_url, self._tenants, TenantClaims(providers))
+        claims, answers = TenantClaims(providers), AnswerFinder(self._keyring)
+        validator = MessageValidator(renderer, providers, self._has_public_url, self._tenants, claims, answers)
         checked = await check_within_budget(
             sources, lambda source: validator.validate(connection, to_request(source)), _rendered_bytes
         )
@@ -113,9 +119,12 @@ class MessageCreator:
             if submitted := valid.request.submitted:
                 content, files = relayed_content(submitted, content, rfc_id)
             row, recipients = self._row(valid, message_id, rfc_id, content), valid.request.addresses.recipients
+            if domain := valid.reply_domain:
+                content = with_reply_address(content, row, len(recipients), domain, self._signer)
             route = _Route(valid.provider.name, valid.request.lane, email.send_after, email.expires_at)
             messages.append(self._new_message(row, content, files, recipients, blocked, route))
             messages[-1].other_senders = valid.request.other_senders
+            messages[-1].answered = valid.request.answered
             await pacer.pause()
         return messages
 
@@ -123,6 +132,8 @@ class MessageCreator:
         email, addresses = valid.request.email, valid.request.addresses
         rendered, provider = valid.rendered, valid.provider
         headers = list(email.headers.items())
+        if answered := valid.request.answered:
+            headers += answered.headers(email)
         unsubscribe_url = None
         submitted = valid.request.submitted
         if rendered.category.optional and not (submitted and submitted.has_unsubscribe_header):
@@ -133,13 +144,14 @@ class MessageCreator:
             headers.append(("List-Unsubscribe", f"<{unsubscribe_url}>"))
             headers.append(("List-Unsubscribe-Post", "List-Unsubscribe=One-Click"))
         body = rendered.with_footer(unsubscribe_url)
+        usual_reply_to = (parse_mailbox(provider.reply_to),) if provider.reply_to and not valid.reply_domain else ()
         return EmailContent(
             date=max(now, email.send_after or now),
             sender=valid.sender,
             to=tuple(addresses.shown["to"]),
             cc=tuple(addresses.shown["cc"]),
             bcc=tuple(addresses.shown["bcc"]),
-            reply_to=addresses.reply_to or ((parse_mailbox(provider.reply_to),) if provider.reply_to else ()),
+            reply_to=addresses.reply_to or usual_reply_to,
             subject=body.subject,
             text=body.text,
             html=body.html,
@@ -152,8 +164,14 @@ class MessageCreator:
     def _row(self, valid: ValidRequest, message_id: int, rfc_message_id: str, content: EmailContent) -> MessageRow:
         request, email, rendered = valid.request, valid.request.email, valid.rendered
         body_sha256 = hashlib.sha256((content.html or content.text).encode()).digest()
-        # A notification's title, which is its subject, is as private as the rest of its content.
-        if rendered.classified or rendered.category is Category.SECURITY or request.for_notification:
+        # A notification's title, which is its subject, is as private as the rest of its content. So is an answer's
+        # subject, which repeats a received one.
+        if (
+            rendered.classified
+            or rendered.category is Category.SECURITY
+            or request.for_notification
+            or request.answered
+        ):
             sealed = seal_subject(self._keyring, message_id, None, keyed_hash(self._keyring, body_sha256))
         else:
             sealed = seal_subject(self._keyring, message_id, content.subject, body_sha256)
@@ -209,6 +227,9 @@ class MessageCreator:
         tenant = await self._tenants.get(connection, row.tenant)
         providers, own = await self._providers.current(connection), tenant.provider if tenant else None
         provider = _provider_for_copy(providers, original.destination, own, row)
+        if content.tracks_replies:
+            domain = providers.by_name[provider].reply_domain
+            content = with_reply_address(content, row, len(recipients), domain, self._signer)
         return self._new_message(row, content, files, recipients, blocked, _Route(provider))
 
     def _new_message(
@@ -268,6 +289,9 @@ class MessageCreator:
             if isinstance(content, StoredUpload)
         ]
         if links and not await link_uploads(connection, links):
+            raise StaleDraftError
+        answers = [(draft.id, draft.answered) for draft in drafts if draft.answered]
+        if answers and not await link_answers(connection, answers):
             raise StaleDraftError
 
     async def discard(self, drafts: Sequence[NewMessage]) -> None:

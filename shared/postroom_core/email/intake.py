@@ -67,6 +67,9 @@ def _message_request(command: Command) -> MessageRequest:
     # `validate` leaves malformed fields out of `email`. They must not be reported as missing too.
     malformed = {re.split(r"[.\[]", reason.field or "")[0] for reason in problems}
     addresses = read_addresses(email)
+    if "in_reply_to" in malformed:
+        # What else an answer must have depends on the mail that it answers.
+        raise Refusal(problems)
     if not malformed.isdisjoint(RECIPIENT_FIELDS):
         addresses.reasons = [reason for reason in addresses.reasons if reason.code != "no_recipient"]
     content = RenderRequest(

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 from functools import lru_cache
 from typing import Annotated, Any, Self
 
@@ -31,6 +32,7 @@ from postroom_core.email.provider_settings import (
 )
 from postroom_core.email.sizes import MIB, mail_limit_for
 from postroom_core.runtime.credentials import VariableName
+from postroom_core.runtime.entry_points import EntryPointGroup
 from postroom_schema.tables.email import email_provider
 
 MAX_SENDERS = 1000
@@ -50,9 +52,22 @@ _MAX_MAIL_BYTES = {
 _SMTP_KINDS = ("smtp", "gmail_smtp")
 _KINDS_WITHOUT_WEBHOOKS = (*_SMTP_KINDS, "gmail_api")
 
+_VERIFIERS = EntryPointGroup[Any]("postroom.verifiers")
+
 _WINDOWS = {"max_per_second": SECOND, "max_per_minute": MINUTE, "max_per_day": DAY}
 # The result is cached, because every command needs its provider's default sender.
 _parse_sender = lru_cache(maxsize=256)(parse_mailbox)
+
+
+class ReportRoute(Enum):
+    """The way by which Postroom can learn what became of a provider's mail."""
+
+    WEBHOOK = auto()
+    BOUNCE_DOMAIN = auto()
+    BOUNCE_MAILBOX = auto()
+    WEBHOOK_NOT_SET_UP = auto()
+    BOUNCES_NOT_SET_UP = auto()
+    NOTHING_SENT = auto()
 
 
 class Provider(Account, extra="allow"):
@@ -135,6 +150,18 @@ class Provider(Account, extra="allow"):
     def sends_separate_copies(self) -> bool:
         """Whether each recipient gets an SMTP transaction, so that a bounce's token says whose bounce it is."""
         return self.kind in _SMTP_KINDS and bool(self.bounce_domain or self.bounce_mailbox)
+
+    @property
+    def report_route(self) -> ReportRoute:
+        if self.kind == "log":
+            return ReportRoute.NOTHING_SENT
+        if self.kind not in _KINDS_WITHOUT_WEBHOOKS and (self.webhook_secret_env or "sns_topic_arn" in self.settings):
+            return ReportRoute.WEBHOOK
+        if self.bounce_domain and self.sends_separate_copies:
+            return ReportRoute.BOUNCE_DOMAIN
+        if self.bounce_mailbox:
+            return ReportRoute.BOUNCE_MAILBOX
+        return ReportRoute.WEBHOOK_NOT_SET_UP if self.kind in _VERIFIERS.names else ReportRoute.BOUNCES_NOT_SET_UP
 
     def windows_that_count_recipients(self) -> tuple[int, ...]:
         """Imports the transport, so only the dispatcher should call it."""

@@ -11,9 +11,18 @@ from postroom.commands import MAX_FILE_BYTES, Attachment, Email
 from postroom.enums import Category, Lane
 from postroom.headers import header_problems
 from postroom.results import Reason, Refusal
-from postroom.validation import MailAddresses, recipient_count_problems, schedule_problems
+from postroom.validation import (
+    MailAddresses,
+    answer_problems,
+    lacks_answer_subject,
+    read_addresses,
+    recipient_count_problems,
+    schedule_problems,
+)
 from postroom_core.attachments.uploads import FileContent, UploadFinder, size_of
+from postroom_core.email.answers import AnsweredMail, AnswerFinder, answer_subject
 from postroom_core.email.provider import Provider, Providers
+from postroom_core.email.reply_address import wants_replies
 from postroom_core.email.routing import RoutingFacts, possible_providers
 from postroom_core.email.sizes import describe_limit, estimate_mail_size
 from postroom_core.email.submitted import SubmittedMail
@@ -49,6 +58,8 @@ class MessageRequest:
     """Whether its key or producer is kept to some tenants, and so may not name what belongs to another."""
     submitted: SubmittedMail | None = None
     """A mail that came over SMTP. `content` is then empty, and only decides the category and the brand."""
+    answered: AnsweredMail | None = None
+    """The validator sets this to the received mail that `in_reply_to` names."""
 
     @property
     def other_senders(self) -> Sequence[tuple[str, str]]:
@@ -65,6 +76,12 @@ class ValidRequest:
     contents: Sequence[FileContent]
     encoded_bytes: int
 
+    @property
+    def reply_domain(self) -> str | None:
+        """It is None unless the mail's replies are tracked."""
+        domain = self.provider.reply_domain
+        return domain if domain and wants_replies(self.request.email, self.rendered.category) else None
+
 
 @dataclass(frozen=True, slots=True)
 class MessageValidator:
@@ -75,13 +92,16 @@ class MessageValidator:
     has_public_url: bool
     tenants: TenantCache
     claims: TenantClaims
+    answers: AnswerFinder
     uploads: UploadFinder = field(default_factory=UploadFinder)
 
     async def validate(self, connection: AsyncConnection, request: MessageRequest) -> ValidRequest:
         """Render the mail and choose its provider. Raises `Refusal` or `NeedsWorkerError`."""
-        email, reasons = request.email, [*request.problems, *request.addresses.reasons]
         if (tenant := await self.tenants.get(connection, request.tenant)) is None:
             raise Refusal([UNKNOWN_TENANT])
+        if request.email.in_reply_to is not None:
+            request = await self._as_answer(connection, request, int(request.email.in_reply_to))
+        email, reasons = request.email, [*request.problems, *request.addresses.reasons]
         rendered, content = None, request.content
         if content is not None:
             # Only a command's own brand comes before the tenant's. Templates and topics are shared by all tenants.
@@ -99,6 +119,11 @@ class MessageValidator:
             raise Refusal([*reasons, *posing])
         classified = rendered is not None and rendered.classified
         provider = await self._choose_provider(connection, request, tenant, classified, reasons)
+        if provider and email.track_replies and not provider.reply_domain:
+            message = f"provider {provider.name} has no reply_domain, so no reply could reach Postroom"
+            reasons.append(Reason(code="no_reply_domain", field="track_replies", message=message))
+        if provider and rendered and lacks_answer_subject(email):
+            rendered = await self._with_answer_subject(connection, request, rendered, provider, reasons)
         files = tuple(_file_label(at, attachment, reasons) for at, attachment in enumerate(email.attachments))
         reasons += header_problems(email.headers)
         reasons += schedule_problems(email.send_after, email.expires_at)
@@ -108,7 +133,51 @@ class MessageValidator:
         if reasons or rendered is None or provider is None:
             raise Refusal(reasons)
         sender = request.addresses.sender or tenant.sender or provider.default_sender
+        if request.answered:
+            self.answers.count(request.answered)
         return ValidRequest(request, rendered, provider, sender, files, contents, size)
+
+    async def _as_answer(self, connection: AsyncConnection, request: MessageRequest, id: int) -> MessageRequest:
+        problems = [*request.problems, *answer_problems(request.email)]
+        try:
+            answered = await self.answers.find(connection, id, request.producer, request.tenant)
+        except Refusal as refusal:
+            raise Refusal([*problems, *refusal.reasons]) from None
+        email, content = answered.with_defaults(request.email), request.content
+        if content and lacks_answer_subject(email):
+            # The real subject depends on the provider, which is chosen after rendering.
+            content = replace(content, subject=answer_subject(""))
+        addresses = read_addresses(email)
+        return replace(request, email=email, addresses=addresses, content=content, problems=problems, answered=answered)
+
+    async def _with_answer_subject(
+        self,
+        connection: AsyncConnection,
+        request: MessageRequest,
+        rendered: RenderResult,
+        provider: Provider,
+        reasons: list[Reason],
+    ) -> RenderResult:
+        """A received subject counts as health data. It goes only back to its writer, and only as classified mail."""
+        answered = request.answered
+        assert answered
+        is_received = provider.phi_allowed and rendered.category is not Category.MARKETING
+        subject = (
+            answered.heading.subject if is_received else await self.answers.unclassified_subject(connection, answered)
+        )
+        if any(one.key != answered.sender_key for one in request.addresses.recipients):
+            problem = "is required in an answer that goes to anyone but the received mail's sender"
+        elif subject is None:
+            problem = (
+                "is required, because a received subject may hold health data, and so is used only through a provider "
+                "that is phi_allowed and never in MARKETING mail"
+            )
+        else:
+            return replace(
+                rendered, content=replace(rendered.content, subject=answer_subject(subject)), classified=is_received
+            )
+        reasons.append(Reason(code="missing_subject", field="subject", message=problem))
+        return rendered
 
     async def _claim_problems(
         self, connection: AsyncConnection, request: MessageRequest, tenant: Tenant, rendered: RenderResult | None

@@ -6,6 +6,8 @@ from datetime import datetime
 from postroom.messages import Message, MessageAttempt, MessageStatus
 from postroom_api.console.formats import Tone, counted, duration, exact_time, relative_time
 from postroom_core.admin.holds import MAX_COUNTED_AHEAD, Circumstances, Hold
+from postroom_core.email.provider import ReportRoute
+from postroom_core.email.tokens import BOUNCE_ADDRESS_REFUSED
 from postroom_core.notifications.channel_decisions import WITHHELD_REASONS
 
 # The relay announces a due message at once, and again every few seconds.
@@ -24,6 +26,25 @@ _BOUNCE_MEANINGS = {
     "soft": "The address may well exist, so this bounce did not suppress it. You can resend the mail later.",
     "undetermined": "That does not show whether the address exists, so this bounce did not suppress it.",
 }
+_NO_DELIVERY_REPORT = "It reports no deliveries, so mail that arrives stays Sent."
+_REPORT_ROUTES = {
+    ReportRoute.WEBHOOK: "It has a webhook, but has reported neither a delivery nor a bounce.",
+    ReportRoute.BOUNCE_DOMAIN: f"No bounce has come back to its bounce_domain. {_NO_DELIVERY_REPORT}",
+    ReportRoute.BOUNCE_MAILBOX: f"No bounce has been found in its bounce_mailbox. {_NO_DELIVERY_REPORT}",
+    ReportRoute.WEBHOOK_NOT_SET_UP: (
+        "It has no webhook set up, so this mail stays Sent even if it bounces. To learn of deliveries and bounces, "
+        "give the provider its webhook_secret_env (for SES, sns_topic_arn) and point the vendor's webhook at Postroom."
+    ),
+    ReportRoute.BOUNCES_NOT_SET_UP: (
+        "It has no way to report back, so this mail stays Sent even if it bounces. To learn of bounces, give the "
+        "provider a bounce_mailbox or, if its kind is smtp, a bounce_domain."
+    ),
+    ReportRoute.NOTHING_SENT: "Its kind is log, which sends nothing, so the mail will not arrive.",
+}
+_BOUNCE_ADDRESS_REFUSED = (
+    "It refused the address at its bounce_domain, so a bounce goes to the sender's own mailbox. Unless that is the "
+    "provider's bounce_mailbox, this mail stays Sent even if it bounces. Let the server send from the bounce_domain."
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,11 +65,11 @@ def explain_status(message: Message, circumstances: Circumstances, *, still_supp
         return _waiting(message, message.next_attempt_at, circumstances)
     if message.finished_at is None:
         return _sending(message, circumstances)
-    explanation = _finished(message, relative_time(message.finished_at, circumstances.now))
+    explanation = _finished(message, relative_time(message.finished_at, circumstances.now), circumstances.report_route)
     missed = sum(one.status in ("FAILED", "SUPPRESSED", "BOUNCED") for one in message.recipients)
     if explanation.tone == "good" and missed:
         headline = f"{explanation.headline}, but not to {missed} of {len(message.recipients)} recipients"
-        return StatusExplanation("warn", headline, "The list of recipients says why.")
+        return StatusExplanation("warn", headline, f"The list of recipients says why. {explanation.detail}")
     return explanation
 
 
@@ -126,7 +147,15 @@ def _bounce_report(message: Message) -> str:
     return f"{_reported(message, 'BOUNCED', 'REJECTED')} {meaning}".rstrip()
 
 
-def _finished(message: Message, when: str) -> StatusExplanation:
+def _how_it_reports(message: Message, route: ReportRoute | None) -> str:
+    if any(attempt.code == BOUNCE_ADDRESS_REFUSED for attempt in message.attempts):
+        return _BOUNCE_ADDRESS_REFUSED
+    if route is None or any(event.type in ("DELIVERED", "BOUNCED", "COMPLAINED") for event in message.events):
+        return ""
+    return _REPORT_ROUTES[route]
+
+
+def _finished(message: Message, when: str, route: ReportRoute | None) -> StatusExplanation:
     accepted = f"{message.provider} accepted it {when}"
     match message.status:
         case MessageStatus.DELIVERED:
@@ -153,7 +182,7 @@ def _finished(message: Message, when: str) -> StatusExplanation:
     if any(event.type == "DEFERRED" for event in message.events):
         detail = f"{accepted}, and has reported trouble since.{_reported(message, 'DEFERRED')}"
         return StatusExplanation("warn", "Sent, but not delivered yet", detail)
-    return StatusExplanation("good", "Sent", f"{accepted}. It has reported neither a delivery nor a bounce.")
+    return StatusExplanation("good", "Sent", f"{accepted}. {_how_it_reports(message, route)}".strip())
 
 
 def _suppressed(message: Message, still_suppressed: bool) -> StatusExplanation:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from postroom.addresses import Mailbox, address_key, one_line
-from postroom.commands import RFC_MESSAGE_ID
+from postroom.commands import MAX_SUBJECT_LENGTH, RFC_MESSAGE_ID
 from postroom.headers import VENDOR_PREFIXES, header_problems, why_reserved
 from postroom.results import Refusal
 from postroom_core.intake.decoder import UNREAD_TENANT
@@ -16,12 +16,11 @@ from postroom_core.mime.header_encoding import NO_RECIPIENTS, encode_mailboxes, 
 from postroom_core.mime.raw import MAX_HEADER_BYTES, Header, RawMime, is_ascii
 from postroom_enqueue.submission.envelope import Envelope
 
-MAX_SUBJECT_LENGTH = 2000
-
 _OPTION_HEADERS = {
     "x-postroom-category": "category",
     "x-postroom-idempotency-key": "idempotency_key",
     "x-postroom-tenant": "tenant",
+    "x-postroom-track-replies": "track_replies",
 }
 # A mail that has been through Postroom before may have these.
 _OWN_HEADERS = ("x-postroom-id", "x-postroom-bounce", "x-postroom-original-to")
@@ -96,7 +95,8 @@ class MailHeaders:
                     raise Refusal.because("invalid_header", header.name, "is given twice, with different values")
             elif header.key.startswith("x-postroom-") and header.key not in _OWN_HEADERS:
                 problem = (
-                    "is not known; there are X-Postroom-Category, X-Postroom-Idempotency-Key and X-Postroom-Tenant"
+                    "is not known; there are X-Postroom-Category, X-Postroom-Idempotency-Key, X-Postroom-Tenant "
+                    "and X-Postroom-Track-Replies"
                 )
                 raise Refusal.because("unknown_header", header.name[:76], problem)
         return options

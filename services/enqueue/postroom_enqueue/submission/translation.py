@@ -31,7 +31,7 @@ from postroom_enqueue.submission.mail_headers import MailHeaders, split_submitte
 
 SOURCE = "smtp"
 
-_EMAIL_FIELDS = ("category", "idempotency_key", "rfc_message_id", "source")
+_EMAIL_FIELDS = ("category", "idempotency_key", "rfc_message_id", "source", "track_replies")
 
 
 class DecodedMail(DecodedCommand):

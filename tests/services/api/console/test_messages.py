@@ -137,3 +137,24 @@ async def test_mail_without_content_or_addresses_still_has_its_page(harness, adm
     page = await admin.open("/messages/1")
     assert "Its content has been deleted" in page
     assert page.buttons == ["Sign out", "Search"]
+
+
+async def test_a_sent_mail_says_whether_its_provider_can_report(harness, admin, runtime, sink):
+    path = f"/messages/{(await harness.submit(mail())).message_id}"
+    await dispatch(runtime)
+    vendor = {"name": "relay", "default": True, "from_address": "hello@example.com"}
+    mailbox = {"name": "own", "kind": "imap", "host": "127.0.0.1", "username_env": "EMAIL_U", "secret_env": "EMAIL_P"}
+    for provider, words in [
+        (sink.provider(), "no way to report back, so this mail stays Sent even if it bounces"),
+        (sink.provider(bounce_mailbox="own"), "No bounce has been found in its bounce_mailbox. It reports no deliv"),
+        (vendor | {"kind": "postmark", "secret_env": "EMAIL_KEY"}, "no webhook set up, so this mail stays Sent"),
+        (vendor | {"kind": "postmark", "secret_env": "EMAIL_KEY", "webhook_secret_env": "EMAIL_HOOK"}, "has a webhook"),
+        (vendor | {"kind": "log"}, "sends nothing"),
+        (sink.provider(bounce_domain="in.example.com"), "No bounce has come back to its bounce_domain"),
+    ]:
+        await harness.configure(providers=[provider], inbound=[mailbox])
+        assert words in await admin.open(path)
+    sink.rule = lambda step, sender, _: "553 5.7.1 not yours" if sender.startswith("bounce+") else None
+    refused = await harness.submit(mail())
+    await dispatch(runtime)
+    assert "It refused the address at its bounce_domain" in await admin.open(f"/messages/{refused.message_id}")

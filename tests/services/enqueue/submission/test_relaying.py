@@ -110,7 +110,8 @@ async def test_the_senders_own_headers_and_envelope_sender_stay_and_steering_hea
     steering = b"Bcc: b@x.test\r\nResent-Bcc: c@x.test,\r\n d@x.test\r\nX-SMTPAPI: {}\r\nx-ses-configuration-set: a\r\n"
     steering += b"Return-Path: <e@x.test>\r\nX-Postroom-Id: 7\r\nX-Postroom-Category: MARKETING\r\n"
     got = await relay(IDENTITY + steering + NEWSLETTER, PAT, SAM, sender="bounces+7@example.com")
-    assert got.data == b"X-Postroom-Id: 1\r\n" + IDENTITY + NEWSLETTER
+    token = got.message["X-Postroom-Bounce"].encode()
+    assert got.data == b"X-Postroom-Id: 1\r\nX-Postroom-Bounce: %b\r\n" % token + IDENTITY + NEWSLETTER
     assert (got.sender, got.recipients) == ("bounces+7@example.com", [PAT, SAM])
     got = await relay(REPORT, sender="")
     assert got.data.endswith(REPORT) and got.sender == ""
@@ -392,3 +393,19 @@ async def test_no_header_names_a_sender_that_the_rules_have_not_seen(harness, si
         assert "(sender_not_allowed)" in await submit(name + b": ceo@bank.test\r\n" + NEWSLETTER)
     unseen = b'From: "ceo@bank.test":;\r\nSender: "ceo@bank.test":;\r\nErrors-To: ceo@bank.test\r\n'
     assert b"bank.test" not in (await relay(unseen + NEWSLETTER)).data
+
+
+async def test_an_application_keeps_its_own_bounces_and_can_ask_for_replies(submit, relay, harness, sink):
+    await harness.configure(providers=[sink.provider(bounce_domain="in.example.com", reply_domain="in.example.com")])
+    forged = HEAD + b"X-Postroom-Bounce: forged\r\n\r\nHi\r\n"
+    usual = await relay(forged)
+    (token,) = usual.message.get_all("X-Postroom-Bounce")
+    assert (len(token), usual.sender, usual.message["Reply-To"]) == (32, f"bounce+{token}@in.example.com", None)
+    for sender in ("returns@example.com", ""):
+        own = await relay(forged, sender=sender)
+        assert (own.sender, len(own.message["X-Postroom-Bounce"])) == (sender, 32)
+
+    tracked = await relay(HEAD + b"Reply-To: desk@example.com\r\nX-Postroom-Track-Replies: True\r\n\r\nHi\r\n")
+    (reply_to,) = tracked.message.get_all("Reply-To")
+    assert re.fullmatch(r"App <reply\+\w{32}@in.example.com>, desk@example.com", reply_to)
+    assert (await submit(HEAD + b"X-Postroom-Track-Replies: perhaps\r\n\r\nHi\r\n")).startswith("5")

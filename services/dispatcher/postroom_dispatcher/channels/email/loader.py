@@ -138,7 +138,9 @@ class Loader:
         untracked = private or message.needs_mime
         headers, attached = content.headers, tuple[File, ...]()
         if not content.submission:
-            headers = (("X-Postroom-Id", str(message.id)), ("Auto-Submitted", "auto-generated"), *headers)
+            if "Auto-Submitted" not in dict(headers):
+                headers = (("Auto-Submitted", "auto-generated"), *headers)
+            headers = (("X-Postroom-Id", str(message.id)), *headers)
             labelled = zip(content.files, files, strict=True)
             attached = tuple(File(one.filename, one.content_type, data, one.content_id) for one, data in labelled)
         mail = Mail(

@@ -32,8 +32,9 @@ class Timeouts:
     """The server may have taken the mail by now, so giving up early would send it twice (RFC 5321, 4.5.3.2.6)."""
     all_copies: float = SEND_LIMIT_SECONDS - 10
     """The engine would end a longer attempt, and then nobody would know which copies were accepted."""
-    last_copy_starts: float = 60
-    """A slow mail makes way for others after this long, and its last copy still has time for the final reply."""
+    last_copy_starts: float = SEND_LIMIT_SECONDS - 180
+    pause_after: float = 10
+    """The copies that were accepted are recorded after this long, because a crash would have them all sent again."""
 
 
 class Transaction:

@@ -1,5 +1,6 @@
 """Sends mail over a pool of SMTP connections."""
 
+import math
 import time
 from dataclasses import replace
 from functools import partial
@@ -49,12 +50,14 @@ class SmtpTransport(Transport):
         self._idle: list[Connection] = []
         self._signer: DkimSigner | None = None
         self._no_bounce_address_until = 0.0
+        limits = (provider.max_per_second, provider.max_per_minute) if provider.count_recipients is not False else ()
+        self._most_copies = min(filter(None, limits), default=math.inf)
 
     async def send(self, mail: Mail) -> Outcome:
         if mail.forbid_tracking:
             mail = without_tracking(mail, self._host)
         if mail.copies:
-            outcome = await send_copies(mail, partial(self._send_copy, built={}), self.timeouts)
+            outcome = await send_copies(mail, partial(self._send_copy, built={}), self.timeouts, self._most_copies)
         else:
             outcome = await self._send_as_given(mail, {})
         return finish_outcome(outcome, self._opener.secrets)

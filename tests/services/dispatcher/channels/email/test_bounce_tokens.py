@@ -9,7 +9,7 @@ from tests.support.harness import mail
 from tests.support.smtp_sink import DROP
 
 FIVE = [f"{name}@example.com" for name in "abcde"]
-MAILBOX = {"name": "own", "kind": "imap", "host": "127.0.0.1"}
+MAILBOX = {"name": "own", "kind": "imap", "host": "127.0.0.1", "username_env": "EMAIL_U", "secret_env": "EMAIL_P"}
 
 
 @pytest.fixture
@@ -93,3 +93,14 @@ async def test_a_bounce_setting_that_cannot_work_is_refused_with_advice(harness,
         with pytest.raises(ConfigurationError, match=advice):
             await harness.configure(providers=[provider], inbound=[MAILBOX])
     await harness.configure(providers=[sink.provider(kind="log", bounce_domain="in.example.com")])
+
+
+async def test_each_copy_counts_towards_the_rate_limits_and_waiting_costs_no_attempt(start_sending, harness, sink):
+    await harness.configure(providers=[sink.provider(bounce_domain="in.example.com", max_per_second=3, max_per_day=99)])
+    await start_sending(POSTROOM_MAX_ATTEMPTS="1")
+    message = await harness.reach(await harness.submit(mail(to=FIVE)), "SENT")
+    assert [one.recipients for one in sink.received] == [[address] for address in FIVE]
+    first, second = message.attempts
+    assert (first.code, second.outcome) == ("unfinished", "accepted")
+    assert (second.started_at - first.started_at).total_seconds() >= 1
+    assert await harness.sql("SELECT sum(used) FROM destination_usage WHERE window_seconds = 86400") == [(5,)]
