@@ -11,6 +11,7 @@ from urllib.parse import unquote
 from postroom.addresses import one_line
 from postroom.results import Refusal
 from postroom_core.mime.decoding import Decoder
+from postroom_core.mime.html_tokenizer import unescape_text
 from postroom_core.mime.mail import KNOWN_TYPES, File, FileLabel
 from postroom_core.mime.parts import Part, PartReader
 from postroom_core.mime.raw import RawMime
@@ -21,7 +22,7 @@ SIGNED_OR_ENCRYPTED = ("multipart/signed", "multipart/encrypted")
 
 _SPECIAL_STRUCTURES = ("multipart/report", "message/partial", "message/external-body")
 # As the whole mail these are S/MIME. As one attachment among others they are only files.
-_S_MIME = ("application/pkcs7-mime", "application/x-pkcs7-mime")
+S_MIME = ("application/pkcs7-mime", "application/x-pkcs7-mime")
 # These are further versions of the same content. As attachments they would only puzzle the reader.
 _DROPPED_ALTERNATIVES = ("text/x-amp-html", "text/watch-html", "text/enriched")
 _KEPT_PARAMETERS = ("charset", "method")
@@ -48,17 +49,12 @@ class MailFields:
 
 def take_apart(mail: Part, decoder: Decoder) -> MailFields:
     """Notes in `decoder` whatever a mail that is built from the fields would lose."""
-    collector = _PartCollector(decoder)
-    body = _concatenate(collector.read(mail, None))
-    linked = {unquote(html.unescape(link)).lower() for link in _CID_LINK.findall(body.html or "")}
-    files = []
-    for number, (part, filename) in enumerate(collector.files, 1):
-        label = _label(number, part, filename, linked if body.html else None)
+    fields = PartCollector(decoder).collect(mail)
+    for label, part in fields.files:
         location = part.header("content-location").decode(errors="replace")
-        if location and not label.content_id and location in (body.html or ""):
+        if location and not label.content_id and location in (fields.html or ""):
             decoder.note("cannot_reassemble", part.where, "is linked by Content-Location instead of a Content-ID")
-        files.append((label, part))
-    return MailFields(body.text or "", body.html, collector.calendar, files)
+    return fields
 
 
 class SubmittedFiles(Sequence[File]):
@@ -94,16 +90,25 @@ class SubmittedFiles(Sequence[File]):
         return self._files[index]
 
 
-class _PartCollector:
+class PartCollector:
     def __init__(self, decoder: Decoder) -> None:
         self._decoder = decoder
         self._room = MAX_TEXT_BYTES
         self.calendar: str | None = None
         self.files: list[tuple[Part, str]] = []
 
+    def collect(self, mail: Part) -> MailFields:
+        body = _concatenate(self.read(mail, None))
+        linked = {unquote(unescape_text(link)).lower() for link in _CID_LINK.findall(body.html or "")}
+        files = [
+            (_label(number, part, filename, linked if body.html else None), part)
+            for number, (part, filename) in enumerate(self.files, 1)
+        ]
+        return MailFields(body.text or "", body.html, self.calendar, files)
+
     def read(self, part: Part, parent_type: str | None) -> list[_Body]:
         media_type = part.media_type
-        if media_type in SIGNED_OR_ENCRYPTED or (media_type in _S_MIME and parent_type is None):
+        if media_type in SIGNED_OR_ENCRYPTED or (media_type in S_MIME and parent_type is None):
             self._decoder.note("cannot_reassemble", part.where, "is signed or encrypted")
         elif media_type in _SPECIAL_STRUCTURES:
             self._decoder.note("cannot_reassemble", part.where, f"is of the type {media_type}")
@@ -125,11 +130,14 @@ class _PartCollector:
             return [_Body(text=self._plain_text(part))]
         if is_shown and media_type == "text/html":
             return [_Body(html=self._text(part))]
-        if media_type == "text/calendar" and not attached and self.calendar is None:
-            self.calendar = self._text(part)
-        elif not (is_alternative and media_type in _DROPPED_ALTERNATIVES):
-            self.files.append((part, filename))
+        self._keep(part, filename, attached=attached, is_alternative=is_alternative)
         return []
+
+    def _keep(self, part: Part, filename: str, *, attached: bool, is_alternative: bool) -> None:
+        if part.media_type == "text/calendar" and not attached and self.calendar is None:
+            self.calendar = self._text(part)
+        elif not (is_alternative and part.media_type in _DROPPED_ALTERNATIVES):
+            self.files.append((part, filename))
 
     def _text(self, part: Part) -> str:
         data = b""
@@ -140,7 +148,10 @@ class _PartCollector:
                 self._room = 0
                 break
             self._room -= len(piece)
-        return self._decoder.text(data, part.type_parameter("charset") or None, part.where).replace("\r\n", "\n")
+        return self._decoder.text(data, self._charset(part, data), part.where).replace("\r\n", "\n")
+
+    def _charset(self, part: Part, data: bytes) -> str | None:
+        return part.type_parameter("charset") or None
 
     def _plain_text(self, part: Part) -> str:
         if part.type_parameter("format") != "flowed":

@@ -74,14 +74,16 @@ class Decoder:
         rest = b""
         try:
             for block in blocks(encoded):
-                *padded, rest = _PADDING.split(rest + block.translate(None, b" \t\r\n"))
+                *padded, rest = _PADDING.split(rest + self._base64_characters(block, where))
                 whole = len(rest) - len(rest) % 4
-                yield b"".join(map(_decode_run, (*padded, rest[:whole])))
+                yield self._decode_runs([*padded, rest[:whole]], where)
                 rest = rest[whole:]
-            yield _decode_run(rest)
+            yield self._decode_runs([rest], where)
         except binascii.Error:
             self.note("invalid_encoding", where, "is not valid base64")
 
+    def _base64_characters(self, block: bytes, where: str) -> bytes:
+        return block.translate(None, b" \t\r\n")
 
-def _decode_run(run: bytes) -> bytes:
-    return binascii.a2b_base64(run + b"=" * (-len(run) % 4), strict_mode=True)
+    def _decode_runs(self, runs: list[bytes], where: str) -> bytes:
+        return b"".join([binascii.a2b_base64(run + b"=" * (-len(run) % 4), strict_mode=True) for run in runs])

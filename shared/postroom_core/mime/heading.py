@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 
 from pydantic import TypeAdapter
@@ -10,12 +10,17 @@ from pydantic import TypeAdapter
 from postroom.addresses import Mailbox, one_line
 from postroom_core.mime.address_lists import read_mailboxes
 from postroom_core.mime.decoding import Decoder
+from postroom_core.mime.lenient_decoding import LenientDecoder
 from postroom_core.mime.raw import RawMime
 
 MAX_REFERENCES = 50
 MAX_SUBJECT_LENGTH = 2000
 # An id is at most as long as a line that holds it may be.
 _MESSAGE_ID = re.compile(rb"<[!-;=?-~]{1,900}+>")
+_BARE_MESSAGE_ID = re.compile(rb"[!#-'*-;=?A-~]{1,450}+@[!#-'*-;=?A-~]{1,449}+")
+_CHARSET = re.compile(rb'charset="?([\w-]{1,40})', re.IGNORECASE)
+_CHARSET_SEARCH_BYTES = 8 * 1024
+_MAX_DATE_LENGTH = 200
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -42,7 +47,7 @@ HEADING_JSON = TypeAdapter(Heading)
 
 
 def read_heading(mime: RawMime, delivered_to: str | None = None) -> Heading:
-    decoder = Decoder()
+    decoder = header_decoder(mime)
     senders = read_mailboxes(mime.values("from"), decoder, "From")
     to, cc, reply_to = (read_mailboxes(mime.values(key), decoder, key).mailboxes for key in ("to", "cc", "reply-to"))
     references = _ids(mime, "references")
@@ -52,13 +57,23 @@ def read_heading(mime: RawMime, delivered_to: str | None = None) -> Heading:
         to=tuple(to),
         cc=tuple(cc),
         reply_to=tuple(reply_to),
-        subject=one_line(decoder.header(_first(mime, "subject"), "Subject")).strip()[:MAX_SUBJECT_LENGTH],
+        subject=read_subject(mime, decoder),
         date=_date(_first(mime, "date")),
         rfc_message_id=next(iter(_ids(mime, "message-id")), None),
         in_reply_to=_ids(mime, "in-reply-to")[:MAX_REFERENCES],
         references=references[:1] + references[1:][1 - MAX_REFERENCES :],
-        delivered_to=delivered_to,
+        delivered_to=delivered_to and one_line(delivered_to),
     )
+
+
+def header_decoder(mime: RawMime) -> Decoder:
+    """A program that puts raw 8-bit text into a header writes it in the charset of the mail's first part."""
+    declared = _CHARSET.search(_first(mime, "content-type")) or _CHARSET.search(mime.body[:_CHARSET_SEARCH_BYTES])
+    return LenientDecoder(bytes(declared[1]).decode().lower() if declared else "")
+
+
+def read_subject(mime: RawMime, decoder: Decoder) -> str:
+    return one_line(decoder.header(_first(mime, "subject"), "Subject")).strip()[:MAX_SUBJECT_LENGTH]
 
 
 def _first(mime: RawMime, key: str) -> bytes:
@@ -66,11 +81,20 @@ def _first(mime: RawMime, key: str) -> bytes:
 
 
 def _ids(mime: RawMime, key: str) -> tuple[str, ...]:
-    return tuple(found.decode() for value in mime.values(key) for found in _MESSAGE_ID.findall(value))
+    """Every id gets its angle brackets, which some programs leave out."""
+    ids = []
+    for value in mime.values(key):
+        # A long id may have been folded in the middle.
+        bracketed = _MESSAGE_ID.findall(value.translate(None, b" \t"))
+        words = value.replace(b",", b" ").split()
+        ids += bracketed or [b"<%b>" % word for word in words if _BARE_MESSAGE_ID.fullmatch(word)]
+    return tuple(one.decode() for one in ids)
 
 
 def _date(value: bytes) -> datetime | None:
+    """Returns the time in UTC, which is also what a date without a zone is taken to mean."""
     try:
-        return parsedate_to_datetime(value.decode())
-    except (ValueError, OverflowError):
+        date = parsedate_to_datetime(value[:_MAX_DATE_LENGTH].decode(errors="replace"))
+        return date.astimezone(UTC) if date.tzinfo else date.replace(tzinfo=UTC)
+    except (ValueError, OverflowError, IndexError):
         return None

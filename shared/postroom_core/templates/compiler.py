@@ -29,7 +29,7 @@ from postroom_core.templates.layout.brand import Brand
 from postroom_core.templates.layout.markdown import template_markdown_html
 from postroom_core.templates.layout.mjml.document import mjml_html
 from postroom_core.templates.layout.page import Footer, Layout, hidden_preheader, template_page_start, template_styles
-from postroom_core.templates.layout.plain_text import plain_text
+from postroom_core.templates.layout.template_text import template_text
 from postroom_core.templates.models import MAX_SUBJECT_LENGTH, Template, TemplateKind, TemplateSource
 from postroom_core.templates.render_worker import (
     COMPILE_SECONDS,
@@ -91,7 +91,7 @@ class CompiledSource:
             text = _LINE_OF_BLOCK_TAGS.sub(lambda line: "".join(line[1].split()), tags.replace("text", content.text))
             text = choose_text_escapes(text)
         else:
-            text = "" if tags.problems else plain_text(body, templated=True)
+            text = "" if tags.problems else template_text(body)
         self._text = build(text, as_html=False)
 
         _check_parts_and_currencies(content, tags)

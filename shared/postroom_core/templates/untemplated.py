@@ -7,13 +7,13 @@ from typing import TypeVar
 from postroom.addresses import one_line
 from postroom.enums import Category
 from postroom_core.mime.html_tokenizer import body_span
+from postroom_core.mime.plain_text import plain_text
 from postroom_core.templates.language.letters import direction_of
 from postroom_core.templates.language.program import TooLargeError
 from postroom_core.templates.language.syntax import without_placeholders
 from postroom_core.templates.language.values import ErrorCollector
 from postroom_core.templates.layout.markdown import Styles, markdown_html
 from postroom_core.templates.layout.page import Footer, Layout, Page
-from postroom_core.templates.layout.plain_text import plain_text
 from postroom_core.templates.render_worker import (
     INLINE_MICROSECONDS,
     WorkerResults,

@@ -2,30 +2,21 @@
 
 import asyncio
 import time
-import unicodedata
 from collections.abc import AsyncIterable, AsyncIterator
 from zipfile import ZIP_DEFLATED, ZipFile, ZipInfo
 
+from postroom_core.mime.file_names import printable_filename
 from postroom_core.mime.raw import blocks
 from postroom_core.runtime.pacer import Pacer
 
 _MAX_NAME_BYTES = 100
-_MAX_EXTENSION_LENGTH = 10
-_FORBIDDEN_IN_NAMES = '<>:"/\\|?*'
 # Compressing more than this would hold up the event loop, and less is not worth a thread.
 _BYTES_FOR_A_THREAD = 64 * 1024
 
 
 def safe_name(number: int, name: str) -> str:
     """The number keeps names apart, and rules out hidden files, `..` and the device names of Windows."""
-    # The category C holds control characters, and those that reverse the text to disguise an extension.
-    kept = ("_" if one in _FORBIDDEN_IN_NAMES or unicodedata.category(one)[0] == "C" else one for one in name)
-    name = " ".join("".join(kept).split()).rstrip(". ")
-    stem, dot, extension = name.rpartition(".")
-    if not dot or len(extension) > _MAX_EXTENSION_LENGTH:
-        stem, dot, extension = name, "", ""
-    stem = stem.encode()[:_MAX_NAME_BYTES].decode(errors="ignore")
-    return f"{number} {stem}".rstrip(". ") + dot + extension
+    return f"{number} {printable_filename(name, _MAX_NAME_BYTES)}".rstrip()
 
 
 class _Output:

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from html import escape
 
+from postroom_core.mime.plain_text import plain_text
 from postroom_core.templates.language.letters import direction_of, may_be_written_in
 from postroom_core.templates.language.locales import script_of
 from postroom_core.templates.language.program import layout_slot
 from postroom_core.templates.layout.brand import Brand, Palette
 from postroom_core.templates.layout.markdown import Styles, markdown_html
-from postroom_core.templates.layout.plain_text import plain_text
 from postroom_core.templates.layout.styles import BodyColors, Typography, body_styles, footer_styles, style_sheet
 
 _CACHED_PAGES = 200

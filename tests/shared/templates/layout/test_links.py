@@ -2,12 +2,12 @@
 
 import pytest
 
+from postroom_core.mime.plain_text import plain_text
 from postroom_core.templates.compiler import CompiledSource
 from postroom_core.templates.language.values import Reader
 from postroom_core.templates.layout.brand import PLAIN_BRAND
 from postroom_core.templates.layout.markdown import markdown_html
 from postroom_core.templates.layout.page import Layout
-from postroom_core.templates.layout.plain_text import plain_text
 from postroom_core.templates.models import TemplateSource
 from tests.shared.templates.rendering import Page, declare, problems
 

@@ -11,11 +11,11 @@ from postroom_core.email.routing import RoutingFacts
 from postroom_core.mime.bodies import SubmittedFiles
 from postroom_core.mime.builder import encoded_headers
 from postroom_core.mime.mail import Mail, Submitted
+from postroom_core.mime.plain_text import plain_text
 from postroom_core.mime.raw import RawMime
 from postroom_core.mime.recoding import fit_for_smtp
 from postroom_core.runtime.worker import WORKERS, TimeLimitError, WorkerError
 from postroom_core.templates.language.syntax import without_placeholders
-from postroom_core.templates.layout.plain_text import plain_text
 from postroom_core.templates.render_worker import INLINE_MICROSECONDS, RENDER_SECONDS, html_microseconds
 
 

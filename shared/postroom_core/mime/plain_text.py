@@ -1,4 +1,4 @@
-"""Converts HTML to the plain text part of a mail. A template's placeholders are kept."""
+"""Converts HTML to the plain text part of a mail."""
 
 import re
 
@@ -10,7 +10,6 @@ from postroom_core.mime.html_tokenizer import (
     unescape_text,
     unescape_url,
 )
-from postroom_core.templates.language.syntax import BLOCK_PLACEHOLDER, PLACEHOLDER, PLACEHOLDER_START, Placeholder
 
 _PARAGRAPH_ELEMENTS = frozenset({"p", "h1", "h2", "h3", "h4", "h5", "h6", "blockquote", "pre", "table", "dl", "figure"})
 _LINE_ELEMENTS = frozenset(
@@ -29,19 +28,16 @@ def _ends_a_paragraph(token: HtmlToken) -> bool:
     return token.name in _PARAGRAPH_ELEMENTS or token.name in _LINE_ELEMENTS or token.name in ("ul", "ol", "td")
 
 
-class _TextWriter:
+class TextWriter:
     """Each element writes its own final line breaks, so an `#if` or `#each` around it drops or repeats them too."""
 
-    def __init__(self, templated: bool) -> None:
-        self._templated = templated
+    def __init__(self) -> None:
         self._output: list[str] = []
         self._breaks = 2
         """The number of line breaks that the text ends in, whichever branches of its blocks are taken."""
         self._gap = ""
         """The next text gets `_gap` before it in the middle of a line, and `_prefix` at the start of one."""
         self._prefix = ""
-        self._blocks: list[tuple[str, int, int]] = []
-        """For each open block: its letter, and `_breaks` at its start and at the end of its other branch."""
         self._lists: list[int | None] = []
         """The next number of each open list, or None for a list with bullets."""
         self._link: tuple[str, int] | None = None
@@ -70,20 +66,13 @@ class _TextWriter:
         return "".join(self._output).strip("\n")
 
     def _text(self, source: str) -> None:
-        position = 0
-        if PLACEHOLDER_START in source:
-            for match in BLOCK_PLACEHOLDER.finditer(source):
-                self._words(source[position : match.start()])
-                self._block(match)
-                position = match.end()
-        self._words(source[position:])
+        self._words(source)
 
     def _words(self, source: str) -> None:
         if self._hidden or not source:
             return
         if self._preformatted:
-            self._write(unescape_text(source))
-            self._breaks = int(source.endswith("\n"))
+            self._write_preformatted(source)
             return
         text = _SPACES.sub(" ", unescape_text(source))
         if text.startswith(" "):
@@ -93,26 +82,14 @@ class _TextWriter:
         if text.endswith(" ") or text.isspace():
             self._gap = self._gap or " "
 
+    def _write_preformatted(self, source: str) -> None:
+        self._write(unescape_text(source))
+        self._breaks = int(source.endswith("\n"))
+
     def _write(self, text: str) -> None:
         lead = "> " * min(self._quote_depth, _MAX_INDENT) + self._prefix if self._breaks else self._gap
         self._output += [lead, text]
         self._breaks, self._gap, self._prefix = 0, "", ""
-
-    def _block(self, match: re.Match[str]) -> None:
-        if self._prefix or (self._gap and not self._breaks):
-            self._write("")
-        if match[1] in (Placeholder.IF, Placeholder.EACH):
-            self._blocks.append((match[1], self._breaks, self._breaks))
-        elif self._blocks:
-            opener, before, otherwise = self._blocks.pop()
-            if match[1] == Placeholder.ELSE:
-                self._blocks.append((opener, before, self._breaks))
-                self._breaks = before
-            else:
-                if opener == Placeholder.EACH and self._breaks:
-                    self._end_lines(min(before, 1))
-                self._breaks = min(self._breaks, otherwise)
-        self._output.append(match[0])
 
     def _end_lines(self, count: int) -> None:
         if count > self._breaks:
@@ -169,19 +146,22 @@ class _TextWriter:
         start = attributes(tag).get("start", "")
         first = int(start) if re.fullmatch("[0-9]{1,9}", start) else 1
         self._lists.append(first if tag.name == "ol" else None)
-        if tag.name == "ol" and self._templated:
-            self._output.append(Placeholder.LIST_START.of(first))
+
+    def _close_list(self) -> None:
+        self._lists.pop()
 
     def _bullet(self) -> str:
         if not self._lists or (number := self._lists[-1]) is None:
             return "- "
         self._lists[-1] = number + 1
-        return f"{Placeholder.LIST_NUMBER.of(0) if self._templated else number}. "
+        return f"{self._item_number(number)}. "
+
+    def _item_number(self, number: int) -> str:
+        return str(number)
 
     def _close(self, name: str) -> None:
         if name in ("ul", "ol") and self._lists:
-            if self._lists.pop() is not None and self._templated:
-                self._output.append(Placeholder.LIST_END.of(0))
+            self._close_list()
         elif name == "a" and self._link:
             self._close_link(*self._link)
         elif name == "pre":
@@ -199,7 +179,7 @@ class _TextWriter:
         if not url or url.startswith("#"):
             return
         label = "".join(self._output[start + 1 :]).strip()
-        target, shown = PLACEHOLDER.sub(r"\2", url), PLACEHOLDER.sub(r"\2", label)
+        target, shown = self._comparable(url), self._comparable(label)
         if target == shown:
             # The URL replaces the label, because only its placeholders say how the values are escaped.
             self._output[start + 1 :] = [url]
@@ -208,7 +188,10 @@ class _TextWriter:
             self._write(f"({url})" if label else url)
             self._gap = gap
 
+    def _comparable(self, link_or_label: str) -> str:
+        return link_or_label
 
-def plain_text(html: str, templated: bool = False) -> str:
+
+def plain_text(html: str) -> str:
     """Links become `text (url)`; headings, lists and table rows are kept. Hidden elements are left out."""
-    return _TextWriter(templated).write(html)
+    return TextWriter().write(html)
