@@ -11,6 +11,7 @@ pytest_plugins = [
     "tests.support.fixtures",
     "tests.support.harness",
     "tests.support.feedback",
+    "tests.support.inbound_hooks",
     "tests.support.console",
     "tests.support.notifications",
     "tests.support.filled_database",
@@ -19,6 +20,7 @@ pytest_plugins = [
     "tests.support.browser",
     "tests.support.identity_provider",
     "tests.support.canary",
+    "tests.support.s3",
     "tests.support.tls",
     "tests.support.work",
 ]

@@ -16,7 +16,8 @@ from postroom_core.email.search import get_message
 from postroom_core.inbound.webhook_inbox import find_entries
 from postroom_core.runtime.http_server import serve_http
 from postroom_inbox_processor.service import WebhookInboxChannel
-from postroom_webhooks.service import MAX_BODY_BYTES, build_app
+from postroom_webhooks.inbound.vendor import MAX_POST_BYTES
+from postroom_webhooks.service import build_app
 from tests.support.engine import attempt_once, find_due
 from tests.support.harness import mail
 from tests.support.hooks import CERTIFICATE_URL, VENDORS, About
@@ -128,7 +129,7 @@ async def feedback(harness, serve, environ):
 
     async def webhooks(runtime):
         async with httpx.AsyncClient(transport=httpx.MockTransport(feedback.sns)) as sns:
-            await serve_http(runtime, "webhooks", build_app(runtime, sns), max_body_bytes=MAX_BODY_BYTES)
+            await serve_http(runtime, "webhooks", build_app(runtime, sns), max_body_bytes=MAX_POST_BYTES)
 
     port = free_port()
     feedback.environ = (await serve(webhooks, POSTROOM_WEBHOOKS_PORT=str(port))).environ

@@ -1,7 +1,6 @@
 """Verifies and stores a provider's webhook post, and only then answers 200."""
 
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import Sequence
 from functools import cache
 
 import httpx
@@ -15,6 +14,7 @@ from postroom_core.inbound.entry_writer import EntryWriter, NewEntry
 from postroom_core.inbound.verifier import VERIFIERS, VerificationError, WebhookPost
 from postroom_core.runtime.group_commit import GroupCommitter
 from postroom_core.runtime.resources import Runtime
+from postroom_webhooks.held_bytes import HeldBytes
 
 LOOKUPS_PER_QUERY = 10_000
 MAX_HELD_BYTES = 64 * 1024 * 1024
@@ -27,7 +27,7 @@ class ProviderHooks:
         self._database = runtime.database
         self._credentials = runtime.credentials
         self._writer = writer
-        self._held_bytes = 0
+        self._held = HeldBytes(SMALL_BODY_BYTES)
         self._providers = ConfigCache(load_providers)
         # Posts that arrive together share one read of the configuration, which starts after all of them arrived.
         self._lookups = GroupCommitter(self._look_up, limit=LOOKUPS_PER_QUERY)
@@ -46,26 +46,10 @@ class ProviderHooks:
             raise HTTPException(404, "there is no provider of that kind and name")
         request.state.provider = provider.name
         verifier = self._verifier_for(kind)
-        async with self._read_body(request) as body:
+        with self._held.reader(MAX_HELD_BYTES) as reader:
+            body = await reader.read(request.stream())
             verified = await verifier.verify(WebhookPost(provider, self._credentials, request.headers, body))
             entry = NewEntry(kind, provider.name, verified.post_id or body, body, verified.content_hash)
             if not await self._writer.store(entry):
                 raise VerificationError("the signature has been used for another event")
         return PlainTextResponse("stored\n")
-
-    @asynccontextmanager
-    async def _read_body(self, request: Request) -> AsyncIterator[bytes]:
-        """Reads the body. Its sender is not verified yet, so all bodies in memory together have a limit."""
-        chunks: list[bytes] = []
-        size = 0
-        try:
-            async for chunk in request.stream():
-                size += len(chunk)
-                self._held_bytes += len(chunk)
-                if self._held_bytes > MAX_HELD_BYTES and size > SMALL_BODY_BYTES:
-                    raise HTTPException(503, "too many large posts at once; try again later")
-                chunks.append(chunk)
-            chunks = [b"".join(chunks)]
-            yield chunks[0]
-        finally:
-            self._held_bytes -= size

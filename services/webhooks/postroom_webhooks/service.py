@@ -19,6 +19,8 @@ from postroom_core.runtime.http_server import BodyLimit, serve_http
 from postroom_core.runtime.logs import describe_error, log
 from postroom_core.runtime.resources import Runtime
 from postroom_core.suppressions.unsubscribe import UNSUBSCRIBE_PATH
+from postroom_webhooks.inbound.hooks import VENDORS, InboundHooks
+from postroom_webhooks.inbound.vendor import MAX_POST_BYTES
 from postroom_webhooks.preference_page import PreferencePage
 from postroom_webhooks.provider_hooks import ProviderHooks
 
@@ -65,7 +67,8 @@ def _refuse_in_text(status: int, reason: str) -> Response:
 def build_app(runtime: Runtime, http: httpx.AsyncClient) -> Router:
     writer = EntryWriter(runtime)
     hooks, page = ProviderHooks(runtime, writer, http), PreferencePage(runtime, writer)
-    for kind in (*VERIFIERS.names, CHOICE_KIND):
+    inbound, inbound_kinds = InboundHooks(runtime, http), {kind: f"inbound_{kind}" for kind in VENDORS}
+    for kind in (*VERIFIERS.names, *inbound_kinds.values(), CHOICE_KIND):
         # A counter that first appears at 1 shows no increase, so its alert would miss the first one.
         for status in (200, 401, 503):
             WEBHOOKS.labels(kind, status)
@@ -74,16 +77,23 @@ def build_app(runtime: Runtime, http: httpx.AsyncClient) -> Router:
         kind = request.path_params["kind"]
         return await _respond(request, kind if kind in VERIFIERS.names else "unknown", hooks.receive, _refuse_in_text)
 
+    async def inbound_post(request: Request) -> Response:
+        kind = inbound_kinds.get(request.path_params["kind"], "unknown")
+        return await _respond(request, kind, inbound.receive, _refuse_in_text)
+
     async def preferences(request: Request) -> Response:
         return await _respond(request, CHOICE_KIND, page.respond, partial(page.refuse, request))
 
     # Neither providers nor mail programs follow a redirect, so a trailing slash is served as it is.
-    small = [Middleware(BodyLimit, MAX_FORM_BYTES)]
+    small, medium = [Middleware(BodyLimit, MAX_FORM_BYTES)], [Middleware(BodyLimit, MAX_BODY_BYTES)]
     routes = []
     for end in ("", "/"):
         routes += [
             Route(f"{UNSUBSCRIBE_PATH}/{{token}}{end}", preferences, methods=["GET", "POST"], middleware=small),
-            Route(f"/hooks/email/{{kind}}/{{provider}}{end}", provider_post, methods=["POST"]),
+            Route(f"/hooks/email/{{kind}}/{{provider}}{end}", provider_post, methods=["POST"], middleware=medium),
+            Route(f"/hooks/inbound/{{kind}}/{{source}}{end}", inbound_post, methods=["POST"]),
+            # Mailgun posts the raw mail only to a URL that ends in these letters.
+            Route(f"/hooks/inbound/{{kind}}/{{source}}/mime{end}", inbound_post, methods=["POST"]),
         ]
     return Router(routes, redirect_slashes=False)
 
@@ -91,4 +101,4 @@ def build_app(runtime: Runtime, http: httpx.AsyncClient) -> Router:
 async def serve(runtime: Runtime) -> None:
     async with httpx.AsyncClient(verify=https_context()) as http:
         app = build_app(runtime, http)
-        await serve_http(runtime, "webhooks", app, max_body_bytes=MAX_BODY_BYTES, max_connections=MAX_CONNECTIONS)
+        await serve_http(runtime, "webhooks", app, max_body_bytes=MAX_POST_BYTES, max_connections=MAX_CONNECTIONS)

@@ -1,7 +1,7 @@
 """A client for S3-compatible storage. It is imported only when a bucket is set, because aioboto3 is slow to load."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import Any
 
@@ -24,10 +24,13 @@ _REQUEST_SECONDS = 30
 
 
 class Bucket:
-    """Credentials come from the places where the AWS SDK usually looks."""
-
-    def __init__(self, settings: StorageSettings) -> None:
+    def __init__(
+        self, settings: StorageSettings, keys: Mapping[str, str] | None = None, noun: str = "attachment storage"
+    ) -> None:
+        """Without `keys`, credentials come from where the AWS SDK usually looks. `noun` names the bucket in errors."""
         self._settings = settings
+        self._keys = keys or {}
+        self._noun = noun
         self._resources = AsyncExitStack()
         self._opening = asyncio.Lock()
         self._free_connections = asyncio.Semaphore(_CONNECTIONS)
@@ -46,7 +49,7 @@ class Bucket:
                     request_checksum_calculation="when_required",
                     response_checksum_validation="when_required",
                 )
-                client = aioboto3.Session().client(
+                client = aioboto3.Session(**self._keys).client(
                     "s3",
                     endpoint_url=self._settings.s3_endpoint_url,
                     region_name=self._settings.s3_region,
@@ -64,11 +67,9 @@ class Bucket:
             if (code := error.response["Error"].get("Code")) == "NoSuchKey":
                 raise AttachmentMissingError("an attachment is missing from the bucket") from None
             refused = error.response["ResponseMetadata"]["HTTPStatusCode"] < 500
-            raise (StorageRefusedError if refused else StorageAwayError)(
-                f"attachment storage answered {code}"
-            ) from None
+            raise (StorageRefusedError if refused else StorageAwayError)(f"{self._noun} answered {code}") from None
         except (BotoCoreError, HttpError, OSError) as error:
-            raise StorageAwayError(f"attachment storage cannot be used ({type(error).__name__})") from None
+            raise StorageAwayError(f"{self._noun} cannot be used ({type(error).__name__})") from None
 
     async def put(self, key: str, sealed: bytes) -> None:
         async with self._request() as client:
@@ -93,10 +94,16 @@ class Bucket:
         return False
 
     async def _read(self, key: str, **options: str) -> bytes:
+        async with self.open(key, **options) as (_, body):
+            return bytes(await body.read())
+
+    @asynccontextmanager
+    async def open(self, key: str, **options: str) -> AsyncIterator[tuple[Mapping[str, str], Any]]:
+        """Yields an object's metadata and its body, which is not read yet."""
         async with self._request() as client:
-            body = (await client.get_object(Bucket=self._settings.s3_bucket, Key=key, **options))["Body"]
-            async with body:
-                return bytes(await body.read())
+            found = await client.get_object(Bucket=self._settings.s3_bucket, Key=key, **options)
+            async with found["Body"]:
+                yield found["Metadata"], found["Body"]
 
     async def delete(self, key: str) -> None:
         """Succeeds when there is no such object."""

@@ -20,8 +20,13 @@ class AttachmentMissingError(PostroomError):
     """The bucket works, but does not return this object. Waiting would not bring it back."""
 
 
+BucketName = Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{3,255}$")]
+KeyPrefix = Annotated[str, Field(max_length=500)]
+Region = Annotated[str, Field(pattern=r"^[A-Za-z0-9-]{1,63}$")]
+
+
 class StorageSettings(Settings, frozen=True):
-    s3_bucket: Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{3,255}$")] | None = None
-    s3_prefix: Annotated[str, Field(max_length=500)] = "attachments/"
+    s3_bucket: BucketName | None = None
+    s3_prefix: KeyPrefix = "attachments/"
     s3_endpoint_url: Annotated[str, url_with_scheme("https", "http")] | None = None
-    s3_region: Annotated[str, Field(pattern=r"^[A-Za-z0-9-]{1,63}$")] | None = None
+    s3_region: Region | None = None

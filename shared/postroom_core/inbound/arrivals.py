@@ -63,17 +63,17 @@ class Arrival:
 
 
 async def store_arrival(connection: AsyncConnection, keyring: KeyRing, arrival: Arrival) -> bool:
-    """The caller commits. The result is False if the mail's id has been used for other content."""
+    """The caller commits, or rolls back if the result is False, which says that the id was used for other content."""
     entries = [
         NewEntry(
             MAIL_KIND,
             arrival.source,
             # A provider of the same name must not share its ids.
-            b"\n".join((MAIL_KIND.encode(), (one.recipient or "").lower().encode(), arrival.mail_id)),
+            b"\n".join((MAIL_KIND.encode(), _copy_name(arrival, position), arrival.mail_id)),
             ENVELOPE_JSON.dump_json(one),
             arrival.content_hash,
         )
-        for one in arrival.envelopes
+        for position, one in enumerate(arrival.envelopes)
     ]
     added = await add_entries(connection, keyring, entries)
     incomplete = any(one.problem for one in arrival.envelopes)
@@ -83,3 +83,10 @@ async def store_arrival(connection: AsyncConnection, keyring: KeyRing, arrival: 
         sealed = RECEIVED_MAIL.seal(keyring, arrival.raw, id=id)
         await connection.execute(insert(inbound_content), {"id": id, "sealed_mail": sealed})
     return not any(one.conflicts for one in added)
+
+
+def _copy_name(arrival: Arrival, position: int) -> bytes:
+    # If the signature does not cover the recipients either, naming another one must not make the id new again.
+    if arrival.content_hash:
+        return b"%d" % position
+    return (arrival.envelopes[position].recipient or "").lower().encode()

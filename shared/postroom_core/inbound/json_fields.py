@@ -52,6 +52,11 @@ class JsonFields:
         return [] if self._value is None else [self]
 
     @property
+    def fields(self) -> dict[str, "JsonFields"]:
+        """The fields of an object by their names."""
+        return {name: self[name] for name in self._value} if isinstance(self._value, dict) else {}
+
+    @property
     def raw_text(self) -> str:
         return str(self._value) if isinstance(self._value, str | int) else ""
 

@@ -42,10 +42,14 @@ class WebhookPost:
 
     def secrets(self) -> list[str]:
         """Returns the provider's webhook secret, or both the new and the old one during a rotation."""
-        parts = [part.strip() for part in self.credentials.read(self.secret_variable).split(",")]
-        if not any(parts):
-            raise CredentialError(f"{self.secret_variable} is not set")
-        return [part for part in parts if part]
+        return read_secrets(self.credentials, self.secret_variable)
+
+
+def read_secrets(credentials: Credentials, variable: str) -> list[str]:
+    parts = [part.strip() for part in credentials.read(variable).split(",")]
+    if not any(parts):
+        raise CredentialError(f"{variable} is not set")
+    return [part for part in parts if part]
 
 
 @dataclass(frozen=True, slots=True)

@@ -48,28 +48,36 @@ def build_mime(mail: Mail, accepts: Accepts | None = None) -> bytes:
     """
     if mail.submitted:
         return bytes(_relayed(mail, mail.submitted, accepts))
-    # Neither quoted-printable nor base64 can contain `=_`, and unencoded parts are searched for the boundary.
-    boundary = b"=_%08x" % crc32(mail.rfc_message_id.encode())
-    while any(boundary in file.content for file in mail.files if _is_message(file)):
-        boundary = b"=_%08x" % crc32(boundary)
     seven_bit = accepts in (None, Accepts.ASCII)
-    inline = [file for file in mail.files if file.content_id and mail.html]
-    attached = [file for file in mail.files if not (file.content_id and mail.html)]
-    alternatives = [_text_part("text/plain", mail.text, boundary)]
-    if mail.html:
-        html = _text_part("text/html", mail.html, boundary)
+    body = build_body(mail.rfc_message_id, mail.text, mail.html, mail.files, mail.calendar, seven_bit=seven_bit)
+    head = "".join([f"{name}: {value}\r\n" for name, value in encoded_headers(mail)]) + "MIME-Version: 1.0\r\n"
+    return b"".join([head.encode(), *body])
+
+
+def build_body(
+    seed: str, text: str | None, html: str | None, files: Sequence[File], calendar: str | None, *, seven_bit: bool
+) -> list[bytes]:
+    """Returns the pieces of a mail from its Content-Type on. The boundaries are derived from `seed`."""
+    # Neither quoted-printable nor base64 can contain `=_`, and unencoded parts are searched for the boundary.
+    boundary = b"=_%08x" % crc32(seed.encode())
+    while any(boundary in file.content for file in files if _is_message(file)):
+        boundary = b"=_%08x" % crc32(boundary)
+    inline = [file for file in files if file.content_id and html]
+    attached = [file for file in files if not (file.content_id and html)]
+    alternatives = [] if text is None else [_text_part("text/plain", text, boundary)]
+    if html:
+        page = _text_part("text/html", html, boundary)
         if inline:
             images = [_file_part(file, "inline", seven_bit) for file in inline]
-            html = _multipart(b'related; type="text/html"', boundary + b"r", [html, *images])
-        alternatives.append(html)
-    if mail.calendar:
-        alternatives.append(_text_part(calendar_type(mail.calendar), mail.calendar, boundary))
+            page = _multipart(b'related; type="text/html"', boundary + b"r", [page, *images])
+        alternatives.append(page)
+    if calendar:
+        alternatives.append(_text_part(calendar_type(calendar), calendar, boundary))
     body = _multipart(b"alternative", boundary + b"a", alternatives)
     if attached:
         attachments = [_file_part(file, "attachment", seven_bit) for file in attached]
         body = _multipart(b"mixed", boundary + b"m", [body, *attachments])
-    head = "".join([f"{name}: {value}\r\n" for name, value in encoded_headers(mail)]) + "MIME-Version: 1.0\r\n"
-    return b"".join([head.encode(), *body])
+    return body
 
 
 def _relayed(mail: Mail, submitted: Submitted, accepts: Accepts | None) -> RawMime:

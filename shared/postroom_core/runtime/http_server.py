@@ -42,7 +42,7 @@ class BodyLimit:
 
         async def receive_within_limits() -> Message:
             nonlocal received, begun, deadline
-            self._check(announced)
+            check_body_size(announced, self._max_bytes)
             if not begun:
                 # The clock starts at the first read, because the request may have waited for room until now.
                 begun, deadline = True, asyncio.get_running_loop().time() + BODY_SECONDS
@@ -52,7 +52,7 @@ class BodyLimit:
             except TimeoutError:
                 raise HTTPException(408, f"the body took more than {BODY_SECONDS} seconds to arrive") from None
             received += len(message.get("body", b""))
-            self._check(received)
+            check_body_size(received, self._max_bytes)
             if not message.get("more_body"):
                 # From here on the application only listens for a disconnect, for as long as it likes.
                 deadline = None
@@ -60,9 +60,10 @@ class BodyLimit:
 
         await self._app(scope, receive_within_limits, send)
 
-    def _check(self, size: int) -> None:
-        if size > self._max_bytes:
-            raise HTTPException(413, f"the body is larger than {self._max_bytes:,} bytes")
+
+def check_body_size(size: int, max_bytes: int) -> None:
+    if size > max_bytes:
+        raise HTTPException(413, f"the body is larger than {max_bytes:,} bytes")
 
 
 def _busy(problem: str) -> HTTPException:

@@ -3,6 +3,7 @@
 import asyncio
 import os
 from collections.abc import Callable, Mapping
+from contextlib import AsyncExitStack
 from functools import cached_property
 from typing import Self, TypeVar
 
@@ -30,6 +31,8 @@ class Runtime:
         """The readiness checks by name. /readyz passes while all of them do."""
         self.blocking_checks: set[str] = set()
         """The names of failing checks that would make every attempt fail. While there is one, nothing is claimed."""
+        self.cleanups = AsyncExitStack()
+        """Closes the clients that a service opened on first use, when the process ends."""
 
     def settings(self, group: type[S]) -> S:
         return group.read(self.environ)
@@ -54,5 +57,6 @@ class Runtime:
         return self
 
     async def __aexit__(self, *_: object) -> None:
+        await self.cleanups.aclose()
         if "database" in self.__dict__:
             await self.database.close()

@@ -1,19 +1,7 @@
-import logging
 import uuid
 
-import boto3
 import pytest
 from moto.s3.exceptions import S3AccessDeniedError
-from moto.server import ThreadedMotoServer
-
-
-@pytest.fixture(scope="session")
-def s3():
-    logging.getLogger("werkzeug").setLevel(logging.ERROR)
-    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    server.start()
-    yield boto3.client("s3", endpoint_url="http://{}:{}".format(*server.get_host_and_port()))
-    server.stop()
 
 
 class Bucket:

@@ -4,7 +4,7 @@ import hashlib
 import hmac
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, islice
 from typing import Annotated
@@ -39,18 +39,23 @@ class _Signature(BaseModel):
     parent_signature: _AsciiWord | None = Field(default=None, alias="parent-signature")
 
 
+def check_mailgun_signature(timestamp: str, token: str, signatures: Sequence[str], secrets: Sequence[str]) -> None:
+    check_timestamp(timestamp)
+    signed = f"{timestamp}{token}".encode()
+    check_signature(
+        [signature.encode() for signature in signatures],
+        [hmac.digest(secret.encode(), signed, "sha256").hex().encode() for secret in secrets],
+    )
+
+
 class MailgunVerifier(Verifier):
     async def verify(self, post: WebhookPost) -> VerifiedPost:
         secrets = post.secrets()
         refusal = VerificationError(_MALFORMED)
         for candidate in _find_signatures(post.body):
-            signed = f"{candidate.timestamp}{candidate.token}".encode()
+            signatures = [candidate.signature, candidate.parent_signature or ""]
             try:
-                check_timestamp(str(candidate.timestamp))
-                check_signature(
-                    [candidate.signature.encode(), (candidate.parent_signature or "").encode()],
-                    [hmac.digest(secret.encode(), signed, "sha256").hex().encode() for secret in secrets],
-                )
+                check_mailgun_signature(str(candidate.timestamp), candidate.token, signatures, secrets)
             except VerificationError as error:
                 refusal = error
             else:

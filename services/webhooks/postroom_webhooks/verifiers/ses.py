@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import re
+from collections.abc import Mapping
 from typing import Literal
 
 import httpx
@@ -13,7 +14,7 @@ from cryptography.hazmat.primitives.asymmetric import padding, rsa
 from pydantic import AwareDatetime, BaseModel, TypeAdapter, ValidationError
 
 from postroom.errors import PostroomError
-from postroom_core.email.provider import Provider
+from postroom_core.inbound.sources.vendors import SNS_TOPIC
 from postroom_core.inbound.verifier import VerificationError, VerifiedPost, Verifier, WebhookPost, check_timestamp
 from postroom_core.runtime.json_limits import has_more_values_than
 from postroom_core.runtime.logs import log
@@ -29,7 +30,6 @@ MAX_CERTIFICATES = 64
 # The envelope must be parsed to be verified. It has a dozen values and some attributes, and the event is a string.
 MAX_ENVELOPE_VALUES = 1000
 
-_TOPIC = re.compile(r"arn:(aws[a-z-]*):sns:([a-z0-9-]+):[0-9]{12}:[\w.-]+")
 _CERTIFICATE_PATH = r"[\w-]{1,200}\.pem"
 _CONFIRMATION_PATH = r"\?[!-~]{1,4000}"
 _DATETIME = TypeAdapter(AwareDatetime)
@@ -39,7 +39,7 @@ class SnsError(PostroomError):
     """A request to SNS failed. The post gets a 503, so SNS retries it."""
 
 
-class _Envelope(BaseModel):
+class SnsEnvelope(BaseModel):
     """The fields up to `Type` are the signed ones, in the order in which they are signed."""
 
     Message: str
@@ -62,11 +62,11 @@ class _Envelope(BaseModel):
         ).encode()
 
 
-def _sns_origin(provider: Provider) -> str:
+def _sns_origin(name: str, topic_arn: str) -> str:
     """Returns the only trusted host. A pattern for all regions would also match S3 buckets, which anybody can own."""
-    topic = _TOPIC.fullmatch(provider.settings.get("sns_topic_arn", ""))
+    topic = SNS_TOPIC.fullmatch(topic_arn)
     if topic is None:
-        raise PostroomError(f"provider {provider.name} needs sns_topic_arn, as arn:aws:sns:REGION:ACCOUNT:NAME")
+        raise PostroomError(f"provider {name} needs sns_topic_arn, as arn:aws:sns:REGION:ACCOUNT:NAME")
     return f"https://sns.{topic[2]}.amazonaws.com{'.cn' if topic[1] == 'aws-cn' else ''}/"
 
 
@@ -83,19 +83,25 @@ class SesVerifier(Verifier):
         self._fetches: dict[str, asyncio.Task[rsa.RSAPublicKey]] = {}
 
     async def verify(self, post: WebhookPost) -> VerifiedPost:
-        origin = _sns_origin(post.provider)
-        if post.headers.get("x-amz-sns-rawdelivery") == "true":
+        topic_arn = post.provider.settings.get("sns_topic_arn", "")
+        envelope = await self.open(post.provider.name, topic_arn, post.headers, post.body)
+        return VerifiedPost(envelope.MessageId.encode())
+
+    async def open(self, name: str, topic_arn: str, headers: Mapping[str, str], body: bytes) -> SnsEnvelope:
+        """Verifies a post to the provider or source with this name, and confirms the subscription if it asks to."""
+        origin = _sns_origin(name, topic_arn)
+        if headers.get("x-amz-sns-rawdelivery") == "true":
             raise VerificationError("raw message delivery removes the signature; turn it off for this subscription")
-        if has_more_values_than(MAX_ENVELOPE_VALUES, post.body):
+        if has_more_values_than(MAX_ENVELOPE_VALUES, body):
             raise VerificationError("the body is not a signed SNS message")
         try:
-            envelope = _Envelope.model_validate_json(post.body)
+            envelope = SnsEnvelope.model_validate_json(body)
             signed_at = _DATETIME.validate_python(envelope.Timestamp)
         except ValidationError:
             raise VerificationError("the body is not a signed SNS message") from None
         # Amazon signs the posts of every customer's topic, so a valid signature alone proves nothing.
-        if envelope.TopicArn != post.provider.settings["sns_topic_arn"]:
-            raise VerificationError("the topic is not the provider's sns_topic_arn")
+        if envelope.TopicArn != topic_arn:
+            raise VerificationError("the topic is not the configured sns_topic_arn")
         check_timestamp(str(int(signed_at.timestamp())))
         key = await self._key(_trusted_url(envelope.SigningCertURL, origin, _CERTIFICATE_PATH))
         digest = hashes.SHA1() if envelope.SignatureVersion == "1" else hashes.SHA256()
@@ -105,8 +111,8 @@ class SesVerifier(Verifier):
             raise VerificationError("the signature is wrong") from None
         if envelope.Type == "SubscriptionConfirmation":
             await self._fetch(_trusted_url(envelope.SubscribeURL, origin, _CONFIRMATION_PATH))
-            log.info("sns_subscription_confirmed", provider=post.provider.name)
-        return VerifiedPost(envelope.MessageId.encode())
+            log.info("sns_subscription_confirmed", provider=name)
+        return envelope
 
     async def _key(self, url: str) -> rsa.RSAPublicKey:
         if url in self._keys:

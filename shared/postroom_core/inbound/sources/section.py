@@ -11,11 +11,11 @@ from postroom_core.config.sections import Remove, Section, settings_json
 from postroom_core.email.provider import Provider
 from postroom_core.inbound.sources.imap import ImapSource
 from postroom_core.inbound.sources.source import Source
-from postroom_core.inbound.sources.vendors import VendorSource
+from postroom_core.inbound.sources.vendors import AnyVendorSource
 from postroom_core.runtime.credentials import Credentials
 from postroom_schema.tables.inbound import inbound_source
 
-AnySource = Annotated[ImapSource | VendorSource, Field(discriminator="kind")]
+AnySource = Annotated[ImapSource | AnyVendorSource, Field(discriminator="kind")]
 LISTENER_SOURCES = ("smtp", "lmtp")
 """Mail that the listener takes has its protocol as its source."""
 
