@@ -12,6 +12,7 @@ from pydantic import AfterValidator, BaseModel, Field
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom.addresses import AddressError, address_key, parse_mailbox
+from postroom.inbound import InboundMessage
 from postroom.messages import MessageStatus, MessageSummary
 from postroom_core.access.callers import Caller, Permission
 from postroom_core.access.visibility import Visibility
@@ -20,6 +21,7 @@ from postroom_core.admin.messages import Caption, read_captions
 from postroom_core.admin.operation import Reach, requires
 from postroom_core.admin.suppressions import view_of
 from postroom_core.email.search import MessageFilter, find_addresses, find_messages
+from postroom_core.inbound.search import InboundFilter, find_inbound
 from postroom_core.intake.parked import ParkedCommand, find_parked
 from postroom_core.intake.refusals import RefusedCommand, find_refusals
 from postroom_core.notifications.directory import users_with_address
@@ -45,7 +47,7 @@ UtcTime = Annotated[
     AfterValidator(lambda moment: moment if moment.tzinfo else moment.replace(tzinfo=UTC)),
     Field(ge=datetime(1970, 1, 1, tzinfo=UTC), lt=datetime(9999, 1, 1, tzinfo=UTC)),
 ]
-Found = TypeVar("Found", MessageSummary, NotificationSummary, ParkedCommand, RefusedCommand)
+Found = TypeVar("Found", InboundMessage, MessageSummary, NotificationSummary, ParkedCommand, RefusedCommand)
 
 
 class Search(BaseModel, frozen=True):
@@ -98,6 +100,14 @@ class SearchTerms:
         if self.linked_record:
             yield {"linked_table": self.linked_record[0], "linked_id": self.linked_record[1]}
 
+    def inbound_filters(self) -> Iterator[InboundFilter]:
+        if self.id is not None:
+            yield InboundFilter(id=self.id)
+        if self.address:
+            yield InboundFilter(sender=self.address)
+        if self.linked_record:
+            yield InboundFilter(linked_table=self.linked_record[0], linked_id=self.linked_record[1])
+
 
 def _address(*candidates: str) -> str | None:
     for candidate in candidates:
@@ -137,11 +147,12 @@ class Related:
     refusals: list[RefusedCommand] = field(default_factory=list)
     parked: list[ParkedCommand] = field(default_factory=list)
     notifications: list[NotificationSummary] = field(default_factory=list)
+    received: list[InboundMessage] = field(default_factory=list)
     user_of: dict[str, str] = field(default_factory=dict)
     """Maps a notification's id to the user through whom it was found."""
 
     def __bool__(self) -> bool:
-        return any((self.suppressions, self.refusals, self.parked, self.notifications))
+        return any((self.suppressions, self.refusals, self.parked, self.notifications, self.received))
 
 
 async def _find_related(
@@ -172,6 +183,9 @@ async def _find_related(
         found = await find_notifications(connection, Visibility(within), wanted, limit=MAX_RELATED)
         related.notifications += found
         related.user_of |= {one.id: wanted.user_id for one in found if wanted.user_id}
+    for of_received in terms.inbound_filters():
+        related.received += await find_inbound(connection, visible, of_received, before=None, limit=MAX_RELATED)
+    related.received = _newest_first(related.received, MAX_RELATED)
     related.refusals = _newest_first(related.refusals, MAX_RELATED)
     related.parked = _newest_first(related.parked, MAX_RELATED)
     related.notifications = _newest_first(related.notifications, MAX_RELATED)

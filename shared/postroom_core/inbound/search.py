@@ -22,6 +22,7 @@ _mail = inbound_message.c
 class InboundFilter:
     """A mail must match every field that is set."""
 
+    id: int | None = None
     status: InboundStatus | None = None
     kind: MailKind | None = None
     route: str | None = None
@@ -36,7 +37,7 @@ class InboundFilter:
     """An operator may route a mail days after it came, so neither its id nor `since` shows what is new."""
 
     def conditions(self) -> Iterator[ColumnElement[bool]]:
-        for name in ("status", "kind", "route", "producer", "message_id", "linked_table", "linked_id"):
+        for name in ("id", "status", "kind", "route", "producer", "message_id", "linked_table", "linked_id"):
             if (value := getattr(self, name)) is not None:
                 yield _mail[name] == value
         if self.sender is not None:

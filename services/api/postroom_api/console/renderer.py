@@ -10,6 +10,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from postroom.addresses import mask_address
 from postroom_api.console import formats
 from postroom_api.downloads import safe_filename
+from postroom_core.inbound.explanations import explain
 
 STATIC_DIRECTORY = Path(__file__).with_name("static")
 
@@ -59,6 +60,7 @@ TEMPLATES.filters |= {
     "compact": lambda count: format_compact_decimal(count, locale="en", fraction_digits=1),
     "counted": formats.counted,
     "exact_time": formats.exact_time,
+    "explained": explain,
     "label": formats.label,
     "mask": mask_address,
     "number": formats.number,

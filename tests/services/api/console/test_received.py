@@ -83,6 +83,8 @@ async def test_an_operator_finds_mail_that_waits_and_decides(harness, operator):
     found = await manager.press("Filter", sender="Eve@example.org")
     assert ("From someone else" in found, "Nothing matches" in found) == (True, False)
     assert "example.org" not in str(found.url)
+    for text in ("eve@example.org", f"#{tied}"):
+        assert [link for link in (await manager.search(text)).links if "/received/" in link] == [f"/received/{tied}"]
     await manager.open(f"/received/{tied}")
     assert "The producer shop may read it" in await manager.press(f"Route to message {sent.message_id}")
     assert "Rejected by an operator" in await manager.press("Withdraw")

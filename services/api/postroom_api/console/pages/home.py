@@ -85,7 +85,7 @@ def _received_concerns(unmatched: int, sources: Sequence[SourceSummary]) -> Iter
         elif state.condition is MailboxCondition.NOT_POLLED:
             yield Concern("warn", f"Nothing polls the mailbox {state.name}.", "Its bounces and replies wait.", *link)
     if unmatched:
-        detail, link = "No application gets it until somebody routes it.", ("Review", "/received?status=UNMATCHED")
+        detail, link = "No application gets such mail until it is routed.", ("Review", "/received?status=UNMATCHED")
         yield Concern("warn", f"{_at_least(unmatched, 'received mail')} unmatched.", detail, *link)
 
 

@@ -19,7 +19,6 @@ from postroom_core.admin import conversations, inbound, inbound_content, inbound
 from postroom_core.admin.search import Text, UtcTime
 from postroom_core.admin.statistics import COUNTED_UP_TO
 from postroom_core.email.search import parse_id
-from postroom_core.inbound.explanations import explain
 from postroom_core.inbound.search import InboundFilter
 from postroom_core.mime.reports.model import MailKind
 
@@ -77,7 +76,6 @@ async def listing(request: ConsoleRequest) -> Response:
         tab=names[wanted.status],
         statuses=_TAB_ORDER,
         kinds=list(MailKind),
-        explain=explain,
     )
 
 
@@ -97,7 +95,6 @@ async def show(request: ConsoleRequest) -> Response:
     return request.render(
         "received/mail.html",
         mail=mail,
-        explanation=explain(mail),
         conversation=await request.run(conversations.get, request.id),
         may_confirm=inbound.may_confirm(request.caller, mail),
         is_admin=is_admin,
@@ -105,7 +102,7 @@ async def show(request: ConsoleRequest) -> Response:
     )
 
 
-@pages.post("/received/{id}/body", inbound_content.read_body)
+@pages.action("/received/{id}/body", inbound_content.read_body, back="/received/{id}")
 async def body(request: ConsoleRequest) -> Response:
     content = await request.run(inbound_content.read_body, request.id, with_images=True)
     mail = await request.run(inbound.get, request.id)
@@ -114,13 +111,13 @@ async def body(request: ConsoleRequest) -> Response:
     return page
 
 
-@pages.post("/received/{id}/attachments/{position}", inbound_content.open_attachment)
+@pages.action("/received/{id}/attachments/{position}", inbound_content.open_attachment, back="/received/{id}")
 async def attachment(request: ConsoleRequest) -> Response:
     position = parse_id(request.http.path_params["position"])
     return await download(request.run(inbound_content.open_attachment, request.id, position))
 
 
-@pages.post("/received/{id}/raw", inbound_content.open_raw)
+@pages.action("/received/{id}/raw", inbound_content.open_raw, back="/received/{id}")
 async def raw(request: ConsoleRequest) -> Response:
     return await download(request.run(inbound_content.open_raw, request.id))
 
@@ -145,6 +142,4 @@ async def reject(request: ConsoleRequest) -> str:
 @pages.post("/conversations/{id}", conversations.read)
 async def conversation(request: ConsoleRequest) -> Response:
     found, texts = await request.run(conversations.read, request.id)
-    return request.render(
-        "received/conversation_text.html", id=str(request.id), conversation=found, texts=texts, explain=explain
-    )
+    return request.render("received/conversation_text.html", id=str(request.id), conversation=found, texts=texts)
