@@ -50,8 +50,8 @@ def parse(
 
 
 def _rows(parsed: _Parsed) -> list[tuple[object, ...]]:
-    recipients = [(one["address"], one["status"], one["hard"]) for one in parsed["recipients"]]
-    return [(parsed["file"], parsed["kind"], *cells) for cells in recipients or [(None, None, None)]]
+    mail = (parsed["file"], parsed["kind"])
+    return [(*mail, *one.values()) for one in parsed["recipients"]] or [(*mail, None, None, None)]
 
 
 def _parse(file: str) -> _Parsed:

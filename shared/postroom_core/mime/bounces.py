@@ -120,11 +120,11 @@ _OTHER_PHRASES = {
     _Signal.FULL: re.compile(r"\b(?:voll|pleine|llen[oa]|chei[ao]|piena)\b(?![@.-]\w)|переполнен|容量|已满"),
     _Signal.BLOCKED: re.compile(r"\b(?:gesperrt|bloqu[eé]\w{0,3}|bloccat[ao])\b(?![@.-]\w)|заблокирован|受信拒否"),
     _Signal.SENDER: re.compile(r"absender|exp[ée]diteur|[ée]metteur|remitente|remetente|mittente|отправител|发件人"),
-    _Signal.NO_MAILBOX: re.compile(
+    _Signal.USER_UNKNOWN: re.compile(
         r"(?:utilisateur|destinataire) inconnu|unbekannter (?:benutzer|empfänger)|(?:benutzer|empfänger) unbekannt"
         r"|(?:usu[aá]rio|destinat[aá]rio) (?:desconocido|desconhecido|inexistente)|utente sconosciuto"
         r"|пользователь не найден|(?:用户|收件人)不存在|ユーザーが存在しません"
-        r"|ディレクトリ.{0,6}(?:見つかり|あり)ません"
+        r"|ディレクトリ(?:には?見つかり|のリストにあり)ません"
         # Cisco's gateways say just this of an address that is not in the directory.
         r"|#5\.1\.0 address rejected"
     ),

@@ -87,6 +87,8 @@ CASES = {
         *((status, "refused") for status in ("550", "5.0.0", "5.1.0", "5.4.4", "5.5.0")),
         ("550", "mailbox unavailable"),
         ("550", "account disabled"),
+        ("5.0.0", "そのようなファイルやディレクトリはありません"),
+        ("550", "Utilisateur inconnu (in reply to end of DATA command)"),
         ("550", "<voll@example.com>: Address rejected"),
         ("554", "No SMTP service here"),
         ("550", "host 5.1.1.9 of version 15.1.1 says no"),

@@ -58,12 +58,9 @@ def read_mail(raw: bytes, envelope: Envelope) -> Reading:
     if envelope.problem or not mime.headers:
         return replace(reading, problem=_problem(envelope))
     try:
-        report = read_report(raw)
+        return replace(reading, report=read_report(raw, null_sender=envelope.sender == ""))
     except Refusal:
         return replace(reading, problem=InboundReason.UNREADABLE)
-    # Only a program sends from the null sender (RFC 3834).
-    is_automatic = report.kind is MailKind.MAIL and envelope.sender == ""
-    return replace(reading, report=MailReport(MailKind.AUTO_REPLY) if is_automatic else report)
 
 
 def _problem(envelope: Envelope) -> InboundReason:

@@ -78,7 +78,10 @@ def read_sections(mail: Part, reader: PartReader) -> Sections:
     for _, part in zip(range(MAX_PARTS_READ), _text_parts(mail, reader), strict=False):
         text, media_type = _text(part), part.media_type
         if media_type in _STATUS_TYPES:
-            sections.status = f"{sections.status or ''}\n\n{text}"[:MAX_PART_BYTES]
+            # After a damaged boundary, the returned mail is in this part too.
+            own, returned = _split(text)
+            sections.status = f"{sections.status or ''}\n\n{own}"[:MAX_PART_BYTES]
+            sections.returned += [_head(returned)] if returned else []
         elif media_type == "message/feedback-report":
             sections.feedback = text
         elif media_type in _RECEIPT_TYPES:

@@ -67,6 +67,7 @@ UNKNOWN = f"{FAILED}Status: 5.1.1\nDiagnostic-Code: smtp; 550 5.1.1 Nobody here\
         report("", "Not delivered:\n\n<pat@example.org>: 550 5.1.1 Nobody here"),
         report("Final-Recipient: rfc822; |/bin/sort\nAction: failed\nStatus: 5.1.1", "Failed:\n pat@example.org"),
         report(UNKNOWN).replace(b"boundary=edge", b"boundary=other"),
+        report(UNKNOWN).replace(b"edge\nContent-Type: message/rfc822", b"other\nContent-Type: message/rfc822"),
         report(UNKNOWN).replace(b"Content-Type: multipart/report; boundary=edge\n", b""),
         multipart(encoded("message/global-delivery-status", UNKNOWN), encoded("message/global-headers", HEADERS)),
         multipart(
