@@ -22,6 +22,7 @@ pytest_plugins = [
     "tests.support.canary",
     "tests.support.s3",
     "tests.support.tls",
+    "tests.support.listener",
     "tests.support.work",
 ]
 

@@ -11,25 +11,10 @@ from postroom_core.access.callers import Permission
 from postroom_core.access.keys import create_key
 from postroom_core.runtime.resources import Runtime
 from postroom_enqueue.submission import service
+from tests.support.smtp_line import SmtpLine
 
 
-class Line:
-    """A client that says exactly what it is told to."""
-
-    def __init__(self, reader, writer):
-        self.reader, self.writer = reader, writer
-
-    async def reply(self):
-        """Empty once the server has hung up."""
-        lines = [await self.reader.readline()]
-        while lines[-1][3:4] == b"-":
-            lines.append(await self.reader.readline())
-        return b"".join(lines).decode().strip()
-
-    async def say(self, line):
-        self.writer.write((line.encode() if isinstance(line, str) else line) + b"\r\n")
-        return await self.reply()
-
+class Line(SmtpLine):
     async def log_in(self, key):
         return await self.say(b"AUTH PLAIN " + b64encode(f"\0anyone\0{key}".encode()))
 
