@@ -39,13 +39,16 @@ def test_every_setting_is_explained():
         "postroom_api",
         "postroom_dispatcher",
         "postroom_enqueue",
+        "postroom_inbound",
         "postroom_inbox_processor",
     ):
         for module in pkgutil.walk_packages(importlib.import_module(package).__path__, f"{package}."):
             importlib.import_module(module.name)
     names = {name.upper() for group in Settings.__subclasses__() for name in group.model_fields}
     manual = "".join(text for page, text in PAGES.items() if page.parent.name == "docs")
-    assert [name for name in names if not re.search(rf"[`_]{re.sub('^(KEEP|SMTP)_', '', name)}\b", manual)] == []
+    assert [
+        name for name in names if not re.search(rf"[`_]{re.sub('^(KEEP|SMTP|INBOUND)_', '', name)}\b", manual)
+    ] == []
 
 
 @pytest.mark.parametrize("page", ["templates.md", "languages.md", "privacy.md", "api.md", "access.md"])
