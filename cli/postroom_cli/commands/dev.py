@@ -121,6 +121,7 @@ def _print_summary(stack: LocalStack, workspace: Workspace) -> None:
         "Mailpit": stack.mailpit.url,
         "API": f"{stack.api_url}/v1",
         "Webhooks": stack.webhooks_url,
+        "Inbound": f"{stack.inbound_address} (takes bounces, replies and new mail)",
         "Metrics": stack.metrics_url,
         "RabbitMQ": stack.rabbitmq.url,
         "Log": stack.services.process.log,
@@ -130,7 +131,8 @@ def _print_summary(stack: LocalStack, workspace: Workspace) -> None:
         print(f"  {name:<10}{place}")
     print("\nSend your own from another terminal:\n")
     print(f"  . {shlex.quote(str(workspace.env_file))}")
-    print(f"  {_postroom_command()} send --to pat@example.com --subject Hello --markdown 'It **works**.'\n", flush=True)
+    print(f"  {_postroom_command()} send --to pat@example.com --subject Hello --markdown 'It **works**.'")
+    print(f"  {_postroom_command()} inbound sample bounce    # or: reply\n", flush=True)
 
 
 def _postroom_command() -> str:

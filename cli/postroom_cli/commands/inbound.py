@@ -10,6 +10,7 @@ from postroom.addresses import Mailbox
 from postroom.errors import PostroomError
 from postroom.inbound import InboundBody, InboundMessage, InboundStatus
 from postroom_cli.inbound_parse import parse
+from postroom_cli.inbound_sample import sample
 from postroom_cli.operator import local_caller, run_for_tenant, run_operation, run_with_runtime
 from postroom_cli.options import MAX_ID, AsJson, Before, Id, Limit, TenantOption, Text, Time, read_time
 from postroom_cli.output import Columns, complain, print_fields, print_json, print_line, print_list, print_table, say
@@ -27,6 +28,7 @@ from postroom_core.runtime.resources import Runtime
 
 app = typer.Typer(help="Look at received mail: replies, new mail, and bounces that come as mail.")
 app.command()(parse)
+app.command()(sample)
 
 MessageId = Annotated[int | None, typer.Option(min=1, max=MAX_ID, metavar="ID", help="The id of a sent mail.")]
 Output = Annotated[Path, typer.Option("--output", "-o", help="The file to write; - is standard output.")]

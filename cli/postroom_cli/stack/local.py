@@ -17,7 +17,7 @@ from postroom_core.runtime.resources import Runtime
 from postroom_core.runtime.settings import NetworkSettings
 
 _MAILPIT_PORTS = {"mailpit_smtp_port": 1025, "mailpit_web_port": 8025}
-_SERVICE_PORTS = ("api_port", "webhooks_port", "smtp_port", "metrics_port")
+_SERVICE_PORTS = ("api_port", "webhooks_port", "smtp_port", "inbound_port", "metrics_port")
 
 
 class Mailpit(Server):
@@ -47,7 +47,7 @@ class Mailpit(Server):
 
 
 class Services(Server):
-    """Runs `postroom run all`. Before the start, set `environ`, which must name POSTROOM_METRICS_PORT."""
+    """Runs `postroom run all inbound`. Before the start, set `environ`, which must name POSTROOM_METRICS_PORT."""
 
     environ: Mapping[str, str]
 
@@ -56,7 +56,7 @@ class Services(Server):
 
     def launch(self) -> None:
         # Without -P, a folder named like one of our packages would be imported from the working directory.
-        self.process.launch([sys.executable, "-P", "-m", "postroom_cli", "run", "all"], self.environ)
+        self.process.launch([sys.executable, "-P", "-m", "postroom_cli", "run", "all", "inbound"], self.environ)
 
     def is_ready(self) -> bool:
         url = f"http://{LOOPBACK}:{self.environ['POSTROOM_METRICS_PORT']}/readyz"
@@ -92,6 +92,7 @@ class LocalStack:
         }
         self.api_url = f"http://{LOOPBACK}:{ports['api_port']}"
         self.webhooks_url = f"http://{LOOPBACK}:{ports['webhooks_port']}"
+        self.inbound_address = f"{LOOPBACK}:{ports['inbound_port']}"
         self.metrics_url = f"http://{LOOPBACK}:{ports['metrics_port']}/metrics"
         # A tunnel's address is kept. One on loopback comes from an earlier run's env file, and may be stale.
         tunnel = asked.public_url if LOOPBACK not in (asked.public_url or "") else None

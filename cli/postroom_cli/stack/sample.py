@@ -1,4 +1,4 @@
-"""Publishes a first mail to the broker as a producer would, and waits for it to reach Mailpit."""
+"""Publishes a sample mail to the broker as a producer would, and waits for it to reach Mailpit."""
 
 import asyncio
 import time
@@ -13,6 +13,7 @@ from postroom_cli.stack.seeding import MAILPIT
 
 ARRIVAL_SECONDS = 30
 _POLL_SECONDS = 0.01
+_MAILPIT_PATHS = ("view/{}", "api/v1/message/{}/raw")
 
 _SAMPLE = Email(
     to="You <you@example.com>",
@@ -36,17 +37,19 @@ Mailpit keeps whatever it is given, so nothing sent through it reaches a real pe
 
 @dataclass(frozen=True, slots=True)
 class Arrival:
+    message_id: int
     seconds: float
     url: str
+    raw_url: str
 
 
-async def send_sample(broker_url: str, sealing_key: str, mailpit_url: str) -> Arrival:
+async def send_sample(broker_url: str, sealing_key: str | None, mailpit_url: str, email: Email = _SAMPLE) -> Arrival:
     async with (
         AsyncClient(broker_url, sealing_key=sealing_key) as client,
         httpx.AsyncClient(base_url=mailpit_url, trust_env=False) as mailpit,
     ):
         started = time.monotonic()
-        result = (await client.send(_SAMPLE, wait=True)).result
+        result = (await client.send(email, wait=True)).result
         assert result is not None
         if result.status is not ResultStatus.QUEUED:
             reasons = "; ".join(f"{reason.field or 'it'} {reason.message}" for reason in result.reasons)
@@ -54,7 +57,8 @@ async def send_sample(broker_url: str, sealing_key: str, mailpit_url: str) -> Ar
         query = {"query": f"message-id:{(result.rfc_message_id or '').strip('<>')}"}
         while (waited := time.monotonic() - started) < ARRIVAL_SECONDS:
             if found := (await mailpit.get("/api/v1/search", params=query)).json()["messages"]:
-                return Arrival(waited, f"{mailpit_url}/view/{found[0]['ID']}")
+                page, raw = (f"{mailpit_url}/{path.format(found[0]['ID'])}" for path in _MAILPIT_PATHS)
+                return Arrival(int(result.message_id or 0), waited, page, raw)
             await asyncio.sleep(_POLL_SECONDS)
     late = f"the sample has not reached Mailpit after {ARRIVAL_SECONDS} s"
     raise StackError(f"{late}; `postroom messages show {result.message_id}` and `postroom providers list` say why")

@@ -12,12 +12,16 @@ from postroom_core.config.conflicts import ConflictsError
 from postroom_core.config.sections import Change
 from postroom_core.email.provider import Provider, load_providers
 from postroom_core.email.provider_section import apply_providers
+from postroom_core.inbound.routes import ROUTES, InboundRoute
 from postroom_core.runtime.resources import Runtime
 from postroom_core.templates.layout.brand import Brand
 from postroom_core.templates.store.apply import put_brand
 
 MAILPIT = "mailpit"
 
+# The name is reserved, so it cannot clash with a domain in the user's own file.
+_DOMAIN = "postroom.test"
+_FIRST_ROUTE = InboundRoute(name="support", to=(f"support@{_DOMAIN}",))
 _FIRST_BRAND = Brand(name="postroom", label="Postroom", default=True, postal_address="1 Example Street, Anytown")
 
 
@@ -26,6 +30,7 @@ def with_mailpit(providers: Sequence[Provider], port: int) -> list[Provider]:
     others = [provider for provider in providers if provider.name != MAILPIT]
     given = next((dict(provider) for provider in providers if provider.name == MAILPIT), {})
     defaults = {"name": MAILPIT, "from_address": "hello@example.com", "from_name": "Postroom"}
+    defaults |= {"bounce_domain": _DOMAIN, "reply_domain": _DOMAIN}
     fixed = {"kind": "smtp", "host": LOOPBACK, "port": port, "security": "none", "enabled": True}
     is_default = {"default": not any(provider.default for provider in others)}
     return [*others, Provider.model_validate(defaults | given | fixed | is_default)]
@@ -35,21 +40,23 @@ async def seed(runtime: Runtime, mailpit_port: int, file: ConfigurationFile, bas
     """A conflict leaves the file unapplied and does not stop the start, because resolving it needs the database."""
     if file.providers:
         file = file.model_copy(update={"providers": with_mailpit(file.providers, mailpit_port)})
-    changes = await _seed_defaults(runtime, None if file.providers else mailpit_port, with_brand=file.brands is None)
+    changes = await _seed_defaults(runtime, None if file.providers else mailpit_port, file)
     try:
         return changes + await apply_configuration(runtime, local_caller(), file, base_dir)
     except ConflictsError as error:
-        changes += await _seed_defaults(runtime, mailpit_port, with_brand=False)
+        changes += await _seed_defaults(runtime, mailpit_port, file)
         return [*changes, Change("warn", "file", str(file.path), f"it is not applied.\n{error}")]
 
 
-async def _seed_defaults(runtime: Runtime, mailpit_port: int | None, *, with_brand: bool) -> list[Change]:
+async def _seed_defaults(runtime: Runtime, mailpit_port: int | None, file: ConfigurationFile) -> list[Change]:
     """No file owns these entries, so any file may list them later."""
     changes = []
     async with changing_configuration(runtime.database) as connection:
         stored = list((await load_providers(connection)).by_name.values())
         if mailpit_port is not None:
             changes += await apply_providers(connection, stored, with_mailpit(stored, mailpit_port))
-        if with_brand and not stored:
+        if file.brands is None and not stored:
             changes += await put_brand(connection, _FIRST_BRAND)
+        if file.inbound_routes is None and not stored:
+            changes += await ROUTES.apply(connection, [], [_FIRST_ROUTE])
     return changes

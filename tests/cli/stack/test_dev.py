@@ -38,12 +38,29 @@ def settings(directory):
     return dict(line.removeprefix("export ").split("=", 1) for line in (directory / "env").read_text().splitlines())
 
 
+def check_inbound_samples(directory):
+    def start(kind, before="true"):
+        script = f'. ./env && {before} && exec "$@"'
+        command = ["sh", "-c", script, "sh", *POSTROOM, "inbound", "sample", kind]
+        return subprocess.Popen(command, cwd=directory, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+
+    runs = [start("bounce"), start("bounce"), start("reply")]
+    runs += [start("bounce", "unset MAILPIT_URL"), start("bounce", "MAILPIT_SMTP_PORT=1")]
+    *bounces, reply, without_stack, elsewhere = printed = [run.communicate()[0] for run in runs]
+    assert [run.returncode for run in runs] == [0, 0, 0, 1, 1], printed
+    for bounce in bounces:
+        assert all(words in bounce for words in ("for bounce+", "is BOUNCED", "is suppressed: HARD_BOUNCE"))
+    assert all(words in reply for words in ("for reply+", "is ROUTED", "quote: Yes, Friday suits me.\n", "/messages/"))
+    assert "samples need the local stack" in without_stack
+    assert "does not lead to the local Mailpit" in elsewhere
+
+
 @pytest.mark.timeout(300)
 @pytest.mark.usefixtures("programs")
 def test_two_runs_in_one_folder(tmp_path):
     directory = tmp_path / "my stack"
     with dev(directory) as first:
-        output = read_until(first, "send --to")
+        output = read_until(first, "inbound sample")
         before = settings(directory)
         assert "The sample arrived" in output
         assert before["MAILPIT_URL"] in output
@@ -52,6 +69,9 @@ def test_two_runs_in_one_folder(tmp_path):
         with psycopg.connect(before["POSTROOM_DATABASE_URL"]) as database:
             ((sealed_to,),) = database.execute("SELECT kid FROM sealing_key_use")
         assert sealed_to in before["POSTROOM_SEALING_KEY"]
+
+        assert f"Inbound   {LOOPBACK}:{before['POSTROOM_INBOUND_PORT']}" in output
+        check_inbound_samples(directory)
 
         family = psutil.Process(first.pid).children(recursive=True)
         listeners = [one for member in family for one in member.net_connections() if one.status == "LISTEN"]

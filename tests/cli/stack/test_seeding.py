@@ -19,7 +19,11 @@ async def start(runtime, port, **sections):
 
 async def test_only_the_first_start_adds_anything(runtime):
     changes, providers = await start(runtime, 1025)
-    assert changes == {("add", "provider", "mailpit"), ("add", "brand", "postroom")}
+    assert changes == {
+        ("add", "provider", "mailpit"),
+        ("add", "brand", "postroom"),
+        ("add", "inbound_route", "support"),
+    }
     assert (providers.default.name, providers.default.port) == ("mailpit", 1025)
     assert (await start(runtime, 1025))[0] == set()
 
