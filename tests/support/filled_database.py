@@ -21,6 +21,7 @@ from postroom_dispatcher.jobs.retention.loop import Retention
 from postroom_schema import tables
 from postroom_schema.metadata import metadata
 from tests.support.harness import mail
+from tests.support.received import arrive, letter
 from tests.support.stand_ins import Apns
 
 for module in pkgutil.iter_modules(tables.__path__):
@@ -40,7 +41,10 @@ class Filled:
             {"name": "news", "default_channels": ["in_app"]},
             {"name": "summary", "default_channels": ["in_app", "email"], "digest": "daily"},
         ]
-        await self.harness.configure(topics=topics, push_apps=[apns.settings()], endpoints=[{"name": "bus"}])
+        routes = [{"name": "support", "to": "support@example.com"}]
+        await self.harness.configure(
+            topics=topics, push_apps=[apns.settings()], endpoints=[{"name": "bus"}], inbound_routes=routes
+        )
         await self.harness.sql("ALTER TABLE email_message ADD CONSTRAINT fault CHECK (source <> 'poison')")
         await self.harness.sql("INSERT INTO suppression_import (actor, status, counts) VALUES ('test', 'DONE', '{}')")
         await self.harness.runtime.refresh_tokens.save(token_origin("configured", None), "renewed")
@@ -64,6 +68,7 @@ class Filled:
         files = [FILE, {"filename": "b.txt", "upload": uploaded.id}]
         self.waiting[name] = await harness.submit(mail(to=address, send_after=LATER, attachments=files))
         await feedback.report("postmark", await feedback.sent("postmark", to=address), "delivered")
+        await answered_mail(harness, letter(sender=address), "support@example.com", self.waiting[name], sender=address)
         await suppressions.add(
             harness.runtime, local_caller(), address, source="test", scope=Scope.MARKETING, note=f"{address} rang"
         )
@@ -76,6 +81,12 @@ class Filled:
             name=f"test {len(self.links)}",
             note=f"Colleague of {address}",
         )
+
+
+async def answered_mail(harness, raw, to, answer, **envelope):
+    """Receives a mail, and records a stored message as its answer."""
+    id = await arrive(harness, raw, to, **envelope)
+    await harness.sql("INSERT INTO email_answer VALUES (:answer, :id)", answer=int(answer.message_id), id=id)
 
 
 async def everything(runtime):

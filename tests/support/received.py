@@ -4,10 +4,15 @@ import secrets
 from email.message import EmailMessage
 from email.policy import SMTP
 
+from postroom_core.delivery import transitions
+from postroom_core.delivery.model import State
+from postroom_core.delivery.outcome import Outcome, Verdict
+from postroom_core.delivery.retries import RetryDecision
 from postroom_core.email.tokens import Purpose, Token, TokenSigner
 from postroom_core.inbound.arrivals import Arrival, Envelope, store_arrival
 from postroom_inbox_processor.service import WebhookInboxChannel
 from tests.support.feedback import work_off
+from tests.support.harness import mail
 
 
 def letter(text="Thank you.", *, sender="pat@example.com", to="support@example.com", html=None, files=(), **headers):
@@ -58,6 +63,19 @@ Subject: Hello
 --b--
 """
     return mail.replace("\n", "\r\n").encode()
+
+
+async def attempted(harness, producer="default", *, verdict=Verdict.ACCEPTED, their_id=None, **fields):
+    """Stores a mail and records one attempt at it, without a dispatcher."""
+    result = await harness.submit(mail(**fields), producer)
+    state = State.SENT if verdict is Verdict.ACCEPTED else State.WAITING
+    async with harness.runtime.database.transaction() as connection:
+        (claim,) = await transitions.claim_if_due(
+            connection, {int(result.message_id): 0}, worker="test", provider="relay", lease_seconds=60
+        )
+        outcome = Outcome(verdict, provider_message_id=their_id)
+        await transitions.record_if_current(connection, [(claim, outcome, RetryDecision(state, spends=True))])
+    return result
 
 
 def token_address(runtime, purpose, sent, position=None):

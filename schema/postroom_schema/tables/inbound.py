@@ -22,6 +22,8 @@ inbound_route = Table(
     Column("name", Text, primary_key=True),
     Column("settings", JSONB, nullable=False),
     stamped("updated_at"),
+    # The tenant that was deleted while the route named it. A new tenant of that name does not get the route's mail.
+    Column("deleted_tenant", Text),
 )
 
 # A mail as one of its recipients got it. A bounce or a complaint is deleted from here once it has become an event.
@@ -59,6 +61,7 @@ inbound_message = Table(
     Column("tenant", Text, nullable=False, server_default=""),
     one_of("status", "NEW", "ROUTED", "UNMATCHED", "REJECTED"),
     Index("inbound_message_status", "status", "id"),
+    partial_index("inbound_message_unrouted", "id", where="status <> 'ROUTED'"),
     Index("inbound_message_tenant", "tenant", "id"),
     Index("inbound_message_received", "received_at"),
     partial_index("inbound_message_decided", "decided_at", where="decided_at IS NOT NULL"),
@@ -77,6 +80,9 @@ inbound_content = Table(
     Column("sealed_mail", LargeBinary, nullable=False),
     # Its subject, addresses and threading ids, so that these can be read without the whole mail. NULL while it is NEW.
     Column("sealed_heading", LargeBinary),
+    # True once it has been tied to SECURITY mail, which it may quote. That outlasts the tie.
+    flag("short_lived"),
+    partial_index("inbound_content_short_lived", "id", where="short_lived"),
 )
 
 # A sent mail that answers a received one.

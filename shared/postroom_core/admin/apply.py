@@ -37,7 +37,7 @@ from postroom_core.config.ownership import (
 )
 from postroom_core.config.sections import Change, ConfigurationError
 from postroom_core.email.provider_section import apply_providers
-from postroom_core.inbound.routes import ROUTES
+from postroom_core.inbound.routes import apply_routes
 from postroom_core.inbound.sources.section import SOURCES
 from postroom_core.notifications.apply import apply_topics
 from postroom_core.runtime.resources import Runtime
@@ -182,7 +182,7 @@ def _sections(
     yield apply_topics(connection, before("topics"), after("topics"), loosen=loosen)
     yield apply_roles(connection, before("console_roles"), after("console_roles"))
     yield SOURCES.apply(connection, before("inbound"), after("inbound"))
-    yield ROUTES.apply(connection, before("inbound_routes"), after("inbound_routes"))
+    yield apply_routes(connection, before("inbound_routes"), after("inbound_routes"))
 
 
 async def _record_listings(

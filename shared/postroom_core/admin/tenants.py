@@ -22,6 +22,7 @@ from postroom_core.attachments.settings import StorageAwayError
 from postroom_core.config.cache import holding_configuration, invalidate_caches
 from postroom_core.config.ownership import listings_on
 from postroom_core.email.provider import load_providers
+from postroom_core.inbound.routes import close_routes, load_routes
 from postroom_core.runtime.resources import Runtime
 from postroom_core.tenants.directory import Tenant, read_tenants
 from postroom_core.tenants.scope import covers, in_tenants
@@ -109,17 +110,20 @@ class TenantDeletion(BaseModel, frozen=True):
     finished: bool = Field(description="If it is false, a dispatcher goes on erasing, and `deleting` shows that.")
     revoked_keys: list[str] = Field(description="The ids of the keys that were bound to this tenant alone.")
     still_named_by: list[str] = Field(
-        description="The files, producers and roles that name it. They would apply to a new tenant of the same name."
+        description="The files, producers, roles and routes that name it. All but the routes would apply to a new "
+        "tenant of the same name."
     )
     warnings: list[str] = Field(description="What the deletion does to the mail of other tenants.")
 
 
 async def _naming_entries(connection: AsyncConnection, name: str) -> list[str]:
     producers, roles = (await load_producers(connection)).by_name.values(), await load_roles(connection)
+    routes = (await load_routes(connection)).by_name.values()
     return [
         *(f"the file {listing.file}" for listing in await listings_on(connection, "tenants", name)),
         *(f"the producer {one.name}" for one in producers if name in (one.tenants or ())),
         *(f"the role {one.name}" for one in roles if name in (one.tenants or ())),
+        *(f"the route {one.name}" for one in routes if one.tenant == name),
     ]
 
 
@@ -138,6 +142,7 @@ async def delete(runtime: Runtime, caller: Caller, name: str, *, wait: bool = Fa
         for_phi = await shared_phi_provider(connection)
         if not found[0].deleting:
             await connection.execute(update(tenant_table).filter_by(name=name).values(deleting=True))
+            await close_routes(connection, name)
             await invalidate_caches(connection)
             await audit(connection, caller.actor, "tenant.delete", name)
             revoked = await release_keys(connection, caller.actor, name)

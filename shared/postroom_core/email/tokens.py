@@ -8,7 +8,7 @@ import base64
 import hashlib
 import hmac
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Self
@@ -24,6 +24,7 @@ BOUNCE_ADDRESS_REFUSED = "bounce_address_refused"
 _MAC_BYTES = 10
 _ANY_POSITION = 0xFFFF
 _TOKEN = re.compile(r"[a-z2-7]{32}")
+_TOKEN_IN_TEXT = re.compile(rf"(?:\+|bounce:\s*+)({_TOKEN.pattern})\b")
 
 
 class Purpose(StrEnum):
@@ -91,6 +92,11 @@ class TokenReader:
             return None
         position = int.from_bytes(fields[6:8])
         return Token(purpose, int.from_bytes(fields[:6]), None if position == _ANY_POSITION else position, fields[8:])
+
+    def find_in(self, text: str) -> Iterator[Token]:
+        """Yields the valid tokens of the addresses and the signed headers that the text quotes."""
+        for found in _TOKEN_IN_TEXT.finditer(text.lower()):
+            yield from filter(None, (self.read(purpose, found[1]) for purpose in Purpose))
 
     def read_address(self, address: str) -> Token | None:
         """The domain is not checked, so mail that was sent before a domain was changed can still be answered."""

@@ -12,6 +12,7 @@ from postroom_core.access.visibility import Visibility
 from postroom_core.events.status import StatusEvents
 from postroom_core.inbound.received_events import announce_routed
 from postroom_core.inbound.routes import load_routes
+from postroom_core.inbound.security_replies import shorten_life_if_security
 from postroom_core.inbound.statuses import InboundReason, MatchedBy
 from postroom_core.tenants.directory import require_tenant
 from postroom_core.tenants.scope import NO_TENANT, covers
@@ -43,8 +44,9 @@ class Target:
 
     @classmethod
     async def of_route(cls, connection: AsyncConnection, visible: Visibility, name: str) -> Self:
-        route = (await load_routes(connection)).by_name.get(name)
-        if route is None or not covers(visible.tenants, route.tenant):
+        routes = await load_routes(connection)
+        route = routes.by_name.get(name)
+        if route is None or name in routes.closed or not covers(visible.tenants, route.tenant):
             raise NotFoundError("there is no route with that name")
         return cls(tenant=route.tenant, producer=route.producer, route=route.name)
 
@@ -85,8 +87,11 @@ async def _decide(
 
 async def route(connection: AsyncConnection, mail: InboundMessage, target: Target) -> None:
     require_undecided(mail, InboundStatus.ROUTED)
+    if not mail.has_content:
+        raise ConflictError(f"the content of received mail {mail.id} has been deleted, so there is nothing to route")
     await require_tenant(connection, target.tenant)
     await _decide(connection, mail, InboundStatus.ROUTED, None, matched_by=MatchedBy.OPERATOR, **asdict(target))
+    await shorten_life_if_security(connection, int(mail.id), target.message_id)
     await announce_routed(connection, StatusEvents(), [int(mail.id)])
 
 

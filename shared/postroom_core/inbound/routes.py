@@ -1,17 +1,17 @@
 """The `inbound_routes` section, which names the addresses that take new mail."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from typing import Annotated
 
 from pydantic import AfterValidator, Field
-from sqlalchemy import select
+from sqlalchemy import select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom.addresses import AddressError, address_key, parse_domain, parse_mailbox
 from postroom.commands import DEFAULT_TENANT
-from postroom_core.config.sections import ConfigModel, Remove, Section, Slug, settings_json
+from postroom_core.config.sections import Change, ConfigModel, Remove, Section, Slug, settings_json
 from postroom_core.runtime.settings import CommaSeparated
 from postroom_schema.tables.inbound import inbound_route
 
@@ -42,8 +42,10 @@ class InboundRoute(ConfigModel):
 
 
 class Routes:
-    def __init__(self, routes: Iterable[InboundRoute]) -> None:
+    def __init__(self, routes: Iterable[InboundRoute], closed: Iterable[str] = ()) -> None:
         self.by_name = {route.name: route for route in routes}
+        self.closed = frozenset(closed)
+        """The routes whose tenant was deleted. They keep their addresses, so that no wider route gets that mail."""
         self._exact: dict[str, InboundRoute] = {}
         self._wildcards: dict[str, list[tuple[str, InboundRoute]]] = defaultdict(list)
         patterns = [(pattern, route) for route in self.by_name.values() for pattern in route.to]
@@ -59,7 +61,8 @@ class Routes:
     def find(self, key: str) -> InboundRoute | None:
         """`key` is an `address_key`."""
         wildcards = self._wildcards.get(key.rpartition("@")[2], ())
-        return self._exact.get(key) or next((route for glob, route in wildcards if fnmatchcase(key, glob)), None)
+        found = self._exact.get(key) or next((route for glob, route in wildcards if fnmatchcase(key, glob)), None)
+        return None if found and found.name in self.closed else found
 
 
 ROUTES = Section[InboundRoute](
@@ -72,8 +75,23 @@ ROUTES = Section[InboundRoute](
 
 
 async def load_routes(connection: AsyncConnection) -> Routes:
-    rows = await connection.execute(select(inbound_route).order_by(inbound_route.c.name))
-    return Routes(InboundRoute.model_validate(row.settings | {"name": row.name}) for row in rows)
+    rows = (await connection.execute(select(inbound_route).order_by(inbound_route.c.name))).all()
+    routes = {row.name: InboundRoute.model_validate(row.settings | {"name": row.name}) for row in rows}
+    return Routes(routes.values(), (row.name for row in rows if row.deleted_tenant == routes[row.name].tenant))
+
+
+async def close_routes(connection: AsyncConnection, tenant: str) -> None:
+    """People go on writing to a deleted tenant's addresses, and a new tenant of its name may be somebody else."""
+    of_tenant = inbound_route.c.settings["tenant"].astext == tenant
+    await connection.execute(update(inbound_route).where(of_tenant).values(deleted_tenant=tenant))
+
+
+async def apply_routes(
+    connection: AsyncConnection, before: Sequence[InboundRoute], after: Sequence[InboundRoute]
+) -> list[Change]:
+    changes, closed = await ROUTES.apply(connection, before, after), (await load_routes(connection)).closed
+    detail = "takes no mail, because its tenant was deleted; remove it, or give it a new name to open it again"
+    return changes + [Change("warn", "inbound_route", route.name, detail) for route in after if route.name in closed]
 
 
 def route_problems(routes: Iterable[InboundRoute]) -> Iterator[str]:

@@ -1,9 +1,12 @@
 """Deletes messages, bodies and payloads. Retention and erasure both use these functions."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from sqlalchemy import text
 from sqlalchemy.ext.asyncio import AsyncConnection
+
+# A stranger decides how large received mail is, so its batches are limited in bytes as well as in rows.
+BATCH_BYTES = 64 * 1024 * 1024
 
 _DELETE_DELIVERIES = text("""
     WITH gone AS (DELETE FROM delivery WHERE id = ANY (:ids) RETURNING id, tenant)
@@ -31,3 +34,30 @@ async def delete_bodies(connection: AsyncConnection, ids: Sequence[int]) -> None
 async def delete_payloads(connection: AsyncConnection, ids: Sequence[int]) -> None:
     statement = text("UPDATE email_webhook_inbox SET sealed_payload = NULL WHERE id = ANY (:ids)")
     await connection.execute(statement, {"ids": ids})
+
+
+async def delete_received(connection: AsyncConnection, ids: Sequence[int]) -> None:
+    """Their inbox entries stay, so a mail is not stored anew if its source brings it again."""
+    await connection.execute(text("DELETE FROM inbound_message WHERE id = ANY (:ids)"), {"ids": ids})
+
+
+async def delete_received_content(connection: AsyncConnection, ids: Sequence[int]) -> None:
+    """A mail that was never read has nothing but its content, so it is deleted whole."""
+    for statement in (
+        "DELETE FROM inbound_message WHERE id = ANY (:ids) AND status = 'NEW'",
+        "DELETE FROM inbound_content WHERE id = ANY (:ids)",
+    ):
+        await connection.execute(text(statement), {"ids": ids})
+
+
+def in_small_batches(sizes: Iterable[Sequence[int]], limit: int) -> Iterator[list[int]]:
+    """Takes pairs of an id and a size. A batch has at most `limit` ids, and ends once it holds `BATCH_BYTES`."""
+    batch, total = [], 0
+    for id, size in sizes:
+        batch.append(id)
+        total += size
+        if total >= BATCH_BYTES or len(batch) == limit:
+            yield batch
+            batch, total = [], 0
+    if batch:
+        yield batch

@@ -10,9 +10,11 @@ from sqlalchemy import Table, text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom_core.runtime.settings import Seconds, Settings
-from postroom_core.storage.deletion import delete_deliveries
+from postroom_core.storage.deletion import delete_deliveries, in_small_batches
 
 _LONGEST = timedelta(days=36_500)
+# This gets a mail that waits for an operator over a long weekend, however short the periods are.
+UNMATCHED_AT_LEAST = timedelta(days=7)
 _CUTOFF = "now() - CAST(:keep AS interval)"
 
 
@@ -157,5 +159,49 @@ class AfterDelivery(ForPeriod):
             if more := len(rows) == limit and bool(old):
                 resume_after = rows[-1].id
             return BatchResult(len(due), more)
+
+        return run
+
+
+@dataclass(frozen=True)
+class AfterDecision(ForPeriod):
+    """Counts the period from when the received mail with the row's id was routed, rejected or left to an operator.
+
+    A pass walks the ids as `AfterDelivery` does. A mail stays while the inbox processor has yet to try it.
+    """
+
+    delete: Callable[[AsyncConnection, Sequence[int]], Awaitable[None]]
+    where: str = "true"
+
+    def batch(self, table: Table, keep: timedelta) -> Batch:
+        resume_after = 0
+        walk = text(f"""
+            SELECT id, (SELECT received_at < {_CUTOFF} FROM inbound_message WHERE id = own.id) AS old
+            FROM {table.name} AS own WHERE id > :after AND {self.where} ORDER BY id LIMIT :limit
+        """)
+        # An operator who routes the mail locks it too, so whichever comes second sees what the other did.
+        lock = text(f"""
+            SELECT mail.id, size FROM inbound_message AS mail LEFT JOIN delivery AS entry ON entry.id = mail.id
+            WHERE mail.id = ANY (:ids) AND (entry.id IS NULL OR entry.finished_at IS NOT NULL)
+              AND coalesce(decided_at, entry.finished_at, received_at) < CASE
+                  WHEN decided_at IS NULL THEN now() - CAST(:undecided AS interval) ELSE {_CUTOFF}
+              END
+            ORDER BY mail.id FOR UPDATE OF mail SKIP LOCKED
+        """)
+        periods = {"keep": keep, "undecided": max(keep, UNMATCHED_AT_LEAST)}
+
+        async def run(connection: AsyncConnection, limit: int) -> BatchResult:
+            nonlocal resume_after
+            after, resume_after = resume_after, 0
+            rows = (await connection.execute(walk, {"after": after, "keep": keep, "limit": limit})).all()
+            old = [row.id for row in rows if row.old]
+            due = (await connection.execute(lock, {"ids": old, **periods})).all() if old else []
+            if ids := next(in_small_batches(due, limit), []):
+                await self.delete(connection, ids)
+            if len(ids) < len(due):
+                resume_after = ids[-1]
+            elif len(rows) == limit and old:
+                resume_after = rows[-1].id
+            return BatchResult(len(ids), more=resume_after > 0)
 
         return run

@@ -39,13 +39,15 @@ async def scan_in_groups(
 ) -> AsyncIterator[tuple[int, Select[*tuple[Any, ...]]]]:
     """Splits the rows that have a value in `column` into groups that fit in memory. Yields each count and query."""
     table, wanted = column.table, (column.is_not(None), *conditions)
+    # Another encrypted column of the row may be far larger than this one.
+    columns = [one for one in table.c if one is column or not one.name.startswith("sealed")]
     async for rows in scan(database, table, select(func.length(column), *table.primary_key).where(*wanted), PAGE_ROWS):
         keys, size = [], 0
         for row in rows:
             keys.append(row[1:])
             size += row[0]
             if size >= GROUP_BYTES or row is rows[-1]:
-                yield len(keys), select(table).where(_has_key_in(table, keys), *wanted)
+                yield len(keys), select(*columns).where(_has_key_in(table, keys), *wanted)
                 keys, size = [], 0
 
 

@@ -13,8 +13,8 @@ from sqlalchemy import Table
 from postroom_core.runtime.keyring import EncryptedColumn
 from postroom_core.runtime.refresh_tokens import REFRESH_TOKENS
 from postroom_core.storage import rules
-from postroom_core.storage.deletion import delete_bodies, delete_payloads
-from postroom_core.storage.retention import After, AfterCreation, AfterDelivery
+from postroom_core.storage.deletion import delete_bodies, delete_payloads, delete_received, delete_received_content
+from postroom_core.storage.retention import After, AfterCreation, AfterDecision, AfterDelivery
 from postroom_core.storage.rules import (
     Blanked,
     BlankedInside,
@@ -236,13 +236,20 @@ declare(
     inbound.inbound_content,
     RECEIVED_MAIL,
     HEADINGS,
-    kept=[WithParent("inbound_message")],
-    erased=[WithParent("inbound_message")],
+    KeyCheck(RECEIVED_MAIL, "id"),
+    kept=[
+        AfterDecision("keep_security_bodies_hours", delete_received_content, "short_lived", job="security_replies"),
+        AfterDecision("keep_bodies_days", delete_received_content, job="received_bodies"),
+    ],
+    erased=[SpecialEraser("erase_received_mail")],
 )
 declare(
     inbound.inbound_message,
-    kept=[After("keep_inbox_days", "received_at", job="received_mail")],
-    erased=[DeletedByAddress("sender_key")],
+    kept=[
+        AfterDecision("keep_messages_days", delete_received, "status = 'ROUTED'", job="routed_mail"),
+        AfterDecision("keep_inbox_days", delete_received, "status <> 'ROUTED'", job="unrouted_mail"),
+    ],
+    erased=[SpecialEraser("erase_received_mail"), Blanked(["linked_table", "linked_id"])],
 )
 declare(inbound.email_answer, kept=[WithParent("email_message")], erased=[WithParent("email_message")])
 

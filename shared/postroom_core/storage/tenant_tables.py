@@ -45,6 +45,8 @@ _WITH_MAIL, _WITH_USER = WithParent("email_message"), WithParent("notification_u
 
 TENANT_RULES: dict[Table, TenantRule] = {
     access.api_key: SpecialEraser("release_keys"),
+    inbound.inbound_message: SpecialEraser("delete_received_mail"),
+    inbound.inbound_content: WithParent("inbound_message"),
     email.email_message: SpecialEraser("delete_mail"),
     email.email_content: _WITH_MAIL,
     email.email_recipient: _WITH_MAIL,
@@ -52,8 +54,6 @@ TENANT_RULES: dict[Table, TenantRule] = {
     email.email_upload: WithParent("email_content"),
     feedback.email_event: _WITH_MAIL,
     inbound.email_answer: _WITH_MAIL,
-    inbound.inbound_message: ByTenant(),
-    inbound.inbound_content: WithParent("inbound_message"),
     notifications.notification_mail: _WITH_MAIL,
     notifications.notification_message: ByUser(),
     notifications.in_app_item: WithParent("notification_message"),

@@ -58,6 +58,7 @@ CREATE TABLE inbound_route (
     name TEXT NOT NULL,
     settings JSONB NOT NULL,
     updated_at TIMESTAMP WITH TIME ZONE DEFAULT now() NOT NULL,
+    deleted_tenant TEXT,
     CONSTRAINT inbound_route_pkey PRIMARY KEY (name)
 );
 
@@ -105,14 +106,19 @@ CREATE INDEX inbound_message_status ON inbound_message (status, id);
 
 CREATE INDEX inbound_message_tenant ON inbound_message (tenant, id);
 
+CREATE INDEX inbound_message_unrouted ON inbound_message (id) WHERE status <> 'ROUTED';
+
 CREATE TABLE inbound_content (
     id BIGINT NOT NULL,
     sealed_mail BYTEA NOT NULL,
     sealed_heading BYTEA,
+    short_lived BOOLEAN DEFAULT false NOT NULL,
     CONSTRAINT inbound_content_pkey PRIMARY KEY (id),
     CONSTRAINT inbound_content_id_fkey FOREIGN KEY(id)
         REFERENCES inbound_message (id) ON DELETE CASCADE
 );
+
+CREATE INDEX inbound_content_short_lived ON inbound_content (id) WHERE short_lived;
 
 CREATE TABLE email_answer (
     message_id BIGINT NOT NULL,

@@ -27,12 +27,13 @@ from postroom_core.suppressions.blocklist import Blocklist
 from postroom_core.tenants.scope import Tenants
 from postroom_schema.tables.delivery import delivery, status_event
 from postroom_schema.tables.email import email_message, email_provider
+from postroom_schema.tables.inbound import inbound_route, inbound_source
 from postroom_schema.tables.notifications import notification
 from postroom_schema.tables.suppressions import suppression
 from postroom_schema.tables.templates import brand
 from postroom_schema.tables.users import notification_user
 
-SHARED_CONFIGURATION = frozenset([email_provider.name, brand.name])
+SHARED_CONFIGURATION = frozenset([email_provider.name, brand.name, inbound_route.name, inbound_source.name])
 """These decide how an address is erased from any tenant's mail, so every erasure searches them."""
 
 _PAGE_ROWS = 5000

@@ -16,6 +16,7 @@ from postroom_core.admin.erasure.mail import blank_subjects, erase_mail, sweep_f
 from postroom_core.admin.erasure.parked_commands import erase_parked_commands
 from postroom_core.admin.erasure.payloads import erase_payloads, require_processed_inbox
 from postroom_core.admin.erasure.person import read_address
+from postroom_core.admin.erasure.received import erase_received_mail, require_read_mail
 from postroom_core.admin.erasure.state import Erasure
 from postroom_core.admin.operation import Reach, requires
 from postroom_core.runtime.resources import Runtime
@@ -38,6 +39,10 @@ class Erased(BaseModel, frozen=True, use_attribute_docstrings=True):
     """These were also to others. The person was taken out, and the body was deleted."""
     other_bodies: int = 0
     """Bodies of others' mail that named the person. They were deleted, or blanked if they name a provider or brand."""
+    received: int = 0
+    """Received mail that was from the person, or answered a message to them alone. It was deleted."""
+    other_received: int = 0
+    """Others' received mail that named the person, or answered a message that they shared. Its content was deleted."""
     notifications: int = 0
     """Others' notifications, pushes, inbox items and digest items in which the address was blanked."""
     inbox_payloads: int = 0
@@ -66,6 +71,8 @@ class Erased(BaseModel, frozen=True, use_attribute_docstrings=True):
             "Messages deleted": self.messages,
             "Shared messages that they were taken out of": self.shared_messages,
             "Bodies of other mail that named them": self.other_bodies,
+            "Received mail deleted": self.received,
+            "Content of other received mail deleted": self.other_received,
             "Others' notifications that named them": self.notifications,
             "Webhook payloads that named them": self.inbox_payloads,
             "Notification users deleted": self.users,
@@ -141,12 +148,15 @@ async def blank_waiting_notifications(erasure: Erasure) -> None:
 
 STEPS = (
     require_processed_inbox,
+    require_read_mail,
     # Parked commands name users by id, so they are erased while the users can still be found.
     erase_parked_commands,
     # The next steps follow a text from a notification to its mail, so that none moves into a table that is done.
     declared_rules.erase_by_address,
     blank_waiting_notifications,
     declared_rules.blank_encrypted_columns,
+    # A reply is found by its message, so it is erased while that still exists.
+    erase_received_mail,
     erase_mail,
     erase_payloads,
     declared_rules.blank_columns,

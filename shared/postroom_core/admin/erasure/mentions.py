@@ -12,6 +12,7 @@ import idna
 
 from postroom.addresses import address_key
 from postroom.wire.encoding import exact_json
+from postroom_core.mime.searchable import searchable_texts
 from postroom_core.runtime.keyring import KeyRing
 
 ERASED = "[erased]"
@@ -52,6 +53,10 @@ class Mentions:
         # The plain search is many times faster than the pattern, and nearly always finds nothing.
         lower = text.lower()
         return any(form in lower for form in self._spellings) and bool(self._pattern.search(text))
+
+    def found_in_mail(self, raw: bytes) -> bool:
+        """This can take seconds, so call it in a worker process."""
+        return any(map(self.found_in, searchable_texts(raw)))
 
     def is_whole(self, text: str) -> bool:
         return text.lower() in self._spellings

@@ -1,7 +1,8 @@
 """Erases a person from the payloads in the webhook inbox.
 
 A provider's post belongs to the installation, since it may report on the mail of several tenants. An erasure within
-some tenants therefore deletes only the person's own choices, and leaves the posts to retention.
+some tenants therefore deletes only the person's own choices and the envelopes of those tenants' received mail, and
+leaves the posts to retention.
 """
 
 from collections.abc import Sequence
@@ -15,15 +16,16 @@ from postroom_core.admin.erasure.person import mail_to
 from postroom_core.admin.erasure.state import Erasure
 from postroom_core.inbound.parser import read_post
 from postroom_core.inbound.recipient_choices import read_choice
-from postroom_core.inbound.webhook_inbox import CHOICE_KIND
+from postroom_core.inbound.webhook_inbox import CHOICE_KIND, MAIL_KIND
 from postroom_core.storage.deletion import delete_payloads
 from postroom_core.storage.tables import PAYLOADS
-from postroom_core.tenants.scope import covers
+from postroom_core.tenants.scope import NO_TENANT, covers
 from postroom_schema.tables.delivery import delivery_attempt
 from postroom_schema.tables.feedback import email_webhook_inbox
+from postroom_schema.tables.inbound import inbound_message
 
 _UNPROCESSED = text("SELECT id FROM delivery WHERE id = ANY (:ids) AND state <> 'SENT' ORDER BY id")
-_ADVICE = "wait if it is PENDING, or reprocess or discard it if it has FAILED, and try again"
+ADVICE = "wait if it is PENDING, or reprocess or discard it if it has FAILED, and try again"
 
 
 async def require_processed_inbox(erasure: Erasure) -> None:
@@ -33,7 +35,7 @@ async def require_processed_inbox(erasure: Erasure) -> None:
     erasure.payload_ids, others = await _find_payloads(erasure, erasure.personal_mentions)
     if unprocessed := await _unprocessed(erasure, erasure.payload_ids):
         raise ConflictError(
-            f"nothing was erased: inbox entry {unprocessed[0]} names the address and has not been processed; {_ADVICE}"
+            f"nothing was erased: inbox entry {unprocessed[0]} names the address and has not been processed; {ADVICE}"
         )
     for id in await _unprocessed(erasure, others):
         if await _reports_on_their_mail(erasure, id):
@@ -64,11 +66,20 @@ async def _find_payloads(erasure: Erasure, mentions: Mentions) -> tuple[list[int
     async for row, plain in erasure.decrypted(PAYLOADS, in_any_tenant=True):
         if not mentions.found_in(plain.decode(errors="replace")):
             continue
-        if erasure.tenants is None or (row.kind == CHOICE_KIND and covers(erasure.tenants, read_choice(plain).tenant)):
+        if erasure.tenants is None:
             own.append(row.id)
-        elif row.kind != CHOICE_KIND:
+        elif row.kind not in (CHOICE_KIND, MAIL_KIND):
             others.append(row.id)
+        elif covers(erasure.tenants, await _tenant_of(erasure, row, plain)):
+            own.append(row.id)
     return own, others
+
+
+async def _tenant_of(erasure: Erasure, entry: Row[Any], payload: bytes) -> str:
+    if entry.kind == CHOICE_KIND:
+        return read_choice(payload).tenant
+    async with erasure.database.autocommit() as connection:
+        return await connection.scalar(select(inbound_message.c.tenant).filter_by(id=entry.id)) or NO_TENANT
 
 
 async def _unprocessed(erasure: Erasure, ids: Sequence[int]) -> list[int]:

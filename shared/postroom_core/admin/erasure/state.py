@@ -17,10 +17,11 @@ from postroom_core.runtime.loops import transact_with_retry
 from postroom_core.runtime.resources import Runtime
 from postroom_core.storage.scans import scan_decrypted
 from postroom_schema.tables.email import email_provider
+from postroom_schema.tables.inbound import inbound_route, inbound_source
 from postroom_schema.tables.templates import brand
 from postroom_schema.tables.tenants import tenant
 
-_BATCH_SIZE = 100
+BATCH_SIZE = 100
 
 
 def same_row(table: Table, row: Row[*tuple[Any, ...]]) -> ColumnElement[bool]:
@@ -45,6 +46,12 @@ class Erasure:
         self.personal = [address for address in self.addresses if address not in self.senders]
         self.personal_mentions = Mentions(self.personal)
         self.in_all_mail = [one for one in self.addresses if one in self.senders or brand.name in configured_in[one]]
+        # In the same way, the address of a route or a mailbox is in all the mail that others have sent to it.
+        self.sought_in_received = [
+            one
+            for one in self.addresses
+            if one not in self.in_all_mail and not {inbound_route.name, inbound_source.name} & {*configured_in[one]}
+        ]
         self.payload_ids: list[int] = []
         self.newest_id = 0
         """That of the newest delivery when the erasure began."""
@@ -61,8 +68,8 @@ class Erasure:
 
     async def in_batches(self, work: Callable[..., Awaitable[None]], ids: Sequence[int]) -> None:
         """Calls `work(connection, ids=...)` with each batch of the ids, in a transaction of its own."""
-        for start in range(0, len(ids), _BATCH_SIZE):
-            await transact_with_retry(self.database, partial(work, ids=ids[start : start + _BATCH_SIZE]))
+        for start in range(0, len(ids), BATCH_SIZE):
+            await transact_with_retry(self.database, partial(work, ids=ids[start : start + BATCH_SIZE]))
 
     async def decrypted(
         self, encrypted: EncryptedColumn, *, in_any_tenant: bool = False

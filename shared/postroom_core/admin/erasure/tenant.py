@@ -19,7 +19,7 @@ from postroom_core.config.ownership import delete_listings, listings_on
 from postroom_core.delivery.transitions import cancel_if_waiting
 from postroom_core.runtime.loops import transact_with_retry
 from postroom_core.runtime.resources import Runtime
-from postroom_core.storage.deletion import delete_deliveries, delete_payloads
+from postroom_core.storage.deletion import delete_deliveries, delete_payloads, delete_received, in_small_batches
 from postroom_core.storage.retention import BatchResult
 from postroom_core.storage.rules import SpecialEraser
 from postroom_core.storage.tenant_tables import TENANT_RULES, ByTenant, ByUser
@@ -29,6 +29,7 @@ from postroom_core.tenants.scope import NO_TENANT, in_tenants, key_range
 from postroom_schema.tables.access import OF_SEVERAL_TENANTS
 from postroom_schema.tables.delivery import delivery
 from postroom_schema.tables.email import email_message, upload
+from postroom_schema.tables.inbound import inbound_message
 from postroom_schema.tables.intake import parked_command
 from postroom_schema.tables.tenants import tenant as tenant_table
 
@@ -164,6 +165,16 @@ class TenantEraser:
             return len(await release_keys(connection, ACTOR, self._name))
 
         return self._repeat(release)
+
+    def delete_received_mail(self) -> Batches:
+        async def delete_some(connection: AsyncConnection) -> int:
+            some = select(*inbound_message.c["id", "size"]).where(self._own_rows(inbound_message, ByTenant()))
+            ids = next(in_small_batches(await connection.execute(some.limit(self._size)), self._size), [])
+            await delete_payloads(connection, ids)
+            await delete_received(connection, ids)
+            return len(ids)
+
+        return self._repeat(delete_some)
 
     def delete_mail(self) -> Batches:
         async def delete_some(connection: AsyncConnection) -> int:

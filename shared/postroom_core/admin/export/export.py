@@ -14,6 +14,7 @@ from postroom_core.admin.export.archive import Content, zipped
 from postroom_core.admin.export.index import write_index
 from postroom_core.admin.export.mail import mail_files
 from postroom_core.admin.export.parts import PARTS, Part
+from postroom_core.admin.export.received import received_files
 from postroom_core.admin.export.state import Export
 from postroom_core.admin.operation import Reach, requires
 from postroom_core.runtime.resources import Runtime
@@ -33,6 +34,8 @@ async def export_person(runtime: Runtime, caller: Caller, address: str) -> Async
 
 async def _files(export: Export) -> AsyncIterator[tuple[str, Content]]:
     async for file in mail_files(export):
+        yield file
+    async for file in received_files(export):
         yield file
     counts: Counter[str] = Counter()
     for part in PARTS:

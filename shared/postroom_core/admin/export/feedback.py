@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator, Iterator
 from contextlib import suppress
 
-from sqlalchemy import select, true
+from sqlalchemy import select
 
 from postroom_core.admin.erasure.mentions import Mentions
 from postroom_core.admin.erasure.person import find_suppression_rows
@@ -13,7 +13,7 @@ from postroom_core.email.intake import address_keys_in
 from postroom_core.inbound.json_fields import JsonFields, UnreadableEventError
 from postroom_core.inbound.parser import Report, read_post
 from postroom_core.inbound.recipient_choices import read_choice
-from postroom_core.inbound.webhook_inbox import CHOICE_KIND
+from postroom_core.inbound.webhook_inbox import CHOICE_KIND, MAIL_KIND
 from postroom_core.mime.bounces import summarize_bounce
 from postroom_core.storage.scans import scan_decrypted
 from postroom_core.storage.tables import PAYLOADS
@@ -42,7 +42,8 @@ async def suppressions(export: Export) -> AsyncIterator[Record]:
 async def reports(export: Export) -> AsyncIterator[Record]:
     """A post is never copied, because it may report on others too, and quote a SECURITY mail's subject or links."""
     # A provider's post belongs to the installation, so an export within some tenants reads only choices.
-    covered = true() if export.tenants is None else email_webhook_inbox.c.kind == CHOICE_KIND
+    kind = email_webhook_inbox.c.kind
+    covered = kind != MAIL_KIND if export.tenants is None else kind == CHOICE_KIND
     mentions = Mentions([export.address])
     async for row, plain in scan_decrypted(export.runtime, PAYLOADS, covered):
         if not mentions.found_in(plain.decode(errors="replace")):

@@ -25,6 +25,11 @@ Emails to you, including any that were not sent or have yet to be: {messages:,}
          out, because a code or a link in it may still work.
 {deleted:>7,}  no longer have their text, because we have deleted it.
 {unreadable}
+Emails that we received from your address: {received:,}
+
+{received_files:>7,}  are in the folder "received", as they arrived and as plain text.
+         For each of the others, data/received_mail.json says why it is not.
+
 
 Records
 -------
@@ -39,8 +44,8 @@ What is left out
 ----------------
 
 - Anything about other people, such as who else got a hidden copy of an email.
-- Messages to other people, even if they mention you or were sent from your
-  address.
+- Messages to or from other people, even if they mention you, and those that
+  we sent to others from your address.
 - Anything that could be misused: the text of security messages, and the codes
   that identify your devices.
 - Anything under another address of yours. Ask for each address separately.
@@ -66,6 +71,8 @@ def write_index(export: Export, counts: Mapping[str, int]) -> bytes:
         files=sum("file" in one for one in contents),
         withheld=sum(one["content"] == WITHHELD for one in contents),
         deleted=max(0, counts["messages"] - len(contents)),
+        received=counts["received_mail"],
+        received_files=sum("file" in one for one in export.received.values()),
         unreadable=f"{broken:>7,}  could not be read in full. Please ask us about them.\n" if broken else "",
         parts="\n".join(f"{counts[one.name]:>7,}  {one.name}.json\n         {one.description}." for one in PARTS),
     )

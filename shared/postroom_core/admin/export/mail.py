@@ -12,7 +12,7 @@ from postroom.enums import Category
 from postroom.messages import MessageSummary
 from postroom.results import Refusal
 from postroom_core.admin.export.archive import safe_name
-from postroom_core.admin.export.state import UNREADABLE, WITHHELD, AnyRow, Export, Record, in_pages, picked
+from postroom_core.admin.export.state import DELETED, UNREADABLE, WITHHELD, AnyRow, Export, Record, in_pages, picked
 from postroom_core.attachments.settings import AttachmentMissingError
 from postroom_core.attachments.store import AttachmentStore
 from postroom_core.email.content import ContentSealer, EmailContent
@@ -28,7 +28,6 @@ from postroom_schema.tables.feedback import email_event
 
 # Up to this size, a query or a thread for each mail would cost more than the work.
 _SMALL_BYTES = 64 * 1024
-_DELETED = "no longer held"
 _FACTS = {"id", "tenant", "category", "producer", "sender", "template", "rfc_message_id", "created_at", "finished_at"}
 # On mail to several people, these may name another of them, or tell what happened to their copy.
 _FACTS_OF_OWN_MAIL = {"idempotency_key", "linked_record", "source", "provider_message_id", "next_attempt_at"}
@@ -145,7 +144,7 @@ def _message(
 ) -> Record:
     is_own, recipient = len(summary.recipients) == 1, summary.recipients[position]
     record = summary.model_dump(include=_FACTS | _FACTS_OF_OWN_MAIL if is_own else _FACTS)
-    record |= {"subject": open_subject(export.runtime.keyring, row), "content": _DELETED}
+    record |= {"subject": open_subject(export.runtime.keyring, row), "content": DELETED}
     record |= export.contents.get(row.id, {}) | recipient.model_dump(include={"address", "kind", "status", "reason"})
     if is_own:
         export.own_mail.add(summary.id)

@@ -6,7 +6,7 @@ A test fails for a table that `storage.tables` declares as holding personal data
 from collections.abc import AsyncIterator, Callable, Sequence
 from typing import NamedTuple
 
-from postroom_core.admin.export import commands, feedback, mail, notifications
+from postroom_core.admin.export import commands, feedback, mail, notifications, received
 from postroom_core.admin.export.state import Export, Record
 
 
@@ -22,6 +22,12 @@ _MAIL = ("email_message", "email_recipient", "delivery_attempt", "email_event")
 _FILES = ("email_content", "email_attachment", "email_attachment_object", "email_upload", "upload")
 PARTS = (
     Part("messages", mail.messages, "Every email to you, and what happened to it", (*_MAIL, *_FILES)),
+    Part(
+        "received_mail",
+        received.received_mail,
+        "Every email that came from your address",
+        ["inbound_message", "inbound_content"],
+    ),
     Part(
         "suppressions",
         feedback.suppressions,
@@ -68,6 +74,7 @@ PARTS = (
 
 NOT_EXPORTED = {
     "audit_entry": "it records what operators did, and holds addresses only masked",
+    "email_answer": "it only links a sent mail to a received one, and both are exported",
     "in_app_inbox": "it holds only a counter",
     "notification_mail": "it only links a mail to its topic, and both are exported",
     "status_event": "it repeats a message's status to the producer",

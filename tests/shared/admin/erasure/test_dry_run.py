@@ -7,6 +7,7 @@ from tests.support.command_line import run_cli
 from tests.support.filled_database import LATER, everything, finish
 from tests.support.harness import mail
 from tests.support.people import erase_as_foreseen
+from tests.support.received import arrive, letter
 
 PAT, SAM, LEE = "pat@example.com", "sam@example.com", "lee@example.com"
 
@@ -24,6 +25,8 @@ async def test_it_waits_for_no_lock_writes_only_its_audit_entries_and_counts_lik
     await harness.submit(mail(source="poison", idempotency_key=f"parked:{PAT}"))
     await filled.notifier.notify(recipients=[{"user_id": SAM, "email": PAT}], topic="summary", title=f"Hello {PAT}")
     await filled.notifier.notify(recipients=["user:pat", "user:lee"], title=f"Hello {PAT}")
+    await arrive(harness, letter(f"Ask {PAT}", sender=LEE))
+    await harness.sql("UPDATE inbound_message SET linked_table = 'user', linked_id = :it", it=PAT)
     await harness.sql("DELETE FROM lasting_key WHERE name = 'erasure'")
 
     before = await everything(runtime)

@@ -24,8 +24,8 @@ async def test_no_table_names_them_afterwards_and_they_stay_suppressed(filled, h
 
     done = await run_cli(environ, "erase", "Pat <PAT@Example.com>", "--json")
     assert (done.status, done.err) == (0, "")
-    counted = {"messages": 4, "other_bodies": 1, "inbox_payloads": 1, "users": 2, "suppressions_kept": 1}
-    assert done.json.items() >= counted.items()
+    counted = {"messages": 4, "other_bodies": 1, "inbox_payloads": 2, "users": 2, "suppressions_kept": 1}
+    assert done.json.items() >= (counted | {"received": 1, "other_received": 0}).items()
     assert await tables_naming(runtime, PAT) == set()
     assert await tables_naming(runtime, "'pat'") <= {"audit_entry"}
     assert await tables_naming(runtime, SAM) == sams

@@ -24,9 +24,10 @@ from postroom_dispatcher.jobs.notifications.writer import DeliveryWriter
 from tests.shared.attachments.conftest import bucket, s3  # noqa: F401
 from tests.support.command_line import output_of, run_cli
 from tests.support.console import dispatch
-from tests.support.filled_database import FILE, LATER, everything, purge, tables_naming
+from tests.support.filled_database import FILE, LATER, answered_mail, everything, purge, tables_naming
 from tests.support.harness import mail
 from tests.support.notification_harness import PHONE, notification
+from tests.support.received import letter
 from tests.support.smtp_sink import STALL
 from tests.support.stand_ins import Apns
 
@@ -52,7 +53,7 @@ async def fill(harness, feedback, notifier, tenant, word):
     """Puts something of the tenant into every table that can hold it, with `word` wherever there is text."""
     runtime, address, query = harness.runtime, f"{word}@example.com", {"params": {"tenant": tenant}}
     operator = replace(local_caller(), chosen_tenant=tenant)
-    own = {"tenant": tenant, "to": address, "subject": word}
+    own, desk = {"tenant": tenant, "to": address, "subject": word}, f"{tenant}@in.example.com"
     aged = await harness.submit(mail(idempotency_key=word, **own))
     async with runtime.database.transaction() as connection:
         await delete_deliveries(connection, [int(aged.message_id)])
@@ -72,7 +73,9 @@ async def fill(harness, feedback, notifier, tenant, word):
     ]
     await store.close()
     files = [FILE, *({"filename": word, "upload": one.id} for one in uploads[1:])]
-    await harness.submit(mail(send_after=LATER, attachments=files, **own))
+    waiting = await harness.submit(mail(send_after=LATER, attachments=files, **own))
+    await harness.apply({"id": tenant, "inbound_routes": [{"name": tenant, "to": desk, "tenant": tenant}]})
+    await answered_mail(harness, letter(word, sender=address), desk, waiting, sender=address)
     await suppressions.add(runtime, operator, address, source=word, scope=Scope.NOTIFICATION, note=word)
     await harness.sql(
         "INSERT INTO suppression_import (actor, file_name, status, counts, tenant)"
@@ -114,18 +117,20 @@ async def test_nothing_of_a_deleted_tenant_is_left_and_the_others_are_untouched(
     assert unfilled == {"email_attachment" if files else "email_attachment_object"}
 
     done = await notifier.call("DELETE", "/tenants/north", expect=200)
-    assert (done["finished"], len(done["revoked_keys"]), done["still_named_by"]) == (True, 1, ["the file clinics"])
+    assert (done["finished"], len(done["revoked_keys"])) == (True, 1)
+    assert done["still_named_by"] == ["the file clinics", "the route north"]
     assert await tables_naming(harness.runtime, "zqcanary") == set()
     after = await everything(harness.runtime)
     assert {name for name in counts if after[name] != before[name]} == {
         "api_key",
         "audit_entry",
-        # The provider's post about the mail stays as an entry without a payload.
+        "configuration_listing",
+        # The provider's post about the mail, and the received mail, each leave an entry without a payload.
         "email_webhook_inbox",
         "delivery",
         "delivery_attempt",
     }
-    assert await harness.count("delivery") == counts["delivery"] + 1
+    assert await harness.count("delivery") == counts["delivery"] + 2
     assert await harness.count("audit_entry WHERE tenant = 'north'") == 0
     assert await harness.count("audit_entry WHERE tenant = 'north (deleted)' AND action LIKE 'user.%'") > 0
     assert objects() == files

@@ -11,20 +11,22 @@ from tests.support.feedback import work_off
 from tests.support.filled_database import LATER, tables_naming
 from tests.support.harness import mail
 from tests.support.people import Unzipped, erase_as_foreseen, exported
+from tests.support.received import arrive, letter
 
 PAT = "pat@example.com"
 
 
 async def use(tenant, harness, feedback, notifier):
     """Everything that it stores has the tenant's name in it."""
-    own = {"tenant": tenant, "subject": f"From {tenant}"}
+    own, desk = {"tenant": tenant, "subject": f"From {tenant}"}, f"{tenant}@in.example.com"
     await harness.submit(mail(**own, idempotency_key=f"{tenant}:{PAT}"))
     await harness.submit(mail(**own, to="boss@example.com", text=PAT, idempotency_key=f"about:{tenant}:{PAT}"))
     await harness.submit(mail(**own, template="none"))
     await harness.submit(mail(**own, source="poison"))
     await work_off(harness.runtime, EmailChannel(harness.runtime))
     assert (await feedback.http.post(await feedback.link(**own), data={"List-Unsubscribe": "One-Click"})).is_success
-    await feedback.process()
+    await harness.apply({"id": tenant, "inbound_routes": [{"name": tenant, "to": desk, "tenant": tenant}]})
+    await arrive(harness, letter(f"From {tenant}"), desk)
     await notifier.notify(tenant=tenant, title=f"{tenant} greets {PAT}", recipients=["user:lee", f"user:{PAT}"])
     await notifier.notify(tenant=tenant, title=tenant, topic="summary")
     await notifier.submit(tenant=tenant, title=tenant, send_after=LATER)

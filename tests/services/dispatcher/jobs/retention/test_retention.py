@@ -20,8 +20,10 @@ BOUNDED = {
     *("endpoint", "lasting_key", "notification_topic", "producer", "record_table", "template", "template_version"),
     *("in_app_inbox", "notification_user", "push_device", "suppression", "topic_preference", "user_role"),
     *("received_topic", "configuration_listing", "template_partial", "console_role", "tenant"),
+    *("inbound_route", "inbound_source", "imap_poll"),
 }
 OF_MESSAGES = {"delivery", "delivery_attempt", "email_event", "email_message", "email_recipient", "idempotency_key"}
+OF_MESSAGES |= {"inbound_message", "email_answer"}
 
 
 async def with_bodies(harness):
@@ -81,6 +83,9 @@ async def test_nothing_but_messages_stays_for_ever(filled, harness, runtime, env
     await harness.sql("UPDATE delivery SET state = 'EXPIRED', finished_at = now() WHERE finished_at IS NULL")
     await harness.sql("UPDATE email_event_count SET hour = now()")
     await harness.sql("UPDATE email_tenant_count SET hour = now()")
+    await harness.sql("INSERT INTO imap_cursor VALUES ('removed', 1, 2, now())")
+    await harness.sql("INSERT INTO imap_stored_mail VALUES ('removed', 'hash')")
+    await harness.sql("INSERT INTO imap_pending_mail (mailbox, uid) VALUES ('removed', 2)")
     # Counts of sent mail and records of redelivered commands trim themselves, and the bucket has a test of its own.
     assert (await everything(runtime)).keys() - BOUNDED - await in_use() == {
         "command_attempt",
@@ -94,8 +99,8 @@ async def test_nothing_but_messages_stays_for_ever(filled, harness, runtime, env
     await harness.sql("DELETE FROM parked_command")
 
     await let_pass(harness, "31 days")
-    assert (await purge(runtime))["inbox_payloads"] == 2
-    assert [entry.has_payload for entry in await filled.feedback.entries()] == [False, False]
+    assert (await purge(runtime))["inbox_payloads"] == 4
+    assert [entry.has_payload for entry in await filled.feedback.entries()] == [False] * 4
     for _ in range(2):
         await let_pass(harness, "8 years")
         await purge(runtime)
