@@ -46,8 +46,8 @@ class InboundAttachment(BaseModel, frozen=True, from_attributes=True):
     size: int
 
 
-class InboundBody(BaseModel, frozen=True):
-    model_config = ConfigDict(populate_by_name=True, serialize_by_alias=True)
+class InboundBody(BaseModel):
+    model_config = ConfigDict(frozen=True, populate_by_name=True, serialize_by_alias=True)
 
     subject: str
     from_: Mailbox | None = Field(validation_alias="from", serialization_alias="from")

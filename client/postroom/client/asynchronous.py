@@ -151,7 +151,7 @@ class AsyncClient:
             raise PostroomError("decided_since needs a time zone")
         filters = {"status": status and str(status), "message_id": message_id, "route": route}
         record = {"linked_table": linked_table, "linked_id": linked_id}
-        since = {"decided_since": decided_since and decided_since.isoformat()}
+        since = {"decided_since": decided_since.isoformat() if decided_since else None}
         return await self._find("inbound", InboundMessage, {**filters, **record, **since}, limit)
 
     async def get_inbound_body(self, id: str) -> InboundBody:

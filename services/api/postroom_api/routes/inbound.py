@@ -1,5 +1,6 @@
 """Routes that find received mail, read it, and route or reject it."""
 
+from dataclasses import replace
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Path, Query, Response
@@ -53,7 +54,7 @@ def _number(id: str | None) -> int | None:
 @router.get("", dependencies=needs(inbound.find))
 async def list_inbound(request: Authenticated, query: Annotated[InboundQuery, Query()]) -> Page[InboundMessage]:
     """List received mail, newest first, without content. A `send` key finds only what was routed to its producer."""
-    wanted = InboundFilter(**query.filters | {"message_id": _number(query.message_id)})
+    wanted = replace(InboundFilter(**query.filters), message_id=_number(query.message_id))
     return query.page(await request.run(inbound.find, wanted, **query.bounds))
 
 
