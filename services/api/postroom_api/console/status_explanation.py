@@ -26,18 +26,18 @@ _BOUNCE_MEANINGS = {
     "soft": "The address may well exist, so this bounce did not suppress it. You can resend the mail later.",
     "undetermined": "That does not show whether the address exists, so this bounce did not suppress it.",
 }
-_NO_DELIVERY_REPORT = "It reports no deliveries, so mail that arrives stays Sent."
+_NO_DELIVERY_REPORT = "That provider reports no deliveries, so mail that arrives stays Sent."
 _REPORT_ROUTES = {
-    ReportRoute.WEBHOOK: "It has a webhook, but has reported neither a delivery nor a bounce.",
+    ReportRoute.WEBHOOK: "That provider has a webhook, but has reported neither a delivery nor a bounce.",
     ReportRoute.BOUNCE_DOMAIN: f"No bounce has come back to its bounce_domain. {_NO_DELIVERY_REPORT}",
     ReportRoute.BOUNCE_MAILBOX: f"No bounce has been found in its bounce_mailbox. {_NO_DELIVERY_REPORT}",
     ReportRoute.WEBHOOK_NOT_SET_UP: (
-        "It has no webhook set up, so this mail stays Sent even if it bounces. To learn of deliveries and bounces, "
-        "give the provider its webhook_secret_env (for SES, sns_topic_arn) and point the vendor's webhook at Postroom."
+        "That provider has no webhook set up, so this mail stays Sent even if it bounces. To learn of deliveries and "
+        "bounces, set its webhook_secret_env (for SES, sns_topic_arn) and point the vendor's webhook at Postroom."
     ),
     ReportRoute.BOUNCES_NOT_SET_UP: (
-        "It has no way to report back, so this mail stays Sent even if it bounces. To learn of bounces, give the "
-        "provider a bounce_mailbox or, if its kind is smtp, a bounce_domain."
+        "That provider has no way to report back, so this mail stays Sent even if it bounces. To learn of bounces, "
+        "give it a bounce_mailbox or, if its kind is smtp, a bounce_domain."
     ),
     ReportRoute.NOTHING_SENT: "Its kind is log, which sends nothing, so the mail will not arrive.",
 }

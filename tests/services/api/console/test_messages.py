@@ -146,7 +146,10 @@ async def test_a_sent_mail_says_whether_its_provider_can_report(harness, admin, 
     mailbox = {"name": "own", "kind": "imap", "host": "127.0.0.1", "username_env": "EMAIL_U", "secret_env": "EMAIL_P"}
     for provider, words in [
         (sink.provider(), "no way to report back, so this mail stays Sent even if it bounces"),
-        (sink.provider(bounce_mailbox="own"), "No bounce has been found in its bounce_mailbox. It reports no deliv"),
+        (
+            sink.provider(bounce_mailbox="own"),
+            "No bounce has been found in its bounce_mailbox. That provider reports no",
+        ),
         (vendor | {"kind": "postmark", "secret_env": "EMAIL_KEY"}, "no webhook set up, so this mail stays Sent"),
         (vendor | {"kind": "postmark", "secret_env": "EMAIL_KEY", "webhook_secret_env": "EMAIL_HOOK"}, "has a webhook"),
         (vendor | {"kind": "log"}, "sends nothing"),

@@ -12,7 +12,8 @@ from postroom_core.mime.mail import RecipientCopy
 from postroom_dispatcher.transports.smtp import SmtpTransport
 from postroom_dispatcher.transports.smtp.transaction import Timeouts
 from tests.support.mails import make_mail
-from tests.support.smtp_sink import STALL
+from tests.support.postfix import postfix
+from tests.support.smtp_sink import STALL, SmtpSink
 
 FIVE = [f"{name}@example.com" for name in "abcde"]
 A, B, C, D, E = FIVE
@@ -96,3 +97,12 @@ async def test_a_slow_mail_pauses_unless_that_would_starve_the_others(start_sink
     assert codes(await transport.send(in_copies([A, B]))) == {B: UNFINISHED}
     sink.script(A, "450 4.2.0 greylisted")
     assert codes(await transport.send(in_copies())) == {A: "450 4.2.0"}
+
+
+async def test_postfix_takes_the_copies_whether_or_not_it_knows_the_bounce_address(connect):
+    to = ["a@example.org", "b@example.org"]
+    async with postfix() as port:
+        for domain, code in (("in.example.net", "250"), ("example.com", "bounce_address_refused")):
+            mail = make_mail(to=to, copies={one: RecipientCopy("a", f"bounce+a@{domain}") for one in to})
+            outcome = await connect(SmtpSink(port=port)).send(mail)
+            assert (outcome.verdict, outcome.code, outcome.recipients) == (Verdict.ACCEPTED, code, {})

@@ -173,7 +173,8 @@ async def test_nodemailer(smtp, sink, start_sending):
     written = await output_of(*arguments)
     (got,) = await sink.wait_for(1)
     assert (got.sender, got.recipients) == ("bounces@example.com", ["zoe@example.com", "audit@example.com"])
-    assert got.data == b"X-Postroom-Id: 1\r\n" + written.replace(b"Bcc: audit@example.com\r\n", b"")
+    added = b"X-Postroom-Id: 1\r\nX-Postroom-Bounce: %b\r\n" % got.message["X-Postroom-Bounce"].encode()
+    assert got.data == added + written.replace(b"Bcc: audit@example.com\r\n", b"")
     assert {"text/x-amp-html", "text/calendar", "image/png", "application/pdf"} < parts(got).keys()
 
 

@@ -115,7 +115,7 @@ async def test_the_senders_own_headers_and_envelope_sender_stay_and_steering_hea
     assert (got.sender, got.recipients) == ("bounces+7@example.com", [PAT, SAM])
     got = await relay(REPORT, sender="")
     assert got.data.endswith(REPORT) and got.sender == ""
-    assert got.message.keys()[:3] == ["X-Postroom-Id", "Date", "Message-ID"]
+    assert got.message.keys()[:4] == ["X-Postroom-Id", "X-Postroom-Bounce", "Date", "Message-ID"]
 
 
 async def test_cron_mail_gets_the_envelopes_addresses(relay):
