@@ -40,13 +40,13 @@ async def test_each_recipient_gets_a_copy_with_a_token_of_their_own(start_sendin
     sink.extensions = ["PIPELINING", "DSN"]
     await harness.configure(providers=[sink.provider(bounce_domain="in.example.com")])
     await start_sending()
-    await harness.reach(await harness.submit(mail(to=FIVE[0], cc=FIVE[1], bcc=FIVE[2])), "SENT")
-    assert [one.recipients for one in sink.received] == [[address] for address in FIVE[:3]]
+    await harness.reach(await harness.submit(mail(to=FIVE[0], cc=FIVE[1], bcc="hidden@example.com")), "SENT")
+    assert [one.recipients for one in sink.received] == [[FIVE[0]], [FIVE[1]], ["hidden@example.com"]]
     for position, one in enumerate(sink.received):
         assert one.sender == f"bounce+{one.message['X-Postroom-Bounce']}@in.example.com"
         assert tokens.read_address(one.sender).position == position
         assert one.options == ["RET=HDRS"]
-        assert FIVE[2].encode() not in one.data
+        assert b"hidden@" not in one.data
     assert sink.connections == 1
 
     await harness.configure(providers=[sink.provider(bounce_mailbox="own")], inbound=[MAILBOX])
