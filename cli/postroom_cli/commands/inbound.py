@@ -18,9 +18,8 @@ from postroom_cli.private_files import STANDARD_OUTPUT, private_output
 from postroom_core.access.callers import Caller
 from postroom_core.access.tenant_choice import choose_tenant
 from postroom_core.admin import inbound, inbound_content, inbound_sources
-from postroom_core.admin.inbound_sources import SourceSummary
+from postroom_core.admin.inbound_sources import RouteSummary, SourceSummary
 from postroom_core.inbound.explanations import explain
-from postroom_core.inbound.routes import InboundRoute
 from postroom_core.inbound.search import InboundFilter
 from postroom_core.mime.mail import File
 from postroom_core.mime.reports.model import MailKind
@@ -188,5 +187,6 @@ def sources(as_json: AsJson = False) -> None:
 @app.command()
 def routes(tenant: TenantOption = None, as_json: AsJson = False) -> None:
     """List the addresses that take new mail."""
-    columns: Columns[InboundRoute] = {"name": "name", "producer": "producer", "to": lambda one: " ".join(one.to)}
+    columns: Columns[RouteSummary] = {"name": "name", "producer": "producer", "closed": "closed"}
+    columns["to"] = lambda route: " ".join(route.to)
     print_list(run_for_tenant(tenant, inbound_sources.list_routes), as_json, columns, "No routes.")

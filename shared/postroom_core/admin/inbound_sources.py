@@ -20,6 +20,10 @@ class SourceSummary(BaseModel, frozen=True):
     mailbox: MailboxState | None = Field(description="Null for a vendor.")
 
 
+class RouteSummary(InboundRoute):
+    closed: bool = Field(description="Its tenant was deleted, so it takes no mail.")
+
+
 def _location(source: Source) -> str:
     if isinstance(source, ImapSource):
         return f"{source.host}:{source.server_port}/{source.folder}"
@@ -37,7 +41,9 @@ async def list_sources(runtime: Runtime, caller: Caller) -> list[SourceSummary]:
 
 
 @requires(Permission.VIEW, to="list the routes of received mail", reach=Reach.TENANTS)
-async def list_routes(runtime: Runtime, caller: Caller) -> list[InboundRoute]:
+async def list_routes(runtime: Runtime, caller: Caller) -> list[RouteSummary]:
+    """A closed route is not that of a new tenant with the same name, so only the installation's own list has it."""
     async with runtime.database.autocommit() as connection:
         routes = await load_routes(connection)
-    return [route for route in routes.by_name.values() if covers(caller.tenants, route.tenant)]
+    listed = (RouteSummary(**dict(route), closed=name in routes.closed) for name, route in routes.by_name.items())
+    return [one for one in listed if (caller.tenants is None if one.closed else covers(caller.tenants, one.tenant))]

@@ -11,8 +11,7 @@ from postroom_api.dependencies import Authenticated, needs
 from postroom_api.downloads import BYTES, download
 from postroom_api.parameters import Address, Id, Page, PageQuery, StrictModel, Text, Time
 from postroom_core.admin import inbound, inbound_content, inbound_sources
-from postroom_core.admin.inbound_sources import SourceSummary
-from postroom_core.inbound.routes import InboundRoute
+from postroom_core.admin.inbound_sources import RouteSummary, SourceSummary
 from postroom_core.inbound.search import InboundFilter
 from postroom_core.mime.reports.model import MailKind
 
@@ -65,7 +64,7 @@ async def list_inbound_sources(request: Authenticated) -> Page[SourceSummary]:
 
 
 @router.get("/routes", dependencies=needs(inbound_sources.list_routes))
-async def list_inbound_routes(request: Authenticated) -> Page[InboundRoute]:
+async def list_inbound_routes(request: Authenticated) -> Page[RouteSummary]:
     """List the addresses that take new mail. The configuration file changes them."""
     return Page(items=await request.run(inbound_sources.list_routes))
 

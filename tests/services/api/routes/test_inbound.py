@@ -175,6 +175,10 @@ async def test_nobody_routes_mail_to_themselves_or_beyond_their_tenants(api, har
     assert [one["name"] for one in (await north.get("/inbound/routes")).json()["items"]] == ["north"]
     assert (await manager.post(f"/inbound/{tied}/route")).json()["producer"] == "shop"
 
+    await harness.sql("UPDATE inbound_route SET deleted_tenant = 'north' WHERE name = 'north'")
+    assert (await north.get("/inbound/routes")).json()["items"] == []
+    assert [one["name"] for one in (await manager.get("/inbound/routes")).json()["items"] if one["closed"]] == ["north"]
+
 
 async def test_mail_that_cannot_be_read_is_shown_and_can_be_downloaded(api, harness):
     admin, damaged = await api.client("admin"), b"X: " + b"y" * 100_000
