@@ -23,6 +23,7 @@ pytest_plugins = [
     "tests.support.s3",
     "tests.support.tls",
     "tests.support.listener",
+    "tests.support.dovecot",
     "tests.support.work",
 ]
 

@@ -28,6 +28,8 @@ class Role:
     database: bool = True
     broker: bool = False
     in_all: bool = True
+    brings: tuple[str, ...] = ()
+    """The roles that always run with it."""
 
 
 ROLES = {
@@ -36,8 +38,9 @@ ROLES = {
     "webhooks": Role("postroom_webhooks.service"),
     "inbox-processor": Role("postroom_inbox_processor.service", broker=True),
     "api": Role("postroom_api.service"),
+    "imap": Role("postroom_inbound.imap.service"),
     "smtp": Role("postroom_enqueue.submission.service", in_all=False),
-    "inbound": Role("postroom_inbound.listener.service", in_all=False),
+    "inbound": Role("postroom_inbound.listener.service", in_all=False, brings=("imap",)),
     "forwarder": Role("postroom_enqueue.forwarder.service", database=False, broker=True, in_all=False),
 }
 
@@ -46,6 +49,7 @@ def choose_roles(names: Sequence[str]) -> list[str]:
     wanted = {name.lower().replace("_", "-") for name in names}
     if unknown := wanted - {*ROLES, "all"}:
         raise PostroomError(f"there is no role {min(unknown)}; choose from all, {', '.join(ROLES)}")
+    wanted |= {other for name in wanted & ROLES.keys() for other in ROLES[name].brings}
     return [name for name, role in ROLES.items() if name in wanted or (role.in_all and "all" in wanted)]
 
 

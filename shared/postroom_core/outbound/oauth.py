@@ -18,7 +18,9 @@ _USUAL_LIFETIME_SECONDS = 3600
 _GOOGLE = "https://oauth2.googleapis.com/token"
 _MICROSOFT = "https://login.microsoftonline.com/{tenant}/oauth2/v2.0/token"
 _APPLICATION_SCOPE = "https://outlook.office365.com/.default"
-_DELEGATED_SCOPE = "https://outlook.office.com/SMTP.Send offline_access"
+# Microsoft ties a refresh token to a user and a client, not to a scope, so SMTP and IMAP share the stored one.
+SMTP_SCOPE = "https://outlook.office.com/SMTP.Send offline_access"
+IMAP_SCOPE = "https://outlook.office.com/IMAP.AccessAsUser.All offline_access"
 
 
 class TokenCache:
@@ -53,8 +55,9 @@ def granted_token(reply: Reply) -> tuple[str, float] | None:
 
 
 class AccessTokens(TokenCache):
-    def __init__(self, oauth: OAuth, credentials: Credentials) -> None:
+    def __init__(self, oauth: OAuth, credentials: Credentials, delegated_scope: str = SMTP_SCOPE) -> None:
         super().__init__(self._renew)
+        self._delegated_scope = delegated_scope
         self._oauth = oauth
         self._credentials = credentials
         self._http = HttpClient(max_connections=1)
@@ -85,10 +88,10 @@ class AccessTokens(TokenCache):
     async def _redeem_refresh_token(self, configured: str) -> tuple[str, float]:
         """Tries the stored token, then this process's own, which may be unsaved, then the configured one."""
         store, origin = self._credentials.refresh_tokens, token_origin(configured, self._oauth.token_url)
-        form = {"grant_type": "refresh_token"} | ({"scope": _DELEGATED_SCOPE} if self._oauth.tenant else {})
+        form = {"grant_type": "refresh_token"} | ({"scope": self._delegated_scope} if self._oauth.tenant else {})
         refused: dict[str, AttemptError] = {}
         while True:
-            # Read again after a refusal, since another dispatcher may have replaced the token meanwhile.
+            # Read again after a refusal, since another process may have replaced the token meanwhile.
             known = (await store.read(origin) if store else None, self._newer_refresh_token, configured)
             token = next((token for token in known if token and token not in refused), None)
             if token is None:
