@@ -10,6 +10,7 @@ from postroom_core.email.events import Bounce, FeedbackType
 from postroom_core.email.tokens import Token
 from postroom_core.inbound.bounces import bounce_kind
 from postroom_core.inbound.parser import Report
+from postroom_core.mime.bounces import summarize_bounce
 from postroom_core.mime.reports.model import MailKind, MailReport, ReportedRecipient
 from postroom_inbox_processor.entry import Entry
 from postroom_inbox_processor.matcher import Evidence, Match, Recipient, SentMessage, address_key_or_empty
@@ -60,7 +61,9 @@ def _evidence(holder: Recipient, lines: Sequence[ReportedRecipient]) -> Evidence
 
 def _as_report(lines: Sequence[ReportedRecipient]) -> Report:
     line = min(lines, key=lambda one: list(_TYPES).index(one.action))
-    report = Report(type=_TYPES[line.action], detail=line.reply)
+    # The detail is stored unencrypted, and nothing marks where a free-form notice ends and the returned body begins.
+    detail = line.reply if line.is_diagnostic_code else summarize_bounce(line.reply)
+    report = Report(type=_TYPES[line.action], detail=detail)
     if line.action is not MailKind.BOUNCE:
         return report
     # An address that forwards to several is a list, and a dead member does not make the list dead.

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import islice
 
 from postroom.addresses import address_key
@@ -75,10 +76,11 @@ def _recipient(group: _Group, addresses: list[str], passage: str, otherwise: Mai
     action = next((kind for kind, words in _ACTIONS.items() if written.startswith(words)), otherwise)
     if status.startswith("2") and not written:
         action = MailKind.DELIVERY
-    words = _DIAGNOSTIC_TYPE.sub("", group.get("diagnostic-code", ""))
+    words = diagnostic = _DIAGNOSTIC_TYPE.sub("", group.get("diagnostic-code", ""))
     # A status's comment is often the code's standard name, and a notice guesses, so neither may overrule a reply.
     if not words:
         words = f"{stated} {passage}"
     elif not has_status_code(words) and is_unclear(f"{status} {words}") and not is_unclear(passage):
         words = f"{words} {passage}"
-    return reported(action, addresses[0], addresses[-1], words, status=status, context=passage)
+    recipient = reported(action, addresses[0], addresses[-1], words, status=status, context=passage)
+    return replace(recipient, is_diagnostic_code=words == diagnostic)

@@ -1,6 +1,6 @@
 """What a received mail turns out to be, and what it says about the recipients of a mail that was sent."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from postroom.enums import Choice
 from postroom_core.mime.bounces import classify_bounce
@@ -32,6 +32,8 @@ class ReportedRecipient:
     """The status and the server's words about this recipient alone. The classifier gets exactly this."""
     forwarded_to: str | None = None
     """The address that the report is really about, if `address` forwards to it."""
+    is_diagnostic_code: bool = field(default=False, compare=False)
+    """True if `reply` has no words but those of that field. Others may run on into the mail that is returned."""
 
     @property
     def final_address(self) -> str:

@@ -163,3 +163,13 @@ async def test_a_bounce_stops_the_retry_only_if_nobody_else_waits_for_it(harness
     await arrive(harness, dsn("lee@example.com"), bounce_address(shared), process=False)
     await process_inbox(harness)
     assert [(await harness.message(one)).status for one in (alone, shared)] == ["BOUNCED", "RETRY_WAIT"]
+
+
+async def test_an_event_keeps_a_diagnostic_code_but_no_words_that_may_be_the_mails_body(harness, send, bounce_address):
+    await arrive(harness, dsn(reply="550 Pat has left"), bounce_address(await send()))
+    notice = f"Your message to {SAM} could not be delivered.\n550 5.1.1 User unknown\n\nYour result is positive."
+    raw = letter(notice, sender="mailer-daemon@example.com", Subject="failure notice")
+    await arrive(harness, raw, bounce_address(await send(to=SAM)))
+    (standard,), (free_form,) = await harness.sql("SELECT detail FROM email_event ORDER BY id")
+    assert "Pat has left" in standard and "5.1.1" in free_form and "positive" not in free_form
+    assert SAM in await suppressed(harness)
