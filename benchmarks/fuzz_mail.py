@@ -14,7 +14,8 @@ from pathlib import Path
 
 import atheris
 
-with atheris.instrument_imports(include=["postroom_core.mime", "postroom.addresses"]):
+with atheris.instrument_imports(include=["postroom_core.mime", "postroom.addresses", "postroom_webhooks"]):
+    from benchmarks import fuzz_posts
     from postroom.addresses import parse_mailbox
     from postroom.results import Refusal
     from postroom_core.mime.reports.reader import read_report
@@ -37,6 +38,7 @@ def report(raw):
 
 # Each target, and the mails that it starts from.
 TARGETS = {
+    "post": (fuzz_posts.post, fuzz_posts.seeds()),
     "report": (report, [dsn(token="a" * 32, original="kim@example.com"), letter(html="<p>Hi</p>")]),
 }
 
