@@ -118,6 +118,16 @@ groups:
         annotations:
           summary: "{{ $value | humanizePercentage }} of {{ $labels.kind }} commands are refused"
 
+      # A post that fails once and is stored on its retry, as in a failover, does not alert.
+      - alert: PostroomWebhooksFailing
+        expr: >
+          sum by (kind) (increase(postroom_webhooks_total{status=~"401|413|503", kind!~"unknown|unsubscribe"}[15m]))
+          / sum by (kind) (increase(postroom_webhooks_total[15m])) > 0.6
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Most {{ $labels.kind }} webhook posts are not being stored
+
       # A failing retention job is retried every five minutes. A single failure, as in a failover, does not alert.
       - alert: PostroomRetentionFailing
         expr: sum by (duty) (increase(postroom_retention_failures_total[15m])) > 0

@@ -148,6 +148,21 @@ tests:
             exp_annotations: {summary: "A command crashed intake or is sealed to an unknown key, and waits to be replayed"}
       - {alertname: PostroomCommandsParked, eval_time: 30m}
 
+  - name: a hook that stores few of its posts is noticed, and a retry that succeeds is not
+    interval: 1m
+    input_series:
+      - {series: 'postroom_webhooks_total{kind="inbound_ses", status="503"}', values: 0 4x60}
+      - {series: 'postroom_webhooks_total{kind="inbound_ses", status="200"}', values: 0x60}
+      - {series: 'postroom_webhooks_total{kind="postmark", status="503"}', values: 0 1x60}
+      - {series: 'postroom_webhooks_total{kind="postmark", status="200"}', values: 0 0 1x60}
+    alert_rule_test:
+      - {alertname: PostroomWebhooksFailing, eval_time: 9m}
+      - alertname: PostroomWebhooksFailing
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {severity: warning, kind: inbound_ses}
+            exp_annotations: {summary: Most inbound_ses webhook posts are not being stored}
+
   - name: retention has to keep failing
     interval: 1m
     input_series:

@@ -70,7 +70,7 @@ def build_app(runtime: Runtime, http: httpx.AsyncClient) -> Router:
     inbound, inbound_kinds = InboundHooks(runtime, http), {kind: f"inbound_{kind}" for kind in VENDORS}
     for kind in (*VERIFIERS.names, *inbound_kinds.values(), CHOICE_KIND):
         # A counter that first appears at 1 shows no increase, so its alert would miss the first one.
-        for status in (200, 401, 503):
+        for status in (200, 401, 413, 503):
             WEBHOOKS.labels(kind, status)
 
     async def provider_post(request: Request) -> Response:

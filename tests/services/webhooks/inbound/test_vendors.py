@@ -1,15 +1,20 @@
 import asyncio
 import json
+import re
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import get_args
 
 import pytest
+import yaml
 from prometheus_client import REGISTRY
 from pydantic import ValidationError
 from structlog.testing import capture_logs
 
 from postroom_core.inbound.arrivals import Checks, Envelope
 from postroom_core.inbound.sources.section import load_sources
+from postroom_core.inbound.sources.vendors import AnyVendorSource
 from postroom_webhooks.inbound import resend, ses, vendor
 from tests.support.harness import mail
 from tests.support.hooks import SNS, Post
@@ -276,3 +281,12 @@ async def test_a_source_that_could_not_verify_is_refused(harness):
             await harness.configure(inbound=[entry | {"name": "in"}])
     async with harness.runtime.database.autocommit() as connection:
         assert await load_sources(connection) == {}
+
+
+async def test_the_manuals_example_applies_and_every_setting_is_explained(harness):
+    manual = (Path(__file__).parents[4] / "docs/inbound.md").read_text().partition("## From a vendor's webhook")[2]
+    await harness.configure(**yaml.safe_load(re.search(r"```yaml\n(.*?)```", manual, re.DOTALL)[1]))
+    async with harness.runtime.database.autocommit() as connection:
+        assert {source.kind for source in (await load_sources(connection)).values()} == POSTERS.keys()
+    settings = {name for model in get_args(AnyVendorSource) for name in model.model_fields} - {"name", "kind"}
+    assert [name for name in settings if f"`{name}`" not in manual] == []
