@@ -74,8 +74,8 @@ async def measure(hooks, service, label, posts):
         longest = max(longest, time.perf_counter() - asked)
         await asyncio.wait([answers], timeout=0.02)
     print(
-        f"{label:22} post {len(posts[0][1].body) / MIB:3.0f} MiB   {answers.result().count(200)} of {len(posts)} stored "
-        f"in {time.perf_counter() - started:4.1f} s   idle {idle} MiB   peak {peak_mib(process)} MiB   "
+        f"{label:22} post {len(posts[0][1].body) / MIB:3.0f} MiB   {answers.result().count(200)} of {len(posts)} "
+        f"stored in {time.perf_counter() - started:4.1f} s   idle {idle} MiB   peak {peak_mib(process)} MiB   "
         f"workers {sum(map(peak_mib, process.children())):3} MiB   slowest event {longest * 1000:4.0f} ms"
     )
 
