@@ -27,6 +27,7 @@ class InboundMessage(BaseModel, frozen=True, coerce_numbers_to_str=True):
     route: str | None
     matched_by: str | None = Field(description="token, headers, route or operator")
     producer: str | None = Field(description="The producer that may read it once it is ROUTED.")
+    route_producer: str | None = Field(description="The producer of its route, which may read it too.")
     tenant: str | None = Field(description="Null while no message or route says whose it is.")
     sender: str | None = Field(description="The address in From.")
     sender_verified: bool = Field(description="Whether a trusted server found that the domain in From sent it.")
@@ -36,6 +37,11 @@ class InboundMessage(BaseModel, frozen=True, coerce_numbers_to_str=True):
     received_at: datetime
     decided_at: datetime | None = Field(description="When it was routed or rejected.")
     has_content: bool = Field(description="False once its content has been deleted.")
+
+    @property
+    def readers(self) -> list[str]:
+        """The producers that may read it once it is ROUTED."""
+        return list(dict.fromkeys(filter(None, (self.producer, self.route_producer))))
 
 
 class InboundAttachment(BaseModel, frozen=True, from_attributes=True):

@@ -55,6 +55,8 @@ inbound_message = Table(
     Column("route", Text),
     # The producer that may read it once it is ROUTED.
     Column("producer", Text),
+    # The producer of its route, who may read it too. It differs for a reply that came to another producer's route.
+    Column("route_producer", Text),
     Column("linked_table", Text),
     Column("linked_id", Text),
     # Empty until a message or a route says whose it is.
@@ -69,6 +71,7 @@ inbound_message = Table(
     partial_index("inbound_message_sender", "sender_key", "id", where="sender_key IS NOT NULL"),
     partial_index("inbound_message_route", "route", "id", where="route IS NOT NULL"),
     partial_index("inbound_message_producer", "producer", "id", where="producer IS NOT NULL"),
+    partial_index("inbound_message_route_producer", "route_producer", "id", where="route_producer IS NOT NULL"),
     partial_index("inbound_message_linked", "linked_table", "linked_id", where="linked_id IS NOT NULL"),
 )
 

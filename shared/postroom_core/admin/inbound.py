@@ -48,7 +48,7 @@ async def count_unmatched(runtime: Runtime, caller: Caller) -> int:
 
 def may_confirm(caller: Caller, mail: InboundMessage) -> bool:
     """Whether the caller may route the mail to what it is tied to. Keys with one name share their producer's mail."""
-    needed = Permission.ADMIN if mail.producer == caller.name else Permission.MANAGE
+    needed = Permission.ADMIN if caller.name in mail.readers else Permission.MANAGE
     return actions.is_tied(mail) and caller.may(needed)
 
 

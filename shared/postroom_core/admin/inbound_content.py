@@ -28,7 +28,7 @@ async def _open(
     reader = ("received mail", caller.bound_to or caller.name)
     async with runtime.database.autocommit() as connection:
         mail = await get_inbound(connection, caller.visibility, id)
-    if not (mail.status is InboundStatus.ROUTED and mail.producer == caller.name):
+    if not (mail.status is InboundStatus.ROUTED and caller.name in mail.readers):
         caller.require(Permission.ADMIN, to="read mail that was not routed to its producer")
     async with room_for(reader, mail):
         async with runtime.database.transaction() as connection:

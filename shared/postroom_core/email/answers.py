@@ -27,7 +27,10 @@ MAX_DAILY_ANSWERS_TO_A_SENDER = 50
 
 _USABLE_ID = re.compile(RFC_MESSAGE_ID)
 
-_ANSWERABLE = "received.status = 'ROUTED' AND received.producer = :producer AND received.tenant = :tenant"
+_ANSWERABLE = """
+    received.status = 'ROUTED' AND :producer IN (received.producer, received.route_producer)
+    AND received.tenant = :tenant
+"""
 _ANSWERS = """
     (SELECT count(*) FROM email_answer WHERE inbound_id = received.id) AS to_mail,
     (SELECT count(*) FROM inbound_message AS other

@@ -28,6 +28,7 @@ class Target:
     producer: str | None = None
     message_id: int | None = None
     route: str | None = None
+    route_producer: str | None = None
     linked_table: str | None = None
     linked_id: str | None = None
 
@@ -48,7 +49,7 @@ class Target:
         route = routes.by_name.get(name)
         if route is None or name in routes.closed or not covers(visible.tenants, route.tenant):
             raise NotFoundError("there is no route with that name")
-        return cls(tenant=route.tenant, producer=route.producer, route=route.name)
+        return cls(tenant=route.tenant, producer=route.producer, route=route.name, route_producer=route.producer)
 
     @classmethod
     def of_tie(cls, mail: InboundMessage) -> Self:
@@ -61,6 +62,7 @@ class Target:
             producer=mail.producer,
             message_id=int(mail.message_id) if mail.message_id else None,
             route=mail.route,
+            route_producer=mail.route_producer,
             linked_table=record.get("table"),
             linked_id=record.get("id"),
         )

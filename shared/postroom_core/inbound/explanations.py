@@ -21,7 +21,7 @@ _NEW = Explanation(
 )
 _REASONS: dict[str | None, Explanation] = {
     InboundReason.NO_MATCH: Explanation(
-        "Nothing matches it", "It is not a reply to any stored message, and no route takes its address."
+        "Nothing matches it", "It did not come to a reply address or a route, and its headers name no stored message."
     ),
     InboundReason.SEVERAL_MATCHES: Explanation(
         "Several messages match it", "They have the same Message-ID, so its headers do not say which one it answers."
@@ -60,5 +60,6 @@ def explain(mail: InboundMessage) -> Explanation:
         return _NEW
     if mail.status is not InboundStatus.ROUTED:
         return _REASONS.get(mail.reason, Explanation("Not routed", f"The reason is {mail.reason}."))
-    readers = f"The producer {mail.producer} may read it." if mail.producer else "Only admins may read it."
+    named = f"The producer{'s' if len(mail.readers) > 1 else ''} {' and '.join(mail.readers)}"
+    readers = f"{named} may read it." if mail.readers else "Only admins may read it."
     return Explanation("Routed", f"{_MATCHES.get(mail.matched_by, '')} {readers}".strip())

@@ -11,6 +11,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom.addresses import AddressError, address_key, parse_domain, parse_mailbox
 from postroom.commands import DEFAULT_TENANT
+from postroom_core.access.producers import ProducerName
 from postroom_core.config.sections import Change, ConfigModel, Remove, Section, Slug, settings_json
 from postroom_core.runtime.settings import CommaSeparated
 from postroom_schema.tables.inbound import inbound_route
@@ -34,7 +35,7 @@ class InboundRoute(ConfigModel):
     name: Slug
     to: Annotated[tuple[_Pattern, ...], CommaSeparated, Field(min_length=1, max_length=MAX_PATTERNS)]
     tenant: Slug = DEFAULT_TENANT
-    producer: Slug | None = Field(None, description="This producer may read the route's mail, and answer it.")
+    producer: ProducerName | None = Field(None, description="This producer may read the route's mail, and answer it.")
 
     @property
     def tenants(self) -> tuple[str]:

@@ -13,6 +13,7 @@ from postroom.errors import NotFoundError
 from postroom.inbound import InboundMessage, InboundStatus
 from postroom_core.access.visibility import Visibility
 from postroom_core.mime.reports.model import MailKind
+from postroom_core.tenants.scope import in_tenants
 from postroom_schema.tables.inbound import inbound_content, inbound_message
 
 _mail = inbound_message.c
@@ -52,8 +53,9 @@ class InboundFilter:
 
 def visible_inbound(visible: Visibility) -> Iterator[ColumnElement[bool]]:
     """A mail names its producer as soon as it is tied to a message, but is that producer's only once it is ROUTED."""
-    yield from visible.conditions(_mail.tenant, _mail.producer)
+    yield in_tenants(_mail.tenant, visible.tenants)
     if visible.producer is not None:
+        yield (_mail.producer == visible.producer) | (_mail.route_producer == visible.producer)
         yield _mail.status == InboundStatus.ROUTED
 
 

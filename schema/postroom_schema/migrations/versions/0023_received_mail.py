@@ -79,6 +79,7 @@ CREATE TABLE inbound_message (
     matched_by TEXT,
     route TEXT,
     producer TEXT,
+    route_producer TEXT,
     linked_table TEXT,
     linked_id TEXT,
     tenant TEXT DEFAULT '' NOT NULL,
@@ -99,6 +100,8 @@ CREATE INDEX inbound_message_producer ON inbound_message (producer, id) WHERE pr
 CREATE INDEX inbound_message_received ON inbound_message (received_at);
 
 CREATE INDEX inbound_message_route ON inbound_message (route, id) WHERE route IS NOT NULL;
+
+CREATE INDEX inbound_message_route_producer ON inbound_message (route_producer, id) WHERE route_producer IS NOT NULL;
 
 CREATE INDEX inbound_message_sender ON inbound_message (sender_key, id) WHERE sender_key IS NOT NULL;
 

@@ -87,6 +87,7 @@ class MailApplier:
             "sender_verified": reading.sender_check is SenderCheck.VERIFIED and heading.has_one_sender,
             "matched_by": tie.matched_by,
             "route": tie.route and tie.route.name,
+            "route_producer": tie.route and tie.route.producer,
             "tenant": tie.tenant,
             "producer": owner and owner.producer,
             "message_id": answered and answered.id,

@@ -240,3 +240,14 @@ async def test_a_stalled_download_holds_its_room_until_it_is_cut_off(api, harnes
 )
 def test_a_file_name_is_made_safe(name, safe):
     assert safe_filename(name) == safe
+
+
+async def test_a_routes_producer_reads_and_answers_a_reply_to_another_producers_mail_that_came_there(api, harness):
+    sent = await send(harness, reply_to="support@example.com")
+    id, _ = str(await arrive(harness, letter(In_Reply_To=sent.rfc_message_id))), await reply(harness, sent)
+    helpdesk, shop = await api.client("send", name="helpdesk"), await api.client("send")
+    assert await ids(helpdesk) == [id]
+    assert [(await one.get(f"/inbound/{id}/body")).status_code for one in (helpdesk, shop)] == [200, 200]
+    assert (await harness.submit(mail(in_reply_to=id), "helpdesk")).status == "QUEUED"
+    await (await api.client("manage")).post(f"/inbound/{id}/reject", json={"withdraw": True})
+    assert await harness.count("inbound_message WHERE route_producer IS NOT NULL") == 0
