@@ -61,7 +61,8 @@ services:
 
   inbox-processor:
     <<: *role
-    command: [run, inbox-processor]
+    # The IMAP poller is idle until a mailbox is configured, so it shares this container.
+    command: [run, inbox-processor, imap]
     environment: {<<: *settings, POSTROOM_DATABASE_CONNECTIONS: "2"}
 
   api:
@@ -82,6 +83,13 @@ services:
       - {type: bind, source: ./tls/smtp, target: /etc/postroom/smtp, read_only: true, bind: {create_host_path: false}}
     profiles: [smtp]
 
+  # An LMTP target for a mail server on this host. The gateway hides the clients' addresses, which an MX needs.
+  inbound:
+    <<: *role
+    command: [run, inbound]
+    environment: {<<: *settings, POSTROOM_DATABASE_CONNECTIONS: "2", POSTROOM_INBOUND_PROTOCOL: lmtp}
+    profiles: [inbound]
+
   # Needs POSTROOM_OUTBOX_DATABASE_URL in services.env.
   forwarder:
     <<: *role
@@ -92,7 +100,7 @@ services:
     image: nginx:1.28-alpine
     restart: unless-stopped
     volumes: ["./nginx.conf:/etc/nginx/nginx.conf:ro"]
-    ports: ["127.0.0.1:8080:8080", "127.0.0.1:8081:8081", "127.0.0.1:2525:2525"]
+    ports: ["127.0.0.1:8080:8080", "127.0.0.1:8081:8081", "127.0.0.1:2525:2525", "127.0.0.1:2526:2526"]
 
   postgres:
     image: postgres:18

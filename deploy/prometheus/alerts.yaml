@@ -136,6 +136,14 @@ groups:
         annotations:
           summary: Retention cannot delete {{ $labels.duty }}
 
+      # Senders keep such mail for days, so a restart of PostgreSQL or a short burst does not alert.
+      - alert: PostroomInboundDeferred
+        expr: sum by (reason) (increase(postroom_listener_refusals_total{reason=~"fault|connections"}[15m])) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: The inbound port keeps telling senders to try later ({{ $labels.reason }})
+
       # Amazon SES reviews an account at 5% bounces or 0.1% complaints. At a low volume a rate is only noise.
       # A recipient that the provider refuses at once counts too, because that creates no dead letter.
       - alert: PostroomBounceRate

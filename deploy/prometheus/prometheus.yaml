@@ -8,7 +8,7 @@ rule_files: [alerts.yaml]
 scrape_configs:
   - job_name: postroom
     dns_sd_configs:
-      # Add smtp and forwarder if you start their profiles.
+      # Add smtp, inbound and forwarder if you start their profiles.
       - names: [enqueue, dispatcher, webhooks, inbox-processor, api]
         type: A
         port: 9464

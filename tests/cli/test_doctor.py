@@ -30,6 +30,11 @@ async def test_a_public_url_needs_https_off_loopback(url, fails):
     assert ["https://" in detail for detail in details] == [True] * fails
 
 
+async def test_a_wrong_setting_of_the_inbound_port_fails():
+    (detail,) = await found({"POSTROOM_INBOUND_AUTHSERV_ID": "mx.example.com"}, "settings")
+    assert "POSTROOM_INBOUND_TRUSTED_NETWORKS" in detail
+
+
 async def test_a_missing_authority_file_of_the_broker_is_not_blamed_on_the_database():
     (detail,) = await found({"POSTROOM_BROKER_URL": "amqps://127.0.0.1/?cafile=/missing.pem"}, "broker")
     assert "POSTROOM_BROKER_URL" in detail and "cafile" in detail

@@ -176,6 +176,20 @@ tests:
           - exp_labels: {severity: warning, duty: bucket_objects}
             exp_annotations: {summary: Retention cannot delete bucket_objects}
 
+  - name: only lasting trouble of our own at the inbound port alerts
+    interval: 1m
+    input_series:
+      - {series: 'postroom_listener_refusals_total{reason="fault"}', values: 0+1x60}
+      - {series: 'postroom_listener_refusals_total{reason="connections"}', values: 0 50x60}
+      - {series: 'postroom_listener_refusals_total{reason="unknown_recipient"}', values: 0+100x60}
+    alert_rule_test:
+      - {alertname: PostroomInboundDeferred, eval_time: 20m}
+      - alertname: PostroomInboundDeferred
+        eval_time: 32m
+        exp_alerts:
+          - exp_labels: {severity: warning, reason: fault}
+            exp_annotations: {summary: The inbound port keeps telling senders to try later (fault)}
+
   - name: rates need volume
     interval: 1m
     input_series:

@@ -12,6 +12,9 @@ from tests.deploy.files import DEPLOY, ROOT, container_of, of_kind
 _IMAGE_ENVIRON = dict(
     pair.split("=") for pair in re.search(r"^ENV (.+)", (DEPLOY / "Dockerfile").read_text(), re.MULTILINE)[1].split()
 )
+# The arguments of each role's container. The IMAP poller has none of its own.
+ARGUMENTS = {role: ["run", role] for role in ROLES if role != "imap"}
+ARGUMENTS["inbox-processor"].append("imap")
 
 
 @dataclass
@@ -66,6 +69,7 @@ def connections_outside_the_pool():
             counts[next(role for role in packages if ROLES[role].module.removesuffix("service") in dotted)] += len(
                 found
             )
+    assert counts.pop("imap") == 0
     return counts
 
 

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from postroom_cli.configuration_file import read_configuration
 from postroom_cli.operator import local_caller
-from postroom_cli.roles import ROLES
 from postroom_core.admin.apply import apply_configuration
 from postroom_core.broker.topology import QUEUES
 from postroom_core.runtime.settings import BrokerSettings, DatabaseSettings, KeySettings, NetworkSettings
+from tests.deploy.containers import ARGUMENTS
 from tests.deploy.files import DEPLOY, compose_services, documents
 
 SERVICES = documents("compose/compose.yaml")[0]["services"]
@@ -22,7 +22,7 @@ def test_every_queue_has_a_consumer_that_starts_by_default():
 
 
 def test_every_role_has_a_service_that_can_be_scaled():
-    assert {name: service["command"] for name, service in ROLE_SERVICES.items()} == {r: ["run", r] for r in ROLES}
+    assert {name: service["command"] for name, service in ROLE_SERVICES.items()} == ARGUMENTS
     for service in ROLE_SERVICES.values():
         assert not {"ports", "container_name"} & service.keys()
         assert all(mount["read_only"] for mount in service.get("volumes", []))
@@ -31,14 +31,14 @@ def test_every_role_has_a_service_that_can_be_scaled():
 def test_the_gateway_and_prometheus_look_where_the_roles_listen():
     ports = NetworkSettings()
     routes = dict(re.findall(r"^ +(\d+) ([\w-]+);", (DEPLOY / "compose/nginx.conf").read_text(), re.MULTILINE))
-    assert routes == {str(ports.api_port): "api", str(ports.webhooks_port): "webhooks", str(ports.smtp_port): "smtp"}
+    assert routes == {str(getattr(ports, f"{role}_port")): role for role in ("api", "webhooks", "smtp", "inbound")}
     (discovery,) = documents("prometheus/prometheus.yaml")[0]["scrape_configs"][0]["dns_sd_configs"]
     assert (set(discovery["names"]), discovery["port"]) == (STARTED, ports.metrics_port)
 
 
 def test_compose_accepts_the_file_and_the_services_accept_its_settings(compose_folder):
     services = compose_services(compose_folder)
-    for role in ROLES:
+    for role in ARGUMENTS:
         for group in (DatabaseSettings, BrokerSettings, KeySettings, NetworkSettings):
             group.read(services[role]["environment"])
     for service in services.values():

@@ -6,8 +6,8 @@ from collections import defaultdict
 import pytest
 
 from postroom_cli.operator import COMMAND_CONNECTIONS
-from postroom_cli.roles import ROLES
 from tests.deploy.containers import (
+    ARGUMENTS,
     compose_containers,
     connections_outside_the_pool,
     kubernetes_containers,
@@ -25,7 +25,7 @@ GUIDE = (ROOT / "docs/production.md").read_text()
 def per_replica(containers):
     """The forwarder counts too, since a producer's database may be on the same server."""
     listening = connections_outside_the_pool()
-    return {role: pool_size(role, containers[role]) + listening[role] for role in ROLES}
+    return {role: pool_size(role, containers[role]) + listening[role] for role in ARGUMENTS}
 
 
 @pytest.fixture
@@ -34,7 +34,7 @@ def per_pod(built):
     return per_replica(kubernetes_containers(built, secret, defaultdict(str)))
 
 
-def test_the_overlay_fits_at_its_maximum_while_every_role_rolls_out(built, per_pod):
+def test_the_overlay_fits_with_two_optional_roles_while_every_role_rolls_out(built, per_pod):
     most = {one["scaleTargetRef"]["name"]: one["maxReplicaCount"] for one in of_kind(built, "ScaledObject").values()}
     totals = {}
     for name, deployment in of_kind(built, "Deployment").items():
@@ -42,7 +42,8 @@ def test_the_overlay_fits_at_its_maximum_while_every_role_rolls_out(built, per_p
         totals[role] = (replicas + deployment["strategy"]["rollingUpdate"]["maxSurge"]) * per_pod[role]
         assert re.search(rf"(?m)^\| `{role}` \|.* {per_pod[role]} \| {replicas} \| {totals[role]} \|$", GUIDE)
     total = sum(totals.values()) + BESIDE_THE_ROLES
-    assert totals.keys() == ROLES.keys() and total <= MAX_CONNECTIONS
+    assert totals.keys() == ARGUMENTS.keys()
+    assert all(total - totals[left_out] <= MAX_CONNECTIONS for left_out in ("smtp", "inbound", "forwarder"))
     assert f"| Total | | | | {total} |" in GUIDE
 
 

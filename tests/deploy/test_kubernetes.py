@@ -2,9 +2,9 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from postroom_cli.roles import ROLES
 from postroom_core.broker.topology import QUEUES
 from postroom_core.runtime.settings import NetworkSettings
+from tests.deploy.containers import ARGUMENTS
 from tests.deploy.files import container_of, documents, of_kind
 
 
@@ -13,12 +13,12 @@ def test_every_queue_has_a_consumer_in_the_base():
     deployments = of_kind([one for file in files for one in documents(f"kubernetes/base/{file}")], "Deployment")
     running = [container_of(deployment)["args"] for deployment in deployments.values() if deployment["replicas"]]
     for queue in QUEUES:
-        assert ["run", queue.role] in running
+        assert ARGUMENTS[queue.role] in running
 
 
 def test_every_role_is_probed_on_its_metrics_port(built):
     containers = [container_of(deployment) for deployment in of_kind(built, "Deployment").values()]
-    assert sorted(container["args"] for container in containers) == [["run", role] for role in sorted(ROLES)]
+    assert sorted(container["args"] for container in containers) == sorted(ARGUMENTS.values())
     for container in containers:
         assert {"name": "metrics", "containerPort": NetworkSettings().metrics_port} in container["ports"]
         assert container["livenessProbe"]["httpGet"] == {"path": "/healthz", "port": "metrics"}
@@ -35,7 +35,7 @@ def test_every_pod_is_confined_and_gets_no_setting_from_a_service(built):
         assert container_of(workload)["securityContext"]["readOnlyRootFilesystem"]
 
 
-@pytest.mark.parametrize("role", ["api", "webhooks", "smtp"])
+@pytest.mark.parametrize("role", ["api", "webhooks", "smtp", "inbound"])
 def test_a_service_leads_to_its_role_alone(built, role):
     service = of_kind(built, "Service")[f"postroom-{role}"]
     (chosen,) = [

@@ -46,8 +46,7 @@ VALUES = {
 @pytest.fixture(scope="module")
 def labels_by_metric():
     for role in ROLES.values():
-        if role.in_all:
-            import_module(role.module)
+        import_module(role.module)
     # A metric with labels shows no sample until it is first used, so a scrape would not do.
     return {
         name: {*metric._labelnames, *(["le"] if name.endswith("_bucket") else [])}

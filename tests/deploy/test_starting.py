@@ -17,13 +17,18 @@ import pytest
 import yaml
 
 from postroom.wire.tls import client_context
-from postroom_cli.roles import ROLES
 from postroom_core.access.callers import Permission
 from postroom_core.access.keys import create_key
 from postroom_core.runtime.keyring import generate_key
 from postroom_core.runtime.resources import Runtime
 from postroom_enqueue.forwarder.table import definition
-from tests.deploy.containers import compose_containers, connections_outside_the_pool, kubernetes_containers, pool_size
+from tests.deploy.containers import (
+    ARGUMENTS,
+    compose_containers,
+    connections_outside_the_pool,
+    kubernetes_containers,
+    pool_size,
+)
 from tests.deploy.files import compose_services
 from tests.support.command_line import output_of
 from tests.support.harness import mail, publish
@@ -49,7 +54,7 @@ def environ_here(name, container, servers):
             value = servers[urlsplit(value).hostname] + (f"?application_name={name}" * variable.endswith("BASE_URL"))
         environ[variable] = value
     assert environ["POSTROOM_HOST"] == "0.0.0.0"
-    ports = {f"POSTROOM_{listener}_PORT": "0" for listener in ("API", "WEBHOOKS", "SMTP", "METRICS")}
+    ports = {f"POSTROOM_{listener}_PORT": "0" for listener in ("API", "WEBHOOKS", "SMTP", "INBOUND", "METRICS")}
     return environ | ports | {"POSTROOM_HOST": NOT_KNOWN_AS_LOOPBACK}
 
 
@@ -95,6 +100,11 @@ def submit_over_smtp(port, authority_file, key, recipient):
         smtp.sendmail("hello@example.com", recipient, f"From: hello@example.com\r\nSubject: Hi\r\n\r\n{recipient}\r\n")
 
 
+def deliver_over_lmtp(port):
+    with smtplib.LMTP("127.0.0.1", port, local_hostname="mx.example.com") as lmtp:
+        lmtp.sendmail("pat@example.com", "postmaster", "Subject: Hi\r\n\r\nHello\r\n")
+
+
 @pytest.fixture
 def deployment(request, sink):
     return request.getfixturevalue(request.param)
@@ -111,7 +121,7 @@ async def test_every_role_starts_and_carries_a_burst_within_its_connections(
         outbox = await asyncpg.connect(empty_database_url)
         stack.push_async_callback(outbox.close)
         await outbox.execute(definition())
-        roles = {role: Service({}, *containers[role].arguments[1:]) for role in ROLES}
+        roles = {role: Service({}, *containers[role].arguments[1:]) for role in ARGUMENTS}
         for role, service in roles.items():
             service.command = alone_with(environs[role])
             await service.launch()
@@ -121,7 +131,7 @@ async def test_every_role_starts_and_carries_a_burst_within_its_connections(
             output_of(environs.get("configure", environs["migrate"]), "apply", configuration),
             *(until(service.is_ready, timeout=90) for service in roles.values()),
         )
-        ports = {role: roles[role].events("listening")[0]["port"] for role in ("api", "webhooks", "smtp")}
+        ports = {role: roles[role].events("listening")[0]["port"] for role in ("api", "webhooks", "smtp", "inbound")}
         async with Runtime(environs["migrate"]) as runtime, runtime.database.transaction() as connection:
             key = (await create_key(connection, "test", "shop", [Permission.SEND])).key
 
@@ -137,6 +147,7 @@ async def test_every_role_starts_and_carries_a_burst_within_its_connections(
                 ),
                 http.post(f"http://127.0.0.1:{ports['webhooks']}/hooks/email/resend/unknown{number}"),
                 asyncio.to_thread(submit_over_smtp, ports["smtp"], authority_file, key, to["smtp"]),
+                asyncio.to_thread(deliver_over_lmtp, ports["inbound"]),
                 publish(broker, mail(to=to["broker"])),
             )
             assert (posted.status_code, hook.status_code) == (202, 404)

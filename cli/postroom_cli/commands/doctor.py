@@ -42,6 +42,7 @@ from postroom_core.runtime.sockets import is_loopback
 from postroom_core.storage.key_check import WRONG_KEYS, sample_newest, sample_oldest
 from postroom_dispatcher.channels.staging import Staging
 from postroom_enqueue.forwarder.table import measure
+from postroom_inbound.listener.settings import ListenerSettings
 from postroom_schema.upgrade import pending
 
 app = typer.Typer()
@@ -96,7 +97,7 @@ async def diagnose(runtime: Runtime) -> list[Finding]:
 
 
 async def _settings(runtime: Runtime) -> AsyncIterator[Finding]:
-    for group in (RetryPolicy, EngineSettings, LogSettings):
+    for group in (RetryPolicy, EngineSettings, LogSettings, ListenerSettings):
         runtime.settings(group)
     public_url = runtime.settings(NetworkSettings).public_url
     if public_url is None:

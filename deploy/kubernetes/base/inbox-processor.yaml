@@ -12,7 +12,8 @@ spec:
     spec:
       containers:
         - name: postroom
-          args: [run, inbox-processor]
+          # The IMAP poller is idle until a mailbox is configured, so it shares these pods.
+          args: [run, inbox-processor, imap]
           env:
             - {name: POSTROOM_DATABASE_CONNECTIONS, value: "2"}
 ---

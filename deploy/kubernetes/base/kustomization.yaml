@@ -11,6 +11,7 @@ resources:
   - inbox-processor.yaml
   - api.yaml
   # - smtp.yaml
+  # - inbound.yaml
   # - forwarder.yaml
 
 images:

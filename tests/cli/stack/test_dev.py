@@ -50,7 +50,8 @@ def check_inbound_samples(directory):
     assert [run.returncode for run in runs] == [0, 0, 0, 1, 1], printed
     for bounce in bounces:
         assert all(words in bounce for words in ("for bounce+", "is BOUNCED", "is suppressed: HARD_BOUNCE"))
-    assert all(words in reply for words in ("for reply+", "is ROUTED", "quote: Yes, Friday suits me.\n", "/messages/"))
+    for words in ("for reply+", "is ROUTED", "quote: Yes, Friday suits me.\n", "/messages/"):
+        assert words in reply
     assert "samples need the local stack" in without_stack
     assert "does not lead to the local Mailpit" in elsewhere
 
