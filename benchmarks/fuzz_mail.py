@@ -7,6 +7,7 @@ Each FOLDER holds mails to start from, and is not changed. Options that begin wi
 each finding to the current folder.
 """
 
+import re
 import sys
 import tempfile
 from contextlib import suppress
@@ -18,8 +19,13 @@ with atheris.instrument_imports(include=["postroom_core.mime", "postroom.address
     from benchmarks import fuzz_posts
     from postroom.addresses import parse_mailbox
     from postroom.results import Refusal
+    from postroom_core.mime.heading import HEADING_JSON, read_heading
+    from postroom_core.mime.raw import RawMime
+    from postroom_core.mime.received import read_body, read_file
     from postroom_core.mime.reports.reader import read_report
 
+from tests.shared.mime.replies import ALL_OWN, QUOTING
+from tests.support.hostile_html import assert_harmless, hostile_html
 from tests.support.received import dsn, letter
 
 DEFAULTS = ["-max_total_time=180", "-timeout=5", "-max_len=16384", "-print_final_stats=1"]
@@ -36,9 +42,40 @@ def report(raw):
         assert b"\0" not in "".join(texts).encode()
 
 
+def body(raw):
+    with suppress(Refusal):
+        found = read_body(raw)
+        assert b"\0" not in "".join([found.text, found.html or "", *found.problems]).encode()
+        assert_harmless(found.html or "")
+        lines = (line.rstrip() for line in found.text.split("\n"))
+        assert all(line.rstrip() in lines for line in found.reply_text.split("\n") if line)
+        for listed in found.files[:3]:
+            file = read_file(raw, listed.position)
+            assert (file.filename, len(file.content)) == (listed.filename, listed.size)
+            assert re.fullmatch(r"[^./\\][^/\\]*", file.filename) and len(file.filename.encode()) <= 255
+            assert f"{file.filename}{file.content_type}{file.content_id}".isprintable()
+        assert read_file(raw, len(found.files)) is None
+
+
+def heading(raw):
+    with suppress(Refusal):
+        found = read_heading(RawMime.split(raw))
+        stored = HEADING_JSON.dump_json(found)
+        assert HEADING_JSON.validate_json(stored) == found and "\0" not in found.subject
+
+
+BODIES = [
+    letter("Grüße", html='<img src="cid:a">', files=[("é.pdf", b"%PDF")]),
+    *(b"\n" + text.encode() for text in [*ALL_OWN.values(), *(text for text, _ in QUOTING.values())]),
+    *(b"Content-Type: text/html\n\n" + html.encode() for html in hostile_html("http://127.0.0.1/")),
+]
+HEADERS = {"Date": "5 Jan 2026 10:02 +0100", "References": "<a@b> <c@d>", "Cc": '"Kim, é" <k@example.com>, g: a@b.c;'}
+
 # Each target, and the mails that it starts from.
 TARGETS = {
     "post": (fuzz_posts.post, fuzz_posts.seeds()),
+    "body": (body, BODIES),
+    "heading": (heading, [letter(Subject="Grüße", **HEADERS)]),
     "report": (report, [dsn(token="a" * 32, original="kim@example.com"), letter(html="<p>Hi</p>")]),
 }
 

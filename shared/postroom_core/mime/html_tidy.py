@@ -21,6 +21,8 @@ from postroom_core.mime.html_tokenizer import (
 
 MAX_HTML_DEPTH = 200
 MAX_HTML_TAGS = 200_000
+# The time that nh3 takes to write a value can grow with the square of its length.
+MAX_ATTRIBUTE_LENGTH = 16 * 1024
 
 _HEADINGS = {f"h{level}" for level in range(1, 7)}
 _TABLE_PARTS = {"thead", "tbody", "tfoot", "tr", "td", "th"}
@@ -114,7 +116,20 @@ class _Tidier:
             name = "div"
         elif any(mark in found.get("class", "") for mark in _QUOTE_CLASSES.get(name, ())):
             name, found["type"] = "blockquote", "cite"
-        self._push(family, name, _written_attributes(name, found))
+        self._push(family, name, self._written_attributes(name, found))
+
+    def _written_attributes(self, element: str, found: dict[str, str]) -> str:
+        written = ""
+        for name, value in found.items():
+            if name not in ATTRIBUTES["*"] and name not in ATTRIBUTES.get(element, ()):
+                continue
+            # An image's source has a limit of its own.
+            if len(value) > MAX_ATTRIBUTE_LENGTH and name != "src":
+                self._decoder.note("long_attribute", "the HTML", "has a very long link or attribute, which is left out")
+            else:
+                value = unescape_url(value) if name in ("href", "src") else unescape_text(value)
+                written += f' {name}="{escape(value)}"'
+        return written
 
     def _end_implied(self, name: str, family: str) -> None:
         if family in _LIST_OF and self._innermost(family) > self._innermost(_LIST_OF[family]):
@@ -150,11 +165,3 @@ class _Tidier:
             family, name = self._open.pop()
             self._depths[family].pop()
             self._output.append(f"</{name}>")
-
-
-def _written_attributes(element: str, found: dict[str, str]) -> str:
-    return "".join(
-        f' {name}="{escape(unescape_url(value) if name in ("href", "src") else unescape_text(value))}"'
-        for name, value in found.items()
-        if name in ATTRIBUTES["*"] or name in ATTRIBUTES.get(element, ())
-    )

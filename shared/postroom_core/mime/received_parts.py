@@ -45,6 +45,11 @@ class ReceivedPartCollector(PartCollector):
             self.files.append((part, ""))
         return text
 
+    def _plain_text(self, part: Part) -> str:
+        """A blank text part counts as missing, so that the text is made from its HTML."""
+        text = super()._plain_text(part)
+        return "" if text.isspace() else text
+
     def _charset(self, part: Part, data: bytes) -> str | None:
         declared = super()._charset(part, data)
         if (

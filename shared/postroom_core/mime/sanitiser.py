@@ -12,9 +12,15 @@ MAX_DATA_IMAGE_LENGTH = 256 * 1024
 
 # Even padding or a large font can paint over the text around an element, so the whole mail is clipped to its own box.
 _FRAME = '<div style="overflow:auto;contain:paint">{}</div>'
+# nh3 takes quadratic time to write one long text that is full of `&` or non-breaking spaces. Comments, which it
+# removes, break the text into pieces. No piece ends inside a character reference.
+_TEXT_BREAK = "<!---->"
+_TEXT_PIECE = re.compile(r".{1,4096}+[#\w]{0,40}+;?", re.DOTALL)
 # Without its two slashes, `https:path` is relative to the page that shows the mail.
 _LINK = re.compile(r"https?://|mailto:|tel:", re.IGNORECASE | re.ASCII)
-_IMAGE = re.compile(r"cid:\S++|data:image/(?:png|jpe?g|gif|webp);base64,[a-z0-9+/=\s]++", re.IGNORECASE | re.ASCII)
+_IMAGE = re.compile(
+    r"cid:\S{1,1000}+|data:image/(?:png|jpe?g|gif|webp);base64,[a-z0-9+/=\s]++", re.IGNORECASE | re.ASCII
+)
 _PROPERTY = re.compile(
     r"background(?:-color)?|border(?:-(?:top|right|bottom|left))?(?:-(?:color|style|width))?"
     r"|border-(?:collapse|radius|spacing)|color|direction|display|font(?:-(?:family|size|style|variant|weight))?"
@@ -28,18 +34,18 @@ _VALUE = re.compile(r"""(?:(?:rgb|hsl)a?\([0-9\s.,%/]*+\)|\w[\w-]*+|-[a-z]|[\s#%
 
 def sanitise(tidy_html: str, decoder: Decoder) -> str:
     """Any HTML comes out safe, but only the result of `tidy` is sure to take linear time."""
-    return _FRAME.format(_CLEANER.clean(_without_remote_images(tidy_html, decoder)).strip())
+    return _FRAME.format(_CLEANER.clean(_prepared(tidy_html, decoder)).strip())
 
 
-def _without_remote_images(html: str, decoder: Decoder) -> str:
-    """Puts each one's alt text in its place, because a browser would show a broken image."""
-    if "<img" not in html:
-        return html
+def _prepared(html: str, decoder: Decoder) -> str:
     pieces = []
     for token in tokenize(html):
-        if token.name == "img" and not _is_embedded(unescape_url((found := attributes(token)).get("src", ""))):
+        if token.kind == "text":
+            pieces += [piece + _TEXT_BREAK for piece in _TEXT_PIECE.findall(token.source)]
+        elif token.name == "img" and not _is_embedded(unescape_url((found := attributes(token)).get("src", ""))):
+            # The alt text takes its place, because a browser would show a broken image.
             decoder.note("images_removed", "the HTML", "has remote, large or unsafe images, which are left out")
-            pieces.append(found.get("alt", ""))
+            pieces.append(found.get("alt", "") + _TEXT_BREAK)
         else:
             pieces.append(token.source)
     return "".join(pieces)

@@ -77,7 +77,7 @@ def test_text_is_made_from_html_if_the_text_part_is_missing_or_blank():
     html = part("text/html", html.encode("koi8-r"))
     for raw in (html, multipart("alternative", part("text/plain", " \r\n"), html)):
         assert (read_body(raw).text, read_body(raw).problems) == ("Привет, Pat (https://example.com/)", ())
-    assert read_body(multipart("mixed", HELLO, html)).text == "Hello\n\nПривет, Pat (https://example.com/)"
+        assert read_body(multipart("mixed", HELLO, raw)).text == "Hello\n\nПривет, Pat (https://example.com/)"
     assert read_body(part("text/html", '<div style="white-space:pre-wrap">a\nb</div>c\nd')).text == "a\nb\nc d"
 
 

@@ -40,6 +40,11 @@ def test_a_removed_image_leaves_its_alt_text_and_a_problem():
         assert read(html).problems == ("The HTML has remote, large or unsafe images, which are left out.",)
 
 
+def test_a_long_text_comes_out_whole():
+    html = "<p>" + "a&amp;b &nbsp;" * 5000 + "</p>"
+    assert inner(html) == html
+
+
 def test_nothing_harmful_is_left_even_without_tidying():
     for line in hostile_html("http://127.0.0.1/load"):
         for html in (read(line).html, sanitise(line, Decoder())):
@@ -52,6 +57,8 @@ def test_html_past_a_limit_says_so():
     assert body.problems == ("The HTML loses its formatting below 200 levels.",)
     body = read("Start" + "</x>" * MAX_HTML_TAGS + " end<b>more")
     assert (body.text, body.problems) == ("Start end", ("The HTML is cut off after 200,000 tags.",))
+    body = read(f'<p title="{"x" * 20_000}">Start')
+    assert "title" not in body.html and "very long" in body.problems[0]
     assert read("Start<!-- more").problems == ("The HTML ends inside a tag or a comment, which is not shown.",)
 
 
