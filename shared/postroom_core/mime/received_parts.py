@@ -28,6 +28,8 @@ _UNREADABLE = {
 class ReceivedPartCollector(PartCollector):
     def collect(self, mail: Part) -> MailFields:
         fields = super().collect(mail)
+        if not (fields.text.strip() or fields.html) and (part := self._inline_text_file()):
+            fields = replace(fields, text=super()._text(part))
         for part in mail.walk():
             if problem := _UNREADABLE.get(part.media_type):
                 self._decoder.note(problem, part.where, problem)
@@ -35,6 +37,11 @@ class ReceivedPartCollector(PartCollector):
                 self._decoder.note("unfinished", part.where, "has no final boundary, so its end may be missing")
         files = [(_safe_label(number, label), part) for number, (label, part) in enumerate(fields.files, 1)]
         return replace(fields, files=files)
+
+    def _inline_text_file(self) -> Part | None:
+        """Some gateways give the mail's only text a file name."""
+        texts = (part for part, _ in self.files if part.media_type == "text/plain")
+        return next((part for part in texts if part.keyword("content-disposition") != "attachment"), None)
 
     def _keep(self, part: Part, filename: str, *, attached: bool, is_alternative: bool) -> None:
         self.files.append((part, filename))

@@ -115,6 +115,7 @@ ALL_OWN = {
     "apple forward": f"Look\n\n> Begin forwarded message:\n> \n> From: Kim\n> \n> {GMAIL}\n>> Hello",
     "german forward": f"Hier\n\n-------- Weitergeleitete Nachricht --------\n{HEADER_BLOCKS['outlook de']}\n\n{OLD}",
     "pasted mail": f"I got this:\n\n{OUTLOOK}\n\n{OLD}\n\nIs it real?",
+    "pasted source": f"Hello\n\nMessage-ID: <a@example.com>\n{OUTLOOK}\n\n{OLD}\n\nIs it real?",
     "answer below a block": f"{OUTLOOK}\n\n{OLD}\n\nTuesday suits me.",
     "answers inside a block": f"See my answers below.\n\n{OUTLOOK}\n\nMonday? No.\nTuesday? Yes.",
     "answers in colour": f"Mine are in red.\n\n{GMAIL}\n> Monday? No.\n> Tuesday? Yes.",

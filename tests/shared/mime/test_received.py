@@ -122,6 +122,7 @@ def test_a_mail_may_have_no_text():
     assert (body.text, body.reply_text, body.html, body.problems) == ("", "", None, ())
     assert [(one.filename, one.content) for one in files(raw)] == [("scan.pdf", bytes(range(256)))]
     assert read_body(b"").text == ""
+    assert read_body(multipart("mixed", part("text/plain; name=note.txt", "Hello"))).text == "Hello"
 
 
 def test_text_past_the_limit_is_a_file():

@@ -26,6 +26,7 @@ _TIME = re.compile(r"\d:\d\d|(?<![.\d])\d\d?[.h]\d\d(?![.\d])")
 _DATE = re.compile(r"(?<!\d)(?:19|20)\d\d(?!\d)|\d[./-]\d\d?[./-]\d\d")
 _ADDRESS = re.compile(r"[^\s@]@[\w-]++\.\w")
 _ADDRESS_IN_BRACKETS = re.compile(r"<\s?[^\s<>@]++@")
+_RAW_HEADER = re.compile(r"(?:received|return-path|message-id|mime-version|content-type|x-[\w-]++):", re.IGNORECASE)
 # Gmail has no verb in several languages, and neither have Yandex and Mail.ru.
 _ENDS_IN_ADDRESS = re.compile(r"@[\w.-]++\s?[>)]++\s?[:：]$")
 # Once a person has begun to answer, `>5 days` or an mbox file's `>From` may be their own line.
@@ -150,9 +151,11 @@ class _Reply:
                 end = at + 1
         # A journey or a booking also has From, To and Date, but it has no subject.
         is_mail = {"from", "date", "subject"} <= fields.keys() and _TIME.search(fields["date"])
-        if is_mail or (is_titled and "from" in fields and len(fields) > 1):
-            return _Introduction(end, _Evidence.STRONG)
-        return None
+        if not is_mail and not (is_titled and "from" in fields and len(fields) > 1):
+            return None
+        # No mail program quotes these headers, so somebody has pasted a mail's source.
+        nearby = self._lines[max(start - _MAX_HEADER_BLOCK_LINES, 0) : start + _MAX_HEADER_BLOCK_LINES]
+        return _Introduction(end, _Evidence.WEAK if any(map(_RAW_HEADER.match, nearby)) else _Evidence.STRONG)
 
     def _answers(self, start: int) -> list[int]:
         """Returns the lines between and below the quoted ones."""
