@@ -6,14 +6,14 @@ import pytest
 
 from postroom.enums import Lane
 from postroom_dispatcher import service as dispatcher
-from tests.shared.attachments.conftest import bucket, s3
+from tests.shared.attachments.conftest import bucket
 from tests.support.harness import mail
 from tests.support.postfix import postfix
 from tests.support.vendors.mime_apis import Mailgun
 from tests.support.vendors.server import Answer
 from tests.support.waiting import until
 
-__all__ = ["bucket", "s3"]
+__all__ = ["bucket"]
 
 LIMITED = "450 4.7.1 Recipient address rejected: rate limit exceeded for this domain"
 UNLISTED = {"from": "unlisted@example.com"}

@@ -21,7 +21,7 @@ from postroom_core.storage.tables import DECLARATIONS
 from postroom_core.storage.tenant_tables import TENANT_RULES, Shared
 from postroom_core.suppressions.suppression import Scope
 from postroom_dispatcher.jobs.notifications.writer import DeliveryWriter
-from tests.shared.attachments.conftest import bucket, s3  # noqa: F401
+from tests.shared.attachments.conftest import bucket  # noqa: F401
 from tests.support.command_line import output_of, run_cli
 from tests.support.console import dispatch
 from tests.support.filled_database import FILE, LATER, answered_mail, everything, purge, tables_naming
