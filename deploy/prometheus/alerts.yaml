@@ -97,6 +97,13 @@ groups:
         annotations:
           summary: The {{ $labels.channel }} account {{ $labels.provider }} is not taking notifications
 
+      - alert: PostroomMailboxUnreadable
+        expr: min by (source) (postroom_imap_mailbox_up) == 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The IMAP mailbox {{ $labels.source }} cannot be read
+
       - alert: PostroomDeadLetters
         expr: sum by (channel, provider) (increase(postroom_dead_letters_total[15m])) > 0
         labels: {severity: warning}

@@ -190,6 +190,19 @@ tests:
           - exp_labels: {severity: warning, reason: fault}
             exp_annotations: {summary: The inbound port keeps telling senders to try later (fault)}
 
+  - name: a mailbox that stays unreadable
+    interval: 1m
+    input_series:
+      - {series: 'postroom_imap_mailbox_up{source="desk"}', values: 1 0x30}
+      - {series: 'postroom_imap_mailbox_up{source="recovered"}', values: 0x10 1x20}
+    alert_rule_test:
+      - {alertname: PostroomMailboxUnreadable, eval_time: 10m}
+      - alertname: PostroomMailboxUnreadable
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, source: desk}
+            exp_annotations: {summary: The IMAP mailbox desk cannot be read}
+
   - name: rates need volume
     interval: 1m
     input_series:

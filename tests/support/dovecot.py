@@ -112,10 +112,10 @@ class Dovecot:
 class Mailbox:
     """A new user's mailbox, as that person's own mail program sees it."""
 
-    def __init__(self, server, environ):
+    def __init__(self, server, environ, user=None):
         self.server = server
         self._number = secrets.token_hex(4)
-        self.user = f"box-{self._number}@in.example.com"
+        self.user = user or f"box-{self._number}@in.example.com"
         self._variable = f"EMAIL_IMAP_USER_{self._number.upper()}"
         environ.update({self._variable: self.user, "EMAIL_IMAP_PASSWORD": PASSWORD})
 

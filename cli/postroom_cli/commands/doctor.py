@@ -27,11 +27,12 @@ from postroom_cli.server_checks import AlarmProbe, refuses_writes
 from postroom_core.access.staff.oidc import IdentityProvider
 from postroom_core.access.staff.settings import CALLBACK_PATH, StaffSettings
 from postroom_core.accounts.account import EMAIL
-from postroom_core.admin import accounts, keys, parked, producers, sealing, staff, users
+from postroom_core.admin import accounts, inbound_sources, keys, parked, producers, sealing, staff, users
 from postroom_core.broker.topology import QUEUES
 from postroom_core.delivery.health import Availability
 from postroom_core.delivery.retries import EngineSettings, RetryPolicy
 from postroom_core.email.clear_subjects import any_in_clear
+from postroom_core.inbound.mailbox_states import MailboxCondition
 from postroom_core.runtime.database import Database
 from postroom_core.runtime.logs import LogSettings
 from postroom_core.runtime.postgres.connection import transport_of
@@ -78,6 +79,7 @@ async def diagnose(runtime: Runtime) -> list[Finding]:
         "sealing": _sealing,
         "broker": _broker,
         "accounts": _accounts,
+        "inbound": _inbound,
         "producers": _producers,
         "users": _users,
         "API keys": _api_keys,
@@ -222,6 +224,22 @@ async def _accounts(runtime: Runtime) -> AsyncIterator[Finding]:
                 yield Finding("ok", check, f"{variable} is set")
             elif state.condition is not Availability.DISABLED:
                 yield Finding("fail" if state.channel == EMAIL else "warn", check, f"{variable} is not set here")
+
+
+async def _inbound(runtime: Runtime) -> AsyncIterator[Finding]:
+    variables = await inbound_sources.list_variables(runtime, local_caller())
+    for source in await inbound_sources.list_sources(runtime, local_caller()):
+        check, state = f"inbound {source.name}", source.mailbox
+        if state and state.condition is MailboxCondition.NOT_POLLED:
+            yield Finding("fail", check, "nobody polls this mailbox; run `postroom run imap`")
+        elif state and state.condition is MailboxCondition.FAILING:
+            yield Finding("fail", check, f"failing: {state.error}")
+        elif state:
+            yield Finding("ok", check, state.condition)
+        for name, is_set in variables.get(source.name, {}).items():
+            yield (
+                Finding("ok", check, f"{name} is set") if is_set else Finding("fail", check, f"{name} is not set here")
+            )
 
 
 async def _producers(runtime: Runtime) -> AsyncIterator[Finding]:

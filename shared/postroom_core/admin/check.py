@@ -20,6 +20,7 @@ from postroom_core.admin.tenant_section import tenant_problems, unknown_tenants
 from postroom_core.config.sections import Change, ConfigurationError, listed_twice
 from postroom_core.email.provider import Provider
 from postroom_core.inbound.routes import route_problems
+from postroom_core.inbound.sources.imap import shared_folder_problems
 from postroom_core.inbound.sources.section import bounce_mailbox_problems, source_problems
 from postroom_core.notifications.apply import topic_problems
 from postroom_core.runtime.credentials import Credentials
@@ -113,6 +114,7 @@ def check_files(
     problems += tenant_problems(result["tenants"].values(), result["providers"], result["brands"])
     problems += source_problems(listed.get("inbound", {}).values(), credentials)
     problems += bounce_mailbox_problems(result["providers"].values(), result["inbound"])
+    problems += shared_folder_problems(result["inbound"].values())
     problems += route_problems(result["inbound_routes"].values())
     if problems:
         raise ConfigurationError(locate(files, problems))

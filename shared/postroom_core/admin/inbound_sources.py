@@ -40,6 +40,15 @@ async def list_sources(runtime: Runtime, caller: Caller) -> list[SourceSummary]:
     ]
 
 
+@requires(Permission.VIEW, to="see which variables the sources of received mail need")
+async def list_variables(runtime: Runtime, caller: Caller) -> dict[str, dict[str, bool]]:
+    """Returns for each source whether each of its variables is set in this process."""
+    async with runtime.database.autocommit() as connection:
+        sources = await load_sources(connection)
+    is_set = runtime.credentials.is_set
+    return {name: {one: is_set(one) for one in source.variable_names} for name, source in sources.items()}
+
+
 @requires(Permission.VIEW, to="list the routes of received mail", reach=Reach.TENANTS)
 async def list_routes(runtime: Runtime, caller: Caller) -> list[RouteSummary]:
     """A closed route is not that of a new tenant with the same name, so only the installation's own list has it."""

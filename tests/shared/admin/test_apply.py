@@ -16,6 +16,7 @@ DOCUMENTED = dict(re.findall(r"^\| \[`(\w+)`\]\S+ \| \*\*(\w+)\.\*\* .+ \| Uncha
 SMTP = {"kind": "smtp", "host": "localhost", "from_address": "a@example.com"}
 ENDPOINT = {"url": "https://example.com/", "secret_env": "EMAIL_SIGNING"}
 FCM = {"kind": "fcm", "secret_env": "EMAIL_FCM"}
+IMAP = {"kind": "imap", "host": "localhost", "username_env": "EMAIL_USER", "secret_env": "EMAIL_PASSWORD"}
 TEXT = {"subject": "Hi", "body": "Hi"}
 # For each section: its table, an entry that stays in the file, and the settings of the entry that is left out.
 SECTIONS = {
@@ -26,6 +27,7 @@ SECTIONS = {
     "tables": ("record_table", {"name": "first", "fields": {}}, {"fields": {"result": "phi"}}),
     "producers": ("producer", {"name": "default"}, {"max_per_day": 1}),
     "console_roles": ("console_role", {"group": "first", "permissions": ["view"]}, {"permissions": ["admin"]}),
+    "inbound": ("inbound_source", IMAP | {"name": "first"}, IMAP | {"folder": "Second"}),
     "inbound_routes": ("inbound_route", {"name": "first", "to": "a@example.com"}, {"to": "b@example.com"}),
     "tenants": ("tenant", {"name": "first"}, {"from": "b@example.com"}),
     "endpoints": ("endpoint", {"name": "first"}, ENDPOINT),
@@ -41,7 +43,7 @@ async def apply(harness, **sections):
 
 
 async def rows(harness, table):
-    return dict(await harness.sql(f"SELECT name, to_jsonb(one) - 'updated_at' FROM {table} AS one"))
+    return dict(await harness.sql(f"SELECT name, to_jsonb(one) - 'updated_at' - 'created_at' FROM {table} AS one"))
 
 
 def test_the_manual_has_a_row_for_every_section():

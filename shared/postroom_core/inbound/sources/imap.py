@@ -1,7 +1,7 @@
 """The settings of a mailbox that is read over IMAP."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import date
 from typing import Annotated, Literal
 
@@ -82,3 +82,12 @@ class ImapSource(Source):
             yield "move_to and `after_storing: move` go together"
         if self.move_to == self.folder:
             yield "move_to must not be the folder that is read"
+
+
+def shared_folder_problems(sources: Iterable[Source]) -> Iterator[str]:
+    readers: dict[bytes, str] = {}
+    for source in sources:
+        if isinstance(source, ImapSource):
+            first = readers.setdefault(source.mailbox_key(source.username_env), source.name)
+            if first != source.name:
+                yield f"inbound {source.name}: it reads the same folder as {first}"

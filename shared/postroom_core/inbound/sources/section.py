@@ -1,9 +1,9 @@
 """Loads, checks and stores the `inbound` section of the configuration file."""
 
 from collections.abc import Collection, Iterable, Iterator
-from typing import Annotated
+from typing import Annotated, get_args
 
-from pydantic import Field, TypeAdapter
+from pydantic import BeforeValidator, Field, TypeAdapter
 from sqlalchemy import select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
@@ -15,7 +15,25 @@ from postroom_core.inbound.sources.vendors import AnyVendorSource
 from postroom_core.runtime.credentials import Credentials
 from postroom_schema.tables.inbound import inbound_source
 
-AnySource = Annotated[ImapSource | AnyVendorSource, Field(discriminator="kind")]
+_MODELS: dict[str, type[Source]] = {
+    kind: model
+    for model in get_args(ImapSource | AnyVendorSource)
+    for kind in get_args(model.model_fields["kind"].annotation)
+}
+
+
+def _read_by_kind(given: object) -> object:
+    """pydantic's own choice would put the kind into each error's path, and speak of tags and discriminators."""
+    if isinstance(given, Source):
+        return given
+    if not isinstance(given, dict):
+        raise ValueError("must be an object with `name` and `kind`")
+    if (kind := str(given.get("kind")).strip().lower()) not in _MODELS:
+        raise ValueError(f"kind must be one of {', '.join(_MODELS)}")
+    return _MODELS[kind].model_validate(given | {"kind": kind})
+
+
+AnySource = Annotated[ImapSource | AnyVendorSource, Field(discriminator="kind"), BeforeValidator(_read_by_kind)]
 LISTENER_SOURCES = ("smtp", "lmtp")
 """Mail that the listener takes has its protocol as its source."""
 

@@ -34,7 +34,7 @@ async def test_two_replicas_follow_the_configuration_and_store_each_mail_once(
     await harness.configure(inbound=[mailbox.entry(poll_seconds=3600)])
     await until(lambda: harness.count("imap_poll WHERE polled_at IS NOT NULL"))
     await harness.configure(inbound=[mailbox.entry(poll_seconds=3600, folder="Other")])
-    await until(lambda: harness.count("inbound_message HAVING count(*) >= 21 UNION ALL SELECT 0"))
+    await until(lambda: harness.sql("SELECT 1 FROM inbound_message HAVING count(*) >= 21"))
     assert await polling.stored() == mails
     await harness.configure(inbound=[])
     assert await harness.count("imap_poll") == 0
