@@ -68,7 +68,7 @@ async def _play(runtime: Runtime, kind: Kind) -> None:
         sender, raw, address = "", bounce_of(sent, recipient), provider.bounce_domain and sent["Return-Path"]
     else:
         sender, raw, address = recipient, reply_to(sent, recipient), provider.reply_domain and sent["Reply-To"]
-    # If the provider has lost its domains, the mail's quoted headers still tie the answer to it.
+    # Without these domains, the headers that a bounce or a reply quotes tie it to the mail.
     to = parseaddr(address)[1] if address else "postmaster"
     await asyncio.to_thread(_deliver, network.inbound_port, sender, to, raw)
     say(f"Handed a {kind} for {to} to the inbound port, {network.inbound_port}")

@@ -30,7 +30,8 @@ def with_mailpit(providers: Sequence[Provider], port: int) -> list[Provider]:
     others = [provider for provider in providers if provider.name != MAILPIT]
     given = next((dict(provider) for provider in providers if provider.name == MAILPIT), {})
     defaults = {"name": MAILPIT, "from_address": "hello@example.com", "from_name": "Postroom"}
-    defaults |= {"bounce_domain": _DOMAIN, "reply_domain": _DOMAIN}
+    # With a `bounce_domain` Mailpit would show a copy for each recipient, and applications' tests count its mail.
+    defaults |= {"reply_domain": _DOMAIN}
     fixed = {"kind": "smtp", "host": LOOPBACK, "port": port, "security": "none", "enabled": True}
     is_default = {"default": not any(provider.default for provider in others)}
     return [*others, Provider.model_validate(defaults | given | fixed | is_default)]
