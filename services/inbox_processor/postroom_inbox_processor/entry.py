@@ -4,9 +4,10 @@ from collections import Counter
 from dataclasses import dataclass, field
 from datetime import datetime
 
+from postroom.inbound import InboundStatus
 from postroom_core.inbound.json_fields import MAX_ITEMS, MAX_VALUES, TooLargeError, UnreadableEventError
 from postroom_core.inbound.parser import PARSERS, Report, read_event
-from postroom_core.inbound.statuses import InboundReason, InboundStatus
+from postroom_core.inbound.statuses import InboundReason
 
 UNREADABLE = "unreadable"
 TOO_LARGE = f"with more than {MAX_VALUES:,} JSON values, or {MAX_ITEMS:,} in one list"

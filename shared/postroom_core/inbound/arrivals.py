@@ -7,8 +7,8 @@ from pydantic import TypeAdapter
 from sqlalchemy import insert
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from postroom.inbound import InboundStatus
 from postroom_core.inbound.entry_writer import NewEntry, add_entries
-from postroom_core.inbound.statuses import InboundStatus
 from postroom_core.inbound.webhook_inbox import MAIL_KIND
 from postroom_core.runtime.keyring import KeyRing
 from postroom_core.storage.tables import RECEIVED_MAIL

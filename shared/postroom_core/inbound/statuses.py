@@ -1,7 +1,6 @@
-"""The statuses of a received mail, and the reasons for them."""
+"""Why a received mail has its status, and what tied it to its owner."""
 
 from postroom.enums import Choice
-from postroom.inbound import InboundStatus as InboundStatus
 
 
 class InboundReason(Choice):

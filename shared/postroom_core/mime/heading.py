@@ -18,8 +18,6 @@ MAX_SUBJECT_LENGTH = 2000
 # An id is at most as long as a line that holds it may be.
 _MESSAGE_ID = re.compile(rb"<[!-;=?-~]{1,900}+>")
 _BARE_MESSAGE_ID = re.compile(rb"[!#-'*-;=?A-~]{1,450}+@[!#-'*-;=?A-~]{1,449}+")
-_CHARSET = re.compile(rb'charset="?([\w-]{1,40})', re.IGNORECASE)
-_CHARSET_SEARCH_BYTES = 8 * 1024
 _MAX_DATE_LENGTH = 200
 
 
@@ -47,7 +45,7 @@ HEADING_JSON = TypeAdapter(Heading)
 
 
 def read_heading(mime: RawMime, delivered_to: str | None = None) -> Heading:
-    decoder = header_decoder(mime)
+    decoder = LenientDecoder()
     senders = read_mailboxes(mime.values("from"), decoder, "From")
     to, cc, reply_to = (read_mailboxes(mime.values(key), decoder, key).mailboxes for key in ("to", "cc", "reply-to"))
     references = _ids(mime, "references")
@@ -64,12 +62,6 @@ def read_heading(mime: RawMime, delivered_to: str | None = None) -> Heading:
         references=references[:1] + references[1:][1 - MAX_REFERENCES :],
         delivered_to=delivered_to and one_line(delivered_to),
     )
-
-
-def header_decoder(mime: RawMime) -> Decoder:
-    """A program that puts raw 8-bit text into a header writes it in the charset of the mail's first part."""
-    declared = _CHARSET.search(_first(mime, "content-type")) or _CHARSET.search(mime.body[:_CHARSET_SEARCH_BYTES])
-    return LenientDecoder(bytes(declared[1]).decode().lower() if declared else "")
 
 
 def read_subject(mime: RawMime, decoder: Decoder) -> str:

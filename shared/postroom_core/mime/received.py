@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from postroom_core.mime.bodies import MailFields
 from postroom_core.mime.decoding import Decoder
-from postroom_core.mime.heading import header_decoder, read_subject
+from postroom_core.mime.heading import read_subject
 from postroom_core.mime.html_tidy import tidy
 from postroom_core.mime.lenient_decoding import LenientDecoder
 from postroom_core.mime.mail import File
@@ -58,7 +58,7 @@ def read_body(raw: bytes) -> ReceivedBody:
         ReceivedFile(at, label.filename, label.content_type, label.content_id, sum(map(len, part.content(decoder))))
         for at, (label, part) in enumerate(fields.files)
     )
-    reply_text = without_quote(text, read_subject(mime, header_decoder(mime)), ends_in_quote=ends_in_quote)
+    reply_text = without_quote(text, read_subject(mime, LenientDecoder()), ends_in_quote=ends_in_quote)
     return ReceivedBody(text, reply_text, html, files, _problems(decoder))
 
 

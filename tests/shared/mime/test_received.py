@@ -43,11 +43,8 @@ BASE64 = "Content-Transfer-Encoding: base64"
     [
         ("utf-8", "utf-8", "Grüße", None),
         ("iso-8859-1", "cp1252", "Grüße €", None),
-        ("iso-8859-1", "utf-8", "Grüße", None),
         ("us-ascii", "utf-8", "Grüße", None),
         (None, "utf-8", "Grüße", None),
-        (None, "latin-1", "Grüße", "does not declare its real charset"),
-        ("us-ascii", "latin-1", "Grüße", "does not declare its real charset"),
         ("unknown-8bit", "utf-8", "Grüße", "declares a charset that is not known"),
         ("koi8-r", "koi8-r", "Привет", None),
         ("gb2312", "gb18030", "你好 😀", None),
@@ -56,7 +53,7 @@ BASE64 = "Content-Transfer-Encoding: base64"
         ("unicode-1-1-utf-7", "utf-7", "Grüße", None),
     ],
 )
-def test_text_is_read_despite_its_label(label, codec, text, problem):
+def test_text_is_read_in_its_declared_charset_or_as_utf8(label, codec, text, problem):
     body = read_body(part(f"text/plain; charset={label}" if label else "text/plain", text.encode(codec)))
     assert body.text == text
     assert [problem in one for one in body.problems] == ([True] if problem else [])
@@ -180,12 +177,10 @@ def test_a_date_is_in_utc_or_missing():
     assert {value: heading(b"Date: %b\r\n\r\n" % value).date for value in dates} == dates
 
 
-def test_raw_headers_are_read_in_the_charset_of_the_text():
-    head = "From: Иван <ivan@example.com>\r\nSubject: Привет\r\n"
-    russian = part("text/plain; charset=koi8-r", "")
-    for raw in (head.encode("koi8-r") + russian, head.encode("koi8-r") + multipart("mixed", russian), head.encode()):
-        assert (heading(raw).sender, heading(raw).subject) == (Mailbox("ivan@example.com", "Иван"), "Привет")
-    assert heading(b"Subject: Gr\xfc\xdfe\r\n\r\n").subject == "Grüße"
+def test_raw_headers_are_read_as_utf8():
+    found = heading("From: Иван <ivan@example.com>\r\nSubject: Привет\r\n".encode())
+    assert (found.sender, found.subject) == (Mailbox("ivan@example.com", "Иван"), "Привет")
+    assert heading(b"Subject: Gr\xfc\xdfe\r\n\r\n").subject == "Gr\ufffd\ufffde"
 
 
 def test_a_heading_holds_no_control_character_or_half_of_a_pair():

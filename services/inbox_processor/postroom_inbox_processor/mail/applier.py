@@ -6,12 +6,13 @@ from datetime import timedelta
 from sqlalchemy import delete, func, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from postroom.inbound import InboundStatus
 from postroom_core.email.tokens import Purpose, Token
 from postroom_core.events.status import StatusEvents
 from postroom_core.inbound.received_events import announce_routed
 from postroom_core.inbound.recipients import KnownRecipients, known_recipients
 from postroom_core.inbound.security_replies import shorten_life_if_security
-from postroom_core.inbound.statuses import InboundReason, InboundStatus
+from postroom_core.inbound.statuses import InboundReason
 from postroom_core.mime.heading import HEADING_JSON
 from postroom_core.runtime.keyring import KeyRing
 from postroom_core.storage.tables import HEADINGS

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom.commands import DEFAULT_TENANT
+from postroom.inbound import InboundStatus
 from postroom_core.email.tokens import Purpose, Token
 from postroom_core.inbound.routes import InboundRoute
-from postroom_core.inbound.statuses import InboundReason, InboundStatus, MatchedBy
+from postroom_core.inbound.statuses import InboundReason, MatchedBy
 from postroom_core.mime.reports.model import MailKind
 from postroom_core.tenants.directory import missing_tenants
 from postroom_core.tenants.scope import NO_TENANT
