@@ -65,7 +65,10 @@ def _any_of(*patterns: str) -> re.Pattern[str]:
 _USER = r"(?:user|recipient|mail ?box|address|addressee|alias|local part|user ?name|e ?mail account)s?"
 _DOMAIN = r"(?:domain|host)(?: ?name)?"
 _FILLER = r"(?:x |name |is |was |that you tried to reach ){0,3}"
-_MISSING = r"(?:not (?:be )?found|not known|(?:does not|doesnt|do not|not) exist|no longer exist|non ?existent)"
+_MISSING = (
+    r"(?:(?:not|could not|couldnt) (?:be )?found|not known"
+    r"|(?:does not|doesnt|do not|not) exist|no longer exist|non ?existent)"
+)
 # "Send complaints to postmaster" says nothing about the recipient.
 _OPTED_OUT = r"unsubscribed|opted out|complain(?:ed|t\b)"
 _PHRASES = {
@@ -84,7 +87,7 @@ _PHRASES = {
     ),
     _Signal.SENDER: _any_of(
         r"senders? (?:x )?(?:e ?mail|address|domain|verif|rejected|refused|denied|unknown|not|is|has|does|invalid)",
-        r"sender was (?:rejected|refused)",
+        r"sender was (?:rejected|refused)|ip address (?:x |is |was ){0,2}(?:not|could)",
         r"(?:(?:in)?valid|unknown|bad|of|for|such|unroute?able) sender|envelope (?:sender|from)|originator address",
         r"mail from\b|return path|reply to (?:address|header)|sending domain|verification failed for|callout",
         r"from (?:address|domain|header)|in (?:the )?(?:\w+ ){0,2}header|your (?:account|domain|host|ip|server)",
@@ -105,6 +108,7 @@ _PHRASES = {
         r"user doesnt have an? x account|recip(?:ient)?notfound|bad destination mailbox address",
         rf"unknown or illegal (?:user|alias)|invalid (?:\w+ ){{0,2}}userid|{_USER} {_FILLER}not recogni[sz]ed",
         r"not listed in (?:the )?(?:domino directory|public name)|(?:recipient|user) no longer on (?:this )?server",
+        r"(?:recipient|user|mailbox) (?:x )?(?:is invalid|has moved)",
     ),
     _Signal.USER_UNKNOWN: _any_of(rf"user {_FILLER}unknown|unknown (?:local |virtual )?user\b"),
     _Signal.AFTER_DATA: _any_of(r"end of data|(?:reply to|command) data\b"),
@@ -113,6 +117,7 @@ _PHRASES = {
         r"nxdomain|(?:null ?|no )mx\b|unroute?able (?:address|domain|mail domain)",
         # Exim's words for a null MX. Without "indicated", it is how a server greets a client that it has blocked.
         r"indicated no smtp service|couldnt find (?:any host|a mail exchanger)",
+        r"mx records point to non ?existent hosts",
     ),
 }
 # These are matched against the whole reply, in lower case. Most servers add English to their own language.
@@ -176,6 +181,11 @@ def classify_bounce(status: str, text: str) -> BounceDiagnosis:
 def names_another_cause(text: str) -> bool:
     """Returns whether the reply points to something other than a dead address."""
     return classify_bounce("", text) is BounceDiagnosis.OTHER_CAUSE
+
+
+def names_a_full_mailbox(text: str) -> bool:
+    _, signals = _codes_and_signals(text)
+    return _Signal.FULL in signals
 
 
 def names_an_opt_out(text: str) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import islice
 
 from postroom.addresses import address_key
-from postroom_core.mime.bounces import has_status_code
+from postroom_core.mime.bounces import BounceDiagnosis, classify_bounce, has_status_code, names_a_full_mailbox
 from postroom_core.mime.reports.fields import field_address, read_fields
 from postroom_core.mime.reports.model import MAX_RECIPIENTS, MailKind, ReportedRecipient
 from postroom_core.mime.reports.notices import Notice
@@ -23,6 +23,8 @@ _ACTIONS = {
 }
 _INDENTED_FIELD = re.compile(rf"^[ \t]{{1,20}}(?=(?:{'|'.join(_KEYS)}|[a-z-]{{1,20}}-(?:mta|date)):)", re.I | re.M)
 _DIAGNOSTIC_TYPE = re.compile(r"^[A-Za-z][\w-]{0,40} ?; ?")
+# A longer notice may be a page of advice that lists every possible cause.
+_SHORT_NOTICE = 300
 _XTEXT = re.compile(r"\+(2B|3D)")
 
 
@@ -34,7 +36,9 @@ def read_delivery_status(text: str, notice: Notice, otherwise: MailKind) -> list
         addresses = [named[:1]]
     passages = notice.passages([one for one in addresses if one])
     return [
-        _recipient(group, one, passages[one[0]], otherwise) for group, one in zip(groups, addresses, strict=True) if one
+        _recipient(group, one, passages[one[0]], otherwise, notice.senders)
+        for group, one in zip(groups, addresses, strict=True)
+        if one
     ]
 
 
@@ -70,17 +74,28 @@ def _unescape(found: re.Match[str]) -> str:
     return chr(int(found[1], 16))
 
 
-def _recipient(group: _Group, addresses: list[str], passage: str, otherwise: MailKind) -> ReportedRecipient:
+def _recipient(
+    group: _Group, addresses: list[str], passage: str, otherwise: MailKind, senders: list[str]
+) -> ReportedRecipient:
     status = find_status(stated := group.get("status", ""))
     written = group.get("action", "").lower()
     action = next((kind for kind, words in _ACTIONS.items() if written.startswith(words)), otherwise)
     if status.startswith("2") and not written:
         action = MailKind.DELIVERY
     words = diagnostic = _DIAGNOSTIC_TYPE.sub("", group.get("diagnostic-code", ""))
-    # A status's comment is often the code's standard name, and a notice guesses, so neither may overrule a reply.
     if not words:
         words = f"{stated} {passage}"
-    elif not has_status_code(words) and is_unclear(f"{status} {words}") and not is_unclear(passage):
+    elif _adds_a_cause(passage, status, words):
         words = f"{words} {passage}"
-    recipient = reported(action, addresses[0], addresses[-1], words, status=status, context=passage)
+    recipient = reported(action, addresses[0], addresses[-1], words, status=status, context=passage, senders=senders)
     return replace(recipient, is_diagnostic_code=words == diagnostic)
+
+
+def _adds_a_cause(passage: str, status: str, reply: str) -> bool:
+    """A notice is mostly stock phrases, so it counts only if the server's reply says nothing.
+
+    A full mailbox is the exception, because it proves that the address exists.
+    """
+    if len(passage) < _SHORT_NOTICE and names_a_full_mailbox(passage):
+        return classify_bounce(status, reply) is not BounceDiagnosis.OTHER_CAUSE
+    return not has_status_code(reply) and is_unclear(f"{status} {reply}") and not is_unclear(passage)

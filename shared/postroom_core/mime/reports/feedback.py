@@ -5,13 +5,13 @@ from postroom_core.mime.reports.model import MAX_RECIPIENTS, MailKind, MailRepor
 from postroom_core.mime.reports.origin import Origin
 from postroom_core.mime.reports.sections import Sections
 
-# The first withdraws a complaint, and the others are a server's findings about a signature.
+# `not-spam` withdraws a complaint. The other two report a failed check of a signature.
 _NO_COMPLAINTS = ("not-spam", "auth-failure", "dkim")
 _MICROSOFT_RECIPIENT = "x-hmxmroriginalrecipient"
 
 
 def read_feedback(sections: Sections, origin: Origin) -> MailReport | None:
-    if sections.feedback is not None and origin.vouches_for_feedback:
+    if sections.feedback is not None and origin.vouches_for_feedback(sections.notice):
         fields = list(read_fields(sections.feedback))
         if first_value(fields, "feedback-type").lower().startswith(_NO_COMPLAINTS):
             return MailReport(MailKind.AUTO_REPLY)

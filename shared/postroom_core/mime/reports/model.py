@@ -53,3 +53,5 @@ class MailReport:
     """The words of a bounce or a delay warning that names no recipient."""
     quoted_tokens: tuple[str, ...] = ()
     """The values of `BOUNCE_HEADER` in the mail that a report returns. Nothing has verified them."""
+    passed_on: bool = False
+    """Whether the returned mail had reached a mailbox, whose owner or rules then sent it on."""

@@ -48,6 +48,11 @@ _SUBJECT = re.compile(
     re.IGNORECASE,
 )
 _SHORTEST_SUBJECT = 4
+# A transcript, or a summary of the envelope, names the sender even though the server had no objection to it.
+_ACCEPTED_SENDER = re.compile(
+    r"^[^\n]{0,40}?\bmail from:[^\n]*+\n[^\n]{0,40}?(?<![\w.])250[ -][^\n]*+\n|^ *+mail from:[^\n]*+\n(?= *+rcpt to:)",
+    _FLAGS,
+)
 
 
 class Notice:
@@ -56,11 +61,13 @@ class Notice:
         advice = _END_OF_ADVICE.search(text)
         if advice and ADDRESS.search(text, advice.end()):
             text = text[advice.start() :]
+        text = _ACCEPTED_SENDER.sub("", text)
         self._text = "\n".join(_without_subject(line, subject) for line in f"\n{text}".split("\n"))
         self._failed = addresses_in(origin.header("x-failed-recipients"))
         self._addressees = addresses_in(f"{sections.returned_header('to')} {sections.returned_header('cc')}")
-        parties = addresses_in(f"{origin.sender} {origin.header('to')} {sections.returned_header('from')}")
-        self._parties = {address_key(address) for address in parties}
+        own = (origin.header("to"), sections.returned_header("from"), sections.returned_header("return-path"))
+        self.senders = addresses_in(" ".join(own).lower())
+        self._parties = {address_key(address) for address in (*addresses_in(origin.sender), *self.senders)}
 
     @property
     def words(self) -> str:
@@ -121,7 +128,10 @@ class Notice:
 
     def read(self, action: MailKind) -> list[ReportedRecipient]:
         passages = self.passages([[address] for address in self.recipients()])
-        return [reported(action, _sent_to(words) or final, final, words) for final, words in passages.items()]
+        return [
+            reported(action, _sent_to(words) or final, final, words, senders=self.senders)
+            for final, words in passages.items()
+        ]
 
 
 def _sent_to(passage: str) -> str | None:

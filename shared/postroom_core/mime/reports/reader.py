@@ -32,7 +32,7 @@ def read_report(raw: bytes, *, null_sender: bool = False) -> MailReport:
     )
     if report is None:
         return MailReport(MailKind.AUTO_REPLY if origin.is_automatic else MailKind.MAIL)
-    return replace(report, quoted_tokens=report.quoted_tokens or sections.tokens)
+    return replace(report, quoted_tokens=report.quoted_tokens or sections.tokens, passed_on=sections.passed_on)
 
 
 def _read_receipt(sections: Sections, origin: Origin) -> MailReport | None:
@@ -44,7 +44,7 @@ def _read_receipt(sections: Sections, origin: Origin) -> MailReport | None:
     # Sieve refuses mail with a receipt (RFC 5429), and Dovecot does so for a full mailbox too.
     if not (disposition.startswith("automatic") and "deleted" in disposition and "reject" in notice.lower()):
         return MailReport(MailKind.DELIVERY)
-    # The reason is whatever the mailbox's owner chose to write. The first word keeps it from suppressing them.
+    # The mailbox's owner may write any reason, even "no such user". The classifier calls "Filtered" a soft bounce.
     reply = f"Filtered: {notice}"
     addresses = addresses_in(first_value(fields, "final-recipient"))[:1]
     return _summed_up(
@@ -54,7 +54,7 @@ def _read_receipt(sections: Sections, origin: Origin) -> MailReport | None:
 
 def _read_bounce(sections: Sections, origin: Origin) -> MailReport | None:
     has_status = sections.status is not None and origin.vouches_for_report_parts(sections.notice)
-    if not has_status and not origin.is_server_notice(sections.notice, returns_mail=bool(sections.returned)):
+    if not has_status and not origin.is_server_notice(sections):
         return None
     notice, action = Notice(sections, origin), origin.action(sections.notice)
     recipients = read_delivery_status(sections.status or sections.notice, notice, action)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from postroom.results import Refusal
 from postroom_core.mime.decoding import Decoder
 from postroom_core.mime.html_tokenizer import tokenize, unescape_text
+from postroom_core.mime.lenient_decoding import LenientDecoder
 from postroom_core.mime.parts import Part, PartReader
 from postroom_core.mime.raw import RawMime
 from postroom_core.mime.reports.fields import first_value, read_fields
@@ -44,8 +45,10 @@ _END_OF_HEADERS = re.compile(r"\n[ \t]*+\n(?![\w-]{2,60}: )")
 _QUOTE_MARKS = re.compile(r"^(?: ?>)++ ?", re.MULTILINE)
 _BOUNDARY = re.compile(rb'^--([^\s"\\]{1,200}+)[ \t]*+\r?\n(?=content-)', _FLAGS)
 _STATUS_START = re.compile(r"\s*+(?:reporting-mta|(?:final|original)-recipient):", re.IGNORECASE)
-# DKIM-Signature lists the header's name between colons, and no value of that length follows it there.
+# DKIM-Signature may list this header's name too. The least length keeps the next name in that list from matching.
 _TOKEN = re.compile(rf"{BOUNCE_HEADER} ?:[\s>]{{0,80}}([a-z0-9]{{16,128}})(?![\w-])", re.IGNORECASE)
+# Mail programs, Sieve, Exchange's rules and Gmail add these to a mail that they send on from a mailbox.
+_PASSED_ON_HEADERS = ("resent-from", "x-sieve-redirected-from", "x-ms-exchange-inbox-rules-loop", "x-forwarded-to")
 _LINE_ELEMENTS = frozenset({"br", "p", "div", "tr", "li", "pre", "hr", "blockquote", "h1", "h2", "h3", "h4"})
 
 
@@ -65,6 +68,10 @@ class Sections:
     def returned_header(self, key: str) -> str:
         values = (first_value(read_fields(head), key) for head in self.returned)
         return Decoder().words(next(filter(None, values), ""), key)
+
+    @property
+    def passed_on(self) -> bool:
+        return any(key in _PASSED_ON_HEADERS for head in self.returned for key, _ in read_fields(head))
 
     @property
     def tokens(self) -> tuple[str, ...]:
@@ -170,18 +177,16 @@ def _lost_parts(part: Part, reader: PartReader) -> list[Part]:
     try:
         return reader.read(RawMime.from_head(head, start), part.path).children
     except Refusal:
-        # The limits are for the parts that a mail declares, and this was a guess.
+        # The mail never declared these parts, so their number or depth is no reason to refuse it.
         return []
 
 
 def _text(part: Part) -> str:
-    decoder, body = Decoder(), bytes(part.mime.body[:MAX_PART_BYTES])
+    decoder, body = LenientDecoder(), bytes(part.mime.body[:MAX_PART_BYTES])
     # Some servers copy the returned mail's encoding to a part that is not encoded. Base64 has no colon.
     encoding = "" if part.encoding == "base64" and b":" in body[:200] else part.encoding
     data = b"".join(decoder.content(body, encoding, part.where))
-    # Japanese servers also use this charset in parts that can declare none.
-    charset = "iso-2022-jp" if b"\x1b$B" in data and data.isascii() else part.type_parameter("charset")
-    text = decoder.text(data, charset, part.where).replace("\r", "")
+    text = decoder.text(data, part.type_parameter("charset"), part.where).replace("\r", "")
     return _without_markup(text) if part.media_type == "text/html" else text
 
 

@@ -112,6 +112,16 @@ def test_each_recipient_has_its_own_action_and_words(between):
         ("Status: 5.0.0\nDiagnostic-Code: smtp; 550 User unknown", "pat@example.org: (in reply to end of\n DATA)"),
         ("Status: 5.0.0", "Your message\n Subject: user unknown\nwas not delivered to pat@example.org"),
         ("Status: 5.0.0", "pat@example.org did not get your mail 'No such user'."),
+        ("Status: 5.1.1\nDiagnostic-Code: smtp; 550 User unknown", "Your mail was rejected: not enough disk space"),
+        ("Status: 5.1.1\nDiagnostic-Code: smtp; 550 5.1.1 <Hello@example.com>: User unknown", ""),
+        ("Status: 5.0.0", "pat@example.org: 192.0.2.1 failed on DATA command. It said: 550 User unknown"),
+        ("Status: 5.0.0", "pat@example.org: the server did not like our DATA: 550 User unknown"),
+        ("Status: 5.0.0", "pat@example.org: error from remote server for TEXT command: 550 User unknown"),
+        (
+            "Status: 5.0.0",
+            "pat@example.org\n>>> MAIL From:<a@b.example>\n>>> RCPT To:<pat@example.org>\n550 No such user",
+        ),
+        ("Status: 5.0.0\nDiagnostic-Code: smtp; 550 IP address not recognized", ""),
     ],
 )
 def test_a_live_address_is_not_called_dead(fields, notice):
@@ -175,8 +185,9 @@ def test_other_forms_of_notice():
     )
     assert [one[0] for one in read(listed)] == ["pat@example.org", "k@example.org"]
 
-    japanese = "pat@example.org\nユーザーが存在しません".encode("iso-2022-jp")
-    assert read(plain("") + japanese) == [("pat@example.org", "bounce", "", True)]
+    japanese = plain("", f"{DAEMON}Content-Type: text/plain; charset=iso-2022-jp\n")
+    japanese += "pat@example.org\nユーザーが存在しません".encode("iso-2022-jp")
+    assert read(japanese) == [("pat@example.org", "bounce", "", True)]
 
     gateway = "From: postmaster@example.net\nSubject: Undeliverable mail\n"
     assert read(plain("Unknown user: pat@example.org", gateway)) == [("pat@example.org", "bounce", "", True)]
@@ -193,6 +204,46 @@ def test_other_forms_of_notice():
     warning = plain("This is only a warning. Not yet delivered:\n\n  pat@example.org\n    550 5.1.1 Nobody")
     assert read(warning) == [("pat@example.org", "delay", "5.1.1", False)]
     assert read_report(plain(f"Your mail was delivered to pat@example.org.\n\n{HEADERS}")).kind == "delivery"
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "--> MAIL From:<hello@example.com>\n<-- 250 Sender ok\n--> RCPT To:<pat@example.org>\n<-- 550 User unknown",
+        "550 No such user\n  MAIL FROM: hello@example.com\n  RCPT TO: pat@example.org",
+        "550 The recipient could not be found",
+        "550 Recipient is invalid",
+        "551 User has moved",
+        "all relevant MX records point to non-existent hosts",
+    ],
+)
+def test_other_ways_to_say_that_an_address_is_dead(words):
+    assert read(plain(f"Not delivered:\n\npat@example.org\n{words}")) == [("pat@example.org", "bounce", "", True)]
+
+
+def test_notices_from_unusual_senders():
+    for sender, subject in [
+        ("postmaster@example.net", "Your message couldn't be delivered"),
+        ("postmaster@example.net", "来自example.net的退信"),
+        ("no-reply@example.net", "メールエラー通知"),
+        ("MDaemon@example.net", "A notice"),
+        ("mailer-daemon@example.net", "Warning: a message failed"),
+    ]:
+        text = f"This is a permanent error.\n\npat@example.org: 550 5.1.1 Nobody\n\n{RETURNED}"
+        assert read(plain(text, f"From: {sender}\nSubject: {subject}\n")) == DEAD
+
+
+def test_a_delay_is_not_taken_for_a_dead_domain():
+    for subject, words in [
+        ("Notice", "The server will try again for 5 days."),
+        ("Notice", "Further delivery attempts will be made."),
+        ("Notice", "This is not a permanent error, and it will be retried."),
+        ("Zustellung verzögert: Hallo", ""),
+    ]:
+        raw = plain(f"pat@example.org: Host not found\n\n{words}", DAEMON.replace("Notice", subject))
+        assert read(raw) == [("pat@example.org", "delay", "", False)]
+    given_up = plain("pat@example.org: 550 5.1.1 Nobody\n\nNo further attempts will be made.")
+    assert read(given_up) == DEAD
 
 
 def test_feedback_reports():
@@ -246,6 +297,7 @@ def test_what_a_person_wrote_stays_mail():
     bounce = dsn(token=TOKEN).decode()
     pasted = "pat@example.org: 550 5.1.1 User unknown. The message could not be delivered."
     person, postmaster = "From: kim@example.org\nSubject: Undeliverable mail\n", "postmaster@example.org"
+    feedback = ("message/feedback-report", "Feedback-Type: abuse")
     mails = [
         letter(pasted, Subject="Undeliverable: your invoice"),
         letter(bounce, Subject="Delivery Status Notification"),
@@ -253,7 +305,7 @@ def test_what_a_person_wrote_stays_mail():
         multipart(("text/plain", "Why?"), ("message/rfc822", bounce), head=person, subtype="mixed"),
         report(UNKNOWN, head=person, subtype="mixed"),
         report(UNKNOWN, head="From: kim@example.org\nSubject: Fwd: Returned mail\n"),
-        multipart(("message/feedback-report", "Feedback-Type: abuse"), head=person, subtype="mixed"),
+        multipart(feedback, head=person, subtype="mixed"),
         letter(f"Hello,\n\n{pasted}", sender=postmaster, Subject="Undeliverable mail from your servers"),
         letter(f"We keep seeing this:\n\n{pasted}\n\n{HEADERS}", sender=postmaster, Subject="Delivery failures"),
         letter(pasted, sender=postmaster, Subject="Re: Undeliverable"),
@@ -263,6 +315,22 @@ def test_what_a_person_wrote_stays_mail():
         letter(Auto_Submitted="no", Precedence="bulk"),
         letter(X_Auto_Response_Suppress="All", X_MS_Exchange_Inbox_Rules_Loop="kim@example.org"),
         letter(Precedence="list", List_Id="<support.example.com>", List_Post="<mailto:support@example.com>"),
+        letter(f"{pasted} Please check.", sender="System Administrator <it@example.org>", Subject="Delivery problem"),
+        letter(f"Guten Tag,\n\n{pasted}", sender=postmaster, Subject="Unzustellbare Rechnungen"),
+        letter("Parcel 12 could not be delivered.", sender=postmaster, Subject="Undeliverable package"),
+        letter("Error on the invoice. Total: 550 EUR", sender=postmaster, Subject="Re: Your order"),
+        letter(pasted, sender="Mail Delivery System Sales <sales@example.org>"),
+        letter("I am not a member. How do I join?", sender="kim-admin@example.org", List_Id="<a>", List_Post="<b>"),
+        letter(Subject="Auto: my claim", X_Auto_Response_Suppress="OOF"),
+        letter(Subject="Abwesenheit meines Sohnes", X_Auto_Response_Suppress="OOF"),
+        letter(Subject="Out of office delivery address", X_MS_Exchange_Inbox_Rules_Loop="kim@example.org"),
+        letter(List_Unsubscribe="<https://example.org/leave>", In_Reply_To="<1@example.com>"),
+        letter(
+            f"{pasted}\n\n{HEADERS}", sender="noreply@example.com", Subject="Delivery failed", Reply_To="k@a.example"
+        ),
+        report(UNKNOWN, "Why?", head="From: kim@example.org\nSubject: Re: Returned mail\n"),
+        multipart(feedback, head="From: jeffblake@example.org\n", subtype="mixed"),
+        multipart(("text/plain", "Hi, what is this?"), feedback, head="From: abuse@example.org\n", subtype="mixed"),
         letter("--a\nContent-Type: text/plain\n" * 2000),
     ]
     assert [number for number, raw in enumerate(mails) if read_report(raw).kind != "mail"] == []
@@ -270,7 +338,14 @@ def test_what_a_person_wrote_stays_mail():
 
 def test_automatic_mail_is_no_bounce():
     away = "I have left, and your mail was not delivered to me. Write to\nkim@example.org"
+    gone = f"This address does not exist any more, and your mail was not delivered.\n\n{HEADERS}"
+    forwarding = "From: kim@example.org\nSubject: FW: Undeliverable\nAuto-Submitted: auto-generated\n"
     mails = [
+        letter(gone, Return_Path="<>", sender="pat@example.org", Subject="Delivery failed"),
+        letter(gone.partition("\n")[0], Return_Path="<>", Subject="Delivery failed"),
+        letter(gone, Return_Path="<>", sender="postmaster@example.org", Subject="Re: Hello"),
+        letter(gone, Return_Path="<>", sender="noreply@example.org", Subject="Re: Hello"),
+        report(UNKNOWN, head=forwarding, subtype="mixed"),
         letter(away, Return_Path="<>", Subject="Re: Delivery failed"),
         letter(away, Return_Path="<>", Subject="Delivery failed"),
         letter(away, Return_Path="<>", sender="postmaster@example.org", Subject="Automatic reply: Hello"),
