@@ -106,15 +106,21 @@ def event_from_match(match: Match, type: FeedbackType) -> Event:
 
 
 _LOCK_MESSAGES = text("SELECT FROM email_message WHERE id = ANY (:ids) ORDER BY id FOR NO KEY UPDATE")
+# A recipient who has a status gets no retry, so a report that another recipient could have written must not give one to
+# somebody who is still owed the mail.
 _ADVANCE = text(f"""
     WITH ranked (statuses) AS (VALUES (ARRAY{_RANKED})), reported AS (
-        SELECT * FROM unnest(CAST(:ids AS bigint[]), CAST(:positions AS smallint[]), CAST(:ranks AS int[]))
-            AS reported (id, position, rank)
+        SELECT * FROM unnest(
+            CAST(:ids AS bigint[]), CAST(:positions AS smallint[]), CAST(:ranks AS int[]), CAST(:proven AS bool[])
+        ) AS reported (id, position, rank, proven)
     ), recipients AS (
         UPDATE email_recipient AS recipient SET status = statuses[rank]
-        FROM ranked, (SELECT id, position, max(rank) AS rank FROM reported GROUP BY id, position) AS highest
+        FROM ranked, (
+            SELECT id, position, max(rank) AS rank, bool_or(proven) AS proven FROM reported GROUP BY id, position
+        ) AS highest
         WHERE message_id = ANY (:ids) AND message_id = highest.id AND recipient.position = highest.position
           AND rank > coalesce(array_position(statuses, status), 0)
+          AND (proven OR status <> 'FAILED' OR (SELECT state = 'SENT' FROM delivery WHERE delivery.id = highest.id))
     )
     UPDATE email_message AS message SET feedback = statuses[rank]
     FROM ranked, (SELECT id, max(rank) AS rank FROM reported GROUP BY id) AS highest
@@ -132,12 +138,17 @@ async def store_events(connection: AsyncConnection, events: Sequence[Event]) -> 
 
 async def advance_statuses(connection: AsyncConnection, events: Sequence[Event]) -> None:
     moves = [
-        (event.message.id, event.recipient and event.recipient.position, _RANKED.index(_STATUSES[event.type]) + 1)
+        (
+            event.message.id,
+            event.recipient and event.recipient.position,
+            _RANKED.index(_STATUSES[event.type]) + 1,
+            event.evidence is not Evidence.UNPROVEN,
+        )
         for event in events
         if event.message and event.type in _STATUSES
     ]
     if moves:
-        await connection.execute(_ADVANCE, as_arrays(("ids", "positions", "ranks"), moves))
+        await connection.execute(_ADVANCE, as_arrays(("ids", "positions", "ranks", "proven"), moves))
 
 
 def status_event_fields(event: Event) -> dict[str, object]:

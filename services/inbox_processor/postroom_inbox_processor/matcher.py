@@ -52,6 +52,12 @@ class Evidence(Enum):
     """It is about an address that the recipient's forwards to."""
     UNPROVEN = auto()
     """Another recipient of the mail could have written it."""
+    OUTDATED = auto()
+    """An operator has lifted the address's hard bounce since the mail was sent."""
+
+    @property
+    def suppresses(self) -> bool:
+        return self in (Evidence.DIRECT, Evidence.FORWARDED)
 
 
 @dataclass(frozen=True, slots=True)

@@ -22,7 +22,7 @@ from postroom_inbox_processor.entry import NOT_KEPT, Entry, read_reports
 from postroom_inbox_processor.events import Event, advance_statuses, as_status_events, event_from_match, store_events
 from postroom_inbox_processor.mail.applier import MailApplier
 from postroom_inbox_processor.mail.reading import Reading
-from postroom_inbox_processor.matcher import Match, match_reports
+from postroom_inbox_processor.matcher import Evidence, Match, match_reports
 from postroom_inbox_processor.recipient_choices import apply_choice
 from postroom_inbox_processor.suppressions import apply_suppressions
 
@@ -115,7 +115,8 @@ class Processor:
 
 def _proves_whole_send(match: Match) -> bool:
     """An SMTP server may take a mail for one recipient and defer another, who must still get the retry."""
-    return match.entry.kind != MAIL_KIND or (match.message is not None and len(match.message.recipients) == 1)
+    is_only_recipient = match.message is not None and len(match.message.recipients) == 1
+    return match.entry.kind != MAIL_KIND or (is_only_recipient and match.evidence is not Evidence.UNPROVEN)
 
 
 def _may_keep(match: Match, providers: Mapping[str, Provider]) -> bool:

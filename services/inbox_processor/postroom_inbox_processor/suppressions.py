@@ -61,7 +61,7 @@ def _is_wish(event: Event) -> bool:
 
 async def apply_suppressions(connection: AsyncConnection, blocklist: Blocklist, events: Sequence[Event]) -> None:
     """The events must be stored already."""
-    proven = [(one.recipient.key, one) for one in events if one.recipient and one.evidence is not Evidence.UNPROVEN]
+    proven = [(one.recipient.key, one) for one in events if one.recipient and one.evidence.suppresses]
     named = await _without_other_tenants_listings(connection, proven)
     tenants = await hold_tenants(connection, {event.tenant for _, event in named if event.tenant and _is_wish(event)})
     earlier_bounces = await _earlier_bounces(connection, named)

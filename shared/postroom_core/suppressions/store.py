@@ -52,6 +52,10 @@ _ALONGSIDE = """
     WHERE other.address_key = suppression.address_key AND other.scope = suppression.scope AND other.id <> suppression.id
       AND (other.expires_at IS NULL OR other.expires_at > now())
 """
+_LIFTED_SINCE = text(f"""
+    SELECT true FROM suppression
+    WHERE address_key = :key AND reason = 'HARD_BOUNCE' AND source = '{LIFTED}' AND created_at > :since LIMIT 1
+""")
 _LIFT = text(f"""
     WITH forgotten AS (DELETE FROM suppression_standby WHERE suppression_id = ANY (:ids))
     UPDATE suppression SET created_at = now(), expires_at = now(), source = '{LIFTED}', note = NULL
@@ -124,6 +128,10 @@ async def lock_suppressions(
     keys = await blocklist.possible_keys(connection, suppression_key(address))
     query = text(f"{_select(view)} WHERE {IN_FORCE} AND {_of_address(view)} ORDER BY scope, reason, id FOR UPDATE")
     return [Suppression(**row._asdict()) for row in await connection.execute(query, view.values | {"keys": keys})]
+
+
+async def hard_bounce_lifted_since(connection: AsyncConnection, key: str, since: datetime) -> bool:
+    return bool(await connection.scalar(_LIFTED_SINCE, {"key": key, "since": since}))
 
 
 async def lift_suppressions(connection: AsyncConnection, ids: Sequence[int]) -> None:

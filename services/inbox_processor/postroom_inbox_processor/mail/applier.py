@@ -1,12 +1,14 @@
 """Acts on a received mail that has been read, in the transaction that marks its inbox entry as processed."""
 
 from collections.abc import Iterable
-from datetime import timedelta
+from dataclasses import replace
+from datetime import datetime, timedelta
 
 from sqlalchemy import delete, func, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom.inbound import InboundStatus
+from postroom_core.email.events import Bounce
 from postroom_core.email.tokens import Purpose, Token
 from postroom_core.events.status import StatusEvents
 from postroom_core.inbound.received_events import announce_routed
@@ -16,16 +18,17 @@ from postroom_core.inbound.statuses import InboundReason
 from postroom_core.mime.heading import HEADING_JSON
 from postroom_core.runtime.keyring import KeyRing
 from postroom_core.storage.tables import HEADINGS
+from postroom_core.suppressions.store import hard_bounce_lifted_since
 from postroom_inbox_processor.entry import Entry
 from postroom_inbox_processor.mail.checks import SenderCheck
 from postroom_inbox_processor.mail.reading import Reading
 from postroom_inbox_processor.mail.reports import is_about_delivery, match_report
 from postroom_inbox_processor.mail.routing import decide, find_tie
 from postroom_inbox_processor.mail.ties import find_by_token
-from postroom_inbox_processor.matcher import Match, load_messages
+from postroom_inbox_processor.matcher import Evidence, Match, load_messages
 from postroom_schema.tables.inbound import inbound_content, inbound_message
 
-# Servers give up within a week, and complaints come as people read. Later, a token that has leaked does no harm.
+# Bounces come within a week, and complaints may take longer. The limit makes a leaked token useless in the end.
 REPORT_WITHIN = timedelta(days=30)
 MESSAGE_DELETED = "about a message that has been deleted"
 
@@ -68,7 +71,8 @@ class MailApplier:
             return None
         # Its events count against the provider that sent the mail, and not against the way by which the report came.
         entry.provider = sent.provider
-        return list(match_report(entry, reading.report, token, message)) or None
+        matches = match_report(entry, reading.report, token, message)
+        return [await _unless_lifted(connection, match, sent.attempted_at) for match in matches] or None
 
     async def _route(
         self, connection: AsyncConnection, entry: Entry, reading: Reading, token: Token | None, known: KnownRecipients
@@ -103,6 +107,14 @@ class MailApplier:
             await announce_routed(connection, self._status_events, [entry.id])
         entry.applied += 1
         entry.decision = (status, reason)
+
+
+async def _unless_lifted(connection: AsyncConnection, match: Match, sent_at: datetime) -> Match:
+    """A bounce can be days late, and must not undo a lift. If the address is still dead, its next mail bounces."""
+    if not (match.recipient and match.evidence.suppresses and match.report.bounce is Bounce.HARD):
+        return match
+    is_lifted = await hard_bounce_lifted_since(connection, match.recipient.key, sent_at)
+    return replace(match, evidence=Evidence.OUTDATED) if is_lifted else match
 
 
 def _first(tokens: Iterable[Token | None]) -> Token | None:

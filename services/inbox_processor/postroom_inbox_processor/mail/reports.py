@@ -34,13 +34,13 @@ def match_report(entry: Entry, report: MailReport, token: Token, message: SentMe
     lines = report.recipients or (ReportedRecipient("", report.kind, reply=report.reply),)
 
     def match(holder: Recipient | None, about: Sequence[ReportedRecipient], evidence: Evidence) -> Match:
-        return Match(entry, _as_report(about), message, holder, message.tenant, evidence)
+        return Match(entry, _as_report(about, passed_on=report.passed_on), message, holder, message.tenant, evidence)
 
-    if len(holders) == 1:
+    if holders and token.position is not None:
         about = _naming(holders[0], lines) or lines
         yield match(holders[0], about, _evidence(holders[0], about))
     elif holders:
-        # All of them were given this token, so any of them could have written a report about another.
+        # Several recipients were given this token, so any of them could have written a report about another.
         named = [(holder, about) for holder in holders if (about := _naming(holder, lines))]
         yield from (match(holder, about, Evidence.UNPROVEN) for holder, about in named)
         if not named:
@@ -59,13 +59,14 @@ def _evidence(holder: Recipient, lines: Sequence[ReportedRecipient]) -> Evidence
     return Evidence.FORWARDED if _final_addresses(lines) - {holder.key} else Evidence.DIRECT
 
 
-def _as_report(lines: Sequence[ReportedRecipient]) -> Report:
+def _as_report(lines: Sequence[ReportedRecipient], *, passed_on: bool) -> Report:
     line = min(lines, key=lambda one: list(_TYPES).index(one.action))
     # The detail is stored unencrypted, and nothing marks where a free-form notice ends and the returned body begins.
     detail = line.reply if line.is_diagnostic_code else summarize_bounce(line.reply)
     report = Report(type=_TYPES[line.action], detail=detail)
     if line.action is not MailKind.BOUNCE:
         return report
-    # An address that forwards to several is a list, and a dead member does not make the list dead.
-    is_list = len(_final_addresses(lines)) > 1
-    return replace(report, bounce=Bounce.UNDETERMINED if is_list else bounce_kind(line.reply, Bounce.UNDETERMINED))
+    # An address that forwards to several is a list, and a dead member does not make the list dead. A mailbox that got
+    # the mail and sent it on is not dead either.
+    is_alive = passed_on or len(_final_addresses(lines)) > 1
+    return replace(report, bounce=Bounce.UNDETERMINED if is_alive else bounce_kind(line.reply, Bounce.UNDETERMINED))

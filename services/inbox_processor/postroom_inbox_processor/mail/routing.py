@@ -48,7 +48,7 @@ async def _find_tie(
     signed = await find_by_token(connection, token, reading.sender_key) if token else None
     if token and signed and token.purpose is Purpose.REPLY:
         return _as_reply(signed, None, MatchedBy.TOKEN)
-    # People start a mail to one company by answering another's, which must not give it to that other tenant.
+    # A person may write to one tenant's route by replying to another tenant's mail. That other tenant must not get it.
     only_tenant = route.tenant if route and route.tenant != DEFAULT_TENANT else signed.tenant if signed else None
     threaded = await find_by_headers(connection, reading.heading, reading.sender_key, only_tenant)
     if len({(one.tenant, one.producer, one.linked_table, one.linked_id) for one in threaded}) > 1:

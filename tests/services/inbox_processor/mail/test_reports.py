@@ -2,8 +2,11 @@ import pytest
 
 from postroom_core.delivery.outcome import Verdict
 from postroom_core.email.tokens import Purpose, Token, TokenSigner
+from postroom_core.inbound.misjudged_bounces import find_misjudged
 from postroom_core.inbound.webhook_inbox import get_entry, reprocess
 from postroom_core.runtime.keyring import KeyRing
+from postroom_core.suppressions.store import lift_suppressions
+from postroom_core.suppressions.tenancy import View
 from tests.support.engine import pass_time
 from tests.support.received import arrive, dsn, letter, process_inbox, token_address
 
@@ -136,8 +139,51 @@ async def test_the_signed_header_suppresses_unless_several_recipients_were_given
     shared = await send(to=[PAT, SAM])
     await arrive(harness, dsn(SAM, token=token_in(bounce_address(shared, None))), None)
     assert (await events(harness, shared), await suppressed(harness)) == ([(1, "BOUNCED", "hard", "relay")], {})
-    await arrive(harness, dsn(PAT, token=token_in(bounce_address(await send(), None))), None)
+    await arrive(harness, dsn(PAT, token=token_in(bounce_address(await send()))), None)
     assert await suppressed(harness) == {PAT: ("HARD_BOUNCE", None)}
+
+
+async def test_a_shared_token_neither_takes_another_recipients_retry_nor_suppresses_the_last_one(
+    harness, send, bounce_address
+):
+    waiting = await send(to=[PAT, SAM], verdict=Verdict.TRANSIENT)
+    await harness.sql("UPDATE email_recipient SET status = 'SUPPRESSED' WHERE position = 0")
+    await arrive(harness, dsn(SAM, token=token_in(bounce_address(waiting, None))), None)
+    assert (await harness.message(waiting)).status == "RETRY_WAIT"
+    assert await harness.sql("SELECT status FROM email_recipient WHERE position = 1") == [(None,)]
+    assert await suppressed(harness) == {}
+
+
+async def test_a_mailbox_that_got_the_mail_and_sent_it_on_is_not_dead(harness, send, bounce_address):
+    for header in (b"X-Sieve-Redirected-From", b"Resent-From"):
+        raw = dsn("old@example.org").replace(b"Subject: Hello", header + b": pat@example.com")
+        await arrive(harness, raw, bounce_address(sent := await send()))
+        assert await events(harness, sent) == [(0, "BOUNCED", "undetermined", "relay")]
+    assert await suppressed(harness) == {}
+
+
+async def test_a_lift_is_undone_only_by_the_bounce_of_a_later_mail(harness, send, bounce_address):
+    first, second = await send(), await send()
+    await arrive(harness, dsn(), bounce_address(first))
+    async with harness.runtime.database.transaction() as connection:
+        await lift_suppressions(connection, [id for (id,) in await harness.sql("SELECT id FROM suppression")])
+    await arrive(harness, dsn(), bounce_address(second))
+    assert (await harness.message(second)).status == "BOUNCED"
+    assert await harness.count("suppression WHERE source = 'lifted'") == 1
+    await arrive(harness, dsn(), bounce_address(await send()))
+    assert await suppressed(harness) == {PAT: ("HARD_BOUNCE", None)}
+
+
+async def test_a_bounce_that_came_as_mail_is_counted_and_can_be_judged_again(harness, send, bounce_address):
+    await arrive(harness, dsn(), bounce_address(await send()))
+    assert await harness.sql("SELECT type, provider, events FROM email_event_count") == [("BOUNCED", "relay", 1)]
+    # The changed reply imitates an earlier classifier. It is cut short, so it is also looked up in the inbox.
+    for reply, expected in (("5.1.1 550 User unknown…", []), ("552 5.2.2 Mailbox full…", [PAT])):
+        await harness.sql("UPDATE suppression SET note = :reply", reply=reply)
+        await harness.sql("UPDATE email_event SET detail = :reply", reply=reply)
+        async with harness.runtime.database.autocommit() as connection:
+            page = await find_misjudged(connection, harness.runtime.keyring, View(None))
+        assert [one.address for one in page.found] == expected
 
 
 async def test_a_mailbox_has_no_envelope_so_the_token_is_read_from_the_headers(harness, send, bounce_address):
