@@ -64,7 +64,13 @@ def _decoded(data: bytes, charset: str) -> Iterator[str]:
     decoder, rest = webencodings.lookup(charset).codec_info.incrementaldecoder("replace"), ""
     for block in blocks(data):
         # Without its zero bytes, an address in UTF-16 reads as ASCII.
-        text = rest + decoder.decode(_SOFT_BREAK.sub(b"", block).replace(b"\0", b""))
+        joined = _SOFT_BREAK.sub(b"", block).replace(b"\0", b"")
+        try:
+            text = rest + decoder.decode(joined)
+        except UnicodeError:
+            # Python's ISO-2022 decoder cannot carry a long, unfinished escape sequence over to the next block.
+            decoder.reset()
+            text = rest + decoder.decode(joined, final=True)
         end = max(text.rfind(space, -_LONGEST_WORD) for space in " \n") + 1 or len(text)
         yield text[:end]
         rest = text[end:]

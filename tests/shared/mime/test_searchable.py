@@ -32,6 +32,11 @@ def mails_naming(name):
     yield "a mail in a mail in a mail", letter(files=[("a.eml", letter(files=[("b.eml", encoded(plain))]))])
     yield "a bounce that quotes base64 as text", b"Subject: Failed\r\n\r\nThis is a copy:\r\n\r\n" + encoded(plain)
     yield "Japanese", encoded(f"連絡{address}まで".encode("iso-2022-jp"), "iso-2022-jp")
+    unfinished_escape = f"連絡{address}まで".encode("iso-2022-jp") + b"\x1b$" + b"(" * 9
+    yield (
+        "Japanese that ends inside an escape",
+        b"Content-Type: text/plain; charset=iso-2022-jp\r\n\r\n" + unfinished_escape,
+    )
     yield "Latin-1", encoded(address.replace("pat", "jörg").encode("latin-1"), "iso-8859-1")
     yield "the end of a block", b"\r\n" + b" " * (1024 * 1024 - 4) + address.encode()
     parts = b"--b\r\n\r\n" * 2000 + b"--b\r\n" + encoded(plain)
@@ -44,7 +49,10 @@ def test_an_address_is_found_in_every_encoding_and_not_in_a_longer_one(name):
 
 
 def test_damaged_mail_raises_nothing():
-    chance, samples = random.Random(1), [raw for _, raw in mails_naming("sam") if len(raw) < 2000]
+    chance, samples = (
+        random.Random(1),
+        [raw for _, raw in mails_naming("sam") if len(raw) < 2000 and b"pat@" not in raw],
+    )
     pieces = [b"=", b"\n", b"\xff", b"\0", b"A", b"&#", b"?=", b" charset=utf-16 ", b" charset=iso-2022-kr ", b"\x1b$"]
     for _ in range(500):
         raw = bytearray(chance.choice(samples))

@@ -140,22 +140,16 @@ async def test_erasing_deletes_their_mail_and_the_content_of_what_names_them(har
     assert await readable(harness) == kept
 
 
-async def test_an_unread_complaint_or_mail_holds_up_the_erasure_and_is_not_lost(harness, runtime):
+async def test_an_unread_complaint_holds_up_the_erasure_and_is_not_lost(harness, runtime):
     address = token_address(runtime, "bounce", await attempted(harness, tenant="north"), 0)
     token = address.partition("@")[0].partition("+")[2]
-    for raw, to, within_north in [
-        (dsn("hidden@example.org"), address, True),
-        (dsn("hidden@example.org", token=token), None, True),
-        (letter(), NORTH, True),
-        (letter(), "support@example.com", False),
-    ]:
+    for raw, to in [(dsn("hidden@example.org"), address), (dsn("hidden@example.org", token=token), None)]:
         id = await arrive(harness, raw, to, process=False)
         await fail_entry(harness, id)
         with pytest.raises(ConflictError, match=f"nothing was erased.*inbox entry {id}"):
             await erase_as_foreseen(runtime, [PAT])
-        if within_north:
-            with pytest.raises(ConflictError, match=r"has yet to be processed$"):
-                await erase_as_foreseen(runtime, [PAT], ["north"])
+        with pytest.raises(ConflictError, match=r"has yet to be processed$"):
+            await erase_as_foreseen(runtime, [PAT], ["north"])
         assert (await erase_as_foreseen(runtime, [PAT], ["south"])).received == 0
         await webhook_inbox.discard(runtime, local_caller(), id)
 
@@ -163,9 +157,24 @@ async def test_an_unread_complaint_or_mail_holds_up_the_erasure_and_is_not_lost(
     await process_inbox(harness)
     unrelated = await arrive(harness, letter(sender=SAM), process=False)
     erased = await erase_as_foreseen(runtime, [PAT])
-    assert (erased.suppressions_kept, erased.other_received) == (1, 2)
+    assert (erased.suppressions_kept, erased.other_received) == (1, 0)
     assert await tables_naming(runtime, PAT) == set()
     assert unrelated in await readable(harness)
+
+
+async def test_a_stranger_cannot_hold_up_an_erasure_by_naming_the_address(harness, runtime):
+    await attempted(harness, tenant="north")
+    await attempted(harness)
+    in_text = await arrive(harness, letter(PAT, sender=SAM), NORTH, process=False)
+    in_envelope = await arrive(harness, letter(sender=SAM), sender=PAT, process=False)
+
+    erased = await erase_as_foreseen(runtime, [PAT], ["north"])
+    assert (erased.messages, erased.unfinished) == (1, [f"received mail {in_text}"])
+    erased = await erase_as_foreseen(runtime, [PAT])
+    assert (erased.messages, set(erased.unfinished)) == (1, {f"received mail {id}" for id in (in_text, in_envelope)})
+    await process_inbox(harness)
+    assert (await erase_as_foreseen(runtime, [PAT])).unfinished == []
+    assert (await readable(harness), await tables_naming(runtime, PAT)) == ({in_envelope}, set())
 
 
 async def test_within_a_tenant_only_its_mail_is_exported_and_erased(harness, runtime):

@@ -25,6 +25,10 @@ from postroom_schema.tables.feedback import email_webhook_inbox
 from postroom_schema.tables.inbound import inbound_message
 
 _UNPROCESSED = text("SELECT id FROM delivery WHERE id = ANY (:ids) AND state <> 'SENT' ORDER BY id")
+_UNPROCESSED_MAIL = text(f"""
+    SELECT id FROM delivery JOIN email_webhook_inbox USING (id)
+    WHERE id = ANY (:ids) AND state <> 'SENT' AND kind = '{MAIL_KIND}'
+""")
 ADVICE = "wait if it is PENDING, or reprocess or discard it if it has FAILED, and try again"
 
 
@@ -32,7 +36,12 @@ async def require_processed_inbox(erasure: Erasure) -> None:
     """An unprocessed entry may be the person's opt-out, which must outlive the erasure, or hold somebody else's."""
     if not erasure.personal:
         return
-    erasure.payload_ids, others = await _find_payloads(erasure, erasure.personal_mentions)
+    own, others = await _find_payloads(erasure, erasure.personal_mentions)
+    # Any stranger can put the address into a mail's envelope, so that must not hold up the erasure.
+    async with erasure.database.autocommit() as connection:
+        envelopes = set(await connection.scalars(_UNPROCESSED_MAIL, {"ids": own}))
+    erasure.report_unfinished("received mail", envelopes)
+    erasure.payload_ids = [id for id in own if id not in envelopes]
     if unprocessed := await _unprocessed(erasure, erasure.payload_ids):
         raise ConflictError(
             f"nothing was erased: inbox entry {unprocessed[0]} names the address and has not been processed; {ADVICE}"

@@ -31,16 +31,15 @@ SEARCH_SECONDS, SECONDS_PER_ADDRESS = 60, 3
 
 _mail = inbound_message.c
 _IS_UNREAD = and_(_mail.status == "NEW", exists().where(delivery.c.id == _mail.id))
-_UNREAD = select(_mail.id).where(_IS_UNREAD).order_by(_mail.id)
 
 
-async def _search(erasure: Erasure, function: Callable[[bytes], bool], raw: bytes) -> bool:
+async def _search(erasure: Erasure, function: Callable[[bytes], bool], raw: bytes, *, if_too_slow: bool) -> bool:
+    """Only a mail that was made to be slow runs out of time."""
     async with WORKERS.lease("erasure") as worker:
         try:
             return await worker.run(SEARCH_SECONDS + SECONDS_PER_ADDRESS * len(erasure.addresses), function, raw)
         except TimeLimitError:
-            # Only a mail that was made to be slow takes this long, and keeping it could keep the address.
-            return True
+            return if_too_slow
 
 
 def _quotes_token_of(tokens: TokenReader, message_ids: Collection[int], raw: bytes) -> bool:
@@ -48,32 +47,34 @@ def _quotes_token_of(tokens: TokenReader, message_ids: Collection[int], raw: byt
 
 
 async def require_read_mail(erasure: Erasure) -> None:
-    """An unread mail may be their complaint, which would be lost if it or the message that it is about went first."""
+    """An unread mail may be their complaint, which would be lost if the message that it is about went first.
+
+    Only a valid token holds up the erasure, because any stranger can send mail that names the address.
+    """
+    unread = await _unread_mail(erasure)
     async with erasure.database.autocommit() as connection:
-        if not (unread := (await connection.scalars(_UNREAD)).all()):
+        if not (sent := set(await connection.scalars(mail_to(erasure.keys, erasure.tenants))) if unread else None):
             return
-        sent = set(await connection.scalars(mail_to(erasure.keys, erasure.tenants)))
-        known = await known_recipients(erasure.keyring).current(connection)
-    is_about_theirs, in_scope = partial(_quotes_token_of, known.tokens, sent), set()
-    refusal = "nothing was erased: a received mail about their mail has yet to be processed"
-    async for row, plain in scan_decrypted(erasure.runtime, PAYLOADS, _among(email_webhook_inbox.c.id, unread)):
-        recipient = ENVELOPE_JSON.validate_json(plain).recipient or ""
-        if (token := known.tokens.read_address(recipient)) and token.message_id in sent:
-            raise ConflictError(refusal + _advice(erasure, row.id))
-        if erasure.tenants is None or ((route := known.route(recipient)) and covers(erasure.tenants, route.tenant)):
-            in_scope.add(row.id)
-    names_them = Mentions(erasure.sought_in_received).found_in_mail
+        tokens = (await known_recipients(erasure.keyring).current(connection)).tokens
     async for row, raw in scan_decrypted(erasure.runtime, RECEIVED_MAIL, _among(inbound_content.c.id, unread)):
-        if sent and await _search(erasure, is_about_theirs, raw):
-            raise ConflictError(refusal + _advice(erasure, row.id))
-        if row.id in in_scope and erasure.sought_in_received and await _search(erasure, names_them, raw):
-            problem = "nothing was erased: a received mail names the address and has yet to be processed"
-            raise ConflictError(problem + _advice(erasure, row.id))
+        token = tokens.read_address(unread[row.id])
+        came_to_their_token = token is not None and token.message_id in sent
+        if came_to_their_token or await _search(
+            erasure, partial(_quotes_token_of, tokens, sent), raw, if_too_slow=False
+        ):
+            # A caller who is bound to tenants cannot see the webhook inbox.
+            advice = f"; it is inbox entry {row.id}, so {ADVICE}" if erasure.tenants is None else ""
+            raise ConflictError(f"nothing was erased: a received mail about their mail has yet to be processed{advice}")
 
 
-def _advice(erasure: Erasure, id: int) -> str:
-    """The webhook inbox belongs to the installation."""
-    return f"; it is inbox entry {id}, so {ADVICE}" if erasure.tenants is None else ""
+async def _unread_mail(erasure: Erasure) -> dict[int, str]:
+    """Returns the envelope's recipient, which may be empty, of each mail that the inbox processor has yet to read."""
+    async with erasure.database.autocommit() as connection:
+        unread = dict.fromkeys(await connection.scalars(select(_mail.id).where(_IS_UNREAD)), "")
+    if unread:
+        async for row, plain in scan_decrypted(erasure.runtime, PAYLOADS, _among(email_webhook_inbox.c.id, unread)):
+            unread[row.id] = ENVELOPE_JSON.validate_json(plain).recipient or ""
+    return unread
 
 
 def _among(column: ColumnElement[int], ids: Collection[int]) -> ColumnElement[bool]:
@@ -99,8 +100,8 @@ async def erase_received_mail(erasure: Erasure) -> None:
         **await _sizes(erasure, _among(_mail.id, naming), ~_IS_UNREAD),
     }
     others = {id: size for id, size in quoting.items() if id not in own}
-    # These have arrived since the erasure began.
-    erasure.report_unfinished("received mail", await _sizes(erasure, _among(_mail.id, naming), _IS_UNREAD))
+    # An unread mail stays, because it may be somebody else's complaint.
+    erasure.report_unfinished("received mail", naming - others.keys() - own.keys())
     erasure.counts.update(received=len(own), other_received=len(others))
     if erasure.dry_run:
         erasure.dry_run.delete(inbound_message, own)
@@ -114,12 +115,25 @@ async def _find_naming(erasure: Erasure) -> set[int]:
     if not erasure.sought_in_received:
         return set()
     mentions = Mentions(erasure.sought_in_received)
+    names_them = partial(_search, erasure, mentions.found_in_mail, if_too_slow=True)
+    unread = [] if erasure.tenants is None else await _unread_at_own_routes(erasure)
     # The heading also holds the envelope's recipient, whom the mail itself need not name.
     found = {row.id async for row, plain in erasure.decrypted(HEADINGS) if mentions.found_in(plain.decode())}
     async for row, raw in erasure.decrypted(RECEIVED_MAIL):
-        if row.id not in found and await _search(erasure, mentions.found_in_mail, raw):
+        if row.id not in found and await names_them(raw):
+            found.add(row.id)
+    async for row, raw in scan_decrypted(erasure.runtime, RECEIVED_MAIL, _among(inbound_content.c.id, unread)):
+        if await names_them(raw):
             found.add(row.id)
     return found
+
+
+async def _unread_at_own_routes(erasure: Erasure) -> list[int]:
+    """An unread mail has no tenant yet, so an erasure within some tenants goes by the route in its envelope."""
+    async with erasure.database.autocommit() as connection:
+        known = await known_recipients(erasure.keyring).current(connection)
+    routes = {id: known.route(recipient) for id, recipient in (await _unread_mail(erasure)).items()}
+    return [id for id, route in routes.items() if route and covers(erasure.tenants, route.tenant)]
 
 
 async def _sizes(erasure: Erasure, *conditions: ColumnElement[bool]) -> dict[int, int]:
