@@ -18,6 +18,8 @@ ATTRIBUTIONS = {
     "gmail da": f"Den man. 5. jan. 2026 kl. 10.02 skrev {WHO}:",
     "gmail de": "Am Mo., 5. Jan. 2026 um 10:02 Uhr schrieb Clinic <\ncare@example.com>:",
     "gmail es": "El lun, 5 ene 2026 a las 10:02, Clinic (<care@example.com>)\nescribió:",
+    "gmail fi": f"ma 5. tammik. 2026 klo 10.02 {WHO} kirjoitti:",
+    "gmail tr": f"{WHO}, 5 Oca 2026 Pzt, 10:02 tarihinde şunu yazdı:",
     "gmail fr": f"Le lun. 5 janv. 2026 à 10:02, {WHO} a\nécrit\xa0:",
     "gmail it": f"Il giorno lun 5 gen 2026 alle ore 10:02 {WHO} ha scritto:",
     "gmail ja": f"2026年1月5日(月) 10:02 {WHO}:",
@@ -118,5 +120,8 @@ ALL_OWN = {
     "pasted source": f"Hello\n\nMessage-ID: <a@example.com>\n{OUTLOOK}\n\n{OLD}\n\nIs it real?",
     "answer below a block": f"{OUTLOOK}\n\n{OLD}\n\nTuesday suits me.",
     "answers inside a block": f"See my answers below.\n\n{OUTLOOK}\n\nMonday? No.\nTuesday? Yes.",
+    "answers in capitals": f"I have answered your questions in the email below.\n\n{OUTLOOK}\n\nMonday? NO",
+    "below an app's line": f"Get Outlook for iOS<https://aka.ms/o0ukef>\n{'_' * 32}\n{OUTLOOK}\n\n{OLD}\n\nNo",
+    "answer at the end of a quoted line": f"{GMAIL}\n{MARKED} Tuesday suits me.",
     "answers in colour": f"Mine are in red.\n\n{GMAIL}\n> Monday? No.\n> Tuesday? Yes.",
 }

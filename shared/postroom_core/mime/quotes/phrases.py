@@ -13,7 +13,7 @@ def _pattern(source: str) -> re.Pattern[str]:
 
 _LAST_VERBS = """wrote, writes, schrieb, a écrit, escribió, ha scritto, (?:het volgende )?geschreven,
     skrev(?: följande| følgende)?, escreveu, napisał(?:a|\\(-?a\\))?, pisze, (?:на)?писал(?:а|\\(а\\))?, пишет,
-    写道, 寫道, 書きました, のメール, のメッセージ, 작성, 쓴 글"""
+    kirjoitti, şunu yazdı, 写道, 寫道, 書きました, のメール, のメッセージ, 작성, 쓴 글"""
 WROTE = _pattern(rf"{_any_of(_LAST_VERBS)}\s*+[:：]$|\b(?:schrieb|schreef|skrev|كتب|napisan[ae] przez)\b")
 """The verb of an attribution, which is the line that says who wrote the quoted mail."""
 
@@ -72,9 +72,13 @@ _LABELS = "|".join(f"(?P<{key}>{_any_of(labels)})" for key, labels in _FIELDS.it
 FIELD = _pattern(rf"[*|\s]*+(?:{_LABELS})[*\s]*+[:：|]")
 """A line of the block of headers above a quoted mail. The group that matched names the header."""
 
+APP_SIGNATURE = _pattern(r"(?:get outlook for|sent from(?: my| outlook for| mail for)) \w++\s?(?:<\S++)?$")
+"""A line that a mail app puts above the quote by itself."""
+
 ANSWERS_INSIDE = _pattern(
     _any_of(
-        r"""\bin-?line\b, \bin (?:red|blue|green|bold)\b, \b(?:see|answer|respon|repl|comment|note).{0,30}below,
+        r"""\bin-?line\b, \bin (?:red|blue|green|bold|caps|capitals)\b,
+        \b(?:see|answer|respon|repl|comment|note).{0,60}below,
         siehe unten, antworten.{0,30}unten, \bin rot\b, (?:voir|réponses).{0,30}ci-dessous, en rouge,
         (?:\bver |veja|respuestas|respostas).{0,30}aba(?:j|ix)o, en rojo, em vermelho, (?:vedi|risposte).{0,30}sotto,
         in rosso, (?:zie|antwoorden).{0,30}hieronder, in het rood, (?:\bse |svar).{0,30}ned(?:an|enfor),

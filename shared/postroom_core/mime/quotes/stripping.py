@@ -55,7 +55,8 @@ def without_quote(text: str, subject: str = "", *, ends_in_quote: bool = False) 
         return _trimmed(text)
     lines = text.split("\n")
     kept = _Reply(lines).own_lines(ends_in_quote=ends_in_quote)
-    return _trimmed("\n".join(lines[at] for at in kept))
+    # If nothing is left, the writer may have typed at the end of a quoted line.
+    return _trimmed("\n".join(lines[at] for at in kept)) or _trimmed(text)
 
 
 def _trimmed(text: str) -> str:
@@ -106,7 +107,8 @@ class _Reply:
 
     def _may_be_content(self, start: int) -> bool:
         """Whether the writer pasted what begins here, or answered inside it, as they must have if nothing is above."""
-        above = next((line for line in reversed(self._lines[:start]) if line), "")
+        written = (line for line in reversed(self._lines[:start]) if line and not phrases.APP_SIGNATURE.match(line))
+        above = next(written, "")
         return not above or above.endswith(_COLONS) or self._points_below(start)
 
     def _introduction(self, at: int) -> _Introduction | None:
