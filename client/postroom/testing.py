@@ -4,14 +4,16 @@ import json
 import threading
 import uuid
 import warnings
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Callable, Coroutine, Iterator, Mapping
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
-from typing import Any
+from email.message import EmailMessage
+from typing import Any, NamedTuple
 
 from pydantic_core import to_json
 
 from postroom import validation
+from postroom.addresses import parse_mailbox
 from postroom.client.asynchronous import AsyncClient
 from postroom.client.blocking import Client, T
 from postroom.client.transport import Batch, ClientTransport, Query
@@ -27,6 +29,7 @@ from postroom.commands import (
 from postroom.enums import Category, Lane
 from postroom.errors import ApiError
 from postroom.headers import header_problems
+from postroom.inbound import InboundBody, InboundMessage
 from postroom.messages import Message, MessageStatus
 from postroom.notifications import Notification, User
 from postroom.results import Reason, Refusal, Result, ResultStatus, Upload
@@ -50,9 +53,32 @@ class FakeAsyncClient(AsyncClient):
         """Each accepted `Email` and `Notification`, oldest first. Repeated and refused commands are not among them."""
         self.uploads: dict[str, bytes] = {}
         """The content of each upload, by its id."""
-        self._transport = _MemoryTransport(self.sent, self.uploads)
+        self._received: dict[str, _Received] = {}
+        self._transport = _MemoryTransport(self.sent, self.uploads, self._received)
         if url and url.lower().startswith("http"):
             self._transport.max_bytes_with_files = MAX_REQUEST_BYTES
+
+    def receive(
+        self,
+        text: str,
+        *,
+        sender: str = "pat@example.com",
+        subject: str = "",
+        files: Mapping[str, bytes] | None = None,
+        **fields: Any,
+    ) -> dict[str, Any]:
+        """Holds a ROUTED mail, and returns its `email.received` event.
+
+        `fields` set any others of `InboundMessage` and `InboundBody`, such as `linked_record` or `reply_text`.
+        """
+        if unknown := fields.keys() - {*InboundMessage.model_fields, *InboundBody.model_fields}:
+            raise TypeError(f"a received mail has no field {min(unknown)}")
+        received = _received_mail(str(len(self._received) + 1), text, sender, subject, files or {}, fields)
+        self._received[received.mail.id] = received
+        mail = received.mail
+        data = mail.model_dump(include={"tenant", "message_id", "linked_record", "route", "producer", "route_producer"})
+        event = {"id": f"evt_{mail.id}", "type": "email.received", "timestamp": mail.received_at}
+        return dict(json.loads(to_json(event | {"data": {"inbound_id": mail.id, **data}})))
 
 
 class FakeClient(Client):
@@ -68,6 +94,7 @@ class FakeClient(Client):
     ) -> None:
         self._client, self._lock = FakeAsyncClient(url), threading.Lock()
         self.sent, self.uploads = self._client.sent, self._client.uploads
+        self.receive = self._client.receive
 
     def _call(self, work: Callable[[AsyncClient], Coroutine[Any, Any, T]]) -> T:
         # The transport never waits, so the coroutine finishes in its first step and needs no event loop.
@@ -82,8 +109,15 @@ class FakeClient(Client):
         """There is nothing to close."""
 
 
+class _Received(NamedTuple):
+    mail: InboundMessage
+    answers: dict[str, bytes]
+    """What the API answers for each of its paths."""
+
+
 class _MemoryTransport(ClientTransport):
-    def __init__(self, sent: list[Any], uploads: dict[str, bytes]) -> None:
+    def __init__(self, sent: list[Any], uploads: dict[str, bytes], received: dict[str, _Received]) -> None:
+        self._received = received
         self._sent = sent
         self._uploads = uploads
         self._keys: dict[tuple[type, str, str], tuple[bytes, Result]] = {}
@@ -134,13 +168,13 @@ class _MemoryTransport(ClientTransport):
             created = name not in self._templates
             self._templates.add(name)
             return to_json({"created": created})
-        if path == "inbound":
-            return to_json({"items": [], "next_cursor": None})
+        if path == "inbound" and query:
+            return _page([one.mail for one in self._received.values() if _matches_inbound(one.mail, query)], query)
         if path == "emails" and query:
-            found = [message for message in reversed(self._messages) if _matches(message, query)]
-            start = int(query.get("cursor", 0))
-            end = start + int(query["limit"])
-            return to_json({"items": found[start:end], "next_cursor": end if end < len(found) else None})
+            return _page([message for message in self._messages if _matches(message, query)], query)
+        for received in self._received.values():
+            if path in received.answers:
+                return received.answers[path]
         for at, message in enumerate(self._messages):
             if path == f"emails/{message.id}/cancel":
                 self._messages[at] = _cancelled(message)
@@ -149,8 +183,66 @@ class _MemoryTransport(ClientTransport):
         raise ApiError("there is no such message", 404)
 
 
+def _page(oldest_first: list[Any], query: Query) -> bytes:
+    start = int(query.get("cursor", 0))
+    end = start + int(query["limit"])
+    return to_json({"items": oldest_first[::-1][start:end], "next_cursor": end if end < len(oldest_first) else None})
+
+
+def _received_mail(
+    id: str, text: str, sender: str, subject: str, files: Mapping[str, bytes], fields: dict[str, Any]
+) -> _Received:
+    mime, mailbox, now = EmailMessage(), parse_mailbox(sender), datetime.now(UTC)
+    mime["From"], mime["Subject"] = sender, subject
+    mime.set_content(text)
+    attachments, answers = [], {}
+    for position, (name, content) in enumerate(files.items()):
+        mime.add_attachment(content, "application", "octet-stream", filename=name)
+        label = {"filename": name, "content_type": "application/octet-stream", "content_id": None}
+        attachments.append({"position": position, "size": len(content), **label})
+        answers[f"inbound/{id}/attachments/{position}"] = content
+    raw = bytes(mime)
+    known = {
+        **dict.fromkeys([*InboundMessage.model_fields, *InboundBody.model_fields]),
+        "id": id,
+        "status": "ROUTED",
+        "kind": "mail",
+        "producer": "default",
+        "tenant": DEFAULT_TENANT,
+        "sender": mailbox.address,
+        "source": "fake",
+        "size": len(raw),
+        "received_at": now,
+        "decided_at": now,
+        "sender_verified": False,
+        "incomplete": False,
+        "has_content": True,
+        "from_": mailbox,
+        "subject": subject,
+        "text": text,
+        "reply_text": text,
+        "attachments": attachments,
+        "to": [],
+        "cc": [],
+        "reply_to": [],
+        "problems": [],
+        **fields,
+    }
+    mail, body = InboundMessage.model_validate(known), InboundBody.model_validate(known)
+    answers |= {f"inbound/{id}": to_json(mail), f"inbound/{id}/body": to_json(body), f"inbound/{id}/raw": raw}
+    return _Received(mail, answers)
+
+
+def _matches_inbound(mail: InboundMessage, query: Query) -> bool:
+    record = mail.linked_record or {}
+    values = dict(mail) | {"linked_table": record.get("table"), "linked_id": record.get("id")}
+    since = query.get("decided_since")
+    is_recent = not since or (mail.decided_at or mail.received_at) >= datetime.fromisoformat(str(since))
+    return is_recent and all(values[name] == str(query[name]) for name in query.keys() & values.keys())
+
+
 def _with_answer_defaults(email: Email) -> Email:
-    """No mail has been received here, so an answer gets placeholders for what the server would take from it."""
+    """An answer gets placeholders for what the server would take from the received mail."""
     if validation.lacks_answer_subject(email):
         email = email.model_copy(update={"subject": "Re:"})
     if email.in_reply_to is not None and not (email.to or email.envelope):

@@ -128,3 +128,32 @@ def test_an_answer_needs_neither_a_recipient_nor_a_subject():
     assert [(one.in_reply_to, one.to, one.subject) for one in client.sent] == [("7", [], None)]
     with pytest.warns(UserWarning, match="cannot be given with `in_reply_to`"):
         client.send(Email(in_reply_to="7", text="Gladly.", headers={"References": "<1@example.com>"}))
+
+
+def test_a_handler_reads_a_mail_that_the_fake_has_received():
+    client, ticket = FakeClient(), {"table": "tickets", "id": "7"}
+    client.receive("New", route="support")
+    event = client.receive(
+        "Yes\n> Friday?",
+        sender="Kim <kim@example.com>",
+        files={"a.pdf": b"%PDF"},
+        reply_text="Yes",
+        linked_record=ticket,
+    )
+    id = event["data"]["inbound_id"]
+    assert (event["type"], event["data"]["linked_record"]) == ("email.received", ticket)
+    body = client.get_inbound_body(id)
+    assert (body.reply_text, body.from_.name, client.get_inbound(id).sender) == ("Yes", "Kim", "kim@example.com")
+    assert client.get_inbound_attachment(id, body.attachments[0].position) == b"%PDF"
+    assert b"> Friday?" in client.get_inbound_raw(id)
+    assert [one.route for one in client.find_inbound(status="ROUTED", decided_since=EARLIER.replace(2020))] == [
+        None,
+        "support",
+    ]
+    assert [one.id for one in client.find_inbound(linked_id=7)] == [id]
+    assert client.find_inbound(decided_since=LATER) == []
+    with pytest.raises(ApiError) as missing:
+        client.get_inbound_attachment(id, 1)
+    assert missing.value.status == 404
+    with pytest.raises(TypeError, match="no field record"):
+        client.receive("Yes", record=ticket)
