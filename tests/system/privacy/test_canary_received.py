@@ -9,7 +9,7 @@ from tests.support.api import Api
 from tests.support.hooks import Post
 from tests.support.listener import Sender
 from tests.support.mail_posts import MailgunPoster, PostmarkPoster, with_login
-from tests.support.received import attempted, dsn, letter, token_address
+from tests.support.received import attempted, dsn, letter, process_inbox, token_address
 from tests.support.waiting import until
 
 SUPPORT, WRITER = "support@in.example.com", "writer7q@example.com"
@@ -131,6 +131,23 @@ async def test_received_mail_shows_only_where_its_content_is_read(
     assert "email.received" in events and "email.bounced" in events
     audited = str(await harness.sql("TABLE audit_entry"))
     assert WRITER not in events + audited + metrics.text + str(process.output) + canary.log.getvalue()
+    assert await canary.sightings() == []
+
+
+async def test_lmtp_and_the_other_vendors_show_nothing_either(canary, harness, start_listener, inbound_hooks):
+    """These run in this process, where SNS has a stand-in."""
+    secret, kinds = canary.value, ("ses", "sendgrid", "resend")
+    await inbound_hooks.configure([{"name": "support", "to": SUPPORT}])
+    line = await (await start_listener(protocol="lmtp")).connect()
+    assert canary.watch(await line.send(planted(secret, SUPPORT), sender=f"{secret}@example.com")).startswith("250")
+    for kind in kinds:
+        good = inbound_hooks.posters[kind].mail(planted(secret, SUPPORT), [SUPPORT])
+        for body, is_taken in ((good.body, True), (good.body[:-9] + secret.encode(), False)):
+            answer = await inbound_hooks.http.post(f"/hooks/inbound/{kind}/{kind}", content=body, headers=good.headers)
+            assert canary.watch(answer).is_success is is_taken, kind
+    await process_inbox(harness)
+    assert await harness.count("inbound_message WHERE status = 'ROUTED'") == 1 + len(kinds)
+    assert canary.log.getvalue() and WRITER not in canary.log.getvalue()
     assert await canary.sightings() == []
 
 
