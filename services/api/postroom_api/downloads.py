@@ -1,4 +1,4 @@
-"""Hands out a file that a stranger wrote, in a way that no browser renders it and no name leads out of a folder."""
+"""Hands out a file that a stranger wrote, in a way that no browser renders it."""
 
 import asyncio
 import re
@@ -15,16 +15,6 @@ BYTES = "application/octet-stream"
 # A client that stops reading would otherwise keep its mail in memory, and others waiting, for ever.
 DOWNLOAD_SECONDS = 120
 PIECE_BYTES = 256 * 1024
-MAX_NAME_LENGTH = 120
-
-_NOT_IN_NAMES = re.compile(r'[\\/:*?"<>|%;]')
-
-
-def safe_filename(name: str) -> str:
-    """Characters that are not printable include those that reverse the text, which can hide `.exe`."""
-    plain = _NOT_IN_NAMES.sub("_", "".join(filter(str.isprintable, name)))
-    # The end is kept, because it says what the file is.
-    return plain[-MAX_NAME_LENGTH:].strip(". ") or "attachment"
 
 
 async def _pieces(content: bytes) -> AsyncIterator[bytes]:
@@ -34,8 +24,9 @@ async def _pieces(content: bytes) -> AsyncIterator[bytes]:
 
 class _Download(StreamingResponse):
     def __init__(self, file: File, held: AsyncExitStack) -> None:
-        name = safe_filename(file.filename)
-        ascii_name = re.sub(r"[^ -~]", "_", name)
+        name = file.filename
+        # Browsers disagree on how to read these characters inside the quotes.
+        ascii_name = re.sub(r'[^ -~]|["\\%;]', "_", name)
         headers = {
             "Content-Disposition": f"attachment; filename=\"{ascii_name}\"; filename*=UTF-8''{quote(name)}",
             "Content-Length": str(len(file.content)),

@@ -9,7 +9,6 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from postroom.addresses import mask_address
 from postroom_api.console import formats
-from postroom_api.downloads import safe_filename
 from postroom_core.inbound.explanations import explain
 
 STATIC_DIRECTORY = Path(__file__).with_name("static")
@@ -65,7 +64,6 @@ TEMPLATES.filters |= {
     "mask": mask_address,
     "number": formats.number,
     "relative_time": formats.relative_time,
-    "safe_filename": safe_filename,
     "sentence": formats.sentence,
     "tone": formats.tone,
 }

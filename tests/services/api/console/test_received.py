@@ -78,6 +78,10 @@ async def test_an_operator_finds_mail_that_waits_and_decides(harness, operator):
     home = await manager.open("/")
     assert ("2 received mails unmatched" in home, "Nothing polls the mailbox box" in home) == (True, True)
     assert in_order(await manager.open("/received/sources"), "localhost:993/INBOX", "Not polled", "help@example.com")
+    failed = "(source, failing_since, error_code, error) VALUES ('box', now(), 'login', 'the login was refused')"
+    await harness.sql(f"INSERT INTO imap_poll {failed}")
+    assert in_order(await manager.open("/"), "The mailbox box cannot be read", "The login was refused")
+    assert in_order(await manager.open("/received/sources"), "The login was refused. This began", "Failing")
     assert f"/received/{tied}" in (await manager.open("/webhooks")).links
     assert "Unmatched (2)" in await manager.open("/received")
     found = await manager.press("Filter", sender="Eve@example.org")
@@ -102,7 +106,7 @@ async def test_html_is_framed_with_its_own_images_and_loads_nothing(harness, adm
     await admin.open(f"/received/{await arrive(harness, with_images(markup, logo=PNG))}")
     page = await admin.press("Read the mail")
     (frame,) = [given for tag, given in page.elements if tag == "iframe"]
-    assert frame["sandbox"] is None
+    assert (frame["sandbox"], frame["srcdoc"].startswith("<base target=_blank>")) == (None, True)
     assert f'src="data:image/png;base64,{base64.b64encode(PNG).decode()}"' in frame["srcdoc"]
     assert not [word for word in ("tracker.example", "<script") if word in frame["srcdoc"]]
     assert "img-src 'self' data:;" in page.response.headers["content-security-policy"]
