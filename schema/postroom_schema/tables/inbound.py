@@ -83,7 +83,7 @@ inbound_content = Table(
     Column("sealed_mail", LargeBinary, nullable=False),
     # Its subject, addresses and threading ids, so that these can be read without the whole mail. NULL while it is NEW.
     Column("sealed_heading", LargeBinary),
-    # True once it has been tied to SECURITY mail, which it may quote. That outlasts the tie.
+    # True if it answers or returns SECURITY mail, and so may quote it. It stays true if the mail is routed elsewhere.
     flag("short_lived"),
     partial_index("inbound_content_short_lived", "id", where="short_lived"),
 )

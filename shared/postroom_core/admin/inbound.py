@@ -47,7 +47,7 @@ async def count_unmatched(runtime: Runtime, caller: Caller) -> int:
 
 
 def may_confirm(caller: Caller, mail: InboundMessage) -> bool:
-    """Whether the caller may route the mail to what it is tied to. Keys with one name share their producer's mail."""
+    """Whether the caller may route the mail to what it is tied to. Only an admin may route it to its own name."""
     needed = Permission.ADMIN if caller.name in mail.readers else Permission.MANAGE
     return actions.is_tied(mail) and caller.may(needed)
 
@@ -78,7 +78,7 @@ async def route(
                 caller.require(Permission.ADMIN, to="route received mail to its own producer")
         await actions.route(connection, mail, target)
         routed = await get_inbound(connection, EVERYTHING, id)
-        detail = routed.model_dump(include={"message_id", "route", "producer"}, exclude_none=True)
+        detail = routed.model_dump(include={"message_id", "route", "producer", "route_producer"}, exclude_none=True)
         await audit_inbound(connection, caller, "inbound.route", routed, detail)
         if mail.tenant not in (None, routed.tenant):
             await audit_inbound(connection, caller, "inbound.route", mail, {"to_another_tenant": True})
@@ -91,6 +91,6 @@ async def reject(runtime: Runtime, caller: Caller, id: int, *, withdraw: bool = 
     async with runtime.database.transaction() as connection:
         mail = await get_inbound(connection, caller.visibility, id, lock=True)
         await actions.reject(connection, mail, withdraw=withdraw)
-        taken_from = {"withdrawn_from": mail.producer} if mail.status is InboundStatus.ROUTED else None
+        taken_from = {"withdrawn_from": ", ".join(mail.readers)} if mail.status is InboundStatus.ROUTED else None
         await audit_inbound(connection, caller, "inbound.reject", mail, taken_from)
         return await get_inbound(connection, EVERYTHING, id)

@@ -39,7 +39,7 @@ _ANSWERS = """
        AND delivery.created_at > now() - interval '24 hours') AS to_sender
 """
 _FIND = text(f"""
-    SELECT id, kind, sender_key, message_id, linked_table, linked_id, sealed_heading, {_ANSWERS}
+    SELECT id, kind, sender_key, message_id, linked_table, linked_id, sealed_heading, short_lived, {_ANSWERS}
     FROM inbound_message AS received JOIN inbound_content USING (id) WHERE id = :id AND {_ANSWERABLE}
 """)
 _UNCLASSIFIED_ORIGINAL = text(f"""
@@ -74,6 +74,8 @@ class AnsweredMail:
     linked_record: LinkedRecord | None
     original_id: int | None
     """The sent mail that it replies to."""
+    may_quote_security: bool
+    """If so, its subject may hold a sign-in code, which an answer would keep for longer."""
 
     def with_defaults(self, email: Email) -> Email:
         """The received mail's Reply-To is not used, because no check of a sender covers it."""
@@ -123,7 +125,7 @@ class AnswerFinder:
         if reason := _over_limit(row, self._to_mail[id] + 1, self._to_sender[tenant, sender] + 1):
             raise Refusal([reason])
         record = LinkedRecord(table=row.linked_table, id=row.linked_id) if row.linked_table else None
-        return AnsweredMail(id, producer, tenant, sender, heading, record, row.message_id)
+        return AnsweredMail(id, producer, tenant, sender, heading, record, row.message_id, row.short_lived)
 
     def count(self, answered: AnsweredMail) -> None:
         self._to_mail[answered.id] += 1

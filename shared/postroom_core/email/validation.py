@@ -167,6 +167,8 @@ class MessageValidator:
         )
         if any(one.key != answered.sender_key for one in request.addresses.recipients):
             problem = "is required in an answer that goes to anyone but the received mail's sender"
+        elif answered.may_quote_security:
+            problem = "is required, because the received subject may repeat that of SECURITY mail"
         elif subject is None:
             problem = (
                 "is required, because a received subject may hold health data, and so is used only through a provider "

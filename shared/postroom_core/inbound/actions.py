@@ -12,7 +12,7 @@ from postroom_core.access.visibility import Visibility
 from postroom_core.events.status import StatusEvents
 from postroom_core.inbound.received_events import announce_routed
 from postroom_core.inbound.routes import load_routes
-from postroom_core.inbound.security_replies import shorten_life_if_security
+from postroom_core.inbound.security_replies import protect_if_security
 from postroom_core.inbound.statuses import InboundReason, MatchedBy
 from postroom_core.tenants.directory import require_tenant
 from postroom_core.tenants.scope import NO_TENANT, covers
@@ -93,7 +93,7 @@ async def route(connection: AsyncConnection, mail: InboundMessage, target: Targe
         raise ConflictError(f"the content of received mail {mail.id} has been deleted, so there is nothing to route")
     await require_tenant(connection, target.tenant)
     await _decide(connection, mail, InboundStatus.ROUTED, None, matched_by=MatchedBy.OPERATOR, **asdict(target))
-    await shorten_life_if_security(connection, int(mail.id), target.message_id)
+    await protect_if_security(connection, int(mail.id), target.message_id)
     await announce_routed(connection, StatusEvents(), [int(mail.id)])
 
 

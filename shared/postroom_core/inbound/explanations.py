@@ -32,6 +32,10 @@ _REASONS: dict[str | None, Explanation] = {
     InboundReason.FAILED_CHECKS: Explanation(
         "The sender may be forged", "It failed a server's SPF, DKIM or DMARC check, or does not name one clear sender."
     ),
+    InboundReason.ANSWERS_SECURITY: Explanation(
+        "It may quote a password reset",
+        "It answers SECURITY mail, but came to a route that others read. It is kept only as briefly as that mail.",
+    ),
     InboundReason.UNREADABLE: Explanation(
         "It could not be read", "It is damaged or past a limit, or its entry in the webhook inbox was discarded."
     ),

@@ -19,6 +19,7 @@ async def announce_routed(connection: AsyncConnection, status_events: StatusEven
             "message_id": str(row.message_id) if row.message_id else None,
             "route": row.route,
             "producer": row.producer,
+            "route_producer": row.route_producer,
             "linked_record": None if row.linked_id is None else {"table": row.linked_table, "id": row.linked_id},
         }
         events.append(StatusEvent(EventType.EMAIL_RECEIVED, data, row.message_id, row.tenant))

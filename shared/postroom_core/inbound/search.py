@@ -38,9 +38,11 @@ class InboundFilter:
     """An operator may route a mail days after it came, so neither its id nor `since` shows what is new."""
 
     def conditions(self) -> Iterator[ColumnElement[bool]]:
-        for name in ("id", "status", "kind", "route", "producer", "message_id", "linked_table", "linked_id"):
+        for name in ("id", "status", "kind", "route", "message_id", "linked_table", "linked_id"):
             if (value := getattr(self, name)) is not None:
                 yield _mail[name] == value
+        if self.producer is not None:
+            yield _is_for(self.producer)
         if self.sender is not None:
             yield _mail.sender_key == address_key(self.sender)
         if self.since is not None:
@@ -51,11 +53,15 @@ class InboundFilter:
             yield _mail.decided_at >= self.decided_since
 
 
+def _is_for(producer: str) -> ColumnElement[bool]:
+    return (_mail.producer == producer) | (_mail.route_producer == producer)
+
+
 def visible_inbound(visible: Visibility) -> Iterator[ColumnElement[bool]]:
     """A mail names its producer as soon as it is tied to a message, but is that producer's only once it is ROUTED."""
     yield in_tenants(_mail.tenant, visible.tenants)
     if visible.producer is not None:
-        yield (_mail.producer == visible.producer) | (_mail.route_producer == visible.producer)
+        yield _is_for(visible.producer)
         yield _mail.status == InboundStatus.ROUTED
 
 

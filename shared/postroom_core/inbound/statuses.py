@@ -9,6 +9,7 @@ class InboundReason(Choice):
     SEVERAL_MATCHES = "several_matches"
     OTHER_SENDER = "other_sender"
     FAILED_CHECKS = "failed_checks"
+    ANSWERS_SECURITY = "answers_security"
     UNREADABLE = "unreadable"
     TOO_LARGE = "too_large"
     # These make it REJECTED.

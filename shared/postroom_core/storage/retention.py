@@ -13,8 +13,6 @@ from postroom_core.runtime.settings import Seconds, Settings
 from postroom_core.storage.deletion import delete_deliveries, in_small_batches
 
 _LONGEST = timedelta(days=36_500)
-# This gets a mail that waits for an operator over a long weekend, however short the periods are.
-UNMATCHED_AT_LEAST = timedelta(days=7)
 _CUTOFF = "now() - CAST(:keep AS interval)"
 
 
@@ -172,6 +170,8 @@ class AfterDecision(ForPeriod):
 
     delete: Callable[[AsyncConnection, Sequence[int]], Awaitable[None]]
     where: str = "true"
+    # This gets a mail that waits for an operator over a long weekend, however short the period is.
+    undecided_at_least: timedelta = timedelta(days=7)
 
     def batch(self, table: Table, keep: timedelta) -> Batch:
         resume_after = 0
@@ -188,7 +188,7 @@ class AfterDecision(ForPeriod):
               END
             ORDER BY mail.id FOR UPDATE OF mail SKIP LOCKED
         """)
-        periods = {"keep": keep, "undecided": max(keep, UNMATCHED_AT_LEAST)}
+        periods = {"keep": keep, "undecided": max(keep, self.undecided_at_least)}
 
         async def run(connection: AsyncConnection, limit: int) -> BatchResult:
             nonlocal resume_after

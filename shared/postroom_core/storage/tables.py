@@ -238,7 +238,13 @@ declare(
     HEADINGS,
     KeyCheck(RECEIVED_MAIL, "id"),
     kept=[
-        AfterDecision("keep_security_bodies_hours", delete_received_content, "short_lived", job="security_replies"),
+        AfterDecision(
+            "keep_security_bodies_hours",
+            delete_received_content,
+            "short_lived",
+            undecided_at_least=timedelta(),
+            job="security_replies",
+        ),
         AfterDecision("keep_bodies_days", delete_received_content, job="received_bodies"),
     ],
     erased=[SpecialEraser("erase_received_mail")],

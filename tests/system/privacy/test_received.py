@@ -68,7 +68,10 @@ async def test_content_follows_bodies_and_what_waits_for_an_operator_stays_a_wee
     late, moved, waiting = [await arrive(harness, letter(), "postmaster") for _ in range(3)]
     routed, rejected = await arrive(harness, letter()), await arrive(harness, letter(), checks=Checks(spam=True))
     quoting = {await reply(reset), await reply(reset, Auto_Submitted="auto-replied")}
-    doubted = await reply(reset, sender=SAM)
+    quoting.add(await reply(reset, sender=SAM))
+    # A bounce without a token is tied to nothing, and returns the whole reset.
+    returned = f"Message-ID: {reset.rfc_message_id}\r\nSubject: Hello".encode()
+    quoting.add(await arrive(harness, dsn().replace(b"Subject: Hello", returned), "postmaster"))
     failed, pending = [await arrive(harness, letter(), "postmaster", process=False) for _ in range(2)]
     await fail_entry(harness, failed)
     await inbound.route(runtime, local_caller(), moved, message_id=int(reset.message_id))
@@ -79,7 +82,7 @@ async def test_content_follows_bodies_and_what_waits_for_an_operator_stays_a_wee
     assert await lost_after("49 hours") == {routed, rejected}
     assert await lost_after("3 days") == set()
     await inbound.route(runtime, local_caller(), late, route="support")
-    assert await lost_after("1 day") == {waiting, doubted, failed}
+    assert await lost_after("1 day") == {waiting, failed}
     assert await lost_after("49 hours") == {late}
     assert failed not in await stored(harness)
     with pytest.raises(ConflictError, match="nothing to route"):

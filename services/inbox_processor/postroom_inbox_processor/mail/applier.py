@@ -13,7 +13,7 @@ from postroom_core.email.tokens import Purpose, Token
 from postroom_core.events.status import StatusEvents
 from postroom_core.inbound.received_events import announce_routed
 from postroom_core.inbound.recipients import KnownRecipients, known_recipients
-from postroom_core.inbound.security_replies import shorten_life_if_security
+from postroom_core.inbound.security_replies import protect_if_security
 from postroom_core.inbound.statuses import InboundReason
 from postroom_core.mime.heading import HEADING_JSON
 from postroom_core.runtime.keyring import KeyRing
@@ -102,7 +102,7 @@ class MailApplier:
         await connection.execute(update(inbound_message).filter_by(id=entry.id).values(values))
         sealed = HEADINGS.seal(self._keyring, HEADING_JSON.dump_json(heading), id=entry.id)
         await connection.execute(update(inbound_content).filter_by(id=entry.id).values(sealed_heading=sealed))
-        await shorten_life_if_security(connection, entry.id, answered.id if answered else None)
+        await protect_if_security(connection, entry.id, answered.id if answered else None, reading.quoted_ids)
         if status is InboundStatus.ROUTED:
             await announce_routed(connection, self._status_events, [entry.id])
         entry.applied += 1

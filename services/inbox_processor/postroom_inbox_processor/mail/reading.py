@@ -1,6 +1,8 @@
 """Works out all that follows from a received mail's bytes alone. It runs in a worker process."""
 
+import re
 from dataclasses import dataclass, replace
+from itertools import islice
 
 from postroom.addresses import address_key
 from postroom.results import Refusal
@@ -15,6 +17,8 @@ from postroom_core.mime.reports.reader import read_report
 from postroom_inbox_processor.mail.checks import SenderCheck, check_sender, is_spam
 
 MAX_ADDRESSES = 100
+_MAX_QUOTED_IDS = 100
+_QUOTED_ID = re.compile(rb"(?i)message-id:\s{0,20}+(<[!-;=?-~]{1,998}+>)")
 _DELIVERY_HEADERS = ("x-original-to", "envelope-to", "delivered-to")
 
 
@@ -27,6 +31,8 @@ class Reading:
     report: MailReport = MailReport(MailKind.MAIL)  # noqa: RUF009
     sender_check: SenderCheck = SenderCheck.UNCHECKED
     spam: bool = False
+    quoted_ids: tuple[str, ...] = ()
+    """The Message-IDs of the mail that it answers, returns or has attached."""
     problem: InboundReason | None = None
 
     @property
@@ -48,11 +54,13 @@ def read_mail(raw: bytes, envelope: Envelope) -> Reading:
     delivered = read_mailboxes(topmost, Decoder(), "Delivered-To").mailboxes
     heading = read_heading(mime, envelope.recipient or next((one.address for one in delivered), None))
     domain = heading.sender.domain if heading.sender else ""
+    returned = (found[1].decode() for found in islice(_QUOTED_ID.finditer(raw), _MAX_QUOTED_IDS))
     reading = Reading(
         envelope,
         heading,
         tuple(one.address for one in (*delivered, *heading.to, *heading.cc))[:MAX_ADDRESSES],
         sender_check=check_sender(mime, domain.lower(), envelope.authserv_id, envelope.checks),
+        quoted_ids=(*heading.in_reply_to, *returned),
         spam=is_spam(mime, envelope.checks),
     )
     if envelope.problem or not mime.headers:

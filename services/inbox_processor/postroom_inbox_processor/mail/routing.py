@@ -85,4 +85,7 @@ def _reason_to_hold(reading: Reading, tie: Tie) -> InboundReason | None:
         return tie.doubt
     if reading.sender_check is SenderCheck.FAILED or not reading.heading.has_one_sender:
         return InboundReason.FAILED_CHECKS
+    if tie.answered and tie.answered.is_security and tie.route and tie.route.producer != tie.answered.producer:
+        # It was written to the route, whose producer must not get a reset link that still works.
+        return InboundReason.ANSWERS_SECURITY
     return None

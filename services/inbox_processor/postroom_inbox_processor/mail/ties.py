@@ -28,12 +28,14 @@ class SentMail:
     provider: str
     """That of the latest attempt that may have reached somebody."""
     attempted_at: datetime
+    is_security: bool
     went_to_sender: bool
     """Whether the received mail's From is one of its recipients."""
 
 
 _COLUMNS = """
     message.id, rfc_message_id, tenant, producer, linked_table, linked_id, attempt.provider, attempt.started_at,
+    category = 'SECURITY',
     EXISTS (
         SELECT FROM email_recipient
         WHERE message_id = message.id AND address_key = :sender AND status IS DISTINCT FROM 'SUPPRESSED'

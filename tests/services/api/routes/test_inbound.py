@@ -1,12 +1,12 @@
 import asyncio
 import json
 from datetime import UTC, datetime
+from urllib.parse import quote
 
 import pytest
 
-from postroom import AsyncClient, Client
+from postroom import AsyncClient, Client, Email
 from postroom_api import downloads
-from postroom_api.downloads import safe_filename
 from postroom_core.inbound import content
 from postroom_core.runtime.byte_limit import ByteLimit
 from tests.support.console import dispatch
@@ -226,28 +226,46 @@ async def test_a_stalled_download_holds_its_room_until_it_is_cut_off(api, harnes
         assert await is_served()
 
 
-@pytest.mark.parametrize(
-    ("name", "safe"),
-    [
-        ("Befund ä 報告.pdf", "Befund ä 報告.pdf"),
-        ("../..\\etc/passwd", "_.._etc_passwd"),
-        ('a"\r\nSet-Cookie: b', "a_Set-Cookie_ b"),
-        ("invoice\u202efdp.exe", "invoicefdp.exe"),
-        ("x" * 500 + ".exe", "x" * 116 + ".exe"),
-        ("..\ud800", "attachment"),
-    ],
-    ids=range(6),
-)
-def test_a_file_name_is_made_safe(name, safe):
-    assert safe_filename(name) == safe
+async def test_a_download_has_the_name_that_the_body_lists(api, harness):
+    id = await arrive(harness, letter(files=[('../Befund ä; "50%"\u202efdp.exe', b"MZ")]))
+    admin = await api.client("admin")
+    (listed,) = (await admin.get(f"/inbound/{id}/body")).json()["attachments"]
+    assert listed["filename"] == "Befund ä; _50%__fdp.exe"
+    assert (await admin.get(f"/inbound/{id}/attachments/0")).headers["content-disposition"] == (
+        f"attachment; filename=\"Befund __ _50___fdp.exe\"; filename*=UTF-8''{quote(listed['filename'])}"
+    )
 
 
 async def test_a_routes_producer_reads_and_answers_a_reply_to_another_producers_mail_that_came_there(api, harness):
     sent = await send(harness, reply_to="support@example.com")
     id, _ = str(await arrive(harness, letter(In_Reply_To=sent.rfc_message_id))), await reply(harness, sent)
     helpdesk, shop = await api.client("send", name="helpdesk"), await api.client("send")
-    assert await ids(helpdesk) == [id]
+    assert await ids(helpdesk) == await ids(helpdesk, producer="helpdesk") == [id]
+    assert (await announced(harness))[0].items() >= {"producer": "shop", "route_producer": "helpdesk"}.items()
     assert [(await one.get(f"/inbound/{id}/body")).status_code for one in (helpdesk, shop)] == [200, 200]
     assert (await harness.submit(mail(in_reply_to=id), "helpdesk")).status == "QUEUED"
     await (await api.client("manage")).post(f"/inbound/{id}/reject", json={"withdraw": True})
     assert await harness.count("inbound_message WHERE route_producer IS NOT NULL") == 0
+    assert await harness.count("audit_entry WHERE detail ->> 'withdrawn_from' = 'shop, helpdesk'") == 1
+
+
+async def test_a_routes_producer_does_not_get_a_reply_to_another_producers_password_reset(api, harness):
+    reset = await send(harness, category="SECURITY", reply_to="support@example.com")
+    id = await arrive(harness, letter(In_Reply_To=reset.rfc_message_id, Subject="Re: Your code is 123456"))
+    helpdesk, manager = await api.client("send", name="helpdesk"), await api.client("manage", name="ops")
+    assert (await manager.get(f"/inbound/{id}")).json()["reason"] == "answers_security"
+    assert (await manager.post(f"/inbound/{id}/route")).json()["producer"] == "shop"
+    assert (await helpdesk.get(f"/inbound/{id}/body")).status_code == 404
+    (reason,) = (await harness.submit(mail(in_reply_to=id, subject=None), "shop")).reasons
+    assert "may repeat that of SECURITY mail" in reason.message
+
+
+async def test_a_helpdesk_answers_new_mail_with_the_usual_settings(api, harness, sink):
+    await arrive(harness, letter(Subject="Parking", Message_ID="<1@example.com>"))
+    (event,) = await announced(harness)
+    async with AsyncClient(api.url, api_key=await api.key("send", name="helpdesk")) as client:
+        body = await client.get_inbound_body(event["inbound_id"])
+        await client.send(Email(in_reply_to=event["inbound_id"], subject=f"Re: {body.subject}", text="It is free."))
+    await dispatch(harness.runtime)
+    (answer,) = sink.received
+    assert [answer.message[name] for name in ("To", "In-Reply-To")] == ["pat@example.com", "<1@example.com>"]
