@@ -7,10 +7,9 @@ from typing import Annotated, Self
 from pydantic import Field, IPvAnyNetwork, model_validator
 
 from postroom.enums import Choice
+from postroom_core.inbound.sources.source import AuthservId
 from postroom_core.runtime.settings import CommaSeparated, Seconds, Settings
 from postroom_core.smtp_server.certificate import Certificate
-
-_HostName = Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]+$", max_length=253)]
 
 
 class Protocol(Choice):
@@ -20,11 +19,11 @@ class Protocol(Choice):
 
 class ListenerSettings(Settings, frozen=True):
     inbound_protocol: Protocol = Protocol.SMTP
-    inbound_hostname: _HostName = "postroom"
+    inbound_hostname: Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]+$", max_length=253)] = "postroom"
     inbound_certificate_file: Path | None = None
     inbound_key_file: Path | None = None
     inbound_trusted_networks: Annotated[tuple[IPvAnyNetwork, ...], CommaSeparated] = ()
-    inbound_authserv_id: _HostName | None = None
+    inbound_authserv_id: AuthservId | None = None
     inbound_max_connections: Annotated[int, Field(ge=1, le=10_000)] = 200
     # Postfix opens up to 20 connections to one destination.
     inbound_client_connections: Annotated[int, Field(ge=1, le=10_000)] = 20

@@ -1,15 +1,28 @@
 """The settings that every source of received mail has."""
 
+import re
 from collections.abc import Iterator
+from typing import Annotated
+
+from pydantic import AfterValidator
 
 from postroom_core.config.sections import ConfigModel, Slug
-from postroom_core.email.provider_settings import Domain
+
+
+def _read_authserv_id(text: str) -> str:
+    """It need not be a domain. It is compared with a header that has been put in lower case."""
+    if not re.fullmatch(r"[a-z0-9._-]{1,253}", name := text.strip().lower()):
+        raise ValueError("must be the first word of the server's Authentication-Results header, such as mx.example.com")
+    return name
+
+
+AuthservId = Annotated[str, AfterValidator(_read_authserv_id)]
 
 
 class Source(ConfigModel):
     name: Slug
     kind: str
-    authserv_id: Domain | None = None
+    authserv_id: AuthservId | None = None
     """The name with which the receiving server begins its Authentication-Results header."""
 
     @property

@@ -42,10 +42,10 @@ def test_the_envelope_sender_is_the_topmost_return_path():
 async def test_by_default_each_mail_is_stored_once_as_it_is_and_the_mailbox_is_untouched(polling, mailbox, harness):
     first, second = b"Return-Path: <>\r\n" + letter() + b"\xff\xfe 8 bits\r\n", letter()
     mailbox.add(first)
-    state = await polling.poll(mailbox.entry(authserv_id="mx.example.com"))
+    state = await polling.poll(mailbox.entry(authserv_id="MX1"))
     assert (state.condition, state.error) == ("ok", None)
     await polling.poll()
-    assert await envelopes(harness) == [Envelope(recipient=None, sender="", authserv_id="mx.example.com")]
+    assert await envelopes(harness) == [Envelope(recipient=None, sender="", authserv_id="mx1")]
 
     with mailbox.client() as client:
         client.append("INBOX", second, [SEEN])

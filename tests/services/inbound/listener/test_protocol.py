@@ -162,10 +162,10 @@ async def test_starttls_is_offered_and_not_required(start_listener, harness, tmp
 
 async def test_only_a_trusted_server_vouches_for_senders(start_listener, harness):
     mx = await start_listener(authserv_id="mx.example.com", trusted_networks="127.0.0.2, 10.0.0.0/8")
-    lmtp = await start_listener(authserv_id="mx.example.com", protocol="lmtp")
+    lmtp = await start_listener(authserv_id="OpenDMARC", protocol="LMTP")
     for line in (await mx.connect(), await mx.connect("127.0.0.2"), await lmtp.connect()):
         await line.send(letter())
-    assert [one.authserv_id for one in await envelopes(harness)] == [None, "mx.example.com", "mx.example.com"]
+    assert [one.authserv_id for one in await envelopes(harness)] == [None, "mx.example.com", "opendmarc"]
 
 
 @pytest.mark.parametrize(
