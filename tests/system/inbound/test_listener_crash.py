@@ -3,6 +3,8 @@ import signal
 from contextlib import closing, suppress
 from itertools import count
 
+import pytest
+
 from postroom_cli.stack.ports import free_port
 from tests.support.listener import ROUTES, SUPPORT, Sender, stored_mails
 from tests.support.received import letter
@@ -11,11 +13,12 @@ from tests.support.waiting import until
 CLIENTS = 8
 
 
-async def test_kill_9_loses_no_accepted_mail_and_repeats_are_stored_once(harness, start_service):
+@pytest.mark.parametrize("protocol", ["smtp", "lmtp"])
+async def test_kill_9_loses_no_accepted_mail_and_repeats_are_stored_once(harness, start_service, protocol):
     await harness.configure(inbound_routes=ROUTES)
     port, numbers, begun, accepted = free_port(), count(), [], []
     variables = {"POSTROOM_INBOUND_PORT": str(port), "POSTROOM_INBOUND_TRUSTED_NETWORKS": "127.0.0.1"}
-    process = await start_service("inbound", **variables)
+    process = await start_service("inbound", POSTROOM_INBOUND_PROTOCOL=protocol, **variables)
 
     async def send_until_cut_off():
         line = await Sender.connect(port)

@@ -1,4 +1,5 @@
 import asyncio
+from collections import Counter
 from contextlib import suppress
 
 import httpx
@@ -12,10 +13,12 @@ from postroom_webhooks.inbound import hooks as hooks_module
 from postroom_webhooks.inbound import resend, vendor
 from postroom_webhooks.inbound.forms import MAX_FIELDS, Form
 from postroom_webhooks.inbound.vendor import MAX_POST_BYTES, NoMailError
+from tests.support.hooks import SNS
 from tests.support.inbound_hooks import InboundHooks
-from tests.support.mail_posts import AWKWARD_MAIL, multipart
+from tests.support.mail_posts import AWKWARD_MAIL, SesPoster, multipart
 from tests.support.processes import Service
 from tests.support.received import letter
+from tests.support.tls import Authority, https_proxy
 from tests.support.waiting import until
 
 MIB = 1024 * 1024
@@ -124,11 +127,29 @@ async def test_the_answer_waits_for_the_commit_and_leaves_a_connection_to_events
     assert len(await hooks.stored()) == 3
 
 
-async def test_kill_9_under_traffic_loses_no_mail_that_got_a_200(harness, environ):
-    """SES is left out, because a real process would fetch the certificate from Amazon."""
+@pytest.fixture
+async def local_sns(tmp_path):
+    """These variables make a real process fetch SNS's certificate from here, through a proxy on loopback."""
+    authority, certificate = Authority(tmp_path), SesPoster().certificate
+
+    async def answer(reader, writer):
+        await reader.readuntil(b"\r\n\r\n")
+        writer.write(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%b" % (len(certificate), certificate))
+        writer.close()
+
+    context = authority.server_context("sns", f"DNS:{SNS.removeprefix('https://')}")
+    async with (
+        await asyncio.start_server(answer, "127.0.0.1", 0, ssl=context) as server,
+        https_proxy(server.sockets[0].getsockname()[1]) as proxy,
+    ):
+        # The names in lower case win over those in upper case.
+        yield {"https_proxy": f"http://127.0.0.1:{proxy}", "no_proxy": "127.0.0.1", "SSL_CERT_FILE": authority.file}
+
+
+async def test_kill_9_under_traffic_loses_no_mail_that_got_a_200(harness, environ, local_sns):
     hooks, port = InboundHooks(harness), free_port()
-    process = Service(environ | hooks.variables | {"POSTROOM_WEBHOOKS_PORT": str(port)}, "webhooks")
-    answered, unanswered = [], []
+    process = Service(environ | local_sns | hooks.variables | {"POSTROOM_WEBHOOKS_PORT": str(port)}, "webhooks")
+    answered, unanswered, answered_by = [], [], Counter()
 
     async def keep_posting(kind):
         with suppress(httpx.TransportError):
@@ -138,18 +159,19 @@ async def test_kill_9_under_traffic_loses_no_mail_that_got_a_200(harness, enviro
                 assert await hooks.post(*one[:2]) == 200
                 unanswered.remove(one)
                 answered.append(raw)
+                answered_by[kind] += 1
 
     client = httpx.AsyncClient(base_url=f"http://127.0.0.1:{port}", trust_env=False, verify=False, timeout=30)
     async with hooks.posters["resend"].serving(), client as hooks.http:
         await hooks.configure()
         try:
             await process.start()
-            traffic = asyncio.gather(*map(keep_posting, ["postmark", "sendgrid", "mailgun", "resend"] * 3))
-            await until(lambda: len(answered) >= 60 or traffic.done())
+            traffic = asyncio.gather(*map(keep_posting, [*hooks.posters] * 3))
+            await until(lambda: all(answered_by[kind] >= 12 for kind in hooks.posters) or traffic.done())
             await process.end()
             await traffic
             stored = [one.raw for one in await hooks.stored()]
-            assert (set(answered) - set(stored), len(unanswered)) == (set(), 12)
+            assert (set(answered) - set(stored), len(unanswered)) == (set(), 15)
             await process.start()
             assert {await hooks.post(kind, post) for kind, post, _ in unanswered} == {200}
         finally:
