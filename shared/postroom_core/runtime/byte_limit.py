@@ -47,6 +47,10 @@ class ByteLimit:
         self._waiting.sort(key=lambda waiter: waiter[0] == owner)
         self._admit()
 
+    def keeps_anybody_out(self) -> bool:
+        """Whether an owner that holds no room is waiting for some."""
+        return any(not self._held[size > MEDIUM_INPUT_BYTES][owner] for owner, size, _ in self._waiting)
+
     @asynccontextmanager
     async def hold(self, owner: Hashable, size: int) -> AsyncIterator[None]:
         """Waits for room, and holds it until the block ends."""

@@ -21,6 +21,7 @@ class Refused(Enum):
     UNKNOWN_RECIPIENTS = "421 4.7.0 Too many unknown recipients"
     COMMANDS = "421 4.7.0 Too many commands without a mail"
     TIMEOUT = "421 4.4.2 Idle or slow for too long"
+    SLOW_MAIL = "421 4.4.2 This mail is slow, and other large mail is waiting; try again later"
 
     def __init__(self, _reply: str) -> None:
         self._counter = REFUSALS.labels(self.name.lower())

@@ -23,11 +23,13 @@ from postroom_inbound.listener.refusals import Refused
 from postroom_inbound.listener.settings import ListenerSettings, Protocol
 from postroom_inbound.listener.store import MailStore
 
-# These two are counted from a stranger's last stored mail.
+# A stranger is disconnected past these. Both counts start again with each mail that it brings.
 MAX_UNKNOWN_RECIPIENTS = 20
 MAX_COMMANDS = 1000
 # One client may use half of these. Further clients are not read from meanwhile, so their mail takes no memory here.
 LARGE_MAILS_AT_ONCE = 4
+# After this, a stranger whose large mail is still arriving must make room for a client that has none.
+LARGE_MAIL_TURN_SECONDS = 30.0
 
 MAILS = Counter("postroom_listener_mails", "Mails that were accepted over SMTP or LMTP, including repeats")
 
@@ -62,6 +64,7 @@ class Connection(BaseConnection):
         self._listener = listener
         self._commands = self._unknown_recipients = self._bytes_since_progress = 0
         self._is_reading_mail = False
+        self._end_of_turn: asyncio.TimerHandle | None = None
         del self._smtp_methods["AUTH"]
         if self._is_lmtp:
             self._smtp_methods["LHLO"] = self._smtp_methods.pop("EHLO")
@@ -80,7 +83,7 @@ class Connection(BaseConnection):
         return Refused.CLIENT_CONNECTIONS.reply() if own >= settings.inbound_client_connections else None
 
     def _reset_timeout(self, duration: float | None = None) -> None:
-        """aiosmtpd calls this for each command. A stranger could then keep its place for ever with NOOP."""
+        """aiosmtpd restarts the timeout for each command, which would let a stranger stay for ever by sending NOOP."""
         if self._timeout_handle is None or self.client.trusted:
             self.restart_timeout()
 
@@ -150,6 +153,8 @@ class Connection(BaseConnection):
                 # The mail's size is not known until its end, so reserve the maximum.
                 await room.enter_async_context(self._listener.large_mails.hold(self.client, MAX_MAIL_BYTES))
             self.restart_timeout()
+            if not self.client.trusted:
+                self._end_of_turn = self.loop.call_later(LARGE_MAIL_TURN_SECONDS, self._make_room_if_needed)
 
         self._is_reading_mail = True
         self.restart_timeout()
@@ -157,6 +162,14 @@ class Connection(BaseConnection):
             return await self.read_data(_unstuff, wait_for_room)
         finally:
             self._is_reading_mail = False
+            if self._end_of_turn:
+                self._end_of_turn.cancel()
+
+    def _make_room_if_needed(self) -> None:
+        if self._listener.large_mails.keeps_anybody_out():
+            self.hang_up(Refused.SLOW_MAIL.reply())
+        else:
+            self._end_of_turn = self.loop.call_later(1, self._make_room_if_needed)
 
     async def _store(self, raw: bytes, sender: str, recipients: list[str]) -> str:
         authserv_id = self._listener.settings.inbound_authserv_id if self.client.trusted else None

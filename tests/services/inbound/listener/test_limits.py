@@ -1,6 +1,8 @@
 import asyncio
 from contextlib import suppress
 
+from postroom_core.inbound.arrivals import MAX_MAIL_BYTES
+from postroom_core.runtime.byte_limit import ByteLimit
 from postroom_core.smtp_server.mail_data import SMALL_MAIL_BYTES
 from postroom_inbound.listener import clients, session, store
 from postroom_inbound.listener.clients import Client, RateLimit
@@ -80,6 +82,23 @@ async def test_large_mails_wait_for_room_and_a_small_one_passes(start_listener, 
     may_go_on.set()
     assert {reply[:3] for reply in await large} == {"250"}
     assert await harness.count("inbound_content") == 10
+
+
+async def test_slow_strangers_make_room_for_another_clients_large_mail(start_listener, monkeypatch):
+    monkeypatch.setattr(session, "LARGE_MAIL_TURN_SECONDS", 0.01)
+    room = ByteLimit(session.LARGE_MAILS_AT_ONCE * MAX_MAIL_BYTES)
+    monkeypatch.setattr(session, "ByteLimit", lambda _: room)
+    port = await start_listener()
+    slow = [await port.connect(f"127.0.0.{number // 2 + 2}") for number in range(session.LARGE_MAILS_AT_ONCE)]
+    for line in slow:
+        await line.begin()
+        line.writer.write(LARGE)
+    await until(lambda: room._held[True].total() == len(slow) * MAX_MAIL_BYTES)
+    assert (await asyncio.wait_for((await port.connect()).send(LARGE), 20)).startswith("250 ")
+    replies = [asyncio.create_task(line.reply()) for line in slow]
+    assert (await next(asyncio.as_completed(replies))).startswith("421 4.4.2 This mail is slow")
+    for reply in replies:
+        reply.cancel()
 
 
 def test_an_allowance_comes_back_and_is_shared_by_an_ipv6_network(monkeypatch):
