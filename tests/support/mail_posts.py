@@ -118,10 +118,11 @@ class ResendPoster(Poster, Resend):
         self.pages[path := f"/cdn/{secrets.token_hex(8)}"] = page
         return f"{self.url}{path}?signature=abc"
 
-    def mail(self, raw, to=TO, age=0, id=None, created=None, **described):
+    def mail(self, raw, to=TO, age=0, id=None, created=None, copied=None, **described):
         id, link = id or str(uuid.uuid4()), None if raw is None else {"download_url": self.link(raw)}
         self.pages[f"/emails/receiving/{id}"] = {"id": id, "from": SENDER, "raw": link} | described
         data = {"email_id": id, "from": SENDER, "to": to[:1], "received_for": to[1:], "subject": "As Resend read it"}
+        data |= copied or {}
         return self.sign({"type": "email.received", "created_at": iso(created or datetime.now(UTC)), "data": data}, age)
 
     @asynccontextmanager

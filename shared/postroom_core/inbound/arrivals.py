@@ -17,7 +17,8 @@ from postroom_schema.tables.inbound import inbound_content, inbound_message
 
 # This is what SES takes, which is the most of any vendor.
 MAX_MAIL_BYTES = 40 * 1024 * 1024
-# Each recipient gets a copy, because each may belong to another tenant.
+# Each recipient gets a copy, because each may belong to another tenant. One transaction stores at most this many copies
+# of a mail of the largest size.
 MAX_RECIPIENTS = 10
 
 
@@ -56,7 +57,7 @@ class Arrival:
     mail_id: bytes
     """It stays the same when the source brings the mail again, which is then stored once for each recipient."""
     envelopes: Sequence[Envelope]
-    """There are from one to `MAX_RECIPIENTS`."""
+    """There is at least one."""
     raw: bytes = field(repr=False)
     content_hash: bytes | None = None
     """Needed if a signature covers `mail_id` but not the mail."""
@@ -75,7 +76,13 @@ async def store_arrival(connection: AsyncConnection, keyring: KeyRing, arrival: 
         )
         for position, one in enumerate(arrival.envelopes)
     ]
-    added = await add_entries(connection, keyring, entries)
+    if arrival.content_hash:
+        # These copies are named by position. If the routes have changed before a retry, so have the positions.
+        added = await add_entries(connection, keyring, entries[:1])
+        if added[0].id and entries[1:]:
+            added += await add_entries(connection, keyring, entries[1:])
+    else:
+        added = await add_entries(connection, keyring, entries)
     incomplete = any(one.problem for one in arrival.envelopes)
     for id in (one.id for one in added if one.id):
         row = {"status": InboundStatus.NEW, "source": arrival.source, "size": len(arrival.raw), "tenant": NO_TENANT}
@@ -86,7 +93,7 @@ async def store_arrival(connection: AsyncConnection, keyring: KeyRing, arrival: 
 
 
 def _copy_name(arrival: Arrival, position: int) -> bytes:
-    # If the signature does not cover the recipients either, naming another one must not make the id new again.
+    # Whoever has seen such a signature could otherwise use it again, by naming another recipient.
     if arrival.content_hash:
         return b"%d" % position
     return (arrival.envelopes[position].recipient or "").lower().encode()

@@ -12,12 +12,13 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 
-from postroom.addresses import one_line
+from postroom.addresses import address_key, one_line
 from postroom_core.config.cache import ConfigCache
-from postroom_core.inbound.arrivals import MAX_RECIPIENTS, Arrival, Envelope, store_arrival
+from postroom_core.inbound.arrivals import MAX_MAIL_BYTES, MAX_RECIPIENTS, Arrival, Envelope, store_arrival
 from postroom_core.inbound.recipients import KnownRecipients, known_recipients
 from postroom_core.inbound.sources.section import load_sources
 from postroom_core.inbound.sources.source import Source
+from postroom_core.inbound.statuses import InboundReason
 from postroom_core.inbound.verifier import VerificationError
 from postroom_core.runtime.group_commit import GroupCommitter
 from postroom_core.runtime.http_server import check_body_size
@@ -45,6 +46,9 @@ MAX_POSTS_PER_KIND = 100
 MAX_HELD_BYTES = 128 * 1024 * 1024
 MAX_LISTED_RECIPIENTS = 1000
 MAX_ADDRESS_LENGTH = 320
+# A vendor cannot be asked to repeat a mail for its other recipients, as an SMTP client can, so smaller mail gets more.
+MAX_COPIES = 100
+MAX_COPIED_BYTES = MAX_RECIPIENTS * MAX_MAIL_BYTES
 
 
 class InboundHooks:
@@ -111,8 +115,9 @@ class InboundHooks:
     async def _store(self, source: Source, mail: PostedMail) -> None:
         async with self._writers, self._runtime.database.transaction() as connection:
             recipients = choose_recipients(await self._recipients.current(connection), mail.recipients)
-            if len(recipients) > MAX_RECIPIENTS:
-                log.warning("inbound_recipients_left_out", source=source.name, count=len(recipients) - MAX_RECIPIENTS)
+            copies = min(MAX_COPIES, MAX_COPIED_BYTES // max(len(mail.raw), 1))
+            if len(recipients) > copies:
+                log.warning("inbound_recipients_left_out", source=source.name, count=len(recipients) - copies)
             envelopes = [
                 Envelope(
                     recipient=recipient,
@@ -121,23 +126,31 @@ class InboundHooks:
                     checks=mail.checks,
                     problem=mail.problem and mail.problem.value,
                 )
-                for recipient in recipients[:MAX_RECIPIENTS]
+                for recipient in recipients[:copies]
             ]
-            arrival = Arrival(source.name, mail.id, envelopes, mail.raw, mail.content_hash)
+            # A later post may bring the whole mail, which must not count as a repeat of this one.
+            id = mail.id + b" unreadable" if mail.problem is InboundReason.UNREADABLE else mail.id
+            arrival = Arrival(source.name, id, envelopes, mail.raw, mail.content_hash)
             if not await store_arrival(connection, self._runtime.keyring, arrival):
                 raise VerificationError("the signature has been used for another mail")
 
 
 def choose_recipients(known: KnownRecipients, listed: Sequence[str]) -> list[str | None]:
-    """Returns one address for each token and each route.
+    """Returns the addresses that get a copy of the mail.
 
     The vendor has accepted the mail, so if no address is known the first is returned, and an operator sees the mail.
     """
     addresses = list(filter(None, map(_bare, listed[:MAX_LISTED_RECIPIENTS])))
     chosen: dict[object, str | None] = {}
     for address in filter(known.includes, addresses):
-        chosen.setdefault(known.tokens.read_address(address) or known.route(address), address)
+        chosen.setdefault(known.tokens.read_address(address) or _mailbox(known, address), address)
     return list(chosen.values()) or [next(iter(addresses), None)]
+
+
+def _mailbox(known: KnownRecipients, address: str) -> object:
+    """The addresses that a route spells out are aliases. Those that match a pattern, as in claim-*@, are not."""
+    route, key = known.route(address), address_key(address)
+    return route if route and key in route.to else key
 
 
 def _bare(address: str) -> str:

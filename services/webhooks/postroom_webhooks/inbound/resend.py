@@ -91,9 +91,8 @@ class Resend(InboundVendor[ResendSource]):
         except _NotFoundError:
             if (created := event["created_at"].timestamp) is None or datetime.now(UTC) - created < GIVE_UP_AFTER:
                 raise
-            # Under another id, this does not keep a replay of the post from bringing the whole mail.
             advice = "Resend does not find the mail; the key in secret_env must be of the account that received it"
-            return replace(mail, id=mail.id + b" missing", problem=InboundReason.UNREADABLE, advice=advice)
+            return replace(mail, problem=InboundReason.UNREADABLE, advice=advice)
 
     async def _fetch(self, post: InboundPost[ResendSource], mail: PostedMail) -> PostedMail:
         # Without this parameter, the answer would hold each inline image.
@@ -146,7 +145,7 @@ def read_event(event: JsonFields) -> PostedMail | None:
         return None
     if not _EMAIL_ID.fullmatch(data["email_id"].text):
         raise NoMailError("the event has no usable email_id")
-    recipients = data["to"].texts + data["received_for"].texts
+    recipients = [address for field in ("to", "cc", "bcc", "received_for") for address in data[field].texts]
     return PostedMail(id=data["email_id"].text.encode(), raw=rebuild(_named_headers(data)), recipients=recipients)
 
 

@@ -15,9 +15,11 @@ from structlog.testing import capture_logs
 from postroom_core.inbound.arrivals import Checks, Envelope
 from postroom_core.inbound.sources.section import load_sources
 from postroom_core.inbound.sources.vendors import AnyVendorSource
+from postroom_webhooks.inbound import hooks as hooks_module
 from postroom_webhooks.inbound import resend, ses, vendor
 from tests.support.harness import mail
 from tests.support.hooks import SNS, Post
+from tests.support.inbound_hooks import ROUTES
 from tests.support.mail_posts import AWKWARD_MAIL, POSTERS, SENDER, SesPoster, url_encoded, with_login
 from tests.support.received import letter, process_inbox, token_address
 
@@ -128,24 +130,44 @@ async def test_a_password_is_needed_beside_the_signature_or_in_its_place(inbound
     assert len(await hooks.stored()) == 3
 
 
-async def test_each_token_and_route_gets_one_copy_and_unknown_mail_is_kept(inbound_hooks):
+async def test_each_recipient_gets_one_copy_and_unknown_mail_is_kept(inbound_hooks, monkeypatch):
     hooks = inbound_hooks
     reply = token_address(hooks.harness.runtime, "reply", await hooks.harness.submit(mail()))
     desks = [f"desk{number}@example.com" for number in range(12)]
     routes = [{"name": address.partition("@")[0], "to": address} for address in desks]
-    await hooks.configure([*routes, {"name": "support", "to": ["support@example.com", "help@example.com"]}])
+    await hooks.configure([*routes, *ROUTES, {"name": "claims", "to": "claim-*@example.com"}])
     for listed, chosen in [
         (
             ["x@example.org", "<help@example.com>", "SUPPORT@example.com", reply, reply.upper()],
             ["help@example.com", reply],
         ),
         (["x@example.org", "y@example.org"], ["x@example.org"]),
-        (desks, desks[:10]),
+        (desks, desks),
+        (
+            ["claim-1@example.com", "claim-2@example.com", "CLAIM-1@example.com"],
+            ["claim-1@example.com", "claim-2@example.com"],
+        ),
         ([], [None]),
     ]:
         for kind in ("ses", "sendgrid", "mailgun", "resend"):
             assert await hooks.post(kind, hooks.posters[kind].mail(letter(), listed)) == 200
             assert [one.envelope.recipient for one in await hooks.stored()] == chosen, kind
+    post = hooks.posters["resend"].mail(letter(), ["x@example.org"], copied={"cc": desks[:1], "bcc": desks[1:2]})
+    assert await hooks.post("resend", post) == 200
+    assert [one.envelope.recipient for one in await hooks.stored()] == desks[:2]
+    monkeypatch.setattr(hooks_module, "MAX_COPIED_BYTES", 3 * len(AWKWARD_MAIL))
+    with capture_logs() as logs:
+        assert await hooks.post("ses", hooks.posters["ses"].mail(AWKWARD_MAIL, desks)) == 200
+    assert (len(await hooks.stored()), [entry["count"] for entry in logs]) == (3, [9])
+
+
+async def test_a_retry_after_a_route_was_added_gives_nobody_a_second_copy(inbound_hooks):
+    hooks, to = inbound_hooks, ["billing@example.com", "support@example.com"]
+    posts = {kind: hooks.posters[kind].mail(letter(), to) for kind in ("ses", "sendgrid", "mailgun", "resend")}
+    for routes in (ROUTES, [*ROUTES, {"name": "billing", "to": to[0]}]):
+        await hooks.configure(routes)
+        assert {await hooks.post(kind, post) for kind, post in posts.items()} == {200}
+    assert [one.envelope.recipient for one in await hooks.stored()].count(to[1]) == len(posts)
 
 
 async def test_the_vendors_verdicts_and_a_null_sender_are_passed_on(inbound_hooks):
@@ -219,9 +241,11 @@ async def test_ses_mail_as_text_and_from_the_configured_bucket_only(inbound_hook
         for action in (stored_at("in/a", "not-ours"), stored_at("private/a")):
             assert await hooks.post("ses", amazon.mail(None, action=action)) == 503
         for key in ("in/kms", "in/gone"):
-            envelope, raw = await hooks.deliver("ses", None, action=stored_at(key))
+            envelope, raw = await hooks.deliver("ses", None, action=stored_at(key), id=key)
             assert (envelope.problem, b"Subject: As SES read it\r\n" in raw) == ("unreadable", True)
     assert all(named in reasons(logs) for named in ("s3_prefix", "KMS", "no longer"))
+    s3.put_object(Bucket="received", Key="in/gone", Body=AWKWARD_MAIL)
+    assert (await hooks.deliver("ses", None, action=stored_at("in/gone"), id="in/gone")).raw == AWKWARD_MAIL
     for module in (ses, vendor):
         monkeypatch.setattr(module, "MAX_MAIL_BYTES", 100)
     envelope, raw = await hooks.deliver("ses", None, action=stored_at("in/a"))
