@@ -9,7 +9,6 @@ from email.message import EmailMessage
 from email.utils import parseaddr
 from typing import Annotated, TypeVar
 
-import httpx
 import typer
 
 from postroom import Email
@@ -61,8 +60,7 @@ async def _play(runtime: Runtime, kind: Kind) -> None:
     broker_url, sealing_key = runtime.settings(BrokerSettings).broker_url, runtime.environ.get("POSTROOM_SEALING_KEY")
     arrival = await send_sample(broker_url, sealing_key, runtime.environ["MAILPIT_URL"], email)
     say(f"Sent message {arrival.message_id} to {recipient}: {arrival.url}")
-    async with httpx.AsyncClient(trust_env=False) as http:
-        sent = message_from_bytes((await http.get(arrival.raw_url)).content, EmailMessage, policy=policy.default)
+    sent = message_from_bytes(arrival.raw, EmailMessage, policy=policy.default)
 
     if kind is Kind.BOUNCE:
         sender, raw, address = "", bounce_of(sent, recipient), provider.bounce_domain and sent["Return-Path"]

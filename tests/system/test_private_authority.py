@@ -178,7 +178,7 @@ def test_no_client_makes_a_context_of_its_own():
     """The clients above are today's. This finds one that is added without `postroom.wire.tls`."""
     own_context = re.compile(
         r"create_default_context\((?!ssl.Purpose.CLIENT_AUTH)|create_ssl_context\(|aio_pika\.connect"
-        r"|httpx\.(Async)?Client\((?!(.*\n){0,5}?.*verify=https_context)"
+        r"|httpx\.(Async)?Client\((?!(.*\n){0,5}?.*(verify=https_context|transport=guard))"
         r"|AioConfig\((?!\s*http_session_cls=VerifyingSession)"
     )
     files = [

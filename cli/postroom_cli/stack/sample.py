@@ -13,7 +13,6 @@ from postroom_cli.stack.seeding import MAILPIT
 
 ARRIVAL_SECONDS = 30
 _POLL_SECONDS = 0.01
-_MAILPIT_PATHS = ("view/{}", "api/v1/message/{}/raw")
 
 _SAMPLE = Email(
     to="You <you@example.com>",
@@ -40,7 +39,7 @@ class Arrival:
     message_id: int
     seconds: float
     url: str
-    raw_url: str
+    raw: bytes
 
 
 async def send_sample(broker_url: str, sealing_key: str | None, mailpit_url: str, email: Email = _SAMPLE) -> Arrival:
@@ -57,8 +56,9 @@ async def send_sample(broker_url: str, sealing_key: str | None, mailpit_url: str
         query = {"query": f"message-id:{(result.rfc_message_id or '').strip('<>')}"}
         while (waited := time.monotonic() - started) < ARRIVAL_SECONDS:
             if found := (await mailpit.get("/api/v1/search", params=query)).json()["messages"]:
-                page, raw = (f"{mailpit_url}/{path.format(found[0]['ID'])}" for path in _MAILPIT_PATHS)
-                return Arrival(int(result.message_id or 0), waited, page, raw)
+                id = found[0]["ID"]
+                raw = (await mailpit.get(f"/api/v1/message/{id}/raw")).content
+                return Arrival(int(result.message_id or 0), waited, f"{mailpit_url}/view/{id}", raw)
             await asyncio.sleep(_POLL_SECONDS)
     late = f"the sample has not reached Mailpit after {ARRIVAL_SECONDS} s"
     raise StackError(f"{late}; `postroom messages show {result.message_id}` and `postroom providers list` say why")

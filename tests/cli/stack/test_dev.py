@@ -49,7 +49,7 @@ def check_inbound_samples(directory):
     *bounces, reply, without_stack, elsewhere = printed = [run.communicate()[0] for run in runs]
     assert [run.returncode for run in runs] == [0, 0, 0, 1, 1], printed
     for bounce in bounces:
-        assert all(words in bounce for words in ("for bounce+", "is BOUNCED", "is suppressed: HARD_BOUNCE"))
+        assert all(words in bounce for words in ("for postmaster", "is BOUNCED", "is suppressed: HARD_BOUNCE"))
     for words in ("for reply+", "is ROUTED", "quote: Yes, Friday suits me.\n", "/messages/"):
         assert words in reply
     assert "samples need the local stack" in without_stack

@@ -41,7 +41,7 @@ async def test_a_second_teams_file_retires_nothing_of_the_first(apply, slack_ins
     assert await apply("a/postroom.yaml", **first, **ids[0]) == []
     # Brands, tables and tenants are kept, and a tenant gets a warning.
     emptied = await apply("b/postroom.yaml", **dict.fromkeys(second, ()), **ids[1])
-    assert sorted(emptied) == [*["remove second"] * 9, "warn second"]
+    assert sorted(emptied) == [*["remove second"] * (len(SECTIONS) - 3), "warn second"]
     assert await apply("a/postroom.yaml", **first, **ids[0]) == []
 
 

@@ -12,6 +12,7 @@ from postroom_dispatcher.channels.email.channel import EmailChannel
 from tests.support.feedback import work_off
 from tests.support.harness import mail
 from tests.support.hooks import About
+from tests.support.received import arrive, letter
 
 LATER = "2200-01-01T00:00:00Z"
 
@@ -84,6 +85,10 @@ async def test_every_type_of_event_is_emitted_once_by_what_it_names(feedback, si
     data = await expect("email.sent", "email.bounced", *(f"email.{name}" for name in names))
     assert data["email.bounced"]["bounce"] == "hard"
     assert data["email.bounced"]["recipient"] == {"kind": "cc", "position": 1}
+
+    await harness.configure(inbound_routes=[{"name": "support", "to": "support@example.com"}])
+    await arrive(harness, letter(Subject="Hello"))
+    await expect("email.received")
     assert set(seen) == set(EventType)
 
 

@@ -53,7 +53,9 @@ async def test_one_connection_goes_by_priority_and_by_turns_and_send_now_goes_fi
     await running.have(8, "delivery WHERE state = 'WAITING' AND wake_at > due_at AND due_at < now() - interval '1 s'")
     sink.release()
     await sink.wait_for(9)
-    assert subjects(sink) == ["first", "hurried", "reset", "shop", "billing", "shop", "billing", "shop", "bulk"]
+    # Either producer can have the first turn, because the relay may announce both at once.
+    turns = [["shop", "billing"] * 2, ["billing", "shop"] * 2]
+    assert subjects(sink) in [["first", "hurried", "reset", *order, "shop", "bulk"] for order in turns]
 
 
 async def test_a_paused_producer_sends_nothing_and_holds_up_nobody(start, harness, sink):
