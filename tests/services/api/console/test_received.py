@@ -131,3 +131,11 @@ def test_only_real_images_are_embedded_and_each_use_counts(markup, embedded, mon
 
 def test_every_reason_is_explained():
     assert set(_REASONS) == set(InboundReason)
+
+
+async def test_the_list_can_be_narrowed_to_a_producer(harness, operator):
+    await harness.configure(inbound_routes=[{"name": "support", "to": "support@example.com", "producer": "desk"}])
+    await arrive(harness, letter(sender="pat@example.com"))
+    await arrive(harness, letter(sender="sam@example.com"), "nobody@example.org")
+    page = await (await operator("view")).open("/received?producer=desk")
+    assert "pat@example.com" in page.text and "sam@example.com" not in page.text

@@ -34,6 +34,7 @@ class _Search(BaseModel, frozen=True):
     kind: MailKind | None = None
     sender: Text | None = None
     route: Text | None = None
+    producer: Text | None = None
     message_id: Annotated[int, Field(ge=1, lt=10**18)] | None = None
     record: Text | None = None
     since: UtcTime | None = None
