@@ -79,6 +79,9 @@ async def test_a_fallback_takes_over(notifier, way, stand_in, start_sending):
     await reaches_condition(way, "unhealthy")
     assert [(one["to"], one["title"]) for one in spare.delivered] == [(way.address, "Hello")]
 
+    if way.channel == "webhook":
+        # The test event can fail over before it is deleted, and this stand-in knows only notifications.
+        spare.script(Answer(204))
     result = await notifier.call("POST", f"{path(way)}/test", {"to": "pat"} if way.channel != "webhook" else None)
     assert not result["passed"]
 
