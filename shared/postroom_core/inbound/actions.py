@@ -94,7 +94,7 @@ async def route(connection: AsyncConnection, mail: InboundMessage, target: Targe
     await require_tenant(connection, target.tenant)
     await _decide(connection, mail, InboundStatus.ROUTED, None, matched_by=MatchedBy.OPERATOR, **asdict(target))
     await protect_if_security(connection, int(mail.id), target.message_id)
-    await announce_routed(connection, StatusEvents(), [int(mail.id)])
+    await announce_routed(connection, StatusEvents(), int(mail.id))
 
 
 async def reject(connection: AsyncConnection, mail: InboundMessage, *, withdraw: bool) -> None:

@@ -111,7 +111,7 @@ def _read_heading(raw: bytes) -> Heading:
 
 async def load_mail(connection: AsyncConnection, keyring: KeyRing, reader: Hashable, mail: InboundMessage) -> OpenMail:
     row = (await connection.execute(select(inbound_content).filter_by(id=int(mail.id)))).first()
-    if row is None or row.sealed_mail is None:
+    if row is None:
         raise ConflictError(f"the content of received mail {mail.id} has been deleted")
     heading = HEADING_JSON.validate_json(HEADINGS.open_row(keyring, row)) if row.sealed_heading else None
     return OpenMail(mail, reader, RECEIVED_MAIL.open_row(keyring, row), heading)

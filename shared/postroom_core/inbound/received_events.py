@@ -1,7 +1,5 @@
 """Tells applications that a received mail has been routed."""
 
-from collections.abc import Sequence
-
 from sqlalchemy import select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
@@ -10,17 +8,15 @@ from postroom_core.events.types import EventType
 from postroom_schema.tables.inbound import inbound_message
 
 
-async def announce_routed(connection: AsyncConnection, status_events: StatusEvents, ids: Sequence[int]) -> None:
-    """Call it in the transaction that made these mails ROUTED."""
-    events = []
-    for row in await connection.execute(select(inbound_message).where(inbound_message.c.id.in_(ids))):
-        data = {
-            "inbound_id": str(row.id),
-            "message_id": str(row.message_id) if row.message_id else None,
-            "route": row.route,
-            "producer": row.producer,
-            "route_producer": row.route_producer,
-            "linked_record": None if row.linked_id is None else {"table": row.linked_table, "id": row.linked_id},
-        }
-        events.append(StatusEvent(EventType.EMAIL_RECEIVED, data, row.message_id, row.tenant))
-    await status_events.emit(connection, events)
+async def announce_routed(connection: AsyncConnection, status_events: StatusEvents, id: int) -> None:
+    """Call it in the transaction that made the mail ROUTED."""
+    row = (await connection.execute(select(inbound_message).filter_by(id=id))).one()
+    data = {
+        "inbound_id": str(row.id),
+        "message_id": str(row.message_id) if row.message_id else None,
+        "route": row.route,
+        "producer": row.producer,
+        "route_producer": row.route_producer,
+        "linked_record": None if row.linked_id is None else {"table": row.linked_table, "id": row.linked_id},
+    }
+    await status_events.emit(connection, [StatusEvent(EventType.EMAIL_RECEIVED, data, row.message_id, row.tenant)])

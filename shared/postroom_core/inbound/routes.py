@@ -39,6 +39,7 @@ class InboundRoute(ConfigModel):
 
     @property
     def tenants(self) -> tuple[str]:
+        """`postroom apply` warns of an unknown tenant in any entry that has this attribute."""
         return (self.tenant,)
 
 

@@ -66,7 +66,7 @@ def visible_inbound(visible: Visibility) -> Iterator[ColumnElement[bool]]:
 
 
 def select_inbound(visible: Visibility) -> Select[*tuple[Any, ...]]:
-    has_content = exists().where(inbound_content.c.id == _mail.id, inbound_content.c.sealed_mail.is_not(None))
+    has_content = exists().where(inbound_content.c.id == _mail.id)
     return select(inbound_message, has_content.label("has_content")).where(*visible_inbound(visible))
 
 

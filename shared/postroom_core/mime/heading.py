@@ -8,13 +8,12 @@ from email.utils import parsedate_to_datetime
 from pydantic import TypeAdapter
 
 from postroom.addresses import Mailbox, one_line
+from postroom.commands import MAX_SUBJECT_LENGTH
 from postroom_core.mime.address_lists import read_mailboxes
-from postroom_core.mime.decoding import Decoder
 from postroom_core.mime.lenient_decoding import LenientDecoder
 from postroom_core.mime.raw import RawMime
 
 MAX_REFERENCES = 50
-MAX_SUBJECT_LENGTH = 2000
 # An id is at most as long as a line that holds it may be.
 _MESSAGE_ID = re.compile(rb"<[!-;=?-~]{1,900}+>")
 _BARE_MESSAGE_ID = re.compile(rb"[!#-'*-;=?A-~]{1,450}+@[!#-'*-;=?A-~]{1,449}+")
@@ -55,8 +54,8 @@ def read_heading(mime: RawMime, delivered_to: str | None = None) -> Heading:
         to=tuple(to),
         cc=tuple(cc),
         reply_to=tuple(reply_to),
-        subject=read_subject(mime, decoder),
-        date=_date(_first(mime, "date")),
+        subject=read_subject(mime),
+        date=_date(mime.first("date")),
         rfc_message_id=next(iter(_ids(mime, "message-id")), None),
         in_reply_to=_ids(mime, "in-reply-to")[:MAX_REFERENCES],
         references=references[:1] + references[1:][1 - MAX_REFERENCES :],
@@ -64,12 +63,8 @@ def read_heading(mime: RawMime, delivered_to: str | None = None) -> Heading:
     )
 
 
-def read_subject(mime: RawMime, decoder: Decoder) -> str:
-    return one_line(decoder.header(_first(mime, "subject"), "Subject")).strip()[:MAX_SUBJECT_LENGTH]
-
-
-def _first(mime: RawMime, key: str) -> bytes:
-    return next(iter(mime.values(key)), b"")
+def read_subject(mime: RawMime) -> str:
+    return one_line(LenientDecoder().header(mime.first("subject"), "Subject")).strip()[:MAX_SUBJECT_LENGTH]
 
 
 def _ids(mime: RawMime, key: str) -> tuple[str, ...]:

@@ -38,7 +38,7 @@ class Part:
         return f"part {'.'.join(map(str, self.path))}" if self.path else "body"
 
     def header(self, key: str) -> bytes:
-        return next(iter(self.mime.values(key)), b"")
+        return self.mime.first(key)
 
     def keyword(self, key: str) -> str:
         """Returns a header's value without its parameters, in lower case."""

@@ -77,6 +77,10 @@ class RawMime:
         """Returns the unfolded values of the headers with this lower-case name, leaving out empty ones."""
         return [value for header in self.headers if header.key == key and (value := header.value)]
 
+    def first(self, key: str) -> bytes:
+        """Returns the topmost of `values`, or nothing."""
+        return next(iter(self.values(key)), b"")
+
     def without(self, keys: Collection[str]) -> Self:
         return replace(self, headers=tuple(header for header in self.headers if header.key not in keys))
 

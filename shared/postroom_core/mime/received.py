@@ -58,7 +58,7 @@ def read_body(raw: bytes) -> ReceivedBody:
         ReceivedFile(at, label.filename, label.content_type, label.content_id, sum(map(len, part.content(decoder))))
         for at, (label, part) in enumerate(fields.files)
     )
-    reply_text = without_quote(text, read_subject(mime, LenientDecoder()), ends_in_quote=ends_in_quote)
+    reply_text = without_quote(text, read_subject(mime), ends_in_quote=ends_in_quote)
     return ReceivedBody(text, reply_text, html, files, _problems(decoder))
 
 

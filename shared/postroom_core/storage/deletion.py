@@ -41,6 +41,12 @@ async def delete_received(connection: AsyncConnection, ids: Sequence[int]) -> No
     await connection.execute(text("DELETE FROM inbound_message WHERE id = ANY (:ids)"), {"ids": ids})
 
 
+async def delete_received_with_envelopes(connection: AsyncConnection, ids: Sequence[int]) -> None:
+    """An envelope may hold the address in a form that no search finds, such as `SRS0=…=example.com=pat@…`."""
+    await delete_payloads(connection, ids)
+    await delete_received(connection, ids)
+
+
 async def delete_received_content(connection: AsyncConnection, ids: Sequence[int]) -> None:
     """A mail that was never read has nothing but its content, so it is deleted whole."""
     for statement in (

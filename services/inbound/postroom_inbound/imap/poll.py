@@ -138,8 +138,7 @@ class _Poll:
 def return_path(raw: bytes) -> str | None:
     """The topmost header is the receiving server's. The result is empty for the null sender, and None if unknown."""
     try:
-        values = RawMime.split(raw).values("return-path")
+        found = _RETURN_PATH.match(RawMime.split(raw).first("return-path"))
     except Refusal:
         return None
-    found = _RETURN_PATH.match(values[0]) if values else None
     return (found[1] or found[2] or b"").decode(errors="replace") if found else None

@@ -104,7 +104,7 @@ class MailApplier:
         await connection.execute(update(inbound_content).filter_by(id=entry.id).values(sealed_heading=sealed))
         await protect_if_security(connection, entry.id, answered.id if answered else None, reading.quoted_ids)
         if status is InboundStatus.ROUTED:
-            await announce_routed(connection, self._status_events, [entry.id])
+            await announce_routed(connection, self._status_events, entry.id)
         entry.applied += 1
         entry.decision = (status, reason)
 

@@ -12,7 +12,7 @@ from postroom_core.inbound.sources.vendors import PostmarkSource
 from postroom_core.inbound.statuses import InboundReason
 from postroom_core.mime.header_encoding import encode_mailboxes
 from postroom_core.mime.mail import File
-from postroom_webhooks.inbound.rebuild import HeaderField, header_fields, rebuild, says_yes
+from postroom_webhooks.inbound.rebuild import HeaderField, header_fields, rebuild, says_yes, with_missing
 from postroom_webhooks.inbound.vendor import (
     InboundPost,
     InboundVendor,
@@ -70,8 +70,7 @@ def _all_headers(post: JsonFields, headers: list[HeaderField]) -> list[HeaderFie
         b"Subject": bytes_of(post["Subject"]),
         b"Date": bytes_of(post["Date"]),
     }
-    listed = {name.lower() for name, _ in headers}
-    return headers + [(name, value) for name, value in taken_out.items() if value and name.lower() not in listed]
+    return with_missing(headers, taken_out.items())
 
 
 def _mailboxes(post: JsonFields, field: str) -> bytes:

@@ -23,6 +23,12 @@ def header_fields(pairs: Iterable[tuple[JsonFields, JsonFields]]) -> list[Header
     return [(bytes_of(name), bytes_of(value)) for name, value in pairs]
 
 
+def with_missing(headers: Sequence[HeaderField], others: Iterable[HeaderField]) -> list[HeaderField]:
+    """Adds those of `others` that have a value, and whose name is not among the headers."""
+    listed = {name.lower() for name, _ in headers}
+    return [*headers, *((name, value) for name, value in others if value and name.lower() not in listed)]
+
+
 def says_yes(headers: Iterable[HeaderField], name: bytes) -> bool:
     """Whether a spam filter's header with this lower-case name begins with `Yes`."""
     return any(key.lower() == name and value.strip().lower().startswith(b"yes") for key, value in headers)

@@ -17,7 +17,7 @@ from postroom_core.inbound.statuses import InboundReason
 from postroom_core.mime.mail import File
 from postroom_core.outbound.address_guard import GuardedTransport, GuardSettings
 from postroom_core.runtime.resources import Runtime
-from postroom_webhooks.inbound.rebuild import HeaderField, header_fields, rebuild
+from postroom_webhooks.inbound.rebuild import HeaderField, header_fields, rebuild, with_missing
 from postroom_webhooks.inbound.vendor import (
     MAX_NOTICE_BYTES,
     InboundPost,
@@ -155,8 +155,7 @@ def read_description(answer: bytes) -> Description:
         return Description(url)
     given = fields["headers"].fields.items()
     headers = header_fields((JsonFields(name), value) for name, values in given for value in values.items)
-    listed = {name.lower() for name, _ in headers}
-    headers += [(name, value) for name, value in _named_headers(fields) if name.lower() not in listed]
+    headers = with_missing(headers, _named_headers(fields))
     if not headers:
         raise NoMailError("the answer of Resend's API is not a received mail")
     text, html = text_of(fields["text"]), text_of(fields["html"])

@@ -1,10 +1,9 @@
 """Erases a person from received mail. Its bytes are encoded and may be signed, so they are deleted, never blanked."""
 
-from collections.abc import Awaitable, Callable, Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection
 from functools import partial
 
 from sqlalchemy import ARRAY, BigInteger, ColumnElement, and_, any_, exists, literal, select
-from sqlalchemy.ext.asyncio import AsyncConnection
 
 from postroom.errors import ConflictError
 from postroom_core.admin.erasure.mentions import ERASED_ADDRESS, Mentions
@@ -17,7 +16,7 @@ from postroom_core.inbound.recipients import known_recipients
 from postroom_core.mime.searchable import searchable_texts
 from postroom_core.runtime.loops import transact_with_retry
 from postroom_core.runtime.worker import WORKERS, TimeLimitError
-from postroom_core.storage.deletion import delete_payloads, delete_received, delete_received_content, in_small_batches
+from postroom_core.storage.deletion import delete_received_content, delete_received_with_envelopes, in_small_batches
 from postroom_core.storage.scans import scan_decrypted
 from postroom_core.storage.tables import HEADINGS, PAYLOADS, RECEIVED_MAIL
 from postroom_core.tenants.scope import covers
@@ -55,7 +54,7 @@ async def require_read_mail(erasure: Erasure) -> None:
     async with erasure.database.autocommit() as connection:
         if not (sent := set(await connection.scalars(mail_to(erasure.keys, erasure.tenants))) if unread else None):
             return
-        tokens = (await known_recipients(erasure.keyring).current(connection)).tokens
+        tokens = await TokenReader.load(connection, erasure.keyring)
     async for row, raw in scan_decrypted(erasure.runtime, RECEIVED_MAIL, _among(inbound_content.c.id, unread)):
         token = tokens.read_address(unread[row.id])
         came_to_their_token = token is not None and token.message_id in sent
@@ -107,7 +106,7 @@ async def erase_received_mail(erasure: Erasure) -> None:
         erasure.dry_run.delete(inbound_message, own)
         erasure.dry_run.update(email_webhook_inbox, own, sealed_payload=None)
     else:
-        await _delete(erasure, _delete_with_envelopes, own)
+        await _delete(erasure, delete_received_with_envelopes, own)
         await _delete(erasure, delete_received_content, others)
 
 
@@ -145,9 +144,3 @@ async def _sizes(erasure: Erasure, *conditions: ColumnElement[bool]) -> dict[int
 async def _delete(erasure: Erasure, delete: Callable[..., Awaitable[None]], sizes: dict[int, int]) -> None:
     for ids in in_small_batches(sorted(sizes.items()), BATCH_SIZE):
         await transact_with_retry(erasure.database, partial(delete, ids=ids))
-
-
-async def _delete_with_envelopes(connection: AsyncConnection, ids: Sequence[int]) -> None:
-    """An envelope may hold the address in a form that no search finds, such as `SRS0=…=example.com=pat@…`."""
-    await delete_payloads(connection, ids)
-    await delete_received(connection, ids)

@@ -19,7 +19,12 @@ from postroom_core.config.ownership import delete_listings, listings_on
 from postroom_core.delivery.transitions import cancel_if_waiting
 from postroom_core.runtime.loops import transact_with_retry
 from postroom_core.runtime.resources import Runtime
-from postroom_core.storage.deletion import delete_deliveries, delete_payloads, delete_received, in_small_batches
+from postroom_core.storage.deletion import (
+    delete_deliveries,
+    delete_payloads,
+    delete_received_with_envelopes,
+    in_small_batches,
+)
 from postroom_core.storage.retention import BatchResult
 from postroom_core.storage.rules import SpecialEraser
 from postroom_core.storage.tenant_tables import TENANT_RULES, ByTenant, ByUser
@@ -170,8 +175,7 @@ class TenantEraser:
         async def delete_some(connection: AsyncConnection) -> int:
             some = select(*inbound_message.c["id", "size"]).where(self._own_rows(inbound_message, ByTenant()))
             ids = next(in_small_batches(await connection.execute(some.limit(self._size)), self._size), [])
-            await delete_payloads(connection, ids)
-            await delete_received(connection, ids)
+            await delete_received_with_envelopes(connection, ids)
             return len(ids)
 
         return self._repeat(delete_some)

@@ -9,9 +9,9 @@ from collections.abc import Collection, Iterator, Sequence
 from itertools import islice
 
 from postroom.addresses import address_key
+from postroom.commands import MAX_SUBJECT_LENGTH
 from postroom_core.mime.address_lists import usable_address
 from postroom_core.mime.bounces import MAX_TEXT_LENGTH, has_status_code, names_another_cause
-from postroom_core.mime.heading import MAX_SUBJECT_LENGTH
 from postroom_core.mime.reports.fields import ADDRESS, addresses_in
 from postroom_core.mime.reports.model import MAX_RECIPIENTS, MailKind, ReportedRecipient
 from postroom_core.mime.reports.origin import Origin
